@@ -14,6 +14,7 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from kencorpus.audio.hub_files import HubFile, stream_range
+from kencorpus.audio.pages import chunk_span
 
 Span = tuple[int, int]
 
@@ -38,15 +39,10 @@ def _footer(file: HubFile) -> Any:
 def _streamed_spans(footer: Any) -> list[Span]:
     """The chunks of the largest column, and any other that is too large to keep."""
     groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
-    columns = [[_span(group.column(index)) for group in groups] for index in range(footer.num_columns)]
+    columns = [[chunk_span(group.column(index)) for group in groups] for index in range(footer.num_columns)]
     largest = max(columns, key=lambda spans: sum(end - start for start, end in spans), default=[])
     large = [(start, end) for spans in columns for start, end in spans if end - start > _LARGEST_CHUNK_KEPT]
     return sorted({*largest, *large})
-
-
-def _span(chunk: Any) -> Span:
-    start = min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)), default=0)
-    return start, start + chunk.total_compressed_size
 
 
 class _Reader(io.RawIOBase):
