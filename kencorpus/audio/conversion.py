@@ -1,16 +1,16 @@
 """To 16 kHz mono 16-bit, with soxr at high quality."""
 
 import io
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
 import soxr
-from numpy.typing import NDArray
 
 from kencorpus.audio import wav
 from kencorpus.audio.decoding import decode
 from kencorpus.audio.payloads import file_payload
-from kencorpus.audio.sound import BLOCK, AudioFault, Samples, Sound, quantize
+from kencorpus.audio.sound import LARGEST_BLOCK, AudioFault, Floats, Samples, Sound, quantize
 from kencorpus.errors import InputError
 from kencorpus.files import PathLike
 
@@ -19,16 +19,17 @@ SAMPLE_RATE = 16_000
 AudioFormat = Literal["wav", "flac"]
 
 
-def to_16_khz(sound: Sound) -> Samples:
+def to_16_khz(sound: Sound, blocks: Iterator[Floats] | None = None) -> Samples:
+    """`blocks` are the sound's float blocks, where something else is making them anyway."""
     if sound.rate == SAMPLE_RATE or not len(sound.samples):
         return sound.samples
-    # Floats, because soxr's 16-bit path is slower and adds dither. Blocks, so that memory stays flat.
+    # Floats, because soxr's 16-bit path is slower and adds dither.
+    blocks = blocks or sound.float_blocks()
+    if len(sound.samples) <= LARGEST_BLOCK:
+        return quantize(soxr.resample(next(blocks), sound.rate, SAMPLE_RATE, "HQ"))
     stream = soxr.ResampleStream(sound.rate, SAMPLE_RATE, 1, dtype="float32", quality="HQ")
-    blocks = []
-    for start in range(0, len(sound.samples), BLOCK):
-        block = sound.samples[start : start + BLOCK].astype(np.float32)
-        blocks.append(quantize(stream.resample_chunk(block, last=start + BLOCK >= len(sound.samples))))
-    return np.concatenate(blocks)
+    converted = [quantize(stream.resample_chunk(block)) for block in blocks]
+    return np.concatenate([*converted, quantize(stream.resample_chunk(np.empty(0, np.float32), last=True))])
 
 
 def encode(samples: Samples, audio_format: AudioFormat) -> bytes:
@@ -41,7 +42,7 @@ def encode(samples: Samples, audio_format: AudioFormat) -> bytes:
     return output.getvalue()
 
 
-def load(path: PathLike, offset: float = 0.0, duration: float | None = None) -> NDArray[np.float32]:
+def load(path: PathLike, offset: float = 0.0, duration: float | None = None) -> Floats:
     """Any audio file, or a span of it, as 16 kHz mono samples between -1 and 1."""
     try:
         sound = decode(file_payload(str(path)))

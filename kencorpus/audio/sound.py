@@ -1,5 +1,6 @@
 """Decoded audio, and the ways in which a payload can fail to become it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,11 +8,13 @@ import xxhash
 from numpy.typing import NDArray
 
 Samples = NDArray[np.int16]
+Floats = NDArray[np.float32]
 
 MAX_CLIP_SECONDS = 2 * 3600
 MAX_RECORDING_SECONDS = 6 * 3600  # for a recording from which spans are taken
 SAMPLE_RATES = range(1_000, 768_001)
 BLOCK = 1 << 16  # samples; as float32 they stay in the processor's cache
+LARGEST_BLOCK = 8 * BLOCK  # for a short clip, the calls saved matter more than the cache
 
 _LOWEST, _HIGHEST = np.float32(-32768), np.float32(32767)
 
@@ -43,6 +46,11 @@ class Sound:
     def digest(self) -> str:
         """Names the recording, whatever lossless container or encoding it came in."""
         return xxhash.xxh3_128_hexdigest(self.samples.view(np.uint8).data, seed=self.rate)
+
+    def float_blocks(self) -> Iterator[Floats]:
+        """The samples as floats on the 16-bit scale: a short clip whole, and a long one in parts, to bound memory."""
+        size = LARGEST_BLOCK if len(self.samples) <= LARGEST_BLOCK else 2 * BLOCK
+        return (self.samples[start : start + size].astype(np.float32) for start in range(0, len(self.samples), size))
 
     def span(self, start: float, end: float | None) -> "Sound":
         end = self.seconds if end is None else end
@@ -85,6 +93,6 @@ def downmix(frames: Samples) -> Samples:
     return np.ascontiguousarray(frames[:, 0]) if mixed_energy * channels**2 < first_energy / 4 else mono
 
 
-def quantize(scaled: NDArray[np.float32]) -> Samples:
+def quantize(scaled: Floats) -> Samples:
     """Round floats on the 16-bit scale, in place and with no dither, so that equal input gives equal bytes."""
     return np.rint(scaled, out=scaled).clip(_LOWEST, _HIGHEST, out=scaled).astype(np.int16)

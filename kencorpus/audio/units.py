@@ -12,7 +12,7 @@ from kencorpus import journal
 from kencorpus.audio.conversion import SAMPLE_RATE, to_16_khz
 from kencorpus.audio.decoding import decode
 from kencorpus.audio.isolation import CRASH_NOTE
-from kencorpus.audio.levels import measure_levels
+from kencorpus.audio.levels import LevelMeter
 from kencorpus.audio.payloads import Payload, UnreadableFile, file_payload, open_shard, shard_payloads
 from kencorpus.audio.sound import MAX_CLIP_SECONDS, MAX_RECORDING_SECONDS, AudioFault, Sound
 from kencorpus.audio.store import AudioStore, Receipt
@@ -101,9 +101,9 @@ class _Work:
 
     def _measure(self, recording: Sound, request: Request) -> dict[str, Any]:
         sound = recording if request.span_start is None else recording.span(request.span_start, request.span_end)
-        levels, audio_hash, store = measure_levels(sound), sound.digest(), self.unit.store
+        meter, audio_hash, store = LevelMeter(sound), sound.digest(), self.unit.store
         if store and sound.seconds <= request.convert_up_to and (self.unit.overwrite or not store.holds(audio_hash)):
-            self.receipts.append(store.put(audio_hash, to_16_khz(sound)))
+            self.receipts.append(store.put(audio_hash, to_16_khz(sound, meter.blocks())))
         return {
             "key": request.key,
             "duration": sound.seconds,
@@ -111,7 +111,7 @@ class _Work:
             "channels": sound.channels,
             "audio_hash": audio_hash,
             "audio_repairs": sound.repairs,
-            **levels,
+            **meter.levels(),
         }
 
     def save(self) -> None:

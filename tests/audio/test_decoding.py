@@ -11,12 +11,16 @@ from hypothesis import strategies as st
 
 from kencorpus.audio import AudioFault, wav
 from kencorpus.audio.decoding import decode
-from kencorpus.audio.levels import measure_levels
+from kencorpus.audio.levels import LevelMeter
 from kencorpus.testing import encoded, voice, wav_bytes
 
 SAMPLES = voice(1.0)
 WAV = wav_bytes(SAMPLES)
 LIST_CHUNK = b"LIST" + struct.pack("<I", 4) + b"INFO"
+
+
+def measure_levels(sound):
+    return LevelMeter(sound).levels()
 
 
 def fault(payload):
