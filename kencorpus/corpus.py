@@ -49,6 +49,7 @@ class Corpus:
     policy: Policy | None = None
     rules: Rules = field(default_factory=Rules)
     review_files: tuple[PathLike, ...] = ()
+    labels: validity.Labels | None = None  # the latest, which `normalize` reuses if they still apply
 
     def __post_init__(self) -> None:
         self.ledger.check_balance(self.seen)
@@ -77,12 +78,13 @@ class Corpus:
         The default is the language's standard policy. Rows that an earlier policy rejected get a new hearing.
         """
         chosen = validity.default_policy(self.clips) if policy is None else normalizers.policy(policy)
-        text, labelling = validity.label(self.clips, chosen)
+        labels = validity.Labels.of(self.clips, chosen, self.labels)
+        text, labelling = validity.label(self.clips, labels.table)
         faults = validity.audio_faults(self.clips, self.rules.repair)
         decisions = (
             self.decisions.without("copies", "spans", "speakers").redo("audio", *faults).redo("policy", *labelling)
         )
-        return replace(self, clips=self.clips.with_columns(text), decisions=decisions, policy=chosen)
+        return replace(self, clips=self.clips.with_columns(text), decisions=decisions, policy=chosen, labels=labels)
 
     def drop(self, **rules: pl.Expr) -> "Corpus":
         """Drop the rows for which an expression is true. Its keyword becomes their reason in the ledger."""

@@ -15,7 +15,7 @@ from kencorpus.curation.review_files import read_reviews
 from kencorpus.curation.segments import timing_source
 from kencorpus.curation.splitting import checked_shares
 from kencorpus.curation.strata import stratum_columns
-from kencorpus.curation.validity import default_policy
+from kencorpus.curation.validity import Labels, default_policy
 from kencorpus.exports.folder import refuse_to_replace, writing_to
 from kencorpus.exports.summary import Build
 from kencorpus.exports.writing import write_build
@@ -44,8 +44,9 @@ def build(source: Sources, out: PathLike, *, recipe: PathLike | None = None, **o
     with writing_to(out) as folder:
         workspace = open_workspace(chosen.cache, chosen.workers, chosen.scheduler)
         workspace = replace(workspace, out=folder, audio_format=chosen.audio_format)
-        clips = measure(listing, workspace, _expected_to_stay(listing.rows, policy, chosen))
-        corpus = replace(Corpus.of(listing, clips, workspace), rules=chosen.rules)
+        labels = Labels.of(listing.rows, policy)
+        clips = measure(listing, workspace, _expected_to_stay(listing.rows, labels, chosen))
+        corpus = replace(Corpus.of(listing, clips, workspace), rules=chosen.rules, labels=labels)
         draft = _curate(corpus, policy, chosen).draft()
         settings = {**draft.settings, "language": chosen.language, "columns": chosen.columns, "recipe": given.name}
         draft = replace(draft, settings=settings, tables=given.comparison(draft.ledger))
@@ -81,12 +82,12 @@ def _check_before_scanning(rows: pl.DataFrame, options: BuildOptions) -> None:
         timing_source(options.aligner, options.ctm)
 
 
-def _expected_to_stay(rows: pl.DataFrame, policy: Policy, options: BuildOptions) -> pl.Series:
+def _expected_to_stay(rows: pl.DataFrame, labels: Labels, options: BuildOptions) -> pl.Series:
     """The longest that each row may be and still be worth converting during the scan.
 
     This only saves a second pass over the source. A wrong guess changes the time taken, and never the result.
     """
-    is_rejected = policy.label(rows["raw_text"])["rejected"].is_not_null()
+    is_rejected = labels.table["rejected"].is_not_null()
     is_capped = options.rules.is_capped() & (not options.resplit)
     limit = pl.when(is_rejected).then(NEVER).when(is_capped).then(options.max_duration).otherwise(math.inf)
     return rows.with_columns(_limit=math.inf if options.segment else limit)["_limit"]

@@ -1,5 +1,9 @@
 """`build` and `demo`."""
 
+import atexit
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -84,10 +88,23 @@ def build(
 ) -> None:
     """Turn a raw corpus into NeMo manifests, with a ledger that accounts for every row."""
     given: dict[str, Any] = dict(locals(), columns=pairs("--column", column), shares=pairs("--share", share))
-    from kencorpus import building
+    with _rare_garbage_collection():
+        from kencorpus import building
 
-    options = {name: given[name] for name in building.BuildOptions.model_fields if given[name] not in (None, [])}
-    _show_build(building.build(source, out, recipe=recipe, **options), as_json)
+        options = {name: given[name] for name in building.BuildOptions.model_fields if given[name] not in (None, [])}
+        _show_build(building.build(source, out, recipe=recipe, **options), as_json)
+
+
+@contextmanager
+def _rare_garbage_collection() -> Iterator[None]:
+    """Imported modules and listed rows are no garbage, and searching them again and again is a quarter of start-up."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def demo(

@@ -1,5 +1,7 @@
 """Labels, and rows whose text or audio cannot supervise a model."""
 
+from dataclasses import dataclass
+
 import polars as pl
 
 from kencorpus.errors import InputError
@@ -15,9 +17,23 @@ def default_policy(clips: pl.DataFrame) -> Policy:
     return policy(languages[0] if languages and languages[0] in LANGUAGES else "generic")
 
 
-def label(clips: pl.DataFrame, rules: Policy) -> tuple[pl.Series, list[pl.DataFrame]]:
-    """Each row's label, made from its raw text, and the repairs, edits, flags and rejections that came with it."""
-    labels = rules.label(clips["raw_text"])
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """What a policy made of some raw texts, kept so that the same work is not done twice."""
+
+    policy: Policy
+    raw_texts: pl.Series
+    table: pl.DataFrame
+
+    @classmethod
+    def of(cls, rows: pl.DataFrame, rules: Policy, known: "Labels | None" = None) -> "Labels":
+        if known and known.policy is rules and known.raw_texts.equals(rows["raw_text"]):
+            return known
+        return cls(rules, rows["raw_text"], rules.label(rows["raw_text"]))
+
+
+def label(clips: pl.DataFrame, labels: pl.DataFrame) -> tuple[pl.Series, list[pl.DataFrame]]:
+    """Each row's label, and the repairs, edits, flags and rejections that came with it."""
     rows = labels.with_columns(clips["id"], clips["raw_text"])
     rows = rows.filter(clips["audio_fault"].ne_missing("malformed_row"))
     texts = {"before": pl.col("raw_text"), "after": pl.col("text")}

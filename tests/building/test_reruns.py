@@ -45,6 +45,13 @@ def test_a_first_build_reads_each_clip_once_and_a_rerun_reads_none(source, out, 
     assert work == {"decode": 5, "to_16_khz": 5}
 
 
+def test_a_build_labels_its_texts_once(source, out, monkeypatch):
+    real, sizes = kc.Policy.label, []
+    monkeypatch.setattr(kc.Policy, "label", lambda policy, texts: sizes.append(len(texts)) or real(policy, texts))
+    kc.build(source, out)
+    assert sizes == [5]
+
+
 def test_a_changed_rule_gives_new_labels_and_converts_nothing_twice(source, out, work):
     strict = kc.build(source, out, policy="kalenjin/clean-v3")
     assert (manifest(out)[0]["text"], work["to_16_khz"]) == ("ak bank ko mi", 4)
