@@ -1,6 +1,8 @@
 """Runs a real build in another process, and disturbs it once it has got so far."""
 
 import contextlib
+import os
+import signal
 import subprocess
 import sys
 import time
@@ -30,13 +32,33 @@ def wait_for(condition, seconds=120):
 @contextlib.contextmanager
 def running_build(source, out, *options, after_clips):
     """Yield the build's process and its children once `after_clips` clips are converted."""
+    with _started(source, out, options) as process:
+        wait_for(lambda: converted(out) >= after_clips or process.poll() is not None)
+        assert process.poll() is None, f"the build ended before it could be disturbed: {process.stderr.read()}"
+        yield process, psutil.Process(process.pid).children()
+
+
+def build_for(seconds, source, out, *options):
+    """Let a build write for at most `seconds`, then kill all its processes. Returns how long it wrote."""
+    lock = out / ".kencorpus/lock"
+    lock.unlink(missing_ok=True)
+    with _started(source, out, options) as process:
+        wait_for(lambda: lock.exists() or process.poll() is not None)
+        began = time.monotonic()
+        try:
+            assert process.wait(seconds) == 0, process.stderr.read()
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+        return time.monotonic() - began
+
+
+@contextlib.contextmanager
+def _started(source, out, options):
     command = [sys.executable, "-m", "kencorpus", "build", source, "-o", out, *options]
     pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(list(map(str, command)), start_new_session=True, **pipes) as process:
         try:
-            wait_for(lambda: converted(out) >= after_clips or process.poll() is not None)
-            assert process.poll() is None, f"the build ended before it could be disturbed: {process.stderr.read()}"
-            yield process, psutil.Process(process.pid).children()
+            yield process
         finally:
             process.kill()
 

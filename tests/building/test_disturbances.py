@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import random
 import shutil
 import signal
 from pathlib import Path
@@ -12,7 +13,7 @@ import pytest
 import kencorpus as kc
 from kencorpus.audio import store
 from kencorpus.testing import make_corpus
-from tests.building.interrupting import is_gone, many_row_groups, running_build, wait_for
+from tests.building.interrupting import build_for, is_gone, many_row_groups, running_build, wait_for
 from tests.helpers import manifest, visible_files
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
@@ -39,6 +40,36 @@ def test_a_rerun_after_kill_9_redoes_little_and_ends_the_same(source, undisturbe
     # At most the unit that each of the two workers had in hand.
     assert len([path for path in redone if path.name in before]) <= 16
     assert not list(tmp_path.rglob("*.partial"))
+
+
+@pytest.fixture(scope="module")
+def writing_seconds(source):
+    return build_for(None, source, source.with_name("timed"), "--workers", 2)
+
+
+@pytest.fixture(scope="module")
+def older_build(source):
+    """It shares no manifest with the default build, and lacks most of that one's audio."""
+    return kc.build(source, source.with_name("older"), workers=1, max_duration=3, resplit=True).out
+
+
+@posix_only
+@pytest.mark.parametrize("seed", range(int(os.environ.get("KENCORPUS_KILL_ROUNDS", "2"))))
+def test_kills_at_random_moments_leave_no_mix_and_change_no_byte(
+    source, undisturbed, older_build, writing_seconds, tmp_path, seed
+):
+    chance, out = random.Random(seed), tmp_path / "out"
+    if seed % 2:
+        shutil.copytree(older_build, out)
+    for _ in range(2):
+        build_for(chance.uniform(0, writing_seconds), source, out, "--workers", 2)
+        left = visible_files(out)
+        manifests = [name for name in left if name.endswith(".jsonl")]
+        audio = [json.loads(line)["audio_filepath"] for name in manifests for line in left[name].splitlines()]
+        published = {name: left[name] for name in (*manifests, *audio)}.items()
+        assert published <= undisturbed.items() or published <= visible_files(older_build).items()
+    assert visible_files(kc.build(source, out, workers=1).out) == undisturbed
+    assert not list(out.rglob("*.partial"))
 
 
 @posix_only
