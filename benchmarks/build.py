@@ -2,63 +2,65 @@
 
 import argparse
 import random
+from operator import truediv
 from statistics import median
 
 from benchmarks.building.corpus import FULL, TINY, write_corpus
-from benchmarks.building.meter import MB, disk_used, manifest_rows, read_into_page_cache
-from benchmarks.building.tools import FOLDER, OUT, TOOLS, finished, print_table
+from benchmarks.building.meter import MB, disk_used, manifest_rows
+from benchmarks.building.tools import FOLDER, OUT, TOOLS, finished, print_table, soxr_alone, spread
+
+FLOOR = "soxr alone"
+HEADINGS = ["Tool", "CPU s/h", "Ratio", "In the kernel", "Wall s/h", "Start-up CPU s", "Peak memory MB", "Disk MB"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     rounds = parser.parse_args().rounds
     full, tiny = write_corpus(FOLDER / "full", FULL), write_corpus(FOLDER / "tiny", TINY)
-    starts, runs, disk, converted = {tool: [] for tool in TOOLS}, {tool: [] for tool in TOOLS}, {}, {}
     for tool in TOOLS:
         finished(tool, tiny)  # fills the caches of compiled code, which only a first ever run pays for
+    finished("kencorpus", full)
+    ours = durations()
+    hours, contenders = sum(ours.values()) / 3600, (*TOOLS, FLOOR)
+    starts, runs, disk = {tool: [] for tool in contenders}, {tool: [] for tool in contenders}, {FLOOR: 0}
     for number in range(rounds):
         # Shuffled, so that no tool always runs on the memory that the hungriest one has just churned.
-        for tool in random.Random(number).sample(TOOLS, len(TOOLS)):
-            starts[tool].append(finished(tool, tiny))
-            read_into_page_cache(full)
-            runs[tool].append(finished(tool, full))
-            disk[tool], converted[tool] = disk_used(OUT), {row["id"]: row["duration"] for row in manifest_rows(OUT)}
-    ours = converted["kencorpus"]
-    for tool, durations in converted.items():
-        if durations.keys() != ours.keys() or any(abs(durations[name] - ours[name]) > 0.01 for name in ours):
-            raise SystemExit(f"{tool} did not convert the same clips as kencorpus.")
-    hours = sum(ours.values()) / 3600
+        for tool in random.Random(number).sample(contenders, len(contenders)):
+            starts[tool].append(soxr_alone(0) if tool == FLOOR else finished(tool, tiny))
+            runs[tool].append(soxr_alone(hours) if tool == FLOOR else finished(tool, full))
+            if tool != FLOOR:
+                disk[tool] = disk_used(OUT)
+                check_same_clips(tool, durations(), ours)
 
     def per_hour(tool: str, kind: str) -> list[float]:
         start = median(getattr(reading, kind) for reading in starts[tool])
-        return sorted((getattr(reading, kind) - start) / hours for reading in runs[tool])
+        return [(getattr(reading, kind) - start) / hours for reading in runs[tool]]
 
-    print(f"{len(ours):,} clips, {hours:.2f} h, {disk_used(full) / 1e9:.2f} GB; two workers; median of {rounds}\n")
-    headings = [
-        "Tool",
-        "CPU s/h (range)",
-        "Ratio",
-        "In the kernel",
-        "Wall s/h",
-        "Start-up CPU s",
-        "Peak memory MB",
-        "Disk MB",
-    ]
+    print(f"{len(ours):,} clips, {hours:.2f} h, {disk_used(full) / 1e9:.2f} GB; two workers; {rounds} rounds\n")
     rows = [
         [
             tool,
-            f"{median(cpu := per_hour(tool, 'cpu')):.2f} ({cpu[0]:.2f}-{cpu[-1]:.2f})",
-            f"{median(cpu) / median(per_hour('kencorpus', 'cpu')):.1f}",
+            spread(per_hour(tool, "cpu")),
+            spread(map(truediv, per_hour(tool, "cpu"), per_hour("kencorpus", "cpu")), 1),
             f"{median(per_hour(tool, 'kernel')):.2f}",
             f"{median(per_hour(tool, 'wall')):.2f}",
             f"{median(reading.cpu for reading in starts[tool]):.1f}",
             f"{max(reading.total_memory for reading in runs[tool]) / MB:,.0f}",
             f"{disk[tool] / MB:,.0f}",
         ]
-        for tool in TOOLS
+        for tool in contenders
     ]
-    print_table(headings, rows)
+    print_table(HEADINGS, rows)
+
+
+def durations() -> dict[str, float]:
+    return {row["id"]: row["duration"] for row in manifest_rows(OUT)}
+
+
+def check_same_clips(tool: str, theirs: dict[str, float], ours: dict[str, float]) -> None:
+    if theirs.keys() != ours.keys() or any(abs(theirs[name] - ours[name]) > 0.01 for name in ours):
+        raise SystemExit(f"{tool} did not convert the same clips as kencorpus.")
 
 
 if __name__ == "__main__":

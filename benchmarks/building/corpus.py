@@ -46,6 +46,19 @@ def write_corpus(root: Path, shards: tuple[tuple[str, str, int, int], ...]) -> P
     return root
 
 
+def write_one_large_shard(root: Path, shards: list[Path]) -> Path:
+    """The row groups of several shards in one file."""
+    if (root / "complete").exists():
+        return root
+    root.mkdir(parents=True, exist_ok=True)
+    with pq.ParquetWriter(root / "train.parquet", pq.read_schema(shards[0])) as writer:
+        for shard in map(pq.ParquetFile, shards):
+            for group in range(shard.num_row_groups):
+                writer.write_table(shard.read_row_group(group))
+    (root / "complete").touch()
+    return root
+
+
 def largest_row_group(root: Path) -> int:
     footers = [pq.read_metadata(shard) for shard in root.rglob("*.parquet")]
     return max(footer.row_group(group).total_byte_size for footer in footers for group in range(footer.num_row_groups))
