@@ -27,15 +27,23 @@ class Journal:
 
     def read(self, schema: Mapping[str, Any]) -> "pl.DataFrame":
         """Every record, in no promised order and perhaps repeated. A damaged part is deleted, so its work is redone."""
-        import polars as pl
+        parts = {path: path.read_bytes() for path in self.folder.glob("*.jsonl")}
+        # A corpus leaves thousands of parts, and decoding them one by one would take seconds.
+        if (records := _decoded(b"\n".join(parts.values()), schema)) is not None:
+            return records
+        for path in [path for path, lines in parts.items() if _decoded(lines, schema) is None]:
+            path.unlink(missing_ok=True)
+            del parts[path]
+        return decode(b"\n".join(parts.values()), schema)
 
-        frames = [pl.DataFrame(schema=schema)]
-        for part in self.folder.glob("*.jsonl"):
-            try:
-                frames.append(decode(part.read_bytes(), schema))
-            except pl.exceptions.ComputeError:
-                part.unlink(missing_ok=True)
-        return pl.concat(frames, rechunk=True)
+
+def _decoded(lines: bytes, schema: Mapping[str, Any]) -> "pl.DataFrame | None":
+    import polars as pl
+
+    try:
+        return decode(lines, schema)
+    except pl.exceptions.ComputeError:
+        return None
 
 
 def encode(records: Iterable[Mapping[str, Any]]) -> bytes:

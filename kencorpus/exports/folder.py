@@ -65,14 +65,27 @@ def place_audio(files: pl.DataFrame, out: Path, workspace: Workspace) -> pl.Data
     audio = out / AUDIO_FOLDER
     in_place = intact_files(files["name"], [audio], workspace.store)
     wanted = files.unique("name").join(in_place, on="name", how="anti")
-    for subfolder in wanted["name"].str.extract(r"^(.*)/").unique():
-        (audio / subfolder).mkdir(parents=True, exist_ok=True)
-    for name, path in wanted.select("name", "path").iter_rows():
-        if workspace.shared_cache:
-            link_or_copy(Path(path), audio / name)
-        else:
-            os.replace(path, f"{audio}/{name}")  # noqa: PTH105 - runs for every clip, and Path costs more than the call
+    parts = wanted["name"].str.split_exact("/", 1).struct.rename_fields(["subfolder", "file"]).struct.unnest()
+    bring = _link_files if workspace.shared_cache else _move_files
+    for subfolder, names in parts.group_by("subfolder").all().iter_rows():
+        bring(names, workspace.store.folder / subfolder, audio / subfolder)
     return pl.concat([in_place, wanted]).select("name", "checksum")
+
+
+def _link_files(names: list[str], cached: Path, target: Path) -> None:
+    for name in names:
+        link_or_copy(cached / name, target / name)
+
+
+def _move_files(names: list[str], cached: Path, target: Path) -> None:
+    target.parent.mkdir(exist_ok=True)
+    # As is usual on a first build: one rename then does for hundreds, while all other cores wait.
+    if not target.exists() and set(os.listdir(cached)) == set(names):  # noqa: PTH208
+        cached.rename(target)
+        return
+    target.mkdir(exist_ok=True)
+    for name in names:
+        os.replace(f"{cached}/{name}", f"{target}/{name}")  # noqa: PTH105 - Path costs more than the call
 
 
 def link_or_copy(cached: Path, target: Path) -> None:

@@ -10,6 +10,8 @@ import pytest
 
 import kencorpus as kc
 from kencorpus.audio import units
+from kencorpus.audio.store import AudioStore
+from kencorpus.exports import folder
 from kencorpus.exports.folder import writing_to
 from kencorpus.testing import write_anv, write_shard
 from tests.helpers import clip, manifest, sound, visible_files
@@ -100,6 +102,23 @@ def test_a_damaged_cache_is_rebuilt(source, out):
     for number, part in enumerate((out / ".kencorpus").rglob("*.jsonl")):
         part.write_bytes([b"", b"\0" * 100, part.read_bytes()[:50]][number % 3])
     assert visible_files(kc.build(source, out).out) == good
+
+
+def test_one_damaged_part_of_the_cache_costs_only_its_own_clips(source, out, work):
+    good = visible_files(kc.build(source, out).out)
+    part = min((out / ".kencorpus/cache/measurements-v1").iterdir())
+    lines = part.read_bytes()
+    part.write_bytes(lines[:50])
+    assert visible_files(kc.build(source, out).out) == good
+    assert 5 < work["decode"] == 5 + lines.count(b"\n") < 10
+
+
+def test_audio_that_a_build_does_not_use_is_never_published(source, out, monkeypatch):
+    """Not even for a moment, when it shares a folder of the cache with audio that is used."""
+    monkeypatch.setattr(AudioStore, "name", lambda store, audio_hash: f"00/{audio_hash}.wav")
+    monkeypatch.setattr(folder, "tidy_audio", lambda *_: None)
+    kept = kc.build(source, out, hours=0.0005).rows["kept"]
+    assert len(list(out.glob("audio/00/*"))) == kept < 5
 
 
 def test_a_shard_cut_in_half_is_named_and_the_good_shards_work_is_kept(source, out, work, cli):
