@@ -46,6 +46,20 @@ def test_one_file_can_hold_both_sides(write, name, content):
     assert edits(write(name, content)) == EXPECTED
 
 
+@pytest.mark.parametrize("sides", [[SAID], []])
+def test_a_clip_that_could_not_be_transcribed_is_missing_and_not_silent(write, sides):
+    failed = {"id": "c", "text": SAID["c"], "error": "Cannot read c.wav: No such file."}
+    heard = write("heard.jsonl", [*BOTH[:2], failed])
+    with pytest.raises(InputError, match=r"1 clip, first in row 3: Cannot read c\.wav"):
+        score(*sides, heard)
+    assert edits(*sides, heard, missing="empty") == EXPECTED
+    assert score(*sides, heard, missing="empty").to_dict()["missing_hypotheses"] == 1
+
+
+def test_a_column_of_error_rates_is_no_failure(write):
+    assert edits(write("both.jsonl", [{**row, "error": 1.0} for row in BOTH])) == EXPECTED
+
+
 def test_frames_lists_and_dicts(tmp_path):
     frame = pl.DataFrame(BOTH)
     frame.with_columns(audio=pl.struct(bytes=b"RIFF")).write_parquet(tmp_path / "[both].parquet")
