@@ -18,6 +18,14 @@ def tiny_nemo(tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="module")
+def browser():
+    from tests.extras.browser import chromium
+
+    with chromium() as running:
+        yield running
+
+
 @pytest.fixture
 def cluster():
     """A real Dask scheduler and two worker processes, on the loopback address only."""

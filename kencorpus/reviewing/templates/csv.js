@@ -61,12 +61,14 @@ function whyUnreadable(records) {
   return empty ? `The correction for ${empty.id} has no text.` : null;
 }
 
-// Pairs of a card and its answer, for the rows that were decided about these very sounds and texts.
+// Pairs of a card and its answer, for the rows that were decided about these very sounds and texts, in this round.
 function loadedAnswers(records) {
   const cards = new Map(data.cards.map((card) => [unguarded(card.cells.id), card]));
   return records.flatMap((row) => {
     const card = cards.get(row.id);
     if (!card || ["audio_hash", "text_hash"].some((name) => row[name] && row[name] !== card.cells[name])) return [];
+    // Saved from here, an earlier round's decision would overrule the reviewers who disagreed with it.
+    if (row.round && parseInt(row.round) !== parseInt(card.cells.round)) return [];
     const kept = Object.fromEntries([...DETAILS, "text", "reviewer"].map((name) => [name, row[name] ?? ""]));
     return [[card, { ...kept, decision: row.decision.toLowerCase() }]];
   });

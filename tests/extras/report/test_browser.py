@@ -5,15 +5,8 @@ import pytest
 import kencorpus as kc
 from kencorpus.testing import FAULTS, make_corpus
 from tests.audits.makers import audit_of
-from tests.extras.browser import chromium
 
 HOSTILE = '</td><script>document.title="run"</script><img src="x.png">' + "W" * 300
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
 
 
 @pytest.fixture(scope="module")

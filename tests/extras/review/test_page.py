@@ -9,7 +9,6 @@ from kencorpus import build
 from kencorpus.curation.review_files import guarded
 from kencorpus.reviewing import review
 from kencorpus.testing import write_anv
-from tests.extras.browser import chromium
 from tests.helpers import clip, entries, manifest, sound
 from tests.reviewing.sheets import filled, rows_of
 
@@ -22,12 +21,6 @@ CLIPS = [
 ]
 IDS = [each.id for each in CLIPS]
 PHONE = {"viewport": {"width": 360, "height": 640}, "is_mobile": True, "has_touch": True}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture(scope="module")
@@ -164,6 +157,14 @@ def test_a_saved_file_is_loaded_to_go_on(open_page, work, tmp_path):
     other.set_input_files("#file", tmp_path / "saved.csv")
     expect(other.locator("#message")).to_have_text("Loaded 2 decision(s).")
     assert decisions(saved(other, tmp_path / "merged.csv")) == [("quarantine", ""), *expected[1:]]
+
+
+def test_a_file_of_another_round_is_not_loaded(open_page, work, tmp_path):
+    first = filled(work / "review/sheet.csv", tmp_path / "first.csv", {"007": "keep"})
+    rebuilt = build(work / "source", tmp_path / "out", reviews=[first])
+    page = open_page(review(rebuilt.out, tmp_path / "second", ids=IDS).page)
+    page.set_input_files("#file", first)
+    expect(page.locator("#message")).to_have_text("Loaded 0 decision(s). 1 in the file are not for this page.")
 
 
 def test_a_phone_needs_only_the_one_file(open_page, work, tmp_path):
