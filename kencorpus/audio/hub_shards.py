@@ -13,8 +13,8 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
+from kencorpus.audio.footers import chunk_span, column_chunks
 from kencorpus.audio.hub_files import HubFile, stream_range
-from kencorpus.audio.pages import chunk_span
 
 Span = tuple[int, int]
 
@@ -25,21 +25,22 @@ _LARGEST_CHUNK_KEPT = 8 * 1024**2
 def opened(location: str) -> Iterator[tuple["_Reader", Any]]:
     """A shard as a file for pyarrow, and its footer."""
     file = HubFile.at(location)
-    footer = _footer(file)
-    with _Reader(file, _streamed_spans(footer)) as reader:
+    footer, streamed = _layout(file)
+    with _Reader(file, streamed) as reader:
         yield reader, footer
 
 
 @lru_cache(maxsize=512)
-def _footer(file: HubFile) -> Any:
+def _layout(file: HubFile) -> tuple[Any, list[Span]]:
     with _Reader(file, None) as reader:
-        return pq.read_metadata(reader)
+        footer = pq.read_metadata(reader)
+    return footer, _streamed_spans(footer)
 
 
 def _streamed_spans(footer: Any) -> list[Span]:
     """The chunks of the largest column, and any other that is too large to keep."""
-    groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
-    columns = [[chunk_span(group.column(index)) for group in groups] for index in range(footer.num_columns)]
+    groups = [column_chunks(footer, index) for index in range(footer.num_row_groups)]
+    columns = [list(map(chunk_span, chunks)) for chunks in zip(*groups, strict=True)]
     largest = max(columns, key=lambda spans: sum(end - start for start, end in spans), default=[])
     large = [(start, end) for spans in columns for start, end in spans if end - start > _LARGEST_CHUNK_KEPT]
     return sorted({*largest, *large})

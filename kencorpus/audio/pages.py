@@ -1,16 +1,21 @@
 """Reads a shard's audio straight from its parquet pages.
 
-pyarrow copies each byte four times on its way to a cell. Here a page is mapped and decompressed, and each cell is a
-view of it. This knows only what the usual writers make by default, and raises UnusualPage for anything else.
+pyarrow copies each byte four times on its way to a cell. Here a page is read and decompressed, and each cell is a view
+of it. This knows only what the usual writers make by default, and raises UnusualPage for anything else.
+
+Pages are not mapped into memory, though that is cheaper still: a failing disk or a shard cut short would then kill the
+process, with no word of which file it was.
 """
 
-import mmap
+import os
 import zlib
 from collections.abc import Iterator
-from typing import Any, BinaryIO, NamedTuple
+from io import BufferedReader
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from kencorpus.audio.footers import chunk_span, column_chunks
 from kencorpus.audio.page_encodings import Cursor, UnusualPage, require
 
 # From the format's parquet.thrift: encodings, kinds of page, and the fields of a page's header.
@@ -19,6 +24,7 @@ _DATA_V1, _DICTIONARY, _DATA_V2 = 0, 2, 3
 _CHECKSUM, _V2_IS_COMPRESSED = 4, 7
 _DETAILS = {_DATA_V1: 5, _DICTIONARY: 7, _DATA_V2: 8}
 
+_LONGEST_HEADER = 16 * 1024  # writers leave out statistics of over 4 kB
 _UNCOMPRESSED = "UNCOMPRESSED"
 _CODECS = (_UNCOMPRESSED, "SNAPPY", "ZSTD", "GZIP", "BROTLI")
 
@@ -33,12 +39,13 @@ class _Page(NamedTuple):
     is_dictionary: bool = False
 
 
-def column_cells(file: BinaryIO, footer: Any, column: str, row_group: int) -> Iterator[Cell]:
+def column_cells(file: BufferedReader, footer: Any, column: str, row_group: int) -> Iterator[Cell]:
     """Each cell of one column of bytes in one row group, in order."""
-    places = [place for place in range(footer.num_columns) if footer.schema.column(place).path == column]
-    require(len(places) == 1)
-    schema, group = footer.schema.column(places[0]), footer.row_group(row_group)
-    chunk, rows_left, full_level = group.column(places[0]), group.num_rows, schema.max_definition_level
+    schemas = [schema for schema in map(footer.schema.column, range(footer.num_columns)) if schema.path == column]
+    require(len(schemas) == 1)
+    [schema], [chunk] = schemas, column_chunks(footer, row_group, column)
+    rows_left, full_level = footer.row_group(row_group).num_rows, schema.max_definition_level
+    require(chunk.num_values == rows_left)
     require(schema.physical_type == "BYTE_ARRAY" and not schema.max_repetition_level and chunk.compression in _CODECS)
     dictionary: list[memoryview] = []
     for number, page in enumerate(_pages(file, chunk, has_levels=full_level > 0)):
@@ -51,38 +58,31 @@ def column_cells(file: BinaryIO, footer: Any, column: str, row_group: int) -> It
             yield from _cells(page, full_level, dictionary)
 
 
-def chunk_span(chunk: Any) -> tuple[int, int]:
-    """Where a column chunk starts and ends in its file."""
-    start = min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)), default=0)
-    return start, start + chunk.total_compressed_size
-
-
-def _pages(file: BinaryIO, chunk: Any, has_levels: bool) -> Iterator[_Page]:
+def _pages(file: BufferedReader, chunk: Any, has_levels: bool) -> Iterator[_Page]:
     start, end = chunk_span(chunk)
+    require(0 < start <= end <= file.seek(0, os.SEEK_END))
     while start < end:
-        # Each page has a map of its own, which goes when the last view of it does.
-        source = Cursor(_mapped(file, start, end))
-        page = _read_page(source, chunk, has_levels)
-        start += source.position
-        del source
-        yield page
+        ahead = Cursor(_read(file, start, min(_LONGEST_HEADER, end - start)))
+        header = ahead.struct()
+        start, stored_size = start + ahead.position, _first_numbers(header, 3)[2]
+        require(stored_size <= end - start)
+        yield _page(header, _read(file, start, stored_size), chunk, has_levels)
+        start += stored_size
 
 
-def _mapped(file: BinaryIO, start: int, end: int) -> memoryview:
-    lead = start % mmap.ALLOCATIONGRANULARITY
-    try:
-        mapping = mmap.mmap(file.fileno(), end - start + lead, offset=start - lead, access=mmap.ACCESS_READ)
-    except (OSError, ValueError, OverflowError) as error:  # a file system that cannot map, or a span past the end
-        raise UnusualPage from error
-    return memoryview(mapping)[lead:]
+def _read(file: BufferedReader, start: int, size: int) -> memoryview:
+    # Arrow's allocator hands back the last page's memory, where Python's would ask the system for fresh.
+    content = memoryview(pa.allocate_buffer(size)).cast("B")
+    file.seek(start)
+    require(file.readinto(content) == size)
+    return content
 
 
-def _read_page(source: Cursor, chunk: Any, has_levels: bool) -> _Page:
-    header = source.struct()
-    kind, size, stored_size = _first_numbers(header, 3)
+def _page(header: dict[int, Any], stored: memoryview, chunk: Any, has_levels: bool) -> _Page:
+    kind, size = _first_numbers(header, 2)
     require(kind in _DETAILS and header.keys() - {1, 2, 3, _CHECKSUM} == {_DETAILS[kind]})
-    stored, details, codec = source.take(stored_size), header[_DETAILS[kind]], chunk.compression
     require(size <= chunk.total_uncompressed_size)
+    details, codec = header[_DETAILS[kind]], chunk.compression
     if _CHECKSUM in header:
         require(header[_CHECKSUM] == (zlib.crc32(stored) ^ 2**31) - 2**31)  # stored as a signed number
     if kind == _DATA_V2:

@@ -100,6 +100,8 @@ def shard_payloads(
     """The payloads of some rows of one row group, in order."""
     from kencorpus.audio.pages import column_cells
 
+    if row_group >= shard.num_row_groups:
+        raise OSError(f"it has no row group {row_group}")
     wanted = set(rows)
     if not is_on_hub(location):
         # pyarrow takes over at the first unusual page, so it alone says whether a shard is damaged.
@@ -117,6 +119,8 @@ def _read_by_pyarrow(shard: Any, column: str, row_group: int, rows: Collection[i
     last = max(rows)
     batches = shard.iter_batches(batch_size=1, row_groups=[row_group], columns=[column], use_threads=False)
     for row, batch in enumerate(batches):
+        if not batch.num_columns:
+            raise OSError(f"it has no column {column}")
         if row in rows:
             yield row, _cell_payload(batch.column(0)[0])
         if row == last:

@@ -6,6 +6,8 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
+from kencorpus.audio.footers import column_chunks
+
 _LONGEST_MEAN_PATH = 1000
 
 
@@ -25,9 +27,8 @@ def audio_columns(shard: Any, named: str | None) -> tuple[str, str] | None:
 
 
 def _is_bulky(footer: Any, name: str) -> bool:
-    groups = map(footer.row_group, range(footer.num_row_groups))
-    chunks = (group.column(index) for group in groups for index in range(group.num_columns))
-    size = sum(chunk.total_uncompressed_size for chunk in chunks if chunk.path_in_schema == name)
+    chunks = (chunk for group in range(footer.num_row_groups) for chunk in column_chunks(footer, group, name))
+    size = sum(chunk.total_uncompressed_size for chunk in chunks)
     return bool(size > _LONGEST_MEAN_PATH * footer.num_rows)
 
 

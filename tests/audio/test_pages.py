@@ -1,7 +1,5 @@
 """The direct page reader gives what was written, and refuses whatever pyarrow refuses."""
 
-import errno
-import mmap
 import random
 
 import polars as pl
@@ -9,8 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from kencorpus.audio import pages
+from kencorpus.audio.footers import chunk_span, column_chunks
 from kencorpus.audio.page_encodings import UnusualPage
-from kencorpus.audio.pages import chunk_span, column_cells
+from kencorpus.audio.pages import column_cells
 from kencorpus.audio.payloads import UnreadableFile, open_shard, shard_payloads
 
 CHANCE = random.Random(0)
@@ -80,20 +80,19 @@ def test_unusual_files_are_left_to_pyarrow(tmp_path, layout):
     assert as_a_build_does(tmp_path / "a", range(len(CELLS))) == CELLS
 
 
-@pytest.mark.parametrize("pages_mapped", [0, 3])
-def test_pyarrow_goes_on_from_where_mapping_fails(tmp_path, monkeypatch, pages_mapped):
+def test_pyarrow_goes_on_from_the_first_unusual_page(tmp_path, monkeypatch):
     pq.write_table(TABLE, tmp_path / "a", **SMALL_PAGES)
-    real, calls = mmap.mmap, []
+    real, calls = pages._cells, []
 
-    def failing(*arguments, **options):
+    def failing(*arguments):
         calls.append(arguments)
-        if len(calls) > pages_mapped:
-            raise OSError(errno.ENODEV, "No such device")
-        return real(*arguments, **options)
+        if len(calls) > 3:
+            raise UnusualPage
+        return real(*arguments)
 
-    monkeypatch.setattr(mmap, "mmap", failing)
+    monkeypatch.setattr(pages, "_cells", failing)
     assert as_a_build_does(tmp_path / "a", range(1, 70, 3)) == CELLS[1:70:3]
-    assert len(calls) == pages_mapped + 1
+    assert len(calls) == 4
 
 
 def test_a_page_that_fails_its_checksum_is_refused(tmp_path):
@@ -136,3 +135,30 @@ def test_a_mangled_page_ends_as_it_does_in_pyarrow(tmp_path, seed):
     path = tmp_path / "a"
     for _ in mangled_files(path, seed, 100):
         assert outcome(as_a_build_does, path, range(30)) == outcome(by_pyarrow, path)
+
+
+@pytest.mark.parametrize(("column", "row_group"), [("audio.bytes", 1), ("sound.bytes", 0)])
+def test_a_shard_that_lost_the_listed_audio_is_refused(tmp_path, column, row_group):
+    pq.write_table(TABLE, path := str(tmp_path / "a"))
+    with pytest.raises(UnreadableFile, match="it has no"), open_shard(path) as shard:
+        list(shard_payloads(path, shard, column, row_group, [0]))
+
+
+def chunk_codecs(path):
+    with open_shard(str(path)) as shard:
+        return [chunk.compression for chunk in column_chunks(shard.metadata, 0)]
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [
+        (b"\x05bytes\x15\x02", b"\x05bytes\x15\x03"),  # the codec
+        (b"\x25\x02\x18\x05bytes", b"\x25\x00\x18\x05bytes"),  # whether it can be null
+    ],
+)
+def test_a_footer_on_which_pyarrow_would_abort_is_refused(tmp_path, good, bad):
+    path = tmp_path / "a"
+    pq.write_table(pa.table({"audio": [{"bytes": b"ab"}, None]}), path)
+    assert chunk_codecs(path) == ["SNAPPY"]
+    path.write_bytes(path.read_bytes().replace(good, bad))
+    assert outcome(chunk_codecs, path) == outcome(as_a_build_does, path, range(2)) == "refused"

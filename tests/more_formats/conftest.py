@@ -24,7 +24,7 @@ def hub(monkeypatch, tmp_path):
     monkeypatch.setattr(hub_requests, "sleep", mock.pauses.append)
     close_session()
     hub_files._download_url.cache_clear()
-    hub_shards._footer.cache_clear()
+    hub_shards._layout.cache_clear()
     yield mock
     close_session()
     mock.close()
