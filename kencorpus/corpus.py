@@ -49,7 +49,7 @@ class Corpus:
     policy: Policy | None = None
     rules: Rules = field(default_factory=Rules)
     review_files: tuple[PathLike, ...] = ()
-    labels: validity.Labels | None = None  # the latest, which `normalize` reuses if they still apply
+    labels: validity.Labels | None = None  # made before a build's scan, for its first `normalize`
 
     def __post_init__(self) -> None:
         self.ledger.check_balance(self.seen)
@@ -84,7 +84,7 @@ class Corpus:
         decisions = (
             self.decisions.without("copies", "spans", "speakers").redo("audio", *faults).redo("policy", *labelling)
         )
-        return replace(self, clips=self.clips.with_columns(text), decisions=decisions, policy=chosen, labels=labels)
+        return replace(self, clips=self.clips.with_columns(text), decisions=decisions, policy=chosen, labels=None)
 
     def drop(self, **rules: pl.Expr) -> "Corpus":
         """Drop the rows for which an expression is true. Its keyword becomes their reason in the ledger."""

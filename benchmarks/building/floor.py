@@ -11,12 +11,12 @@ import soxr
 
 CLIP_SECONDS, RATE = 10, 44_100
 CLIPS_A_TASK = 36
+NOISE = np.random.default_rng(0).standard_normal(CLIP_SECONDS * RATE, np.float32)
 
 
 def resample(clips: int) -> None:
-    samples = np.random.default_rng(0).standard_normal(CLIP_SECONDS * RATE, np.float32)
     for _ in range(clips):
-        soxr.resample(samples, RATE, 16_000, "HQ")
+        soxr.resample(NOISE, RATE, 16_000, "HQ")
 
 
 if __name__ == "__main__":

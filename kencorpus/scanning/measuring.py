@@ -38,13 +38,23 @@ def measure(listing: Listing, workspace: Workspace, convert_up_to: pl.Series | N
     # Files that outlived their cache have no receipts, and would cost a second pass later.
     overwrite = store is not None and not store.receipts.folder.exists()
     fresh, unreadable = run_requests(pending, workspace.engine, "Scanning audio", store, measurements, overwrite)
-    refuse_unreadable([*listing.unreadable, *unreadable])
+    refuse_unreadable([*listing.unreadable, *unreadable, *_changed_shards(listing)])
     results = pl.concat([known, fresh]).unique("key")
     found = requests.select("key").join(results, on="key", how="left", maintain_order="left")
     faults = {name: pl.coalesce(name, found[name]) for name in ("audio_fault", "audio_note")}
     rows = rows.with_columns(*found.select(name for name in MEASURED if name not in faults), **faults)
     rows = rows.with_columns(pl.col("duration").fill_null(0.0), pl.col("audio_repairs").fill_null([]), text="raw_text")
     return conform(rows, CLIPS)
+
+
+def _changed_shards(listing: Listing) -> list[str]:
+    """Texts are read before audio, so a shard replaced in between would pair one file's texts with another's audio."""
+    in_use = set(listing.rows["audio_file"].unique())
+    return [
+        f"{shard} changed while it was being read. Run the command again, which redoes only that shard."
+        for shard, version in listing.shard_versions.items()
+        if shard in in_use and file_version(shard) != version
+    ]
 
 
 def _keys(rows: pl.DataFrame) -> pl.Series:

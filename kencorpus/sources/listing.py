@@ -29,6 +29,7 @@ class Listing:
     unreadable: tuple[str, ...] = ()  # a message for each shard or file whose rows are unknown
     strays: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=LEDGER))  # entries about non-clips
     origins: tuple[str, ...] = ()  # what was read, for build.json: names and revisions, never local paths
+    shard_versions: Mapping[str, object] = field(default_factory=dict)  # of each shard, from before its rows were read
 
 
 def as_rows(known: pl.DataFrame, extras: pl.DataFrame | None = None) -> pl.DataFrame:
@@ -51,6 +52,7 @@ def combine(listings: Sequence[Listing]) -> Listing:
         tuple(message for listing in listings for message in listing.unreadable),
         pl.concat([pl.DataFrame(schema=LEDGER), *(listing.strays for listing in listings)]),
         tuple(origin for listing in listings for origin in listing.origins),
+        {shard: version for listing in listings for shard, version in listing.shard_versions.items()},
     )
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from kencorpus.audio.payloads import UnreadableFile, open_shard
+from kencorpus.audio.payloads import UnreadableFile, file_version, open_shard
 from kencorpus.errors import InputError, name_some
 from kencorpus.languages import known_language
 from kencorpus.reports import Finding
@@ -31,6 +31,7 @@ def read_shards(locations: Mapping[str, str], root_name: str, options: ReadOptio
 
 
 def read_shard(name: str, location: str, root_name: str, options: ReadOptions) -> Listing:
+    versions = {location: file_version(location)}
     try:
         with open_shard(location) as shard:
             rows = _read_rows(shard, location, options)
@@ -44,7 +45,8 @@ def read_shard(name: str, location: str, root_name: str, options: ReadOptions) -
         "source_file": name,
         "audio_file": location,
     }
-    return Listing(rows.with_columns(pl.coalesce(key, pl.lit(value, pl.String)) for key, value in from_path.items()))
+    rows = rows.with_columns(pl.coalesce(key, pl.lit(value, pl.String)) for key, value in from_path.items())
+    return Listing(rows, shard_versions=versions)
 
 
 def language_of_path(name: str) -> str | None:

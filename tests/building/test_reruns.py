@@ -6,6 +6,7 @@ import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import pyarrow.parquet as pq
 import pytest
 
 import kencorpus as kc
@@ -52,6 +53,14 @@ def test_a_build_labels_its_texts_once(source, out, monkeypatch):
     monkeypatch.setattr(kc.Policy, "label", lambda policy, texts: sizes.append(len(texts)) or real(policy, texts))
     kc.build(source, out)
     assert sizes == [5]
+
+
+def test_normalize_runs_a_function_step_afresh(source):
+    fixes = {}
+    mine = kc.policy("kalenjin").extend("mine/v1", lambda text: fixes.get(text, text))
+    corpus = kc.scan(source).normalize(mine)
+    fixes["kongoi"] = "kongoi mising"
+    assert corpus.normalize(mine).table["text"].to_list().count("kongoi mising") == 1
 
 
 def test_a_changed_rule_gives_new_labels_and_converts_nothing_twice(source, out, work):
@@ -149,6 +158,38 @@ def test_a_changed_shard_is_noticed_even_with_its_old_time(source, out, work):
     after = manifest(kc.build(source, out).out)
     assert [old == new for old, new in zip(before, after, strict=True)] == [True, True, False, True]
     assert work == {"decode": 7, "to_16_khz": 6}
+
+
+def disturb_at_first_clip(monkeypatch, disturb):
+    real = units.decode
+
+    def decode(*arguments):
+        monkeypatch.setattr(units, "decode", real)
+        disturb()
+        return real(*arguments)
+
+    monkeypatch.setattr(units, "decode", decode)
+
+
+@pytest.mark.parametrize("run", [kc.build, lambda source, out: kc.scan(source), lambda source, out: kc.audit(source)])
+def test_a_shard_replaced_during_the_scan_never_pairs_texts_with_other_audio(tmp_path, out, monkeypatch, run):
+    clips = [clip(number) for number in range(4)]
+    shard = write_shard(tmp_path / "source/train.parquet", clips, rows_per_group=2)
+    turned = write_shard(tmp_path / "turned.parquet", clips[::-1], rows_per_group=2)
+    disturb_at_first_clip(monkeypatch, lambda: shutil.copy(turned, shard))
+    with pytest.raises(kc.BuildRefused, match=r"train\.parquet changed while it was being read"):
+        run(shard.parent, out)
+    assert manifest(kc.build(shard.parent, out).out) == manifest(kc.build(shard.parent, tmp_path / "clean").out)
+
+
+@pytest.mark.parametrize("compression", ["none", "snappy"])
+def test_a_shard_cut_short_during_the_scan_is_named(tmp_path, out, monkeypatch, compression):
+    shard = write_shard(tmp_path / "source/train.parquet", [clip(number) for number in range(4)])
+    small_pages = {"use_dictionary": False, "write_batch_size": 1, "data_page_size": 1}
+    pq.write_table(pq.read_table(shard), shard, compression=compression, **small_pages)
+    disturb_at_first_clip(monkeypatch, lambda: os.truncate(shard, 100))
+    with pytest.raises(kc.BuildRefused, match=r"train\.parquet is cut short"):
+        kc.build(shard.parent, out)
 
 
 def test_a_source_that_changes_between_scan_and_export_is_refused(source, out):
