@@ -2,9 +2,6 @@
 
 pyarrow copies each byte four times on its way to a cell. Here a page is read and decompressed, and each cell is a view
 of it. This knows only what the usual writers make by default, and raises UnusualPage for anything else.
-
-Pages are not mapped into memory, though that is cheaper still: a failing disk or a shard cut short would then kill the
-process, with no word of which file it was.
 """
 
 import os
@@ -15,6 +12,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from kencorpus.audio.file_ranges import borrow_range, read_range
 from kencorpus.audio.footers import chunk_span, column_chunks
 from kencorpus.audio.page_encodings import Cursor, UnusualPage, require
 
@@ -62,27 +60,27 @@ def _pages(file: BufferedReader, chunk: Any, has_levels: bool) -> Iterator[_Page
     start, end = chunk_span(chunk)
     require(0 < start <= end <= file.seek(0, os.SEEK_END))
     while start < end:
-        ahead = Cursor(_read(file, start, min(_LONGEST_HEADER, end - start)))
+        ahead = Cursor(read_range(file, start, min(_LONGEST_HEADER, end - start)))
         header = ahead.struct()
         start, stored_size = start + ahead.position, _first_numbers(header, 3)[2]
         require(stored_size <= end - start)
-        yield _page(header, _read(file, start, stored_size), chunk, has_levels)
+        # Cells must outlast whatever happens to the file, so only what is about to be decompressed is borrowed.
+        fetch = read_range if _codec(header, chunk) == _UNCOMPRESSED else borrow_range
+        yield _page(header, fetch(file, start, stored_size), chunk, has_levels)
         start += stored_size
 
 
-def _read(file: BufferedReader, start: int, size: int) -> memoryview:
-    # Arrow's allocator hands back the last page's memory, where Python's would ask the system for fresh.
-    content = memoryview(pa.allocate_buffer(size)).cast("B")
-    file.seek(start)
-    require(file.readinto(content) == size)
-    return content
+def _codec(header: dict[int, Any], chunk: Any) -> str:
+    details = header.get(_DETAILS[_DATA_V2])
+    is_exempt = isinstance(details, dict) and details.get(_V2_IS_COMPRESSED) is False
+    return _UNCOMPRESSED if is_exempt else str(chunk.compression)
 
 
 def _page(header: dict[int, Any], stored: memoryview, chunk: Any, has_levels: bool) -> _Page:
     kind, size = _first_numbers(header, 2)
     require(kind in _DETAILS and header.keys() - {1, 2, 3, _CHECKSUM} == {_DETAILS[kind]})
     require(size <= chunk.total_uncompressed_size)
-    details, codec = header[_DETAILS[kind]], chunk.compression
+    details, codec = header[_DETAILS[kind]], _codec(header, chunk)
     if _CHECKSUM in header:
         require(header[_CHECKSUM] == (zlib.crc32(stored) ^ 2**31) - 2**31)  # stored as a signed number
     if kind == _DATA_V2:
@@ -100,8 +98,7 @@ def _data_page_v2(details: Any, stored: Cursor, size: int, codec: str, has_level
     """Here the levels stand before the compressed part, and not inside it."""
     cells, nulls, rows, encoding, levels_size, repetitions_size = _first_numbers(details, 6)
     require(nulls <= cells == rows and not repetitions_size and has_levels == bool(levels_size))
-    levels = Cursor(stored.take(levels_size)) if has_levels else None
-    codec = _UNCOMPRESSED if details.get(_V2_IS_COMPRESSED) is False else codec
+    levels = Cursor(memoryview(bytes(stored.take(levels_size)))) if has_levels else None  # outlasts a borrowed page
     return _Page(cells, encoding, _decompressed(stored.take(stored.left), size - levels_size, codec), levels)
 
 

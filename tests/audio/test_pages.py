@@ -1,5 +1,7 @@
 """The direct page reader gives what was written, and refuses whatever pyarrow refuses."""
 
+import errno
+import mmap
 import random
 
 import polars as pl
@@ -93,6 +95,27 @@ def test_pyarrow_goes_on_from_the_first_unusual_page(tmp_path, monkeypatch):
     monkeypatch.setattr(pages, "_cells", failing)
     assert as_a_build_does(tmp_path / "a", range(1, 70, 3)) == CELLS[1:70:3]
     assert len(calls) == 4
+
+
+def test_a_disk_that_cannot_be_mapped_is_read(tmp_path, monkeypatch):
+    def refuse(*arguments, **options):
+        raise OSError(errno.ENODEV, "No such device")
+
+    monkeypatch.setattr(mmap, "mmap", refuse)
+    pq.write_table(TABLE, tmp_path / "a")
+    assert directly(tmp_path / "a") == CELLS
+
+
+@pytest.mark.parametrize("compression", ["none", "snappy"])
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_cells_outlast_their_file(tmp_path, compression, version):
+    path, noise = tmp_path / "a", [CHANCE.randbytes(9000) for _ in range(3)]
+    layout = {"compression": compression, "data_page_version": version, "use_dictionary": False}
+    pq.write_table(pa.table({"audio": noise}), path, **layout)
+    with path.open("rb") as file:
+        cells = list(column_cells(file, pq.read_metadata(path), "audio", 0))
+    path.write_bytes(bytes(path.stat().st_size))
+    assert as_bytes(cells) == noise
 
 
 def test_a_page_that_fails_its_checksum_is_refused(tmp_path):
