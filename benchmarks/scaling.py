@@ -1,9 +1,11 @@
-"""How `build` scales with workers, shards and the corpus, and what a rerun costs."""
+"""How `build` scales with workers, shards and the corpus, and what a rerun costs.
+
+A shared machine's speed drifts, so whatever is compared or subtracted is run back to back.
+"""
 
 import argparse
 import random
-from collections import defaultdict
-from operator import truediv
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
@@ -13,22 +15,48 @@ from benchmarks.building.tools import FOLDER, OUT, finished, print_table, soxr_a
 
 ONE_SHARD = (("train", "scripted", 1400, 6),)
 LONG_CLIPS = tuple(("train", "unscripted", 130, seconds) for seconds in (55, 60, 65, 70))
-
-# A job is a source to build, or hours of audio for soxr alone.
-Job = Path | int
-Readings = dict[tuple[Job, int], list[Reading]]
+SOXR_HOURS = 10
 
 
-def interleaved(jobs: list[Job], rounds: int) -> Readings:
-    """Each job runs with one worker and with two back to back, since a shared machine's speed drifts."""
-    readings: Readings = defaultdict(list)
-    for number in range(rounds):
-        for job in random.Random(number).sample(jobs, len(jobs)):
-            for workers in (1, 2) if number % 2 else (2, 1):
-                is_build = isinstance(job, Path)
-                reading = finished("kencorpus", job, "--workers", workers) if is_build else soxr_alone(job, workers)
-                readings[job, workers].append(reading)
-    return readings
+@dataclass(frozen=True)
+class Run:
+    """A job's reading, and its times less the start-up."""
+
+    whole: Reading
+    cpu: float
+    wall: float
+
+
+def timed(source: Path | None, workers: int) -> Run:
+    """Build a source, or with none run soxr alone. Start-up is the lesser of a tiny job's before and after it."""
+
+    def reading(is_tiny: bool) -> Reading:
+        if source is None:
+            return soxr_alone(0 if is_tiny else SOXR_HOURS, workers)
+        return finished("kencorpus", FOLDER / "tiny" if is_tiny else source, "--workers", workers)
+
+    before, whole, after = reading(True), reading(False), reading(True)
+    return Run(whole, whole.cpu - min(before.cpu, after.cpu), whole.wall - min(before.wall, after.wall))
+
+
+def two_workers(ones: list[Run], twos: list[Run]) -> list[str]:
+    pairs = list(zip(ones, twos, strict=True))
+    return [
+        spread(one.wall / two.wall for one, two in pairs),
+        f"{median(one.whole.wall / two.whole.wall for one, two in pairs):.2f}",
+        f"{median(two.cpu / two.wall for two in twos):.2f}",
+    ]
+
+
+def overhead(source: Path, runs: list[Run]) -> str:
+    group, peak = largest_row_group(source), max(run.whole.process_memory for run in runs)
+    return f"{(peak - 2 * group) / MB:,.0f} MB beyond twice {group / MB:,.0f} MB"
+
+
+def growth(small: list[Run], large: list[Run]) -> str:
+    times = (tenfold.cpu / once.cpu for once, tenfold in zip(small, large, strict=True))
+    memory = " to ".join(f"{max(run.whole.total_memory for run in runs) / MB:,.0f}" for runs in (small, large))
+    return f"{spread(times, 1)} times the CPU; all processes from {memory} MB"
 
 
 def rerun(source: Path) -> str:
@@ -45,41 +73,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
-    full, tiny = write_corpus(FOLDER / "full", FULL), write_corpus(FOLDER / "tiny", TINY)
+    write_corpus(FOLDER / "tiny", TINY)
+    full, long = write_corpus(FOLDER / "full", FULL), write_corpus(FOLDER / "long", LONG_CLIPS)
     shard, tenfold = write_corpus(FOLDER / "shard", ONE_SHARD), write_corpus(FOLDER / "tenfold", ONE_SHARD * 10)
-    long = write_corpus(FOLDER / "long", LONG_CLIPS)
     large = write_one_large_shard(FOLDER / "large", sorted(tenfold.rglob("*.parquet"))[:4])
-    got = interleaved([tiny, shard, tenfold, full, long, large, 0, 10], rounds)
-
-    def net(job: Job, kind: str, workers: int = 2) -> list[float]:
-        start = median(getattr(reading, kind) for reading in got[tiny if isinstance(job, Path) else 0, workers])
-        return [getattr(reading, kind) - start for reading in got[job, workers]]
-
-    def two_workers(job: Job) -> list[str]:
-        whole = (one.wall / two.wall for one, two in zip(got[job, 1], got[job, 2], strict=True))
-        faster = map(truediv, net(job, "wall", 1), net(job, "wall"))
-        return [spread(faster), f"{median(whole):.2f}", spread(map(truediv, net(job, "cpu"), net(job, "wall")))]
-
-    def overhead(source: Path) -> str:
-        group, peak = largest_row_group(source), max(reading.process_memory for reading in got[source, 2])
-        return f"{(peak - 2 * group) / MB:,.0f} MB beyond twice {group / MB:,.0f} MB"
-
     jobs = {
         "Ten shards of 6 s clips": tenfold,
         "Four shards of long clips": long,
-        "The mixed corpus": full,
         "One shard of 56 row groups": large,
-        "One shard of 14 row groups": shard,
-        "soxr alone": 10,
+        "soxr alone": None,
     }
-    headings = ["Job", "Two workers against one", "With start-up", "Cores busy"]
-    print_table(headings, [[name, *two_workers(job)] for name, job in jobs.items()])
-    growth = spread(map(truediv, net(tenfold, "cpu"), net(shard, "cpu")), 1)
-    memory = " to ".join(f"{max(run.total_memory for run in got[job, 2]) / MB:,.0f}" for job in (shard, tenfold))
+    runs, tenths = {(source, workers): [] for source in jobs.values() for workers in (1, 2)}, []
+    for number in range(rounds):
+        for source in random.Random(number).sample(list(jobs.values()), len(jobs)):
+            for workers in (1, 2) if number % 2 else (2, 1):
+                runs[source, workers].append(timed(source, workers))
+                if (source, workers) == (tenfold, 2):
+                    tenths.append(timed(shard, 2))
+    rows = [[name, *two_workers(runs[source, 1], runs[source, 2])] for name, source in jobs.items()]
+    print_table(["Job", "Two workers against one", "With start-up", "Cores busy"], rows)
     rows = [
-        ["Largest process, 6 s clips", overhead(tenfold)],
-        ["Largest process, long clips", overhead(long)],
-        ["Ten times the corpus", f"{growth} times the CPU; all processes from {memory} MB"],
+        ["Largest process, 6 s clips", overhead(tenfold, runs[tenfold, 1] + runs[tenfold, 2])],
+        ["Largest process, long clips", overhead(long, runs[long, 1] + runs[long, 2])],
+        ["Ten times the corpus", growth(tenths, runs[tenfold, 2])],
         ["Rerun with another policy", rerun(full)],
     ]
     print_table(["Measure", "Result"], rows)

@@ -53,6 +53,7 @@ def scan_unit(unit: ScanUnit) -> Scanned:
         try:
             for payload, sharing in _payloads(list(requests)):
                 work.add(payload, sharing)
+                del payload  # it would keep its whole page in memory while the next is read
         except UnreadableFile as error:
             unreadable.append(str(error))
     work.save()
@@ -70,6 +71,7 @@ def _payloads(requests: list[Request]) -> Iterator[tuple[Payload, list[Request]]
             by_row = {row: list(same) for row, same in groupby(in_group, key=lambda request: request.row_in_group or 0)}
             for row, payload in shard_payloads(first.audio_file, shard, first.audio_column, row_group, by_row):
                 yield payload, by_row[row]
+                del payload
 
 
 class _Work:
