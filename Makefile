@@ -6,20 +6,24 @@ CORE := .venv/$(BIN)
 MODELS := .venv-models/$(BIN)
 BENCHMARKS ?=
 
-.PHONY: demo test lint test-install test-models bench
+.PHONY: demo test lint test-kills test-install test-models bench
 
 demo: .venv-demo/ready
 	$(DEMO)/kencorpus demo
 
 test: .venv/ready
 	$(CORE)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal tests kencorpus --doctest-modules \
-		--ignore tests/extras --ignore tests/install --ignore kencorpus/models --ignore kencorpus/__main__.py
+		--ignore tests/extras --ignore tests/install --ignore tests/kills \
+		--ignore kencorpus/models --ignore kencorpus/__main__.py
 
 lint: .venv/ready
 	$(CORE)/ruff check .
 	$(CORE)/ruff format --check .
 	$(CORE)/mypy
 	$(CORE)/lint-imports
+
+test-kills: .venv/ready
+	$(CORE)/python -m pytest -q tests/kills
 
 test-install: .venv/ready
 	$(CORE)/python -m pytest -q tests/install

@@ -6,8 +6,8 @@ import psutil
 import pytest
 
 import kencorpus as kc
-from tests.building.interrupting import many_row_groups, running_build
 from tests.helpers import visible_files
+from tests.kills.interrupting import many_row_groups, running_build
 
 
 @pytest.fixture(scope="module")
