@@ -62,11 +62,12 @@ def _pages(file: BufferedReader, chunk: Any, has_levels: bool) -> Iterator[_Page
     while start < end:
         ahead = Cursor(read_range(file, start, min(_LONGEST_HEADER, end - start)))
         header = ahead.struct()
-        start, stored_size = start + ahead.position, _first_numbers(header, 3)[2]
-        require(stored_size <= end - start)
+        _, size, stored_size = _first_numbers(header, 3)
+        start, codec = start + ahead.position, _codec(header, chunk)
+        require(stored_size <= end - start and size <= chunk.total_uncompressed_size)
         # Cells must outlast whatever happens to the file, so only what is about to be decompressed is borrowed.
-        fetch = read_range if _codec(header, chunk) == _UNCOMPRESSED else borrow_range
-        yield _page(header, fetch(file, start, stored_size), chunk, has_levels)
+        fetch = read_range if codec == _UNCOMPRESSED else borrow_range
+        yield _page(header, fetch(file, start, stored_size), codec, has_levels)
         start += stored_size
 
 
@@ -76,11 +77,10 @@ def _codec(header: dict[int, Any], chunk: Any) -> str:
     return _UNCOMPRESSED if is_exempt else str(chunk.compression)
 
 
-def _page(header: dict[int, Any], stored: memoryview, chunk: Any, has_levels: bool) -> _Page:
+def _page(header: dict[int, Any], stored: memoryview, codec: str, has_levels: bool) -> _Page:
     kind, size = _first_numbers(header, 2)
     require(kind in _DETAILS and header.keys() - {1, 2, 3, _CHECKSUM} == {_DETAILS[kind]})
-    require(size <= chunk.total_uncompressed_size)
-    details, codec = header[_DETAILS[kind]], _codec(header, chunk)
+    details = header[_DETAILS[kind]]
     if _CHECKSUM in header:
         require(header[_CHECKSUM] == (zlib.crc32(stored) ^ 2**31) - 2**31)  # stored as a signed number
     if kind == _DATA_V2:

@@ -48,7 +48,7 @@ def read_pairs(
     own_hypotheses = hypothesis_column if hypotheses is None else None
     said = _with_text(read_side(references, "reference", {"reference": reference_column, "hypothesis": own_hypotheses}))
     if hypotheses is None:
-        heard, texts = said, _heard_texts(said, missing)
+        heard, texts = said, _heard_texts(said, said.column("hypothesis"), missing)
     else:
         heard = _as_hypotheses(read_side(hypotheses, "hypothesis", {"hypothesis": hypothesis_column}))
         said, heard = with_ids_in_lines(said, heard), with_ids_in_lines(heard, said)
@@ -109,23 +109,25 @@ def _last_row(lines: pl.Series) -> int:
     return int(filled[-1]) + 1 if len(filled) else 0
 
 
-def _heard_texts(heard: Side, missing: Missing) -> pl.Series:
+def _heard_texts(heard: Side, texts: pl.Series, missing: Missing) -> pl.Series:
     """A blank hypothesis is silence. With an `error` in its place, as `transcribe` writes, it is missing, and null."""
-    texts = heard.column("hypothesis")
-    errors = heard.table.get_column("error", default=pl.repeat("", len(texts), eager=True))
-    has_failed = errors.str.contains(r"\pL \pL").fill_null(False) & (texts.fill_null("") == "")
+    texts = texts.fill_null("")
+    if "error" not in heard.table:
+        return texts
+    errors = heard.table["error"]
+    has_failed = errors.str.contains(r"\pL \pL").fill_null(False) & (texts == "")
     if has_failed.any() and missing == "error":
         raise InputError(
             f"{heard.name} has an error in place of a hypothesis for {counted(int(has_failed.sum()), 'clip')}, "
             f"first in row {has_failed.arg_true()[0] + 1}: {errors.filter(has_failed)[0]:.200}\n"
             "Transcribe them again, or score them as empty with --missing empty."
         )
-    return texts.fill_null("").set(has_failed, None)
+    return texts.set(has_failed, None)
 
 
 def _matched(said: Side, heard: Side, missing: Missing) -> pl.Series:
     """The hypothesis for each reference, or null where there is none."""
-    texts = _heard_texts(heard, missing)
+    texts = _heard_texts(heard, heard.table["hypothesis"], missing)
     if not (_key_names(said) and _key_names(heard)):
         return _by_position(said, heard, texts)
     wanted, given = _keys(said, heard)
