@@ -9,12 +9,12 @@ JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object an
 
 
 def show(*renderables: object) -> None:
-    """Print to standard output. Strings are never read as markup."""
+    """Print to standard output. Strings are never read as markup, nor wrapped, which would split their paths."""
     from rich.console import Console
 
     from kencorpus.reports.terminal import plain
 
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     if not console.is_terminal:
         console.width = max(console.width, 160)
     for renderable in renderables:

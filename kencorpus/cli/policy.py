@@ -50,7 +50,7 @@ def show_policy(spec: PolicyArgument, as_json: JsonFlag = False) -> None:
     if as_json:
         show_json({**rules.to_dict(), "frozen": rules.frozen, "failed_examples": failures})
     else:
-        # Not through a console, which would wrap the long lines of a file that people redirect.
+        # Not through a console, which would expand the tabs of a file that people redirect.
         print(plain(rules.to_toml()).plain, end="")
     if failures:
         raise CheckFailed("\n".join([f"{counted(len(failures), 'example')} of {rules.name} failed:", *failures]))

@@ -64,8 +64,7 @@ def _announce(server: "Server", with_link: bool, as_json: bool) -> None:
     else:
         what, (left, right) = health["language"] or "the model", health["context"]
         show(f"Serving {what} with prompt {health['prompt']} and context {left},{right}. Ctrl+C stops it.")
-        # `show` would wrap a long link.
-        print(f"Open this link, which is good for an hour:\n\n  {link}\n" if link else f"The page is at {server.url}")
+        show(f"Open this link, which is good for an hour:\n\n  {link}\n" if link else f"The page is at {server.url}")
     sys.stdout.flush()
 
 

@@ -1,5 +1,6 @@
 """What a check found, with its evidence and remedy."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,6 @@ from typing import Any, Literal
 
 import polars as pl
 from rich.console import Group
-from rich.table import Column, Table
 from rich.text import Text
 
 from kencorpus.errors import CheckFailed, counted
@@ -23,7 +23,7 @@ Status = Literal["passed", "warning", "failed", "not_checked"]
 # Of a report's page and of its JSON.
 FORMAT_VERSION = 1
 
-_LINE_LENGTH = 120
+_CODES_WIDTH = 100
 _ALWAYS_TOLD = ("_overlap", "audio_faults")
 # From the most pressing to the least.
 _STYLES: dict[Status, str] = {"failed": "bold red", "warning": "yellow", "not_checked": "cyan", "passed": "green"}
@@ -128,16 +128,23 @@ class Report:
         return to_text(self)
 
 
-def digest(named: Sequence[Finding], told: Sequence[Finding]) -> Table:
+def digest(named: Sequence[Finding], told: Sequence[Finding]) -> Group:
     """Some findings by their codes, and then others in full. An unchecked leak, or absent audio, is always told."""
     leaks = [finding for finding in named if finding.status == "not_checked" and finding.code.endswith(_ALWAYS_TOLD)]
-    grid = Table.grid(Column(no_wrap=True), Column(overflow="fold", max_width=_LINE_LENGTH), padding=(0, 2))
+    lines = []
     for status, findings in groupby((one for one in named if one not in leaks), attrgetter("status")):
-        grid.add_row(_badge(status), plain(", ".join(finding.code for finding in findings)))
+        first, *rest = textwrap.wrap(", ".join(finding.code for finding in findings), _CODES_WIDTH)
+        lines += [_beside(_badge(status), plain(first)), *(_beside(Text(), plain(line)) for line in rest)]
     for finding in (*leaks, *told):
-        text = Text.assemble(plain(finding.code, "bold"), ": ", plain(finding.message))
-        grid.add_row(_badge(finding.status), Group(text, plain(finding.remedy, "dim")) if finding.remedy else text)
-    return grid
+        lines.append(_beside(_badge(finding.status), plain(finding.code, "bold"), plain(f": {finding.message}")))
+        if finding.remedy:
+            lines.append(_beside(Text(), plain(finding.remedy, "dim")))
+    return Group(*lines)
+
+
+def _beside(badge: Text, *parts: Text) -> Text:
+    """Padded by hand, since a table would wrap the file names in a message."""
+    return Text.assemble(badge, " " * (len("not checked  ") - len(badge)), *parts)
 
 
 def _badge(status: Status) -> Text:

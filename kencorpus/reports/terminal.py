@@ -46,7 +46,8 @@ def frame_table(frame: pl.DataFrame, title: str = "") -> Table:
 
 
 def to_text(renderable: object) -> str:
-    """Anything rich can print, as uncoloured text."""
+    """Anything rich can print, as uncoloured text. Only the cells of tables are wrapped."""
     output = io.StringIO()
-    Console(file=output, width=120, force_jupyter=False, force_terminal=False, markup=False).print(renderable)
+    console = Console(file=output, width=120, force_jupyter=False, force_terminal=False, markup=False, soft_wrap=True)
+    console.print(renderable)
     return "\n".join(line.rstrip() for line in output.getvalue().rstrip().split("\n"))

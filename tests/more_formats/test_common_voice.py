@@ -64,7 +64,7 @@ def test_a_release_gives_its_official_splits_and_says_what_was_left(tmp_path, cl
     assert first | expected | {"id": "common_voice_kln_1", "language": "kalenjin"} == first
     assert build.ledger.clips.filter(id="common_voice_kln_1")["listed_duration"].item() == 0.54
     assert "2 in validated.tsv, 1 in other.tsv" in build.report["outside_splits"].message
-    assert "in no split" in " ".join(cli("why", build.out, "common_voice_kln_5").out.split())
+    assert "in no split" in cli("why", build.out, "common_voice_kln_5").out
     assert "twenties" not in str(first)
 
 

@@ -182,9 +182,8 @@ def test_a_loss_that_is_not_finite_stops_the_trial(tiny_nemo, on_step):
 def test_missing_characters_stop_the_run_or_leave_on_record(cli, tiny_nemo):
     edit_rows(lambda index: {"text": "mũndũ"} if index < 2 else {})
     outcome = cli("finetune", "data", "--model", tiny_nemo, "-o", "run")
-    said = " ".join(outcome.out.split())
     assert outcome.status == 1
-    assert all(words in said for words in ("U+0169", "2 clips", "characters drop", "characters extend"))
+    assert all(words in outcome.out for words in ("U+0169", "2 clips", "characters drop", "characters extend"))
     run = finetune("data", tiny_nemo, "run", missing_characters="drop", **QUICK)
     left_out = [json.loads(line) for line in Path("run/left_out.jsonl").read_text("utf-8").splitlines()]
     assert [(row["id"], row["detail"]) for row in left_out] == [(f"train/train-{n}.wav", "d ũ") for n in (0, 1)]
