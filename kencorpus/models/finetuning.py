@@ -82,12 +82,18 @@ def finetune(
     `settings` override those of the `preset`. `allow_leak` is a reason, kept on record, to train despite a leak.
     """
     folder = Path(run)
-    Report(_TITLE, (runs.check_folder(folder),)).raise_on_failure()
+
+    def judge(report: Report) -> None:
+        if on_preflight:
+            on_preflight(report)
+        report.raise_on_failure()
+
+    # Before the other checks, which take minutes.
+    if (unusable := Report(_TITLE, (runs.check_folder(folder),))).failed:
+        judge(unusable)
     request = _Request(source, model, folder, validation, preset, allow_leak, allow_markers, settings)
     with _checked(request, is_dry=False) as checked:
-        if on_preflight:
-            on_preflight(checked.report)
-        checked.report.raise_on_failure()
+        judge(checked.report)
         return _train(folder, checked)
 
 

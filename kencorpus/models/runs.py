@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from kencorpus.errors import InputError, name_some
 from kencorpus.files import FOLDER_MARKER, PathLike, claim_folder, write_json
 from kencorpus.models.records import RUN_FILE, Record, json_lines, now, read_record
-from kencorpus.models.settings import Settings
+from kencorpus.models.settings import MOVABLE, fixed_for_a_run
 from kencorpus.reports import Finding
 
 METRICS_FILE, LEFT_OUT_FILE = "metrics.jsonl", "left_out.jsonl"
@@ -76,7 +76,9 @@ def start(folder: Path, plan: Record, attempt: Record) -> Iterator[Run]:
         if (finding := _check_unlocked(folder, plan)).status == "failed":
             raise InputError(f"{finding.message} {finding.remedy}")
         earlier = Run.read(folder).record["attempts"] if (folder / RUN_FILE).exists() else []
-        run = Run(folder.absolute(), plan | {"attempts": [*earlier, {"started": now(), **attempt}], "result": None})
+        own = {name: value for name, value in plan["settings"].items() if name in MOVABLE}
+        attempts = [*earlier, {"started": now(), **attempt, "settings": own}]
+        run = Run(folder.absolute(), plan | {"attempts": attempts, "result": None})
         run.save()
         _sweep(run)
         yield run
@@ -105,9 +107,8 @@ def _check_unlocked(folder: Path, plan: Record | None) -> Finding:
 
 
 def _identity(record: Record) -> dict[str, Any]:
-    settings = {name: value for name, value in record["settings"].items() if name not in Settings.MOVABLE}
     data = {f"the {split} rows": facts["content"][:8] for split, facts in record["data"].items()}
-    return {"the base model": record["base"]["sha256"][:12], **data, **settings}
+    return {"the base model": record["base"]["sha256"][:12], **data, **fixed_for_a_run(record["settings"])}
 
 
 def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

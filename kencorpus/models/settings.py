@@ -10,6 +10,13 @@ from kencorpus.schema import DEFAULT_MAX_DURATION
 
 Chosen = TypeVar("Chosen", bound="Settings")
 
+# These say where a run happens and how it fits in memory, so they may change when it resumes.
+_BATCH = ("batch_seconds", "batch_size")
+MOVABLE = (
+    *("device", "workers", "tarred", "wandb"),
+    *(*_BATCH, "accumulate", "validation_batch_seconds", "gradient_checkpointing"),
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -34,8 +41,6 @@ class Settings:
     workers: int | None = None
     wandb: str | None = None  # a project's name
 
-    # These say where a run happens, not what it computes, so they may change when it resumes.
-    MOVABLE: ClassVar[tuple[str, ...]] = ("device", "workers", "tarred", "wandb")
     LONGEST_CLIP: ClassVar[float] = math.inf  # the seconds that the model can hear at once
     MAY_BE_ZERO: ClassVar[tuple[str, ...]] = (
         *("warmup_steps", "min_learning_rate", "weight_decay", "clip_gradients", "patience", "seed", "workers"),
@@ -75,6 +80,17 @@ class Settings:
 
     def to_dict(self) -> dict[str, Any]:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
+
+
+def fixed_for_a_run(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What a resumed run must repeat. A step may be split into other batches, if it keeps its size.
+
+    >>> fixed_for_a_run({"steps": 9, "batch_size": 6, "accumulate": 2, "workers": 4})
+    {'steps': 9, 'batch_size times accumulate': 12}
+    """
+    fixed = {name: value for name, value in settings.items() if name not in MOVABLE}
+    batch = next((name for name in _BATCH if name in settings), "a batch")
+    return fixed | {f"{batch} times accumulate": round(settings.get(batch, 1) * settings["accumulate"], 6)}
 
 
 def choose_settings(presets: Mapping[str, Chosen], preset: str, overrides: Mapping[str, Any], rows: int = 1) -> Chosen:

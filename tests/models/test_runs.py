@@ -53,6 +53,13 @@ def test_no_run_overwrites_another():
     assert Run.read("run").record == before
 
 
+def test_a_refused_folder_is_told_in_json_too(cli):
+    finetune("data", "base", "run")
+    outcome = cli("finetune", "data", "--model", "base", "-o", "run", "--json")
+    assert outcome.status == 1
+    assert [(each["code"], each["status"]) for each in outcome.json["findings"]] == [("run_folder", "failed")]
+
+
 def test_an_active_run_is_left_alone(monkeypatch):
     train, seen = parrot.Training.train, []
 
@@ -79,6 +86,8 @@ def test_an_interrupted_run_resumes_only_as_it_was():
         evaluate("data", "run", "scores")
     with pytest.raises(CheckFailed, match=r"steps \(50, now 60\)"):
         finetune("data", "base", "run", steps=60)
+    with pytest.raises(CheckFailed, match=r"times accumulate \(1, now 2\)"):
+        finetune("data", "base", "run", steps=50, accumulate=2)
     write_manifest(Path("data/train.jsonl"), rows("train", text="tatu"))
     with pytest.raises(CheckFailed, match="the train rows"):
         finetune("data", "base", "run", steps=50)

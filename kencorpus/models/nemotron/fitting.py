@@ -252,6 +252,13 @@ class _Keeper(Callback):
     def load_state_dict(self, state: dict[int, float]) -> None:
         self.validations = dict(state)
 
+    def on_load_checkpoint(self, trainer: Trainer, model: Any, checkpoint: dict[str, Any]) -> None:
+        # Lightning counts batches to know when to step and to validate, and a step may now hold another number.
+        seen = checkpoint["loops"]["fit_loop"]["epoch_loop.batch_progress"]
+        for counts in (seen["total"], seen["current"]):
+            shift = checkpoint["global_step"] * self.settings.accumulate - counts["ready"]
+            counts.update({stage: count + shift for stage, count in counts.items()})
+
     def on_train_batch_end(self, trainer: Trainer, model: Any, outputs: Any, batch: Any, index: int) -> None:
         self.losses.append(outputs["loss"].item() * self.settings.accumulate)
         if len(self.losses) % self.settings.accumulate:

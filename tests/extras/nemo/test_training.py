@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import tarfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -109,9 +110,11 @@ def test_the_best_checkpoint_is_exported_not_the_last(tiny_nemo, on_step):
     assert sorted(path.name for path in run.checkpoints.iterdir()) == ["last.ckpt", "step-0000002.ckpt"]
 
 
-@pytest.mark.parametrize(("stop", "accumulate"), [(signal.SIGINT, 1), (signal.SIGTERM, 2)])
-def test_an_interrupted_run_resumes(tiny_nemo, on_step, stop, accumulate):
-    settings = {"steps": 7, "validate_every": 3, "batch_seconds": 1, "accumulate": accumulate}
+@pytest.mark.parametrize(
+    ("stop", "before", "after"), [(signal.SIGINT, 1, 1), (signal.SIGTERM, 2, 2), (signal.SIGINT, 1, 2)]
+)
+def test_an_interrupted_run_resumes(tiny_nemo, on_step, stop, before, after):
+    settings = {"steps": 7, "validate_every": 3, "batch_seconds": 1, "accumulate": before}
     rates, handler = {}, signal.getsignal(signal.SIGINT)
 
     def interrupt(model):
@@ -124,16 +127,17 @@ def test_an_interrupted_run_resumes(tiny_nemo, on_step, stop, accumulate):
         finetune("data", tiny_nemo, "first", **settings)
     assert signal.getsignal(signal.SIGINT) == handler
     Path("first").rename("moved")
-    resumed = {}
+    resumed, batches = {}, Counter()
 
     def watch(model):
         optimizer = model._optimizer
         if moments := list(optimizer.state.values()):
             resumed[model.global_step] = (optimizer.param_groups[0]["lr"], int(moments[0]["step"]))
+            batches[model.global_step] += 1
 
     on_step(watch)
-    run = finetune("data", tiny_nemo, "moved", **settings)
-    assert list(resumed) == [3, 4, 5, 6]
+    run = finetune("data", tiny_nemo, "moved", **settings | {"batch_seconds": before / after, "accumulate": after})
+    assert batches == dict.fromkeys([3, 4, 5, 6], after)
     assert (resumed[3], resumed[4]) == ((rates[3], 3), (rates[4], 4))
     assert (list(validations(run)), len(run.record["attempts"])) == ([0, 3, 6, 7], 2)
 

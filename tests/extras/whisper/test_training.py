@@ -7,11 +7,11 @@ import torch
 from peft import PeftModel
 from safetensors.torch import load_file
 
-from kencorpus.errors import InputError, KencorpusError
+from kencorpus.errors import CheckFailed, InputError, KencorpusError
 from kencorpus.models import finetune, preflight
 from kencorpus.models.data import read_split
 from kencorpus.models.runs import Run
-from kencorpus.models.whisper.batches import Batches, batch_order
+from kencorpus.models.whisper.batches import IGNORED, Batches, batch_order
 from kencorpus.models.whisper.fitting import Fitter, learning_rate, with_adapter
 from kencorpus.models.whisper.pretrained import Pretrained
 from kencorpus.models.whisper.settings import WhisperSettings
@@ -123,6 +123,25 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(data, miniature,
     resumed = finetune(data, miniature, "broken", **settings, workers=1)
     assert [line["step"] for line in resumed.metrics() if line["attempt"] == 2] == [4, 4]
     assert same(adapter(resumed), adapter(whole))
+
+
+def test_a_run_that_filled_the_gpu_resumes_in_smaller_batches_of_the_same_rows(data, miniature, monkeypatch):
+    step, labels = Fitter.step, []
+
+    def watched(self, batches, rate):
+        if rate:
+            labels.append([row[row != IGNORED].tolist() for batch in batches for row in batch["labels"]])
+        return step(self, batches, rate)
+
+    monkeypatch.setattr(Fitter, "step", watched)
+    validating_as(monkeypatch, 0.9, 0.8, torch.OutOfMemoryError(), 0.7)
+    with pytest.raises(KencorpusError, match="Lower --batch-size"):
+        finetune(data, miniature, "run", **BRIEF | {"batch_size": 2})
+    with pytest.raises(CheckFailed, match=r"batch_size times accumulate \(2, now 1\)"):
+        finetune(data, miniature, "run", **BRIEF | {"batch_size": 1})
+    run = finetune(data, miniature, "run", **BRIEF | {"batch_size": 1, "accumulate": 2})
+    assert (len(labels), labels[4:]) == (6, labels[2:4])
+    assert [attempt["settings"]["batch_size"] for attempt in run.record["attempts"]] == [2, 1]
 
 
 def test_labels_are_what_decoding_will_ask_for(miniature):
