@@ -11,7 +11,7 @@ import polars as pl
 
 from kencorpus.errors import InputError
 from kencorpus.normalizers.characters import DIGIT, LETTER_OR_MARK, SEPARATOR, any_of, compiled, literal
-from kencorpus.normalizers.markers import half_bracketed_pattern, marker_pattern
+from kencorpus.normalizers.markers import marker_pattern
 from kencorpus.normalizers.step import Step, Texts
 
 _LOOP_REPEATS = 4
@@ -74,7 +74,6 @@ class Condition(Step):
     pattern: str = field(default="", kw_only=True)
     has: Literal["digit", "loop", "lost_letter"] = field(default=None, kw_only=True)  # type: ignore[arg-type]
     except_words_with: str = field(default="", kw_only=True)
-    even_half_bracketed: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -84,8 +83,6 @@ class Condition(Step):
             raise InputError(f"A {self.kind} step needs exactly one of: {', '.join(_CONDITIONS)}.")
         if self.except_words_with and not self.contains:
             raise InputError("'except_words_with' goes only with 'contains'.")
-        if self.even_half_bracketed and not self.markers:
-            raise InputError("'even_half_bracketed' goes only with 'markers'.")
         if self.fewer_words_than == 1 or self.fewer_words_than > 100:
             raise InputError(f"'fewer_words_than' is {self.fewer_words_than}, and must be from 2 to 100.")
         if self.pattern:
@@ -127,8 +124,7 @@ class Condition(Step):
         if self.phrases:
             return _Test(any_of(self.phrases), self._has_a_whole_phrase)
         if self.markers:
-            halves = [half_bracketed_pattern(self.markers)] if self.even_half_bracketed else []
-            return _Test("|".join([marker_pattern(self.markers), *halves]))
+            return _Test(marker_pattern(self.markers))
         if self.letters_outside:
             return _Test(f"[^ 0-9'{literal(self.letters_outside)}]", self._has_another_letter)
         if self.fewer_words_than:

@@ -6,7 +6,7 @@ Every repeat in these patterns is bounded or cannot fail, so a search takes line
 from collections.abc import Sequence
 
 from kencorpus.errors import InputError
-from kencorpus.normalizers.characters import SEPARATOR, WORD_CHARACTER, compiled, literal
+from kencorpus.normalizers.characters import WORD_CHARACTER, compiled, literal
 
 BRACKET = r"[\[\](<{]"
 
@@ -40,17 +40,6 @@ def mistyped_marker_pattern(names: Sequence[str], well_formed: str) -> str:
     after_the_words = rf"\]{name}{ends}"
     before_the_words = rf"{starts}(?<!\]){name}(?!{well_formed})\[(?!/?{name}{ends})"
     return "|".join((unclosed, unopened, after_the_words, before_the_words))
-
-
-def half_bracketed_pattern(names: Sequence[str]) -> str:
-    """A pattern, for `re` or Polars, that finds these markers with a square bracket on one side only.
-
-    >>> import re
-    >>> re.findall(half_bracketed_pattern(["unclear"]), "[unclear 0:12] [cs]unclear[cs] [unclearly] unclear]")
-    ['[unclear ', ' unclear]']
-    """
-    name = _spellings(names)
-    return rf"\[[ /\\]{{0,3}}{name}(?:[{SEPARATOR}]|$)|(?:^| ){name} ?\]"
 
 
 def _spellings(names: Sequence[str]) -> str:

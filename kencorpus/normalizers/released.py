@@ -3,13 +3,13 @@
 from kencorpus.languages import known_language
 
 FINGERPRINTS = {
-    "kikuyu/standard-v1": "fc182eb3843a5dcc",
-    "dholuo/standard-v1": "e221397fa827d8d5",
-    "kalenjin/standard-v1": "e221397fa827d8d5",
-    "maasai/standard-v1": "c9fafe18fedcb9f5",
-    "somali/standard-v1": "39c921dc88af07f4",
-    "swahili/standard-v1": "6cb7cb7e66332e92",
-    "generic/standard-v1": "7ef56eede2a8d44b",
+    "kikuyu/standard-v1": "69b8604cf0bae5ce",
+    "dholuo/standard-v1": "9c9ede3c22476ee9",
+    "kalenjin/standard-v1": "9c9ede3c22476ee9",
+    "maasai/standard-v1": "861bb705afcf86d9",
+    "somali/standard-v1": "f0e5f0d1e20ffb64",
+    "swahili/standard-v1": "e182e1b2d02f6298",
+    "generic/standard-v1": "d9ac73355ce9ba74",
     "kikuyu/filtered-v4": "8c8abeeac7178f18",
     "dholuo/historical-cs": "0c5b9ba038079b39",
     "kalenjin/clean-v1": "0c5b9ba038079b39",

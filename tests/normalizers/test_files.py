@@ -107,7 +107,6 @@ def test_no_spelling_of_a_shipped_name_can_be_borrowed(load, name):
         ('steps = [{ step = "markers", names = ["[cs]"] }]', "without its brackets"),
         ('steps = [{ step = "flag", code = "a", markers = ["[cs]"] }]', "without its brackets"),
         ('steps = [{ step = "flag", code = "a" }]', "exactly one of: contains, phrases"),
-        ('steps = [{ step = "flag", code = "a", has = "digit", even_half_bracketed = true }]', "only with 'markers'"),
         ('steps = [{ step = "flag", code = "A b", has = "digit" }]', "'code' is 'A b'"),
         ('steps = [{ step = "flag", code = "a", has = "digits" }]', "Allowed: 'digit', 'loop'"),
         ('steps = [{ step = "flag", code = "a", pattern = "(?<=a)b" }]', "'pattern' must be"),

@@ -127,15 +127,6 @@ def test_flags(name, text, flags):
     assert (label.rejected, label.flags) == (None, flags)
 
 
-@pytest.mark.parametrize("name", STANDARD)
-def test_half_a_marker_of_lost_words_rejects_the_row(name):
-    lost = ["ak [inaudible ko", "ak ko [Inaudible", "ak inaudible] ko", "ak [? ko", "?] ak", "ak [unclear 0:12] ko"]
-    speech = ["ak [cs]unclear[cs] ko", "ak [cs]it is unclear[cs]", "ak [unknown] ko", "[ak ko??]", "(it is unclear)"]
-    expected = ["unintelligible_marker"] * len(lost) + [None] * len(speech)
-    assert [policy(name).apply(text).rejected for text in lost + speech] == expected
-    assert policy(name).label(lost + speech)["rejected"].to_list() == expected
-
-
 def test_steps_name_what_changed_the_text():
     assert policy("kik").apply("mÅ©ndÅ©").steps == ["mojibake"]
     assert policy("kik").apply("Mûndû, ûyû").steps == ["lowercase", "tilde_vowels", "punctuation"]
