@@ -24,8 +24,8 @@ import xxhash
 
 import kencorpus as kc
 from kencorpus.alignment.fit import Pairing
+from kencorpus.alignment.jobs import device
 from kencorpus.alignment.model import CtcModel, find_aligner, load_model
-from kencorpus.alignment.running import device
 from kencorpus.alignment.viterbi import TOKEN, Stakes, best_route
 from kencorpus.audio import SAMPLE_RATE, load
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from kencorpus.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from kencorpus.building import build as build
-    from kencorpus.building.source_audit import audit as audit
+    from kencorpus.auditor import audit as audit
+    from kencorpus.builder import build as build
     from kencorpus.corpus import Corpus as Corpus
     from kencorpus.corpus import concat as concat
     from kencorpus.corpus import scan as scan
@@ -19,15 +19,15 @@ if TYPE_CHECKING:
     from kencorpus.normalizers import Policy as Policy
     from kencorpus.normalizers import policy as policy
     from kencorpus.reports import Report as Report
-    from kencorpus.reviewing import review as review
+    from kencorpus.reviews.preparation import review as review
     from kencorpus.scoring import compare as compare
     from kencorpus.scoring import policy_effect as policy_effect
     from kencorpus.scoring import score as score
 
 # Names load on first use, so that a worker process pays only for the audio code.
 _HOMES = {
-    "build": "building",
-    "audit": "building.source_audit",
+    "build": "builder",
+    "audit": "auditor",
     "Corpus": "corpus",
     "concat": "corpus",
     "scan": "corpus",
@@ -39,7 +39,7 @@ _HOMES = {
     "Policy": "normalizers",
     "policy": "normalizers",
     "Report": "reports",
-    "review": "reviewing",
+    "review": "reviews.preparation",
     "compare": "scoring",
     "policy_effect": "scoring",
     "score": "scoring",

@@ -11,8 +11,8 @@ import polars as pl
 
 from kencorpus import normalizers
 from kencorpus.audio.conversion import AudioFormat
-from kencorpus.audits.auditing import audit
-from kencorpus.curation import joining, pieces, reviews, sampling, segments, splitting, validity
+from kencorpus.audits.examination import audit
+from kencorpus.curation import joining, pieces, sampling, segments, splitting, validity
 from kencorpus.curation.misfits import flag_misfits
 from kencorpus.curation.refusals import refusal
 from kencorpus.curation.rules import Rules, apply_rules, own_rule, survivors
@@ -27,10 +27,11 @@ from kencorpus.ledgers import Decisions, Ledger, total_seconds
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Finding, Report
 from kencorpus.reports.terminal import spoken_length
-from kencorpus.scanning import Workspace, measure
+from kencorpus.reviews import replay
+from kencorpus.scanner import Workspace, measure
 from kencorpus.schema import DEFAULT_PROMPT, LEDGER, in_split_order, validate
 from kencorpus.sources.listing import Listing
-from kencorpus.sources.reading import Sources, read_sources
+from kencorpus.sources.reader import Sources, read_sources
 
 PolicySpec = Policy | PathLike
 
@@ -111,7 +112,7 @@ class Corpus:
         files = (*self.review_files, *(Path(file).expanduser().absolute() for file in files))
         if not files:
             return self
-        clips, decisions, findings, settings = reviews.replay(self.clips, self.decisions, files)
+        clips, decisions, findings, settings = replay.replay(self.clips, self.decisions, files)
         corpus = replace(self, clips=clips, decisions=decisions, review_files=files)._noting(findings, reviews=settings)
         return corpus.normalize(self.policy) if self.policy else corpus
 

@@ -15,9 +15,9 @@ import numpy as np
 from kencorpus.alignment.letters import Alphabet
 from kencorpus.alignment.viterbi import Floats
 from kencorpus.audio import SAMPLE_RATE
+from kencorpus.digests import fingerprint, sha256_of
 from kencorpus.errors import InputError, require_extra
 from kencorpus.files import PathLike
-from kencorpus.fingerprint import fingerprint, sha256_of
 
 DEFAULT_ALIGNER = "facebook/wav2vec2-base-960h"
 

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from kencorpus.audio.file_ranges import borrow_range, read_range
-from kencorpus.audio.footers import chunk_span, column_chunks
 from kencorpus.audio.page_encodings import Cursor, UnusualPage, require
+from kencorpus.storage.footers import chunk_span, column_chunks
 
 # From the format's parquet.thrift: encodings, kinds of page, and the fields of a page's header.
 _PLAIN, _PLAIN_DICTIONARY, _RLE, _RLE_DICTIONARY = 0, 2, 3, 8

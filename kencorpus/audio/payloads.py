@@ -31,7 +31,7 @@ def is_on_hub(location: str) -> bool:
 def file_version(location: str) -> tuple[int, str] | None:
     """A file's size and a mark that names it and changes whenever its content does, or None if it is not there."""
     if is_on_hub(location):
-        from kencorpus.audio.hub_files import HubFile
+        from kencorpus.storage.hub_files import HubFile
 
         # With no commit in the mark, a new commit costs only the shards that it changed.
         file = HubFile.at(location)
@@ -78,7 +78,7 @@ def _shard_source(location: str) -> AbstractContextManager[tuple[Any, Any]]:
     """What pyarrow should open, and the shard's footer if that is already known."""
     if not is_on_hub(location):
         return nullcontext((location, None))
-    from kencorpus.audio.hub_shards import opened
+    from kencorpus.storage.hub_shards import opened
 
     return opened(location)
 

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 from sentencepiece import SentencePieceProcessor
 
-from kencorpus.audits.tokenizer_files import missing_by_text
 from kencorpus.audits.verdicts import judged, tally, unchecked
 from kencorpus.errors import counted, name_some
 from kencorpus.reports import Finding
+from kencorpus.storage.tokenizer_files import missing_by_text
 
 _TEXTS_AT_ONCE = 5_000
 _CODE_POINTS = 0x110000

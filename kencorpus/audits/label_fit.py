@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from kencorpus.alignment.jobs import Job, misfits
 from kencorpus.alignment.model import find_aligner
-from kencorpus.alignment.running import Job, misfits
 from kencorpus.alignment.transcript import Transcript
 from kencorpus.engine import Engine
 from kencorpus.errors import counted

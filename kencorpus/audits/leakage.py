@@ -12,7 +12,7 @@ from kencorpus.audits.verdicts import judged, tally, unchecked
 from kencorpus.errors import counted, name_some
 from kencorpus.reports import Finding
 from kencorpus.schema import CLIPS, TEST, TRAIN, conform, held_out_rank, in_split_order
-from kencorpus.sources.splits import split_name
+from kencorpus.tables.splits import split_name
 
 SPAN_SLACK_SECONDS = 0.05  # neighbouring segments, with their times rounded, do not overlap
 _ABSENT_FILE = r"^the file (.*) is absent$"

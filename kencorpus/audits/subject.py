@@ -15,7 +15,7 @@ from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.reasons import Rank, rank_of
 from kencorpus.normalizers import Flag, Policy, Reject, find_loops, standard_policy
 from kencorpus.schema import CLIPS, TRAIN, TRAITS, VALIDATION
-from kencorpus.sources.reading import preferred_first
+from kencorpus.sources.reader import preferred_first
 
 # `raw` text has yet to meet its policy, `labelled` text has met it, and `final` text is used just as it stands.
 Stage = Literal["raw", "labelled", "final"]

@@ -42,9 +42,9 @@ def audit(
     """Check a source, manifests or a build for leaks, skew and faults. Exits 1 if a check fails."""
     if html and (html.is_dir() or (html.exists() and html.suffix.lower() not in (".html", ".htm"))):
         raise InputError(f"--html would overwrite {html}, which is not a page. Name a file such as audit.html.")
-    from kencorpus.building import source_audit
+    from kencorpus import auditor
 
-    report = source_audit.audit(
+    report = auditor.audit(
         source,
         language=language,
         columns=pairs("--column", column),

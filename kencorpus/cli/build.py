@@ -89,10 +89,11 @@ def build(
     """Turn a raw corpus into NeMo manifests, with a ledger that accounts for every row."""
     given: dict[str, Any] = dict(locals(), columns=pairs("--column", column), shares=pairs("--share", share))
     with _rare_garbage_collection():
-        from kencorpus import building
+        from kencorpus import builder
+        from kencorpus.options import BuildOptions
 
-        options = {name: given[name] for name in building.BuildOptions.model_fields if given[name] not in (None, [])}
-        _show_build(building.build(source, out, recipe=recipe, **options), as_json)
+        options = {name: given[name] for name in BuildOptions.model_fields if given[name] not in (None, [])}
+        _show_build(builder.build(source, out, recipe=recipe, **options), as_json)
 
 
 @contextmanager
@@ -112,7 +113,7 @@ def demo(
     as_json: JsonFlag = False,
 ) -> None:
     """Make a small synthetic corpus with typical faults, and build it. Needs no network."""
-    from kencorpus import building
+    from kencorpus import builder
     from kencorpus.exports.folder import writing_to
     from kencorpus.ledgers.record import is_build, read_build
     from kencorpus.testing.demo import write_demo_source
@@ -122,7 +123,7 @@ def demo(
     if not as_json:
         show("This corpus is synthetic: made-up words and buzzing sounds, in the layout of African Next Voices.", "")
     with writing_to(out) as folder:
-        result = building.build(write_demo_source(folder / _DEMO_SOURCE), out)
+        result = builder.build(write_demo_source(folder / _DEMO_SOURCE), out)
     _show_build(result, as_json)
     if not as_json:
         example = result.ledger.table.filter(action="drop", reason="truncated_audio")["id"][0]

@@ -118,8 +118,8 @@ def _read(
     """Each row's `raw_text` and `seconds`, and where the seconds come from. Decoding a large corpus takes long."""
     import polars as pl
 
-    from kencorpus.sources.reading import read_sources
-    from kencorpus.sources.tabular import NoHeader
+    from kencorpus.sources.reader import read_sources
+    from kencorpus.tables.tabular import NoHeader
 
     try:
         listing = read_sources(source, language, columns)
@@ -145,8 +145,8 @@ def _read_texts(path: Path, columns: dict[str, str]) -> "pl.DataFrame":
     import polars as pl
 
     from kencorpus.files import read_text
-    from kencorpus.sources.columns import fields_with
-    from kencorpus.sources.tabular import NoHeader, read_table
+    from kencorpus.tables.columns import fields_with
+    from kencorpus.tables.tabular import NoHeader, read_table
 
     if columns or path.suffix.lower() in (".csv", ".tsv", ".psv", ".jsonl", ".ndjson", ".json"):
         try:

@@ -38,9 +38,9 @@ def review(
     as_json: JsonFlag = False,
 ) -> None:
     """Write an offline page on which a native speaker keeps, corrects, quarantines or drops clips."""
-    from kencorpus import reviewing
+    from kencorpus.reviews import preparation
 
-    result = reviewing.review(
+    result = preparation.review(
         out,
         folder,
         clips=clips,

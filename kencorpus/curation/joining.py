@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import polars as pl
 
 from kencorpus.ledgers import Decisions
-from kencorpus.sources.reading import with_unique_ids
-from kencorpus.sources.traits import unify_traits
+from kencorpus.sources.reader import with_unique_ids
+from kencorpus.tables.traits import unify_traits
 
 
 def join(tables: Sequence[pl.DataFrame], decisions: Sequence[Decisions]) -> tuple[pl.DataFrame, Decisions]:

@@ -7,7 +7,7 @@ import polars as pl
 from kencorpus.audits.leakage import SPAN_SLACK_SECONDS
 from kencorpus.ledgers import decide
 from kencorpus.schema import held_out_rank, in_split_order
-from kencorpus.sources.reading import preferred_first
+from kencorpus.sources.reader import preferred_first
 
 
 def copies(clips: pl.DataFrame) -> pl.DataFrame:

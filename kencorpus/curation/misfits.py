@@ -7,7 +7,7 @@ from kencorpus.audits.label_fit import SCORE, label_fit
 from kencorpus.files import PathLike
 from kencorpus.ledgers import decide
 from kencorpus.reports import Finding
-from kencorpus.scanning import Workspace, materialize
+from kencorpus.scanner import Workspace, materialize
 
 
 def flag_misfits(

@@ -8,7 +8,7 @@ from kencorpus.curation.rules import Rules, uncut
 from kencorpus.ledgers import Decisions, decide
 from kencorpus.ledgers.reasons import Rank
 from kencorpus.schema import TRAIN, VALIDATION
-from kencorpus.sources.reading import with_unique_ids
+from kencorpus.sources.reader import with_unique_ids
 
 # The cuts of a parent are in order, and tile it from 0 to its duration. `reason` is set on a piece to drop.
 CUT = {

@@ -8,18 +8,18 @@ from typing import Any
 import polars as pl
 
 from kencorpus.alignment import ctm as ctms
-from kencorpus.alignment import running
+from kencorpus.alignment import jobs
 from kencorpus.alignment.model import Aligner, find_aligner
 from kencorpus.alignment.timeline import Span
 from kencorpus.alignment.transcript import Transcript
 from kencorpus.curation.cutter import Cutter
 from kencorpus.curation.pieces import CUT, NAMESAKE_NUMBER
+from kencorpus.digests import fingerprint, sha256_of
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.files import PathLike
-from kencorpus.fingerprint import fingerprint, sha256_of
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Finding
-from kencorpus.scanning import Workspace, materialize
+from kencorpus.scanner import Workspace, materialize
 
 
 def cut_long_clips(
@@ -51,9 +51,9 @@ def timing_settings(timings: Aligner | Path) -> dict[str, Any]:
     """What a build records, so that its pieces can be made again."""
     if isinstance(timings, Aligner):
         name = Path(timings.name).name if Path(timings.name).is_absolute() else timings.name
-        return {"aligner": name, "fingerprint": timings.identity, "version": running.VERSION}
+        return {"aligner": name, "fingerprint": timings.identity, "version": jobs.VERSION}
     digests = [sha256_of(file) for file in ctms.ctm_files(timings)]
-    return {"ctm": timings.name, "fingerprint": fingerprint(digests), "version": running.VERSION}
+    return {"ctm": timings.name, "fingerprint": fingerprint(digests), "version": jobs.VERSION}
 
 
 def coverage(clips: pl.DataFrame, cuts: pl.DataFrame) -> Finding:
@@ -71,8 +71,8 @@ def _aligned(
     clips: pl.DataFrame, transcripts: Sequence[Transcript], aligner: Aligner, workspace: Workspace
 ) -> Iterator[list[Span]]:
     facts = zip(clips["audio_hash"], materialize(clips, workspace)["path"], clips["duration"], strict=True)
-    jobs = [running.Job(*fact, (transcript.spoken,)) for fact, transcript in zip(facts, transcripts, strict=True)]
-    return running.timelines(jobs, aligner, workspace.cache, workspace.engine)
+    work = [jobs.Job(*fact, (transcript.spoken,)) for fact, transcript in zip(facts, transcripts, strict=True)]
+    return jobs.timelines(work, aligner, workspace.cache, workspace.engine)
 
 
 def _from_ctm(clips: pl.DataFrame, transcripts: Sequence[Transcript], path: PathLike) -> Iterator[list[Span] | None]:

@@ -16,7 +16,7 @@ from kencorpus.errors import InputError, counted
 from kencorpus.ledgers import Decisions, decide, total_seconds
 from kencorpus.reports import Finding
 from kencorpus.schema import TEST, TRAIN, VALIDATION, in_split_order
-from kencorpus.sources.splits import split_name
+from kencorpus.tables.splits import split_name
 
 DEFAULT_SHARES = {TRAIN: 0.8, VALIDATION: 0.1, TEST: 0.1}
 

@@ -13,7 +13,7 @@ from kencorpus.exports.export import Export
 from kencorpus.exports.folder import link_or_copy
 from kencorpus.files import write_atomically
 from kencorpus.progress import progress
-from kencorpus.scanning.workspace import AUDIO_FOLDER
+from kencorpus.scanner.workspace import AUDIO_FOLDER
 from kencorpus.schema import OPTIONAL_IN_MANIFEST, TEST, TRAIN, VALIDATION
 
 AUDIOFOLDER = "audiofolder"  # the folder, and the key in build.json

@@ -15,9 +15,9 @@ import polars as pl
 from kencorpus.errors import InputError
 from kencorpus.files import FOLDER_MARKER, PARTIAL_SUFFIX, PathLike, claim_folder, replacing, write_json
 from kencorpus.ledgers.record import BUILD_FILE, REFUSED_FOLDER, earlier_build
-from kencorpus.scanning import Workspace
-from kencorpus.scanning.materializing import intact_files
-from kencorpus.scanning.workspace import AUDIO_FOLDER
+from kencorpus.scanner import Workspace
+from kencorpus.scanner.materialization import intact_files
+from kencorpus.scanner.workspace import AUDIO_FOLDER
 
 _PUBLISHED = "published.json"
 _OUR_AUDIO = re.compile(r"[0-9a-f]{32}\.(wav|flac)")

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from kencorpus.fingerprint import sha256_of
+from kencorpus.digests import sha256_of
 from kencorpus.ledgers import total_seconds
 from kencorpus.schema import MANIFEST, UNKNOWN_LANGUAGE, validate
 

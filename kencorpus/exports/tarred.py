@@ -15,7 +15,7 @@ from kencorpus.exports.export import Export
 from kencorpus.exports.manifests import write_json_lines
 from kencorpus.progress import progress
 from kencorpus.schema import MANIFEST, conform
-from kencorpus.sources.manifests import read_manifest
+from kencorpus.tables.manifests import read_manifest
 
 TARRED = "tarred"  # the folder, and the key in build.json
 

@@ -6,19 +6,19 @@ from typing import Any
 
 import polars as pl
 
-from kencorpus.audio.store import checksum
 from kencorpus.audits.leakage import audio_overlap, speaker_overlap
+from kencorpus.digests import sha256_of
 from kencorpus.errors import KencorpusError, name_some
 from kencorpus.exports.audiofolder import AUDIOFOLDER, audiofolder_faults
 from kencorpus.exports.tarred import TARRED, tarred_faults
 from kencorpus.files import PathLike
-from kencorpus.fingerprint import sha256_of
 from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.record import read_build
 from kencorpus.progress import progress
 from kencorpus.reports import Finding, Report
+from kencorpus.scanner.store import checksum
 from kencorpus.schema import MANIFEST, conform, validate
-from kencorpus.sources.manifests import read_manifest
+from kencorpus.tables.manifests import read_manifest
 
 _REBUILD = "Run the same build again; it redoes only what is damaged."
 _FILES_AT_ONCE = 256

@@ -9,18 +9,18 @@ from typing import Any, get_args
 import polars as pl
 
 from kencorpus.audio.conversion import AudioFormat
+from kencorpus.digests import sha256_of
 from kencorpus.errors import BuildRefused, InputError
 from kencorpus.exports import folder
 from kencorpus.exports.formats import WRITERS, Export, Format
 from kencorpus.exports.manifests import manifest_fingerprint, manifest_rows, write_json_lines
 from kencorpus.exports.summary import Build
 from kencorpus.files import PathLike, write_atomically, write_json
-from kencorpus.fingerprint import sha256_of
 from kencorpus.ledgers import Ledger, record
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Report
-from kencorpus.scanning import Workspace, materialize
-from kencorpus.scanning.workspace import AUDIO_FOLDER
+from kencorpus.scanner import Workspace, materialize
+from kencorpus.scanner.workspace import AUDIO_FOLDER
 from kencorpus.schema import CLIPS, DEFAULT_PROMPT, in_split_order, validate
 from kencorpus.version import __version__
 

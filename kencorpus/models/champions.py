@@ -6,10 +6,10 @@ import stat
 import tempfile
 from pathlib import Path
 
+from kencorpus.digests import sha256_of
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.files import FOLDER_MARKER, PARTIAL_SUFFIX, PathLike, read_text, write_atomically, write_json
-from kencorpus.fingerprint import sha256_of
-from kencorpus.models.locating import CHAMPIONS, champions_in, checksum_list, file_names, model_sha256, newest_champion
+from kencorpus.models.location import CHAMPIONS, champions_in, checksum_list, file_names, model_sha256, newest_champion
 from kencorpus.models.model_card import model_card
 from kencorpus.models.records import CHAMPION_FILE, HYPOTHESES_FILE, REPORT_FILE, SCORED_FILE, Record, read_record
 from kencorpus.reports import Finding, Report

@@ -9,17 +9,17 @@ from pathlib import Path
 import polars as pl
 
 from kencorpus.audio import load
+from kencorpus.digests import fingerprint, sha256_of
 from kencorpus.engine import Engine
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.files import PathLike
-from kencorpus.fingerprint import fingerprint, sha256_of
 from kencorpus.ledgers.record import CLIPS_FILE, is_build
 from kencorpus.models.families import Samples
 from kencorpus.models.listening import Heard, Span, Unit, listen
 from kencorpus.models.records import Record
 from kencorpus.schema import TEST, TRAIN, VALIDATION
-from kencorpus.sources.manifests import audio_paths, read_manifest
-from kencorpus.sources.traits import speaker_key
+from kencorpus.tables.manifests import audio_paths, read_manifest
+from kencorpus.tables.traits import speaker_key
 
 # Of the row's own samples, of the recording that a build converted them from, and of the one they were cut from.
 RECORDING_HASHES = ("audio_hash", "source_hash", "parent_hash")

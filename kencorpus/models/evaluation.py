@@ -18,7 +18,7 @@ from kencorpus.models.data_checks import allowed, check_audio
 from kencorpus.models.devices import explaining_memory
 from kencorpus.models.families import Conditions, Decoder, Decoding, LimitedDecoder, Transcript, family_of
 from kencorpus.models.lineage import Lineage
-from kencorpus.models.locating import locate, model_sha256, public_name
+from kencorpus.models.location import locate, model_sha256, public_name
 from kencorpus.models.records import (
     HYPOTHESES_FILE,
     REPORT_FILE,
@@ -34,7 +34,7 @@ from kencorpus.progress import progress
 from kencorpus.reports import Finding, Report
 from kencorpus.schema import TEST, TRAITS
 from kencorpus.scoring import Score, score
-from kencorpus.scoring.showing import Shown, View
+from kencorpus.scoring.display import Shown, View
 
 PAGE_FILE = "report.html"
 

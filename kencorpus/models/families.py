@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kencorpus.errors import InputError
-from kencorpus.models.locating import is_whisper
+from kencorpus.models.location import is_whisper
 
 if TYPE_CHECKING:
     import polars as pl

@@ -15,7 +15,7 @@ from kencorpus.models.data_checks import allowed, check_leaks, check_rows
 from kencorpus.models.devices import choose_device, describe_hardware
 from kencorpus.models.families import Family, Training, family_of
 from kencorpus.models.lineage import Lineage
-from kencorpus.models.locating import locate, model_sha256, public_name
+from kencorpus.models.location import locate, model_sha256, public_name
 from kencorpus.models.records import Record, json_lines, new_record, versions
 from kencorpus.models.runs import Run
 from kencorpus.models.settings import choose_settings

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import polars as pl
 
-from kencorpus.audits.tokenizer_files import read_archive
+from kencorpus.digests import fingerprint
 from kencorpus.errors import counted, name_some
 from kencorpus.files import read_bytes, write_atomically
-from kencorpus.fingerprint import fingerprint
 from kencorpus.models.data import RECORDING_HASHES, TrainingData, speaker_keys
 from kencorpus.models.records import Record, new_record, parse_record
 from kencorpus.reports import Finding
 from kencorpus.schema import TRAIN, VALIDATION
+from kencorpus.storage.tokenizer_files import read_archive
 
 LINEAGE_FILE = "kencorpus_lineage.json"
 

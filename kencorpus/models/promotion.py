@@ -11,7 +11,7 @@ from kencorpus.errors import InputError, counted, name_some
 from kencorpus.files import FOLDER_MARKER, PathLike, claim_folder
 from kencorpus.models.champions import verify_champion, write_champion
 from kencorpus.models.data_checks import allowed
-from kencorpus.models.locating import CHAMPIONS, champions_in, locate
+from kencorpus.models.location import CHAMPIONS, champions_in, locate
 from kencorpus.models.records import REPORT_FILE, SCORED_FILE, Record, new_record, now, read_record
 from kencorpus.reports import Finding, Report, Status
 from kencorpus.scoring import Comparison, Score, compare, score

@@ -10,10 +10,10 @@ from kencorpus.errors import InputError
 from kencorpus.files import PathLike, read_bytes, write_atomically
 from kencorpus.models.devices import explaining_memory
 from kencorpus.models.families import Decoding, Samples, family_of
-from kencorpus.models.locating import locate
+from kencorpus.models.location import locate
 from kencorpus.models.records import json_lines
 from kencorpus.progress import progress
-from kencorpus.sources.manifests import audio_paths, read_manifest
+from kencorpus.tables.manifests import audio_paths, read_manifest
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".aac", ".webm", ".amr", ".3gp")
 

@@ -8,8 +8,8 @@ from typing import Any
 import polars as pl
 import tomli_w
 
+from kencorpus.digests import fingerprint
 from kencorpus.errors import InputError
-from kencorpus.fingerprint import fingerprint
 from kencorpus.languages import language_name
 from kencorpus.normalizers import labelling
 from kencorpus.normalizers.characters import compiled

@@ -9,9 +9,9 @@ import polars as pl
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.scoring import views
 from kencorpus.scoring.counts import RATES
+from kencorpus.scoring.display import FORMAT_VERSION, Shown, View, json_ready
 from kencorpus.scoring.intervals import Estimate, Interval, estimate_difference, resampling_unit
 from kencorpus.scoring.scores import Score
-from kencorpus.scoring.showing import FORMAT_VERSION, Shown, View, json_ready
 from kencorpus.scoring.slices import difference_table, verdict
 
 _PAIRED = ("reference", "hypothesis", *dict.fromkeys(column for columns in RATES.values() for column in columns))

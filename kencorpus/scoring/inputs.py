@@ -15,10 +15,10 @@ from kencorpus.files import PathLike, read_text
 from kencorpus.ledgers.record import is_build
 from kencorpus.schema import TEST, TRAITS
 from kencorpus.scoring.lines import LINE_BREAK, keyed_table, split_lines
-from kencorpus.sources.columns import FIELDS
-from kencorpus.sources.headers import Fields, header_key, match_columns
-from kencorpus.sources.json_rows import as_json
-from kencorpus.sources.tabular import Table, read_lines, read_table
+from kencorpus.tables.columns import FIELDS
+from kencorpus.tables.headers import Fields, header_key, match_columns
+from kencorpus.tables.json_rows import as_json
+from kencorpus.tables.tabular import Table, read_lines, read_table
 
 Texts = PathLike | pl.DataFrame | pl.LazyFrame | pl.Series | Mapping[Any, str | None] | Iterable[Any]
 Role = Literal["reference", "hypothesis"]

@@ -5,9 +5,9 @@ from typing import Any
 
 import polars as pl
 
+from kencorpus.digests import sha256_of
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.files import PathLike
-from kencorpus.fingerprint import sha256_of
 from kencorpus.ledgers.record import BUILD_FILE, POLICY_FILE, is_build, read_build
 from kencorpus.normalizers import Policy, standard_policy
 from kencorpus.normalizers import policy as find_policy

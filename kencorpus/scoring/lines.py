@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from kencorpus.errors import InputError
-from kencorpus.sources.delimited import AUDIO_NAME
+from kencorpus.tables.delimited import AUDIO_NAME
 
 LINE_BREAK = re.compile(r"\r*\n|\r")
 

@@ -10,11 +10,11 @@ from kencorpus.files import PathLike
 from kencorpus.normalizers import Policy
 from kencorpus.scoring import views
 from kencorpus.scoring.comparison import Comparison, Difference
+from kencorpus.scoring.display import FORMAT_VERSION, Shown, View, json_ready
 from kencorpus.scoring.inputs import Texts
 from kencorpus.scoring.labelling import default_policy
 from kencorpus.scoring.matching import Missing, read_pairs
 from kencorpus.scoring.scores import Score, score_pairs
-from kencorpus.scoring.showing import FORMAT_VERSION, Shown, View, json_ready
 
 
 @dataclass(frozen=True, eq=False, repr=False)

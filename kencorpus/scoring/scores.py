@@ -7,13 +7,14 @@ from typing import Any
 
 import polars as pl
 
+from kencorpus.digests import fingerprint
 from kencorpus.files import PathLike
-from kencorpus.fingerprint import fingerprint
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Finding
 from kencorpus.scoring import views
 from kencorpus.scoring.checks import check_score
 from kencorpus.scoring.counts import EDITS, RATES, count_edits, rate
+from kencorpus.scoring.display import FORMAT_VERSION, Shown, View, json_ready
 from kencorpus.scoring.flags import FLAGS, flag_clips
 from kencorpus.scoring.inputs import Texts
 from kencorpus.scoring.intervals import Estimate, Interval, Unit, estimate_rates, resampling_unit, speaker_count
@@ -21,7 +22,6 @@ from kencorpus.scoring.labelling import Basis, label_pairs
 from kencorpus.scoring.lenient import LenientScore, lenient_score
 from kencorpus.scoring.matching import Missing, Pairs, read_pairs
 from kencorpus.scoring.mistakes import confusion_table, kind_table
-from kencorpus.scoring.showing import FORMAT_VERSION, Shown, View, json_ready
 from kencorpus.scoring.slices import chosen_slices, gap_table, slice_table, standard_slices
 
 _LISTED = 20

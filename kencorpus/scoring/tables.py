@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from kencorpus.scoring.showing import Table, shortened
+from kencorpus.scoring.display import Table, shortened
 
 if TYPE_CHECKING:
     from kencorpus.scoring.comparison import Comparison

@@ -11,8 +11,8 @@ import polars as pl
 
 from kencorpus.errors import counted
 from kencorpus.reports import Finding
+from kencorpus.scoring.display import Clip, View
 from kencorpus.scoring.intervals import Estimate
-from kencorpus.scoring.showing import Clip, View
 from kencorpus.scoring.tables import (
     INTERVAL,
     difference_tables,

@@ -11,12 +11,12 @@ from kencorpus.errors import InputError, counted, name_some
 from kencorpus.files import read_text
 from kencorpus.languages import language_name
 from kencorpus.schema import LEDGER, conform
-from kencorpus.sources.columns import file_stem, seconds
-from kencorpus.sources.headers import Fields, header_key
 from kencorpus.sources.listing import Listing, ReadOptions, combine, notice
 from kencorpus.sources.lists import read_list
-from kencorpus.sources.splits import standard_split
-from kencorpus.sources.tabular import NoHeader, read_table
+from kencorpus.tables.columns import file_stem, seconds
+from kencorpus.tables.headers import Fields, header_key
+from kencorpus.tables.splits import standard_split
+from kencorpus.tables.tabular import NoHeader, read_table
 
 _VALIDATED, _DURATIONS = "validated.tsv", "clip_durations.tsv"
 _SPONTANEOUS = re.compile(r"ss-corpus-.+\.tsv")

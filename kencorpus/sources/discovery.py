@@ -16,12 +16,12 @@ from kencorpus.sources.common_voice import is_common_voice, read_clips, read_rel
 from kencorpus.sources.kaldi import KALDI_FILES, is_kaldi, kaldi_folders, read_kaldi
 from kencorpus.sources.listing import Listing, ReadOptions, combine, notice
 from kencorpus.sources.lists import NoTextColumn, read_list, unlisted_notices
-from kencorpus.sources.locating import is_audio_name
+from kencorpus.sources.paths import is_audio_name
 from kencorpus.sources.shard_trees import is_shard, read_shard_tree
 from kencorpus.sources.shards import holds_audio
-from kencorpus.sources.splits import split_of_path
-from kencorpus.sources.tabular import NoHeader
 from kencorpus.sources.walk import files_under
+from kencorpus.tables.splits import split_of_path
+from kencorpus.tables.tabular import NoHeader
 
 _LIST_SUFFIXES = (".csv", ".tsv", ".psv", ".jsonl", ".ndjson", ".json", ".txt", ".parquet")
 _USUAL_LIST_NAMES = ("metadata", "manifest")

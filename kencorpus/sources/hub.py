@@ -8,14 +8,14 @@ from pathlib import Path, PurePosixPath
 from huggingface_hub import HfApi, HfUri, RepoFile, parse_hf_uri
 from huggingface_hub.errors import HfUriError
 
-from kencorpus.audio.hub_files import HubFile, stream_range
-from kencorpus.audio.hub_requests import TIMEOUT_SECONDS, Retries, explaining
 from kencorpus.errors import InputError, name_some
 from kencorpus.progress import progress
 from kencorpus.sources.anv import join_side_files
 from kencorpus.sources.listing import Listing, ReadOptions, combine
 from kencorpus.sources.shard_trees import choose_files, is_shard
 from kencorpus.sources.shards import language_of_path, read_shard
+from kencorpus.storage.hub_files import HubFile, stream_range
+from kencorpus.storage.hub_requests import TIMEOUT_SECONDS, Retries, explaining
 
 _SHARDS_AT_ONCE = 8
 _FORM = "Write it as hf://datasets/OWNER/NAME, then @REVISION and /FOLDER if wanted."

@@ -8,11 +8,11 @@ import polars as pl
 
 from kencorpus.errors import InputError, counted
 from kencorpus.reports import Finding
-from kencorpus.sources.columns import seconds
 from kencorpus.sources.listing import ROW_COLUMNS, Listing, ReadOptions, as_rows, combine, encoding_notices, notice
-from kencorpus.sources.locating import locate
-from kencorpus.sources.splits import split_of_path
-from kencorpus.sources.tabular import read_lines
+from kencorpus.sources.paths import locate
+from kencorpus.tables.columns import seconds
+from kencorpus.tables.splits import split_of_path
+from kencorpus.tables.tabular import read_lines
 
 KALDI_FILES = ("wav.scp", "text", "segments", "utt2spk", "spk2utt")
 

@@ -10,13 +10,13 @@ import polars as pl
 
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.reports import Finding
-from kencorpus.sources.columns import HOW_TO_NAME, field_values, fields_with, file_stem, plain_fields
-from kencorpus.sources.headers import header_key, match_columns
 from kencorpus.sources.listing import Listing, ReadOptions, as_rows, encoding_notices, notice
-from kencorpus.sources.locating import is_audio_name, locate
+from kencorpus.sources.paths import is_audio_name, locate
 from kencorpus.sources.spans import read_spans
-from kencorpus.sources.splits import split_of_folders, split_of_path, standard_split
-from kencorpus.sources.tabular import NoHeader, Table, read_table
+from kencorpus.tables.columns import HOW_TO_NAME, field_values, fields_with, file_stem, plain_fields
+from kencorpus.tables.headers import header_key, match_columns
+from kencorpus.tables.splits import split_of_folders, split_of_path, standard_split
+from kencorpus.tables.tabular import NoHeader, Table, read_table
 
 _MANIFEST_ONLY = ("lang", "target_lang", "prompt_mode", "label_policy", "audio_filepath")
 

@@ -14,11 +14,11 @@ from kencorpus.audio.payloads import UnreadableFile, file_version, open_shard
 from kencorpus.errors import InputError, name_some
 from kencorpus.languages import known_language
 from kencorpus.reports import Finding
-from kencorpus.sources.columns import HOW_TO_NAME, field_values, fields_with, file_stem, plain_fields
-from kencorpus.sources.headers import match_columns
 from kencorpus.sources.listing import Listing, ReadOptions, as_rows, combine, notice
-from kencorpus.sources.parquet_columns import as_text, audio_columns, is_scalar
-from kencorpus.sources.splits import split_of_path
+from kencorpus.tables.columns import HOW_TO_NAME, field_values, fields_with, file_stem, plain_fields
+from kencorpus.tables.headers import match_columns
+from kencorpus.tables.parquet_columns import as_text, audio_columns, is_scalar
+from kencorpus.tables.splits import split_of_path
 
 _ONE_OF_SEVERAL = re.compile(r"(.*)-\d{5}-of-(\d{5})\b")
 _TYPES = ("scripted", "unscripted")

@@ -8,7 +8,7 @@ import polars as pl
 from kencorpus.audio.decoding import decode
 from kencorpus.audio.payloads import file_payload
 from kencorpus.audio.sound import MAX_RECORDING_SECONDS, AudioFault
-from kencorpus.sources.columns import seconds
+from kencorpus.tables.columns import seconds
 
 _FILES_PROBED = 5
 _SLACK_SECONDS = 0.5

@@ -14,7 +14,7 @@ from kencorpus.errors import counted, name_some
 from kencorpus.files import PathLike
 from kencorpus.ledgers.record import is_build, read_build
 from kencorpus.normalizers import Example, Policy
-from kencorpus.sources.manifests import audio_paths, read_manifest
+from kencorpus.tables.manifests import audio_paths, read_manifest
 
 __tracebackhide__ = True  # pytest shows the user's line, not ours
 

@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from kencorpus.audio import pages
-from kencorpus.audio.footers import chunk_span, column_chunks
 from kencorpus.audio.page_encodings import UnusualPage
 from kencorpus.audio.pages import column_cells
 from kencorpus.audio.payloads import UnreadableFile, open_shard, shard_payloads
+from kencorpus.storage.footers import chunk_span, column_chunks
 
 CHANCE = random.Random(0)
 DISTINCT = [CHANCE.randbytes(CHANCE.randrange(300)) for _ in range(40)]

@@ -7,7 +7,7 @@ import pytest
 from kencorpus.errors import CheckFailed, InputError
 from kencorpus.models import evaluate, finetune, promote
 from kencorpus.models.champions import is_champion, verify_champion
-from kencorpus.models.locating import checksum_list, locate
+from kencorpus.models.location import checksum_list, locate
 from tests.models.parrot import rows, write_manifest, write_model
 
 RIGHT, WRONG = "moja mbili", "moja tatu"

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from kencorpus.digests import sha256_of
 from kencorpus.errors import CheckFailed, InputError
-from kencorpus.fingerprint import sha256_of
 from kencorpus.models import evaluate
 from kencorpus.scoring import score
 from tests.models.parrot import rows, write_manifest, write_model

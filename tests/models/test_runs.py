@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from kencorpus.digests import sha256_of
 from kencorpus.errors import CheckFailed, InputError
-from kencorpus.fingerprint import sha256_of
 from kencorpus.models import evaluate, finetune, preflight
 from kencorpus.models.lineage import Lineage
 from kencorpus.models.runs import Run

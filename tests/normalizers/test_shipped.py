@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kencorpus.fingerprint import fingerprint
+from kencorpus.digests import fingerprint
 from kencorpus.normalizers import Label, alphabet, policy, shipped_policies, standard_policy
 from kencorpus.normalizers.released import FINGERPRINTS
 from kencorpus.schema import MAX_TEXT_CHARACTERS

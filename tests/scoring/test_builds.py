@@ -5,7 +5,7 @@ import pytest
 
 import kencorpus as kc
 from kencorpus.normalizers import Characters
-from kencorpus.sources.manifests import read_manifest
+from kencorpus.tables.manifests import read_manifest
 from kencorpus.testing import make_clips, make_corpus, write_anv
 from tests.doc_examples import run_page
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from kencorpus.digests import sha256_of
 from kencorpus.errors import InputError
-from kencorpus.fingerprint import sha256_of
 from kencorpus.ledgers.record import FORMAT
 from kencorpus.normalizers import Characters, Policy, policy
 from kencorpus.scoring import compare, policy_effect, score

@@ -8,8 +8,8 @@ import pytest
 
 import kencorpus as kc
 from kencorpus.audio.decoding import decode
-from kencorpus.sources.reading import read_sources
-from kencorpus.sources.traits import unify_dialects
+from kencorpus.sources.reader import read_sources
+from kencorpus.tables.traits import unify_dialects
 from kencorpus.testing import voice, write_anv, write_shard
 from tests.helpers import clip, entries, manifest, sound
 

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kencorpus as kc
-from kencorpus.sources.columns import FIELDS
-from kencorpus.sources.reading import read_sources
-from kencorpus.sources.tabular import read_table
+from kencorpus.sources.reader import read_sources
+from kencorpus.tables.columns import FIELDS
+from kencorpus.tables.tabular import read_table
 from tests.helpers import audio_folder, entries, manifest
 
 ROWS = [("path", "text", "speaker"), ("clips/a.wav", "Ng’ato, ber", "007"), ("clips/b.wav", 'Owacho "ni"', "7")]

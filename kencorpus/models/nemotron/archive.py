@@ -14,9 +14,9 @@ from typing import Any
 import yaml  # type: ignore[import-untyped, unused-ignore]
 from omegaconf import OmegaConf
 
-from kencorpus.audits.tokenizer_files import parse_tokenizer, read_archive
 from kencorpus.errors import InputError, name_some
 from kencorpus.schema import DEFAULT_PROMPT
+from kencorpus.storage.tokenizer_files import parse_tokenizer, read_archive
 
 Context = tuple[int, int]
 ContextLike = str | Sequence[int]

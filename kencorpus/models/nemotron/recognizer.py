@@ -18,7 +18,7 @@ from kencorpus.errors import InputError
 from kencorpus.files import PathLike
 from kencorpus.models.devices import choose_device
 from kencorpus.models.families import Conditions, Samples, Transcript
-from kencorpus.models.locating import locate
+from kencorpus.models.location import locate
 from kencorpus.models.nemotron.archive import Archive, ContextLike
 from kencorpus.models.nemotron.stepping import State, Stepper
 

@@ -11,7 +11,7 @@ from kencorpus.errors import InputError
 from kencorpus.files import PathLike
 from kencorpus.models.champions import is_champion, verify_champion
 from kencorpus.models.devices import explaining_memory
-from kencorpus.models.locating import locate, newest_champion
+from kencorpus.models.location import locate, newest_champion
 from kencorpus.models.records import CHAMPION_FILE, Record, read_record
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 from benchmarks import alignment as bench
+from kencorpus.alignment.jobs import device
 from kencorpus.alignment.model import find_aligner, load_model
-from kencorpus.alignment.running import device
 from tests.doc_examples import run_page
 
 

@@ -1,7 +1,7 @@
 import json
 from pathlib import Path
 
-from kencorpus.fingerprint import sha256_of
+from kencorpus.digests import sha256_of
 from kencorpus.models.runs import Run
 
 

@@ -6,11 +6,11 @@ import pytest
 from playwright.sync_api import expect
 
 from kencorpus import build
-from kencorpus.curation.review_files import guarded
-from kencorpus.reviewing import review
+from kencorpus.reviews.file import guarded
+from kencorpus.reviews.preparation import review
 from kencorpus.testing import write_anv
 from tests.helpers import clip, entries, manifest, sound
-from tests.reviewing.sheets import filled, rows_of
+from tests.reviews.sheets import filled, rows_of
 
 MARKUP = '</script><img src=x onerror="document.title=1"> <b>mũndũ</b> &amp; {{ 1 }} <!--'
 CLIPS = [

@@ -1,0 +1,140 @@
+"""Runs the aligner over many clips: on every core or GPU, with each result kept as soon as it is known."""
+
+import json
+import os
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import astuple, dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from filelock import FileLock, Timeout
+
+from kencorpus import audio
+from kencorpus.alignment.fit import Pairing
+from kencorpus.alignment.judgement import align, label_misfit
+from kencorpus.alignment.model import Aligner, CtcModel, gpu_count, load_model, unload_model, working_bytes
+from kencorpus.alignment.pauses import fit_to_pauses
+from kencorpus.alignment.timeline import TOO_LARGE, Span
+from kencorpus.alignment.viterbi import Floats
+from kencorpus.digests import fingerprint
+from kencorpus.engine import Engine
+from kencorpus.storage.journal import Journal
+
+# Raise this with any change that could move a word or a score.
+VERSION = 1
+
+_RECORD = {"key": pl.String, "result": pl.String}
+_UNIT_SECONDS_ON_CPU, _UNIT_SECONDS_ON_GPU = 60, 1200
+_MOST_OUTPUT_VALUES = 2**27
+
+
+@dataclass(frozen=True)
+class Job:
+    """A clip's 16 kHz file, and the spoken words of one or more texts to hold against it."""
+
+    audio_hash: str
+    path: str
+    seconds: float
+    texts: tuple[tuple[str, ...], ...]
+
+
+_Task = Callable[[Job, Floats, Floats, CtcModel], Any]
+
+
+@dataclass(frozen=True)
+class _Unit:
+    jobs: dict[str, Job]
+    task: _Task
+    aligner: Aligner
+    journal: Journal
+
+
+def timelines(jobs: Sequence[Job], aligner: Aligner, cache: Path, engine: Engine) -> Iterator[list[Span]]:
+    """When the words of each job's one text are spoken."""
+    for job, result in zip(jobs, _run(jobs, _timeline, aligner, cache, engine, "Aligning long clips"), strict=True):
+        yield [Span(*span) for span in result] if result else [Span(0.0, job.seconds, len(job.texts[0]), TOO_LARGE)]
+
+
+def misfits(jobs: Sequence[Job], aligner: Aligner, cache: Path, engine: Engine) -> list[list[float] | None]:
+    """How badly each text of each job fits, or None for a clip that is too long for this aligner."""
+    return list(_run(jobs, _misfits, aligner, cache, engine, "Checking labels"))
+
+
+def _timeline(job: Job, samples: Floats, heard: Floats, model: CtcModel) -> list[tuple[Any, ...]]:
+    words = job.texts[0]
+    spans = fit_to_pauses(align(Pairing.of(heard, words, model.alphabet), words, model.frame_seconds), samples)
+    return [astuple(replace(span, start=round(span.start, 3), end=round(span.end, 3))) for span in spans]
+
+
+def _misfits(job: Job, samples: Floats, heard: Floats, model: CtcModel) -> list[float]:
+    pairings = ((Pairing.of(heard, words, model.alphabet), words) for words in job.texts)
+    return [round(label_misfit(pairing, words, model.frame_seconds), 3) for pairing, words in pairings]
+
+
+def _run(
+    jobs: Sequence[Job], task: _Task, aligner: Aligner, cache: Path, engine: Engine, description: str
+) -> Iterator[Any]:
+    journal = Journal(cache / f"alignment-v{VERSION}" / f"{task.__name__.strip('_')}-{aligner.identity}")
+    keys = [fingerprint([job.audio_hash, job.texts]) for job in jobs]
+    results = dict(journal.read(_RECORD).iter_rows())
+    if pending := {key: job for key, job in zip(keys, jobs, strict=True) if key not in results}:
+        memory, gpus = working_bytes(aligner), 0 if engine.scheduler else gpu_count()
+        groups = _grouped(pending, _UNIT_SECONDS_ON_GPU if gpus else _UNIT_SECONDS_ON_CPU)
+        engine = Engine(min(gpus, engine.workers or gpus)) if gpus else engine
+        units = [_Unit(group, task, aligner, journal) for group in groups]
+        weights = [sum(job.seconds for job in group.values()) for group in groups]
+        for finished in engine.map(_work, units, description=description, weights=weights, bytes_per_worker=memory):
+            results |= finished
+        # A notebook gets its GPU memory back for training.
+        if gpus:
+            unload_model()
+    return (json.loads(results[key]) for key in keys)
+
+
+def _grouped(jobs: dict[str, Job], seconds: float) -> list[dict[str, Job]]:
+    """Longest first, so that workers finish together and a batch finds windows of one length."""
+    groups: list[dict[str, Job]] = []
+    room = 0.0
+    for key, job in sorted(jobs.items(), key=lambda item: (-item[1].seconds, item[0])):
+        if room <= 0:
+            groups.append({})
+            room = seconds
+        groups[-1][key] = job
+        room -= job.seconds
+    return groups
+
+
+def _work(unit: _Unit) -> dict[str, str]:
+    model = load_model(unit.aligner, device(unit.journal.folder.parent))
+    jobs = {key: job for key, job in unit.jobs.items() if model.output_values(job.seconds) <= _MOST_OUTPUT_VALUES}
+    clips = [audio.load(job.path) for job in jobs.values()]
+    results = dict.fromkeys(unit.jobs, json.dumps(None))
+    for (key, job), samples, heard in zip(jobs.items(), clips, model.log_probabilities(clips), strict=True):
+        results[key] = json.dumps(unit.task(job, samples, heard, model))
+    unit.journal.append({"key": key, "result": result} for key, result in results.items())
+    return results
+
+
+def device(folder: Path) -> str:
+    import torch
+
+    if (count := torch.cuda.device_count()) > 1:
+        return f"cuda:{claim_gpu(folder, count)[0]}"
+    return "cuda" if count else "mps" if gpu_count() else "cpu"
+
+
+@cache
+def claim_gpu(folder: Path, count: int) -> tuple[int, FileLock | None]:
+    """A GPU that no other worker on this machine has, and the lock that keeps it so until this process ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for index in range(count):
+        lock = FileLock(folder / f"gpu-{socket.gethostname()}-{index}.lock", thread_local=False)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            continue
+        return index, lock
+    return os.getpid() % count, None

@@ -1,0 +1,198 @@
+"""Audits a raw source, someone's manifests or an earlier build, and writes nothing into any of them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from itertools import chain, islice, takewhile
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from kencorpus import normalizers
+from kencorpus.audits.examination import examine, with_cap
+from kencorpus.audits.subject import By, Stage, Subject, grouping_columns
+from kencorpus.corpus import Corpus, PolicySpec, open_workspace
+from kencorpus.curation.rules import Rules
+from kencorpus.errors import InputError, name_some, require_extra
+from kencorpus.files import PathLike, read_text
+from kencorpus.ledgers import Ledger, decide
+from kencorpus.ledgers.record import CLIPS_FILE, POLICY_FILE, is_build, read_build
+from kencorpus.normalizers import Policy
+from kencorpus.reports import Finding, Report
+from kencorpus.scanner import measure
+from kencorpus.schema import CLIPS, LEDGER, conform
+from kencorpus.sources.listing import Listing
+from kencorpus.sources.reader import Sources, each_source, read_sources
+from kencorpus.storage.tokenizer_files import load_tokenizer
+from kencorpus.tables.columns import FIELDS
+
+_MANIFEST_SUFFIXES = (".jsonl", ".json", ".ndjson")
+_BUILD_OF_AUDIO = r"^(.*)[/\\]audio[/\\][0-9a-f]{2}[/\\][0-9a-f]{32}\.\w+$"
+_PEEKED_BYTES, _MOST_PEEKS = 2**20, 200
+# These checks run only where they apply, so an old result must not stand in for one that did not.
+_RUN_AFRESH = ("_balance", "_overlap", "tilde_rate")
+
+
+def audit(
+    source: Sources,
+    *,
+    language: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    policy: PolicySpec | None = None,
+    max_duration: float | None = None,
+    tokenizer: PathLike | None = None,
+    by: By = (),
+    check_labels: bool = False,
+    aligner: PathLike | None = None,
+    cache: PathLike | None = None,
+    workers: int | None = None,
+    scheduler: Any = None,
+) -> Report:
+    """Check leakage, balance, text and audio. Several files are several splits, and the audio need not be there.
+
+    A raw source's text is judged as its language's standard policy would label it, and that of NeMo manifests as it
+    stands. With `policy`, either is judged as that policy would label it.
+    """
+    paths = [Path(path).expanduser() for path in each_source(source)]
+    out = paths[0] if len(paths) == 1 and is_build(paths[0]) else None
+    chosen = None if policy is None else normalizers.policy(policy)
+    model = None if tokenizer is None else load_tokenizer(tokenizer)
+    settings = read_build(out)["settings"] if out else asdict(Rules())
+    settings = settings if max_duration is None else with_cap(settings, max_duration)
+    _check_aligner(check_labels, aligner)
+    starts = _manifest_starts(paths)
+    stage: Stage = "final" if starts and chosen is None else "raw"
+    listing = _read(source, language, columns or {}, starts, stage)
+    grouping_columns(conform(listing.rows, CLIPS), by)  # A wrong name fails now, and not after hours of scanning.
+    workspace = open_workspace(cache, workers, scheduler)
+    corpus = Corpus.of(listing, measure(listing, workspace), workspace)
+    notices = (corpus.normalize(chosen).check_labels(aligner) if check_labels else corpus).notices
+    ledger = _with_history(corpus.clips, out) if out else _with_recorded_moves(_with_origins(corpus.ledger), paths)
+    if out:
+        chosen, notices = chosen or _policy_of(out), (*notices, *_recorded_notices(out, notices))
+    report = examine(Subject.of(ledger, stage, chosen, settings, by), notices, model)
+    return replace(report, title=f"Audit of {name_some(corpus.settings['sources'])}")
+
+
+def _check_aligner(check_labels: bool, aligner: PathLike | None) -> None:
+    if check_labels:
+        require_extra("align", "torch", "transformers")
+    elif aligner is not None:
+        raise InputError("aligner does nothing without check_labels.")
+
+
+def _manifest_starts(paths: Sequence[Path]) -> list[str]:
+    """The first lines of each NeMo manifest, if that is what all of the sources are."""
+    starts = []
+    for path in paths:
+        files = [path] if path.is_file() else islice(chain(path.glob("*.*json*"), path.glob("*/*.*json*")), _MOST_PEEKS)
+        peeks = (_peek(file) for file in files if file.suffix.lower() in _MANIFEST_SUFFIXES and file.is_file())
+        found = [start for start in peeks if _has_key(start, "audio_filepath")]
+        if not found:
+            return []
+        starts += found
+    return starts
+
+
+def _peek(file: Path) -> str:
+    return read_text(file, _PEEKED_BYTES)
+
+
+def _has_key(start: str, *keys: str) -> bool:
+    return re.search(rf'[{{,]\s*"(?:{"|".join(keys)})"\s*:', start, re.IGNORECASE) is not None
+
+
+def _read(
+    source: Sources, language: str | None, columns: Mapping[str, str], starts: list[str], stage: Stage
+) -> Listing:
+    if stage == "final" and all(_has_key(start, "text") for start in starts):
+        columns = {"text": "text", **columns}  # and not `raw_text`, from which a build would start
+    listing = read_sources(source, language, columns, as_splits=True)
+    if not starts:
+        return listing
+    listing = _with_folders(listing, [Path(path).expanduser().absolute() for path in each_source(source)])
+    # A trainer goes by the file, whatever its rows say. What they say is then the source's split.
+    file = pl.col("source_file")
+    is_of_the_file = (file.n_unique() > 1) & (pl.col("file_split").n_unique().over(file) == 1)
+    says_split = "split" in columns or any(_has_key(start, *FIELDS["split"], "source_split") for start in starts)
+    rows = listing.rows.with_columns(
+        split=pl.coalesce(pl.when(is_of_the_file).then("file_split"), "split"),
+        source_split=pl.when(says_split).then("source_split"),
+    )
+    return replace(listing, rows=rows)
+
+
+def _with_folders(listing: Listing, paths: Sequence[Path]) -> Listing:
+    """Name lists from the folder that holds them all, since the paths of absent audio start at their list's."""
+    levels = zip(*(path.parent.parts for path in paths), strict=False)
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
+    names = {
+        name: Path(*path.parts[shared:]).as_posix()
+        for name in listing.rows["source_file"].drop_nulls().unique()
+        for path in paths
+        if path.as_posix().endswith(f"/{name}")
+    }
+    return replace(listing, rows=listing.rows.with_columns(pl.col("source_file").replace(names)))
+
+
+def _with_origins(ledger: Ledger) -> Ledger:
+    """Audio that lies in a build is known to its ledger, which says what recording it was converted or cut from."""
+    homes = ledger.clips["audio_file"].str.extract(_BUILD_OF_AUDIO).drop_nulls().unique().sort()
+    folders = [folder for folder in homes if is_build(folder) and Path(folder, CLIPS_FILE).is_file()]
+    if not (builds := [Ledger.read(folder).clips for folder in folders]):
+        return ledger
+    name = r"([0-9a-f]{32})\.\w+$"
+    known = pl.concat(builds).select(
+        pl.col("audio_filepath").str.extract(name), pl.coalesce("parent_hash", "audio_hash")
+    )
+    origins = dict(known.drop_nulls().iter_rows())
+    origin = pl.col("audio_file").str.extract(name).replace_strict(origins, default=None, return_dtype=pl.String)
+    return replace(
+        ledger, clips=ledger.clips.with_columns(parent_hash=pl.when(pl.col("span_start").is_null()).then(origin))
+    )
+
+
+def _with_history(on_disk: pl.DataFrame, out: Path) -> Ledger:
+    """The rows of a build's manifests as they now are, and after them the rows that only its ledger still has."""
+    built = Ledger.read(out)
+    # A row pasted into a second manifest has been read under a new id.
+    is_known = pl.col("id").is_in(built.clips["id"].implode())
+    ids = on_disk.select(pl.when(is_known).then("id").otherwise(pl.col("id").str.replace(r"~\d+$", "")))
+    then = ids.join(built.clips, on="id", how="left", maintain_order="left")
+    rows = on_disk.with_columns(
+        *(pl.coalesce(then[name], name) for name in ("source_file", "source_row", "parent_hash")),
+        raw_text=pl.when(then["text"] == pl.col("text")).then(then["raw_text"]).otherwise("raw_text"),
+        # Converted audio no longer shows these faults, and still has them.
+        sample_rate=pl.min_horizontal("sample_rate", then["sample_rate"]),
+        clipped_share=pl.max_horizontal("clipped_share", then["clipped_share"]),
+    )
+    gone = built.outcomes.filter(pl.col("outcome") != "segmented").join(
+        rows, on="id", how="anti", maintain_order="left"
+    )
+    drops = decide(gone, "drop", pl.col("reason").fill_null("removed_from_manifest"))
+    others = built.table.filter(pl.col("action") != "drop")
+    entries = pl.concat([others, conform(drops, LEDGER)])
+    return Ledger(entries, pl.concat([rows, gone.select(*CLIPS)], how="diagonal"))
+
+
+def _with_recorded_moves(ledger: Ledger, paths: Sequence[Path]) -> Ledger:
+    """Manifests that are named one by one may lie in a build, whose ledger then knows if it drew new splits."""
+    folders = {path.absolute().parent for path in paths}
+    if len(folders) > 1 or not is_build(folder := folders.pop()) or not read_build(folder)["settings"].get("resplit"):
+        return ledger
+    moves = Ledger.read(folder).table.filter(pl.col("action") == "move")
+    return replace(ledger, table=pl.concat([ledger.table, moves]))
+
+
+def _policy_of(out: Path) -> Policy:
+    """The build's own, unless it ran a Python function, which no file can hold."""
+    is_loadable = read_build(out)["policy"]["frozen"]
+    return normalizers.policy(out / POLICY_FILE if is_loadable else "none")
+
+
+def _recorded_notices(out: Path, newer: Sequence[Finding]) -> list[Finding]:
+    """What the build found that cannot be seen in its manifests. Checks that run again replace their own."""
+    codes = {notice.code for notice in newer}
+    recorded = (Finding(**finding) for finding in read_build(out)["findings"])
+    return [finding for finding in recorded if finding.code not in codes and not finding.code.endswith(_RUN_AFRESH)]

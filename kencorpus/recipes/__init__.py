@@ -1,0 +1,1 @@
+"""Files of build options: the user's own, and the paper's."""

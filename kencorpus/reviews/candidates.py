@@ -1,0 +1,75 @@
+"""The clips of a build that can be listened to, with what is known for and against each."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from kencorpus.ledgers import Ledger
+from kencorpus.ledgers.reasons import REASONS, Rank, rank_of
+from kencorpus.ledgers.record import POLICY_FILE
+from kencorpus.reviews import replay
+from kencorpus.scoring import score
+from kencorpus.scoring.inputs import Texts
+from kencorpus.scoring.matching import read_pairs
+
+IS_KEPT = pl.col("outcome") == "kept"
+
+_BEYOND_A_CORRECTION = (Rank.ROW, Rank.AUDIO, Rank.COPY, Rank.LEAK, Rank.NOT_SAMPLED)
+# Added to each label's length, so that one wrong word in a tiny clip does not outrank a wholly wrong sentence.
+_DAMPING_CHARACTERS = 10
+
+
+def candidates(ledger: Ledger, settings: Mapping[str, Any]) -> pl.DataFrame:
+    """Clips with sound, with `flags`, `is_reviewed`, `is_held`, `needs_text`, `is_recoverable` and `review_note`."""
+    reason, action = pl.col("reason"), pl.col("action")
+    is_review = reason.is_in([replay.REASON, replay.KEPT])
+    facts = ledger.table.group_by("id").agg(
+        flags=reason.filter(action == "flag", ~is_review).unique(maintain_order=True),
+        is_reviewed=is_review.any(),
+        is_held=reason.is_in([replay.QUARANTINED, replay.CONFLICT]).any(),
+        review_note=pl.col("detail").filter(reason == replay.REASON, action != "edit").first(),
+        # Only the policy's rejections carry the label that it made.
+        needs_text=(action.is_in(["drop", "flag"]) & pl.col("after").is_not_null()).any(),
+        _is_blocked=(reason.is_in(_obstacles(settings)) | ((reason == replay.REASON) & (action != "edit"))).any(),
+    )
+    rows = ledger.outcomes.filter(pl.col("audio_fault").is_null()).join(facts, "id", "left", maintain_order="left")
+    rows = rows.with_columns(pl.col("flags").fill_null([]), pl.selectors.boolean().fill_null(False))
+    is_doubted_piece = (pl.col("outcome") == "dropped") & pl.col("parent_id").is_not_null()
+    is_recoverable = (pl.col("needs_text") | is_doubted_piece) & ~pl.col("_is_blocked") & ~_would_leak(settings)
+    return rows.with_columns(
+        is_recoverable=is_recoverable & (pl.col("outcome") == "dropped"),
+        needs_text=pl.col("needs_text") | (is_doubted_piece & (rank_of(reason) == int(Rank.TEXT))),
+    ).drop("_is_blocked")
+
+
+def _obstacles(settings: Mapping[str, Any]) -> list[str]:
+    """Faults that would keep a row out whatever its text."""
+    faults = [name for name, (rank, _) in REASONS.items() if rank in _BEYOND_A_CORRECTION]
+    return [*faults, "over_limit", "too_long", *(rule["reason"] for rule in settings.get("drop", []))]
+
+
+def _would_leak(settings: Mapping[str, Any]) -> pl.Expr:
+    """Leak rules weigh only valid rows, so the ledger does not say this of a row that is out for its text."""
+    is_copy = IS_KEPT.any().over("audio_hash")
+    if settings.get("resplit") or settings.get("speaker_overlap") == "allow":
+        return is_copy
+    kept_elsewhere = IS_KEPT.sum().over("speaker") > IS_KEPT.sum().over("speaker", "split")
+    return is_copy | (pl.col("speaker").is_not_null() & kept_elsewhere)
+
+
+def hypothesis_scores(ledger: Ledger, hypotheses: Texts | None, out: Path) -> pl.DataFrame:
+    """Each transcribed clip's `hypothesis`, and for those in a manifest its `errors`, `words` and `badness`."""
+    columns = {"id": pl.String, "hypothesis": pl.String, "errors": pl.Int64, "words": pl.Int64, "badness": pl.Float64}
+    if hypotheses is None:
+        return pl.DataFrame(schema=columns)
+    clips = ledger.outcomes.select("id", "outcome", reference="raw_text", path=pl.coalesce("audio_filepath", "id"))
+    matched = read_pairs(clips.select("id", "path", reference=pl.lit("")), hypotheses, "empty", None, None)
+    heard = clips.with_columns(matched.table["hypothesis"]).drop_nulls("hypothesis")
+    scorable = heard.filter(IS_KEPT).select("id", "reference", "hypothesis")
+    if scorable.is_empty():
+        return pl.concat([pl.DataFrame(schema=columns), heard.select("id", "hypothesis")], how="diagonal")
+    badness = pl.col("character_errors") / (pl.col("characters") + _DAMPING_CHARACTERS)
+    counts = score(scorable, policy=out / POLICY_FILE).counts.select("id", "errors", "words", badness=badness)
+    return heard.select("id", "hypothesis").join(counts, "id", "left")

@@ -1,0 +1,147 @@
+"""From a build to a review folder."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from kencorpus.engine import Engine
+from kencorpus.errors import InputError, counted, name_some, require_extra
+from kencorpus.files import FOLDER_MARKER, PathLike
+from kencorpus.ledgers import Ledger
+from kencorpus.ledgers.record import read_build
+from kencorpus.reports import Finding, Report
+from kencorpus.reviews.candidates import IS_KEPT, candidates, hypothesis_scores
+from kencorpus.reviews.clip_audio import with_audio
+from kencorpus.reviews.folder import claim, write_folder
+from kencorpus.reviews.selection import checked_kinds, choose, named
+from kencorpus.reviews.summary import Review
+from kencorpus.scanner import Workspace
+from kencorpus.schema import in_split_order
+from kencorpus.scoring.inputs import Texts
+
+DEFAULT_CLIPS = 100
+# Days of work for one reviewer, and a page of about 150 MB.
+MAX_CLIPS, MAX_HOURS = 2000, 5
+
+Names = str | Sequence[str] | None
+
+
+def review(
+    out: PathLike,
+    folder: PathLike,
+    *,
+    clips: int = DEFAULT_CLIPS,
+    pick: Names = None,
+    ids: Names = None,
+    split: Names = None,
+    hypotheses: Texts | None = None,
+    balance_by: str | None = None,
+    check_labels: bool = False,
+    aligner: PathLike | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+) -> Review:
+    """Write a folder with an offline page on which a native speaker judges clips of the build in `out`.
+
+    `pick` names the kinds of clip that share the page: flagged, dropped, worst (from `hypotheses`), random, balanced
+    (by domain, or `balance_by`) and held. The default is all that the build has. `ids` names the clips instead.
+    """
+    out = Path(out).expanduser()
+    build, ledger, kinds = read_build(out), Ledger.read(out), checked_kinds(pick, hypotheses is not None)
+    _check_options(clips, bool(ids), bool(kinds or split or balance_by or check_labels), check_labels, aligner)
+    rows = _in_splits(candidates(ledger, build["settings"]), _listed(split))
+    rows = rows.join(hypothesis_scores(ledger, hypotheses, out), "id", "left", maintain_order="left")
+    rows = rows.with_columns(round=_next_round(build["settings"]), misfit=pl.lit(None, pl.Float64))
+    # Choosing is quick, so any fault in the request shows before a folder is made or a model is loaded.
+    chosen = named(rows, _listed(ids)) if ids else choose(rows, kinds, clips, balance_by, seed)
+    if not check_labels:
+        _check_size(chosen, kinds)
+    target, findings = claim(folder), []
+    with tempfile.TemporaryDirectory(prefix="kencorpus-") as scratch:
+        workspace = Workspace(Engine(workers), Path(scratch))
+        if check_labels:
+            rows, finding = _flag_misfits(rows, out, aligner, target / FOLDER_MARKER / "cache", workspace)
+            chosen, findings = _check_size(choose(rows, kinds, clips, balance_by, seed), kinds), [finding]
+        chosen = with_audio(chosen, out, workspace)
+        report = Report("Review", (*findings, _audio_finding(chosen)))
+        chosen = chosen.drop_nulls("path")
+        about = {"policy": build["policy"], "seed": seed, **report.to_dict()}
+        record = write_folder(target, chosen, Path(scratch), about)
+    shown = chosen.select("id", "chosen_as", "why", "split", "duration", "raw_text", "text", "hypothesis")
+    return Review(target, shown, report, record)
+
+
+def _listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or [])
+
+
+def _check_options(clips: int, has_ids: bool, chooses: bool, check_labels: bool, aligner: PathLike | None) -> None:
+    if not 1 <= clips <= MAX_CLIPS:
+        raise InputError(f"A review holds 1 to {MAX_CLIPS:,} clips, not {clips:,}.")
+    if has_ids and chooses:
+        raise InputError(
+            "--id names the clips, so it does not go with --pick, --split, --balance-by or --check-labels."
+        )
+    if aligner and not check_labels:
+        raise InputError("--aligner does nothing without --check-labels.")
+    if check_labels:
+        require_extra("align", "torch", "transformers")
+
+
+def _in_splits(rows: pl.DataFrame, splits: Sequence[str]) -> pl.DataFrame:
+    known = in_split_order(rows["split"])
+    if unknown := [name for name in splits if name not in known]:
+        raise InputError(f"This build has no split {unknown[0]!r}. It has: {', '.join(known)}.")
+    return rows.filter(pl.col("split").is_in(splits)) if splits else rows
+
+
+def _next_round(settings: Mapping[str, Any]) -> pl.Expr:
+    """A decision outranks earlier ones only about a clip whose review this build had already taken in."""
+    last = max((file["last_round"] for file in settings.get("reviews", [])), default=1)
+    return pl.when("is_reviewed").then(last + 1).otherwise(1)
+
+
+def _check_size(chosen: pl.DataFrame, kinds: Sequence[str]) -> pl.DataFrame:
+    if chosen.is_empty():
+        if kinds:
+            raise InputError(f"No clip is left to review as {' or '.join(kinds)}. Try another --pick or --split.")
+        raise InputError("No clip is left to review: each is settled, or is out for a fault that no review can mend.")
+    hours = float(chosen["duration"].sum()) / 3600
+    if hours > MAX_HOURS or chosen.height > MAX_CLIPS:
+        raise InputError(
+            f"That is {counted(chosen.height, 'clip')} and {hours:.1f} hours, and one page holds at most "
+            f"{MAX_CLIPS:,} clips and {MAX_HOURS} hours. Ask for fewer."
+        )
+    return chosen
+
+
+def _flag_misfits(
+    rows: pl.DataFrame, out: Path, aligner: PathLike | None, cache: Path, workspace: Workspace
+) -> tuple[pl.DataFrame, Finding]:
+    from kencorpus.alignment.model import find_aligner
+    from kencorpus.audits.label_fit import SCORE, label_fit
+
+    find_aligner(aligner)  # A wrong name fails now, and not after all the audio is read.
+    kept = with_audio(rows.filter(IS_KEPT), out, workspace).drop_nulls("path")
+    finding = label_fit(kept, kept["path"], aligner, cache, workspace.engine)
+    misfits = finding.evidence.filter("flagged").select("id", misfit=SCORE)
+    rows = rows.drop("misfit").join(misfits, "id", "left", maintain_order="left")
+    flags = pl.concat_list(pl.lit("label_mismatch"), "flags").list.unique(maintain_order=True)
+    return rows.with_columns(flags=pl.when(pl.col("misfit").is_null()).then("flags").otherwise(flags)), finding
+
+
+def _audio_finding(chosen: pl.DataFrame) -> Finding:
+    absent = chosen.filter(pl.col("path").is_null()).select("id", "audio_file")
+    if absent.is_empty():
+        return Finding("review_audio", "passed", 0, "Every chosen clip is included.")
+    message = (
+        f"{counted(absent.height, 'clip')} could not be included, because the audio is not in the build and the "
+        f"source is gone or has changed: {name_some(absent['id'], 20)}."
+    )
+    remedy = f"Put the source back ({name_some(absent['audio_file'].unique().sort(), 1)}), or build again from it."
+    if absent.height == chosen.height:
+        raise InputError(f"{message} {remedy}")
+    return Finding("review_audio", "warning", absent.height, message, remedy, absent)

@@ -1,0 +1,248 @@
+"""Replays reviewers' decisions into the clip table and the ledger."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import PureWindowsPath
+from typing import Any
+
+import polars as pl
+
+from kencorpus.curation.pieces import NAMESAKE_NUMBER
+from kencorpus.errors import counted, name_some
+from kencorpus.files import PathLike
+from kencorpus.ledgers import Decisions, decide
+from kencorpus.reports import Finding
+from kencorpus.reviews.file import (
+    CORRECT,
+    DECISIONS,
+    KEEP,
+    QUARANTINE,
+    Opinion,
+    ReviewFile,
+    read_reviews,
+)
+from kencorpus.reviews.letters import WIDE_LANGUAGES, WIDE_LETTER, refuse_lost_letters
+from kencorpus.reviews.verdicts import Verdict, settle
+from kencorpus.tables.delimited import AUDIO_NAME
+
+REASON = "review"
+KEPT, QUARANTINED, CONFLICT, OUTDATED = "review_kept", "review_quarantine", "review_conflict", "review_outdated"
+
+_STEP, _OVERRULED_STEP = "reviews", "segment_overruled"
+_ENTRY = dict.fromkeys(("id", "action", "reason", "before", "after", "detail"), pl.String)
+_SHARE_OF_A_WIDE_CORPUS = 0.02
+
+Verdicts = dict[str, Verdict]
+Entry = tuple[str, str, str, str | None, str | None, str]
+
+
+def replay(
+    clips: pl.DataFrame, decisions: Decisions, files: Iterable[PathLike]
+) -> tuple[pl.DataFrame, Decisions, list[Finding], list[dict[str, Any]]]:
+    """The corrected clips, the decisions, the findings and a record of the files. Replaces any earlier replay."""
+    reviews = read_reviews(files)
+    originals, decisions = _undo(clips, decisions)
+    ids = _resolve_ids(originals, reviews)
+    verdicts = _verdicts(originals, reviews, ids)
+    verdicts |= _corrections_of_copies(originals, verdicts)
+    overtaken = _hold_overtaken(clips, verdicts)
+    texts = {clip: verdict.text for clip, verdict in verdicts.items() if verdict.corrections}
+    before = dict(originals.filter(pl.col("id").is_in(list(texts))).select("id", "raw_text").iter_rows())
+    entries = [entry for clip, verdict in verdicts.items() for entry in _entries(clip, verdict, before.get(clip))]
+    made = pl.DataFrame(entries, _ENTRY, orient="row")
+    decisions = _overrule_cutter(decisions, verdicts).add(_STEP, made, *_drops_of_relatives(clips, verdicts))
+    unknown = [opinion for file in reviews for opinion in file.opinions if opinion.id not in ids]
+    findings = _findings(verdicts, unknown, overtaken)
+    return _with_texts(clips, _texts_replaced(originals, texts)), decisions, findings, list(map(_record, reviews))
+
+
+def _undo(clips: pl.DataFrame, decisions: Decisions) -> tuple[pl.DataFrame, Decisions]:
+    edits = decisions.frame.filter(step=_STEP, action="edit")
+    originals = clips.with_columns(_texts_replaced(clips, dict(edits.select("id", "before").iter_rows())))
+    return originals, _restated(decisions.without(_STEP), pl.col("step") == _OVERRULED_STEP, "drop", "segment")
+
+
+def _texts_replaced(clips: pl.DataFrame, texts: dict[str, str | None]) -> pl.Series:
+    pairs = zip(clips["id"], clips["raw_text"], strict=True)
+    return pl.Series("raw_text", [texts.get(clip, text) for clip, text in pairs], pl.String)
+
+
+def _with_texts(clips: pl.DataFrame, raw_texts: pl.Series) -> pl.DataFrame:
+    """What was worked out from a row's old text does not hold for its new one."""
+    same = clips["raw_text"].eq_missing(raw_texts)
+    misfit = [pl.when(same).then("label_misfit")] if "label_misfit" in clips.columns else []
+    return clips.with_columns(raw_texts, *misfit, text=pl.when(same).then("text").otherwise(raw_texts))
+
+
+def _restated(decisions: Decisions, which: pl.Expr, action: str, step: str) -> Decisions:
+    values = {"action": action, "step": step}
+    changes = {name: pl.when(which).then(pl.lit(value)).otherwise(name) for name, value in values.items()}
+    return Decisions(decisions.frame.with_columns(**changes))
+
+
+def _resolve_ids(clips: pl.DataFrame, reviews: Sequence[ReviewFile]) -> dict[str, str]:
+    """The clip that each id in the files means. A typed one may be the name or path of the clip's file."""
+    clips = clips.with_columns(
+        _written=pl.col("id").str.normalize("NFC").str.replace_all(r"\s+", " ").str.strip_chars()
+    )
+    written, given = pl.col("_written"), {opinion.id for file in reviews for opinion in file.opinions}
+    named = clips.filter(written.is_unique() | (written == pl.col("id"))).filter(written.is_in(list(given)))
+    found = dict(named.select("_written", "id").iter_rows())
+    paths = {name: PureWindowsPath(name) for name in given - found.keys() if AUDIO_NAME.search(name)}
+    stems = clips.select("id", "audio_file", "audio_hash", stem=written.str.replace(NAMESAKE_NUMBER, "")).sort("id")
+    stems = stems.filter(pl.col("stem").is_in([path.stem for path in paths.values()]))
+    namesakes = stems.rows_by_key("stem")
+    return found | {name: clip for name, path in paths.items() if (clip := _clip_at(path, namesakes[path.stem]))}
+
+
+def _clip_at(path: PureWindowsPath, namesakes: Sequence[tuple[str, str | None, str | None]]) -> str | None:
+    """Where different recordings share a name, only their folders can tell which is meant."""
+    there = [row for row in namesakes if PureWindowsPath(row[1] or "").parts[-len(path.parts) :] == path.parts]
+    meant = there or namesakes
+    return meant[0][0] if len({audio_hash for _, _, audio_hash in meant}) == 1 else None
+
+
+def _verdicts(clips: pl.DataFrame, reviews: Sequence[ReviewFile], ids: dict[str, str]) -> Verdicts:
+    rows = clips.filter(pl.col("id").is_in(list(ids.values()))).select("id", "raw_text", "audio_hash")
+    facts = {clip: (text, audio_hash) for clip, text, audio_hash in rows.iter_rows()}
+    is_wide = pl.col("language").is_in(WIDE_LANGUAGES) | pl.col("raw_text").str.contains(WIDE_LETTER)
+    corpus_is_wide = clips.filter(is_wide).height > _SHARE_OF_A_WIDE_CORPUS * clips.height
+    texts = {given: facts[clip][0] for given, clip in ids.items()}
+    opinions = defaultdict(list)
+    for file in reviews:
+        refuse_lost_letters(file, texts, corpus_is_wide)
+        for opinion in file.opinions:
+            opinions[ids.get(opinion.id)].append(opinion)
+    return {clip: settle(opinions[clip], *facts[clip]) for clip in facts}
+
+
+def _corrections_of_copies(clips: pl.DataFrame, verdicts: Verdicts) -> Verdicts:
+    """A correction is of the recording, so whichever copy of it is kept must not keep the old text."""
+    corrected = [clip for clip, verdict in verdicts.items() if verdict.corrections and not verdict.removes]
+    sound = clips.filter(pl.col("audio_fault").is_null())
+    heard = sound.filter(pl.col("id").is_in(corrected)).select("audio_hash", heard="id")
+    copies = sound.join(heard.unique("audio_hash", keep="first"), on="audio_hash", maintain_order="left")
+    inherited = {}
+    for clip, text, original in copies.select("id", "raw_text", "heard").iter_rows():
+        own, other = verdicts.get(clip, Verdict(text)), verdicts[original]
+        if not own.decision and text != other.text:
+            inherited[clip] = replace(own, text=other.text, basis=other.basis, corrections=other.corrections)
+    return inherited
+
+
+def _hold_overtaken(clips: pl.DataFrame, verdicts: Verdicts) -> list[tuple[str, str]]:
+    """A correction that comes after its clip was cut cannot reach the pieces, which are then known to be wrong."""
+    parents = clips.filter(pl.col("id").is_in(clips["parent_id"].drop_nulls().implode()))
+    overtaken = []
+    for clip, text_when_cut in parents.select("id", "raw_text").iter_rows():
+        verdict = verdicts.get(clip)
+        if verdict and verdict.corrections and verdict.text != text_when_cut:
+            overtaken.append((clip, _listed(verdict.corrections)))
+            verdict.decision, verdict.corrections = QUARANTINE, []
+    return overtaken
+
+
+def _listed(opinions: Iterable[Opinion]) -> str:
+    return " and ".join(map(str, opinions))
+
+
+def _entries(clip: str, verdict: Verdict, original: str | None) -> Iterator[Entry]:
+    basis = _listed(verdict.basis)
+    if verdict.corrections:
+        yield clip, "edit", REASON, original, verdict.text, _listed(verdict.corrections)
+    if verdict.removes:
+        yield clip, "drop", REASON, None, None, f"reviewers disagree: {basis}" if verdict.is_conflict else basis
+    if verdict.decision in (KEEP, QUARANTINE):
+        flag = CONFLICT if verdict.is_conflict else KEPT if verdict.decision == KEEP else QUARANTINED
+        yield clip, "flag", flag, None, None, basis if flag == KEPT else "left out until a later review settles it"
+    for opinion, change in verdict.outdated:
+        yield clip, "flag", OUTDATED, None, None, f"not applied, because {change}: {opinion}"
+
+
+def _drops_of_relatives(clips: pl.DataFrame, verdicts: Verdicts) -> list[pl.DataFrame]:
+    """A removed recording must not stay in as pieces, nor come back as a copy that nobody has listened to."""
+    removed = clips.filter(pl.col("id").is_in([clip for clip, verdict in verdicts.items() if verdict.removes]))
+    judged = [clip for clip, verdict in verdicts.items() if verdict.decision]
+    recordings = removed.select("audio_hash", _removed="id").unique("audio_hash", keep="first", maintain_order=True)
+    unheard = clips.filter(~pl.col("id").is_in(judged), pl.col("audio_fault").is_null())
+    copies = unheard.join(recordings, on="audio_hash", maintain_order="left")
+    pieces = clips.filter(pl.col("parent_id").is_in(pl.concat([removed["id"], copies["id"]]).implode()))
+    return [
+        decide(copies, "drop", REASON, detail=pl.format("the same recording as {}, which was removed", "_removed")),
+        decide(pieces, "drop", REASON, detail=pl.format("a piece of {}, which was removed", "parent_id")),
+    ]
+
+
+def _overrule_cutter(decisions: Decisions, verdicts: Verdicts) -> Decisions:
+    """A listener outranks the aligner, and a new text answers whatever was held against a piece's old one."""
+    vouched = {clip: verdict for clip, verdict in verdicts.items() if verdict.decision in (KEEP, CORRECT)}
+    corrected = [clip for clip, verdict in vouched.items() if verdict.corrections]
+    fits = pl.col("id").is_in(list(vouched)) & (pl.col("reason") == "label_mismatch")
+    has_new_text = pl.col("id").is_in(corrected) & ~pl.col("reason").is_in(["too_long", "over_limit"])
+    by_cutter = (pl.col("step") == "segment") & (pl.col("action") == "drop")
+    return _restated(decisions, by_cutter & (fits | has_new_text), "flag", _OVERRULED_STEP)
+
+
+def _findings(verdicts: Verdicts, unknown: Sequence[Opinion], overtaken: list[tuple[str, str]]) -> list[Finding]:
+    each = verdicts.items()
+    return [
+        _tally(verdicts),
+        _warning(
+            CONFLICT,
+            [(clip, _listed(verdict.basis)) for clip, verdict in each if verdict.is_conflict],
+            "quarantined because the decisions conflict",
+            "Settle them with `kencorpus review --pick held`, or delete the wrong lines.",
+        ),
+        _warning(
+            OUTDATED,
+            [(clip, f"{change} since {opinion}") for clip, verdict in each for opinion, change in verdict.outdated],
+            "whose audio or text has changed since review, so the decision was not applied",
+            "Review them again.",
+        ),
+        _warning(
+            "review_unknown_id",
+            [(opinion.id, str(opinion)) for opinion in unknown],
+            "named in the reviews but not in this corpus",
+            "Check the ids and the source. Pieces exist only with --segment.",
+        ),
+        _warning(
+            "review_unused_text",
+            [(clip, str(opinion)) for clip, verdict in each for opinion in verdict.unused_texts],
+            "with a new text that was not used, because the decision is not `correct`",
+            "Change the decision, or empty the text.",
+        ),
+        _warning(
+            "review_after_cut",
+            overtaken,
+            "corrected after being cut, so the pieces were left out",
+            "Call apply_reviews before segment.",
+        ),
+    ]
+
+
+def _tally(verdicts: Verdicts) -> Finding:
+    counts = Counter(verdict.decision for verdict in verdicts.values() if verdict.decision)
+    if not counts:
+        return Finding(
+            "review_applied", "warning", 0, "No review decision was applied.", "Check that the file has some."
+        )
+    parts = ", ".join(f"{counts[decision]:,} {decision}" for decision in DECISIONS)
+    return Finding(
+        "review_applied", "passed", counts.total(), f"Reviews of {counted(counts.total(), 'clip')}: {parts}."
+    )
+
+
+def _warning(code: str, cases: list[tuple[str, str]], what: str, remedy: str) -> Finding:
+    evidence = pl.DataFrame(cases, {"id": pl.String, "detail": pl.String}, orient="row")
+    clips = evidence["id"].unique(maintain_order=True)
+    if clips.is_empty():
+        return Finding(code, "passed", 0, f"No clip {what.partition(',')[0]}.", remedy, evidence)
+    message = f"{counted(len(clips), 'clip')} {what}: {name_some(clips)}. The first: {cases[0][1]:.200}."
+    return Finding(code, "warning", len(clips), message, remedy, evidence)
+
+
+def _record(file: ReviewFile) -> dict[str, Any]:
+    decided = [opinion for opinion in file.opinions if opinion.decision]
+    last_round = max((opinion.round for opinion in decided), default=0)
+    return {"name": file.path.name, "sha256": file.sha256, "decisions": len(decided), "last_round": last_round}

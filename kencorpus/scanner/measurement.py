@@ -1,0 +1,70 @@
+"""Turns a listing into a clip table by decoding each row's audio once."""
+
+import sys
+
+import polars as pl
+import xxhash
+
+from kencorpus.audio.payloads import file_version
+from kencorpus.scanner.plan import MEASUREMENT, refuse_unreadable, run_requests
+from kencorpus.scanner.workspace import Workspace
+from kencorpus.schema import CLIPS, LOCATOR, MEASURED, conform
+from kencorpus.sources.listing import Listing
+from kencorpus.storage.journal import Journal
+
+# Raise this when the same payload would be measured differently.
+_SCANNER_VERSION = 1
+
+NEVER = -1.0
+
+
+def measure(listing: Listing, workspace: Workspace, convert_up_to: pl.Series | None = None) -> pl.DataFrame:
+    """Measure what the cache lacks. A row no longer than its `convert_up_to` seconds is converted in the same pass.
+
+    If part of the source is unreadable, the rest is still scanned and cached before the refusal is raised.
+    """
+    cache = workspace.lasting_cache
+    measurements = Journal(cache / f"measurements-v{_SCANNER_VERSION}") if cache else None
+    known = measurements.read(MEASUREMENT) if measurements else pl.DataFrame(schema=MEASUREMENT)
+    rows = listing.rows
+    requests = rows.select(*LOCATOR, key=_keys(rows), convert_up_to=NEVER if convert_up_to is None else convert_up_to)
+    pending = requests.drop_nulls("key").join(known, on="key", how="anti")
+    pending = pending.sort("convert_up_to", descending=True).unique("key", keep="first")
+    if listing.unreadable and not cache:
+        refuse_unreadable(list(listing.unreadable))
+    if listing.unreadable and pending.height > 10_000:
+        print(f"{listing.unreadable[0]}\nScanning the rest meanwhile; the rerun will reuse it.", file=sys.stderr)
+    store = None if convert_up_to is None else workspace.store
+    # Files that outlived their cache have no receipts, and would cost a second pass later.
+    overwrite = store is not None and not store.receipts.folder.exists()
+    fresh, unreadable = run_requests(pending, workspace.engine, "Scanning audio", store, measurements, overwrite)
+    refuse_unreadable([*listing.unreadable, *unreadable, *_changed_shards(listing)])
+    results = pl.concat([known, fresh]).unique("key")
+    found = requests.select("key").join(results, on="key", how="left", maintain_order="left")
+    faults = {name: pl.coalesce(name, found[name]) for name in ("audio_fault", "audio_note")}
+    rows = rows.with_columns(*found.select(name for name in MEASURED if name not in faults), **faults)
+    rows = rows.with_columns(pl.col("duration").fill_null(0.0), pl.col("audio_repairs").fill_null([]), text="raw_text")
+    return conform(rows, CLIPS)
+
+
+def _changed_shards(listing: Listing) -> list[str]:
+    """Texts are read before audio, so a shard replaced in between would pair one file's texts with another's audio."""
+    in_use = set(listing.rows["audio_file"].unique())
+    return [
+        f"{shard} changed while it was being read. Run the command again, which redoes only that shard."
+        for shard, version in listing.shard_versions.items()
+        if shard in in_use and file_version(shard) != version
+    ]
+
+
+def _keys(rows: pl.DataFrame) -> pl.Series:
+    """Names each row's bytes as they are now, so that a changed file is scanned again. Null if there are none."""
+    versions = {file: str(file_version(file) or file) for file in rows["audio_file"].drop_nulls().unique()}
+    version = pl.col("audio_file").replace_strict(versions, default=None, return_dtype=pl.String)
+    parts = [pl.col(name).cast(pl.String).fill_null("") for name in LOCATOR if name != "audio_file"]
+    described = rows.select(
+        pl.when(pl.col("audio_fault").is_null()).then(pl.concat_str(version, *parts, separator="|"))
+    )
+    return pl.Series(
+        [text and xxhash.xxh3_128_hexdigest(text.encode()) for text in described.to_series()], dtype=pl.String
+    )

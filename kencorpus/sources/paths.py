@@ -1,0 +1,76 @@
+"""Finds the file that a list means, when its paths were written on another machine or leave out a folder."""
+
+import os
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from kencorpus.sources.walk import files_under
+from kencorpus.tables.delimited import AUDIO_SUFFIXES
+
+_SUFFIX = re.compile(rf"\.({'|'.join(AUDIO_SUFFIXES)})$", re.IGNORECASE)
+_AUDIO_FOLDERS = ("clips", "audios", "audio", "wavs")
+_MOST_NAMESAKES = 10
+Parts = tuple[str, ...]
+
+
+def locate(listed: Sequence[str | None], folder: Path, list_name: str = "") -> list[str | None]:
+    """The absolute path for each listed one, or None where there is no such file or it could be one of several."""
+    wanted = {name for name in listed if name}
+    found = _relative_to(folder, wanted) or _in_usual_subfolder(folder, wanted, list_name)
+    if len(found) < len(wanted):
+        found |= _by_ending(folder, wanted - found.keys(), found)
+    # A list kept in a subfolder, or written for the working folder, has none of its files beside it.
+    found = found or _relative_to(folder.parent, wanted) or _relative_to(Path.cwd(), wanted)
+    return [found.get(name) if name else None for name in listed]
+
+
+def is_audio_name(name: str) -> bool:
+    return bool(_SUFFIX.search(name))
+
+
+def _relative_to(folder: Path, names: Collection[str]) -> dict[str, str]:
+    # Plain strings, because this runs for every row and Path objects would be most of its cost.
+    paths = {name: os.path.normpath(os.path.join(folder, name.replace("\\", "/"))) for name in names}  # noqa: PTH118
+    return {name: path for name, path in paths.items() if os.path.isfile(path)}  # noqa: PTH113
+
+
+def _in_usual_subfolder(folder: Path, names: Collection[str], list_name: str) -> dict[str, str]:
+    """Bare names in `test.csv` mean `test/`, or the usual folder. That also spares indexing every file."""
+    usual = [folder / name for name in _AUDIO_FOLDERS if (folder / name).is_dir()]
+    named_alike = _relative_to(folder / list_name, names) if list_name and (folder / list_name).is_dir() else {}
+    return named_alike or (_relative_to(usual[0], names) if len(usual) == 1 else {})
+
+
+def _by_ending(folder: Path, names: Collection[str], found: Mapping[str, str]) -> dict[str, str]:
+    """Match where one path is the end of the other, so `a/x.wav` can be `clips/a/x.wav` but never `b/x.wav`."""
+    taken = set(found.values())
+    # Where other rows show which folder the paths start at, a namesake elsewhere is another recording.
+    starts = {_parts(path)[: -len(_parts(name)) or None] for name, path in found.items()}
+    whole: dict[Parts, list[str]] = defaultdict(list)
+    endings: dict[Parts, list[str]] = defaultdict(list)
+    for relative in filter(is_audio_name, files_under(folder)):
+        path = os.path.normpath(folder / relative)
+        for parts in (_parts(relative), _parts(_SUFFIX.sub("", relative))) if path not in taken else ():
+            whole[parts].append(path)
+            for start in range(len(parts)):
+                endings[parts[start:]].append(path)
+    matches = {}
+    for name in names:
+        parts = _parts(name)
+        shorter = (whole[parts[start:]] for start in range(len(parts)) if parts[start:] in whole)
+        longer = endings.get(parts, [])
+        longer = (
+            [path for path in longer[:_MOST_NAMESAKES] if _parts(path)[: -len(parts)] in starts] if found else longer
+        )
+        if len(candidates := longer or ([] if parts in endings else next(shorter, []))) == 1:
+            matches[name] = candidates[0]
+    claims = Counter(path for path, _ in {(path, _parts(name)) for name, path in matches.items()})
+    return {name: path for name, path in matches.items() if claims[path] == 1}
+
+
+def _parts(path: str) -> Parts:
+    parts = re.split(r"[/\\]", unicodedata.normalize("NFC", path[-4096:]).casefold())
+    return tuple(part for part in parts if part not in ("", ".", ".."))

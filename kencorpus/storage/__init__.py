@@ -1,0 +1,1 @@
+"""Where bytes are kept: parquet shards, the hub, journals and model archives."""

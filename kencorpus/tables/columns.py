@@ -1,0 +1,80 @@
+"""The names that lists and parquet copies usually give their columns."""
+
+from collections.abc import Collection, Mapping
+
+import polars as pl
+
+from kencorpus.errors import InputError
+from kencorpus.tables.headers import Fields, header_key
+from kencorpus.tables.splits import standard_split
+
+FIELDS: Fields = {
+    "audio": (
+        *("path", "audio_filepath", "filepath", "audio_path", "wav_path", "wav_filename", "audio_file", "audio"),
+        *("audio_filename", "wav_file", "wav", "file", "file_name", "mediaPathId", "clip", "recording"),
+    ),
+    # A build's manifest has both `raw_text` and `text`, and a policy always starts from the raw one.
+    "text": ("raw_text", "text", "transcription", "transcript", "sentence", "utterance", "normalized_text", "label"),
+    "id": ("id", "audio_id", "utt_id", "utterance_id", "clip_id"),
+    "speaker": ("speaker", "speaker_id", "recorder_uuid", "client_id", "spk", "spk_id", "speaker_name", "recorder"),
+    "split": ("split", "subset", "set", "partition"),
+    "source_split": ("source_split",),
+    "language": ("language", "locale", "lang"),
+    "dialect": ("dialect", "sentenceDialect", "accent", "accents", "variant"),
+    "gender": ("gender", "sex"),
+    "type": ("type",),
+    "domain": ("domain", "topic"),
+    "duration": ("duration", "duration_s", "duration_sec", "duration_seconds", "seconds", "duration_ms"),
+    "offset": ("offset",),
+    "start": ("start", "start_time", "start_s", "start_ms"),
+    "end": ("end", "end_time", "end_s", "end_ms"),
+}
+
+_TIMES = ("duration", "offset", "start", "end")
+_PLAIN = ("id", "speaker", "split", "source_split", "language", "dialect", "gender", "type", "domain")
+
+HOW_TO_NAME = "Name yours with --column audio=NAME --column text=NAME, or columns={...} in Python."
+
+
+def fields_with(columns: Mapping[str, str]) -> Fields:
+    """The usual names, with the user's in their place where given."""
+    if unknown := [name for name in columns if name not in FIELDS]:
+        raise InputError(f"There is no field {unknown[0]!r} to name a column for. Choose from: {', '.join(FIELDS)}.")
+    taken = {header.casefold() for header in columns.values()}
+    usual = {name: [header for header in headers if header.casefold() not in taken] for name, headers in FIELDS.items()}
+    return {name: (columns[name],) if name in columns else headers for name, headers in usual.items()}
+
+
+def field_values(frame: pl.DataFrame, columns: Mapping[str, str], named: Collection[str]) -> dict[str, pl.Series]:
+    """Each field's values as text, all null where the source lacks it. Times are in seconds."""
+    nulls = pl.Series([None] * frame.height, dtype=pl.String)
+    values = {field: (frame[columns[field]] if field in columns else nulls).alias(field) for field in FIELDS}
+    if columns["text"] == "raw_text" and "text" in frame and "text" not in named:
+        values["text"] = values["text"].fill_null(frame["text"])
+    # `subset` may as well say `read` or `clean`, which must not overrule the split in the file's name.
+    may_be_anything = "split" not in named and header_key(columns.get("split", "")) != "split"
+    if may_be_anything and not any(map(standard_split, values["split"].drop_nulls().unique())):
+        values["split"] = nulls.alias("split")
+    for field in _TIMES:
+        if header_key(columns.get(field, "")).endswith(("ms", "msec", "milliseconds")):
+            values[field] = (seconds(values[field]) / 1000).cast(pl.String).fill_null(values[field])
+    return values
+
+
+def plain_fields(values: Mapping[str, pl.Series]) -> list[pl.Series]:
+    """The fields that go into the clip table as they are, under its names."""
+    renamed = [values["text"].alias("raw_text"), seconds(values["duration"]).alias("listed_duration")]
+    return [*(values[name] for name in _PLAIN), *renamed]
+
+
+def seconds(values: pl.Series) -> pl.Series:
+    """Times written as `3.5`, `3,5` or `0:03.5`. Anything else is null."""
+    parts = values.cast(pl.String).str.replace(",", ".").str.extract_groups(r"^(?:(?:(\d+):)?(\d+):)?([^:]+)$")
+    hours, minutes, rest = (part.cast(pl.Float64, strict=False) for part in parts.struct.unnest())
+    total = hours.fill_null(0) * 3600 + minutes.fill_null(0) * 60 + rest
+    return pl.select(pl.when(total.is_finite() & (total >= 0)).then(total)).to_series()
+
+
+def file_stem(path: pl.Expr) -> pl.Expr:
+    """A path's last part without its extension, for either kind of slash."""
+    return path.str.extract(r"([^/\\]*)$").str.replace(r"\.[A-Za-z][A-Za-z0-9]{1,3}$|\.3gp$", "")

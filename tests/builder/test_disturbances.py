@@ -1,0 +1,71 @@
+"""After a full disk, or a stop while files are swapped, a rerun ends as an undisturbed run does."""
+
+import errno
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import kencorpus as kc
+from kencorpus.scanner import store
+from kencorpus.testing import make_corpus
+from tests.helpers import manifest, visible_files
+
+
+class Power:
+    """Makes the nth call of some functions fail, as a full disk or a kill would at that moment."""
+
+    def __init__(self, monkeypatch, error, *names):
+        self.left = -1
+        for owner, name in names:
+            monkeypatch.setattr(owner, name, self._failing(getattr(owner, name), error))
+
+    def _failing(self, real, error):
+        def call(*arguments, **options):
+            self.left -= 1
+            if self.left == 0:
+                raise error
+            return real(*arguments, **options)
+
+        return call
+
+
+@pytest.fixture(scope="module")
+def two_builds(tmp_path_factory):
+    """One source built with its official splits, and resplit, so that a mix of the two would leak."""
+    small = make_corpus(tmp_path_factory.mktemp("swap") / "source", 12, ["too_long"])
+    old, new = kc.build(small, small.with_name("old")), kc.build(small, small.with_name("new"), **REBUILD)
+    assert manifest(old.out, "test") != manifest(new.out, "test")
+    return small, old.out, visible_files(new.out)
+
+
+REBUILD = {"resplit": True, "max_duration": 60}
+
+
+@pytest.mark.parametrize("moment", [1, 2, 3])
+def test_a_full_disk_leaves_the_previous_build_usable(two_builds, tmp_path, monkeypatch, cli, moment):
+    source, old, expected = two_builds
+    out = shutil.copytree(old, tmp_path / "out")
+    full = OSError(errno.ENOSPC, "No space left on device")
+    Power(monkeypatch, full, (store, "_write"), (Path, "write_bytes"), (os, "fsync")).left = moment * 3 - 2
+    outcome = cli("build", source, "-o", out, "--resplit", "--max-duration", 60)
+    assert (outcome.status, "No space left" in outcome.err) == (2, True)
+    assert not kc.verify(out).failed
+    assert manifest(out, "test") == manifest(old, "test")
+    assert visible_files(kc.build(source, out, **REBUILD).out) == expected
+
+
+@pytest.mark.parametrize("moment", [2, 5, 8, 11, 13])
+def test_a_kill_while_files_are_swapped_never_mixes_two_builds(two_builds, tmp_path, monkeypatch, moment):
+    source, old, expected = two_builds
+    out = shutil.copytree(old, tmp_path / "out")
+    Power(monkeypatch, SystemExit(), (Path, "rename")).left = moment
+    with pytest.raises(SystemExit):
+        kc.build(source, out, **REBUILD)
+    present = {path.name: path.read_bytes() for path in out.glob("*.jsonl")}
+    assert present.items() <= expected.items() or present.items() <= visible_files(old).items()
+    rows = [json.loads(line) for content in present.values() for line in content.splitlines()]
+    assert all((out / row["audio_filepath"]).is_file() for row in rows)
+    assert visible_files(kc.build(source, out, **REBUILD).out) == expected

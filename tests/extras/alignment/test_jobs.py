@@ -1,0 +1,170 @@
+"""Loading, batching, caching and workers, with tiny untrained models: nothing here depends on what they hear."""
+
+import json
+import string
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+import transformers
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+
+import kencorpus as kc
+from kencorpus.alignment import jobs as running
+from kencorpus.alignment.jobs import Job, claim_gpu, misfits, timelines
+from kencorpus.alignment.model import CtcModel, find_aligner, load_model
+from kencorpus.alignment.timeline import TOO_LARGE
+from kencorpus.engine import Engine
+from kencorpus.errors import InputError
+from kencorpus.testing import make_corpus, voice
+from tests.helpers import visible_files
+
+WORDS = ("mũndũ", "nĩ", "mwega", "##", "ngato", "ber")
+
+
+def save_letter_model(folder, seed=0, kind=transformers.Wav2Vec2ForCTC):
+    folder.mkdir(exist_ok=True)
+    tokens = ["<pad>", "<s>", "</s>", "<unk>", "|", *string.ascii_lowercase, "ũ"]
+    (folder / "vocab.json").write_text(json.dumps({token: at for at, token in enumerate(tokens)}), encoding="utf-8")
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    torch.manual_seed(seed)
+    kind(transformers.Wav2Vec2Config(vocab_size=len(tokens), conv_dim=(8,) * 7, **sizes)).save_pretrained(folder)
+    transformers.Wav2Vec2CTCTokenizer(str(folder / "vocab.json")).save_pretrained(folder)
+    transformers.Wav2Vec2FeatureExtractor().save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def aligner(tmp_path_factory):
+    return find_aligner(save_letter_model(tmp_path_factory.mktemp("model")))
+
+
+@pytest.fixture
+def jobs(tmp_path):
+    made = []
+    for seed, seconds in enumerate([61, 25, 25, 3, 0.01]):
+        soundfile.write(path := tmp_path / f"{seed}.wav", voice(seconds, seed, 16_000), 16_000)
+        made.append(Job(f"hash-{seed}", str(path), seconds, (WORDS,)))
+    return made
+
+
+@pytest.fixture
+def heard(monkeypatch):
+    """The number of clips in each call of the model."""
+    calls, original = [], CtcModel.log_probabilities
+    monkeypatch.setattr(CtcModel, "log_probabilities", lambda *call: calls.append(len(call[1])) or original(*call))
+    return calls
+
+
+def test_workers_give_the_same_scores_as_one_process(jobs, aligner, tmp_path):
+    assert misfits(jobs, aligner, tmp_path / "a", Engine(1)) == misfits(jobs, aligner, tmp_path / "b", Engine(2))
+
+
+def test_a_dask_cluster_aligns_and_cuts_as_one_process_does(jobs, aligner, cluster, tmp_path):
+    on_cluster = Engine(scheduler=cluster.scheduler_address)
+    assert misfits(jobs, aligner, tmp_path / "a", Engine(1)) == misfits(jobs, aligner, tmp_path / "b", on_cluster)
+    source, options = make_corpus(tmp_path / "source", 12, {"too_long": 2}), {"segment": True, "aligner": aligner.name}
+    serial = kc.build(source, tmp_path / "serial", workers=1, **options)
+    assert serial.ledger.table.filter(reason="cut").height == 2
+    spread = kc.build(source, tmp_path / "dask", scheduler=cluster.scheduler_address, **options)
+    assert visible_files(spread.out) == visible_files(serial.out)
+
+
+def test_the_number_of_threads_changes_no_bit_and_is_put_back():
+    model, before = load_model(find_aligner(), "cpu"), torch.get_num_threads()
+    outputs = []
+    for threads in (1, 3, before):
+        torch.set_num_threads(threads)
+        outputs.append(model.log_probabilities([voice(2, 0, 16_000) / np.float32(32768)])[0])
+        assert torch.get_num_threads() == threads
+    assert np.array_equal(outputs[0], outputs[1])
+
+
+def test_a_clip_is_heard_the_same_whatever_shares_its_batch(aligner, monkeypatch):
+    model = load_model(aligner, "cpu")
+    clips = [voice(seconds, seed, 16_000) / np.float32(32768) for seed, seconds in enumerate([3, 3.1, 50, 1])]
+    unbatched = model.log_probabilities(clips)
+    monkeypatch.setattr(model, "batch_size", lambda samples: 4)
+    for clip, together, plain in zip(clips, model.log_probabilities(clips), unbatched, strict=True):
+        assert len(together) == len(clip) // 320
+        assert np.array_equal(together, model.log_probabilities([clip])[0])
+        assert np.allclose(together, plain, atol=1e-4)
+
+
+def test_an_interrupted_run_resumes_and_a_finished_one_is_free(jobs, aligner, tmp_path, heard, monkeypatch):
+    def stop_at_the_second_unit(unit, work=running._work):
+        if heard:
+            raise KeyboardInterrupt
+        return work(unit)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(running, "_work", stop_at_the_second_unit)
+        misfits(jobs, aligner, tmp_path, Engine(1))
+    resumed = misfits(jobs, aligner, tmp_path, Engine(1))
+    assert (misfits(jobs, aligner, tmp_path, Engine(1)), heard) == (resumed, [1, 4])
+
+
+def test_a_new_text_or_new_weights_are_not_served_from_the_cache(jobs, tmp_path, heard):
+    job, folder = jobs[3], tmp_path / "model"
+    for seed, words in [(0, WORDS), (0, WORDS), (0, WORDS[:3]), (1, WORDS)]:
+        aligner = find_aligner(save_letter_model(folder, seed))
+        misfits([Job(job.audio_hash, job.path, job.seconds, (words,))], aligner, tmp_path, Engine(1))
+    assert len(heard) == 3
+
+
+def test_every_word_is_accounted_for_and_too_large_a_clip_is_refused(jobs, aligner, tmp_path, monkeypatch):
+    monkeypatch.setattr(running, "_MOST_OUTPUT_VALUES", 32 * 50 * 60)
+    found = list(timelines(jobs, aligner, tmp_path, Engine(1)))
+    assert [sum(span.words for span in spans) for spans in found] == [len(WORDS)] * len(jobs)
+    assert [spans[0].doubt == TOO_LARGE for spans in found] == [True, False, False, False, False]
+
+
+def test_a_subword_model_with_longer_frames_is_understood(jobs, tmp_path):
+    pieces = Tokenizer(models.BPE(unk_token="<unk>"))
+    pieces.pre_tokenizer = pre_tokenizers.Metaspace()
+    pieces.train_from_iterator(["mundu ni mwega ngato ber"], trainers.BpeTrainer(special_tokens=["<unk>"]))
+    tokenizer = transformers.ParakeetTokenizer(tokenizer_object=pieces, unk_token="<unk>", pad_token="<pad>")
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    config = transformers.ParakeetCTCConfig(
+        vocab_size=len(tokenizer),
+        pad_token_id=tokenizer.pad_token_id,
+        encoder_config={**sizes, "subsampling_conv_channels": 8},
+    )
+    for part in (transformers.ParakeetForCTC(config), tokenizer, transformers.ParakeetFeatureExtractor()):
+        part.save_pretrained(tmp_path / "model")
+    aligner = find_aligner(tmp_path / "model")
+
+    model = load_model(aligner, "cpu")
+
+    assert (model.frame_seconds, model.alphabet.spell("mũndũ")) == (0.08, [pieces.token_to_id("▁mundu")])
+    assert all(np.isfinite(scores).all() for scores in misfits(jobs, aligner, tmp_path, Engine(1)))
+
+
+@pytest.mark.parametrize("fault", ["no such folder", "empty", "not for speech", "no head", "cut short"])
+def test_a_model_that_cannot_align_is_explained(jobs, tmp_path, fault):
+    folder = tmp_path / "model"
+    if fault == "empty":
+        folder.mkdir()
+    elif fault == "not for speech":
+        transformers.BertConfig().save_pretrained(folder)
+    elif fault == "no head":
+        save_letter_model(folder, kind=transformers.Wav2Vec2Model)
+    elif fault == "cut short":
+        (save_letter_model(folder) / "model.safetensors").write_bytes(b"\xff" * 64)
+    with pytest.raises(InputError, match="Name a CTC model"):
+        misfits(jobs, find_aligner(folder), tmp_path, Engine(1))
+
+
+def test_each_worker_claims_a_gpu_of_its_own(tmp_path):
+    claims = [claim_gpu.__wrapped__(tmp_path, 3) for _ in range(4)]
+    assert [index for index, _ in claims[:3]] == [0, 1, 2]
+    assert claims[3][0] in range(3)
+
+
+def test_a_label_check_drops_nothing_and_leaves_a_column_for_a_rule(aligner, tmp_path):
+    corpus = kc.scan(make_corpus(tmp_path / "Kalenjin", faults=["null_audio"]), workers=1)
+    checked = corpus.check_labels(aligner.name).check_labels(aligner.name)
+    assert (len(checked), checked.table["label_misfit"].null_count()) == (24, 0)
+    flags = checked.ledger.table.filter(action="flag", reason="label_mismatch")
+    assert flags.height == checked.audit()["label_fit"].count > 0
