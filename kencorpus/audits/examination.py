@@ -15,6 +15,7 @@ from kencorpus.audits.subject import By, Subject
 from kencorpus.audits.verdicts import unchecked
 from kencorpus.errors import InputError, name_some
 from kencorpus.files import PathLike
+from kencorpus.languages import language_facts
 from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.reasons import kind_of
 from kencorpus.normalizers import Policy, alphabet
@@ -75,7 +76,7 @@ def _label_findings(
         text.markers(subject),
         text.unknown_markers(subject),
         text.mojibake(subject),
-        *([text.tilde_rate(subject)] if subject.language == "kikuyu" else []),
+        *([text.tilde_rate(subject)] if language_facts(subject.language).tilde_vowels else []),
         text.loops(subject),
         text.speaking_rate(subject),
         characters.tokenizer_coverage(subject.labelled, tokenizer),

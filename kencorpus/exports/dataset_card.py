@@ -17,7 +17,7 @@ def dataset_card(rows: pl.DataFrame, places: dict[str, dict[str, str]], record: 
     languages = rows["language"].unique().sort().to_list()
     header = {
         "task_categories": ["automatic-speech-recognition"],
-        "language": [LANGUAGES[name][0] for name in languages if name in LANGUAGES],
+        "language": [LANGUAGES[name].code for name in languages if name in LANGUAGES],
         "configs": [
             {
                 "config_name": "default",

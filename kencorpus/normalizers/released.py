@@ -1,21 +1,10 @@
 """The policies that kencorpus ships. A released name means one fingerprint for ever: a change takes a new name."""
 
-from kencorpus.languages import known_language
+from kencorpus.languages import LANGUAGES, known_language
 
 FINGERPRINTS = {
-    "kikuyu/standard-v1": "69b8604cf0bae5ce",
-    "dholuo/standard-v1": "9c9ede3c22476ee9",
-    "kalenjin/standard-v1": "9c9ede3c22476ee9",
-    "maasai/standard-v1": "861bb705afcf86d9",
-    "somali/standard-v1": "f0e5f0d1e20ffb64",
-    "swahili/standard-v1": "e182e1b2d02f6298",
+    **{f"{each.name}/{name}": pin for each in LANGUAGES.values() for name, pin in each.policies.items()},
     "generic/standard-v1": "d9ac73355ce9ba74",
-    "kikuyu/filtered-v4": "8c8abeeac7178f18",
-    "dholuo/historical-cs": "0c5b9ba038079b39",
-    "kalenjin/clean-v1": "0c5b9ba038079b39",
-    "kalenjin/clean-v2": "18bc7500385e1611",
-    "kalenjin/clean-v3": "b57e991620e93589",
-    "kalenjin/whisper-lora": "35e94a934970c616",
     "none": "4f53cda18c2baa0c",
 }
 

@@ -4,11 +4,12 @@ import re
 import unicodedata
 
 from kencorpus.errors import InputError
+from kencorpus.languages import LANGUAGES
 from kencorpus.reviews.file import CORRECT, ReviewFile, one_line
 
 # Latin letters and accents that Windows-1252 lacks.
 WIDE_LETTER = r"[\u0100-\u0151\u0154-\u015f\u0162-\u0177\u0180-\u0191\u0193-\u02af\u0300-\u036f\u1e00-\u1eff]"
-WIDE_LANGUAGES = ("kikuyu", "maasai")
+WIDE_LANGUAGES = [name for name, language in LANGUAGES.items() if language.wide_letters]
 
 
 def refuse_lost_letters(file: ReviewFile, originals: dict[str, str | None], corpus_is_wide: bool) -> None:

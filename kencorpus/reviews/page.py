@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from kencorpus.audio import SAMPLE_RATE
 from kencorpus.digests import fingerprint
+from kencorpus.languages import language_facts
 from kencorpus.normalizers import repair_mojibake
 from kencorpus.reports.pages import render
 from kencorpus.reviews import file as review_files
@@ -19,9 +20,6 @@ _ERROR_KINDS = (
     *("wrong words", "missing words", "extra words", "another clip's text", "spelling", "word boundary", "digits"),
     *("code-switching", "marker", "bad audio", "recognizer's mistake", "other"),
 )
-# What a phone's keyboard lacks, or hides.
-_KEYS = {"kikuyu": ("ĩ", "ũ", "Ĩ", "Ũ", "ng'"), "maasai": ("ɛ", "ɨ", "ŋ", "ɔ", "ʉ", "ng'"), "somali": ("'",)}
-_USUAL_KEYS = ("ng'", "'")
 _LEVEL_FOR_48_KBPS = 0.73
 _LOUDEST, _MOST_GAIN = 0.9, 10.0
 
@@ -54,7 +52,7 @@ def card(clip: Mapping[str, Any], cells: Mapping[str, str]) -> dict[str, Any]:
 def render_page(
     name: str, storage_key: str, cards: Sequence[Mapping[str, Any]], sounds: Sequence[str], languages: Sequence[str]
 ) -> str:
-    keys = [key for language in languages or ["kikuyu"] for key in _KEYS.get(language, _USUAL_KEYS)]
+    keys = [key for language in languages or ["kikuyu"] for key in language_facts(language).keys]
     data = {
         "name": name,
         "storageKey": f"{review_files.FORMAT}-{review_files.FORMAT_VERSION}:{storage_key}",

@@ -6,12 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from kencorpus.languages import language_name
+from kencorpus.languages import language_facts
 from kencorpus.scoring.intervals import Interval, estimate_rates, resampling_unit
 from kencorpus.scoring.mistakes import errors_in, joined, separate, stretches, without_marks
-
-# Letters that writers of a language use for the same sound.
-_VARIANTS = {"kalenjin": (("k", "g"), ("p", "b"))}
 
 
 @dataclass(frozen=True)
@@ -29,7 +26,7 @@ class LenientScore:
 
 
 def lenient_score(clips: pl.DataFrame, language: str | None) -> LenientScore:
-    variants = _VARIANTS.get(language_name(language or ""), ())
+    variants = language_facts(language).same_sounds
     letters = {ord(other): first for first, other in variants}
     folded = [[without_marks(text).translate(letters) for text in clips[side]] for side in ("reference", "hypothesis")]
     counted = clips.with_columns(lenient=pl.Series(list(map(_errors, *folded))))

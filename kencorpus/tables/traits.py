@@ -2,26 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import polars as pl
 
+from kencorpus.languages import LANGUAGES
 from kencorpus.normalizers import repair_mojibake
 
-# The published names of the African Next Voices dialects, with the other spellings found in its files.
-_DIALECTS = {
-    "Gĩ-Kabete": ("GĨ-KABETE_(KIAMBU)",),
-    "Ki-Mathira": (),
-    "Ki-Muranga": (),
-    "Kirinyaga": ("KIRINYAGA_(KI-NDIA_&_GI-GICHUGU)",),
-    "Milambo": (),
-    "Nyandwat": ("NYANDUAT", "NYADUAT"),
-    "Nandi": (),
-    "Kipsigis": (),
-    "Maasai": ("Kimasaai", "Kimaasai"),
-    "Samburu": ("Kisamburu",),
-    "Maxatire": ("MAXATIRI",),
-}
+_DIALECTS = {name: others for language in LANGUAGES.values() for name, others in language.dialects.items()}
 _GENDERS = {"female": ("f", "woman", "female_feminine"), "male": ("m", "man", "male_masculine")}
 
 
@@ -53,9 +41,7 @@ def _letters(value: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFD", value)).casefold()
 
 
-def _unify(
-    values: pl.Series, key: Callable[[str], str], known: Mapping[str, tuple[str, ...]] | None = None
-) -> pl.Series:
+def _unify(values: pl.Series, key: Callable[[str], str], known: Mapping[str, Sequence[str]] | None = None) -> pl.Series:
     """Spellings with one key become the known name, or else the most frequent of them. A blank is null."""
     chosen = {key(spelling): name for name, others in (known or {}).items() for spelling in (name, *others)}
     counts = values.drop_nulls().alias("value").value_counts().sort("count", "value", descending=[True, False])
