@@ -19,6 +19,11 @@ MAX_TEXT_FILE_BYTES = 2 * 1024**3
 _SYSTEM_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
+def user_path(path: PathLike) -> Path:
+    """A path as a person typed it, in which `~` is their home folder."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on an unknown user
+
+
 def read_text_and_encoding(path: PathLike, first_bytes: int | None = None) -> tuple[str, str]:
     """A text file that a person saved, and the name of the encoding it was in."""
     import ftfy
@@ -38,9 +43,9 @@ def without_surrogates(text: str) -> str:
 def read_bytes(path: PathLike, first_bytes: int | None = None) -> bytes:
     """The bytes of a text file, refusing one too large to be a list or a transcript."""
     try:
-        if first_bytes is None and Path(path).stat().st_size > MAX_TEXT_FILE_BYTES:
+        if first_bytes is None and user_path(path).stat().st_size > MAX_TEXT_FILE_BYTES:
             raise InputError(f"{path} is over the 2 GB limit for a text file. Split it into several.")
-        with Path(path).open("rb") as file:
+        with user_path(path).open("rb") as file:
             return file.read(first_bytes)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
@@ -66,7 +71,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_atomically(path: PathLike, content: bytes | str) -> None:
     """Write the whole file, flushed to disk, or leave what was there. Text is UTF-8 with LF line ends."""
-    with replacing(Path(path)) as partial, partial.open("wb") as file:
+    with replacing(user_path(path)) as partial, partial.open("wb") as file:
         file.write(content.encode() if isinstance(content, str) else content)
         file.flush()
         os.fsync(file.fileno())
@@ -78,7 +83,7 @@ def write_json(path: PathLike, value: Any) -> None:
 
 def claim_folder(folder: PathLike, kind: str) -> Path:
     """Make `folder` ours for output of this `kind`, refusing one that holds anything else."""
-    path = Path(folder)
+    path = user_path(folder)
     marker = path / FOLDER_MARKER
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file. Name a new or empty folder for the {kind}.")

@@ -11,7 +11,7 @@ from kencorpus.digests import sha256_of
 from kencorpus.errors import KencorpusError, name_some
 from kencorpus.exports.audiofolder import AUDIOFOLDER, audiofolder_faults
 from kencorpus.exports.tarred import TARRED, tarred_faults
-from kencorpus.files import PathLike
+from kencorpus.files import PathLike, user_path
 from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.record import read_build
 from kencorpus.progress import progress
@@ -26,7 +26,7 @@ _FILES_AT_ONCE = 256
 
 def verify(out: PathLike) -> Report:
     """Read every file of a build. `raise_on_failure()` on the result gates a pipeline."""
-    folder = Path(out)
+    folder = user_path(out)
     record = read_build(folder)
     if record["status"] != "complete":
         return Report(f"Verify {out}", (Finding("build_status", "failed", 1, record["refusal"]),))

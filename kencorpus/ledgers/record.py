@@ -1,11 +1,10 @@
 """`build.json`: what a build was made from and what it holds."""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from kencorpus.errors import InputError
-from kencorpus.files import PathLike, read_bytes
+from kencorpus.files import PathLike, read_bytes, user_path
 
 BUILD_FILE, LEDGER_FILE, CLIPS_FILE = "build.json", "ledger.parquet", "clips.parquet"
 POLICY_FILE, REPORT_FILE = "policy.toml", "report.html"
@@ -21,12 +20,12 @@ class DamagedBuild(InputError):
 
 
 def is_build(folder: PathLike) -> bool:
-    path = Path(folder) / BUILD_FILE
+    path = user_path(folder) / BUILD_FILE
     return path.is_file() and FORMAT.encode() in read_bytes(path)[:200]
 
 
 def read_build(out: PathLike) -> dict[str, Any]:
-    path = Path(out) / BUILD_FILE
+    path = user_path(out) / BUILD_FILE
     if not is_build(out):
         raise InputError(f"{out} is not a kencorpus build: it has no {BUILD_FILE} of ours. Name the OUT of a build.")
     try:

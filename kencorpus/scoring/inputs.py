@@ -17,7 +17,7 @@ from kencorpus.schema import TEST, TRAITS
 from kencorpus.scoring.lines import LINE_BREAK, keyed_table, split_lines
 from kencorpus.tables.columns import FIELDS
 from kencorpus.tables.headers import Fields, header_key, match_columns
-from kencorpus.tables.json_rows import as_json
+from kencorpus.tables.json_rows import is_json
 from kencorpus.tables.tabular import Table, read_lines, read_table
 
 Texts = PathLike | pl.DataFrame | pl.LazyFrame | pl.Series | Mapping[Any, str | None] | Iterable[Any]
@@ -223,7 +223,7 @@ def _has_gaps(table: Table) -> bool:
     if table.columns.keys() & set(KEYS):
         return False
     lines, _ = read_lines(table.path)
-    return as_json(lines) is None and len({not lines[line - 2].strip(' \t,;|"') for line in table.lines}) > 1
+    return not is_json(lines) and len({not lines[line - 2].strip(' \t,;|"') for line in table.lines}) > 1
 
 
 def _texts_in_json(text: str, role: Role) -> Any:

@@ -31,6 +31,7 @@ FIELDS: Fields = {
 }
 
 _TIMES = ("duration", "offset", "start", "end")
+_UNITS = {("ms", "msec", "millis", "milliseconds"): 1000, ("min", "mins", "minutes"): 1 / 60}
 _PLAIN = ("id", "speaker", "split", "source_split", "language", "dialect", "gender", "type", "domain")
 
 HOW_TO_NAME = "Name yours with --column audio=NAME --column text=NAME, or columns={...} in Python."
@@ -55,9 +56,15 @@ def field_values(frame: pl.DataFrame, columns: Mapping[str, str], named: Collect
     may_be_anything = "split" not in named and header_key(columns.get("split", "")) != "split"
     if may_be_anything and not any(map(standard_split, values["split"].drop_nulls().unique())):
         values["split"] = nulls.alias("split")
-    for field in _TIMES:
-        if header_key(columns.get(field, "")).endswith(("ms", "msec", "milliseconds")):
-            values[field] = (seconds(values[field]) / 1000).cast(pl.String).fill_null(values[field])
+    return values | {field: in_seconds(values[field], columns.get(field, "")) for field in _TIMES}
+
+
+def in_seconds(values: pl.Series, header: str) -> pl.Series:
+    """Times in the unit that their header names, as text in seconds. What is no time stays as it is."""
+    values = values.cast(pl.String)
+    for ending, to_a_second in _UNITS.items():
+        if header_key(header).endswith(ending):
+            return (seconds(values) / to_a_second).cast(pl.String).fill_null(values)
     return values
 
 

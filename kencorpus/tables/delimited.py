@@ -4,8 +4,9 @@ import csv
 import re
 from collections.abc import Iterator
 
-# Each row's first line and its cells; and for a line that is no row, its number, what is wrong and its text.
-Rows = list[tuple[int, list[str]]]
+import polars as pl
+
+# For a line that is no row: its number, what is wrong and its text.
 Malformed = list[tuple[int, str, str]]
 
 AUDIO_SUFFIXES = ("wav", "flac", "mp3", "ogg", "oga", "opus", "m4a", "mp4", "aac", "webm", "aif", "aiff", "sph", "amr")
@@ -23,13 +24,14 @@ def split_line(line: str, delimiter: str) -> list[str]:
 
 def delimited_rows(
     lines: list[str], start: int, delimiter: str, headers: list[str], quoted: bool
-) -> tuple[Rows, Malformed]:
+) -> tuple[pl.DataFrame, list[int], Malformed]:
+    """A column for each header, the first line of each row, and the lines that are no rows."""
     records = list(_records(lines, start, delimiter, len(headers), quoted))
     width, named_width = len(headers), max(place for place, header in enumerate(headers) if header) + 1
     # A spare separator at a row's end is harmless, unless it could be the blank last cell of a row that has slid.
     usual = max(width, min((len(cells) for _, cells in records), default=width))
     last_is_blank = any(not cells[named_width - 1] for _, cells in records if named_width <= len(cells) <= usual)
-    rows: Rows = []
+    rows: dict[int, list[str]] = {}
     malformed: Malformed = []
     for place, (number, cells) in enumerate(records):
         if place and _is_broken(records[place - 1], records[place], width):
@@ -40,8 +42,12 @@ def delimited_rows(
             fault = f"it has more fields than the header's {named_width}; put quotes round text with {delimiter!r}"
             malformed.append((number, fault, lines[number - 1]))
         elif [cells[0].removeprefix("\ufeff"), *cells[1:width]] != headers:
-            rows.append((number, cells + [""] * (width - len(cells))))
-    return rows, malformed
+            rows[number] = cells + [""] * (width - len(cells))
+    columns: dict[str, list[str]] = {}
+    for place, header in enumerate(headers):
+        if header:
+            columns[header + "_" * headers[:place].count(header)] = [cells[place] for cells in rows.values()]
+    return pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String)), list(rows), malformed
 
 
 def _records(lines: list[str], index: int, delimiter: str, width: int, quoted: bool) -> Iterator[tuple[int, list[str]]]:

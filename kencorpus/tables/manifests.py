@@ -1,45 +1,57 @@
-"""NeMo manifests exactly as they stand, for code that scores or trains on them."""
+"""NeMo manifests, for code that verifies, trains on or transcribes them. No row is ever passed over."""
 
-import json
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
-from kencorpus.errors import InputError
-from kencorpus.files import PathLike, read_text
+from kencorpus.files import PathLike, user_path
+from kencorpus.schema import TRAITS
+from kencorpus.tables.columns import FIELDS, in_seconds
+from kencorpus.tables.headers import header_key, match_columns
+from kencorpus.tables.json_rows import json_rows
+from kencorpus.tables.tabular import read_lines, refuse_malformed
+from kencorpus.tables.traits import unify_traits
 
-_SECONDS = ("duration", "offset", "parent_offset")
+_TIMES = ("duration", "offset", "parent_offset")
 
 
 def read_manifest(path: PathLike) -> pl.DataFrame:
-    """A column for each key. Times are floats, and every other value is a string, so that `007` is not 7."""
-    # Only LF ends a row: a transcript may hold U+2028 or U+0085, at which splitlines() would cut.
-    rows = [_parse(path, number, line) for number, line in enumerate(read_text(path).split("\n"), 1) if line.strip()]
-    keys = dict.fromkeys(key for row in rows for key in row)
-    schema = {key: pl.Float64 if key in _SECONDS else pl.String for key in keys}
-    return pl.DataFrame({key: [row.get(key) for row in rows] for key in keys}, schema=schema)
+    """A column for each key, as it stands. Times are floats, and all else is text, so that `007` is not 7."""
+    path = user_path(path)
+    rows, lines, malformed = json_rows(path, read_lines(path)[0])
+    refuse_malformed(path, malformed)
+    for key in filter(rows.columns.__contains__, _TIMES):
+        times = rows[key].cast(pl.Float64, strict=False)
+        bad = (times.is_null() & rows[key].is_not_null()).arg_true()
+        refuse_malformed(path, [(lines[row], f"its {key} is not a number", "") for row in bad])
+        rows = rows.with_columns(times)
+    return rows
+
+
+def manifest_rows(path: PathLike) -> pl.DataFrame:
+    """A manifest's keys, and these columns, which are null where it lacks them.
+
+    `id`, the `TRAITS`, and `duration` and `offset` in seconds come from any of their usual names. `text`, `raw_text`
+    and `audio_filepath` are as they stand, and `audio` is the whole path.
+    """
+    rows = read_manifest(path)
+    nulls = pl.Series([None] * rows.height, dtype=pl.String)
+    fields = {key: rows.get_column(key, default=nulls) for key in ("text", "raw_text", "audio_filepath")}
+    for field in ("id", *TRAITS):
+        # Manifests that were joined may spell one key in several ways.
+        keys = [key for name in FIELDS[field] for key in rows.columns if header_key(key) == header_key(name)]
+        filled = (rows[key].str.strip_chars().replace("", None) for key in keys)
+        fields[field] = pl.select(pl.coalesce(*filled, nulls)).to_series()
+    times = match_columns(rows.columns, FIELDS)
+    for field in ("duration", "offset"):
+        values = in_seconds(rows[times[field]], times[field]) if field in times else nulls
+        fields[field] = values.cast(pl.Float64, strict=False)
+    folder = user_path(path).absolute().parent
+    fields["audio"] = pl.Series([name and str(folder / name) for name in fields["audio_filepath"]], dtype=pl.String)
+    return unify_traits(pl.DataFrame({**rows.to_dict(), **fields}))
 
 
 def audio_paths(manifest: PathLike, rows: pl.DataFrame) -> list[Path]:
     """Where each row's audio is: a relative path starts at the manifest's folder."""
-    folder = Path(manifest).absolute().parent
+    folder = user_path(manifest).absolute().parent
     return [folder / (name or "") for name in rows["audio_filepath"]]
-
-
-def _parse(path: PathLike, number: int, line: str) -> dict[str, Any]:
-    try:
-        row = json.loads(line, parse_constant=lambda _: None)
-        if not isinstance(row, dict):
-            raise ValueError("it is not an object")
-        return {key: _value(key, value) for key, value in row.items() if value is not None}
-    except (ValueError, TypeError, RecursionError) as error:
-        raise InputError(f"Line {number} of {path} is not a manifest row ({error}). Mend or remove it.") from error
-
-
-def _value(key: str, value: Any) -> float | str:
-    if key in _SECONDS:
-        return float(value)
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    text.encode()  # refuses a lone surrogate here, where the line is known
-    return text

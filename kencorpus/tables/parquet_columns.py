@@ -1,11 +1,13 @@
 """Which columns of a parquet file hold audio, and the others as text."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
 
+from kencorpus.audio.payloads import open_shard
 from kencorpus.storage.footers import column_chunks
 
 _LONGEST_MEAN_PATH = 1000
@@ -51,6 +53,12 @@ def is_scalar(dtype: Any) -> bool:
     """Whether a column can be read as text. Times with a zone cannot be on Windows, which has no zone database."""
     is_special = isinstance(dtype, pa.BaseExtensionType) or pa.types.is_timestamp(dtype)
     return not (pa.types.is_nested(dtype) or _is_binary(dtype) or is_special)
+
+
+def read_scalars(path: Path) -> pl.DataFrame:
+    """A parquet table as text, less the columns that may hold the audio itself."""
+    with open_shard(str(path)) as file:
+        return as_text(file.read(columns=[field.name for field in file.schema_arrow if is_scalar(field.type)]))
 
 
 def as_text(table: Any) -> pl.DataFrame:

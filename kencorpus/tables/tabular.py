@@ -1,21 +1,19 @@
 """CSV, TSV and JSON-lines files as people and spreadsheets save them. Every value stays a string."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 import polars as pl
 
-from kencorpus.audio.payloads import open_shard
-from kencorpus.errors import InputError, name_some
-from kencorpus.files import PathLike, read_text_and_encoding, without_surrogates
-from kencorpus.normalizers import repair_mojibake
-from kencorpus.tables.delimited import AUDIO_NAME, Malformed, Rows, delimited_rows, split_line
+from kencorpus.errors import InputError, counted, name_some
+from kencorpus.files import PathLike, read_text_and_encoding, user_path, without_surrogates
+from kencorpus.tables.delimited import AUDIO_NAME, Malformed, delimited_rows, split_line
 from kencorpus.tables.headers import MAX_COLUMNS, Fields, header_key, match_columns
-from kencorpus.tables.json_rows import as_json, json_rows
-from kencorpus.tables.parquet_columns import as_text, is_scalar
+from kencorpus.tables.json_rows import is_json, json_rows
+from kencorpus.tables.parquet_columns import read_scalars
 
 _DELIMITERS = "\t,;|"
 _LINES_BEFORE_HEADER = 50
@@ -52,24 +50,32 @@ def read_table(
     With `quoted=False` a quote is an ordinary character. With `headerless=True` the rows begin at the first
     line that names an audio file, and the columns are called `1`, `2` and so on.
     """
-    path = Path(path)
-    is_parquet = path.suffix.lower() == ".parquet"
-    lines, encoding = ([], "utf-8") if is_parquet else read_lines(path)
-    if is_parquet:
-        headers, rows, malformed = _parquet_rows(path)
-    elif (json_lines := as_json(lines)) is not None:
-        headers, rows, malformed = json_rows(path, json_lines)
+    path = user_path(path)
+    malformed: Malformed = []
+    if path.suffix.lower() == ".parquet":
+        frame, encoding = read_scalars(path), "utf-8"
+        numbers = list(range(frame.height))
     else:
-        start, delimiter, headers = _first_row(path, lines) if headerless else _header(path, lines, fields, required)
-        rows, malformed = delimited_rows(lines, start, delimiter, headers, quoted)
-    columns = match_columns(headers, fields)
+        lines, encoding = read_lines(path)
+        if is_json(lines):
+            frame, numbers, malformed = json_rows(path, lines)
+        else:
+            header = _first_row(path, lines) if headerless else _header(path, lines, fields, required)
+            frame, numbers, malformed = delimited_rows(lines, *header, quoted)
+    frame = pl.DataFrame(values.str.strip_chars().replace("", None) for values in frame)
+    columns = match_columns(frame.columns, fields)
     if any(name not in columns for name in required):
-        raise _no_header(path, headers, fields, required)
-    _refuse_twin_columns(path, headers, rows, columns)
-    kept = {header: index for index, header in reversed(list(enumerate(headers))) if header}
-    values = {header: [row[kept[header]] or None for _, row in rows] for header in headers if header}
-    frame = pl.DataFrame(values, schema=dict.fromkeys(values, pl.String))
-    return Table(path, frame, pl.Series("line", [line for line, _ in rows], pl.Int64), columns, malformed, encoding)
+        raise _no_header(path, frame.columns, fields, required)
+    frame = _with_twins_joined(path, frame, columns.values())
+    return Table(path, frame, pl.Series("line", numbers, pl.Int64), columns, malformed, encoding)
+
+
+def refuse_malformed(path: Path, malformed: Malformed) -> None:
+    """For a file of which every row counts."""
+    if malformed:
+        line, fault, _ = malformed[0]
+        others = f" ({counted(len(malformed), 'line')} in all)" if len(malformed) > 1 else ""
+        raise InputError(f"Line {line} of {path} cannot be read{others}: {fault}. Mend or remove it.")
 
 
 def read_lines(path: Path) -> tuple[list[str], str]:
@@ -80,17 +86,7 @@ def read_lines(path: Path) -> tuple[list[str], str]:
     if text[:1000].count("\0") > len(text[:1000]) / 10:
         raise InputError(f"{path} holds NUL bytes: it is binary, or UTF-16 with no byte-order mark. Save it as UTF-8.")
     lines = _LINE_BREAK.split(without_surrogates(text).removeprefix("ï»¿").replace("\0", "").rstrip("\x1a"))
-    if "1252" in encoding:
-        # One stray byte makes the whole of a UTF-8 file read as cp1252. Undo that for the rest of it.
-        lines = [line if line.isascii() else repair_mojibake(line) for line in lines]
     return lines, encoding.removeprefix("sloppy-")
-
-
-def _parquet_rows(path: Path) -> tuple[list[str], Rows, Malformed]:
-    with open_shard(str(path)) as file:
-        table = file.read(columns=[field.name for field in file.schema_arrow if is_scalar(field.type)])
-        frame = as_text(table).fill_null("")
-    return frame.columns, [(number, list(row)) for number, row in enumerate(frame.iter_rows())], []
 
 
 def _opening_lines(lines: list[str]) -> list[tuple[int, str]]:
@@ -136,8 +132,11 @@ def _no_header(path: Path, headers: Sequence[str], fields: Fields, required: Col
     return NoHeader(f"{path} has no column for {wanted}. {seen}")
 
 
-def _refuse_twin_columns(path: Path, headers: list[str], rows: Rows, columns: dict[str, str]) -> None:
-    for header in columns.values():
-        first, *twins = [index for index, other in enumerate(headers) if header_key(other) == header_key(header)]
-        if any(row[twin] != row[first] for twin in twins for _, row in rows):
-            raise InputError(f"{path} has two different columns named {header!r}. Rename or delete one.")
+def _with_twins_joined(path: Path, frame: pl.DataFrame, headers: Iterable[str]) -> pl.DataFrame:
+    """Lists that were joined may have both `Text` and `text`, with one of them filled in each row."""
+    for header in headers:
+        for twin in [other for other in frame.columns if other != header and header_key(other) == header_key(header)]:
+            if (frame[twin] != frame[header]).any():
+                raise InputError(f"{path} has two different columns named {header!r}. Rename or delete one.")
+            frame = frame.with_columns(frame[header].fill_null(frame[twin])).drop(pl.selectors.by_name(twin))
+    return frame

@@ -32,6 +32,16 @@ def unify_genders(values: pl.Series) -> pl.Series:
     return _unify(values, _letters, _GENDERS).str.to_lowercase()
 
 
+def speaker_keys(speakers: pl.Series) -> pl.Series:
+    """One key for all the spellings of a speaker, in any file. Null where the speaker is not known."""
+    keys = {name: speaker_key(_clean(name)) or None for name in speakers.drop_nulls().unique()}
+    return speakers.replace_strict(keys, default=None, return_dtype=pl.String)
+
+
+def _clean(value: str) -> str:
+    return " ".join((value if value.isascii() else unicodedata.normalize("NFC", repair_mojibake(value))).split())
+
+
 def speaker_key(name: str) -> str:
     # pandas writes 7 as 7.0 once a cell of its column is blank.
     return re.sub(r"^(\d+)\.0$", r"\1", unicodedata.normalize("NFC", name).casefold())
@@ -47,7 +57,6 @@ def _unify(values: pl.Series, key: Callable[[str], str], known: Mapping[str, Seq
     counts = values.drop_nulls().alias("value").value_counts().sort("count", "value", descending=[True, False])
     unified = {}
     for value in counts["value"]:
-        clean = value if value.isascii() else unicodedata.normalize("NFC", repair_mojibake(value))
-        clean = " ".join(clean.split())
+        clean = _clean(value)
         unified[value] = chosen.setdefault(key(clean), clean) if key(clean) else None
     return values.replace_strict(unified, default=None, return_dtype=pl.String)
