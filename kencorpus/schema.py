@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import polars as pl
 
+from kencorpus.audio.measures import MEASURES
 from kencorpus.errors import KencorpusError
 
 Columns = dict[str, Any]
@@ -43,14 +44,12 @@ LOCATOR: Columns = {
     "span_end": pl.Float64,
 }
 
-# What decoding found. A row with an `audio_fault` has no usable audio, and its levels may be null.
+# What decoding found. A row with an `audio_fault` has no usable audio, and its measures may be null.
 MEASURED: Columns = {
     "duration": pl.Float64,  # seconds, from samples; 0 when nothing could be decoded
     "sample_rate": pl.Int64,
     "channels": pl.Int64,
-    "peak_db": pl.Float64,  # relative to full scale
-    "rms_db": pl.Float64,
-    "clipped_share": pl.Float64,
+    **pl.Schema({name: kind for measure in MEASURES for name, kind in measure.columns.items()}),
     "audio_hash": pl.String,  # of the decoded samples, so the same in any lossless container
     "audio_repairs": pl.List(pl.String),
     "audio_fault": pl.String,  # a ledger reason

@@ -1,6 +1,7 @@
 """Decoding by content, measuring, and converting to 16 kHz mono. Nothing here needs Polars, so workers start fast."""
 
-from kencorpus.audio.conversion import SAMPLE_RATE, load
-from kencorpus.audio.sound import AudioFault, Sound
+from kencorpus.audio.conversion import load
+from kencorpus.audio.names import AUDIO_SUFFIXES, is_audio_name
+from kencorpus.audio.sound import SAMPLE_RATE, AudioFault, Sound
 
-__all__ = ["SAMPLE_RATE", "AudioFault", "Sound", "load"]
+__all__ = ["AUDIO_SUFFIXES", "SAMPLE_RATE", "AudioFault", "Sound", "is_audio_name", "load"]

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+import soxr
 import xxhash
 from numpy.typing import NDArray
 
 Samples = NDArray[np.int16]
 Floats = NDArray[np.float32]
 
+SAMPLE_RATE = 16_000
 MAX_CLIP_SECONDS = 2 * 3600
 MAX_RECORDING_SECONDS = 6 * 3600  # for a recording from which spans are taken
 SAMPLE_RATES = range(1_000, 768_001)
@@ -49,8 +52,28 @@ class Sound:
 
     def float_blocks(self) -> Iterator[Floats]:
         """The samples as floats on the 16-bit scale: a short clip whole, and a long one in parts, to bound memory."""
-        size = LARGEST_BLOCK if len(self.samples) <= LARGEST_BLOCK else 2 * BLOCK
-        return (self.samples[start : start + size].astype(np.float32) for start in range(0, len(self.samples), size))
+        if len(self.samples) <= LARGEST_BLOCK:
+            yield self._floats
+            return
+        for start in range(0, len(self.samples), 2 * BLOCK):
+            yield self.samples[start : start + 2 * BLOCK].astype(np.float32)
+
+    @cached_property
+    def _floats(self) -> Floats:
+        return self.samples.astype(np.float32)
+
+    @cached_property
+    def at_16_khz(self) -> Samples:
+        """The samples as a build writes them. They are resampled once, however many measures ask for them."""
+        if self.rate == SAMPLE_RATE or not len(self.samples):
+            return self.samples
+        # Floats, because soxr's 16-bit path is slower and adds dither.
+        if len(self.samples) <= LARGEST_BLOCK:
+            return quantize(soxr.resample(self._floats, self.rate, SAMPLE_RATE, "HQ"))
+        stream = soxr.ResampleStream(self.rate, SAMPLE_RATE, 1, dtype="float32", quality="HQ")
+        blocks = [quantize(stream.resample_chunk(block)) for block in self.float_blocks()]
+        last = quantize(stream.resample_chunk(np.empty(0, np.float32), last=True))
+        return np.concatenate([*blocks, last])
 
     def span(self, start: float, end: float | None) -> "Sound":
         end = self.seconds if end is None else end

@@ -13,7 +13,7 @@ from kencorpus.ledgers.history import History, find_history
 from kencorpus.ledgers.reasons import kind_of, rank_of
 from kencorpus.ledgers.record import CLIPS_FILE, LEDGER_FILE, read_build
 from kencorpus.reports.terminal import frame_table, to_text
-from kencorpus.schema import held_out_rank
+from kencorpus.schema import CLIPS, conform, held_out_rank
 
 _OUTCOMES = ("kept", "repaired", "segmented", "dropped")
 
@@ -30,9 +30,12 @@ class Ledger:
         """The ledger of a build."""
         read_build(out)
         try:
-            return cls(*(pl.read_parquet(Path(out) / name, glob=False) for name in (LEDGER_FILE, CLIPS_FILE)))
+            table = pl.read_parquet(Path(out) / LEDGER_FILE, glob=False)
+            clips = pl.read_parquet(Path(out) / CLIPS_FILE, glob=False)
         except (pl.exceptions.PolarsError, FileNotFoundError) as error:
             raise InputError(f"The ledger in {out} is missing or damaged. Run the build again.") from error
+        # An older build lacks the later measures.
+        return cls(table, conform(clips, CLIPS))
 
     @cached_property
     def outcomes(self) -> pl.DataFrame:

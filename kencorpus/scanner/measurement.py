@@ -5,14 +5,16 @@ import sys
 import polars as pl
 import xxhash
 
+from kencorpus.audio.measures import MEASURES
 from kencorpus.audio.payloads import file_version
+from kencorpus.digests import fingerprint
 from kencorpus.scanner.plan import MEASUREMENT, refuse_unreadable, run_requests
 from kencorpus.scanner.workspace import Workspace
 from kencorpus.schema import CLIPS, LOCATOR, MEASURED, conform
 from kencorpus.sources.listing import Listing
 from kencorpus.storage.journal import Journal
 
-# Raise this when the same payload would be measured differently.
+# Raise this when the same payload would be decoded differently.
 _SCANNER_VERSION = 1
 
 NEVER = -1.0
@@ -24,7 +26,7 @@ def measure(listing: Listing, workspace: Workspace, convert_up_to: pl.Series | N
     If part of the source is unreadable, the rest is still scanned and cached before the refusal is raised.
     """
     cache = workspace.lasting_cache
-    measurements = Journal(cache / f"measurements-v{_SCANNER_VERSION}") if cache else None
+    measurements = Journal(cache / _journal_name()) if cache else None
     known = measurements.read(MEASUREMENT) if measurements else pl.DataFrame(schema=MEASUREMENT)
     rows = listing.rows
     requests = rows.select(*LOCATOR, key=_keys(rows), convert_up_to=NEVER if convert_up_to is None else convert_up_to)
@@ -45,6 +47,12 @@ def measure(listing: Listing, workspace: Workspace, convert_up_to: pl.Series | N
     rows = rows.with_columns(*found.select(name for name in MEASURED if name not in faults), **faults)
     rows = rows.with_columns(pl.col("duration").fill_null(0.0), pl.col("audio_repairs").fill_null([]), text="raw_text")
     return conform(rows, CLIPS)
+
+
+def _journal_name() -> str:
+    """A cache that lacks a measure is not read, so a scan never mixes measured and unmeasured rows."""
+    measures = [[*measure.columns, measure.version] for measure in MEASURES]
+    return f"measurements-v{_SCANNER_VERSION}-{fingerprint(measures)}"
 
 
 def _changed_shards(listing: Listing) -> list[str]:

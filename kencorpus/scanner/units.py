@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from kencorpus.audio.conversion import SAMPLE_RATE, to_16_khz
 from kencorpus.audio.decoding import decode
 from kencorpus.audio.isolation import CRASH_NOTE
-from kencorpus.audio.levels import LevelMeter
+from kencorpus.audio.measures import take_measures
 from kencorpus.audio.payloads import Payload, UnreadableFile, file_payload, open_shard, shard_payloads
-from kencorpus.audio.sound import MAX_CLIP_SECONDS, MAX_RECORDING_SECONDS, AudioFault, Sound
+from kencorpus.audio.sound import MAX_CLIP_SECONDS, MAX_RECORDING_SECONDS, SAMPLE_RATE, AudioFault, Sound
 from kencorpus.scanner.store import AudioStore, Receipt
 from kencorpus.storage import journal
 
@@ -103,9 +102,11 @@ class _Work:
 
     def _measure(self, recording: Sound, request: Request) -> dict[str, Any]:
         sound = recording if request.span_start is None else recording.span(request.span_start, request.span_end)
-        meter, audio_hash, store = LevelMeter(sound), sound.digest(), self.unit.store
+        measures = take_measures(sound)
+        audio_hash = sound.digest()
+        store = self.unit.store
         if store and sound.seconds <= request.convert_up_to and (self.unit.overwrite or not store.holds(audio_hash)):
-            self.receipts.append(store.put(audio_hash, to_16_khz(sound, meter.blocks())))
+            self.receipts.append(store.put(audio_hash, sound.at_16_khz))
         return {
             "key": request.key,
             "duration": sound.seconds,
@@ -113,7 +114,7 @@ class _Work:
             "channels": sound.channels,
             "audio_hash": audio_hash,
             "audio_repairs": sound.repairs,
-            **meter.levels(),
+            **measures,
         }
 
     def save(self) -> None:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from kencorpus.audio import AudioFault, wav
 from kencorpus.audio.decoding import decode
-from kencorpus.audio.levels import LevelMeter
+from kencorpus.audio.measures import take_measures
 from kencorpus.testing import encoded, voice, wav_bytes
 
 SAMPLES = voice(1.0)
@@ -20,7 +20,7 @@ LIST_CHUNK = b"LIST" + struct.pack("<I", 4) + b"INFO"
 
 
 def measure_levels(sound):
-    return LevelMeter(sound).levels()
+    return take_measures(sound)
 
 
 def fault(payload):

@@ -12,7 +12,7 @@ import pytest
 import kencorpus as kc
 from kencorpus.exports import folder
 from kencorpus.exports.folder import writing_to
-from kencorpus.scanner import units
+from kencorpus.scanner import store, units
 from kencorpus.scanner.store import AudioStore
 from kencorpus.testing import write_anv, write_shard
 from tests.helpers import clip, manifest, sound, visible_files
@@ -35,17 +35,17 @@ def out(tmp_path):
 def work(monkeypatch):
     """Counts the real calls that read and convert audio. Builds this small run in the test's own process."""
     calls = Counter()
-    for name in ("decode", "to_16_khz"):
-        real = getattr(units, name)
-        monkeypatch.setattr(units, name, lambda *args, name=name, real=real: calls.update([name]) or real(*args))
+    for module, name in ((units, "decode"), (store, "encode")):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *args, name=name, real=real: calls.update([name]) or real(*args))
     return calls
 
 
 def test_a_first_build_reads_each_clip_once_and_a_rerun_reads_none(source, out, work):
     first = visible_files(kc.build(source, out).out)
-    assert work == {"decode": 5, "to_16_khz": 5}
+    assert work == {"decode": 5, "encode": 5}
     assert visible_files(kc.build(source, out).out) == first
-    assert work == {"decode": 5, "to_16_khz": 5}
+    assert work == {"decode": 5, "encode": 5}
 
 
 def test_a_build_labels_its_texts_once(source, out, monkeypatch):
@@ -65,20 +65,20 @@ def test_normalize_runs_a_function_step_afresh(source):
 
 def test_a_changed_rule_gives_new_labels_and_converts_nothing_twice(source, out, work):
     strict = kc.build(source, out, policy="kalenjin/clean-v3")
-    assert (manifest(out)[0]["text"], work["to_16_khz"]) == ("ak bank ko mi", 4)
+    assert (manifest(out)[0]["text"], work["encode"]) == ("ak bank ko mi", 4)
     loose = kc.build(source, out, policy="kalenjin/clean-v1")
     assert [row["text"] for row in manifest(out)[:2]] == ["ak cs bank cs ko mi", "kongoi"]
     assert loose.record["policy"]["fingerprint"] != strict.record["policy"]["fingerprint"]
     kc.build(source, out, policy="kalenjin/clean-v3")
     assert len(list(out.glob("audio/*/*"))) == 4
     kc.build(source, out, policy="kalenjin/clean-v1")
-    assert work["to_16_khz"] == 5
+    assert work["encode"] == 5
 
 
 def test_builds_that_share_a_cache_do_no_work_twice_and_outlive_it(source, tmp_path, work):
     kc.build(source, tmp_path / "a", cache=tmp_path / "cache")
     kc.scan(source, cache=tmp_path / "cache").normalize("kalenjin/clean-v2").export(tmp_path / "b")
-    assert work == {"decode": 5, "to_16_khz": 5}
+    assert work == {"decode": 5, "encode": 5}
     (tmp_path / "cache").rename(tmp_path / "gone")
     assert not kc.verify(tmp_path / "b").failed
 
@@ -93,7 +93,7 @@ def test_damaged_audio_fails_verify_and_a_rerun_mends_only_that(source, out, wor
     outcome = cli("verify", out)
     assert (outcome.status, victim.name in outcome.out) == (1, True)
     assert visible_files(kc.build(source, out, cache=cache).out) == good
-    assert work["to_16_khz"] <= 6
+    assert work["encode"] <= 6
 
 
 @pytest.mark.parametrize("name", ["train.jsonl", "ledger.parquet", "clips.parquet", "policy.toml", "build.json"])
@@ -140,7 +140,7 @@ def test_a_shard_cut_in_half_is_named_and_the_good_shards_work_is_kept(source, o
     assert not list(out.glob("*.jsonl"))
     (source / SECOND_SHARD).write_bytes(whole)
     assert kc.build(source, out).rows["kept"] == 5
-    assert work == {"decode": 5, "to_16_khz": 5}
+    assert work == {"decode": 5, "encode": 5}
 
 
 def test_a_shard_damaged_in_its_audio_is_named_too(source, out):
@@ -157,7 +157,7 @@ def test_a_changed_shard_is_noticed_even_with_its_old_time(source, out, work):
     os.utime(source / SECOND_SHARD, ns=(times.st_atime_ns, times.st_mtime_ns))
     after = manifest(kc.build(source, out).out)
     assert [old == new for old, new in zip(before, after, strict=True)] == [True, True, False, True]
-    assert work == {"decode": 7, "to_16_khz": 6}
+    assert work == {"decode": 7, "encode": 6}
 
 
 def disturb_at_first_clip(monkeypatch, disturb):
