@@ -1,5 +1,6 @@
 import json
 import os
+import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,14 @@ def real_data():
     if not folder:
         pytest.skip("KENCORPUS_REAL_DATA does not name the folder of real speech and text")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def released(tmp_path):
+    """A fresh copy of all that release 0.1.0 stored. `released/README.md` lists it."""
+    with tarfile.open(Path(__file__).parent / "released/0.1.0.tar.xz") as archive:
+        archive.extractall(tmp_path / "released", filter="fully_trusted")
+    return tmp_path / "released"
 
 
 @dataclass

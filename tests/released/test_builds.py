@@ -1,0 +1,130 @@
+"""Builds, recipes, reviews and scores of 0.1.0. Later versions may add fields, so each test compares only the old."""
+
+import json
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import kencorpus as kc
+from kencorpus.testing import checks
+from tests.helpers import manifest, visible_files
+
+FORMATS = ("nemo", "nemo-tarred", "lhotse", "audiofolder")
+SPLITS = ("train", "validation", "test")
+
+
+@pytest.fixture(autouse=True)
+def _in_the_samples(released, monkeypatch):
+    monkeypatch.chdir(released)
+
+
+def read_json(path):
+    return json.loads(Path(path).read_bytes())
+
+
+def manifests(out):
+    return [row | {"split": split} for split in SPLITS for row in manifest(out, split)]
+
+
+def assert_holds(rows, old_rows):
+    """The same rows in the same order, each with at least its old fields."""
+    assert [{key: row[key] for key in old} for row, old in zip(rows, old_rows, strict=True)] == old_rows
+
+
+@pytest.mark.parametrize("out", ["plain", *FORMATS])
+def test_a_build_verifies_and_is_left_unchanged(cli, out):
+    before = visible_files(out)
+
+    verified = cli("verify", out)
+
+    assert verified.status == 0, verified.out
+    checks.assert_splits_disjoint(out)
+    checks.assert_labels_follow(out, f"{out}/policy.toml")
+    checks.assert_no_markers(out)
+    assert visible_files(out) == before
+
+
+def test_verify_still_finds_damage(cli, released):
+    (released / "nemo" / manifest("nemo")[0]["audio_filepath"]).write_bytes(b"RIFF")
+    assert cli("verify", "nemo").status == 1
+
+
+@pytest.mark.parametrize("out", ["plain", "nemo", "refused"])
+def test_a_ledger_opens_whole(out):
+    stored = pl.read_parquet(f"{out}/ledger.parquet")
+    ledger = kc.Ledger.read(out)
+    assert ledger.table.select(stored.columns).equals(stored)
+    assert ledger.summary(by="speaker").height
+
+
+def test_why_tells_of_reviews_pieces_and_moves(cli):
+    told = {"corrected": "Betut ab ra", "story": "story-003", "test-3": "resplit", "copy": "duplicate_audio"}
+    for clip, expected in told.items():
+        assert expected in cli("why", "nemo", clip).out
+
+
+@pytest.mark.parametrize("out", FORMATS)
+def test_the_recipe_rebuilds_into_its_build(cli, out):
+    before = manifests(out)
+    container = read_json(f"{out}/build.json")["settings"]["audio_format"]
+    options = ("--recipe", "recipe.toml", "--format", out, "--audio-format", container, "--workers", 1)
+
+    rebuilt = cli("build", "source", "-o", out, *options)
+
+    assert rebuilt.status == 0, rebuilt.out + rebuilt.err
+    assert_holds(manifests(out), before)
+    assert not kc.verify(out).failed
+
+
+def test_a_rebuild_keeps_the_policy_and_replays_the_review_file():
+    before = manifests("plain")
+    built = kc.build("source", "plain", language="kalenjin", reviews=["decisions.csv"], workers=1)
+    assert_holds(manifests("plain"), before)
+    assert built.ledger.table.filter(reason="review").select("id", "action").sort("id").rows() == [
+        ("corrected", "edit"),
+        ("held", "drop"),
+        ("rejected", "drop"),
+    ]
+
+
+def test_a_refused_build_can_be_built_over():
+    assert kc.build("source", "refused", language="kalenjin", workers=1).rows["seen"] == 17
+
+
+@pytest.mark.parametrize("source", ["nemo", "audiofolder/audiofolder"])
+def test_a_build_is_a_source(source):
+    table = kc.scan(source, workers=1).table
+    assert set(table.select("id", "split").rows()) == {(row["id"], row["split"]) for row in manifests("nemo")}
+
+
+def test_a_users_policy_keeps_its_fingerprint():
+    recorded = read_json("nemo/build.json")["policy"]["fingerprint"]
+    assert kc.policy("my-lab.toml").fingerprint == kc.policy("nemo/policy.toml").fingerprint == recorded
+
+
+def test_a_build_is_scored_under_its_users_policy():
+    heard = {row["id"]: row["raw_text"] for row in manifest("nemo", "test")}
+    result = kc.score("nemo", heard)
+    assert (result.policy, result.wer) == ("my-lab/kalenjin-v1", 0)
+
+
+def test_a_score_keeps_its_keys_and_figures(cli):
+    stored = read_json("score.json")
+    again = cli("score", "plain", "challenger", "--json").json
+
+    assert {finding["code"] for finding in stored.pop("findings")} <= {found["code"] for found in again["findings"]}
+    for key in ("slices", "gaps"):
+        named = {row["by"] for row in stored[key]}
+        assert_holds([row for row in again[key] if row["by"] in named], stored.pop(key))
+    for key in ("error_kinds", "confusions", "worst"):
+        assert_holds(again[key], stored.pop(key))
+    assert_holds([again], [stored])
+
+
+def test_a_review_folder_is_written_again_for_the_next_round(cli, released):
+    reviewed = cli("review", "plain", "-o", "review", "--id", "kept-1", "--id", "test-2")
+
+    assert reviewed.status == 0, reviewed.err
+    assert [clip["id"] for clip in read_json("review/review.json")["clips"]] == ["kept-1", "test-2"]
+    assert (released / "review/index.html").is_file()
