@@ -31,6 +31,7 @@ LISTED: Columns = {
     **dict.fromkeys(TRAITS, pl.String),
     "listed_duration": pl.Float64,
     "source_file": pl.String,  # the shard or list, relative to the source
+    "absent_file": pl.String,  # where a listed file that was not found would be
     "source_row": pl.Int64,  # row in a shard from 0, or line in a list from 1
 }
 

@@ -144,16 +144,15 @@ def _read_texts(path: Path, columns: dict[str, str]) -> "pl.DataFrame":
     """A file that names no audio: a table's text column, or else its lines."""
     import polars as pl
 
-    from kencorpus.files import read_text
     from kencorpus.tables.columns import fields_with
-    from kencorpus.tables.tabular import NoHeader, read_table
+    from kencorpus.tables.tabular import LIST_SUFFIXES, NoHeader, read_lines, read_table
 
-    if columns or path.suffix.lower() in (".csv", ".tsv", ".psv", ".jsonl", ".ndjson", ".json"):
+    if columns or path.suffix.lower() in LIST_SUFFIXES:
         try:
             return read_table(path, fields_with(columns), ["text"]).field("text").to_frame("raw_text")
         except NoHeader as error:
             raise InputError(f"{error} Name the column of transcripts with --text-column.") from error
-    lines = [line for line in read_text(path).replace("\r", "\n").split("\n") if line.strip()]
+    lines = [line for line in read_lines(path)[0] if line.strip()]
     if not lines:
         raise InputError(f"{path} holds no text. Name a file with one transcript a line.")
     return pl.DataFrame({"raw_text": lines})

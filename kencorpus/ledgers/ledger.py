@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import polars as pl
 
 from kencorpus.errors import InputError, KencorpusError, name_some
-from kencorpus.files import PathLike
+from kencorpus.files import PathLike, user_path
 from kencorpus.ledgers.history import History, find_history
 from kencorpus.ledgers.reasons import kind_of, rank_of
 from kencorpus.ledgers.record import CLIPS_FILE, LEDGER_FILE, read_build
@@ -30,8 +29,8 @@ class Ledger:
         """The ledger of a build."""
         read_build(out)
         try:
-            table = pl.read_parquet(Path(out) / LEDGER_FILE, glob=False)
-            clips = pl.read_parquet(Path(out) / CLIPS_FILE, glob=False)
+            table = pl.read_parquet(user_path(out) / LEDGER_FILE, glob=False)
+            clips = pl.read_parquet(user_path(out) / CLIPS_FILE, glob=False)
         except (pl.exceptions.PolarsError, FileNotFoundError) as error:
             raise InputError(f"The ledger in {out} is missing or damaged. Run the build again.") from error
         # An older build lacks the later measures.

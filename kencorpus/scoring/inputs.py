@@ -10,15 +10,14 @@ from typing import Any, Literal
 
 import polars as pl
 
-from kencorpus.errors import InputError, counted, name_some
-from kencorpus.files import PathLike, read_text
+from kencorpus.errors import InputError, name_some
+from kencorpus.files import PathLike, user_path
 from kencorpus.ledgers.record import is_build
 from kencorpus.schema import TEST, TRAITS
-from kencorpus.scoring.lines import LINE_BREAK, keyed_table, split_lines
-from kencorpus.tables.columns import FIELDS
-from kencorpus.tables.headers import Fields, header_key, match_columns
+from kencorpus.scoring.lines import keyed_table
+from kencorpus.tables.columns import FIELDS, Fields, header_key, in_seconds, match_columns
 from kencorpus.tables.json_rows import is_json
-from kencorpus.tables.tabular import Table, read_lines, read_table
+from kencorpus.tables.tabular import LIST_SUFFIXES, Table, read_lines, read_table, refuse_malformed
 
 Texts = PathLike | pl.DataFrame | pl.LazyFrame | pl.Series | Mapping[Any, str | None] | Iterable[Any]
 Role = Literal["reference", "hypothesis"]
@@ -32,7 +31,6 @@ _FIELDS: Fields = {
     **{name: FIELDS[name] for name in (*TRAITS, "duration", "offset")},
     **{name: (name,) for name in ("raw_text", "label_policy", "language")},
 }
-_TABLE_SUFFIXES = (".csv", ".tsv", ".psv", ".json", ".jsonl", ".ndjson", ".xls", ".xlsx")
 _JSON_VALUE = r'^(?:\[+(?:\{"|").*\]|\{"[^"]*": .*\})$'
 _FOOTER = re.compile(r"```|(grand )?totals?:?|sum", re.IGNORECASE)
 
@@ -48,14 +46,17 @@ class Side:
     is_lines: bool = False
     skipped_rows: bool = False
 
+    @property
+    def column_names(self) -> str:
+        return name_some((self.headers.get(name, name) for name in self.table.columns), 12)
+
     def column(self, role: Role) -> pl.Series:
         if role not in self.table and self.is_lines:
             raise InputError(f"{self.name} holds only references. Name the hypotheses after it.")
         if role not in self.table:
-            columns = name_some((self.headers.get(name, name) for name in self.table.columns), 12)
             usual = "text" if role == "reference" else "pred_text"
             raise InputError(
-                f"{self.name} has no {role} column, such as {usual}. Its columns are: {columns}. "
+                f"{self.name} has no {role} column, such as {usual}. Its columns are: {self.column_names}. "
                 f"Name the right one with --{role}-column."
             )
         texts = self.table[role]
@@ -78,8 +79,7 @@ def read_side(source: Texts, role: Role, named: Mapping[str, str | None]) -> Sid
         side = _side(_as_frame(source, role, fields), name, fields)
     for field, column in chosen.items():
         if field not in side.table:
-            columns = name_some((side.headers.get(name, name) for name in side.table.columns), 12)
-            raise InputError(f"{side.name} has no column '{column}'. Its columns are: {columns}.")
+            raise InputError(f"{side.name} has no column '{column}'. Its columns are: {side.column_names}.")
     return side
 
 
@@ -93,7 +93,7 @@ def with_ids_in_lines(side: Side, other: Side | None = None) -> Side:
 
 
 def _located(source: PathLike) -> Path:
-    path = Path(source)
+    path = user_path(source)
     if os.path.isdir(path):  # noqa: PTH112 (Path raises on over-long names)
         inside = path / (f"{TEST}.jsonl" if is_build(path) else "hypotheses.jsonl")
         if not inside.is_file():
@@ -107,22 +107,17 @@ def _located(source: PathLike) -> Path:
 
 def _read_file(path: Path, role: Role, fields: Fields) -> Side:
     suffix = path.suffix.lower()
-    if suffix == ".parquet":
-        return _side(_read_parquet(path), str(path), fields, path)
-    text = read_text(path) if suffix == ".json" or suffix not in _TABLE_SUFFIXES else ""
-    if suffix not in _TABLE_SUFFIXES and not _starts_like_a_table(text, fields):
-        lines = _strings(split_lines(path, text), role).alias(role)
-        return with_ids_in_lines(Side(str(path), lines.to_frame(), {}, path, is_lines=True))
-    if (rows := _texts_in_json(text, role)) is not None:
-        return _side(_as_frame(rows, role, fields), str(path), fields, path)
+    if suffix == ".json" or suffix not in LIST_SUFFIXES:
+        lines, _ = read_lines(path)
+        if suffix != ".json" and not _starts_like_a_table(lines, fields):
+            # A blank line is a row, so that the lines after it stay paired. Only the last line end closes nothing.
+            texts = pl.DataFrame({role: lines if lines[-1] else lines[:-1]})
+            return with_ids_in_lines(replace(_side(texts, str(path), fields, path), headers={}, is_lines=True))
+        if (rows := _texts_in_json("\n".join(lines), role)) is not None:
+            return _side(_as_frame(rows, role, fields), str(path), fields, path)
     table = read_table(path, fields)
-    if table.malformed:
-        line, fault, _ = table.malformed[0]
-        others = f" ({counted(len(table.malformed), 'line')} in all)" if len(table.malformed) > 1 else ""
-        raise InputError(
-            f"Line {line} of {path} cannot be read{others}: {fault}. Mend it, so that no row goes unscored."
-        )
-    return _side(_without_footer(table), str(path), fields, path, _has_gaps(table))
+    refuse_malformed(path, table.malformed)
+    return replace(_side(_without_footer(table), str(path), fields, path), skipped_rows=_has_gaps(table))
 
 
 def _without_footer(table: Table) -> pl.DataFrame:
@@ -134,7 +129,7 @@ def _without_footer(table: Table) -> pl.DataFrame:
     return table.frame.head(-1) if _FOOTER.fullmatch(first_cell) and not has_text else table.frame
 
 
-def _side(frame: pl.DataFrame, name: str, fields: Fields, file: Path | None = None, skipped_rows: bool = False) -> Side:
+def _side(frame: pl.DataFrame, name: str, fields: Fields, file: Path | None = None) -> Side:
     if frame.is_empty():
         raise InputError(f"There are no rows in {name}.")
     readable = [
@@ -146,7 +141,8 @@ def _side(frame: pl.DataFrame, name: str, fields: Fields, file: Path | None = No
     taken = {header_key(name) for name in (*_FIELDS, *(headers[ours] for ours in headers if ours not in TRAITS))}
     others = {header: column for header, column in strings.items() if header_key(header) not in taken}
     table = pl.DataFrame({ours: strings[theirs] for ours, theirs in headers.items()} | others)
-    return Side(name, table, headers, file, skipped_rows=skipped_rows)
+    times = (in_seconds(table[field], headers[field]) for field in ("duration", "offset") if field in headers)
+    return Side(name, table.with_columns(times), headers, file)
 
 
 def _as_strings(column: pl.Series) -> pl.Series:
@@ -204,26 +200,17 @@ def _blank(value: Any, role: Role) -> str | None:
     return None
 
 
-def _read_parquet(path: Path) -> pl.DataFrame:
-    try:
-        # Nested and binary columns may hold the audio itself.
-        return pl.scan_parquet(path, glob=False).drop(pl.selectors.nested(), pl.selectors.binary()).collect()
-    except pl.exceptions.PolarsError as error:
-        raise InputError(f"{path} is not a readable parquet file ({error}). Write it again.") from error
-
-
-def _starts_like_a_table(text: str, fields: Fields) -> bool:
-    opening = text[:4000].lstrip()
-    cells = re.split(r"[\t,;|]", LINE_BREAK.split(opening)[0])
-    return bool(re.match(r'(\[\s*)?\{\s*"', opening)) or len(match_columns(cells, fields)) > 1
+def _starts_like_a_table(lines: list[str], fields: Fields) -> bool:
+    cells = re.split(r"[\t,;|]", next(filter(str.strip, lines), "")[:4000])
+    return is_json(lines) or len(match_columns(cells, fields)) > 1
 
 
 def _has_gaps(table: Table) -> bool:
     """Whether some rows follow a blank line, which may be a row with no text. Even spacing is only a layout."""
-    if table.columns.keys() & set(KEYS):
+    if table.columns.keys() & set(KEYS) or table.is_json or table.path.suffix.lower() == ".parquet":
         return False
     lines, _ = read_lines(table.path)
-    return not is_json(lines) and len({not lines[line - 2].strip(' \t,;|"') for line in table.lines}) > 1
+    return len({not lines[line - 2].strip(' \t,;|"') for line in table.lines}) > 1
 
 
 def _texts_in_json(text: str, role: Role) -> Any:

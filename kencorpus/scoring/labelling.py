@@ -16,9 +16,9 @@ from kencorpus.reports import Finding
 from kencorpus.schema import MAX_TEXT_CHARACTERS, TRAITS
 from kencorpus.scoring.counts import as_words, for_policy, is_blank
 from kencorpus.scoring.matching import Pairs
+from kencorpus.tables.traits import unify_groups, unify_speakers
 
 _LABELS_RETRIED = 2000
-_NO_GROUP = ("", "-", "na", "n/a", "nan", "null", "unknown")
 # [cs], (cs) or the bare word that some policies leave of them.
 _CODE_SWITCH = r"(?i)(?:^|[\s\[(<])cs(?:$|[\s\])>])"
 
@@ -74,12 +74,10 @@ def label_pairs(pairs: Pairs, named: PathLike | Policy | None) -> tuple[pl.DataF
     # A blank reference is silence, against which a hypothesis can still be wrong.
     is_kept = labels["rejected"].is_null() | is_blank(given)
     table = pairs.table.with_columns(
-        *(_one_spelling(pairs.table[trait]) for trait in TRAITS if trait in pairs.table and trait != "speaker"),
+        *(unify_groups(pairs.table[trait]) for trait in TRAITS if trait in pairs.table and trait != "speaker"),
         reference=as_words(labels["text"]),
         hypothesis=as_words(policy.label(_hypotheses(pairs))["text"]),
-        speaker=pl.col("speaker").str.strip_chars().replace("", None)
-        if "speaker" in pairs.table
-        else pl.lit(None, pl.String),
+        speaker=unify_speakers(pairs.table["speaker"]) if "speaker" in pairs.table else pl.lit(None, pl.String),
         code_switching=_code_switching(pairs.table),
     )
     excluded = table.select("id", "duration", reason=labels["rejected"], text=given).filter(~is_kept)
@@ -168,14 +166,6 @@ def _origin(pairs: Pairs) -> Origin:
     totals = {unit: sum(lost[unit] for lost in reasons.values()) for unit in ("rows", "hours")}
     is_edited = sha256_of(pairs.file) != manifest["sha256"]
     return Origin(manifest["split"], totals | {"reasons": reasons}, record["policy"]["fingerprint"], is_edited)
-
-
-def _one_spelling(trait: pl.Series) -> pl.Series:
-    """`Nandi`, `nandi` and `Nandi ` are one group, under its commonest spelling. `N/A` is no group."""
-    commonest: dict[str, str | None] = dict.fromkeys(_NO_GROUP)
-    typed = trait.drop_nulls().value_counts(name="rows").sort("rows", trait.name, descending=[True, False])[trait.name]
-    spellings = {value: commonest.setdefault(value.strip().casefold(), value.strip()) for value in typed}
-    return trait.replace(spellings)
 
 
 def _code_switching(table: pl.DataFrame) -> pl.Expr:

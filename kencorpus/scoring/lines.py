@@ -1,6 +1,5 @@
 """Text files with one clip a line, and the ids that such lines may carry. An id must never be scored as a word."""
 
-import re
 from pathlib import Path
 
 import polars as pl
@@ -8,24 +7,11 @@ import polars as pl
 from kencorpus.errors import InputError
 from kencorpus.tables.delimited import AUDIO_NAME
 
-LINE_BREAK = re.compile(r"\r*\n|\r")
-
 _ID_FIRST = r"^\s*(?<id>[^\s|,;]*)(?<separator>[|,;]|\s*)(?<text>.*)$"
 _ID_LAST = r"^(?<text>.*)\((?<id>[^\s()]+)\)\s*$"  # as sclite writes it
 _AUDIO_FILE = f"(?i){AUDIO_NAME.pattern}$"
 _ID_LIKE = rf"\pL.*\d|\d.*\pL|_|{_AUDIO_FILE}"
 _FEWEST_NUMBERED_LINES = 10
-
-
-def split_lines(path: Path, text: str) -> list[str]:
-    text = text.rstrip("\0\x1a")
-    if "\0" in text:
-        raise InputError(f"{path} holds NUL bytes: it is binary, or UTF-16 with no byte-order mark. Save it as UTF-8.")
-    if not text:
-        raise InputError(f"There are no rows in {path}.")
-    # A blank line is a row, so that the lines after it stay paired. Only the last line end closes nothing.
-    lines = LINE_BREAK.split(text)
-    return lines if lines[-1] else lines[:-1]
 
 
 def keyed_table(path: Path, lines: pl.Series, known_ids: pl.Series | None = None) -> pl.DataFrame | None:

@@ -263,5 +263,4 @@ def _seconds(said: Side) -> pl.Series:
         raise InputError(
             f"Row {bad[0] + 1} of {said.name} has the duration {typed[bad[0]]!r:.40}. Write it in seconds, such as 3.5."
         )
-    header = said.headers.get("duration", "").lower()
-    return given / 1000 if "(ms)" in header or "(milli" in header else given * 60 if "(min" in header else given
+    return given

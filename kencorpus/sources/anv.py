@@ -9,8 +9,7 @@ from kencorpus.errors import InputError, counted, name_some
 from kencorpus.reports import Finding
 from kencorpus.schema import LEDGER, TRAIN, conform
 from kencorpus.sources.listing import Listing, encoding_notices, notice
-from kencorpus.tables.columns import file_stem, seconds
-from kencorpus.tables.headers import Fields
+from kencorpus.tables.columns import Fields, file_stem, seconds
 from kencorpus.tables.splits import split_name, split_of_folders
 from kencorpus.tables.tabular import read_table
 from kencorpus.tables.traits import unify_dialects, unify_genders

@@ -13,8 +13,7 @@ from kencorpus.languages import language_name
 from kencorpus.schema import LEDGER, conform
 from kencorpus.sources.listing import Listing, ReadOptions, combine, notice
 from kencorpus.sources.lists import read_list
-from kencorpus.tables.columns import file_stem, seconds
-from kencorpus.tables.headers import Fields, header_key
+from kencorpus.tables.columns import Fields, file_stem, header_key, seconds
 from kencorpus.tables.splits import standard_split
 from kencorpus.tables.tabular import NoHeader, read_table
 

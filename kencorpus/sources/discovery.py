@@ -8,22 +8,22 @@ from pathlib import Path, PurePosixPath
 
 import polars as pl
 
+from kencorpus.audio import is_audio_name
 from kencorpus.errors import InputError, name_some
-from kencorpus.files import PathLike
+from kencorpus.files import PathLike, user_path
 from kencorpus.ledgers.record import is_build, read_build
 from kencorpus.sources.anv import is_side_file
 from kencorpus.sources.common_voice import is_common_voice, read_clips, read_releases, release_lists
 from kencorpus.sources.kaldi import KALDI_FILES, is_kaldi, kaldi_folders, read_kaldi
 from kencorpus.sources.listing import Listing, ReadOptions, combine, notice
 from kencorpus.sources.lists import NoTextColumn, read_list, unlisted_notices
-from kencorpus.sources.paths import is_audio_name
 from kencorpus.sources.shard_trees import is_shard, read_shard_tree
 from kencorpus.sources.shards import holds_audio
 from kencorpus.sources.walk import files_under
 from kencorpus.tables.splits import split_of_path
-from kencorpus.tables.tabular import NoHeader
+from kencorpus.tables.tabular import LIST_SUFFIXES, NoHeader
 
-_LIST_SUFFIXES = (".csv", ".tsv", ".psv", ".jsonl", ".ndjson", ".json", ".txt", ".parquet")
+_LIST_SUFFIXES = (*LIST_SUFFIXES, ".txt")
 _USUAL_LIST_NAMES = ("metadata", "manifest")
 _MOST_NOTES_TRIED = 200
 # An address that went through pathlib has lost a slash.
@@ -36,7 +36,7 @@ def read_source(source: PathLike, options: ReadOptions) -> Listing:
 
         return read_hub("hf://" + hub["rest"].replace("\\", "/") if hub["rest"] else str(source), options)
     # Not resolve(): in a Hugging Face cache, the names are links to files that are called by their hashes.
-    path = Path(os.path.abspath(Path(source).expanduser()))  # noqa: PTH100
+    path = Path(os.path.abspath(user_path(source)))  # noqa: PTH100
     if not path.exists():
         raise InputError(
             f"{source} does not exist. Name a corpus folder, a list of clips, a manifest or hf://datasets/OWNER/NAME."

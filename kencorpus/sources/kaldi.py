@@ -9,7 +9,7 @@ import polars as pl
 from kencorpus.errors import InputError, counted
 from kencorpus.reports import Finding
 from kencorpus.sources.listing import ROW_COLUMNS, Listing, ReadOptions, as_rows, combine, encoding_notices, notice
-from kencorpus.sources.paths import locate
+from kencorpus.sources.paths import absent_files, locate
 from kencorpus.tables.columns import seconds
 from kencorpus.tables.splits import split_of_path
 from kencorpus.tables.tabular import read_lines
@@ -84,9 +84,11 @@ def _read_folder(folder: _Folder, split: str | None, all_folders: list[Path]) ->
     rows = _look_up(rows.with_columns(_spans(rows["segments"])), "recording", recordings, "wav.scp")
     rows = _with_speakers(rows, folder)
     paths = rows.select(pl.when(~_IS_COMMAND, ~_IS_IN_ARCHIVE).then("wav.scp")).to_series().to_list()
-    rows = rows.with_columns(audio_file=pl.Series(_locate(paths, folder, all_folders), dtype=pl.String))
+    files = _locate(paths, folder, all_folders)
+    rows = rows.with_columns(audio_file=pl.Series(files, dtype=pl.String))
     rows = rows.with_columns(
         *_faults(has_segments),
+        absent_file=absent_files(paths, files, folder.path),
         file_split=pl.lit(split, pl.String),
         source_split=pl.lit(folder.path.name if split and split in folder.path.name.lower() else split, pl.String),
         listed_duration=pl.coalesce(pl.col("span_end") - pl.col("span_start"), seconds(rows["utt2dur"])),

@@ -8,10 +8,10 @@ import polars as pl
 from kencorpus.reports import Finding
 from kencorpus.schema import CLIPS, LEDGER, LISTED, LOCATOR, conform
 
-# A reader sets `audio_fault` on a row that it already knows has no usable audio.
-ROW_COLUMNS = {**LISTED, **LOCATOR, "audio_fault": pl.String, "audio_note": pl.String}
+# A reader sets `audio_fault` on a row that it already knows has no usable audio. Only a manifest has `text`.
+ROW_COLUMNS = {**LISTED, **LOCATOR, "text": pl.String, "audio_fault": pl.String, "audio_note": pl.String}
 
-_LEDGER_NAMES = ("outcome", "reason", "action", "rows", "hours")
+_TAKEN = {*CLIPS, "outcome", "reason", "action", "rows", "hours"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Listing:
     strays: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=LEDGER))  # entries about non-clips
     origins: tuple[str, ...] = ()  # what was read, for build.json: names and revisions, never local paths
     shard_versions: Mapping[str, object] = field(default_factory=dict)  # of each shard, from before its rows were read
+    is_manifest: bool = False  # all of it is NeMo manifests
 
 
 def as_rows(known: pl.DataFrame, extras: pl.DataFrame | None = None) -> pl.DataFrame:
@@ -37,11 +38,7 @@ def as_rows(known: pl.DataFrame, extras: pl.DataFrame | None = None) -> pl.DataF
     rows = conform(known, ROW_COLUMNS)
     if extras is None:
         return rows
-    free = [
-        name
-        for name in extras.columns
-        if name not in CLIPS and name not in _LEDGER_NAMES and name.isidentifier() and name[0] != "_"
-    ]
+    free = [name for name in extras.columns if name not in _TAKEN and name.isidentifier() and name[0] != "_"]
     return rows.with_columns(extras[name].cast(pl.String) for name in free)
 
 
@@ -53,6 +50,7 @@ def combine(listings: Sequence[Listing]) -> Listing:
         pl.concat([pl.DataFrame(schema=LEDGER), *(listing.strays for listing in listings)]),
         tuple(origin for listing in listings for origin in listing.origins),
         {shard: version for listing in listings for shard, version in listing.shard_versions.items()},
+        all(listing.is_manifest for listing in listings),
     )
 
 

@@ -8,13 +8,21 @@ from pathlib import Path
 
 import polars as pl
 
+from kencorpus.audio import is_audio_name
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.reports import Finding
 from kencorpus.sources.listing import Listing, ReadOptions, as_rows, encoding_notices, notice
-from kencorpus.sources.paths import is_audio_name, locate
+from kencorpus.sources.paths import absent_files, locate
 from kencorpus.sources.spans import read_spans
-from kencorpus.tables.columns import HOW_TO_NAME, field_values, fields_with, file_stem, plain_fields
-from kencorpus.tables.headers import header_key, match_columns
+from kencorpus.tables.columns import (
+    HOW_TO_NAME,
+    field_values,
+    fields_with,
+    file_stem,
+    header_key,
+    match_columns,
+    plain_fields,
+)
 from kencorpus.tables.splits import split_of_folders, split_of_path, standard_split
 from kencorpus.tables.tabular import NoHeader, Table, read_table
 
@@ -34,15 +42,20 @@ def read_list(path: Path, root: Path, options: ReadOptions, *, quoted: bool = Tr
     rows = pl.DataFrame(
         [*plain_fields(values), table.lines.alias("source_row"), values["audio"], *spans.drop("is_bad")]
     )
+    is_manifest = table.is_json and "audiofilepath" in map(header_key, table.frame.columns)
+    label = values["text"] if "text" in options.columns else table.frame.get_column("text", default=values["text"])
     rows = rows.with_columns(
-        id=pl.coalesce("id", file_stem(pl.col("audio"))), audio_file=pl.Series(files, dtype=pl.String)
+        id=pl.coalesce("id", file_stem(pl.col("audio"))),
+        text=label.fill_null("") if is_manifest else None,
+        audio_file=pl.Series(files, dtype=pl.String),
+        absent_file=absent_files(values["audio"].to_list(), files, path.parent),
     )
     faults = _faults(spans["is_bad"], _marked_to_skip(table))
     rows = rows.with_columns(*faults, file_split=_file_splits(values["audio"], path, root))
     extras = table.frame.select(table.frame[header] for header in _unused(table))
     rows = pl.concat([as_rows(rows.drop("audio"), extras), _malformed_rows(table, path, root)], how="diagonal")
     rows = rows.sort("source_row").with_columns(source_file=pl.lit(name))
-    return Listing(rows, (*notices, *encoding_notices(table.encoding, name)))
+    return Listing(rows, (*notices, *encoding_notices(table.encoding, name)), is_manifest=is_manifest)
 
 
 def _read_columns(path: Path, named: Mapping[str, str], quoted: bool) -> tuple[Table, list[Finding]]:

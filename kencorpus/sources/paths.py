@@ -7,10 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from kencorpus.sources.walk import files_under
-from kencorpus.tables.delimited import AUDIO_SUFFIXES
+import polars as pl
 
-_SUFFIX = re.compile(rf"\.({'|'.join(AUDIO_SUFFIXES)})$", re.IGNORECASE)
+from kencorpus.audio import is_audio_name
+from kencorpus.sources.walk import files_under
+
 _AUDIO_FOLDERS = ("clips", "audios", "audio", "wavs")
 _MOST_NAMESAKES = 10
 Parts = tuple[str, ...]
@@ -27,13 +28,20 @@ def locate(listed: Sequence[str | None], folder: Path, list_name: str = "") -> l
     return [found.get(name) if name else None for name in listed]
 
 
-def is_audio_name(name: str) -> bool:
-    return bool(_SUFFIX.search(name))
+def absent_files(listed: Sequence[str | None], found: Sequence[str | None], folder: Path) -> pl.Series:
+    """Where each file that was not found would be, so that one path in two splits is still seen."""
+    absent = {name for name, file in zip(listed, found, strict=True) if name and not file}
+    paths = {name: name if ":" in name else _joined(folder, name) for name in absent}
+    return pl.Series([paths.get(name or "") for name in listed], dtype=pl.String)
+
+
+def _joined(folder: Path, name: str) -> str:
+    # Plain strings, because this runs for every row and Path objects would be most of its cost.
+    return os.path.normpath(os.path.join(folder, name.replace("\\", "/")))  # noqa: PTH118
 
 
 def _relative_to(folder: Path, names: Collection[str]) -> dict[str, str]:
-    # Plain strings, because this runs for every row and Path objects would be most of its cost.
-    paths = {name: os.path.normpath(os.path.join(folder, name.replace("\\", "/"))) for name in names}  # noqa: PTH118
+    paths = {name: _joined(folder, name) for name in names}
     return {name: path for name, path in paths.items() if os.path.isfile(path)}  # noqa: PTH113
 
 
@@ -53,7 +61,7 @@ def _by_ending(folder: Path, names: Collection[str], found: Mapping[str, str]) -
     endings: dict[Parts, list[str]] = defaultdict(list)
     for relative in filter(is_audio_name, files_under(folder)):
         path = os.path.normpath(folder / relative)
-        for parts in (_parts(relative), _parts(_SUFFIX.sub("", relative))) if path not in taken else ():
+        for parts in (_parts(relative), _parts(relative.rpartition(".")[0])) if path not in taken else ():
             whole[parts].append(path)
             for start in range(len(parts)):
                 endings[parts[start:]].append(path)

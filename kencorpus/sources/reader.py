@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from kencorpus.errors import InputError, counted, name_some
-from kencorpus.files import PathLike
+from kencorpus.files import PathLike, user_path
 from kencorpus.languages import LANGUAGES, language_name
 from kencorpus.schema import TRAIN, UNKNOWN_LANGUAGE, held_out_rank
 from kencorpus.sources.discovery import read_source
@@ -29,7 +29,7 @@ def each_source(sources: Sources) -> list[PathLike]:
 def read_sources(
     sources: Sources, language: str | None = None, columns: Mapping[str, str] | None = None, *, as_splits: bool = False
 ) -> Listing:
-    """List every row. With `as_splits`, each of several files that names no split is a split of its own."""
+    """List every row. With `as_splits`, each of several files is a split, as it is to a trainer."""
     options, paths = ReadOptions(_checked_language(language), columns or {}), each_source(sources)
     listings = [_with_origin(read_source(path, options), path) for path in paths]
     if len(paths) > 1:
@@ -37,12 +37,13 @@ def read_sources(
     listing = combine(listings)
     if listing.rows.is_empty() and not listing.unreadable:
         raise InputError(f"{name_some(paths) or 'The source'} has no rows.")
-    listing = _settle_splits(_pick_language(listing, options.language))
+    listing = _pick_language(listing, options.language)
+    listing = _as_trained(listing) if as_splits and listing.is_manifest else _settle_splits(listing)
     return replace(listing, rows=with_unique_ids(unify_traits(listing.rows)))
 
 
 def _with_origin(listing: Listing, source: PathLike) -> Listing:
-    return replace(listing, origins=listing.origins or (Path(source).resolve().name,))
+    return replace(listing, origins=listing.origins or (user_path(source).resolve().name,))
 
 
 def _checked_language(language: str | None) -> str | None:
@@ -54,7 +55,7 @@ def _checked_language(language: str | None) -> str | None:
 
 def _distinct_names(paths: Sequence[PathLike]) -> list[Path]:
     """The shortest endings that tell the sources apart."""
-    parts = [Path(path).absolute().parts for path in paths]
+    parts = [user_path(path).absolute().parts for path in paths]
     depth = next(depth for depth in range(1, 100) if len({each[-depth:] for each in parts}) == len(set(parts)))
     return [Path(*each[-depth:]) for each in parts]
 
@@ -94,6 +95,19 @@ def _pick_language(listing: Listing, wanted: str | None) -> Listing:
         notices += (notice("other_languages", count, message, evidence=others),)
     settled = pl.lit(wanted or next(iter(present), None), pl.String)
     return replace(listing, rows=rows.filter(~is_other).with_columns(language=settled), notices=notices)
+
+
+def _as_trained(listing: Listing) -> Listing:
+    """A trainer goes by the file, whatever its rows say. What they say is then the source's split."""
+    file = pl.col("source_file")
+    is_of_the_file = (file.n_unique() > 1) & (pl.col("file_split").n_unique().over(file) == 1)
+    said = listing.rows.select(pl.coalesce("source_split", "split")).to_series()
+    settled = _settle_splits(listing)
+    rows = settled.rows.with_columns(
+        split=pl.coalesce(pl.when(is_of_the_file).then("file_split"), "split"),
+        source_split=pl.when(said.is_not_null().any()).then("source_split"),
+    )
+    return replace(settled, rows=rows)
 
 
 def _settle_splits(listing: Listing) -> Listing:

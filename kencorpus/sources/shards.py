@@ -15,8 +15,7 @@ from kencorpus.errors import InputError, name_some
 from kencorpus.languages import known_language
 from kencorpus.reports import Finding
 from kencorpus.sources.listing import Listing, ReadOptions, as_rows, combine, notice
-from kencorpus.tables.columns import HOW_TO_NAME, field_values, fields_with, file_stem, plain_fields
-from kencorpus.tables.headers import match_columns
+from kencorpus.tables.columns import HOW_TO_NAME, field_values, fields_with, file_stem, match_columns, plain_fields
 from kencorpus.tables.parquet_columns import as_text, audio_columns, is_scalar
 from kencorpus.tables.splits import split_of_path
 

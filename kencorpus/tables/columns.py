@@ -1,12 +1,18 @@
-"""The names that lists and parquet copies usually give their columns."""
+"""What the columns of lists, manifests and shards are called, and the units that their headers name."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 
 import polars as pl
 
 from kencorpus.errors import InputError
-from kencorpus.tables.headers import Fields, header_key
 from kencorpus.tables.splits import standard_split
+
+# Our name for each column, with the headers that mean it, the best first.
+Fields = Mapping[str, Sequence[str]]
+
+MAX_COLUMNS = 1000
 
 FIELDS: Fields = {
     "audio": (
@@ -37,6 +43,32 @@ _PLAIN = ("id", "speaker", "split", "source_split", "language", "dialect", "gend
 HOW_TO_NAME = "Name yours with --column audio=NAME --column text=NAME, or columns={...} in Python."
 
 
+def header_key(header: str) -> str:
+    """A header with case, spacing and punctuation set aside.
+
+    >>> header_key(" Speaker ID"), header_key("Duration (s)")
+    ('speakerid', 'durations')
+    """
+    return re.sub(r"[\W_]", "", header).casefold()
+
+
+def match_columns(headers: Sequence[str], fields: Fields) -> dict[str, str]:
+    """A header with a note in brackets counts only where no plain one does, and no other has the same start.
+
+    >>> match_columns(["Text (English)", "Text (Swahili)", "Speaker (id)"], {"text": ["text"], "who": ["speaker"]})
+    {'who': 'Speaker (id)'}
+    """
+    plain = {header_key(header): header for header in reversed(headers)}
+    starts = [header_key(re.sub(r"\([^()]*\)|\[[^][]*\]", "", header)) for header in headers]
+    counts = Counter(starts)
+    noted = {start: header for start, header in zip(starts, headers, strict=True) if counts[start] == 1}
+    matches = {
+        name: [by_key[key] for by_key in (plain, noted) for key in map(header_key, names) if key in by_key]
+        for name, names in fields.items()
+    }
+    return {name: found[0] for name, found in matches.items() if found}
+
+
 def fields_with(columns: Mapping[str, str]) -> Fields:
     """The usual names, with the user's in their place where given."""
     if unknown := [name for name in columns if name not in FIELDS]:
@@ -64,7 +96,7 @@ def in_seconds(values: pl.Series, header: str) -> pl.Series:
     values = values.cast(pl.String)
     for ending, to_a_second in _UNITS.items():
         if header_key(header).endswith(ending):
-            return (seconds(values) / to_a_second).cast(pl.String).fill_null(values)
+            return (seconds(values) / to_a_second).cast(pl.String).fill_null(values).alias(values.name)
     return values
 
 

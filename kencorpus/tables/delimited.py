@@ -6,10 +6,11 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from kencorpus.audio import AUDIO_SUFFIXES
+
 # For a line that is no row: its number, what is wrong and its text.
 Malformed = list[tuple[int, str, str]]
 
-AUDIO_SUFFIXES = ("wav", "flac", "mp3", "ogg", "oga", "opus", "m4a", "mp4", "aac", "webm", "aif", "aiff", "sph", "amr")
 AUDIO_NAME = re.compile(rf"\.(?:{'|'.join(AUDIO_SUFFIXES)})\b", re.IGNORECASE)
 
 _LINES_IN_A_CELL = 200

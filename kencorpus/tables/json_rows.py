@@ -11,8 +11,8 @@ import polars as pl
 
 from kencorpus.errors import InputError
 from kencorpus.files import without_surrogates
+from kencorpus.tables.columns import MAX_COLUMNS
 from kencorpus.tables.delimited import Malformed
-from kencorpus.tables.headers import MAX_COLUMNS
 
 _NOT_ROWS = ("#", "//", "```")
 _ROWS_AT_ONCE = 20_000

@@ -6,8 +6,7 @@ import polars as pl
 
 from kencorpus.files import PathLike, user_path
 from kencorpus.schema import TRAITS
-from kencorpus.tables.columns import FIELDS, in_seconds
-from kencorpus.tables.headers import header_key, match_columns
+from kencorpus.tables.columns import FIELDS, header_key, in_seconds, match_columns
 from kencorpus.tables.json_rows import json_rows
 from kencorpus.tables.tabular import read_lines, refuse_malformed
 from kencorpus.tables.traits import unify_traits

@@ -10,10 +10,12 @@ import polars as pl
 
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.files import PathLike, read_text_and_encoding, user_path, without_surrogates
+from kencorpus.tables.columns import MAX_COLUMNS, Fields, header_key, match_columns
 from kencorpus.tables.delimited import AUDIO_NAME, Malformed, delimited_rows, split_line
-from kencorpus.tables.headers import MAX_COLUMNS, Fields, header_key, match_columns
 from kencorpus.tables.json_rows import is_json, json_rows
 from kencorpus.tables.parquet_columns import read_scalars
+
+LIST_SUFFIXES = (".csv", ".tsv", ".psv", ".jsonl", ".ndjson", ".json", ".parquet")
 
 _DELIMITERS = "\t,;|"
 _LINES_BEFORE_HEADER = 50
@@ -34,6 +36,7 @@ class Table:
     columns: dict[str, str]
     malformed: Malformed
     encoding: str
+    is_json: bool
 
     def field(self, name: str) -> pl.Series:
         """A field's values, all null if the file lacks it."""
@@ -52,6 +55,7 @@ def read_table(
     """
     path = user_path(path)
     malformed: Malformed = []
+    lines: list[str] = []
     if path.suffix.lower() == ".parquet":
         frame, encoding = read_scalars(path), "utf-8"
         numbers = list(range(frame.height))
@@ -67,7 +71,7 @@ def read_table(
     if any(name not in columns for name in required):
         raise _no_header(path, frame.columns, fields, required)
     frame = _with_twins_joined(path, frame, columns.values())
-    return Table(path, frame, pl.Series("line", numbers, pl.Int64), columns, malformed, encoding)
+    return Table(path, frame, pl.Series("line", numbers, pl.Int64), columns, malformed, encoding, is_json(lines))
 
 
 def refuse_malformed(path: Path, malformed: Malformed) -> None:

@@ -10,18 +10,28 @@ from kencorpus.languages import LANGUAGES
 from kencorpus.normalizers import repair_mojibake
 
 _DIALECTS = {name: others for language in LANGUAGES.values() for name, others in language.dialects.items()}
+_NOT_GIVEN = ("", "-", "na", "n/a", "nan", "null", "unknown")
 _GENDERS = {"female": ("f", "woman", "female_feminine"), "male": ("m", "man", "male_masculine")}
 
 
 def unify_traits(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(
-        # A speaker typed in two ways would otherwise slip through the leak check.
-        _unify(rows["speaker"], speaker_key),
+        unify_speakers(rows["speaker"]),
         unify_dialects(rows["dialect"]),
         unify_genders(rows["gender"]),
         _unify(rows["type"], _letters).str.to_lowercase(),
         _unify(rows["domain"], _letters),
     )
+
+
+def unify_speakers(values: pl.Series) -> pl.Series:
+    """A speaker typed in two ways would otherwise slip through the leak check."""
+    return _unify(values, speaker_key)
+
+
+def unify_groups(values: pl.Series) -> pl.Series:
+    """`Nandi`, `nandi` and `Nandi ` are one group, under its commonest spelling. `N/A` is no group."""
+    return _unify(values, lambda value: "" if value.casefold() in _NOT_GIVEN else value.casefold())
 
 
 def unify_dialects(values: pl.Series) -> pl.Series:
