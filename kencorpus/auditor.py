@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import Any
@@ -10,15 +10,16 @@ from typing import Any
 import polars as pl
 
 from kencorpus import normalizers
-from kencorpus.audits.examination import examine, with_cap
+from kencorpus.audits.examination import examine
 from kencorpus.audits.subject import By, Stage, Subject, grouping_columns
 from kencorpus.corpus import Corpus, PolicySpec, open_workspace
-from kencorpus.curation.rules import Rules
+from kencorpus.curation.forecast import with_foreseen_losses
 from kencorpus.errors import InputError, name_some, require_extra
 from kencorpus.files import PathLike, read_text
 from kencorpus.ledgers import Ledger, decide
 from kencorpus.ledgers.record import CLIPS_FILE, POLICY_FILE, is_build, read_build
 from kencorpus.normalizers import Policy
+from kencorpus.options import Rules
 from kencorpus.reports import Finding, Report
 from kencorpus.scanner import measure
 from kencorpus.schema import CLIPS, LEDGER, conform
@@ -58,8 +59,8 @@ def audit(
     out = paths[0] if len(paths) == 1 and is_build(paths[0]) else None
     chosen = None if policy is None else normalizers.policy(policy)
     model = None if tokenizer is None else load_tokenizer(tokenizer)
-    settings = read_build(out)["settings"] if out else asdict(Rules())
-    settings = settings if max_duration is None else with_cap(settings, max_duration)
+    settings = read_build(out)["settings"] if out else {}
+    settings |= Rules.of(settings).updated(max_duration=max_duration).to_dict()
     _check_aligner(check_labels, aligner)
     starts = _manifest_starts(paths)
     stage: Stage = "final" if starts and chosen is None else "raw"
@@ -71,7 +72,7 @@ def audit(
     ledger = _with_history(corpus.clips, out) if out else _with_recorded_moves(_with_origins(corpus.ledger), paths)
     if out:
         chosen, notices = chosen or _policy_of(out), (*notices, *_recorded_notices(out, notices))
-    report = examine(Subject.of(ledger, stage, chosen, settings, by), notices, model)
+    report = examine(with_foreseen_losses(Subject.of(ledger, stage, chosen, settings, by)), notices, model)
     return replace(report, title=f"Audit of {name_some(corpus.settings['sources'])}")
 
 

@@ -1,8 +1,7 @@
 """The Corpus: an immutable table of clips with its ledger. Each method delegates, and returns a new Corpus."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,20 +10,22 @@ import polars as pl
 
 from kencorpus import normalizers
 from kencorpus.audio.conversion import AudioFormat
-from kencorpus.audits.examination import audit
+from kencorpus.audits.examination import examine
+from kencorpus.audits.subject import By, Stage, Subject
 from kencorpus.curation import joining, pieces, sampling, segments, splitting, validity
+from kencorpus.curation.forecast import with_foreseen_losses
 from kencorpus.curation.misfits import flag_misfits
 from kencorpus.curation.refusals import refusal
-from kencorpus.curation.rules import Rules, apply_rules, own_rule, survivors
+from kencorpus.curation.rules import apply_rules, own_rule, survivors
 from kencorpus.curation.strata import Stratify
 from kencorpus.engine import Engine
 from kencorpus.errors import InputError, counted
-from kencorpus.exports.formats import Format
 from kencorpus.exports.summary import Build
-from kencorpus.exports.writing import Draft, Output, write_build
+from kencorpus.exports.writing import Draft, write_build
 from kencorpus.files import PathLike, claim_folder
 from kencorpus.ledgers import Decisions, Ledger, total_seconds
 from kencorpus.normalizers import Policy
+from kencorpus.options import Draw, Format, Output, Rules, SpeakerOverlap
 from kencorpus.reports import Finding, Report
 from kencorpus.reports.terminal import spoken_length
 from kencorpus.reviews import replay
@@ -32,8 +33,11 @@ from kencorpus.scanner import Workspace, measure
 from kencorpus.schema import DEFAULT_PROMPT, LEDGER, in_split_order, validate
 from kencorpus.sources.listing import Listing
 from kencorpus.sources.reader import Sources, read_sources
+from kencorpus.storage.tokenizer_files import load_tokenizer
 
 PolicySpec = Policy | PathLike
+
+_LISTED_SETTINGS = ("sources", "drop", "reviews")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,9 +60,7 @@ class Corpus:
         self.ledger.check_balance(self.seen)
 
     @classmethod
-    def of(
-        cls, listing: Listing, clips: pl.DataFrame, workspace: Workspace, sources: Sources | None = None
-    ) -> "Corpus":
+    def of(cls, listing: Listing, clips: pl.DataFrame, workspace: Workspace) -> "Corpus":
         decisions = Decisions().add("audio", validity.audio_repairs(clips))
         settings = {"sources": list(listing.origins)}
         validate(clips, "clips")
@@ -96,16 +98,28 @@ class Corpus:
         ]
         return replace(self, decisions=self.decisions.add("user", *drops), settings={**self.settings, "drop": stated})
 
-    def curate(self, **rules: Any) -> "Corpus":
+    def curate(
+        self,
+        *,
+        max_duration: float | None = None,
+        cap_test: bool | None = None,
+        speaker_overlap: SpeakerOverlap | None = None,
+        repair: bool | None = None,
+    ) -> "Corpus":
         """Apply the rules that `export` applies, to see their effect first. Later steps keep to the ones given.
 
-        They are `max_duration` (39.99), `cap_test` (False), `speaker_overlap` ("refuse") and `repair` (True).
+        Args:
+            max_duration: The cap in seconds, at first 39.99. `math.inf` lifts it.
+            cap_test: Cap the test splits too, which at first stay whole.
+            speaker_overlap: For a speaker in two splits: "refuse" (at first), "drop" or "allow".
+            repair: Rescue base64 audio and bad WAV headers, as is done at first.
         """
-        if unknown := sorted(rules.keys() - asdict(self.rules).keys()):
-            raise InputError(f"There is no rule {unknown[0]!r}. The rules are: {', '.join(asdict(self.rules))}.")
-        corpus, chosen = self if self.policy else self.normalize(), replace(self.rules, **rules)
-        decisions = corpus.decisions if chosen.repair == self.rules.repair else corpus.decisions.without("copies")
-        return replace(corpus, rules=chosen, decisions=apply_rules(corpus.clips, decisions, chosen))
+        rules = self.rules.updated(
+            max_duration=max_duration, cap_test=cap_test, speaker_overlap=speaker_overlap, repair=repair
+        )
+        corpus = self if self.policy else self.normalize()
+        decisions = corpus.decisions if rules.repair == self.rules.repair else corpus.decisions.without("copies")
+        return replace(corpus, rules=rules, decisions=apply_rules(corpus.clips, decisions, rules))
 
     def apply_reviews(self, *files: PathLike) -> "Corpus":
         """Replay reviewers' decisions. A correction is labelled like any other text, and can bring its row back."""
@@ -124,16 +138,41 @@ class Corpus:
         disjoint_prompts: bool = False,
         seed: int = 0,
     ) -> "Corpus":
-        """New splits that share no speaker: 80%, 10% and 10% of the hours, each with the corpus's dialects."""
+        """New splits that share no speaker.
+
+        Args:
+            shares: Each split's share of the hours. The default is 80%, 10% and 10%.
+            stratify: Columns whose mix each split should keep. The default is the dialect.
+            disjoint_prompts: Share no sentence either, at a cost in rows.
+            seed: Decides who is held out.
+        """
+        draw = Draw().updated(shares=shares, stratify=stratify, disjoint_prompts=disjoint_prompts, seed=seed)
         corpus = self.curate()
-        how: dict[str, Any] = {"stratify": stratify, "disjoint_prompts": disjoint_prompts, "seed": seed}
-        how["shares"] = splitting.checked_shares(shares)
-        clips, decisions, findings = splitting.resplit(corpus.clips, corpus.decisions, corpus.rules, **how)
+        clips, decisions, findings = splitting.resplit(corpus.clips, corpus.decisions, corpus.rules, draw)
+        how = draw.model_dump(exclude={"hours"}) | {"shares": draw.targets}
         return replace(corpus, clips=clips, decisions=decisions)._noting(findings, resplit=how).curate()
 
-    def segment(self, aligner: PathLike | None = None, *, ctm: PathLike | None = None, **rules: Any) -> "Corpus":
-        """Cut over-long training and validation clips into pieces under the cap, by alignment or CTM timings."""
-        timings, corpus = segments.timing_source(aligner, ctm), self.curate(**rules)
+    def segment(
+        self,
+        aligner: PathLike | None = None,
+        *,
+        ctm: PathLike | None = None,
+        max_duration: float | None = None,
+        cap_test: bool | None = None,
+        speaker_overlap: SpeakerOverlap | None = None,
+        repair: bool | None = None,
+    ) -> "Corpus":
+        """Cut over-long training and validation clips into pieces under the cap.
+
+        Args:
+            aligner: The CTC model that times the words, by name or folder.
+            ctm: A file or folder of word timings, in place of a model.
+            max_duration, cap_test, speaker_overlap, repair: As for `curate`.
+        """
+        timings = segments.timing_source(aligner, ctm)
+        corpus = self.curate(
+            max_duration=max_duration, cap_test=cap_test, speaker_overlap=speaker_overlap, repair=repair
+        )
         policy = corpus.policy or validity.default_policy(corpus.clips)
         long_clips = pieces.long_clips(corpus.clips, corpus.decisions, corpus.rules)
         cuts = segments.cut_long_clips(long_clips, policy, corpus.rules.max_duration, timings, corpus.workspace)
@@ -149,32 +188,56 @@ class Corpus:
         return replace(corpus, clips=clips, decisions=corpus.decisions.redo("label_fit", flags))._noting([finding])
 
     def sample(self, hours: float, *, stratify: Stratify = None, seed: int = 0) -> "Corpus":
-        """Keep `hours` of the training rows that `export` would keep, in proportion by dialect. Touches only train."""
+        """Keep a sample of the training rows that `export` would keep. Other splits are untouched.
+
+        Args:
+            hours: Its size. With one seed, a smaller sample lies inside a larger one.
+            stratify: Columns whose mix it should keep. The default is the dialect.
+            seed: Decides which rows are drawn.
+        """
+        draw = Draw().updated(hours=hours, stratify=stratify, seed=seed)
+        how = draw.model_dump(include={"hours", "stratify", "seed"})
         corpus = self.curate()
-        decisions, findings = sampling.sample(corpus.clips, corpus.decisions, hours, stratify, seed)
-        how = {"hours": hours, "stratify": stratify, "seed": seed}
+        decisions, findings = sampling.sample(corpus.clips, corpus.decisions, **how)
         return replace(corpus, decisions=decisions)._noting(findings, sample=how)
 
-    def audit(self, **options: Any) -> Report:
-        """Check leakage, balance, text and audio. `tokenizer=` names a SentencePiece model or a `.nemo` archive."""
-        return audit(self.ledger, self.notices, policy=self.policy, settings=self._all_settings, **options)
+    def audit(self, *, tokenizer: PathLike | None = None, by: By = (), max_duration: float | None = None) -> Report:
+        """Check leakage, balance, text and audio, with no further reading of audio.
+
+        Args:
+            tokenizer: A SentencePiece model or `.nemo` archive that must be able to write the labels.
+            by: Further columns to show the balance by.
+            max_duration: The cap whose cost is shown. The default is the corpus's own.
+        """
+        model = None if tokenizer is None else load_tokenizer(tokenizer)
+        return examine(with_foreseen_losses(self._subject(by, max_duration)), self.notices, model)
+
+    def _subject(self, by: By = (), max_duration: float | None = None) -> Subject:
+        stage: Stage = "labelled" if self.policy else "raw"
+        settings = {**self.settings, **self.rules.updated(max_duration=max_duration).to_dict()}
+        return Subject.of(self.ledger, stage, self.policy, settings, by)
 
     def _noting(self, findings: Sequence[Finding], **settings: Any) -> "Corpus":
         """Record how a step ran and what it found, in place of what it found the last time."""
         earlier = [notice for notice in self.notices if notice.code not in {finding.code for finding in findings}]
         return replace(self, notices=(*earlier, *findings), settings={**self.settings, **settings})
 
-    @property
-    def _all_settings(self) -> dict[str, Any]:
-        cap = self.rules.max_duration
-        return {**self.settings, **asdict(self.rules), "max_duration": cap if math.isfinite(cap) else None}
-
-    def draft(self, **rules: Any) -> Draft:
-        """Everything that `export` would write, still in memory."""
-        corpus = self.curate(**rules)
-        policy = corpus.policy or validity.default_policy(corpus.clips)
+    def draft(
+        self,
+        *,
+        max_duration: float | None = None,
+        cap_test: bool | None = None,
+        speaker_overlap: SpeakerOverlap | None = None,
+        repair: bool | None = None,
+    ) -> Draft:
+        """Everything that `export` would write, still in memory. The parameters are those of `curate`."""
+        corpus = self.curate(
+            max_duration=max_duration, cap_test=cap_test, speaker_overlap=speaker_overlap, repair=repair
+        )
+        subject = corpus._subject()
         objection = refusal(corpus.ledger, corpus.decisions, corpus.rules)
-        return Draft(corpus.ledger, policy, corpus.audit(), corpus._all_settings, objection)
+        report = examine(subject, corpus.notices, tokenizer=None)
+        return Draft(corpus.ledger, subject.policy, report, dict(subject.settings), objection)
 
     def export(
         self,
@@ -184,10 +247,21 @@ class Corpus:
         audio_format: AudioFormat = "wav",
         prompt: str = DEFAULT_PROMPT,
         seed: int = 0,
-        **rules: Any,
+        max_duration: float | None = None,
+        cap_test: bool | None = None,
+        speaker_overlap: SpeakerOverlap | None = None,
+        repair: bool | None = None,
     ) -> Build:
-        """Write manifests, audio, ledger and report, under every rule that `build` applies. See `curate`."""
-        return write_build(self.draft(**rules), out, Output(format, audio_format, prompt, seed), self.workspace)
+        """Write manifests, audio, ledger and report, under every rule that `build` applies.
+
+        Args:
+            out: A new folder, or an earlier build to replace.
+            format, audio_format, prompt, seed: As for `kc.build`.
+            max_duration, cap_test, speaker_overlap, repair: As for `curate`.
+        """
+        output = Output().updated(format=format, audio_format=audio_format, prompt=prompt, seed=seed)
+        draft = self.draft(max_duration=max_duration, cap_test=cap_test, speaker_overlap=speaker_overlap, repair=repair)
+        return write_build(draft, out, output, self.workspace)
 
     def __len__(self) -> int:
         return self.table.height
@@ -208,7 +282,10 @@ def scan(
     workers: int | None = None,
     scheduler: Any = None,
 ) -> Corpus:
-    """Read a source, or several, and measure every clip. Nothing is written unless `cache` names a folder."""
+    """Read a source, or several, and measure every clip. Nothing is written unless `cache` names a folder.
+
+    The parameters are those of `kc.build`.
+    """
     listing = read_sources(source, language, columns)
     workspace = open_workspace(cache, workers, scheduler)
     return Corpus.of(listing, measure(listing, workspace), workspace)
@@ -220,7 +297,7 @@ def open_workspace(cache: PathLike | None, workers: int | None, scheduler: Any) 
 
 
 def concat(*corpora: Corpus) -> Corpus:
-    """One corpus from several, with their ledgers. Leak rules then apply across them.
+    """One corpus from several, with their ledgers. Leak rules then apply across them, as does the strictest cap.
 
     Corpora labelled under different policies lose their labels, since one build has one policy.
     """
@@ -229,14 +306,15 @@ def concat(*corpora: Corpus) -> Corpus:
     first = corpora[0]
     joined, decided = joining.join([corpus.clips for corpus in corpora], [corpus.decisions for corpus in corpora])
     one_policy = len({corpus.policy and (corpus.policy.name, corpus.policy.fingerprint) for corpus in corpora}) == 1
-    sources = [source for corpus in corpora for source in corpus.settings.get("sources", [])]
+    settings = {key: [each for corpus in corpora for each in corpus.settings.get(key, [])] for key in _LISTED_SETTINGS}
     return replace(
         first,
         clips=joined if one_policy else joined.with_columns(text="raw_text"),
         seen=sum(corpus.seen for corpus in corpora),
         decisions=decided if one_policy else decided.without("policy"),
         policy=first.policy if one_policy else None,
-        settings={"sources": sources, "concatenated": [dict(corpus.settings) for corpus in corpora]},
+        rules=Rules.strictest([corpus.rules for corpus in corpora]),
+        settings={**settings, "concatenated": [dict(corpus.settings) for corpus in corpora]},
         notices=tuple(notice for corpus in corpora for notice in corpus.notices),
         review_files=tuple(file for corpus in corpora for file in corpus.review_files),
         strays=pl.concat([corpus.strays for corpus in corpora]),

@@ -1,9 +1,7 @@
 """Runs every audit over a corpus."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import polars as pl
 from sentencepiece import SentencePieceProcessor
@@ -11,32 +9,13 @@ from sentencepiece import SentencePieceProcessor
 from kencorpus.audits import balance, characters, leakage, skew, text
 from kencorpus.audits.audio import audio_findings
 from kencorpus.audits.overview import overview
-from kencorpus.audits.subject import By, Subject
+from kencorpus.audits.subject import Subject
 from kencorpus.audits.verdicts import unchecked
-from kencorpus.errors import InputError, name_some
-from kencorpus.files import PathLike
+from kencorpus.errors import name_some
 from kencorpus.languages import language_facts
-from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.reasons import kind_of
-from kencorpus.normalizers import Policy, alphabet
+from kencorpus.normalizers import alphabet
 from kencorpus.reports import Finding, Report
-from kencorpus.storage.tokenizer_files import load_tokenizer
-
-
-def audit(
-    ledger: Ledger,
-    notices: Sequence[Finding],
-    *,
-    policy: Policy | None,
-    settings: Mapping[str, Any],
-    tokenizer: PathLike | None = None,
-    by: By = (),
-    max_duration: float | None = None,
-) -> Report:
-    """Audit a corpus, which is raw if it has no `policy`. `max_duration` is the cap whose cost is foreseen."""
-    model = None if tokenizer is None else load_tokenizer(tokenizer)
-    settings = settings if max_duration is None else with_cap(settings, max_duration)
-    return examine(Subject.of(ledger, "labelled" if policy else "raw", policy, settings, by), notices, model)
 
 
 def examine(subject: Subject, notices: Sequence[Finding], tokenizer: SentencePieceProcessor | None) -> Report:
@@ -60,12 +39,6 @@ def examine(subject: Subject, notices: Sequence[Finding], tokenizer: SentencePie
     codes = {finding.code for finding in findings}
     others = (notice for notice in notices if notice.code not in codes)
     return Report("Audit", (*findings, *others), overview(subject, inventory))
-
-
-def with_cap(settings: Mapping[str, Any], max_duration: float) -> dict[str, Any]:
-    if not max_duration > 0:
-        raise InputError(f"max_duration must be over 0 seconds, not {max_duration}.")
-    return {**settings, "max_duration": max_duration if math.isfinite(max_duration) else None}
 
 
 def _label_findings(
@@ -106,7 +79,8 @@ def _unless_unlabelled(finding: Finding, subject: Subject) -> Finding:
 
 
 def _speaker_overlap(subject: Subject) -> Finding:
-    finding, rule = leakage.speaker_overlap(subject.present), subject.settings.get("speaker_overlap")
+    finding = leakage.speaker_overlap(subject.present)
+    rule = subject.rules.speaker_overlap
     if finding.status == "failed" and rule == "allow":
         return replace(finding, message=f"{finding.message} The build was told to allow this.")
     if finding.status != "failed" and rule == "refuse":

@@ -1,6 +1,5 @@
 """What the audits look at: every row, with its label and with what became of it or would in a build."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,8 +13,8 @@ from kencorpus.errors import InputError
 from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.reasons import Rank, rank_of
 from kencorpus.normalizers import Flag, Policy, Reject, find_loops, standard_policy
-from kencorpus.schema import CLIPS, TRAIN, TRAITS, VALIDATION
-from kencorpus.sources.reader import preferred_first
+from kencorpus.options import Rules
+from kencorpus.schema import CLIPS, TRAITS
 
 # `raw` text has yet to meet its policy, `labelled` text has met it, and `final` text is used just as it stands.
 Stage = Literal["raw", "labelled", "final"]
@@ -59,7 +58,7 @@ class Subject:
             unread=is_kept & is_no_clip,
             loss=pl.coalesce("reason", pl.when(is_no_clip).then("audio_fault")),
         )
-        rows = _with_losses(_with_weights(_with_labels(rows, stage, policy, ledger.table)), settings)
+        rows = _with_weights(_with_labels(rows, stage, policy, ledger.table))
         chosen = policy or standard_policy(_language(rows))
         return cls(rows, stage, chosen, {name: name for name in GROUPINGS} | asked, settings, ledger.table)
 
@@ -81,6 +80,10 @@ class Subject:
     def is_timed(self) -> bool:
         """Whether shares are of hours, and not of clips."""
         return _is_timed(self.rows)
+
+    @property
+    def rules(self) -> Rules:
+        return Rules.of(self.settings)
 
     @property
     def unit(self) -> str:
@@ -155,17 +158,3 @@ def _with_weights(rows: pl.DataFrame) -> pl.DataFrame:
     # Whole numbers, so that no sum depends on the order of adding.
     milliseconds = (pl.col("seconds").fill_null(0) * 1000).round()
     return rows.with_columns(weight=(milliseconds if _is_timed(rows) else pl.lit(1)).cast(pl.Int64))
-
-
-def _with_losses(rows: pl.DataFrame, settings: Mapping[str, Any]) -> pl.DataFrame:
-    """Foresee the drops of a build, in its order. A corpus that has been through one has none left to foresee."""
-    audio = [] if _is_text_only(rows) else ["audio_fault"]
-    rows = rows.with_columns(pl.coalesce("loss", "rejected", *audio)).with_row_index("row")
-    whole = rows.select("row", "audio_hash", "split", "file_split", "loss", "parent_id")
-    whole = whole.filter(pl.col("loss", "parent_id").is_null().pipe(pl.all_horizontal)).drop_nulls("audio_hash")
-    copies = whole.filter(pl.col("audio_hash").is_duplicated()).sort(preferred_first(), maintain_order=True)
-    copies = copies.filter(~pl.col("audio_hash").is_first_distinct())
-    copy = pl.when(pl.col("row").is_in(copies["row"].implode())).then(pl.lit("duplicate_audio"))
-    is_capped = pl.col("split").is_in([TRAIN, VALIDATION]) | bool(settings.get("cap_test"))
-    too_long = pl.when(is_capped, pl.col("seconds") > (settings.get("max_duration") or math.inf))
-    return rows.with_columns(pl.coalesce("loss", copy, too_long.then(pl.lit("too_long")))).drop("row")

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kencorpus.cli.build import Columns, Language, Scheduler, Sources, Workers, pairs
+from kencorpus.cli.build import Columns, Language, Scheduler, Sources, Workers, one_language, pairs
 from kencorpus.cli.output import JsonFlag, show, show_json
 from kencorpus.errors import InputError
 
@@ -46,7 +46,7 @@ def audit(
 
     report = auditor.audit(
         source,
-        language=language,
+        language=one_language(language),
         columns=pairs("--column", column),
         policy=policy,
         max_duration=max_duration,

@@ -19,7 +19,7 @@ Sources = Annotated[
     list[str], typer.Argument(metavar="SOURCE...", help="A corpus folder, list, manifest or earlier OUT.")
 ]
 Language = Annotated[
-    str | None, typer.Option(help="A name or ISO code. Picks one of several, and the standard policy.")
+    list[str] | None, typer.Option(help="A name or ISO code. Picks one of several, and the standard policy.")
 ]
 Columns = Annotated[list[str] | None, typer.Option("--column", metavar="FIELD=NAME", help="Name an unusual column.")]
 PolicyName = Annotated[str | None, typer.Option(help="A label policy's name or file. [default: the language's]")]
@@ -35,7 +35,13 @@ def register(app: typer.Typer) -> None:
     app.command()(build)
 
 
-def pairs(option: str, values: list[str] | None) -> dict[str, str] | None:
+def one_language(names: list[str] | None) -> str | None:
+    if len(set(names or ())) > 1:
+        raise InputError("--language takes one language. Build each into a folder of its own.")
+    return names[0] if names else None
+
+
+def pairs(option: str, values: list[str] | None) -> dict[str, Any] | None:
     if not values:
         return None
     if bad := [value for value in values if "=" not in value]:
@@ -56,7 +62,8 @@ def build(
     cap_test: Annotated[bool | None, typer.Option(help="Cap the test split too. [default: no]")] = None,
     repair: Annotated[bool | None, typer.Option(help="Rescue base64 audio and bad WAV headers. [default: yes]")] = None,
     speaker_overlap: Annotated[
-        str | None, typer.Option(metavar="refuse|drop|allow", help="For a speaker in two splits. [default: refuse]")
+        Any,
+        typer.Option(parser=str, metavar="refuse|drop|allow", help="For a speaker in two splits. [default: refuse]"),
     ] = None,
     resplit: Annotated[bool | None, typer.Option("--resplit", help="Make new splits that share no speaker.")] = None,
     share: Annotated[
@@ -75,9 +82,9 @@ def build(
     ctm: Annotated[Path | None, typer.Option(help="Word timings for --segment, in place of a model.")] = None,
     reviews: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Replay reviewers' decisions.")] = None,
     format: Annotated[
-        str | None, typer.Option(metavar="nemo|nemo-tarred|lhotse|audiofolder", help="[default: nemo]")
+        Any, typer.Option(parser=str, metavar="nemo|nemo-tarred|lhotse|audiofolder", help="[default: nemo]")
     ] = None,
-    audio_format: Annotated[str | None, typer.Option(metavar="wav|flac", help="[default: wav]")] = None,
+    audio_format: Annotated[Any, typer.Option(parser=str, metavar="wav|flac", help="[default: wav]")] = None,
     prompt: Annotated[
         str | None, typer.Option(help="The language prompt written in each row. [default: sw-KE]")
     ] = None,
@@ -87,13 +94,38 @@ def build(
     as_json: JsonFlag = False,
 ) -> None:
     """Turn a raw corpus into NeMo manifests, with a ledger that accounts for every row."""
-    given: dict[str, Any] = dict(locals(), columns=pairs("--column", column), shares=pairs("--share", share))
     with _rare_garbage_collection():
         from kencorpus import builder
-        from kencorpus.options import BuildOptions
 
-        options = {name: given[name] for name in BuildOptions.model_fields if given[name] not in (None, [])}
-        _show_build(builder.build(source, out, recipe=recipe, **options), as_json)
+        result = builder.build(
+            source,
+            out,
+            recipe=recipe,
+            language=one_language(language),
+            columns=pairs("--column", column),
+            policy=policy,
+            reviews=reviews or None,
+            repair=repair,
+            max_duration=max_duration,
+            cap_test=cap_test,
+            speaker_overlap=speaker_overlap,
+            resplit=resplit,
+            shares=pairs("--share", share),
+            disjoint_prompts=disjoint_prompts,
+            hours=hours,
+            stratify=stratify or None,
+            seed=seed,
+            segment=segment,
+            aligner=aligner,
+            ctm=ctm,
+            format=format,
+            audio_format=audio_format,
+            prompt=prompt,
+            cache=cache,
+            workers=workers,
+            scheduler=scheduler,
+        )
+    _show_build(result, as_json)
 
 
 @contextmanager

@@ -4,9 +4,10 @@ import polars as pl
 import xxhash
 
 from kencorpus.audio import SAMPLE_RATE
-from kencorpus.curation.rules import Rules, uncut
+from kencorpus.curation.rules import uncut
 from kencorpus.ledgers import Decisions, decide
 from kencorpus.ledgers.reasons import Rank
+from kencorpus.options import Rules
 from kencorpus.schema import TRAIN, VALIDATION
 from kencorpus.sources.reader import with_unique_ids
 

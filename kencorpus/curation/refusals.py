@@ -3,10 +3,11 @@
 import polars as pl
 
 from kencorpus.curation import leaks
-from kencorpus.curation.rules import Rules, contenders
+from kencorpus.curation.rules import contenders
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers import Decisions, Ledger
 from kencorpus.ledgers.reasons import meaning
+from kencorpus.options import Rules
 
 
 def refusal(ledger: Ledger, decisions: Decisions, rules: Rules) -> str | None:

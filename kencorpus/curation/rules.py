@@ -1,8 +1,6 @@
 """The rules that every export applies: invalid audio, copies, shared speakers and the duration cap."""
 
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Literal, get_args
 
 import polars as pl
 
@@ -11,30 +9,7 @@ from kencorpus.curation.validity import audio_faults
 from kencorpus.errors import InputError
 from kencorpus.ledgers import Decisions, decide
 from kencorpus.ledgers.reasons import Rank
-from kencorpus.schema import DEFAULT_MAX_DURATION, TRAIN, VALIDATION
-
-SpeakerOverlap = Literal["refuse", "drop", "allow"]
-
-
-@dataclass(frozen=True)
-class Rules:
-    max_duration: float = DEFAULT_MAX_DURATION
-    cap_test: bool = False
-    speaker_overlap: SpeakerOverlap = "refuse"
-    repair: bool = True
-
-    def __post_init__(self) -> None:
-        if not self.max_duration > 0:
-            raise InputError(f"max_duration must be over 0 seconds, not {self.max_duration}.")
-        if self.speaker_overlap not in get_args(SpeakerOverlap):
-            raise InputError(f"speaker_overlap must be refuse, drop or allow, not {self.speaker_overlap!r}.")
-
-    def is_capped(self) -> pl.Expr:
-        """Held-out test splits stay whole unless asked, so that they still represent real speech."""
-        return pl.col("split").is_in([TRAIN, VALIDATION]) | self.cap_test
-
-    def is_too_long(self) -> pl.Expr:
-        return self.is_capped() & (pl.col("duration") > self.max_duration)
+from kencorpus.options import Rules
 
 
 def apply_rules(clips: pl.DataFrame, decisions: Decisions, rules: Rules) -> Decisions:

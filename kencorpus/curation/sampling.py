@@ -5,7 +5,6 @@ import xxhash
 
 from kencorpus.curation.rules import survivors, uncut
 from kencorpus.curation.strata import Stratify, stratum_columns
-from kencorpus.errors import InputError
 from kencorpus.ledgers import Decisions, decide, total_seconds
 from kencorpus.reports import Finding
 from kencorpus.schema import TRAIN
@@ -15,8 +14,6 @@ def sample(
     clips: pl.DataFrame, decisions: Decisions, hours: float, stratify: Stratify, seed: int
 ) -> tuple[Decisions, list[Finding]]:
     """With one seed, a smaller sample lies inside a larger one, and the order of the shards does not matter."""
-    if not hours > 0:
-        raise InputError(f"hours must be over 0, not {hours}.")
     in_train = pl.col("split") == TRAIN
     rows = survivors(clips, decisions).filter(in_train)
     strata = stratum_columns(rows, stratify) or ["split"]

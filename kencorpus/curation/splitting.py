@@ -1,7 +1,5 @@
 """New splits that share no speaker, and on request no sentence."""
 
-import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,15 +8,13 @@ import polars as pl
 
 from kencorpus.curation import partition
 from kencorpus.curation.partition import Floats, Problem
-from kencorpus.curation.rules import Rules, survivors
-from kencorpus.curation.strata import Stratify, stratum_columns
+from kencorpus.curation.rules import survivors
+from kencorpus.curation.strata import stratum_columns
 from kencorpus.errors import InputError, counted
 from kencorpus.ledgers import Decisions, decide, total_seconds
+from kencorpus.options import Draw, Rules
 from kencorpus.reports import Finding
-from kencorpus.schema import TEST, TRAIN, VALIDATION, in_split_order
-from kencorpus.tables.splits import split_name
-
-DEFAULT_SHARES = {TRAIN: 0.8, VALIDATION: 0.1, TEST: 0.1}
+from kencorpus.schema import TRAIN
 
 _MAX_STRATA = 100
 _DOMINANT_SHARE = 0.25  # of a held-out split, from one speaker
@@ -32,42 +28,22 @@ class Resplit(NamedTuple):
     findings: list[Finding]
 
 
-def checked_shares(shares: Mapping[str, float] | None) -> dict[str, float]:
-    """Shares by our split names, from fractions or percentages."""
-    named = {split_name(name): share for name, share in (shares or DEFAULT_SHARES).items() if share != 0}
-    total = sum(named.values())
-    if (
-        TRAIN not in named
-        or min(named.values()) < 0
-        or not any(math.isclose(total, x, rel_tol=0.011) for x in (1, 100))
-    ):
-        raise InputError(f"shares must name train and add up to 1, as in {DEFAULT_SHARES}, not {dict(shares or {})}.")
-    return {split: named[split] / total for split in in_split_order(pl.Series(list(named)))}
-
-
-def resplit(
-    clips: pl.DataFrame,
-    decisions: Decisions,
-    rules: Rules,
-    *,
-    shares: Mapping[str, float],
-    stratify: Stratify,
-    disjoint_prompts: bool,
-    seed: int,
-) -> Resplit:
+def resplit(clips: pl.DataFrame, decisions: Decisions, rules: Rules, draw: Draw) -> Resplit:
     decisions = decisions.without("spans", "speakers", "cap", "prompts")
     rows = survivors(clips, decisions)
-    plan = _Plan(dict(shares), stratum_columns(rows, stratify), rules, np.random.default_rng(seed))
+    plan = _Plan(draw.targets, stratum_columns(rows, draw.stratify), rules, np.random.default_rng(draw.seed))
     has_speakers = rows["speaker"].is_not_null().any()
     # A row of unknown speaker could be anyone's, so it is never held out while others are known.
     group = pl.col("speaker") if has_speakers else pl.coalesce("parent_id", "id")
     homes = plan.place_speakers(rows.with_columns(_group=group).drop_nulls("_group"), rows.filter(group.is_null()))
     moved = clips.with_columns(_from="split", split=group.replace_strict(homes, default=TRAIN, return_dtype=pl.String))
     changed = moved.filter(pl.col("split") != pl.col("_from"))
-    moves = decide(changed, "move", "resplit", before=pl.col("_from"), after=pl.col("split"), detail=f"seed {seed}")
+    moves = decide(
+        changed, "move", "resplit", before=pl.col("_from"), after=pl.col("split"), detail=f"seed {draw.seed}"
+    )
     clips, decisions = moved.drop("_from"), decisions.add("resplit", moves)
     findings = [] if has_speakers else [_NO_SPEAKERS]
-    if disjoint_prompts:
+    if draw.disjoint_prompts:
         rows = survivors(clips, decisions).filter(~rules.is_too_long())
         lost = plan.separate_prompts(rows)
         note = pl.format("the sentence is kept in {}", "_home")

@@ -1,16 +1,14 @@
 """Further formats, written beside the plain manifests and audio that every build has."""
 
 from collections.abc import Callable
-from typing import Literal
 
 from kencorpus.exports.audiofolder import write_audiofolder
 from kencorpus.exports.export import Export
 from kencorpus.exports.lhotse_cuts import write_cuts
 from kencorpus.exports.tarred import write_tarred
+from kencorpus.options import Format
 
-__all__ = ["WRITERS", "Export", "Format"]
-
-Format = Literal["nemo", "nemo-tarred", "lhotse", "audiofolder"]
+__all__ = ["WRITERS", "Export"]
 
 WRITERS: dict[Format, Callable[[Export], None]] = {
     "nemo": lambda _: None,

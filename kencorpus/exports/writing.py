@@ -4,44 +4,27 @@ import os
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import polars as pl
 
-from kencorpus.audio.conversion import AudioFormat
 from kencorpus.digests import sha256_of
-from kencorpus.errors import BuildRefused, InputError
+from kencorpus.errors import BuildRefused
 from kencorpus.exports import folder
-from kencorpus.exports.formats import WRITERS, Export, Format
+from kencorpus.exports.formats import WRITERS, Export
 from kencorpus.exports.manifests import manifest_fingerprint, manifest_rows, write_json_lines
 from kencorpus.exports.summary import Build
 from kencorpus.files import PathLike, write_atomically, write_json
 from kencorpus.ledgers import Ledger, record
 from kencorpus.normalizers import Policy
+from kencorpus.options import Output
 from kencorpus.reports import Report
 from kencorpus.scanner import Workspace, materialize
 from kencorpus.scanner.workspace import AUDIO_FOLDER
-from kencorpus.schema import CLIPS, DEFAULT_PROMPT, in_split_order, validate
+from kencorpus.schema import CLIPS, in_split_order, validate
 from kencorpus.version import __version__
 
 _LIBRARIES = ("av", "ftfy", "numpy", "polars", "pyarrow", "regex", "soundfile", "soxr", "xxhash")
-
-
-@dataclass(frozen=True)
-class Output:
-    """How a build is written."""
-
-    format: Format = "nemo"
-    audio_format: AudioFormat = "wav"
-    prompt: str = DEFAULT_PROMPT
-    seed: int = 0  # shuffles tarred shards
-
-    def __post_init__(self) -> None:
-        for name, allowed in (("format", WRITERS), ("audio_format", get_args(AudioFormat))):
-            if getattr(self, name) not in allowed:
-                raise InputError(f"{name} must be one of {', '.join(allowed)}, not {getattr(self, name)!r}.")
-        if self.prompt.split() != [self.prompt]:
-            raise InputError(f"prompt must be one of the model's prompt keys, such as sw-KE, not {self.prompt!r}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +92,7 @@ def _describe(draft: Draft, output: Output) -> dict[str, Any]:
         "refusal": draft.refusal,
         "rows": draft.ledger.rows,
         "policy": {"name": draft.policy.name, "fingerprint": draft.policy.fingerprint, "frozen": draft.policy.frozen},
-        "settings": {**draft.settings, **vars(output)},
+        "settings": {**draft.settings, **dict(output)},
         "manifests": {},
         "findings": draft.report.to_dict()["findings"],
         "versions": {"kencorpus": __version__, **{name: version(name) for name in _LIBRARIES}},

@@ -42,7 +42,7 @@ class Published(Checked):
 @dataclass(frozen=True)
 class Recipe:
     name: str | None = None
-    options: dict[str, Any] = field(default_factory=dict)
+    options: BuildOptions = field(default_factory=BuildOptions)
     published: tuple[Published, ...] = ()
 
     def comparison(self, ledger: Ledger) -> dict[str, pl.DataFrame]:
@@ -95,8 +95,8 @@ def load_recipe(spec: PathLike) -> Recipe:
     values = {key.replace("-", "_").lower(): value for key, value in values.items()}
     if values.get("format_version", _FORMAT_VERSION) != _FORMAT_VERSION:
         raise InputError(f"{path}: format_version must be {_FORMAT_VERSION}. A higher one needs a newer kencorpus.")
-    options = {key: _beside(path, key, value) for key, value in values.items() if key not in _OWN_KEYS}
-    BuildOptions.parse(options, str(path))
+    given = {key: _beside(path, key, value) for key, value in values.items() if key not in _OWN_KEYS}
+    options = BuildOptions.parse(given, str(path))
     rows = values.get("published", [])
     published = tuple(
         Published.parse(row, f"{path}: published") for row in (rows if isinstance(rows, list) else [rows])

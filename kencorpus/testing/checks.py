@@ -3,18 +3,21 @@
 Each raises AssertionError with the rows at fault. A check that has nothing to look at fails: it never passes.
 """
 
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import polars as pl
 
 from kencorpus import normalizers
+from kencorpus.auditor import audit
+from kencorpus.audits.leakage import audio_overlap
 from kencorpus.errors import counted, name_some
-from kencorpus.files import PathLike
+from kencorpus.files import PathLike, user_path
 from kencorpus.ledgers.record import is_build, read_build
 from kencorpus.normalizers import Example, Policy
-from kencorpus.tables.manifests import audio_paths, read_manifest
+from kencorpus.schema import conform
+from kencorpus.sources.reader import each_source
+from kencorpus.tables.manifests import manifest_rows
 
 __tracebackhide__ = True  # pytest shows the user's line, not ours
 
@@ -64,20 +67,23 @@ def assert_no_markers(manifests: Manifests, forbidden: Sequence[str] = ()) -> No
 
 
 def assert_splits_disjoint(manifests: Manifests, *, speakers: bool = True, texts: bool = False) -> None:
-    """No audio file, parent clip or speaker is in two manifests. With `texts`, no label is either.
+    """The leak checks of `audit` pass. Where the audio is absent, its paths are compared.
 
-    Rows with no speaker fail, since they could hide an overlap. Pass `speakers=False` for a corpus that names none.
+    Args:
+        manifests: A build, a folder of `.jsonl` files, or a list of files.
+        speakers: No speaker is in two splits. Rows with no speaker fail, since they could hide an overlap.
+        texts: No label is in two splits.
     """
     rows = _read(manifests)
-    _require(rows["manifest"].n_unique() > 1, "Only one manifest has rows, so there are no splits to compare.")
-    for column in ["audio_filepath", *["speaker"] * speakers]:
-        unknown = rows.filter(pl.col(column).str.strip_chars().fill_null("") == "")
-        _require(unknown.is_empty(), f"Overlap cannot be checked: there is no '{column}' in {_describe(unknown)}")
-    for column in ["audio_filepath", "parent_id", *["speaker"] * speakers, *["text"] * texts]:
-        places = rows.drop_nulls(column).group_by(column).agg(pl.col("manifest").unique().sort())
-        shared = places.filter(pl.col("manifest").list.len() > 1).sort(column)
-        named = name_some(f"{value!r} ({' and '.join(names)})" for value, names in shared.iter_rows())
-        _require(shared.is_empty(), f"Splits share {counted(shared.height, 'value')} of '{column}': {named}")
+    report = audit(rows["manifest"].unique(maintain_order=True).to_list())
+    _require(len(report.to_dict()["splits"]) > 1, "Only one split has rows, so there is nothing to compare.")
+    nameless = rows.filter(pl.col("audio_filepath").fill_null("") == "")
+    _require(nameless.is_empty(), f"Overlap cannot be checked: there is no audio file in {_describe(nameless)}")
+    pieces = rows.select(id="text", split="manifest", parent_hash="parent_id")
+    faults = [finding for finding in (report["audio_overlap"], audio_overlap(pieces)) if finding.status == "failed"]
+    asked = ["speaker_overlap"] * speakers + ["text_overlap", "held_out_text_overlap"] * texts
+    faults += [finding for finding in report if finding.code in asked and finding.status != "passed"]
+    _require(not faults, "\n".join(f"{fault.code}: {fault.message}\n{fault.evidence}" for fault in faults))
 
 
 def _keeps_a_marker_word(rows: pl.DataFrame) -> pl.Series:
@@ -89,7 +95,7 @@ def _keeps_a_marker_word(rows: pl.DataFrame) -> pl.Series:
 
 
 def _read(manifests: Manifests) -> pl.DataFrame:
-    given = [Path(manifests)] if isinstance(manifests, str | os.PathLike) else list(map(Path, manifests))
+    given = [user_path(each) for each in each_source(manifests)]
     paths = [path for each in given for path in _manifests_of(each)]
     _require(bool(paths), f"There is no manifest in {name_some(given) or 'the list'}.")
     return pl.concat([_read_one(path) for path in paths])
@@ -102,14 +108,10 @@ def _manifests_of(path: Path) -> list[Path]:
 
 
 def _read_one(path: Path) -> pl.DataFrame:
-    rows = read_manifest(path)
-    _require("text" in rows.columns and not rows["text"].has_nulls(), f"{path} is empty, or has a row with no 'text'.")
-    if "audio_filepath" in rows.columns:
-        files = pl.Series([os.path.realpath(file) for file in audio_paths(path, rows)])
-        rows = rows.with_columns(audio_filepath=pl.when(pl.col("audio_filepath") != "").then(files))
-    keys = ("text", "raw_text", "audio_filepath", "parent_id", "speaker")
-    columns = [pl.col(key) if key in rows.columns else pl.lit(None, pl.String).alias(key) for key in keys]
-    return rows.select(*columns, manifest=pl.lit(str(path))).with_row_index("row", 1)
+    rows = conform(manifest_rows(path), {"parent_id": pl.String})
+    _require(rows.height > 0 and not rows["text"].has_nulls(), f"{path} is empty, or has a row with no 'text'.")
+    rows = rows.select("text", "raw_text", "audio_filepath", "parent_id", manifest=pl.lit(str(path)))
+    return rows.with_row_index("row", 1)
 
 
 def _describe(rows: pl.DataFrame) -> str:

@@ -99,7 +99,7 @@ def test_a_cache_saves_the_build_its_scan(folder, tmp_path, cli):
     ("options", "words"),
     [
         (["--by", "colour"], "no column 'colour'"),
-        (["--max-duration", "0"], "over 0 seconds"),
+        (["--max-duration", "0"], "greater than 0"),
         (["--tokenizer", "out/train.jsonl"], "neither a .nemo archive"),
         (["--aligner", "x"], "does nothing without"),
         (["--policy", "kalenjin/v9"], "kalenjin/v9"),

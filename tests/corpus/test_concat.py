@@ -1,10 +1,11 @@
 """Several corpora as one, by `concat` and by several sources to `build`."""
 
+import polars as pl
 import pytest
 
 import kencorpus as kc
 from kencorpus.testing import write_shard
-from tests.helpers import clip, entries, manifest, sound
+from tests.helpers import clip, corpus_of, entries, manifest, sound
 
 
 @pytest.fixture(params=["concat", "sources"])
@@ -41,3 +42,20 @@ def test_steps_already_taken_follow_their_rows(tmp_path):
     build = kc.concat(first, second.drop(mine=second.table["id"] == "c0")).export(tmp_path / "out")
     assert entries(build, "drop") == {"c0~2": "mine"}
     assert {row["text"][:6] for row in manifest(build.out)} == {"kongoi"}
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_cap_holds_in_either_order(step):
+    plain = corpus_of(id=["a"], audio_hash=["a"], duration=[5.0])
+    capped = corpus_of(duration=[5.0, 20.0]).curate(max_duration=10)
+    draft = kc.concat(*[plain, capped][::step]).draft()
+    assert (entries(draft, "drop"), draft.settings["max_duration"]) == ({"c1": "too_long"}, 10)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_users_rule_mends_a_leak_in_either_order(step):
+    test = corpus_of(id=["a"], audio_hash=["a"], speaker=["x"], split=["test"], duration=1.0)
+    train = corpus_of(speaker=["x", "y"], duration=1.0)
+    draft = kc.concat(*[test, train.drop(mine=pl.col("speaker") == "x")][::step]).draft()
+    assert (draft.refusal, draft.report["speaker_overlap"].status) == (None, "passed")
+    assert kc.concat(*[test.curate(speaker_overlap="allow"), train][::step]).draft().refusal

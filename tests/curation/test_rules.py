@@ -102,3 +102,17 @@ def test_a_users_rule_holds_for_rows_that_come_back():
     corpus = corpus_of(speaker=list("xxy"), duration=[60.0, 1.0, 60.0], raw_text=["ak ko mi", "kongoi", "ak ko mi"])
     withdrawn = corpus.normalize("kalenjin/clean-v3").curate().drop(withdrawn=pl.col("speaker") == "x")
     assert withdrawn.normalize("kalenjin").curate(max_duration=90).table["id"].to_list() == ["c2"]
+
+
+def test_an_audit_foresees_just_what_a_build_drops():
+    corpus = corpus_of(
+        split=["train", "test", "train", "test", "train", "train"],
+        audio_hash=list("abccde"),
+        audio_file=["s.wav", "s.wav", None, None, None, None],
+        span_start=[0.0, 1.0, None, None, None, None],
+        raw_text=[*["ak ko mi"] * 5, ""],
+        duration=[2.0, 2.0, 2.0, 2.0, 60.0, 60.0],
+    )
+    foreseen, done = (each.audit().to_dict()["lost"] for each in (corpus, corpus.curate()))
+    assert foreseen == done
+    assert sum(loss["clips"] for loss in foreseen) == 4

@@ -12,6 +12,7 @@ from kencorpus.testing.checks import (
     assert_no_markers,
     assert_splits_disjoint,
 )
+from tests.helpers import sound
 
 
 @pytest.fixture
@@ -64,17 +65,26 @@ def test_markers(manifests):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"speaker": "train"}, "1 value of 'speaker'"),
-        ({"audio_filepath": "x/../train.wav"}, "1 value of 'audio_filepath'"),
-        ({"parent_id": "train"}, "1 value of 'parent_id'"),
-        ({"text": "ber train"}, "1 value of 'text'"),
-        ({"speaker": None}, "cannot be checked: there is no 'speaker'"),
-        ({"audio_filepath": None}, "cannot be checked: there is no 'audio_filepath'"),
+        ({"speaker": "Train"}, "speaker_overlap: 1 speaker"),
+        ({"audio_filepath": "x/../train.wav"}, "audio_overlap: 1 recording"),
+        ({"parent_id": "train"}, "audio_overlap: 1 recording"),
+        ({"text": "ber train"}, "text_overlap: 1 held-out label"),
+        ({"speaker": None}, "No speaker id on 1 clip"),
+        ({"audio_filepath": None}, "cannot be checked: there is no audio file"),
     ],
 )
 def test_splits_that_overlap_or_might(manifests, changes, message):
     with pytest.raises(AssertionError, match=message):
         assert_splits_disjoint(manifests(**changes), texts=True)
+
+
+def test_one_recording_under_two_names(manifests, tmp_path):
+    (tmp_path / "train.wav").write_bytes(sound(0))
+    (tmp_path / "test.wav").write_bytes(sound(1))
+    assert_splits_disjoint(manifests())
+    (tmp_path / "test.wav").write_bytes(sound(0))
+    with pytest.raises(AssertionError, match="audio_overlap: 1 recording"):
+        assert_splits_disjoint(manifests())
 
 
 def test_disjoint_splits(manifests):
@@ -85,5 +95,5 @@ def test_disjoint_splits(manifests):
 def test_nothing_to_check_is_a_failure(manifests, tmp_path):
     with pytest.raises(AssertionError, match="no manifest"):
         assert_no_markers(tmp_path)
-    with pytest.raises(AssertionError, match="Only one manifest"):
+    with pytest.raises(AssertionError, match="Only one split"):
         assert_splits_disjoint([manifests() / "test.jsonl"])

@@ -26,8 +26,8 @@ def source(tmp_path_factory):
 @pytest.mark.parametrize("name", shipped_recipes())
 def test_each_shipped_recipe_caps_all_splits_and_its_published_rows_add_up(name):
     recipe = load_recipe(name)
-    assert kc.policy(recipe.options["policy"]).name == name.removeprefix("paper/").replace("-", "/", 1)
-    assert (recipe.options["cap_test"], recipe.options["repair"]) == (True, False)
+    assert kc.policy(recipe.options.policy).name == name.removeprefix("paper/").replace("-", "/", 1)
+    assert (recipe.options.cap_test, recipe.options.repair) == (True, False)
     assert ["validation", "test"] in [row.splits for row in recipe.published]
     for row in recipe.published:
         assert not row.dropped or row.seen == row.kept + sum(row.dropped.values())

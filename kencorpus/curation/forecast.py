@@ -1,0 +1,20 @@
+"""Which rows a build would lose, found by running a build's own rules over what an audit sees."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from kencorpus.audits.subject import Subject
+from kencorpus.curation.rules import apply_rules
+from kencorpus.ledgers import Decisions, decide
+
+
+def with_foreseen_losses(subject: Subject) -> Subject:
+    rows = subject.present
+    if subject.is_text_only:
+        rows = rows.with_columns(duration="seconds", audio_fault=pl.lit(None, pl.String))
+    rejections = decide(rows.drop_nulls("rejected"), "drop", pl.col("rejected"))
+    drops = apply_rules(rows, Decisions().add("policy", rejections), subject.rules).drops()
+    counted = drops.sort("rank", maintain_order=True).unique("id", keep="first")
+    foreseen = subject.rows.select("id").join(counted, on="id", how="left", maintain_order="left")
+    return replace(subject, rows=subject.rows.with_columns(pl.coalesce("loss", foreseen["reason"])))
