@@ -1,8 +1,8 @@
 """Error rates with intervals, slices and error analysis, for the output of any recognizer."""
 
 from kencorpus.scoring.comparison import Comparison, Difference, compare
-from kencorpus.scoring.lenient import LenientScore
-from kencorpus.scoring.policy_effect import PolicyEffect, policy_effect
+from kencorpus.scoring.effects import PolicyEffect, policy_effect
+from kencorpus.scoring.leniency import LenientScore
 from kencorpus.scoring.scores import Score, score
 
 __all__ = ["Comparison", "Difference", "LenientScore", "PolicyEffect", "Score", "compare", "policy_effect", "score"]

@@ -1,13 +1,14 @@
 """Two systems on the same clips: the paired difference, its interval and its p-value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import polars as pl
 
 from kencorpus.errors import InputError, counted, name_some
-from kencorpus.scoring import views
+from kencorpus.reports import Finding
+from kencorpus.scoring import sections
 from kencorpus.scoring.counts import RATES
 from kencorpus.scoring.display import FORMAT_VERSION, Shown, View, json_ready
 from kencorpus.scoring.intervals import Estimate, Interval, estimate_difference, resampling_unit
@@ -15,6 +16,7 @@ from kencorpus.scoring.scores import Score
 from kencorpus.scoring.slices import difference_table, verdict
 
 _PAIRED = ("reference", "hypothesis", *dict.fromkeys(column for columns in RATES.values() for column in columns))
+_VERDICTS = {"better": "The second is better", "worse": "The second is worse", "unclear": "No clear difference"}
 
 
 @dataclass(frozen=True)
@@ -80,20 +82,62 @@ class Comparison(Shown):
         return self.slices.filter(pl.col("verdict") == "worse")
 
     def to_dict(self, details: bool = False) -> dict[str, Any]:
-        result: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
-            "first": self.first.to_dict(details),
-            "second": self.second.to_dict(details),
-            "difference": self.difference.to_dict(),
-        }
+        return {"first": self.first.to_dict(details), "second": self.second.to_dict(details), **self.changes(details)}
+
+    def changes(self, details: bool) -> dict[str, Any]:
+        """The part of the JSON that is about the difference."""
+        result = {"format_version": FORMAT_VERSION, "difference": self.difference.to_dict()}
         return result | json_ready({"slices": self.slices} if self.by or details else {})
 
     def view(self, details: bool) -> View:
-        return views.comparison_view(self, details)
+        first = self.first
+        second = self.second
+        lines = [
+            f"{_VERDICTS[self.difference.verdict]}: {sections.change_in_words(self.estimates['wer'])}",
+            *first.lenient_lines("First: "),
+            *second.lenient_lines("Second: "),
+            first.rows_line,
+            first.basis.policy_line,
+            first.basis.scope_line,
+        ]
+        rates = [
+            (
+                sections.RATE_NAMES[name],
+                *(sections.percent(side.estimates[name].value) for side in (first, second)),
+                sections.points(change.value),
+                sections.span(change.low, change.high, signed=True),
+            )
+            for name, change in self.estimates.items()
+        ]
+        tables = list(sections.difference_tables(self.slices, first.resampled)) if details or self.by else []
+        tables += sections.paired_error_tables(first.error_kinds, second.error_kinds) if details else []
+        return View(
+            f"{first.name} (first) against {second.name} (second)",
+            sections.table_of("", ("", "first", "second", "change", sections.INTERVAL), rates),
+            lines,
+            warnings_of(first, second),
+            tables,
+            list(sections.changed_clips(self.clips)) if details else [],
+        )
+
+
+def warnings_of(first: Score, second: Score) -> list[Finding]:
+    """Once if both scores draw a warning, else marked with the one that does."""
+    return [finding for finding in first.warnings if finding in second.warnings] + [
+        replace(finding, message=f"({name}) {finding.message}")
+        for name, own, other in (("first", first, second), ("second", second, first))
+        for finding in own.warnings
+        if finding not in other.warnings
+    ]
 
 
 def compare(first: Score, second: Score) -> Comparison:
-    """Compare two scores clip by clip. Scores under different policies, or over different rows, are refused."""
+    """Compare two scores clip by clip. Scores under different policies, or over different rows, are refused.
+
+    Args:
+        first: The score to start from.
+        second: The score whose change is measured.
+    """
     if not (isinstance(first, Score) and isinstance(second, Score)):
         raise InputError("compare takes two scores: compare(score(references, old), score(references, new)).")
     if first.policy_fingerprint != second.policy_fingerprint:

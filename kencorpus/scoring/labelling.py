@@ -51,6 +51,19 @@ class Basis:
     def excluded_by_reason(self) -> dict[str, int]:
         return dict(self.excluded.group_by("reason").len().sort("reason").iter_rows())
 
+    @property
+    def policy_line(self) -> str:
+        frozen = "" if self.policy.frozen else ", not frozen"
+        return f"Policy {self.policy.name} (fingerprint {self.policy.fingerprint}{frozen})"
+
+    @property
+    def scope_line(self) -> str:
+        if (scope := self.origin.out_of_scope) is None:
+            return "Rows removed by scope rules: not known, as no build.json describes these references"
+        reasons = ", ".join(f"{reason} {amount['rows']:,}" for reason, amount in scope["reasons"].items())
+        amount = f"{scope['rows']:,}, {scope['hours']:,.2f} h ({reasons})" if scope["rows"] else "none"
+        return f"Rows removed from this split by scope rules: {amount}"
+
     def to_dict(self) -> dict[str, Any]:
         seconds = self.excluded["duration"]
         hours = None if seconds.has_nulls() else float(seconds.sum()) / 3600

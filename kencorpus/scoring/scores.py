@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 import polars as pl
 
 from kencorpus.digests import fingerprint
+from kencorpus.errors import counted
 from kencorpus.files import PathLike
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Finding
-from kencorpus.scoring import views
+from kencorpus.scoring import sections
 from kencorpus.scoring.checks import check_score
 from kencorpus.scoring.counts import EDITS, RATES, count_edits, rate
 from kencorpus.scoring.display import FORMAT_VERSION, Shown, View, json_ready
@@ -19,7 +21,7 @@ from kencorpus.scoring.flags import FLAGS, flag_clips
 from kencorpus.scoring.inputs import Texts
 from kencorpus.scoring.intervals import Estimate, Interval, Unit, estimate_rates, resampling_unit, speaker_count
 from kencorpus.scoring.labelling import Basis, label_pairs
-from kencorpus.scoring.lenient import LenientScore, lenient_score
+from kencorpus.scoring.leniency import LenientScore, lenient_score
 from kencorpus.scoring.matching import Missing, Pairs, read_pairs
 from kencorpus.scoring.mistakes import confusion_table, kind_table
 from kencorpus.scoring.slices import chosen_slices, gap_table, slice_table, standard_slices
@@ -207,7 +209,39 @@ class Score(Shown):
         return json_ready(result)
 
     def view(self, details: bool) -> View:
-        return views.score_view(self, details)
+        rates = [
+            (sections.RATE_NAMES[name], sections.percent(rate.value), sections.span(rate.low, rate.high))
+            for name, rate in self.estimates.items()
+        ]
+        edits = (
+            f"{counted(self.substitutions, 'substitution')}, {counted(self.deletions, 'deletion')} and "
+            f"{counted(self.insertions, 'insertion')} in {counted(self.words, 'reference word')}"
+        )
+        tables = list(sections.slice_tables(self.slices, self.gaps, self.resampled)) if details or self.by else []
+        tables += sections.error_tables(self.error_kinds, self.confusions) if details else []
+        return View(
+            f"Score of {self.name}",
+            sections.table_of("", ("", "rate", sections.INTERVAL), rates),
+            [edits, *self.lenient_lines(), self.rows_line, self.basis.policy_line, self.basis.scope_line],
+            self.warnings,
+            tables,
+            list(sections.worst_clips(self.worst(sections.LISTED))) if details else [],
+        )
+
+    @property
+    def name(self) -> str:
+        """A path's last two parts tell one run from another."""
+        return str(PurePath(*PurePath(self.basis.hypotheses).parts[-2:]))
+
+    @property
+    def rows_line(self) -> str:
+        hours = "" if self.hours is None else f", {self.hours:,.2f} h"
+        speakers = f", {counted(self.speakers, 'speaker')}" if self.speakers else ""
+        size = f"{counted(self.rows, 'row')}{hours}{speakers}"
+        return f"{size} (fingerprint {self.rows_fingerprint}); intervals resample {self.resampled}"
+
+    def lenient_lines(self, prefix: str = "") -> list[str]:
+        return [f"{prefix}{self.lenient}"] if self.lenient_as else []
 
 
 def score(
@@ -221,11 +255,17 @@ def score(
     reference_column: str | None = None,
     hypothesis_column: str | None = None,
 ) -> Score:
-    """Score hypotheses against references, each given as a file, a frame, a list or a dict from id to text.
+    """Score hypotheses against references, each a file, a build, a frame, a list or a dict from id to text.
 
-    Without `hypotheses`, the references' own file or frame holds them. The policy is the manifest's own, else
-    `generic`. `by` names the columns to slice by. `missing="empty"` scores absent hypotheses as empty. `lenient`
-    adds a labelled lenient WER to the output; a language's name chooses its spelling variants.
+    Args:
+        references: What was said.
+        hypotheses: What the recognizer wrote. Leave it out if the references' own table holds it.
+        policy: The label policy for both sides. By default the references' own, else `generic`.
+        by: The columns to slice by, in place of the standard slices.
+        missing: `empty` scores a clip with no hypothesis as if nothing was heard.
+        lenient: Adds a WER that forgives spelling. A language's name chooses its variants.
+        reference_column: The column of references, if it has an unusual name.
+        hypothesis_column: The same for the hypotheses.
 
     >>> score(["a", "b c d e f g h i j"], ["x y z", "b c d e f g h i j"], policy="none").wer
     0.3

@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from kencorpus.errors import InputError
+from kencorpus.errors import InputError, counted
 from kencorpus.files import PathLike
 from kencorpus.normalizers import Policy
-from kencorpus.scoring import views
-from kencorpus.scoring.comparison import Comparison, Difference
-from kencorpus.scoring.display import FORMAT_VERSION, Shown, View, json_ready
+from kencorpus.scoring.comparison import Comparison, Difference, warnings_of
+from kencorpus.scoring.display import Shown, View, json_ready
 from kencorpus.scoring.inputs import Texts
 from kencorpus.scoring.labelling import default_policy
 from kencorpus.scoring.matching import Missing, read_pairs
 from kencorpus.scoring.scores import Score, score_pairs
+from kencorpus.scoring.sections import change_in_words, percent, points
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,19 +46,26 @@ class PolicyEffect(Shown):
         return int((self.shared.clips["reference"] != self.shared.clips["second_reference"]).sum())
 
     def to_dict(self, details: bool = False) -> dict[str, Any]:
-        result: dict[str, Any] = {
-            "format_version": FORMAT_VERSION,
-            "first": self.first.to_dict(details),
-            "second": self.second.to_dict(details),
-            "difference": self.difference.to_dict(),
-            "shared_rows": self.shared.first.rows,
-            "relabelled_rows": self.relabelled_rows,
-            "row_effect": self.row_effect,
-        }
-        return json_ready(result | ({"slices": self.shared.slices} if self.shared.by or details else {}))
+        whole = {"first": self.first.to_dict(details), "second": self.second.to_dict(details)}
+        rows = {"shared_rows": self.shared.first.rows, "relabelled_rows": self.relabelled_rows}
+        return whole | self.shared.changes(details) | rows | json_ready({"row_effect": self.row_effect})
 
     def view(self, details: bool) -> View:
-        return views.policy_effect_view(self, details)
+        lines = [
+            f"The table covers the {counted(self.shared.first.rows, 'row')} that both policies keep, "
+            f"of which {self.relabelled_rows:,} get different labels",
+            f"Label effect: {change_in_words(self.shared.estimates['wer'])}",
+            f"Row effect, from rows that only one policy keeps: {points(self.row_effect)} WER points",
+        ]
+        for name, side in (("First", self.first), ("Second", self.second)):
+            lines += [f"{name}: WER {percent(side.wer)}. {side.basis.policy_line}. {side.rows_line}"]
+            lines += side.lenient_lines(f"{name}: ")
+        return replace(
+            self.shared.view(details),
+            title=f"{self.first.name} under {self.first.policy} (first) and {self.second.policy} (second)",
+            lines=[*lines, self.first.basis.scope_line],
+            warnings=warnings_of(self.first, self.second),
+        )
 
 
 def policy_effect(
@@ -75,7 +82,11 @@ def policy_effect(
 ) -> PolicyEffect:
     """Score the same hypotheses under two policies, each applied to the references' raw text.
 
-    `first` is the manifest's own policy unless named. The other options are those of `score`.
+    Args:
+        first: The policy to start from. By default the references' own.
+        second: The policy whose effect is measured.
+
+    The other parameters are those of `score`.
     """
     pairs = read_pairs(references, hypotheses, missing, reference_column, hypothesis_column)
     if pairs.label_policies and "raw_text" not in pairs.table and not reference_column:

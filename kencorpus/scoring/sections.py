@@ -1,30 +1,28 @@
-"""Slices and error analysis as tables of formatted figures."""
-
-from __future__ import annotations
+"""The parts of a view: slices, error analysis and single clips, as formatted figures and words."""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 
-from kencorpus.scoring.display import Table, shortened
-
-if TYPE_CHECKING:
-    from kencorpus.scoring.comparison import Comparison
-    from kencorpus.scoring.scores import Score
+from kencorpus.errors import counted
+from kencorpus.scoring.display import Clip, Table, shortened
+from kencorpus.scoring.intervals import Estimate, Unit
 
 INTERVAL = "95% interval"
-_CONFUSIONS, _CELL_CHARACTERS = 25, 80
+RATE_NAMES = {"wer": "WER", "cer": "CER", "ns_cer": "NS-CER", "coverage": "Coverage"}
+LISTED = 25
+
+_CELL_CHARACTERS = 80
 
 
-def slice_tables(score: Score) -> Iterator[Table]:
-    gaps = {gap["by"]: gap for gap in score.gaps.to_dicts()}
-    for by, groups in _by_slice(score.slices, "wer"):
+def slice_tables(slices: pl.DataFrame, gaps: pl.DataFrame, unit: Unit) -> Iterator[Table]:
+    for by, groups in _by_slice(slices, "wer"):
         rows = [
             (
-                _group(row, score),
+                _group(row, unit),
                 f"{row['rows']:,}",
                 percent(row["wer"]),
                 span(row["wer_low"], row["wer_high"]),
@@ -33,15 +31,15 @@ def slice_tables(score: Score) -> Iterator[Table]:
             for row in groups.to_dicts()
         ]
         table = table_of(f"By {spoken(by)}", (" ", "rows", "WER", INTERVAL, "CER", "coverage"), rows)
-        notes = [*([_gap(gaps[by])] if by in gaps else []), *_resampling_note(groups, score)]
+        notes = [*map(_gap, gaps.filter(by=by).to_dicts()), *_resampling_note(groups, unit)]
         yield _with_bars(replace(table, note=" ".join(notes)), groups.select("wer_low", "wer", "wer_high"))
 
 
-def difference_tables(pair: Comparison) -> Iterator[Table]:
-    for by, groups in _by_slice(pair.slices, "difference"):
+def difference_tables(slices: pl.DataFrame, unit: Unit) -> Iterator[Table]:
+    for by, groups in _by_slice(slices, "difference"):
         rows = [
             (
-                _group(row, pair.first),
+                _group(row, unit),
                 f"{row['rows']:,}",
                 points(row["difference"]),
                 span(row["low"], row["high"], signed=True),
@@ -54,7 +52,7 @@ def difference_tables(pair: Comparison) -> Iterator[Table]:
         table = table_of(
             f"WER by {spoken(by)}", (" ", "rows", "change", INTERVAL, "first", "second", "second is"), rows
         )
-        noted = replace(table, note=" ".join(_resampling_note(groups, pair.first)))
+        noted = replace(table, note=" ".join(_resampling_note(groups, unit)))
         yield _with_bars(noted, groups.select("low", "difference", "high"), mark_zero=True)
 
 
@@ -65,13 +63,13 @@ def _by_slice(slices: pl.DataFrame, badness: str) -> Iterator[tuple[str, pl.Data
         yield by, groups if banded else groups.sort(badness, descending=True, nulls_last=True, maintain_order=True)
 
 
-def _group(row: dict[str, Any], score: Score) -> str:
-    is_exception = row["resampled"] != score.resampled and row["by"] != "speaker"
+def _group(row: dict[str, Any], unit: Unit) -> str:
+    is_exception = row["resampled"] != unit and row["by"] != "speaker"
     return f"{row['group']}{' *' if is_exception else ''}"
 
 
-def _resampling_note(groups: pl.DataFrame, score: Score) -> list[str]:
-    if (groups["resampled"] == score.resampled).all():
+def _resampling_note(groups: pl.DataFrame, unit: Unit) -> list[str]:
+    if (groups["resampled"] == unit).all():
         return []
     if groups["by"][0] == "speaker":
         return ["These intervals resample each speaker's clips."]
@@ -83,21 +81,50 @@ def _gap(gap: dict[str, Any]) -> str:
     return f"Gap, {gap['worst']} minus {gap['best']}: {points(gap['gap'])} WER points{bounds}."
 
 
-def error_tables(score: Score) -> Iterator[Table]:
-    if score.confusions.is_empty():
+def error_tables(kinds: pl.DataFrame, confusions: pl.DataFrame) -> Iterator[Table]:
+    if confusions.is_empty():
         return
-    kinds = score.error_kinds.filter(pl.col("errors") > 0).sort("errors", descending=True, maintain_order=True)
+    kinds = kinds.filter(pl.col("errors") > 0).sort("errors", descending=True, maintain_order=True)
     rows = [(spoken(kind), f"{errors:,}", percent(share)) for kind, errors, share in kinds.iter_rows()]
     yield table_of("Kinds of word error", ("kind", "errors", "share"), rows)
-    frequent = score.confusions.head(_CONFUSIONS).iter_rows()
-    confusions = [(said or "-", heard or "-", spoken(kind), f"{times:,}") for said, heard, kind, times, _ in frequent]
-    yield table_of("Most frequent confusions", ("reference", "hypothesis", "kind", "times"), confusions, labels=3)
+    frequent = confusions.head(LISTED).iter_rows()
+    rows = [(said or "-", heard or "-", spoken(kind), f"{times:,}") for said, heard, kind, times, _ in frequent]
+    yield table_of("Most frequent confusions", ("reference", "hypothesis", "kind", "times"), rows, labels=3)
 
 
-def paired_error_tables(pair: Comparison) -> Iterator[Table]:
-    counts = zip(*pair.first.error_kinds.select("kind", "errors"), pair.second.error_kinds["errors"], strict=True)
+def paired_error_tables(first: pl.DataFrame, second: pl.DataFrame) -> Iterator[Table]:
+    counts = zip(first["kind"], first["errors"], second["errors"], strict=True)
     if rows := [(spoken(kind), f"{old:,}", f"{new:,}", f"{new - old:+,}") for kind, old, new in counts if old or new]:
         yield table_of("Kinds of word error", ("kind", "first", "second", "change"), rows)
+
+
+def worst_clips(worst: pl.DataFrame) -> Iterator[tuple[str, list[Clip]]]:
+    clips = []
+    for clip in worst.to_dicts():
+        size = f"{counted(clip['errors'], 'error')} in {counted(clip['words'], 'word')}"
+        heading = ", ".join([f"{clip['id']}: {size}", *map(spoken, clip["flags"])])
+        clips.append(Clip(heading, [("hypothesis", clip["reference"], clip["hypothesis"])]))
+    if clips:
+        yield "Worst clips", clips
+
+
+def changed_clips(paired: pl.DataFrame) -> Iterator[tuple[str, list[Clip]]]:
+    for title, sign in (("Clips that got worse", 1), ("Clips that got better", -1)):
+        change = (pl.col("second_errors") - pl.col("errors")) * sign
+        clips = []
+        for clip in paired.filter(change > 0).sort(-change, "id").head(LISTED // 2).to_dicts():
+            heading = f"{clip['id']}: {counted(clip['errors'], 'error')}, then {clip['second_errors']:,}"
+            first = ("first", clip["reference"], clip["hypothesis"])
+            clips.append(Clip(heading, [first, ("second", clip["second_reference"], clip["second_hypothesis"])]))
+        if clips:
+            yield title, clips
+
+
+def change_in_words(change: Estimate) -> str:
+    if change.p_value is None:
+        return f"{points(change.value)} WER points, with too few clips for an interval"
+    p_value = "p < 0.001" if change.p_value < 0.001 else f"p = {change.p_value:.3f}"
+    return f"{points(change.value)} WER points ({span(change.low, change.high, signed=True)}), {p_value}"
 
 
 def table_of(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1) -> Table:

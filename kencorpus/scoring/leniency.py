@@ -1,14 +1,15 @@
 """A second WER that forgives word boundaries and known spelling variants. It is never shown without its label."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
 from kencorpus.languages import language_facts
+from kencorpus.scoring.display import json_ready
 from kencorpus.scoring.intervals import Interval, estimate_rates, resampling_unit
 from kencorpus.scoring.mistakes import errors_in, joined, separate, stretches, without_marks
+from kencorpus.scoring.sections import percent, span
 
 
 @dataclass(frozen=True)
@@ -20,9 +21,12 @@ class LenientScore:
     ignores: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        interval = self.wer_interval and list(self.wer_interval)
-        wer = None if math.isnan(self.wer) else self.wer
-        return {"lenient_wer": wer, "lenient_wer_interval": interval, "ignores": list(self.ignores)}
+        return json_ready({"lenient_wer": self.wer, "lenient_wer_interval": self.wer_interval, "ignores": self.ignores})
+
+    def __str__(self) -> str:
+        bounds = f" ({span(*self.wer_interval)})" if self.wer_interval else ""
+        ignored = ", ".join(self.ignores)
+        return f"Lenient WER, not comparable with a WER: {percent(self.wer)}{bounds}, ignoring {ignored}"
 
 
 def lenient_score(clips: pl.DataFrame, language: str | None) -> LenientScore:
