@@ -12,7 +12,7 @@ from kencorpus.ledgers.record import POLICY_FILE
 from kencorpus.reviews import replay
 from kencorpus.scoring import score
 from kencorpus.scoring.inputs import Texts
-from kencorpus.scoring.matching import read_pairs
+from kencorpus.scoring.pairs import read_pairs
 
 IS_KEPT = pl.col("outcome") == "kept"
 

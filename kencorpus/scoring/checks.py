@@ -4,10 +4,10 @@ import polars as pl
 
 from kencorpus.errors import counted, name_some
 from kencorpus.reports import Finding
+from kencorpus.scoring.basis import Basis
 from kencorpus.scoring.conventions import convention_table
 from kencorpus.scoring.flags import HIGH_COVERAGE, LOW_COVERAGE
 from kencorpus.scoring.intervals import effective_count, resampling_unit, speaker_count
-from kencorpus.scoring.labelling import Basis
 
 _FEW_SPEAKERS, _FEW_EFFECTIVE_SPEAKERS = 20, 10
 _FLAG_TEXTS = {

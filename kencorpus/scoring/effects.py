@@ -8,11 +8,11 @@ from typing import Any
 from kencorpus.errors import InputError, counted
 from kencorpus.files import PathLike
 from kencorpus.normalizers import Policy
+from kencorpus.scoring.basis import default_policy
 from kencorpus.scoring.comparison import Comparison, Difference, warnings_of
 from kencorpus.scoring.display import Shown, View, json_ready
 from kencorpus.scoring.inputs import Texts
-from kencorpus.scoring.labelling import default_policy
-from kencorpus.scoring.matching import Missing, read_pairs
+from kencorpus.scoring.pairs import Missing, read_pairs
 from kencorpus.scoring.scores import Score, score_pairs
 from kencorpus.scoring.sections import change_in_words, percent, points
 

@@ -14,16 +14,16 @@ from kencorpus.files import PathLike
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Finding
 from kencorpus.scoring import sections
+from kencorpus.scoring.basis import Basis, label_pairs
 from kencorpus.scoring.checks import check_score
 from kencorpus.scoring.counts import EDITS, RATES, count_edits, rate
 from kencorpus.scoring.display import FORMAT_VERSION, Shown, View, json_ready
 from kencorpus.scoring.flags import FLAGS, flag_clips
 from kencorpus.scoring.inputs import Texts
 from kencorpus.scoring.intervals import Estimate, Interval, Unit, estimate_rates, resampling_unit, speaker_count
-from kencorpus.scoring.labelling import Basis, label_pairs
 from kencorpus.scoring.leniency import LenientScore, lenient_score
-from kencorpus.scoring.matching import Missing, Pairs, read_pairs
 from kencorpus.scoring.mistakes import confusion_table, kind_table
+from kencorpus.scoring.pairs import Missing, Pairs, read_pairs
 from kencorpus.scoring.slices import chosen_slices, gap_table, slice_table, standard_slices
 
 _LISTED = 20

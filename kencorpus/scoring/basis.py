@@ -15,7 +15,7 @@ from kencorpus.normalizers.released import released_name
 from kencorpus.reports import Finding
 from kencorpus.schema import MAX_TEXT_CHARACTERS, TRAITS
 from kencorpus.scoring.counts import as_words, for_policy, is_blank
-from kencorpus.scoring.matching import Pairs
+from kencorpus.scoring.pairs import Pairs
 from kencorpus.tables.traits import unify_groups, unify_speakers
 
 _LABELS_RETRIED = 2000
