@@ -115,7 +115,7 @@ def test_a_damaged_cache_is_rebuilt(source, out):
 
 def test_one_damaged_part_of_the_cache_costs_only_its_own_clips(source, out, work):
     good = visible_files(kc.build(source, out).out)
-    part = min((out / ".kencorpus/cache/measurements-v1").iterdir())
+    part = min(out.glob(".kencorpus/cache/measurements-*/*"))
     lines = part.read_bytes()
     part.write_bytes(lines[:50])
     assert visible_files(kc.build(source, out).out) == good
