@@ -1,6 +1,7 @@
 """Everything but 16-bit WAV, through libsndfile and FFmpeg. Runs only in the child of `isolation.py`."""
 
 import io
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
+from kencorpus.audio import wav
 from kencorpus.audio.sound import (
     BLOCK,
     AudioFault,
@@ -30,6 +32,15 @@ _FAR_BEYOND_FULL_SCALE = 16
 _UNKNOWN_LENGTH = 2**62
 _NIST_LENGTH = re.compile(rb"NIST_1A.*?sample_count -i (\d{1,15})", re.DOTALL)
 _SHORT_CHUNK = re.compile(r"(?:SSND|data|Data Size) *: (\d+) \(should be (\d+)\)")
+# Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
+
+
+def check_decoders() -> None:
+    """Raise or crash now if a library cannot decode sound audio, so that no clip is blamed for that."""
+    probe = wav.header(3200, 16_000) + bytes(3200)
+    decode(probe, math.inf)
+    _decode_with_ffmpeg(probe, math.inf)
 
 
 def decode(data: bytes, limit: float) -> Sound:
@@ -90,11 +101,20 @@ def _check_last_ogg_page(data: bytes, sound: Sound) -> None:
         raise AudioFault("truncated_audio", "the Ogg stream ends in the middle of a page", sound.seconds)
 
 
+class _Payload(io.BytesIO):
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        """A damaged file can point outside itself. FFmpeg expects -1 for that, and PyAV would pass on an exception."""
+        try:
+            return super().seek(offset, whence)
+        except (ValueError, OverflowError):
+            return -1
+
+
 def _decode_with_ffmpeg(data: bytes, limit: float) -> Sound:
     options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
     try:
-        container = av.open(io.BytesIO(data), "r", container_options=options, metadata_errors="ignore")
-    except (av.FFmpegError, OSError, ValueError) as error:
+        container = av.open(_Payload(data), "r", container_options=options, **_LENIENT_TAGS)
+    except av.FFmpegError as error:
         raise AudioFault("decode_error", f"no decoder knows these {len(data):,} bytes as audio") from error
     with container:
         if not container.streams.audio or not container.streams.audio[0].codec_context:
@@ -121,14 +141,18 @@ def _decode_stream(container: Any, stream: Any, declared: float, limit: float) -
     to_float = av.AudioResampler(format="flt")
     blocks: list[Samples] = []
     rate = frames = 0
+    setups = set()
     try:
         for encoded in container.decode(stream):
+            setups.add((encoded.sample_rate, encoded.layout.name, encoded.format.name))
+            if len(setups) > 1:
+                raise AudioFault("decode_error", "the sample rate or the channels change part of the way through")
             for frame in to_float.resample(encoded):
                 check_rate(rate := frame.sample_rate)
                 blocks.append(_to_16_bit(frame.to_ndarray().reshape(frame.samples, -1)))
                 frames += frame.samples
                 check_length(frames / rate, limit)
-    except (av.FFmpegError, OSError, ValueError) as error:
+    except av.FFmpegError as error:
         if frames and frames / rate < declared - _LOSSY_SLACK_SECONDS:
             raise cut_short(frames / rate, declared) from error
         raise AudioFault("decode_error", "the stream is damaged part of the way through") from error

@@ -1,10 +1,10 @@
 """From a payload of bytes to a Sound, going by its content and never by its name."""
 
+import base64
 import re
 from dataclasses import replace
 
 import numpy as np
-import pybase64
 
 from kencorpus.audio import wav
 from kencorpus.audio.isolation import decode_in_child
@@ -38,7 +38,7 @@ def _from_base64(text: memoryview) -> bytes:
     digits = bytes(text).translate(_URL_SAFE, _NOT_BASE64)
     # Text cut at any point still decodes, so that the fault is reported as the truncation it is.
     whole = digits[:-1] if len(digits) % 4 == 1 else digits
-    return pybase64.b64decode(whole + b"=" * (-len(whole) % 4), validate=True)
+    return base64.b64decode(whole + b"=" * (-len(whole) % 4), validate=True)
 
 
 def _decode_binary(data: memoryview, limit: float) -> Sound:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import traceback
 import weakref
 from contextlib import suppress
 
@@ -22,11 +23,12 @@ _per_thread = threading.local()
 def decode_in_child(data: memoryview, limit: float) -> Sound:
     # One death may be a kill from outside. Only a second on the same bytes convicts them.
     for _ in range(2):
+        child = _child()
         try:
-            result = _child().ask((bytes(data), limit))
+            result = child.ask((bytes(data), limit))
         except (OSError, EOFError, pickle.UnpicklingError):
             continue
-        if isinstance(result, AudioFault):
+        if isinstance(result, Exception):
             raise result
         return result
     raise AudioFault("decode_error", CRASH_NOTE)
@@ -44,15 +46,17 @@ class _Child:
         )
         self.stop = weakref.finalize(self, _stop, self.process)
         if not self.process.stdout or self.process.stdout.read(1) != b"\n":
+            self.stop()
             raise KencorpusError(
-                "The audio decoder did not start. Check that `import soundfile, av` works in this Python."
+                "The audio decoder does not work in this Python. To see why, run: "
+                f'{sys.executable} -c "from kencorpus.audio import codecs; codecs.check_decoders()"'
             )
 
-    def ask(self, request: tuple[bytes, float]) -> Sound | AudioFault:
+    def ask(self, request: tuple[bytes, float]) -> Sound | Exception:
         try:
             pickle.dump(request, self.process.stdin, protocol=5)  # type: ignore[arg-type]
             self.process.stdin.flush()  # type: ignore[union-attr]
-            reply: Sound | AudioFault = pickle.load(self.process.stdout)  # type: ignore[arg-type]
+            reply: Sound | Exception = pickle.load(self.process.stdout)  # type: ignore[arg-type]
         except BaseException:
             # After an interruption, a late reply would be taken for the next clip's.
             self.stop()
@@ -83,14 +87,20 @@ def serve() -> None:
     os.dup2(2, 1)
     from kencorpus.audio import codecs
 
+    codecs.check_decoders()
     replies.write(b"\n")
     while True:
         replies.flush()
         data, limit = pickle.load(sys.stdin.buffer)
         faulthandler.dump_traceback_later(_SECONDS_BEFORE_GIVING_UP, exit=True)
         try:
-            reply: Sound | AudioFault = codecs.decode(data, limit)
+            reply: Sound | Exception = codecs.decode(data, limit)
         except AudioFault as fault:
             reply = fault
+        except Exception:
+            reply = KencorpusError(
+                "The audio decoder failed, through a fault of kencorpus or of a library and not of the audio. "
+                f"Please report this:\n{traceback.format_exc()}"
+            )
         faulthandler.cancel_dump_traceback_later()
         pickle.dump(reply, replies, protocol=5)

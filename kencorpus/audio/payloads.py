@@ -3,14 +3,13 @@
 import mmap
 import os
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kencorpus.audio import wav
-from kencorpus.audio.page_encodings import UnusualPage
 from kencorpus.audio.sound import SAMPLE_RATES
 from kencorpus.errors import InputError
 
@@ -94,28 +93,10 @@ def _why_unreadable(location: str, error: Exception) -> str:
     return f"{location} is cut short or damaged ({cause}). Download it again, or move it out of the source."
 
 
-def shard_payloads(
-    location: str, shard: Any, column: str, row_group: int, rows: Collection[int]
-) -> Iterator[tuple[int, Payload]]:
+def shard_payloads(shard: Any, column: str, row_group: int, rows: Collection[int]) -> Iterator[tuple[int, Payload]]:
     """The payloads of some rows of one row group, in order."""
-    from kencorpus.audio.pages import column_cells
-
     if row_group >= shard.num_row_groups:
         raise OSError(f"it has no row group {row_group}")
-    wanted = set(rows)
-    if not is_on_hub(location):
-        # pyarrow takes over at the first unusual page, so it alone says whether a shard is damaged.
-        with suppress(UnusualPage), Path(location).open("rb") as file:
-            for row, cell in enumerate(column_cells(file, shard.metadata, column, row_group)):
-                if row in wanted:
-                    wanted.remove(row)
-                    yield row, cell
-                if not wanted:
-                    return
-    yield from _read_by_pyarrow(shard, column, row_group, wanted)
-
-
-def _read_by_pyarrow(shard: Any, column: str, row_group: int, rows: Collection[int]) -> Iterator[tuple[int, Payload]]:
     last = max(rows)
     batches = shard.iter_batches(batch_size=1, row_groups=[row_group], columns=[column], use_threads=False)
     for row, batch in enumerate(batches):

@@ -68,7 +68,7 @@ def _payloads(requests: list[Request]) -> Iterator[tuple[Payload, list[Request]]
     with open_shard(first.audio_file) as shard:
         for row_group, in_group in groupby(requests, key=lambda request: request.row_group or 0):
             by_row = {row: list(same) for row, same in groupby(in_group, key=lambda request: request.row_in_group or 0)}
-            for row, payload in shard_payloads(first.audio_file, shard, first.audio_column, row_group, by_row):
+            for row, payload in shard_payloads(shard, first.audio_column, row_group, by_row):
                 yield payload, by_row[row]
                 del payload
 

@@ -1,12 +1,11 @@
 """`hf://datasets/OWNER/NAME[@REVISION][/FOLDER]`: parquet shards that stay on the Hugging Face hub."""
 
+import re
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-
-from huggingface_hub import HfApi, HfUri, RepoFile, parse_hf_uri
-from huggingface_hub.errors import HfUriError
+from urllib.parse import unquote
 
 from kencorpus.errors import InputError, name_some
 from kencorpus.progress import progress
@@ -14,19 +13,25 @@ from kencorpus.sources.anv import join_side_files
 from kencorpus.sources.listing import Listing, ReadOptions, combine
 from kencorpus.sources.shard_trees import choose_files, is_shard
 from kencorpus.sources.shards import language_of_path, read_shard
-from kencorpus.storage.hub_files import HubFile, stream_range
-from kencorpus.storage.hub_requests import TIMEOUT_SECONDS, Retries, explaining
+from kencorpus.storage.hub_files import HubFile, find_commit, list_files, stream_range
 
 _SHARDS_AT_ONCE = 8
+_ADDRESS = re.compile(
+    r"hf://datasets/(?P<dataset>[\w.-]+/[\w.-]+)"
+    r"(?:@(?P<revision>refs/(?:convert|pr)/[^/]+|[^/]+))?"
+    r"(?:/(?P<part>.*?)/*)?"
+)
 _FORM = "Write it as hf://datasets/OWNER/NAME, then @REVISION and /FOLDER if wanted."
 
 
 def read_hub(address: str, options: ReadOptions) -> Listing:
     """List every row, at one commit, without fetching any audio."""
-    uri = _parse(address)
-    with explaining(uri.id):
-        uri = _pinned(uri)
-        files = _list_files(uri)
+    parsed = _ADDRESS.fullmatch(address)
+    if not parsed:
+        raise InputError(f"{address} is not the address of a dataset. {_FORM}")
+    dataset, revision, part = parsed.groups(default="")
+    commit = find_commit(dataset, unquote(revision))
+    files = _list_files(dataset, commit, PurePosixPath(part))
     _check_files(address, list(files), options)
     shards, side_files = choose_files(address, list(files), options)
     listing = _read_shards([files[name] for name in shards], options)
@@ -34,43 +39,19 @@ def read_hub(address: str, options: ReadOptions) -> Listing:
         with tempfile.TemporaryDirectory(prefix="kencorpus-") as folder:
             copies = {name: _download(files[name], Path(folder, str(at))) for at, name in enumerate(side_files)}
             listing = join_side_files(listing, copies)
-    return replace(listing, origins=(uri.to_uri(),))
+    return replace(listing, origins=(f"hf://datasets/{dataset}@{commit}/{part}".rstrip("/"),))
 
 
-def _parse(address: str) -> HfUri:
-    try:
-        uri = parse_hf_uri(address)
-    except HfUriError as error:
-        raise InputError(f"{address} is not the address of a dataset. {_FORM}") from error
-    if uri.type != "dataset":
-        raise InputError(f"{address} names a {uri.type}, not a dataset. {_FORM}")
-    return uri
-
-
-def _pinned(uri: HfUri) -> HfUri:
-    retries = Retries()
-    while True:
-        with retries.attempt():
-            info = HfApi().dataset_info(uri.id, revision=uri.revision, expand=["sha"], timeout=TIMEOUT_SECONDS)
-            return replace(uri, revision=info.sha)
-
-
-def _list_files(uri: HfUri) -> dict[str, HubFile]:
+def _list_files(dataset: str, commit: str, named: PurePosixPath) -> dict[str, HubFile]:
     """By their paths in the dataset, so that a folder above the one named still gives the split and language."""
-    named = PurePosixPath(uri.path_in_repo)
     folder = named.parent if is_shard(named.name) else named
     # Someone who names `audios/`, or a shard in it, has the CSVs next door.
     wanted = (named, folder.with_name("files")) if folder.name == "audios" else (named,)
     top = folder.parent if folder.name == "audios" else folder
-    tree = HfApi().list_repo_tree(
-        uri.id, "/".join(top.parts), recursive=True, revision=uri.revision, repo_type="dataset"
-    )
     return {
-        entry.path: HubFile(uri.id, str(uri.revision), entry.path, entry.size, entry.blob_id)
-        for entry in sorted(tree, key=lambda entry: entry.path)
-        if isinstance(entry, RepoFile)
-        and any(map(PurePosixPath(entry.path).is_relative_to, wanted))
-        and "/." not in f"/{entry.path}"
+        file.path: file
+        for file in list_files(dataset, commit, "/".join(top.parts))
+        if any(map(PurePosixPath(file.path).is_relative_to, wanted)) and "/." not in f"/{file.path}"
     }
 
 

@@ -1,51 +1,37 @@
-"""Requests to the Hugging Face hub: bounded retries, and messages for its refusals. huggingface_hub holds the token."""
+"""Requests to the Hugging Face hub, and messages for its refusals. huggingface_hub holds the token, and retries."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from time import sleep
+from typing import Any
 
 from huggingface_hub import errors
-from huggingface_hub.utils import httpx, parse_ratelimit_headers
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff
 
 from kencorpus.errors import InputError, KencorpusError
 
-TIMEOUT_SECONDS = 60
-PAUSES = (1, 2, 4, 8, 15, 30)  # seconds before each retry
+try:
+    from huggingface_hub.utils import httpx as httpx
+except ImportError:  # before 1.33
+    import httpx  # type: ignore[import-not-found, no-redef, unused-ignore]
 
-_LONGEST_PAUSE = 330  # the hub counts requests in windows of five minutes
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
-_LOST_CONNECTION = (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError)
+RETRIES = 6
+LOST_CONNECTION = (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError)
+PATIENCE: dict[str, Any] = {
+    "timeout": 60,
+    "max_retries": RETRIES,
+    "max_wait_time": 30,
+    "retry_on_exceptions": LOST_CONNECTION,
+    "retry_on_status_codes": (408, 429, 500, 502, 503, 504),
+}
+
 _LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 
 
-class Retries:
-    """Counts failures in a row. A `with retries.attempt():` block that fails for a passing cause pauses, and ends."""
-
-    def __init__(self) -> None:
-        self.failures = 0
-
-    @contextmanager
-    def attempt(self) -> Iterator[None]:
-        try:
-            yield
-        except (*_LOST_CONNECTION, errors.HfHubHTTPError) as error:
-            response = error.response if isinstance(error, errors.HfHubHTTPError) else None
-            is_lasting = response is not None and response.status_code not in _PASSING_STATUSES
-            if is_lasting or isinstance(error, errors.EgressLimitError) or self.failures == len(PAUSES):
-                raise
-            asked = 0 if response is None else min(_asked_pause(response), _LONGEST_PAUSE)
-            if asked > 10:
-                print(f"The hub asks for a pause of {asked} s.", file=sys.stderr)
-            sleep(max(asked, PAUSES[self.failures]))
-            self.failures += 1
-
-
-def _asked_pause(response: httpx.Response) -> int:
-    limit, after = parse_ratelimit_headers(response.headers), response.headers.get("Retry-After", "")
-    if limit and limit.remaining == 0:
-        return int(limit.reset_in_seconds) + 1
-    return int(after) if after.isdecimal() else 0
+def ask_hub(url: str) -> Any:
+    """The hub's successful response to a GET. HfApi would wait for ever on a listing that stalls."""
+    response = http_backoff("GET", url, headers=build_hf_headers(), **PATIENCE)
+    hf_raise_for_status(response)
+    return response
 
 
 @contextmanager
@@ -80,7 +66,7 @@ def _refusal(dataset: str, error: errors.HfHubHTTPError) -> KencorpusError:
         return InputError(f"{dataset} has no such revision. Check the branch, tag or commit after the @.")
     if isinstance(error, errors.EntryNotFoundError):
         return InputError(f"{dataset} has no such folder or file. Check the path, and its letter case.")
-    if isinstance(error, errors.EgressLimitError):
+    if error.response.headers.get("X-Error-Code") == "EgressLimitReached":
         return KencorpusError(f"The hub's download limit was reached while reading {dataset}. Finished work is kept.")
     if status in (401, 403):
         return InputError(f"The hub refused access to {dataset} (HTTP {status}). Renew your token: {_LOG_IN}.")

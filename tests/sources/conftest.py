@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 
 from tests.sources.mock_hub import TOKEN, MockHub
@@ -8,7 +10,7 @@ def hub(monkeypatch, tmp_path):
     """A mock hub at which the real client points, here and in worker processes. `hub.pauses` lists its waits."""
     from huggingface_hub import close_session, constants
 
-    from kencorpus.storage import hub_files, hub_requests, hub_shards
+    from kencorpus.storage import hub_files, hub_shards
 
     mock = MockHub()
     mock.pauses = []
@@ -21,7 +23,7 @@ def hub(monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "ENDPOINT", mock.endpoint)
     monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "hf/token"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(hub_requests, "sleep", mock.pauses.append)
+    monkeypatch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(sleep=mock.pauses.append))
     close_session()
     hub_files._download_url.cache_clear()
     hub_shards._layout.cache_clear()

@@ -1,4 +1,5 @@
 import shutil
+import threading
 from collections import Counter
 
 import pytest
@@ -6,12 +7,13 @@ from huggingface_hub import constants
 
 import kencorpus as kc
 from kencorpus.sources.reader import read_sources
-from kencorpus.storage.hub_requests import PAUSES
+from kencorpus.storage.hub_requests import PATIENCE
 from kencorpus.testing import make_clips, write_anv, write_shard
 from tests.helpers import clip, manifest, visible_files
 from tests.sources.mock_hub import DATASET, TOKEN
 
 ADDRESS = f"hf://datasets/{DATASET}"
+PAUSES = [1, 2, 4, 8, 16, 30]
 SECOND_SHARD = "train/scripted/audios/train_scripted_001.parquet"
 
 
@@ -80,7 +82,7 @@ def test_a_gated_dataset_is_explained_after_one_refusal(hub, tree, tmp_path, cli
         (f"{ADDRESS}@nope", "has no such revision"),
         (f"{ADDRESS}/Train", "has no such folder"),
         (f"{ADDRESS}/train/scripted/files", "holds no parquet shards"),
-        (f"hf://{DATASET}", "names a model, not a dataset"),
+        (f"hf://{DATASET}", "is not the address of a dataset"),
         ("hf://datasets/owner", "hf://datasets/OWNER/NAME"),
     ],
 )
@@ -99,7 +101,7 @@ def test_offline_mode_is_explained(hub, monkeypatch):
 def test_passing_faults_are_retried_and_a_cut_reply_goes_on_where_it_was(hub, tree, expected, tmp_path):
     hub.publish(tree)
     limited = (429, {"RateLimit": '"resolvers";r=0;t=55'})
-    faults = {"info": [(503, {})], "resolve": [limited, (429, {"Retry-After": 86_400})], "audio": ["cut"] * 9}
+    faults = {"info": [(503, {})], "resolve": [limited], "audio": ["cut"] * 9}
 
     def mishap(seen):
         waiting = faults.get("audio" if is_audio_request(seen) else seen.kind)
@@ -107,7 +109,7 @@ def test_passing_faults_are_retried_and_a_cut_reply_goes_on_where_it_was(hub, tr
 
     hub.mishap = mishap
     assert data_of(kc.build(ADDRESS, tmp_path / "out").out) == expected
-    assert hub.pauses == [1, 56, 330, *[1] * 9]
+    assert hub.pauses == [1, 56]
     assert hub.shard_bytes_sent < shard_bytes(tree) * 1.1
 
 
@@ -116,10 +118,9 @@ def test_an_expired_address_is_asked_for_again(hub, tree, tmp_path):
     corpus = kc.scan(f"{ADDRESS}/dev")
     hub.signature = "second"
     assert corpus.export(tmp_path / "out").rows["kept"] == 4
-    assert hub.pauses == [1]
 
 
-def test_retries_are_bounded_and_the_rerun_fetches_only_what_is_left(hub, tree, expected, tmp_path, cli):
+def test_retries_are_bounded_and_the_rerun_fetches_only_what_is_left(hub, tree, expected, tmp_path, cli, caplog):
     hub.publish(tree)
     served = []
 
@@ -130,7 +131,8 @@ def test_retries_are_bounded_and_the_rerun_fetches_only_what_is_left(hub, tree, 
     hub.mishap = fail_after_six
     outcome = cli("build", ADDRESS, "-o", tmp_path / "out")
     assert outcome.status == 2 and "HTTP 503" in outcome.err and "finished work is kept" in outcome.err
-    assert hub.pauses == list(PAUSES) and not list((tmp_path / "out").glob("*.jsonl"))
+    assert hub.pauses == PAUSES and not list((tmp_path / "out").glob("*.jsonl"))
+    assert "/blobs/" in caplog.text and "signature" not in caplog.text
     hub.mishap, hub.requests = lambda seen: None, []
     assert data_of(kc.build(ADDRESS, tmp_path / "out").out) == expected
     assert sum(map(is_audio_request, hub.requests)) == 10 - 6
@@ -141,6 +143,19 @@ def test_a_connection_that_keeps_failing_is_given_up(hub):
     with pytest.raises(kc.KencorpusError, match="connection to the hub keeps failing"):
         read_sources(ADDRESS)
     assert len(hub.requests) == len(PAUSES) + 1
+
+
+@pytest.mark.parametrize("stalled", [1, 2, 3])
+def test_a_listing_that_stalls_times_out_and_is_asked_for_again(hub, tree, monkeypatch, stalled):
+    """The requests are for the commit, the first page of files and the second."""
+    hub.publish(tree)
+    monkeypatch.setitem(PATIENCE, "timeout", 0.5)
+    done = threading.Event()
+    hub.mishap = lambda seen: len(hub.requests) == stalled and done.wait(60) and "hang up"
+    rows = read_sources(ADDRESS).rows
+    done.set()
+    assert rows.height == read_sources(tree).rows.height
+    assert hub.pauses[0] == 1 and hub.requests[stalled].kind == hub.requests[stalled - 1].kind
 
 
 def test_a_server_that_ignores_ranges_is_not_believed(hub, tree):
