@@ -7,7 +7,7 @@ import polars as pl
 
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.reports import Finding
-from kencorpus.schema import LEDGER, TRAIN, conform
+from kencorpus.schema import TRAIN
 from kencorpus.sources.listing import Listing, encoding_notices, notice
 from kencorpus.tables.columns import Fields, file_stem, seconds
 from kencorpus.tables.splits import split_name, split_of_folders
@@ -34,9 +34,7 @@ def join_side_files(listing: Listing, side_files: dict[str, Path]) -> Listing:
     notices = list(listing.notices)
     clips = _read_all(side_files, TRANSCRIPTS, _TRANSCRIPT_FIELDS, notices).with_columns(file_stem(pl.col("key")))
     speakers = _read_all(side_files, SPEAKERS, _SPEAKER_FIELDS, notices).with_columns(pl.col("key").str.to_lowercase())
-    by_clip = _agreed(
-        clips.with_columns(unify_dialects(clips["dialect"]), seconds(clips["duration"]).alias("duration"))
-    )
+    by_clip = _agreed(clips.with_columns(unify_dialects(clips["dialect"]), duration=seconds(clips["duration"])))
     speakers = speakers.with_columns(unify_dialects(speakers["dialect"]), unify_genders(speakers["gender"]))
     by_speaker = _agreed(speakers)
     rows = listing.rows
@@ -51,8 +49,7 @@ def join_side_files(listing: Listing, side_files: dict[str, Path]) -> Listing:
     strays = clips.filter(~pl.col("key").is_in(rows["id"].drop_nulls().implode()))
     # The clips of an unreadable shard would all look absent.
     strays = strays.clear() if listing.unreadable else strays
-    notices += [*_conflict_notices(speakers), *_stray_notices(strays)]
-    return replace(listing, rows=rows, notices=tuple(notices), strays=_stray_entries(strays))
+    return _noting_strays(_noting_conflicts(replace(listing, rows=rows, notices=tuple(notices)), speakers), strays)
 
 
 def _read_all(side_files: dict[str, Path], kind: str, fields: Fields, notices: list[Finding]) -> pl.DataFrame:
@@ -71,9 +68,8 @@ def _read_all(side_files: dict[str, Path], kind: str, fields: Fields, notices: l
         if lines := [line for line, _, _ in table.malformed]:
             message = f"{name} has more fields than its header on line {name_some(lines)}, which was not used."
             evidence = pl.DataFrame({"file": name, "line": lines})
-            notices.append(
-                notice("malformed_csv_line", len(lines), message, "The shard still gives its clip.", evidence)
-            )
+            remedy = "The shard still gives its clip."
+            notices.append(notice("malformed_csv_line", len(lines), message, remedy, evidence))
         frames.append(pl.DataFrame([*map(table.field, fields), table.lines]).with_columns(file=pl.lit(name)))
     return pl.concat(frames).drop_nulls("key")
 
@@ -84,33 +80,18 @@ def _agreed(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.group_by("key").agg(pl.when(value.n_unique() == 1).then(value.first()) for value in values)
 
 
-def _conflict_notices(speakers: pl.DataFrame) -> list[Finding]:
+def _noting_conflicts(listing: Listing, speakers: pl.DataFrame) -> Listing:
     disagrees = [pl.col(name).drop_nulls().n_unique().over("key") > 1 for name in ("dialect", "gender")]
     conflicts = speakers.filter(pl.any_horizontal(disagrees)).rename({"key": "speaker"})
     count = conflicts["speaker"].n_unique()
     message = f"meta.csv gives two dialects or genders for {counted(count, 'speaker')}, so neither was used."
-    return [notice("speaker_conflict", count, message, "Keep one row for each.", conflicts)] if count else []
+    return listing.noting("speaker_conflict", count, message, "Keep one row for each.", conflicts)
 
 
-def _stray_notices(strays: pl.DataFrame) -> list[Finding]:
-    message = (
-        f"{counted(strays.height, 'row')} of transcripts.csv had no clip in any shard: {name_some(strays['key'], 3)}."
-    )
-    evidence = strays.select("file", "line", id="key")
-    remedy = "If many, the download is not complete."
-    return [notice("csv_row_without_clip", strays.height, message, remedy, evidence)] if strays.height else []
-
-
-def _stray_entries(strays: pl.DataFrame) -> pl.DataFrame:
+def _noting_strays(listing: Listing, strays: pl.DataFrame) -> Listing:
     splits = {name: split_name(split_of_folders(name.split("/")) or TRAIN) for name in strays["file"].unique()}
-    entries = strays.select(
-        id="key",
-        action=pl.lit("flag"),
-        reason=pl.lit("csv_row_without_clip"),
-        split=pl.col("file").replace_strict(splits, return_dtype=pl.String),
-        seconds=0.0,
-        detail=pl.lit("no shard holds this clip, so it is not among the rows seen"),
-        source_file="file",
-        source_row="line",
-    )
-    return conform(entries, LEDGER)
+    rows = strays.select(id="key", split=pl.col("file").replace(splits), source_file="file", source_row="line")
+    listing = listing.with_strays(rows, "csv_row_without_clip", "no shard holds this clip")
+    message = f"{counted(rows.height, 'row')} of transcripts.csv had no clip in any shard: {name_some(rows['id'], 3)}."
+    remedy = "If many, the download is not complete."
+    return listing.noting("csv_row_without_clip", rows.height, message, remedy, strays.select("file", "line", id="key"))

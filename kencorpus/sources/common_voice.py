@@ -10,8 +10,8 @@ import polars as pl
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.files import read_text
 from kencorpus.languages import language_name
-from kencorpus.schema import LEDGER, conform
-from kencorpus.sources.listing import Listing, ReadOptions, combine, notice
+from kencorpus.schema import conform
+from kencorpus.sources.listing import Listing, ReadOptions, combine
 from kencorpus.sources.lists import read_list
 from kencorpus.tables.columns import Fields, file_stem, header_key, seconds
 from kencorpus.tables.splits import standard_split
@@ -110,36 +110,23 @@ def _read_spontaneous(path: Path, root: Path, options: ReadOptions) -> Listing:
     is_left = rows["split"].is_null() & rows["audio_fault"].ne_missing("malformed_row")
     if rows["split"].is_null().all():
         message = f"{path.name} puts no recording in a split, so their transcripts may not have been validated."
-        return replace(listing, notices=(*listing.notices, notice("unvalidated_clips", rows.height, message)))
+        return listing.noting("unvalidated_clips", rows.height, message)
     remedy = f"Their transcripts are absent or not validated. To read them too, name {path.name} itself."
     return _noting_left_out(replace(listing, rows=rows.filter(~is_left)), rows.filter(is_left), remedy)
 
 
 def _noting_left_out(listing: Listing, left: pl.DataFrame, remedy: str) -> Listing:
-    if left.is_empty():
-        return listing
     counts = left.group_by("source_file", maintain_order=True).len("rows")
     where = name_some(f"{rows:,} in {PurePosixPath(name).name}" for name, rows in counts.rows())
-    entries = left.drop_nulls("id").select(
-        "id",
-        "source_file",
-        "source_row",
-        action=pl.lit("flag"),
-        reason=pl.lit("outside_splits"),
-        split=pl.lit(_UNASSIGNED),
-        seconds=0.0,
-        detail=pl.lit("the release puts this clip in no split, so it is not among the rows seen"),
-    )
+    entries = left.drop_nulls("id").select("id", "source_file", "source_row", split=pl.lit(_UNASSIGNED))
+    listing = listing.with_strays(entries, "outside_splits", "the release puts this clip in no split")
     message = f"{counted(left.height, 'clip')} that Common Voice puts in no split went unread: {where}."
-    notices = (*listing.notices, notice("outside_splits", left.height, message, remedy, counts))
-    return replace(listing, notices=notices, strays=conform(entries, LEDGER))
+    return listing.noting("outside_splits", left.height, message, remedy, counts)
 
 
 def _with_traits(listing: Listing, folder: Path, options: ReadOptions) -> Listing:
-    extras = ("variant", "sentence_domain", "duration_ms", "prompt")
-    is_spontaneous = "prompt" in listing.rows.columns
-    rows = conform(listing.rows, {**listing.rows.schema, **dict.fromkeys(extras, pl.String)})
-    milliseconds = rows["duration_ms"] if is_spontaneous else _listed_milliseconds(rows["id"], folder)
+    rows = conform(listing.rows, dict.fromkeys(("variant", "sentence_domain"), pl.String))
+    is_spontaneous = "prompt" in rows.columns
     locale = pl.col("audio_file").str.extract(rf"{_LOCALE_IN_NAME}[^/\\]*$")
     # Variants come from a short list of dialects. Accents are free text, and only stand in for them.
     has_variants = rows["variant"].is_not_null().any() and "dialect" not in options.columns
@@ -150,16 +137,16 @@ def _with_traits(listing: Listing, folder: Path, options: ReadOptions) -> Listin
         domain=pl.coalesce("domain", "sentence_domain"),
         type=pl.coalesce("type", pl.lit("unscripted" if is_spontaneous else "scripted")),
         language=pl.coalesce("language", locale),
-        listed_duration=pl.coalesce("listed_duration", seconds(milliseconds) / 1000),
+        listed_duration=pl.coalesce("listed_duration", _listed_seconds(rows["id"], folder)),
     )
     return replace(listing, rows=rows.select(listing.rows.columns))
 
 
-def _listed_milliseconds(ids: pl.Series, folder: Path) -> pl.Series:
-    listed = pl.DataFrame(schema=dict.fromkeys(_DURATION_FIELDS, pl.String))
+def _listed_seconds(ids: pl.Series, folder: Path) -> pl.Series:
+    listed = {}
     with suppress(NoHeader):
         if (folder / _DURATIONS).is_file():
             table = read_table(folder / _DURATIONS, _DURATION_FIELDS, _DURATION_FIELDS, quoted=False)
-            listed = pl.DataFrame(list(map(table.field, _DURATION_FIELDS)))
-    by_id = listed.select("milliseconds", id=file_stem(pl.col("clip"))).unique("id", keep="first")
-    return ids.to_frame().join(by_id, on="id", how="left", maintain_order="left")["milliseconds"]
+            clips = pl.select(file_stem(pl.lit(table.field("clip")))).to_series()
+            listed = dict(zip(clips, seconds(table.field("milliseconds")) / 1000, strict=True))
+    return pl.Series([listed.get(clip) for clip in ids], dtype=pl.Float64)

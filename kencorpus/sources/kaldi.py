@@ -1,14 +1,14 @@
 """Kaldi data folders. Their files are only ever read: a command in `wav.scp` is never run."""
 
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 import polars as pl
 
 from kencorpus.errors import InputError, counted
 from kencorpus.reports import Finding
-from kencorpus.sources.listing import ROW_COLUMNS, Listing, ReadOptions, as_rows, combine, encoding_notices, notice
+from kencorpus.sources.listing import Listing, ReadOptions, as_rows, combine, encoding_notices, first_fault
 from kencorpus.sources.paths import absent_files, locate
 from kencorpus.tables.columns import seconds
 from kencorpus.tables.splits import split_of_path
@@ -39,8 +39,7 @@ def read_kaldi(root: Path, folders: list[Path], options: ReadOptions) -> Listing
     if options.columns:
         raise InputError(f"{root} is in Kaldi's layout, which has no columns to name. Leave out --column.")
     splits = _splits(root, folders)
-    listing = combine([_read_folder(_Folder(path, root), splits[path], folders) for path in folders])
-    return replace(listing, notices=(*listing.notices, *_command_notices(listing.rows)))
+    return _noting_commands(combine([_read_folder(_Folder(path, root), splits[path], folders) for path in folders]))
 
 
 def _splits(root: Path, folders: list[Path]) -> dict[Path, str | None]:
@@ -93,7 +92,7 @@ def _read_folder(folder: _Folder, split: str | None, all_folders: list[Path]) ->
         source_split=pl.lit(folder.path.name if split and split in folder.path.name.lower() else split, pl.String),
         listed_duration=pl.coalesce(pl.col("span_end") - pl.col("span_start"), seconds(rows["utt2dur"])),
     )
-    return Listing(as_rows(rows).select(*ROW_COLUMNS), tuple(folder.notices))
+    return Listing(as_rows(rows), tuple(folder.notices))
 
 
 def _utterances(texts: pl.DataFrame, segments: pl.DataFrame) -> pl.DataFrame:
@@ -124,9 +123,8 @@ def _spans(segments: pl.Series) -> list[pl.Series]:
 def _with_speakers(rows: pl.DataFrame, folder: _Folder) -> pl.DataFrame:
     speakers = folder.lines("utt2spk")
     if speakers.is_empty():
-        speakers = (
-            folder.lines("spk2utt").select(key=pl.col("value").str.extract_all(r"\S+"), value="key").explode("key")
-        )
+        utterances = pl.col("value").str.extract_all(r"\S+")
+        speakers = folder.lines("spk2utt").select(key=utterances, value="key").explode("key")
     rows = _look_up(rows, "id", speakers, "utt2spk")
     # Where speakers are unknown, Kaldi's manual has each utterance be its own. That must not pass an overlap check.
     are_unknown = (speakers["key"] == speakers["value"]).all()
@@ -137,30 +135,18 @@ def _with_speakers(rows: pl.DataFrame, folder: _Folder) -> pl.DataFrame:
 
 
 def _faults(has_segments: bool) -> list[pl.Expr]:
-    bad_span = pl.lit(has_segments) & pl.col("segments").is_not_null() & ~pl.col("is_span")
-    malformed = pl.coalesce(
-        "fault", pl.when(bad_span).then(pl.lit("its segment is not a recording, a start and a later end"))
-    )
+    no_segment = pl.lit(has_segments) & pl.col("segments").is_null()
+    bad_span = pl.lit(has_segments) & ~no_segment & ~pl.col("is_span")
     entry = pl.col("wav.scp").str.slice(0, 300)
-    missing = (
-        pl.when(pl.lit(has_segments) & pl.col("segments").is_null())
-        .then(pl.lit("segments has no line for it"))
-        .when(entry.is_null())
-        .then(pl.lit("wav.scp names no file for it"))
-        .when(_IS_COMMAND)
-        .then(_NOT_RUN + entry)
-        .when(_IS_IN_ARCHIVE)
-        .then(_NOT_READ + entry)
-        .when(pl.col("audio_file").is_null())
-        .then(pl.format("the file {} is absent", entry))
+    return first_fault(
+        (pl.col("fault").is_not_null(), "malformed_row", pl.col("fault")),
+        (bad_span, "malformed_row", "its segment is not a recording, a start and a later end"),
+        (no_segment, "missing_audio", "segments has no line for it"),
+        (entry.is_null(), "missing_audio", "wav.scp names no file for it"),
+        (_IS_COMMAND, "missing_audio", _NOT_RUN + entry),
+        (_IS_IN_ARCHIVE, "missing_audio", _NOT_READ + entry),
+        (pl.col("audio_file").is_null(), "missing_audio", pl.format("the file {} is absent", entry)),
     )
-    fault = (
-        pl.when(malformed.is_not_null())
-        .then(pl.lit("malformed_row"))
-        .when(missing.is_not_null())
-        .then(pl.lit("missing_audio"))
-    )
-    return [fault.alias("audio_fault"), pl.coalesce(malformed, missing).alias("audio_note")]
 
 
 def _locate(listed: list[str | None], folder: _Folder, all_folders: list[Path]) -> list[str | None]:
@@ -176,13 +162,13 @@ def _locate(listed: list[str | None], folder: _Folder, all_folders: list[Path]) 
     return [None if path and path.startswith(others) else path for path in locate(listed, folder.root)]
 
 
-def _command_notices(rows: pl.DataFrame) -> list[Finding]:
+def _noting_commands(listing: Listing) -> Listing:
     note = pl.col("audio_note")
-    unread = rows.filter(note.str.starts_with(_NOT_RUN) | note.str.starts_with(_NOT_READ))
+    unread = listing.rows.filter(note.str.starts_with(_NOT_RUN) | note.str.starts_with(_NOT_READ))
     message = (
         f"For {counted(unread.height, 'row')}, wav.scp gives a command or an archive in place of a file. "
         "Commands are never run, so those rows have no audio."
     )
     remedy = "List the audio files themselves: FLAC, MP3, Opus and other formats need no converting first."
     evidence = unread.select("id", "source_file", "source_row", "audio_note")
-    return [notice("kaldi_pipeline", unread.height, message, remedy, evidence)] if unread.height else []
+    return listing.noting("kaldi_pipeline", unread.height, message, remedy, evidence)

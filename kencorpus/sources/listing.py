@@ -1,7 +1,8 @@
 """What every source reader is asked, and what it returns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import polars as pl
 
@@ -32,14 +33,38 @@ class Listing:
     shard_versions: Mapping[str, object] = field(default_factory=dict)  # of each shard, from before its rows were read
     is_manifest: bool = False  # all of it is NeMo manifests
 
+    def with_columns(self, *columns: Any, **named: Any) -> "Listing":
+        return replace(self, rows=self.rows.with_columns(*columns, **named))
+
+    def noting(
+        self, code: str, count: int, message: str, remedy: str = "", evidence: pl.DataFrame | None = None
+    ) -> "Listing":
+        """With a notice, unless its count is 0."""
+        return replace(self, notices=(*self.notices, notice(code, count, message, remedy, evidence))) if count else self
+
+    def with_strays(self, rows: pl.DataFrame, reason: str, why: str) -> "Listing":
+        """With a ledger entry for each of these rows, which are not among the rows seen."""
+        detail = pl.lit(f"{why}, so it is not among the rows seen")
+        entries = rows.with_columns(action=pl.lit("flag"), reason=pl.lit(reason), seconds=0.0, detail=detail)
+        return replace(self, strays=pl.concat([self.strays, conform(entries, LEDGER).select(*LEDGER)]))
+
 
 def as_rows(known: pl.DataFrame, extras: pl.DataFrame | None = None) -> pl.DataFrame:
     """Rows in the listing's columns, followed by the source's other columns where their names are free."""
-    rows = conform(known, ROW_COLUMNS)
+    rows = conform(known, ROW_COLUMNS).select(*ROW_COLUMNS)
     if extras is None:
         return rows
     free = [name for name in extras.columns if name not in _TAKEN and name.isidentifier() and name[0] != "_"]
     return rows.with_columns(extras[name].cast(pl.String) for name in free)
+
+
+def first_fault(*cases: tuple[pl.Expr | pl.Series, str, pl.Expr | str | None]) -> list[pl.Expr]:
+    """`audio_fault` and `audio_note`, from the first case that holds. Each is a condition, a reason and a note."""
+    fault = note = pl.lit(None, pl.String)
+    for holds, reason, words in reversed(cases):
+        fault = pl.when(holds).then(pl.lit(reason)).otherwise(fault)
+        note = pl.when(holds).then(words if isinstance(words, pl.Expr) else pl.lit(words)).otherwise(note)
+    return [fault.alias("audio_fault"), note.alias("audio_note")]
 
 
 def combine(listings: Sequence[Listing]) -> Listing:

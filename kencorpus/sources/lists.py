@@ -11,7 +11,7 @@ import polars as pl
 from kencorpus.audio import is_audio_name
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.reports import Finding
-from kencorpus.sources.listing import Listing, ReadOptions, as_rows, encoding_notices, notice
+from kencorpus.sources.listing import Listing, ReadOptions, as_rows, encoding_notices, first_fault, notice
 from kencorpus.sources.paths import absent_files, locate
 from kencorpus.sources.spans import read_spans
 from kencorpus.tables.columns import (
@@ -39,9 +39,7 @@ def read_list(path: Path, root: Path, options: ReadOptions, *, quoted: bool = Tr
     name = path.relative_to(root).as_posix()
     values = field_values(table.frame, table.columns, options.columns)
     spans = read_spans(values, files)
-    rows = pl.DataFrame(
-        [*plain_fields(values), table.lines.alias("source_row"), values["audio"], *spans.drop("is_bad")]
-    )
+    rows = pl.DataFrame([*plain_fields(values), table.lines.alias("source_row"), values["audio"], *spans])
     is_manifest = table.is_json and "audiofilepath" in map(header_key, table.frame.columns)
     label = values["text"] if "text" in options.columns else table.frame.get_column("text", default=values["text"])
     rows = rows.with_columns(
@@ -50,10 +48,15 @@ def read_list(path: Path, root: Path, options: ReadOptions, *, quoted: bool = Tr
         audio_file=pl.Series(files, dtype=pl.String),
         absent_file=absent_files(values["audio"].to_list(), files, path.parent),
     )
-    faults = _faults(spans["is_bad"], _marked_to_skip(table))
+    faults = first_fault(
+        (_marked_to_skip(table), "skipped_by_source", None),
+        (pl.col("is_bad"), "malformed_row", "its times are not a span in seconds"),
+        (pl.col("audio").is_null(), "missing_audio", "the row names no file"),
+        (pl.col("audio_file").is_null(), "missing_audio", "the file " + pl.col("audio").str.head(300) + " is absent"),
+    )
     rows = rows.with_columns(*faults, file_split=_file_splits(values["audio"], path, root))
     extras = table.frame.select(table.frame[header] for header in _unused(table))
-    rows = pl.concat([as_rows(rows.drop("audio"), extras), _malformed_rows(table, path, root)], how="diagonal")
+    rows = pl.concat([as_rows(rows, extras), _malformed_rows(table, path, root)], how="diagonal")
     rows = rows.sort("source_row").with_columns(source_file=pl.lit(name))
     return Listing(rows, (*notices, *encoding_notices(table.encoding, name)), is_manifest=is_manifest)
 
@@ -135,17 +138,6 @@ def _marked_to_skip(table: Table) -> pl.Series:
     is_manifest = "audio_filepath" in table.frame and "validation_status" in table.frame
     invalid = pl.col("validation_status") != "pass" if is_manifest else pl.lit(False)
     return table.frame.with_columns(_skip=(skip | invalid).fill_null(False))["_skip"]
-
-
-def _faults(bad_span: pl.Series, skipped: pl.Series) -> list[pl.Expr]:
-    no_file = pl.col("audio_file").is_null()
-    absent = pl.format("the file {} is absent", pl.col("audio").str.slice(0, 300)).fill_null("the row names no file")
-    fault = pl.when(bad_span).then(pl.lit("malformed_row")).when(no_file).then(pl.lit("missing_audio"))
-    note = pl.when(bad_span).then(pl.lit("its times are not a span in seconds")).when(no_file).then(absent)
-    return [
-        pl.when(skipped).then(pl.lit("skipped_by_source")).otherwise(fault).alias("audio_fault"),
-        pl.when(~skipped).then(note).alias("audio_note"),
-    ]
 
 
 def _list_split(path: Path, root: Path) -> str | None:

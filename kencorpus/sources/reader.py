@@ -12,7 +12,7 @@ from kencorpus.files import PathLike, user_path
 from kencorpus.languages import LANGUAGES, language_name
 from kencorpus.schema import TRAIN, UNKNOWN_LANGUAGE, held_out_rank
 from kencorpus.sources.discovery import read_source
-from kencorpus.sources.listing import Listing, ReadOptions, combine, notice
+from kencorpus.sources.listing import Listing, ReadOptions, combine
 from kencorpus.tables.columns import file_stem
 from kencorpus.tables.splits import split_name
 from kencorpus.tables.traits import unify_traits
@@ -64,9 +64,7 @@ def _one_of_several(listing: Listing, name: Path, as_splits: bool) -> Listing:
     file = pl.col("source_file")
     source_file = pl.when(file == name.name).then(pl.lit(name.as_posix())).otherwise(f"{name.as_posix()}/" + file)
     own_split = pl.lit(name.with_suffix("").as_posix() if as_splits else None, pl.String)
-    return replace(
-        listing, rows=listing.rows.with_columns(pl.coalesce("file_split", own_split), source_file=source_file)
-    )
+    return listing.with_columns(pl.coalesce("file_split", own_split), source_file=source_file)
 
 
 def _pick_language(listing: Listing, wanted: str | None) -> Listing:
@@ -87,14 +85,11 @@ def _pick_language(listing: Listing, wanted: str | None) -> Listing:
     ):
         raise InputError(f"The source holds no {wanted}, only {name_some(present, 10)}. Check --language.")
     is_other = (language != wanted).fill_null(False) if wanted in present else pl.lit(False)
-    others, notices = rows.filter(is_other).group_by("language").len("rows").sort("language"), listing.notices
-    if count := int(others["rows"].sum()):
-        message = (
-            f"{counted(count, 'row')} in {name_some(others['language'])} were left out, as the language is {wanted}."
-        )
-        notices += (notice("other_languages", count, message, evidence=others),)
-    settled = pl.lit(wanted or next(iter(present), None), pl.String)
-    return replace(listing, rows=rows.filter(~is_other).with_columns(language=settled), notices=notices)
+    others = rows.filter(is_other).group_by("language").len("rows").sort("language")
+    count = int(others["rows"].sum())
+    message = f"{counted(count, 'row')} in {name_some(others['language'])} were left out, as the language is {wanted}."
+    rows = rows.filter(~is_other).with_columns(language=pl.lit(wanted or next(iter(present), None), pl.String))
+    return replace(listing, rows=rows).noting("other_languages", count, message, evidence=others)
 
 
 def _as_trained(listing: Listing) -> Listing:
@@ -102,36 +97,31 @@ def _as_trained(listing: Listing) -> Listing:
     file = pl.col("source_file")
     is_of_the_file = (file.n_unique() > 1) & (pl.col("file_split").n_unique().over(file) == 1)
     said = listing.rows.select(pl.coalesce("source_split", "split")).to_series()
-    settled = _settle_splits(listing)
-    rows = settled.rows.with_columns(
+    return _settle_splits(listing).with_columns(
         split=pl.coalesce(pl.when(is_of_the_file).then("file_split"), "split"),
         source_split=pl.when(said.is_not_null().any()).then("source_split"),
     )
-    return replace(settled, rows=rows)
 
 
 def _settle_splits(listing: Listing) -> Listing:
     own = pl.col("split").str.strip_chars().replace("", None)
     rows = listing.rows.with_columns(split=pl.coalesce(own, "file_split"))
     spellings = pl.concat([rows["split"], rows["file_split"].alias("split")]).drop_nulls().unique()
-    names, notices = {spelling: split_name(spelling) for spelling in spellings}, listing.notices
+    names = {spelling: split_name(spelling) for spelling in spellings}
     if len(set(names.values())) > _MAX_SPLITS:
         raise InputError(f"The source has over {_MAX_SPLITS} splits. Name the right column with --column split=NAME.")
     blank = rows.filter(pl.col("split").is_null() & pl.col("audio_fault").is_null()).select("source_file", "source_row")
-    if names and blank.height:
-        message = f"{counted(blank.height, 'row')} named no split while others do, and went to train."
-        notices += (notice("rows_without_split", blank.height, message, evidence=blank),)
+    message = f"{counted(blank.height, 'row')} named no split while others do, and went to train."
+    listing = listing.noting("rows_without_split", blank.height if names else 0, message, evidence=blank)
     rows = rows.with_columns(
         pl.col("split").replace_strict(names, default=TRAIN, return_dtype=pl.String),
         pl.col("file_split").replace_strict(names, default=None, return_dtype=pl.String),
         source_split=pl.coalesce("source_split", "split", pl.lit(TRAIN)),
     )
     demoted = rows.filter(pl.col("split") == TRAIN, pl.col("file_split") != TRAIN).select("source_file", "source_row")
-    if demoted.height:
-        message = f"{counted(demoted.height, 'row')} in a held-out file name train as their split, and went to train."
-        remedy = "If the files are right, remove that column."
-        notices += (notice("split_against_file", demoted.height, message, remedy, demoted),)
-    return replace(listing, rows=rows, notices=notices)
+    message = f"{counted(demoted.height, 'row')} in a held-out file name train as their split, and went to train."
+    remedy = "If the files are right, remove that column."
+    return replace(listing, rows=rows).noting("split_against_file", demoted.height, message, remedy, demoted)
 
 
 def preferred_first() -> list[pl.Expr]:

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -13,8 +12,7 @@ import pyarrow as pa
 from kencorpus.audio.payloads import UnreadableFile, file_version, open_shard
 from kencorpus.errors import InputError, name_some
 from kencorpus.languages import known_language
-from kencorpus.reports import Finding
-from kencorpus.sources.listing import Listing, ReadOptions, as_rows, combine, notice
+from kencorpus.sources.listing import Listing, ReadOptions, as_rows, combine
 from kencorpus.tables.columns import HOW_TO_NAME, field_values, fields_with, file_stem, match_columns, plain_fields
 from kencorpus.tables.parquet_columns import as_text, audio_columns, is_scalar
 from kencorpus.tables.splits import split_of_path
@@ -26,7 +24,7 @@ _TYPES = ("scripted", "unscripted")
 def read_shards(locations: Mapping[str, str], root_name: str, options: ReadOptions) -> Listing:
     """`locations` maps each shard's path inside the source to where it can be opened."""
     listing = combine([read_shard(name, location, root_name, options) for name, location in locations.items()])
-    return replace(listing, notices=tuple(_missing_shard_notices(locations)))
+    return _noting_missing_shards(listing, locations)
 
 
 def read_shard(name: str, location: str, root_name: str, options: ReadOptions) -> Listing:
@@ -93,11 +91,11 @@ def _no_column(field: str, location: str, schema: Any) -> InputError:
     )
 
 
-def _missing_shard_notices(names: Collection[str]) -> list[Finding]:
+def _noting_missing_shards(listing: Listing, names: Collection[str]) -> Listing:
     """Shards named as on the hub say how many there should be."""
     series = Counter((found[1], int(found[2])) for name in names if (found := _ONE_OF_SEVERAL.match(name)))
     short = {
         f"{count} of {total} for {start}": total - count for (start, total), count in series.items() if count < total
     }
     message, remedy = f"Some shards are not here: there are {name_some(short)}.", "Download the rest to include them."
-    return [notice("missing_shards", sum(short.values()), message, remedy)] if short else []
+    return listing.noting("missing_shards", sum(short.values()), message, remedy)
