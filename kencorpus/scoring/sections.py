@@ -88,8 +88,8 @@ def error_tables(kinds: pl.DataFrame, confusions: pl.DataFrame) -> Iterator[Tabl
     rows = [(spoken(kind), f"{errors:,}", percent(share)) for kind, errors, share in kinds.iter_rows()]
     yield table_of("Kinds of word error", ("kind", "errors", "share"), rows)
     frequent = confusions.head(LISTED).iter_rows()
-    rows = [(said or "-", heard or "-", spoken(kind), f"{times:,}") for said, heard, kind, times, _ in frequent]
-    yield table_of("Most frequent confusions", ("reference", "hypothesis", "kind", "times"), rows, labels=3)
+    cells = [(said or "-", heard or "-", spoken(kind), f"{times:,}") for said, heard, kind, times, _ in frequent]
+    yield table_of("Most frequent confusions", ("reference", "hypothesis", "kind", "times"), cells, labels=3)
 
 
 def paired_error_tables(first: pl.DataFrame, second: pl.DataFrame) -> Iterator[Table]:
