@@ -1,20 +1,27 @@
 # Each target makes the virtual environment it needs, and remakes it when pyproject.toml changes.
 PYTHON ?= python3
+# A version or a path. uv finds it, or downloads it.
+OLDEST_PYTHON ?= 3.11
+NEWEST_PYTHON ?= 3.13
 BIN := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
 DEMO := .venv-demo/$(BIN)
 CORE := .venv/$(BIN)
 MODELS := .venv-models/$(BIN)
 BENCHMARKS ?=
+CORE_TESTS := -m pytest -q -n auto --maxprocesses 4 --dist worksteal tests kencorpus --doctest-modules \
+	--ignore tests/extras --ignore tests/install --ignore tests/kills \
+	--ignore kencorpus/models --ignore kencorpus/__main__.py
 
-.PHONY: demo test lint test-kills test-install test-models bench
+.PHONY: demo test test-lowest test-newest lint test-kills test-install test-models bench
 
 demo: .venv-demo/ready
 	$(DEMO)/kencorpus demo
 
 test: .venv/ready
-	$(CORE)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal tests kencorpus --doctest-modules \
-		--ignore tests/extras --ignore tests/install --ignore tests/kills \
-		--ignore kencorpus/models --ignore kencorpus/__main__.py
+	$(CORE)/python $(CORE_TESTS)
+
+test-lowest test-newest: test-%: .venv-%/ready
+	.venv-$*/$(BIN)/python $(CORE_TESTS)
 
 lint: .venv/ready
 	$(CORE)/ruff check .
@@ -30,7 +37,7 @@ test-install: .venv/ready
 
 # Needs espeak-ng, openssl and chromium on PATH.
 test-models: .venv-models/ready
-	$(MODELS)/python -m pytest -q tests/extras
+	OMP_NUM_THREADS=1 $(MODELS)/python -m pytest -q -n 2 --dist loadgroup tests/extras
 
 # Needs espeak-ng, and FFmpeg's shared libraries for Hugging Face datasets.
 bench: .venv-bench/ready
@@ -41,6 +48,16 @@ bench: .venv-bench/ready
 .venv-models/ready: PACKAGE = .[all,dev]
 .venv-bench/ready: PACKAGE = .[bench]
 .venv-models/ready .venv-bench/ready: TORCH = torch==2.13.0
+
+.venv-lowest/ready: INTERPRETER = $(OLDEST_PYTHON)
+.venv-lowest/ready: RESOLUTION = lowest-direct
+.venv-newest/ready: INTERPRETER = $(NEWEST_PYTHON)
+.venv-newest/ready: RESOLUTION = highest
+
+.venv-lowest/ready .venv-newest/ready: .venv/ready
+	$(CORE)/uv venv -q --clear --python $(INTERPRETER) $(@D)
+	$(CORE)/uv pip install -q --compile-bytecode --python $(@D) --resolution $(RESOLUTION) -e ".[test]"
+	touch $@
 
 %/ready: pyproject.toml
 	$(PYTHON) -m venv $*

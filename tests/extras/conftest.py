@@ -4,6 +4,14 @@ from pathlib import Path
 import pytest
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a trained model or a module's fixtures go to one worker, which makes them once."""
+    for item in items:
+        group = "tiny_nemo" if "tiny_nemo" in item.fixturenames else item.path.parent.name
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session")
 def tiny_nemo(tmp_path_factory):
     """A tiny trained `.nemo` of Nemotron 3.5's class, which knows `tests.extras.nemo.speech.WORDS`.
