@@ -1,9 +1,7 @@
 """Audits a raw source, someone's manifests or an earlier build, and writes nothing into any of them."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +13,7 @@ from kencorpus.audits.subject import By, Stage, Subject, grouping_columns
 from kencorpus.corpus import Corpus, PolicySpec, open_workspace
 from kencorpus.curation.forecast import with_foreseen_losses
 from kencorpus.errors import InputError, name_some, require_extra
-from kencorpus.files import PathLike, read_text
+from kencorpus.files import PathLike, user_path
 from kencorpus.ledgers import Ledger, decide
 from kencorpus.ledgers.record import CLIPS_FILE, POLICY_FILE, is_build, read_build
 from kencorpus.normalizers import Policy
@@ -23,14 +21,10 @@ from kencorpus.options import Rules
 from kencorpus.reports import Finding, Report
 from kencorpus.scanner import measure
 from kencorpus.schema import CLIPS, LEDGER, conform
-from kencorpus.sources.listing import Listing
 from kencorpus.sources.reader import Sources, each_source, read_sources
 from kencorpus.storage.tokenizer_files import load_tokenizer
-from kencorpus.tables.columns import FIELDS
 
-_MANIFEST_SUFFIXES = (".jsonl", ".json", ".ndjson")
 _BUILD_OF_AUDIO = r"^(.*)[/\\]audio[/\\][0-9a-f]{2}[/\\][0-9a-f]{32}\.\w+$"
-_PEEKED_BYTES, _MOST_PEEKS = 2**20, 200
 # These checks run only where they apply, so an old result must not stand in for one that did not.
 _RUN_AFRESH = ("_balance", "_overlap", "tilde_rate")
 
@@ -52,22 +46,26 @@ def audit(
 ) -> Report:
     """Check leakage, balance, text and audio. Several files are several splits, and the audio need not be there.
 
-    A raw source's text is judged as its language's standard policy would label it, and that of NeMo manifests as it
-    stands. With `policy`, either is judged as that policy would label it.
+    Args:
+        source: A raw corpus, NeMo manifests or a build.
+        policy: Judge the text as this policy would label it. Without one, a raw source's is judged as its language's
+            standard policy would label it, and that of manifests as it stands.
+        max_duration, tokenizer, by: As for `Corpus.audit`.
+        check_labels, aligner: Also rank clips by how badly their text fits their audio, with this CTC model.
+        language, columns, cache, workers, scheduler: As for `kc.build`.
     """
-    paths = [Path(path).expanduser() for path in each_source(source)]
+    paths = [user_path(path) for path in each_source(source)]
     out = paths[0] if len(paths) == 1 and is_build(paths[0]) else None
     chosen = None if policy is None else normalizers.policy(policy)
     model = None if tokenizer is None else load_tokenizer(tokenizer)
     settings = read_build(out)["settings"] if out else {}
     settings |= Rules.of(settings).updated(max_duration=max_duration).to_dict()
     _check_aligner(check_labels, aligner)
-    starts = _manifest_starts(paths)
-    stage: Stage = "final" if starts and chosen is None else "raw"
-    listing = _read(source, language, columns or {}, starts, stage)
+    listing = read_sources(source, language, columns, as_splits=True)
     grouping_columns(conform(listing.rows, CLIPS), by)  # A wrong name fails now, and not after hours of scanning.
     workspace = open_workspace(cache, workers, scheduler)
     corpus = Corpus.of(listing, measure(listing, workspace), workspace)
+    stage: Stage = "raw" if chosen else corpus.stage
     notices = (corpus.normalize(chosen).check_labels(aligner) if check_labels else corpus).notices
     ledger = _with_history(corpus.clips, out) if out else _with_recorded_moves(_with_origins(corpus.ledger), paths)
     if out:
@@ -81,60 +79,6 @@ def _check_aligner(check_labels: bool, aligner: PathLike | None) -> None:
         require_extra("align", "torch", "transformers")
     elif aligner is not None:
         raise InputError("aligner does nothing without check_labels.")
-
-
-def _manifest_starts(paths: Sequence[Path]) -> list[str]:
-    """The first lines of each NeMo manifest, if that is what all of the sources are."""
-    starts = []
-    for path in paths:
-        files = [path] if path.is_file() else islice(chain(path.glob("*.*json*"), path.glob("*/*.*json*")), _MOST_PEEKS)
-        peeks = (_peek(file) for file in files if file.suffix.lower() in _MANIFEST_SUFFIXES and file.is_file())
-        found = [start for start in peeks if _has_key(start, "audio_filepath")]
-        if not found:
-            return []
-        starts += found
-    return starts
-
-
-def _peek(file: Path) -> str:
-    return read_text(file, _PEEKED_BYTES)
-
-
-def _has_key(start: str, *keys: str) -> bool:
-    return re.search(rf'[{{,]\s*"(?:{"|".join(keys)})"\s*:', start, re.IGNORECASE) is not None
-
-
-def _read(
-    source: Sources, language: str | None, columns: Mapping[str, str], starts: list[str], stage: Stage
-) -> Listing:
-    if stage == "final" and all(_has_key(start, "text") for start in starts):
-        columns = {"text": "text", **columns}  # and not `raw_text`, from which a build would start
-    listing = read_sources(source, language, columns, as_splits=True)
-    if not starts:
-        return listing
-    listing = _with_folders(listing, [Path(path).expanduser().absolute() for path in each_source(source)])
-    # A trainer goes by the file, whatever its rows say. What they say is then the source's split.
-    file = pl.col("source_file")
-    is_of_the_file = (file.n_unique() > 1) & (pl.col("file_split").n_unique().over(file) == 1)
-    says_split = "split" in columns or any(_has_key(start, *FIELDS["split"], "source_split") for start in starts)
-    rows = listing.rows.with_columns(
-        split=pl.coalesce(pl.when(is_of_the_file).then("file_split"), "split"),
-        source_split=pl.when(says_split).then("source_split"),
-    )
-    return replace(listing, rows=rows)
-
-
-def _with_folders(listing: Listing, paths: Sequence[Path]) -> Listing:
-    """Name lists from the folder that holds them all, since the paths of absent audio start at their list's."""
-    levels = zip(*(path.parent.parts for path in paths), strict=False)
-    shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
-    names = {
-        name: Path(*path.parts[shared:]).as_posix()
-        for name in listing.rows["source_file"].drop_nulls().unique()
-        for path in paths
-        if path.as_posix().endswith(f"/{name}")
-    }
-    return replace(listing, rows=listing.rows.with_columns(pl.col("source_file").replace(names)))
 
 
 def _with_origins(ledger: Ledger) -> Ledger:
@@ -163,7 +107,6 @@ def _with_history(on_disk: pl.DataFrame, out: Path) -> Ledger:
     then = ids.join(built.clips, on="id", how="left", maintain_order="left")
     rows = on_disk.with_columns(
         *(pl.coalesce(then[name], name) for name in ("source_file", "source_row", "parent_hash")),
-        raw_text=pl.when(then["text"] == pl.col("text")).then(then["raw_text"]).otherwise("raw_text"),
         # Converted audio no longer shows these faults, and still has them.
         sample_rate=pl.min_horizontal("sample_rate", then["sample_rate"]),
         clipped_share=pl.max_horizontal("clipped_share", then["clipped_share"]),

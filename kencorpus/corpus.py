@@ -54,6 +54,7 @@ class Corpus:
     policy: Policy | None = None
     rules: Rules = field(default_factory=Rules)
     review_files: tuple[PathLike, ...] = ()
+    is_manifest: bool = False  # its source is NeMo manifests, whose text is a label already
     labels: validity.Labels | None = None  # made before a build's scan, for its first `normalize`
 
     def __post_init__(self) -> None:
@@ -61,14 +62,27 @@ class Corpus:
 
     @classmethod
     def of(cls, listing: Listing, clips: pl.DataFrame, workspace: Workspace) -> "Corpus":
-        decisions = Decisions().add("audio", validity.audio_repairs(clips))
-        settings = {"sources": list(listing.origins)}
-        validate(clips, "clips")
-        return cls(clips, listing.rows.height, decisions, workspace, settings, listing.notices, listing.strays)
+        return cls(
+            validate(clips, "clips"),
+            listing.rows.height,
+            Decisions().add("audio", validity.audio_repairs(clips)),
+            workspace,
+            {"sources": list(listing.origins)},
+            listing.notices,
+            listing.strays,
+            is_manifest=listing.is_manifest,
+        )
+
+    @property
+    def stage(self) -> Stage:
+        """How an audit judges the text."""
+        if self.policy:
+            return "labelled"
+        return "final" if self.is_manifest else "raw"
 
     @cached_property
     def table(self) -> pl.DataFrame:
-        """One row per clip. Until `normalize`, `text` is the raw text and rows with an `audio_fault` are still here."""
+        """One row per clip. Until `normalize`, `text` is the source's and rows with an `audio_fault` are still here."""
         return survivors(self.clips, self.decisions)
 
     @cached_property
@@ -213,9 +227,8 @@ class Corpus:
         return examine(with_foreseen_losses(self._subject(by, max_duration)), self.notices, model)
 
     def _subject(self, by: By = (), max_duration: float | None = None) -> Subject:
-        stage: Stage = "labelled" if self.policy else "raw"
         settings = {**self.settings, **self.rules.updated(max_duration=max_duration).to_dict()}
-        return Subject.of(self.ledger, stage, self.policy, settings, by)
+        return Subject.of(self.ledger, self.stage, self.policy, settings, by)
 
     def _noting(self, findings: Sequence[Finding], **settings: Any) -> "Corpus":
         """Record how a step ran and what it found, in place of what it found the last time."""
@@ -313,6 +326,7 @@ def concat(*corpora: Corpus) -> Corpus:
         seen=sum(corpus.seen for corpus in corpora),
         decisions=decided if one_policy else decided.without("policy"),
         policy=first.policy if one_policy else None,
+        is_manifest=all(corpus.is_manifest for corpus in corpora),
         rules=Rules.strictest([corpus.rules for corpus in corpora]),
         settings={**settings, "concatenated": [dict(corpus.settings) for corpus in corpora]},
         notices=tuple(notice for corpus in corpora for notice in corpus.notices),

@@ -4,10 +4,10 @@ Each check takes a plain table with `id`, `split` and the columns that it names.
 """
 
 import math
-import posixpath
 
 import polars as pl
 
+from kencorpus.audio.decoding import LFS_NOTE
 from kencorpus.audits.verdicts import judged, tally, unchecked
 from kencorpus.errors import counted, name_some
 from kencorpus.reports import Finding
@@ -15,7 +15,6 @@ from kencorpus.schema import CLIPS, TEST, TRAIN, conform, held_out_rank, in_spli
 from kencorpus.tables.splits import split_name
 
 SPAN_SLACK_SECONDS = 0.05  # neighbouring segments, with their times rounded, do not overlap
-_ABSENT_FILE = r"^the file (.*) is absent$"
 _LEAST_LIFT_OF_A_DRAW = 0.5
 _IDENTITIES = ("parent_hash", "audio_hash", "place")
 _SPLIT_ORDER = (held_out_rank(pl.col("split")), "split")
@@ -66,7 +65,7 @@ def audio_overlap(clips: pl.DataFrame) -> Finding:
 
 def is_unheard() -> pl.Expr:
     """Rows whose recording may well exist, but not here."""
-    elsewhere = pl.col("audio_file").is_null() | pl.col("audio_note").str.contains("Git LFS", literal=True)
+    elsewhere = pl.col("audio_file").is_null() | (pl.col("audio_note") == LFS_NOTE)
     is_missing = (pl.col("audio_fault") == "missing_audio") & elsewhere
     return pl.col("audio_hash").is_null() & (pl.col("audio_fault").is_null() | is_missing).fill_null(False)
 
@@ -79,24 +78,13 @@ def _in_several_splits(column: str) -> pl.Expr:
 def _places(rows: pl.DataFrame) -> pl.Series:
     """One name for rows that point at the same stretch of the same file. Null for a cell of a shard."""
     start, end = pl.col("span_start").fill_null(0), pl.col("span_end").fill_null(math.inf)
-    file = pl.when(pl.col("audio_column").is_null()).then(pl.coalesce("audio_file", _absent_paths(rows)))
+    file = pl.when(pl.col("audio_column").is_null()).then(pl.coalesce("audio_file", "absent_file"))
     spans = rows.select(file=file, start=start, end=end).with_row_index("row").drop_nulls("file")
     spans = spans.filter(pl.col("file").is_duplicated()).sort("file", "start", "row")
     covered_until = pl.col("end").cum_max().shift().over("file")
     is_new = (pl.col("start") >= covered_until - SPAN_SLACK_SECONDS).fill_null(True)
     places = spans.select(is_new.cum_sum().cast(pl.String)).to_series()
     return pl.repeat(None, rows.height, dtype=pl.String, eager=True).scatter(spans["row"], places)
-
-
-def _absent_paths(rows: pl.DataFrame) -> pl.Series:
-    """The files that rows name and that are not here. A relative path starts at its list's folder."""
-    listed = rows["audio_note"].str.extract(_ABSENT_FILE).str.replace_all("\\", "/", literal=True)
-    folders = rows["source_file"].fill_null("").str.replace(r"[^/]*$", "")
-    paths = (
-        path and (path if ":" in path else posixpath.normpath(posixpath.join(folder, path)))
-        for folder, path in zip(folders, listed, strict=True)
-    )
-    return listed if listed.null_count() == len(listed) else pl.Series(paths, dtype=pl.String)
 
 
 def text_overlap(clips: pl.DataFrame) -> Finding:

@@ -136,7 +136,7 @@ def _with_labels(rows: pl.DataFrame, stage: Stage, policy: Policy | None, entrie
     if policy and stage != "raw":
         is_on_record = stage == "labelled" and _flags_loops(policy)
         return rows.with_columns(looping=has_entry("flag", "loop") if is_on_record else find_loops(rows["text"]))
-    labels = chosen.label(rows["text"])
+    labels = chosen.label(rows["raw_text" if stage == "raw" else "text"])
     looping = labels["flags"].list.contains("loop") if _flags_loops(chosen) else find_loops(labels["text"])
     rows = rows.with_columns(label=labels["text"], looping=looping)
     if stage == "final":

@@ -32,15 +32,21 @@ def shared_speaker_refusal(clips: pl.DataFrame, decisions: Decisions, rules: Rul
 
 
 def _nothing_kept(ledger: Ledger) -> str:
-    causes = drop_causes(ledger).head(5).iter_rows()
+    causes = _drop_causes(ledger).head(5).iter_rows()
     lines = [f"  {counted(rows, 'row')} {reason}: {cause or meaning(reason)}" for reason, rows, cause in causes]
     return "\n".join([f"No row was kept, of {ledger.rows['seen']:,}:", *lines])
 
 
-def drop_causes(ledger: Ledger) -> pl.DataFrame:
+def _drop_causes(ledger: Ledger) -> pl.DataFrame:
     """Dropped rows by `reason` and kind of cause, the commonest first, each with one example."""
-    drops = ledger.table.filter(pl.col("action") == "drop")
-    kind = pl.col("detail").str.replace_all(r"^the file .* is absent$|[\d.,]+", "")
+    drops = ledger.table.filter(action="drop").join(
+        ledger.clips.select("id", "absent_file"), "id", maintain_order="left"
+    )
+    kind = (
+        pl.when(pl.col("absent_file").is_null())
+        .then(pl.col("detail").str.replace_all(r"[\d.,]+", ""))
+        .otherwise(pl.lit(""))
+    )
     causes = drops.group_by("reason", kind.alias("kind"), maintain_order=True).agg(pl.len(), pl.col("detail").first())
     example = pl.when(pl.col("len") > 1, pl.col("kind") != pl.col("detail")).then("for one, " + pl.col("detail"))
     ordered = causes.sort("len", descending=True, maintain_order=True)

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 from rich.console import Group, RenderableType
 
+from kencorpus.audio.decoding import LFS_NOTE
 from kencorpus.errors import counted
 from kencorpus.ledgers import Ledger, total_seconds
 from kencorpus.reports import Report
@@ -68,7 +69,7 @@ class Build:
         )
 
     def _lfs_note(self) -> str | None:
-        pointers = self.ledger.clips["audio_note"].str.contains("Git LFS", literal=True).sum()
+        pointers = (self.ledger.clips["audio_note"] == LFS_NOTE).sum()
         return (
             f"Git LFS pointers stand in for {counted(int(pointers), 'file')}. Run `git lfs pull`." if pointers else None
         )

@@ -45,7 +45,9 @@ def measure(listing: Listing, workspace: Workspace, convert_up_to: pl.Series | N
     found = requests.select("key").join(results, on="key", how="left", maintain_order="left")
     faults = {name: pl.coalesce(name, found[name]) for name in ("audio_fault", "audio_note")}
     rows = rows.with_columns(*found.select(name for name in MEASURED if name not in faults), **faults)
-    rows = rows.with_columns(pl.col("duration").fill_null(0.0), pl.col("audio_repairs").fill_null([]), text="raw_text")
+    rows = rows.with_columns(
+        pl.col("duration").fill_null(0.0), pl.col("audio_repairs").fill_null([]), pl.coalesce("text", "raw_text")
+    )
     return conform(rows, CLIPS)
 
 

@@ -117,3 +117,10 @@ def test_the_manual(folder, tmp_path, cli, monkeypatch):
     monkeypatch.chdir(shutil.copytree(folder, tmp_path / "here"))
     write_tokenizer(Path("tokenizer.model"), "abcdefghijklmnopqrstuvwxyz '")
     assert run_page("docs/audits.md", cli, {"model.nemo": "tokenizer.model"}) >= 5
+
+
+def test_a_scanned_manifest_is_audited_as_the_command_audits_it(tmp_path):
+    path = write_manifest(tmp_path / "train.jsonl", {"text": "ber [cs]bank[cs]", "raw_text": "Ber bank"}, {})
+    scanned = kc.scan(path)
+    assert outcome(scanned.audit(), "markers") == outcome(audit(path), "markers") == ("warning", 1)
+    assert outcome(audit(path, policy="luo"), "markers") == ("passed", 0)
