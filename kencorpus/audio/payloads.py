@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import re
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -17,6 +18,7 @@ Payload = bytes | memoryview | None
 
 # Larger files are mapped, so that refusing one for its length does not read it.
 _LARGEST_READ_WHOLE = 32 * 1024**2
+_PART = "#bytes="
 
 
 class UnreadableFile(InputError):
@@ -27,6 +29,17 @@ def is_on_hub(location: str) -> bool:
     return location.startswith("hf://")
 
 
+def part_of(file: str, start: int, size: int) -> str:
+    """The location of some of a local file's bytes, such as a member of a tar."""
+    return f"{file}{_PART}{start}+{size}"
+
+
+def _file_and_part(location: str) -> tuple[str, tuple[int, int] | None]:
+    if _PART not in location or not (match := re.fullmatch(rf"(.+){_PART}(\d+)\+(\d+)", location, re.DOTALL)):
+        return location, None
+    return match[1], (int(match[2]), int(match[3]))
+
+
 def file_version(location: str) -> tuple[int, str] | None:
     """A file's size and a mark that names it and changes whenever its content does, or None if it is not there."""
     if is_on_hub(location):
@@ -35,17 +48,22 @@ def file_version(location: str) -> tuple[int, str] | None:
         # With no commit in the mark, a new commit costs only the shards that it changed.
         file = HubFile.at(location)
         return file.size, f"hf:{file.content_hash}"
+    path, part = _file_and_part(location)
     try:
-        status = os.stat(location)  # noqa: PTH116 - called for every clip, and Path costs more than the call
+        status = os.stat(path)  # noqa: PTH116 - called for every clip, and Path costs more than the call
     except (OSError, ValueError):
         return None
     # A copy can restore the modification time, but not the change time.
-    return status.st_size, f"{location}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    return part[1] if part else status.st_size, f"{location}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def file_payload(location: str) -> Payload:
+    path, part = _file_and_part(location)
     try:
-        with Path(location).open("rb") as file:
+        with Path(path).open("rb") as file:
+            if part:
+                file.seek(part[0])
+                return file.read(part[1])
             if os.fstat(file.fileno()).st_size <= _LARGEST_READ_WHOLE:
                 return file.read()
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))

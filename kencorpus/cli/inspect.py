@@ -31,7 +31,7 @@ def why(
 def verify(out: Annotated[Path, typer.Argument(help="A build or a champion.")], as_json: JsonFlag = False) -> None:
     """Check that every file is as it was written, that the ledger balances and that no split leaks."""
     from kencorpus.exports import verification
-    from kencorpus.models.champions import is_champion, verify_champion
+    from kencorpus.models.champions.folder import is_champion, verify_champion
 
     report = verify_champion(out) if is_champion(out) else verification.verify(out)
     if as_json:

@@ -156,7 +156,7 @@ def promote(
     as_json: JsonFlag = False,
 ) -> None:
     """Compare an evaluated model with the champion, and make it the new one if it is better."""
-    from kencorpus.models import promotion
+    from kencorpus.models.champions import promotion
     from kencorpus.reports.terminal import frame_table
 
     result = promotion.promote(evaluation, to, name=name, against=against, model=model, force=force, dry_run=dry_run)

@@ -1,22 +1,22 @@
 """Fine-tune, stream, evaluate and promote recognizers.
 
-Only a family's own package, such as `nemotron`, uses torch. `families` is the seam between them and everything else.
+Only a family's own package, such as `nemotron`, uses torch. `interfaces` is the seam between them and everything else.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from kencorpus.models.champions.promotion import promote as promote
     from kencorpus.models.evaluation import evaluate as evaluate
     from kencorpus.models.finetuning import finetune as finetune
     from kencorpus.models.finetuning import preflight as preflight
     from kencorpus.models.nemotron.recognizer import Recognizer as Recognizer
-    from kencorpus.models.promotion import promote as promote
     from kencorpus.models.transcription import transcribe as transcribe
 
 # Names load on first use, so that checking a champion needs no torch.
 _HOMES = {
-    "promote": "promotion",
+    "promote": "champions.promotion",
     "evaluate": "evaluation",
     "finetune": "finetuning",
     "preflight": "finetuning",

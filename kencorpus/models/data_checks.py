@@ -6,12 +6,13 @@ import polars as pl
 
 from kencorpus.audits import leakage
 from kencorpus.errors import counted, name_some
-from kencorpus.models.data import RECORDING_HASHES, TrainingData, speaker_keys
+from kencorpus.models.data import TrainingData
 from kencorpus.models.lineage import Lineage
 from kencorpus.models.settings import Settings
 from kencorpus.normalizers import find_markers
 from kencorpus.reports import Finding, Status
 from kencorpus.schema import TRAIN
+from kencorpus.tables.traits import speaker_keys
 
 REBUILD = "`kencorpus build` on the manifest mends such rows or drops them, on record."
 
@@ -20,7 +21,7 @@ _ALLOW_LEAK = "To go on all the same, on record, give --allow-leak REASON."
 
 
 def check_rows(data: TrainingData, settings: Settings, allow_markers: bool) -> list[Finding]:
-    rows = data.rows("text", "duration", "listed_duration", "audio_fault", "label_policy")
+    rows = data.rows("text", "duration", "listed_duration", "audio_note", "label_policy")
     sizes = (f"{split.name}: {counted(split.rows.height, 'row')}, {_hours(split.rows)}" for split in data.used)
     return [
         Finding("manifests", "passed", 0, "; ".join(sizes) + "."),
@@ -36,7 +37,7 @@ def check_rows(data: TrainingData, settings: Settings, allow_markers: bool) -> l
 
 def check_leaks(data: TrainingData, lineage: Lineage) -> list[Finding]:
     """Leaks between the splits, and from what earlier stages trained on into the rows held out now."""
-    rows = data.rows("speaker", "text", "source_split", *RECORDING_HASHES, held_out=True)
+    rows = pl.concat(split.rows for split in (*data.used, *data.held_out))
     earlier = lineage.leaks(rows.filter(pl.col("split") != TRAIN)) if lineage.stages else []
     return [*_between_splits(rows), *earlier]
 
@@ -62,7 +63,7 @@ def about_rows(
 
 def check_audio(rows: pl.DataFrame) -> Finding:
     empty = pl.when(pl.col("duration") == 0).then(pl.lit("it has no samples"))
-    faulty = rows.with_columns(detail=pl.coalesce("audio_fault", empty)).drop_nulls("detail")
+    faulty = rows.with_columns(detail=pl.coalesce("audio_note", empty)).drop_nulls("detail")
     remedy = f"A relative path starts at the manifest's folder. {REBUILD}"
     return about_rows("audio", faulty, "without usable audio", remedy, "Every clip is present and decodes.")
 
@@ -89,7 +90,7 @@ def _cap(rows: pl.DataFrame, cap: float, highest: float) -> Finding:
 
 def _listed_durations(rows: pl.DataFrame) -> Finding:
     is_right = ((pl.col("duration") - pl.col("listed_duration")).abs() <= _DURATION_SLACK_SECONDS).fill_null(False)
-    wrong = rows.drop_nulls("duration").filter(~is_right)
+    wrong = rows.filter(pl.col("audio_note").is_null(), ~is_right)
     remedy, passed = "The measured duration is used.", "The listed durations match the audio."
     return about_rows("listed_duration", wrong, "with a wrong or no duration", remedy, passed, "warning")
 
@@ -117,7 +118,7 @@ def _schedule(settings: Settings) -> Finding:
 
 
 def _between_splits(rows: pl.DataFrame) -> list[Finding]:
-    clips = rows.with_columns(key=speaker_keys(rows)).with_columns(
+    clips = rows.with_columns(key=speaker_keys(rows["speaker"])).with_columns(
         speaker=pl.col("speaker").first().over("key"),
         audio_hash=pl.coalesce("audio_hash", "source_hash"),
         parent_hash=pl.coalesce("parent_hash", "source_hash"),

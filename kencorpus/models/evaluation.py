@@ -11,12 +11,13 @@ import numpy as np
 import polars as pl
 
 from kencorpus.errors import InputError
-from kencorpus.files import FOLDER_MARKER, PathLike, claim_folder, replacing, write_atomically, write_json
+from kencorpus.files import FOLDER_MARKER, PathLike, claim_folder, replacing, user_path, write_atomically, write_json
 from kencorpus.models.consultations import consult
-from kencorpus.models.data import Split, read_split
+from kencorpus.models.data import Split, read_splits
 from kencorpus.models.data_checks import allowed, check_audio
 from kencorpus.models.devices import explaining_memory
-from kencorpus.models.families import Conditions, Decoder, Decoding, LimitedDecoder, Transcript, family_of
+from kencorpus.models.families import family_of
+from kencorpus.models.interfaces import Conditions, Decoder, Decoding, LimitedDecoder, Transcript
 from kencorpus.models.lineage import Lineage
 from kencorpus.models.location import locate, model_sha256, public_name
 from kencorpus.models.records import (
@@ -114,12 +115,22 @@ def evaluate(
     device: str = "auto",
     allow_leak: str | None = None,
 ) -> Evaluation:
-    """Decode and score a manifest, or a build's test split. `offline` adds the whole-clip pass at each context.
+    """Decode and score a manifest, or a build's test split, and write the report into the folder `out`.
 
-    Rows whose speakers or recordings the model's lineage trained on are refused unless `allow_leak` gives a reason.
+    Args:
+        model: A `.nemo` file, a Whisper folder, a run, a champion or a hub name.
+        contexts: Nemotron's attention contexts, such as `"56,13"`, each of which gets a pass.
+        batch_size, device: How many clips are decoded at once, and where.
+        offline: Also decode each clip whole, at each context.
+        prompt, decoder: The language prompt and Whisper's decoder, if not the default ones.
+        policy, by: As in `kencorpus.score`.
+        allow_leak: A reason, kept on record, to score rows that the model's lineage trained on.
     """
-    path, located = _manifest_file(Path(manifest)), locate(model)
-    family, lineage, split = family_of(located), Lineage.of(located), read_split(path, path.stem)
+    path = _manifest_file(user_path(manifest))
+    located = locate(model)
+    family = family_of(located)
+    lineage = Lineage.of(located)
+    [split] = read_splits({path.stem: path}, path.parent)
     checks = [check_audio(split.rows), *allowed(lineage.leaks(split.rows), allow_leak), *lineage.chosen_on(split.rows)]
     Report("Checks", tuple(checks)).raise_on_failure()
     score(path, [""] * split.rows.height, policy=policy, by=by)  # so that a fault in the labels shows before the work

@@ -2,18 +2,19 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from kencorpus.files import PARTIAL_SUFFIX, PathLike, write_atomically
+from kencorpus.files import PARTIAL_SUFFIX, PathLike, user_path, write_atomically
 from kencorpus.models import runs
 from kencorpus.models.data import read_training_data
 from kencorpus.models.data_checks import allowed, check_leaks, check_rows
 from kencorpus.models.devices import choose_device, describe_hardware
-from kencorpus.models.families import Family, Training, family_of
+from kencorpus.models.families import family_of
+from kencorpus.models.interfaces import Family, Training
 from kencorpus.models.lineage import Lineage
 from kencorpus.models.location import locate, model_sha256, public_name
 from kencorpus.models.records import Record, json_lines, new_record, versions
@@ -34,6 +35,13 @@ class _Request:
     allow_leak: str | None
     allow_markers: bool
     overrides: dict[str, Any]
+
+    @classmethod
+    def of(cls, run: PathLike | None, on_preflight: object = None, **arguments: Any) -> "_Request":
+        """From a call's arguments. Each that is not a field here is a setting, if it is given."""
+        own = {field.name: arguments.pop(field.name) for field in fields(cls) if field.name in arguments}
+        overrides = {name: value for name, value in arguments.items() if value is not None}
+        return cls(**own, folder=None if run is None else user_path(run), overrides=overrides)
 
 
 @dataclass(frozen=True)
@@ -56,12 +64,38 @@ def preflight(
     preset: str = "default",
     allow_leak: str | None = None,
     allow_markers: bool = False,
-    **settings: Any,
+    learning_rate: float | None = None,
+    schedule: str | None = None,
+    min_learning_rate: float | None = None,
+    steps: int | None = None,
+    warmup_steps: int | None = None,
+    epochs: float | None = None,
+    weight_decay: float | None = None,
+    clip_gradients: float | None = None,
+    batch_seconds: float | None = None,
+    batch_size: int | None = None,
+    accumulate: int | None = None,
+    gradient_checkpointing: bool | None = None,
+    validation_batch_seconds: float | None = None,
+    validate_every: int | None = None,
+    patience: int | None = None,
+    keep_checkpoints: int | None = None,
+    context: str | Sequence[int] | None = None,
+    prompt: str | None = None,
+    fastemit: float | None = None,
+    lora_rank: int | None = None,
+    max_duration: float | None = None,
+    missing_characters: str | None = None,
+    tarred: bool | None = None,
+    precision: str | None = None,
+    device: str | None = None,
+    devices: int | None = None,
+    workers: int | None = None,
+    seed: int | None = None,
+    wandb: str | None = None,
 ) -> Report:
-    """Every check that `finetune` would make with the same arguments. It takes no GPU and writes nothing."""
-    folder = None if run is None else Path(run)
-    request = _Request(source, model, folder, validation, preset, allow_leak, allow_markers, settings)
-    with _checked(request, is_dry=True) as checked:
+    """Every check that `finetune` would make with the same arguments. It takes no GPU and makes no run."""
+    with _checked(_Request.of(**locals()), is_dry=True) as checked:
         return checked.report
 
 
@@ -75,13 +109,53 @@ def finetune(
     allow_leak: str | None = None,
     allow_markers: bool = False,
     on_preflight: Callable[[Report], None] | None = None,
-    **settings: Any,
+    learning_rate: float | None = None,
+    schedule: str | None = None,
+    min_learning_rate: float | None = None,
+    steps: int | None = None,
+    warmup_steps: int | None = None,
+    epochs: float | None = None,
+    weight_decay: float | None = None,
+    clip_gradients: float | None = None,
+    batch_seconds: float | None = None,
+    batch_size: int | None = None,
+    accumulate: int | None = None,
+    gradient_checkpointing: bool | None = None,
+    validation_batch_seconds: float | None = None,
+    validate_every: int | None = None,
+    patience: int | None = None,
+    keep_checkpoints: int | None = None,
+    context: str | Sequence[int] | None = None,
+    prompt: str | None = None,
+    fastemit: float | None = None,
+    lora_rank: int | None = None,
+    max_duration: float | None = None,
+    missing_characters: str | None = None,
+    tarred: bool | None = None,
+    precision: str | None = None,
+    device: str | None = None,
+    devices: int | None = None,
+    workers: int | None = None,
+    seed: int | None = None,
+    wandb: str | None = None,
 ) -> Run:
     """Fine-tune `model` on a build or manifest, in the folder `run`. The same call resumes an interrupted run.
 
-    `settings` override those of the `preset`. `allow_leak` is a reason, kept on record, to train despite a leak.
+    A setting that is left as None comes from `preset`. docs/training.md and docs/whisper.md give their values.
+
+    Args:
+        model: A `.nemo` file, a Whisper folder, a run, a champion or a hub name.
+        validation: The validation manifest, if `source` has none.
+        allow_leak: A reason, kept on record, to train despite a leak.
+        allow_markers: Train on labels that hold markers such as `[cs]`.
+        on_preflight: Called with the preflight's report, before any training.
+        steps, epochs: How long to train. `epochs` is for Whisper.
+        batch_seconds, batch_size: A batch, in padded seconds for Nemotron and in clips for Whisper.
+        accumulate: Batches in a step.
+        missing_characters: `refuse`, `drop` or `extend`, for labels that Nemotron's tokenizer cannot write.
     """
-    folder = Path(run)
+    request = _Request.of(**locals())
+    folder = user_path(run)
 
     def judge(report: Report) -> None:
         if on_preflight:
@@ -91,7 +165,6 @@ def finetune(
     # Before the other checks, which take minutes.
     if (unusable := Report(_TITLE, (runs.check_folder(folder),))).failed:
         judge(unusable)
-    request = _Request(source, model, folder, validation, preset, allow_leak, allow_markers, settings)
     with _checked(request, is_dry=False) as checked:
         judge(checked.report)
         return _train(folder, checked)

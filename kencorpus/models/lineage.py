@@ -11,11 +11,12 @@ import polars as pl
 from kencorpus.digests import fingerprint
 from kencorpus.errors import counted, name_some
 from kencorpus.files import read_bytes, write_atomically
-from kencorpus.models.data import RECORDING_HASHES, TrainingData, speaker_keys
+from kencorpus.models.data import RECORDING_HASHES, TrainingData
 from kencorpus.models.records import Record, new_record, parse_record
 from kencorpus.reports import Finding
 from kencorpus.schema import TRAIN, VALIDATION
 from kencorpus.storage.tokenizer_files import read_archive
+from kencorpus.tables.traits import speaker_keys
 
 LINEAGE_FILE = "kencorpus_lineage.json"
 
@@ -110,6 +111,6 @@ def _heard(rows: pl.DataFrame) -> Record:
 
 def _speaker_hashes(rows: pl.DataFrame) -> pl.Series:
     """Models get shared, so they do not hold speakers' ids as written."""
-    keys = speaker_keys(rows)
+    keys = speaker_keys(rows["speaker"])
     hashes = {key: fingerprint(key) for key in keys.drop_nulls().unique()}
     return pl.Series("speaker", [hashes.get(key) for key in keys], pl.String)

@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from kencorpus.errors import InputError, name_some
-from kencorpus.files import FOLDER_MARKER, PathLike, claim_folder, write_json
+from kencorpus.files import FOLDER_MARKER, PathLike, claim_folder, user_path, write_json
 from kencorpus.models.records import RUN_FILE, Record, json_lines, now, read_record
 from kencorpus.models.settings import MOVABLE, fixed_for_a_run
 from kencorpus.reports import Finding
@@ -28,7 +28,7 @@ class Run:
 
     @classmethod
     def read(cls, folder: PathLike) -> "Run":
-        return cls(Path(folder).absolute(), read_record(Path(folder) / RUN_FILE, "run"))
+        return cls(user_path(folder).absolute(), read_record(user_path(folder) / RUN_FILE, "run"))
 
     @property
     def checkpoints(self) -> Path:

@@ -5,17 +5,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import polars as pl
+
 from kencorpus import audio
+from kencorpus.audio import is_audio_name
+from kencorpus.audio.sound import Floats
 from kencorpus.errors import InputError
-from kencorpus.files import PathLike, read_bytes, write_atomically
+from kencorpus.files import PathLike, read_bytes, user_path, write_atomically
 from kencorpus.models.devices import explaining_memory
-from kencorpus.models.families import Decoding, Samples, family_of
+from kencorpus.models.families import family_of
+from kencorpus.models.interfaces import Decoding
 from kencorpus.models.location import locate
 from kencorpus.models.records import json_lines
 from kencorpus.progress import progress
-from kencorpus.tables.manifests import audio_paths, read_manifest
-
-AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".m4a", ".mp4", ".aac", ".webm", ".amr", ".3gp")
+from kencorpus.sources.walk import files_under
+from kencorpus.tables.manifests import manifest_rows
 
 
 @dataclass
@@ -44,12 +48,14 @@ def transcribe(
 ) -> list[Transcription]:
     """Transcribe audio files, folders of them and manifests, in order. One bad file does not stop the others.
 
-    `output` is a file of JSON lines to write, which may replace only an earlier transcription.
+    Args:
+        output: A file of JSON lines to write, which may replace only an earlier transcription.
+        model, context, prompt, decoder, batch_size, device: As in `evaluate`.
     """
     if output is not None:
-        _refuse_to_overwrite(Path(output))
+        _refuse_to_overwrite(user_path(output))
     named = sources if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]
-    clips = [clip for source in named for clip in _clips_in(Path(source))]
+    clips = [clip for source in named for clip in _clips_in(user_path(source))]
     located = locate(model)
     asked = Decoding([context] if context else [], prompt, device=device, decoder=decoder)
     loaded = family_of(located).decoders(located, asked)[0]
@@ -77,28 +83,23 @@ def _clips_in(source: Path) -> list[Transcription]:
         raise InputError(f"There is no {source}. Name audio files, folders of them or manifests.")
     if source.suffix.lower() in (".jsonl", ".json") and source.is_file():
         return _listed_in(source)
-    files = [source] if source.is_file() else sorted(path for path in source.rglob("*") if _is_audio(path, source))
+    files = [source] if source.is_file() else [source / name for name in files_under(source) if is_audio_name(name)]
     if not files:
-        raise InputError(f"{source} holds no audio files ({' '.join(AUDIO_SUFFIXES)}).")
+        raise InputError(f"{source} holds no file named as audio is, such as .wav. Name the files themselves.")
     return [Transcription(str(path), str(path.absolute())) for path in files]
 
 
-def _is_audio(path: Path, folder: Path) -> bool:
-    is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-    return path.suffix.lower() in AUDIO_SUFFIXES and not is_hidden and path.is_file()
-
-
 def _listed_in(manifest: Path) -> list[Transcription]:
-    rows = read_manifest(manifest)
-    if "audio_filepath" not in rows:
+    rows = manifest_rows(manifest)
+    if rows["audio"].is_null().all():
         raise InputError(f"{manifest} has no row with an audio_filepath, so it is not a manifest.")
+    name = pl.coalesce("id", "audio_filepath", pl.lit(""))
     return [
-        Transcription(row.get("id") or row["audio_filepath"] or "", str(path), row.get("offset"), row.get("duration"))
-        for row, path in zip(rows.to_dicts(), audio_paths(manifest, rows), strict=True)
+        Transcription(*row) for row in rows.select(name, pl.col("audio").fill_null(""), "offset", "duration").rows()
     ]
 
 
-def _load(clips: list[Transcription], readable: list[Transcription]) -> Iterator[Samples]:
+def _load(clips: list[Transcription], readable: list[Transcription]) -> Iterator[Floats]:
     for clip in clips:
         span = () if clip.offset is None else (clip.offset, clip.duration)
         try:

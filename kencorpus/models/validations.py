@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping
 
-from kencorpus.models.families import Outcome
+from kencorpus.models.interfaces import Outcome
 
 
 def ranked(validations: Mapping[int, float]) -> list[int]:

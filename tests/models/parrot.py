@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import soundfile
 
-from kencorpus.models.families import Conditions, Outcome, Transcript
+from kencorpus.models.data import read_splits
+from kencorpus.models.interfaces import Conditions, Outcome, Transcript
 from kencorpus.models.settings import Settings
 
 NAME, MODEL_NAME, LIBRARIES = "parrot", "model", ("numpy",)
@@ -36,6 +37,10 @@ def write_manifest(path, rows):
         lines.append(json.dumps({"duration": samples / 16_000, "text": "moja mbili", **row}) + "\n")
     path.write_text("".join(lines))
     return path
+
+
+def read_split(source, name):
+    return read_splits({name: source}, source.parent)[0]
 
 
 def rows(prefix, count=4, **fields):

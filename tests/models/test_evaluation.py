@@ -3,10 +3,11 @@ import os
 from pathlib import Path
 
 import pytest
+import soundfile
 
 from kencorpus.digests import sha256_of
 from kencorpus.errors import CheckFailed, InputError
-from kencorpus.models import evaluate
+from kencorpus.models import evaluate, transcribe
 from kencorpus.scoring import score
 from tests.models.parrot import rows, write_manifest, write_model
 
@@ -42,7 +43,7 @@ def test_looks_are_counted_by_recordings_not_by_names_or_labels():
 
 def test_looks_at_a_read_only_folder_are_counted_at_home(monkeypatch):
     evaluate("data", "base", "out")
-    monkeypatch.setattr(os, "access", lambda *_: False)
+    monkeypatch.setattr(os, "access", lambda _, mode: mode != os.W_OK)
     assert evaluate("data", "base", "out").report["consultations"] == 2
     assert len(Path("home/.kencorpus/consultations.jsonl").read_text().splitlines()) == 1
 
@@ -77,6 +78,14 @@ def test_transcribe_goes_on_past_a_bad_file(cli):
     assert outcome.out.splitlines()[:2] == [f"{Path('data', f'test{index}.wav')}\tmoja" for index in (0, 2)]
     assert len(outcome.out.splitlines()) == 11
     assert "test1.wav" in outcome.err
+
+
+def test_transcribe_takes_whatever_a_build_reads():
+    Path("field").mkdir()
+    for name, kind in (("a.aiff", "AIFF"), ("b.SPH", "NIST")):
+        soundfile.write(f"field/{name}", *soundfile.read("data/test0.wav"), format=kind)
+    heard = transcribe("field", write_model(Path("model"), {1600: "moja"}))
+    assert [(Path(clip.id).name, clip.pred_text) for clip in heard] == [("a.aiff", "moja"), ("b.SPH", "moja")]
 
 
 def test_transcribe_replaces_only_its_own_output(cli):

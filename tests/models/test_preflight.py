@@ -1,3 +1,5 @@
+import dataclasses
+import inspect
 import json
 import shutil
 import subprocess
@@ -8,9 +10,11 @@ from pathlib import Path
 import pytest
 import soundfile
 
+import kencorpus
 from kencorpus.errors import InputError
-from kencorpus.models import preflight
+from kencorpus.models import finetune, preflight
 from kencorpus.models.data import read_training_data
+from kencorpus.models.settings import Settings
 from tests.models.parrot import rows, write_manifest
 
 pytestmark = pytest.mark.usefixtures("workshop")
@@ -92,6 +96,25 @@ def test_a_speaker_spelt_in_two_ways_is_one_speaker(trained, held_out):
     assert (finding.status, finding.count) == ("failed", 1)
 
 
+@pytest.mark.parametrize("key", ["Speaker", "speaker_name", "client_id"])
+def test_a_leak_is_found_under_any_name_for_the_speaker(key):
+    write_manifest(Path("data/train.jsonl"), [{"id": "train0", key: "Test-1"}])
+    assert statuses(preflight("data", "base"), "failed") == ["speaker_overlap"]
+
+
+def test_a_builds_audio_is_decoded_once(monkeypatch):
+    kencorpus.build("data", "out", language="swahili", workers=1)
+    first = preflight("out", "base")
+    monkeypatch.setattr("kencorpus.scanner.units.decode", None)
+    assert preflight("out", "base").to_dict() == first.to_dict()
+
+
+def test_every_setting_is_a_parameter_of_both_functions():
+    named = inspect.signature(preflight).parameters.keys()
+    assert named > {field.name for field in dataclasses.fields(Settings)}
+    assert inspect.signature(finetune).parameters.keys() == named | {"on_preflight"}
+
+
 def test_a_recording_is_recognised_in_another_container():
     soundfile.write("data/copy.flac", *soundfile.read("data/test1.wav", dtype="int16"))
     with_training_row(audio_filepath="copy.flac")
@@ -134,7 +157,7 @@ def test_an_impossible_schedule_fails(settings):
         ({"learning_rate": float("nan")}, "learning_rate must be a number"),
         ({"workers": -1}, "0 or more"),
         ({"schedule": "noam"}, "cosine, constant"),
-        ({"rate": 1}, "no setting rate"),
+        ({"lora_rank": 1}, "no setting lora_rank"),
         ({"preset": "fast"}, "Choose from default"),
     ],
 )
@@ -188,7 +211,7 @@ for command in ("finetune data -o run", "evaluate data -o scores", "transcribe d
         main([*command.split(), "--model", "base.nemo"])
     except SystemExit as stop:
         print(stop.code)
-import kencorpus.models.promotion
+import kencorpus.models.champions.promotion
 print("torch" in sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)

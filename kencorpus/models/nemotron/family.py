@@ -1,12 +1,13 @@
-"""Nemotron as a `kencorpus.models.families.Family`."""
+"""Nemotron as a `kencorpus.models.interfaces.Family`."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kencorpus.audio.sound import Floats
 from kencorpus.errors import InputError
 from kencorpus.models.data import TrainingData
-from kencorpus.models.families import Conditions, Decoder, Decoding, Samples, Training, Transcript
+from kencorpus.models.interfaces import Conditions, Decoder, Decoding, Training, Transcript
 from kencorpus.models.nemotron import settings
 from kencorpus.models.nemotron.archive import parse_context
 from kencorpus.models.nemotron.recognizer import Recognizer
@@ -44,5 +45,5 @@ class _Offline:
         streaming = self.recognizer.conditions
         return replace(streaming, streamed=False, details=streaming.details | {"streaming_mode": None})
 
-    def transcribe(self, clips: Iterable[Samples], batch_size: int) -> Iterator[Transcript]:
+    def transcribe(self, clips: Iterable[Floats], batch_size: int) -> Iterator[Transcript]:
         return self.recognizer.transcribe_offline(clips, batch_size)

@@ -24,7 +24,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from kencorpus.errors import KencorpusError
 from kencorpus.files import replacing
 from kencorpus.models.devices import choose_device, choose_precision, explaining_memory
-from kencorpus.models.families import Outcome
+from kencorpus.models.interfaces import Outcome
 from kencorpus.models.nemotron.archive import Archive
 from kencorpus.models.nemotron.loaders import Loaders
 from kencorpus.models.nemotron.settings import NemotronSettings

@@ -13,7 +13,7 @@ from typing import Any
 import polars as pl
 
 from kencorpus.audio import SAMPLE_RATE
-from kencorpus.models.data import SHARD_NAME
+from kencorpus.models.manifests import SHARD_NAME
 from kencorpus.models.nemotron.archive import asr_models
 
 COLUMNS = ("id", "audio", "audio_filepath", "shard", "offset", "duration", "text")

@@ -14,10 +14,11 @@ import soxr
 from numpy.typing import ArrayLike
 
 from kencorpus.audio import SAMPLE_RATE
+from kencorpus.audio.sound import Floats
 from kencorpus.errors import InputError
 from kencorpus.files import PathLike
 from kencorpus.models.devices import choose_device
-from kencorpus.models.families import Conditions, Samples, Transcript
+from kencorpus.models.interfaces import Conditions, Transcript
 from kencorpus.models.location import locate
 from kencorpus.models.nemotron.archive import Archive, ContextLike
 from kencorpus.models.nemotron.stepping import State, Stepper
@@ -156,7 +157,7 @@ class Stream:
         """Decode what is left, and return the final text."""
         return self.text if self._state.ended else self._take(np.zeros(0, np.float32), last=True)
 
-    def _take(self, samples: Samples, *, last: bool) -> str:
+    def _take(self, samples: Floats, *, last: bool) -> str:
         state, tokens_before = self._state, len(self._state.tokens)
         if self._resampler is not None:
             samples = self._resampler.resample_chunk(samples, last=last)
@@ -168,7 +169,7 @@ class Stream:
         return self.text
 
 
-def _as_samples(audio: Audio) -> Samples:
+def _as_samples(audio: Audio) -> Floats:
     if isinstance(audio, str) or hasattr(audio, "__fspath__"):
         raise InputError("The recognizer takes samples, not a path. Read the file with `kencorpus.audio.load`.")
     array = np.frombuffer(audio, "<i2") if isinstance(audio, bytes | bytearray | memoryview) else np.asarray(audio)

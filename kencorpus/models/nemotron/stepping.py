@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 
-from kencorpus.models.families import Samples
+from kencorpus.audio.sound import Floats
 from kencorpus.models.nemotron.archive import Context
 
 
@@ -23,7 +23,7 @@ from kencorpus.models.nemotron.archive import Context
 class State:
     """All that one stream remembers. The model itself remembers nothing between steps."""
 
-    samples: Samples  # from `start` on; earlier ones are no longer needed
+    samples: Floats  # from `start` on; earlier ones are no longer needed
     start: int
     ended: bool = False
     row: int = 0  # the next encoder row to compute
@@ -76,7 +76,7 @@ class Stepper:
                     state.samples, state.start = state.samples[start - state.start :], start
         return encoded, rows
 
-    def offline(self, clips: Sequence[Samples]) -> tuple[Any, Any, list[list[int]]]:
+    def offline(self, clips: Sequence[Floats]) -> tuple[Any, Any, list[list[int]]]:
         """NeMo's own pass over whole clips: the prompted encoder rows, how many of each are real, and the tokens."""
         with self.lock, torch.inference_mode():
             self._use_context()
@@ -93,7 +93,7 @@ class Stepper:
     def _first_sample(self, state: State) -> int:
         return (max(state.row - self._history, 0) * self._factor - self._margin) * self._hop
 
-    def _batch(self, clips: Sequence[Samples]) -> tuple[Any, Any]:
+    def _batch(self, clips: Sequence[Floats]) -> tuple[Any, Any]:
         signal = np.zeros((len(clips), max(self._hop, *map(len, clips))), np.float32)
         for row, clip in zip(signal, clips, strict=True):
             row[: len(clip)] = clip

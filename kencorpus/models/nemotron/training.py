@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from kencorpus.models.data import TrainingData
-from kencorpus.models.families import Outcome
+from kencorpus.models.interfaces import Outcome
 from kencorpus.models.nemotron import checks, fitting, vocabulary
 from kencorpus.models.nemotron.archive import Archive
 from kencorpus.models.nemotron.loaders import COLUMNS

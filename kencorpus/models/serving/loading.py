@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from kencorpus.audio import SAMPLE_RATE
 from kencorpus.errors import InputError
 from kencorpus.files import PathLike
-from kencorpus.models.champions import is_champion, verify_champion
+from kencorpus.models.champions.folder import is_champion, verify_champion
 from kencorpus.models.devices import explaining_memory
 from kencorpus.models.location import locate, newest_champion
 from kencorpus.models.records import CHAMPION_FILE, Record, read_record

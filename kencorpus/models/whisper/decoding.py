@@ -8,8 +8,9 @@ import polars as pl
 import torch
 from transformers import AutomaticSpeechRecognitionPipeline
 
+from kencorpus.audio.sound import Floats
 from kencorpus.models.data_checks import about_rows
-from kencorpus.models.families import Conditions, Samples, Transcript
+from kencorpus.models.interfaces import Conditions, Transcript
 from kencorpus.models.whisper.pretrained import Pretrained, quietly
 from kencorpus.models.whisper.settings import WINDOW_SECONDS
 from kencorpus.reports import Finding
@@ -44,7 +45,7 @@ class WhisperDecoder:
         }
         return Conditions(self._language, None, self._name, streamed=False, details=details)
 
-    def transcribe(self, clips: Iterable[Samples], batch_size: int) -> Iterator[Transcript]:
+    def transcribe(self, clips: Iterable[Floats], batch_size: int) -> Iterator[Transcript]:
         fixed = {"language": self._language, "task": "transcribe", "max_length": self._pretrained.max_length}
         options = {"batch_size": batch_size, "generate_kwargs": DECODERS[self._name] | fixed, **_CHUNKS}
         # The pipeline is lazy only with a true generator, and silently skips a clip that has no samples.

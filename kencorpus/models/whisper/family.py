@@ -1,4 +1,4 @@
-"""Whisper as a `kencorpus.models.families.Family`."""
+"""Whisper as a `kencorpus.models.interfaces.Family`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from kencorpus.errors import InputError
 from kencorpus.models.data import TrainingData
 from kencorpus.models.devices import choose_device
-from kencorpus.models.families import Decoder, Decoding, Training
+from kencorpus.models.interfaces import Decoder, Decoding, Training
 from kencorpus.models.settings import Settings
 from kencorpus.models.whisper import settings
 from kencorpus.models.whisper.decoding import DECODERS, WhisperDecoder

@@ -12,7 +12,7 @@ from kencorpus.errors import InputError, KencorpusError, name_some
 from kencorpus.models.data import TrainingData
 from kencorpus.models.data_checks import about_rows
 from kencorpus.models.devices import explaining_memory
-from kencorpus.models.families import Outcome
+from kencorpus.models.interfaces import Outcome
 from kencorpus.models.runs import Run
 from kencorpus.models.validations import outcome
 from kencorpus.models.whisper.batches import Batches

@@ -15,10 +15,10 @@ import kencorpus
 from kencorpus.errors import CheckFailed, InputError
 from kencorpus.ledgers.record import read_build
 from kencorpus.models import evaluate, finetune, preflight
-from kencorpus.models.data import read_split
 from kencorpus.models.nemotron.archive import Archive
 from kencorpus.models.nemotron.loaders import Loaders
 from tests.extras.nemo import speech
+from tests.models.parrot import read_split
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ import kencorpus
 from kencorpus.audio import SAMPLE_RATE, load
 from kencorpus.errors import CheckFailed, InputError
 from kencorpus.models import evaluate, finetune, transcribe
-from kencorpus.models.families import Decoding
+from kencorpus.models.interfaces import Decoding
 from kencorpus.models.location import locate, model_sha256
 from kencorpus.models.whisper import decoding, family
 from tests.doc_examples import run_page

@@ -9,7 +9,6 @@ from safetensors.torch import load_file
 
 from kencorpus.errors import CheckFailed, InputError, KencorpusError
 from kencorpus.models import finetune, preflight
-from kencorpus.models.data import read_split
 from kencorpus.models.runs import Run
 from kencorpus.models.whisper.batches import IGNORED, Batches, batch_order
 from kencorpus.models.whisper.fitting import Fitter, learning_rate, with_adapter
@@ -17,6 +16,7 @@ from kencorpus.models.whisper.pretrained import Pretrained
 from kencorpus.models.whisper.settings import WhisperSettings
 from kencorpus.models.whisper.training import WhisperTraining
 from tests.models import parrot
+from tests.models.parrot import read_split
 
 BRIEF = {"steps": 4, "batch_size": 2, "validate_every": 2, "learning_rate": 1e-2, "device": "cpu"}
 

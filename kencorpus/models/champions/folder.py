@@ -1,4 +1,4 @@
-"""Champion folders: written once, checksummed, and checked by `kencorpus verify`. Nothing here needs torch."""
+"""Champion folders: written once, checksummed, and checked by `kencorpus verify`."""
 
 import re
 import shutil
@@ -8,9 +8,9 @@ from pathlib import Path
 
 from kencorpus.digests import sha256_of
 from kencorpus.errors import InputError, counted, name_some
-from kencorpus.files import FOLDER_MARKER, PARTIAL_SUFFIX, PathLike, read_text, write_atomically, write_json
+from kencorpus.files import FOLDER_MARKER, PARTIAL_SUFFIX, PathLike, read_text, user_path, write_atomically, write_json
+from kencorpus.models.champions.model_card import model_card
 from kencorpus.models.location import CHAMPIONS, champions_in, checksum_list, file_names, model_sha256, newest_champion
-from kencorpus.models.model_card import model_card
 from kencorpus.models.records import CHAMPION_FILE, HYPOTHESES_FILE, REPORT_FILE, SCORED_FILE, Record, read_record
 from kencorpus.reports import Finding, Report
 
@@ -23,12 +23,12 @@ _LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 def is_champion(path: PathLike) -> bool:
     """Whether `path` is a champion, a line of them, or the folder that `promote` keeps its lines in."""
-    return bool(_champions(Path(path)))
+    return bool(_champions(user_path(path)))
 
 
 def verify_champion(path: PathLike) -> Report:
     """Check that no file of a champion has changed, gone or been added. For a folder of champions, check each."""
-    if not (champions := _champions(Path(path))):
+    if not (champions := _champions(user_path(path))):
         raise InputError(f"{path} is not a champion. Name a folder that `kencorpus promote` wrote.")
     faults = [fault for champion in champions for fault in _file_faults(champion)]
     passed = f"Every file of {counted(len(champions), 'champion')} matches its checksum."

@@ -8,8 +8,8 @@ import polars as pl
 from filelock import FileLock
 
 from kencorpus.errors import InputError, counted, name_some
-from kencorpus.files import FOLDER_MARKER, PathLike, claim_folder
-from kencorpus.models.champions import verify_champion, write_champion
+from kencorpus.files import FOLDER_MARKER, PathLike, claim_folder, user_path
+from kencorpus.models.champions.folder import verify_champion, write_champion
 from kencorpus.models.data_checks import allowed
 from kencorpus.models.location import CHAMPIONS, champions_in, locate
 from kencorpus.models.records import REPORT_FILE, SCORED_FILE, Record, new_record, now, read_record
@@ -79,8 +79,9 @@ def promote(
     `against` is a newer evaluation of the champion, for when the test set or policy has changed. `model` is where the
     model is now, if it has moved. `force` is a reason, kept on record, to promote a model that did not win fairly.
     """
-    folder, report = Path(evaluation), _read_report(Path(evaluation))
-    line = Path(to) / _line_name(name or report["language"] or "unknown")
+    folder = user_path(evaluation)
+    report = _read_report(folder)
+    line = user_path(to) / _line_name(name or report["language"] or "unknown")
     if dry_run:
         return _judge(folder, report, line, against, force)
     source = locate(model) if model else _evaluated_model(folder, report)
@@ -127,7 +128,7 @@ def _judge(folder: Path, report: Record, line: Path, against: PathLike | None, f
 
 def _rival(champion: Path, against: PathLike | None, challenger: Record) -> Path:
     """The folder that holds the champion's evaluation under the challenger's conditions."""
-    folder = Path(against or champion)
+    folder = user_path(against or champion)
     report = _read_report(folder)
     if report["model_sha256"] != _read_report(champion)["model_sha256"]:
         raise InputError(f"{folder} is not an evaluation of the champion. Evaluate with --model {champion}.")

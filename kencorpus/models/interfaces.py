@@ -1,0 +1,110 @@
+"""The seam between a family of models and the runs, checks, reports and champions that all families share.
+
+A family is a module that satisfies `Family`. `families.family_of` picks it, and `location.locate` finds its files.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+import polars as pl
+
+from kencorpus.audio.sound import Floats
+from kencorpus.models.data import TrainingData
+from kencorpus.models.runs import Run
+from kencorpus.models.settings import Settings
+from kencorpus.reports import Finding
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """What a model heard in one clip. The delays are in seconds, and only a streaming pass has them."""
+
+    text: str
+    first_token_delay: float | None = None
+    finalization_delay: float | None = None
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """How a model is run. Two results are comparable only at the same context, decoder and streaming."""
+
+    prompt: str
+    context: tuple[int, int] | None
+    decoder: str
+    streamed: bool
+    details: dict[str, Any] = field(default_factory=dict)  # further keys for the report
+
+
+class Decoder(Protocol):
+    """A loaded model under fixed conditions."""
+
+    @property
+    def conditions(self) -> Conditions: ...
+
+    def transcribe(self, clips: Iterable[Floats], batch_size: int) -> Iterator[Transcript]:
+        """One transcript for each 16 kHz clip, in order."""
+
+
+@runtime_checkable
+class LimitedDecoder(Protocol):
+    """A decoder that cannot write every text."""
+
+    def check(self, rows: pl.DataFrame) -> list[Finding]:
+        """Warnings about the rows whose labels are out of its reach."""
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """What the user asked of a decoder. A family refuses what it cannot do."""
+
+    contexts: Sequence[str | Sequence[int]] = ()
+    prompt: str | None = None
+    manifest_prompt: str | None = None  # the prompt that the rows name, for a model with none of its own
+    offline: bool = False  # whether to add, after each streaming decoder, one that is not
+    device: str = "auto"
+    decoder: str | None = None  # the name of a way to search; None for the family's own
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How training ended. `base_wer` is the validation WER before the first step."""
+
+    steps: int
+    best_step: int
+    validation_wer: float
+    base_wer: float | None
+
+
+class Training(Protocol):
+    """One family's part of one run. Nothing before `try_step` takes a GPU."""
+
+    @property
+    def settings(self) -> Settings:
+        """After `check`, with every choice made, such as the prompt."""
+
+    @property
+    def data(self) -> TrainingData:
+        """After `check`, less any rows that it left out."""
+
+    def check(self, are_rows_sound: bool) -> list[Finding]:
+        """The preflight's checks of the model, and of the data against it. Unsound rows may lack audio or text."""
+
+    def try_step(self) -> None:
+        """One training step that changes nothing, so that a missing library or too little memory shows at once."""
+
+    def train(self, run: Run, destination: Path) -> Outcome:
+        """Train, going on from `run.checkpoints` if there are any, and write the best model to `destination`."""
+
+
+class Family(Protocol):
+    NAME: str
+    MODEL_NAME: str  # of the file or folder that a run exports
+    LIBRARIES: tuple[str, ...]  # distributions whose versions go on record
+    PRESETS: Mapping[str, Settings]  # one is named `default`
+
+    def training(self, base: Path, data: TrainingData, settings: Any, scratch: Path) -> Training: ...
+
+    def decoders(self, model: Path, asked: Decoding) -> list[Decoder]:
+        """A decoder for each set of conditions asked for. The first is the main one."""
