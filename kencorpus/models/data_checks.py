@@ -21,7 +21,7 @@ _ALLOW_LEAK = "To go on all the same, on record, give --allow-leak REASON."
 
 
 def check_rows(data: TrainingData, settings: Settings, allow_markers: bool) -> list[Finding]:
-    rows = data.rows("text", "duration", "listed_duration", "audio_note", "label_policy")
+    rows = data.rows("text", "duration", "listed_duration", "audio_fault", "audio_note", "label_policy")
     sizes = (f"{split.name}: {counted(split.rows.height, 'row')}, {_hours(split.rows)}" for split in data.used)
     return [
         Finding("manifests", "passed", 0, "; ".join(sizes) + "."),
@@ -62,8 +62,7 @@ def about_rows(
 
 
 def check_audio(rows: pl.DataFrame) -> Finding:
-    empty = pl.when(pl.col("duration") == 0).then(pl.lit("it has no samples"))
-    faulty = rows.with_columns(detail=pl.coalesce("audio_note", empty)).drop_nulls("detail")
+    faulty = rows.filter(pl.col("audio_fault") != "silent_audio").with_columns(detail="audio_note")
     remedy = f"A relative path starts at the manifest's folder. {REBUILD}"
     return about_rows("audio", faulty, "without usable audio", remedy, "Every clip is present and decodes.")
 

@@ -57,8 +57,8 @@ def workspace_of(build: Path) -> Workspace:
 
 def scanned(rows: pl.DataFrame, workspace: Workspace) -> pl.DataFrame:
     """Listed rows with the scanner's columns. A span's `parent_hash` is that of its whole recording."""
-    note = pl.when(pl.col("audio_file").is_null()).then("audio_note")
-    note = note.when(pl.col("offset") < 0).then(pl.lit("the offset is negative"))
+    negative = pl.when(pl.col("offset") < 0).then(pl.lit("the offset is negative"))
+    note = pl.when(pl.col("audio_file").is_null()).then("audio_note").otherwise(negative)
     located = rows.select(
         "id",
         "split",

@@ -35,6 +35,11 @@ def test_spans_with_no_ids_are_scored_apart():
     assert score("data/spans.jsonl", "out/hypotheses.jsonl").wer == 0
 
 
+def test_a_silent_clip_is_scored_like_any_other():
+    soundfile.write("data/test0.wav", [0.0] * 1600, 16_000)
+    assert evaluate("data", "base", "out").report["rows"] == 4
+
+
 def test_looks_are_counted_by_recordings_not_by_names_or_labels():
     write_manifest(Path("data/relabelled.jsonl"), rows("test", text="tatu")[::-1])
     looks = [evaluate(f"data/{name}.jsonl", "base", "out") for name in ("test", "validation", "relabelled", "test")]

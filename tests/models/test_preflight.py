@@ -45,7 +45,7 @@ def test_sound_data_passes_and_nothing_is_written(cli):
         ({"audio_filepath": "train.jsonl"}, "audio", "no decoder"),
         ({"offset": 5.0}, "audio", "past the recording's end"),
         ({"offset": -1.0}, "audio", "negative"),
-        ({"samples": 0}, "audio", "no samples"),
+        ({"samples": 0}, "audio", "under 10 ms"),
         ({"text": " "}, "labels", "no text"),
         ({"text": None}, "labels", "no text"),
         ({"text": "moja [cs] two"}, "markers", "[cs]"),

@@ -61,11 +61,7 @@ def check_skip_marks(data: TrainingData) -> Finding:
 
 def check_readable(data: TrainingData) -> Finding:
     """NeMo reads with libsndfile and trusts headers, so it cannot read all that kencorpus can."""
-    rows = (
-        data.rows("audio", "shard", "offset", "duration", "channels")
-        .filter(pl.col("duration") > 0)
-        .drop_nulls("channels")
-    )
+    rows = data.rows("audio", "shard", "offset", "duration", "channels").drop_nulls("channels")
     faults = [_reading_fault(*row) for row in rows.drop("id", "split").iter_rows()]
     faulty = rows.with_columns(detail=pl.Series(faults, dtype=pl.String)).drop_nulls("detail")
     return about_rows("audio_format", faulty, "that NeMo would misread", REBUILD, "NeMo can read every clip.")
