@@ -32,8 +32,9 @@ _FAR_BEYOND_FULL_SCALE = 16
 _UNKNOWN_LENGTH = 2**62
 _NIST_LENGTH = re.compile(rb"NIST_1A.*?sample_count -i (\d{1,15})", re.DOTALL)
 _SHORT_CHUNK = re.compile(r"(?:SSND|data|Data Size) *: (\d+) \(should be (\d+)\)")
+_PYAV = int(av.__version__.partition(".")[0])
 # Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
-_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if _PYAV < 19 else {}
 
 
 def check_decoders() -> None:
@@ -143,7 +144,7 @@ def _decode_stream(container: Any, stream: Any, declared: float, limit: float) -
     rate = frames = 0
     setups = set()
     try:
-        for encoded in container.decode(stream):
+        for encoded in _frames(container, stream):
             setups.add((encoded.sample_rate, encoded.layout.name, encoded.format.name))
             if len(setups) > 1:
                 raise AudioFault("decode_error", "the sample rate or the channels change part of the way through")
@@ -159,6 +160,21 @@ def _decode_stream(container: Any, stream: Any, declared: float, limit: float) -
     if not blocks:
         raise AudioFault("decode_error", "the stream gave no samples")
     return _joined(blocks, rate)
+
+
+def _frames(container: Any, stream: Any) -> Iterator[Any]:
+    for packet in container.demux(stream):
+        if _PYAV >= 19 and container.format.name.startswith("mov"):
+            _keep_end_padding(packet)
+        yield from packet.decode()
+
+
+def _keep_end_padding(packet: Any) -> None:
+    """Only newer FFmpeg trims the last frame of an M4A. A clip's hash names it in reviews, and must not change."""
+    if packet.has_sidedata("skip_samples"):
+        skips = packet.get_sidedata("skip_samples")
+        skips.update(bytes(skips)[:4].ljust(skips.data_size, b"\0"))
+        packet.set_sidedata(skips)
 
 
 def _to_16_bit(block: NDArray[Any]) -> Samples:

@@ -86,6 +86,11 @@ def test_lossy_containers_are_decoded_by_content(container):
     assert measure_levels(sound)["rms_db"] == pytest.approx(measure_levels(decode(WAV))["rms_db"], abs=1)
 
 
+@pytest.mark.parametrize(("container", "samples"), [("m4a", 44 * 1024), ("webm", 48_000)])
+def test_every_pyav_gives_as_many_samples_as_release_0_1_0(container, samples):
+    assert len(decode(encoded(SAMPLES, container)).samples) == samples
+
+
 @pytest.mark.parametrize("first", [0, 1])
 def test_an_mp3_with_no_length_tag_is_read_to_its_end(first):
     noise = np.random.default_rng(0).integers(-9000, 9000, 3 * 44_100, dtype=np.int16)
