@@ -7,17 +7,16 @@ from typing import Any
 
 import polars as pl
 
-from kencorpus import normalizers
 from kencorpus.audits.examination import examine
 from kencorpus.audits.subject import By, Stage, Subject, grouping_columns
-from kencorpus.corpus import Corpus, PolicySpec, open_workspace
+from kencorpus.corpus import Corpus, open_workspace
 from kencorpus.curation.forecast import with_foreseen_losses
 from kencorpus.errors import InputError, name_some, require_extra
 from kencorpus.files import PathLike, user_path
 from kencorpus.ledgers import Ledger, decide
-from kencorpus.ledgers.record import CLIPS_FILE, POLICY_FILE, is_build, read_build
-from kencorpus.normalizers import Policy
+from kencorpus.ledgers.record import CLIPS_FILE, is_build, read_build
 from kencorpus.options import Rules
+from kencorpus.policies import Policies, PolicySpec, build_policies, choose_policies
 from kencorpus.reports import Finding, Report
 from kencorpus.scanner import measure
 from kencorpus.schema import CLIPS, LEDGER, conform
@@ -32,7 +31,7 @@ _RUN_AFRESH = ("_balance", "_overlap", "tilde_rate")
 def audit(
     source: Sources,
     *,
-    language: str | None = None,
+    language: str | Sequence[str] | None = None,
     columns: Mapping[str, str] | None = None,
     policy: PolicySpec | None = None,
     max_duration: float | None = None,
@@ -56,12 +55,12 @@ def audit(
     """
     paths = [user_path(path) for path in each_source(source)]
     out = paths[0] if len(paths) == 1 and is_build(paths[0]) else None
-    chosen = None if policy is None else normalizers.policy(policy)
     model = None if tokenizer is None else load_tokenizer(tokenizer)
     settings = read_build(out)["settings"] if out else {}
     settings |= Rules.of(settings).updated(max_duration=max_duration).to_dict()
     _check_aligner(check_labels, aligner)
     listing = read_sources(source, language, columns, as_splits=True)
+    chosen = None if policy is None else choose_policies(listing.rows["language"], policy)
     grouping_columns(conform(listing.rows, CLIPS), by)  # A wrong name fails now, and not after hours of scanning.
     workspace = open_workspace(cache, workers, scheduler)
     corpus = Corpus.of(listing, measure(listing, workspace), workspace)
@@ -69,7 +68,7 @@ def audit(
     notices = (corpus.normalize(chosen).check_labels(aligner) if check_labels else corpus).notices
     ledger = _with_history(corpus.clips, out) if out else _with_recorded_moves(_with_origins(corpus.ledger), paths)
     if out:
-        chosen, notices = chosen or _policy_of(out), (*notices, *_recorded_notices(out, notices))
+        chosen, notices = chosen or _policies_of(out), (*notices, *_recorded_notices(out, notices))
     report = examine(with_foreseen_losses(Subject.of(ledger, stage, chosen, settings, by)), notices, model)
     return replace(report, title=f"Audit of {name_some(corpus.settings['sources'])}")
 
@@ -129,10 +128,11 @@ def _with_recorded_moves(ledger: Ledger, paths: Sequence[Path]) -> Ledger:
     return replace(ledger, table=pl.concat([ledger.table, moves]))
 
 
-def _policy_of(out: Path) -> Policy:
-    """The build's own, unless it ran a Python function, which no file can hold."""
-    is_loadable = read_build(out)["policy"]["frozen"]
-    return normalizers.policy(out / POLICY_FILE if is_loadable else "none")
+def _policies_of(out: Path) -> Policies:
+    """The build's own, unless one ran a Python function, which no file can hold."""
+    if read_build(out)["policy"]["frozen"]:
+        return build_policies(out)
+    return choose_policies(pl.Series([], dtype=pl.String), "none")
 
 
 def _recorded_notices(out: Path, newer: Sequence[Finding]) -> list[Finding]:

@@ -7,19 +7,20 @@ from typing import Any
 
 import polars as pl
 
-from kencorpus import normalizers
 from kencorpus.audio.conversion import AudioFormat
-from kencorpus.corpus import Corpus, PolicySpec, open_workspace
+from kencorpus.corpus import Corpus, open_workspace
+from kencorpus.curation.known_splits import KnownSplits
 from kencorpus.curation.refusals import shared_speaker_refusal
 from kencorpus.curation.segments import timing_source
 from kencorpus.curation.strata import Stratify, stratum_columns
-from kencorpus.curation.validity import Labels, default_policy
+from kencorpus.curation.validity import Labels
 from kencorpus.exports.folder import refuse_to_replace, writing_to
 from kencorpus.exports.summary import Build
 from kencorpus.exports.writing import write_build
 from kencorpus.files import PathLike
-from kencorpus.normalizers import Policy
+from kencorpus.ledgers.record import complete_build
 from kencorpus.options import BuildOptions, Format, SpeakerOverlap
+from kencorpus.policies import Policies, PolicySpec, choose_policies
 from kencorpus.recipes.recipe import Recipe, load_recipe
 from kencorpus.reviews.file import read_reviews
 from kencorpus.scanner import measure
@@ -33,7 +34,7 @@ def build(
     out: PathLike,
     *,
     recipe: PathLike | None = None,
-    language: str | None = None,
+    language: str | Sequence[str] | None = None,
     columns: Mapping[str, str] | None = None,
     policy: PolicySpec | None = None,
     reviews: PathLike | Sequence[PathLike] | None = None,
@@ -42,6 +43,8 @@ def build(
     cap_test: bool | None = None,
     speaker_overlap: SpeakerOverlap | None = None,
     resplit: bool | None = None,
+    splits_from: PathLike | None = None,
+    redraw: bool | None = None,
     shares: Mapping[str, float] | None = None,
     disjoint_prompts: bool | None = None,
     hours: float | None = None,
@@ -66,17 +69,20 @@ def build(
         source: A corpus folder, list, manifest or earlier build, or several.
         out: A new folder, or an earlier build to replace.
         recipe: A TOML file of these options, or a shipped recipe's name.
-        language: A name or ISO code. Picks one of several, and the standard policy.
+        language: Names or ISO codes of the languages to take, or of a source that names none. [all]
         columns: The source's own headers for our fields, as in `{"text": "sentence"}`.
-        policy: The label policy, its name or its file. [the language's]
+        policy: A label policy, its name or its file, or one for each of some languages, as in
+            `{"kalenjin": "kalenjin/clean-v3"}`. [the one that `out` had, or the language's standard]
         reviews: Files of reviewers' decisions to replay.
         repair: Rescue base64 audio and bad WAV headers. [True]
         max_duration: The cap in seconds, or `math.inf`. [39.99]
         cap_test: Cap the test splits too. [False]
         speaker_overlap: For a speaker in two splits: "refuse", "drop" or "allow". ["refuse"]
         resplit: Make new splits that share no speaker. [False]
+        splits_from: A build whose speakers keep their splits, as those of `out` always do.
+        redraw: Forget the splits of `out`, and report what moves. [False]
         shares: Each new split's share of the hours. [0.8, 0.1 and 0.1]
-        disjoint_prompts: With `resplit`, share no sentence either. [False]
+        disjoint_prompts: Drop rows so that no held-out sentence is in train. [False]
         hours: Keep a sample of this many training hours.
         stratify: Columns whose mix new splits and the sample keep. ["dialect"]
         seed: For splits, samples and tarred shards. [0]
@@ -101,6 +107,8 @@ def build(
         cap_test=cap_test,
         speaker_overlap=speaker_overlap,
         resplit=resplit,
+        splits_from=splits_from,
+        redraw=redraw,
         shares=shares,
         disjoint_prompts=disjoint_prompts,
         hours=hours,
@@ -120,38 +128,39 @@ def build(
 
 
 def _build(source: Sources, out: PathLike, chosen: BuildOptions, given: Recipe) -> Build:
-    named_policy = None if chosen.policy is None else normalizers.policy(chosen.policy)
     listing = read_sources(source, chosen.language, chosen.columns)
     refuse_to_replace(listing.rows, out)
     _check_before_scanning(listing.rows, chosen)
-    policy = named_policy or default_policy(listing.rows)
+    policies = choose_policies(listing.rows["language"], chosen.policy, complete_build(out))
+    earlier = KnownSplits.at(out, redraw=chosen.redraw)
+    known = KnownSplits.read(chosen.splits_from) if chosen.splits_from else KnownSplits()
+    known = known if chosen.redraw else known.then(earlier)
     with writing_to(out) as folder:
         workspace = open_workspace(chosen.cache, chosen.workers, chosen.scheduler)
         workspace = replace(workspace, out=folder, audio_format=chosen.audio_format)
-        labels = Labels.of(listing.rows, policy)
+        labels = Labels.of(listing.rows, policies)
         clips = measure(listing, workspace, _expected_to_stay(listing.rows, labels, chosen))
         corpus = replace(Corpus.of(listing, clips, workspace), rules=chosen.rules, labels=labels)
-        draft = _curate(corpus, policy, chosen).draft()
+        corpus = _curate(corpus, policies, known, chosen)
+        draft = replace(corpus, notices=(*corpus.notices, *earlier.moves(corpus.table))).draft()
         settings = {**draft.settings, "language": chosen.language, "columns": chosen.columns, "recipe": given.name}
-        draft = replace(draft, settings=settings, tables=given.comparison(draft.ledger))
+        draft = replace(draft, settings=settings, tables=draft.tables | given.comparison(draft.ledger))
         return write_build(draft, folder, chosen.output, workspace)
 
 
-def _curate(corpus: Corpus, policy: Policy, options: BuildOptions) -> Corpus:
-    # Reviews wait for new splits, or a few dropped rows would change who is held out. Sentences need them first.
-    reviews_wait = options.resplit and not options.disjoint_prompts
-    corpus = corpus.apply_reviews(*([] if reviews_wait else options.review_files)).normalize(policy).curate()
-    if options.resplit:
+def _curate(corpus: Corpus, policies: Policies, known: KnownSplits, options: BuildOptions) -> Corpus:
+    corpus = corpus.apply_reviews(*options.review_files).normalize(policies)
+    draw = options.draw(known.draw)
+    if draw and options.segment:
         # Long clips that will come back as pieces count toward the shares.
-        weighed = corpus.curate(max_duration=math.inf) if options.segment else corpus
-        corpus = weighed.resplit(
-            options.shares, stratify=options.stratify, disjoint_prompts=options.disjoint_prompts, seed=options.seed
-        ).curate(max_duration=options.max_duration)
-    if reviews_wait:
-        corpus = corpus.apply_reviews(*options.review_files).curate()
+        corpus = corpus.curate(max_duration=math.inf).in_splits(draw, known).curate(max_duration=options.max_duration)
+    else:
+        corpus = corpus.in_splits(draw, known)
     # A build that a shared speaker will refuse is not worth hours of alignment.
     if options.segment and not shared_speaker_refusal(corpus.clips, corpus.decisions, corpus.rules):
         corpus = corpus.segment(options.aligner, ctm=options.ctm)
+    if options.disjoint_prompts and not draw:
+        corpus = corpus.separate_prompts()
     if options.hours:
         corpus = corpus.sample(options.hours, stratify=options.stratify, seed=options.seed)
     return corpus

@@ -8,12 +8,13 @@ from typing import Any
 
 import polars as pl
 
-from kencorpus import normalizers
 from kencorpus.audio.conversion import AudioFormat
+from kencorpus.audits.by_language import language_tables
 from kencorpus.audits.examination import examine
 from kencorpus.audits.subject import By, Stage, Subject
-from kencorpus.curation import joining, pieces, sampling, segments, splitting, validity
+from kencorpus.curation import joining, pieces, prompts, sampling, segments, splitting, validity
 from kencorpus.curation.forecast import with_foreseen_losses
+from kencorpus.curation.known_splits import KnownSplits
 from kencorpus.curation.misfits import flag_misfits
 from kencorpus.curation.refusals import refusal
 from kencorpus.curation.rules import apply_rules, own_rule, survivors
@@ -24,8 +25,10 @@ from kencorpus.exports.summary import Build
 from kencorpus.exports.writing import Draft, write_build
 from kencorpus.files import PathLike, claim_folder
 from kencorpus.ledgers import Decisions, Ledger, total_seconds
+from kencorpus.ledgers.record import complete_build
 from kencorpus.normalizers import Policy
 from kencorpus.options import Draw, Format, Output, Rules, SpeakerOverlap
+from kencorpus.policies import Policies, PolicySpec, choose_policies
 from kencorpus.reports import Finding, Report
 from kencorpus.reports.terminal import spoken_length
 from kencorpus.reviews import replay
@@ -34,8 +37,6 @@ from kencorpus.schema import DEFAULT_PROMPT, LEDGER, in_split_order, validate
 from kencorpus.sources.listing import Listing
 from kencorpus.sources.reader import Sources, read_sources
 from kencorpus.storage.tokenizer_files import load_tokenizer
-
-PolicySpec = Policy | PathLike
 
 _LISTED_SETTINGS = ("sources", "drop", "reviews")
 
@@ -51,9 +52,10 @@ class Corpus:
     settings: Mapping[str, Any] = field(default_factory=dict)
     notices: tuple[Finding, ...] = ()
     strays: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=LEDGER))
-    policy: Policy | None = None
+    policies: Policies | None = None  # None until it is labelled
     rules: Rules = field(default_factory=Rules)
     review_files: tuple[PathLike, ...] = ()
+    known: KnownSplits = field(default_factory=KnownSplits)  # from earlier builds
     is_manifest: bool = False  # its source is NeMo manifests, whose text is a label already
     labels: validity.Labels | None = None  # made before a build's scan, for its first `normalize`
 
@@ -74,9 +76,14 @@ class Corpus:
         )
 
     @property
+    def policy(self) -> Policy | None:
+        """The policy that labelled it, if one labelled all its languages."""
+        return self.policies.only if self.policies else None
+
+    @property
     def stage(self) -> Stage:
         """How an audit judges the text."""
-        if self.policy:
+        if self.policies:
             return "labelled"
         return "final" if self.is_manifest else "raw"
 
@@ -89,19 +96,23 @@ class Corpus:
     def ledger(self) -> Ledger:
         return Ledger(pl.concat([self.decisions.entries(self.clips), self.strays]), self.clips)
 
-    def normalize(self, policy: PolicySpec | None = None) -> "Corpus":
+    def normalize(self, policy: PolicySpec | Policies | None = None) -> "Corpus":
         """Label every row from its raw text, and drop those whose text or audio is invalid.
 
-        The default is the language's standard policy. Rows that an earlier policy rejected get a new hearing.
+        Rows that an earlier policy rejected get a new hearing.
+
+        Args:
+            policy: A policy, its name or its file, or a mapping of them by language. A language for which
+                none is named has its standard one.
         """
-        chosen = validity.default_policy(self.clips) if policy is None else normalizers.policy(policy)
+        chosen = choose_policies(self.clips["language"], policy)
         labels = validity.Labels.of(self.clips, chosen, self.labels)
         text, labelling = validity.label(self.clips, labels.table)
         faults = validity.audio_faults(self.clips, self.rules.repair)
         decisions = (
             self.decisions.without("copies", "spans", "speakers").redo("audio", *faults).redo("policy", *labelling)
         )
-        return replace(self, clips=self.clips.with_columns(text), decisions=decisions, policy=chosen, labels=None)
+        return replace(self, clips=self.clips.with_columns(text), decisions=decisions, policies=chosen, labels=None)
 
     def drop(self, **rules: pl.Expr) -> "Corpus":
         """Drop the rows for which an expression is true. Its keyword becomes their reason in the ledger."""
@@ -131,7 +142,7 @@ class Corpus:
         rules = self.rules.updated(
             max_duration=max_duration, cap_test=cap_test, speaker_overlap=speaker_overlap, repair=repair
         )
-        corpus = self if self.policy else self.normalize()
+        corpus = self if self.policies else self.normalize()
         decisions = corpus.decisions if rules.repair == self.rules.repair else corpus.decisions.without("copies")
         return replace(corpus, rules=rules, decisions=apply_rules(corpus.clips, decisions, rules))
 
@@ -142,7 +153,7 @@ class Corpus:
             return self
         clips, decisions, findings, settings = replay.replay(self.clips, self.decisions, files)
         corpus = replace(self, clips=clips, decisions=decisions, review_files=files)._noting(findings, reviews=settings)
-        return corpus.normalize(self.policy) if self.policy else corpus
+        return corpus.normalize(self.policies) if self.policies else corpus
 
     def resplit(
         self,
@@ -151,20 +162,36 @@ class Corpus:
         stratify: Stratify = None,
         disjoint_prompts: bool = False,
         seed: int = 0,
+        splits_from: PathLike | None = None,
     ) -> "Corpus":
-        """New splits that share no speaker.
+        """New splits that share no speaker, drawn within each language.
 
         Args:
             shares: Each split's share of the hours. The default is 80%, 10% and 10%.
             stratify: Columns whose mix each split should keep. The default is the dialect.
             disjoint_prompts: Share no sentence either, at a cost in rows.
             seed: Decides who is held out.
+            splits_from: A build whose speakers keep their splits, so that only new ones are dealt.
         """
         draw = Draw().updated(shares=shares, stratify=stratify, disjoint_prompts=disjoint_prompts, seed=seed)
+        return self.in_splits(draw, KnownSplits.read(splits_from) if splits_from else KnownSplits())
+
+    def in_splits(self, draw: Draw | None, known: KnownSplits) -> "Corpus":
+        """With what is `known` in its place, and the rest dealt by `draw` or left in the source's splits."""
         corpus = self.curate()
-        clips, decisions, findings = splitting.resplit(corpus.clips, corpus.decisions, corpus.rules, draw)
-        how = draw.model_dump(exclude={"hours"}) | {"shares": draw.targets}
-        return replace(corpus, clips=clips, decisions=decisions)._noting(findings, resplit=how).curate()
+        settings = {}
+        if draw:
+            clips, decisions, findings = splitting.resplit(corpus.clips, corpus.decisions, corpus.rules, draw, known)
+            settings["resplit"] = draw.model_dump(exclude={"hours"}) | {"shares": draw.targets}
+        else:
+            clips, decisions, findings = splitting.keep_held_out(corpus.clips, corpus.decisions, corpus.rules, known)
+        return replace(corpus, clips=clips, decisions=decisions, known=known)._noting(findings, **settings)
+
+    def separate_prompts(self) -> "Corpus":
+        """Drop the training rows whose sentence is in a held-out split, and leave the splits as they are."""
+        corpus = self.curate()
+        drops, cost = prompts.drop_from_train(corpus.table)
+        return replace(corpus, decisions=corpus.decisions.add("prompts", drops))._noting([cost], disjoint_prompts=True)
 
     def segment(
         self,
@@ -187,17 +214,20 @@ class Corpus:
         corpus = self.curate(
             max_duration=max_duration, cap_test=cap_test, speaker_overlap=speaker_overlap, repair=repair
         )
-        policy = corpus.policy or validity.default_policy(corpus.clips)
+        policies = choose_policies(corpus.clips["language"], corpus.policies)
         long_clips = pieces.long_clips(corpus.clips, corpus.decisions, corpus.rules)
-        cuts = segments.cut_long_clips(long_clips, policy, corpus.rules.max_duration, timings, corpus.workspace)
+        cuts = pl.concat(
+            segments.cut_long_clips(rows, policy, corpus.rules.max_duration, timings, corpus.workspace)
+            for policy, rows in policies.divide(long_clips)
+        )
         clips, links = pieces.add_pieces(corpus.clips, cuts)
         cut = replace(corpus, clips=clips, decisions=corpus.decisions.add("segment", *links))
         cut = cut._noting([segments.coverage(long_clips, cuts)], segment=segments.timing_settings(timings))
-        return cut.normalize(policy).apply_reviews().curate()
+        return cut.normalize(policies).apply_reviews().curate()
 
     def check_labels(self, aligner: PathLike | None = None) -> "Corpus":
         """Flag clips whose text fits their audio badly. Nothing is dropped: state a rule on `label_misfit` for that."""
-        corpus = self if self.policy else self.normalize()
+        corpus = self if self.policies else self.normalize()
         clips, flags, finding = flag_misfits(corpus.clips, corpus.table, aligner, corpus.workspace)
         return replace(corpus, clips=clips, decisions=corpus.decisions.redo("label_fit", flags))._noting([finding])
 
@@ -228,7 +258,7 @@ class Corpus:
 
     def _subject(self, by: By = (), max_duration: float | None = None) -> Subject:
         settings = {**self.settings, **self.rules.updated(max_duration=max_duration).to_dict()}
-        return Subject.of(self.ledger, self.stage, self.policy, settings, by)
+        return Subject.of(self.ledger, self.stage, self.policies, settings, by)
 
     def _noting(self, findings: Sequence[Finding], **settings: Any) -> "Corpus":
         """Record how a step ran and what it found, in place of what it found the last time."""
@@ -250,7 +280,26 @@ class Corpus:
         subject = corpus._subject()
         objection = refusal(corpus.ledger, corpus.decisions, corpus.rules)
         report = examine(subject, corpus.notices, tokenizer=None)
-        return Draft(corpus.ledger, subject.policy, report, dict(subject.settings), objection)
+        own = KnownSplits.of(corpus.ledger, corpus._draw)
+        splits = own.then(corpus.known).table if own.draw else None
+        tables = language_tables(subject)
+        return Draft(corpus.ledger, subject.policies, report, dict(subject.settings), objection, tables, splits)
+
+    @property
+    def _draw(self) -> Draw | None:
+        return Draw.parse(self.settings["resplit"]) if "resplit" in self.settings else None
+
+    def _keeping(self, earlier: KnownSplits) -> "Corpus":
+        """In the splits of the build that it replaces. If rows move, the steps that went by their split run again."""
+        known = self.known.then(earlier)
+        draw = self._draw or known.draw
+        rows = self.table if draw else self.clips
+        homes = known.homes(rows) if draw else known.forsaken_homes(rows)
+        if not (homes != rows["split"]).any():
+            return replace(self, known=known)
+        corpus = replace(self, decisions=self.decisions.without("sample", "prompts")).in_splits(draw, known)
+        corpus = corpus.separate_prompts() if self.settings.get("disjoint_prompts") else corpus
+        return corpus.sample(**self.settings["sample"]) if "sample" in self.settings else corpus
 
     def export(
         self,
@@ -260,6 +309,7 @@ class Corpus:
         audio_format: AudioFormat = "wav",
         prompt: str = DEFAULT_PROMPT,
         seed: int = 0,
+        redraw: bool = False,
         max_duration: float | None = None,
         cap_test: bool | None = None,
         speaker_overlap: SpeakerOverlap | None = None,
@@ -268,12 +318,20 @@ class Corpus:
         """Write manifests, audio, ledger and report, under every rule that `build` applies.
 
         Args:
-            out: A new folder, or an earlier build to replace.
-            format, audio_format, prompt, seed: As for `kc.build`.
+            out: A new folder, or an earlier build to replace, whose speakers then keep their splits.
+            format, audio_format, prompt, seed, redraw: As for `kc.build`.
             max_duration, cap_test, speaker_overlap, repair: As for `curate`.
         """
         output = Output().updated(format=format, audio_format=audio_format, prompt=prompt, seed=seed)
-        draft = self.draft(max_duration=max_duration, cap_test=cap_test, speaker_overlap=speaker_overlap, repair=repair)
+        corpus = self
+        if not self.policies:
+            corpus = self.normalize(choose_policies(self.clips["language"], earlier=complete_build(out)))
+        corpus = corpus.curate(
+            max_duration=max_duration, cap_test=cap_test, speaker_overlap=speaker_overlap, repair=repair
+        )
+        earlier = KnownSplits.at(out, redraw=redraw)
+        corpus = corpus if redraw else corpus._keeping(earlier)
+        draft = corpus._noting(earlier.moves(corpus.table)).draft()
         return write_build(draft, out, output, self.workspace)
 
     def __len__(self) -> int:
@@ -282,14 +340,14 @@ class Corpus:
     def __repr__(self) -> str:
         length = spoken_length(self.table.select(total_seconds()).item())
         splits = ", ".join(in_split_order(self.table["split"]))
-        labels = f"labelled by {self.policy.name}" if self.policy else "not yet labelled"
+        labels = f"labelled by {self.policies.name}" if self.policies else "not yet labelled"
         return f"Corpus({counted(len(self), 'clip')}, {length}, in {splits or 'no split'}; {labels})"
 
 
 def scan(
     source: Sources,
     *,
-    language: str | None = None,
+    language: str | Sequence[str] | None = None,
     columns: Mapping[str, str] | None = None,
     cache: PathLike | None = None,
     workers: int | None = None,
@@ -312,24 +370,28 @@ def open_workspace(cache: PathLike | None, workers: int | None, scheduler: Any) 
 def concat(*corpora: Corpus) -> Corpus:
     """One corpus from several, with their ledgers. Leak rules then apply across them, as does the strictest cap.
 
-    Corpora labelled under different policies lose their labels, since one build has one policy.
+    Each language keeps the policy that labelled it. One that the corpora label differently has its standard policy.
     """
     if not corpora:
         raise InputError("concat needs at least one corpus.")
-    first = corpora[0]
-    joined, decided = joining.join([corpus.clips for corpus in corpora], [corpus.decisions for corpus in corpora])
-    one_policy = len({corpus.policy and (corpus.policy.name, corpus.policy.fingerprint) for corpus in corpora}) == 1
+    parts = [(corpus.clips, corpus.policies) for corpus in corpora]
+    if len({corpus.policy for corpus in corpora}) > 1:
+        parts = [joining.with_policy_language(*part) for part in parts]
+    clips, decisions = joining.join([clips for clips, _ in parts], [corpus.decisions for corpus in corpora])
+    labelled = [policies for _, policies in parts if policies]
+    policies, conflicts = joining.join_policies(labelled)
     settings = {key: [each for corpus in corpora for each in corpus.settings.get(key, [])] for key in _LISTED_SETTINGS}
-    return replace(
-        first,
-        clips=joined if one_policy else joined.with_columns(text="raw_text"),
+    joined = replace(
+        corpora[0],
+        clips=clips,
         seen=sum(corpus.seen for corpus in corpora),
-        decisions=decided if one_policy else decided.without("policy"),
-        policy=first.policy if one_policy else None,
+        decisions=decisions,
+        policies=policies if labelled else None,
         is_manifest=all(corpus.is_manifest for corpus in corpora),
         rules=Rules.strictest([corpus.rules for corpus in corpora]),
         settings={**settings, "concatenated": [dict(corpus.settings) for corpus in corpora]},
-        notices=tuple(notice for corpus in corpora for notice in corpus.notices),
+        notices=(*(notice for corpus in corpora for notice in corpus.notices), *conflicts),
         review_files=tuple(file for corpus in corpora for file in corpus.review_files),
         strays=pl.concat([corpus.strays for corpus in corpora]),
     )
+    return joined.normalize(policies) if conflicts or 0 < len(labelled) < len(corpora) else joined

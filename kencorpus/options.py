@@ -20,7 +20,6 @@ SpeakerOverlap = Literal["refuse", "drop", "allow"]
 _DEFAULT_SHARES = {TRAIN: 0.8, VALIDATION: 0.1, TEST: 0.1}
 _NEEDS = {
     "shares": ("resplit",),
-    "disjoint_prompts": ("resplit",),
     "stratify": ("resplit", "hours"),
     "aligner": ("segment",),
     "ctm": ("segment",),
@@ -34,6 +33,7 @@ def _no_boolean(value: Any) -> Any:
 
 
 _Positive = Annotated[float, pydantic.Field(gt=0), pydantic.BeforeValidator(_no_boolean)]
+_OnePolicy = str | Path | pydantic.InstanceOf[Policy]
 _Whole = Annotated[int, pydantic.Field(ge=0), pydantic.BeforeValidator(_no_boolean)]
 
 
@@ -152,11 +152,13 @@ class Output(Checked):
 class BuildOptions(Output, Draw, Rules):
     """All the options of `build`, which describes them."""
 
-    language: str | None = None
+    language: str | list[str] | None = None
     columns: dict[str, str] = pydantic.Field(default_factory=dict)
-    policy: str | Path | pydantic.InstanceOf[Policy] | None = None
+    policy: _OnePolicy | dict[str, _OnePolicy] | None = None
     reviews: Path | list[Path] | None = None
     resplit: bool = False
+    splits_from: Path | None = None
+    redraw: bool = False
 
     segment: bool = False
     aligner: str | Path | None = None
@@ -180,6 +182,11 @@ class BuildOptions(Output, Draw, Rules):
     @property
     def rules(self) -> Rules:
         return Rules.of(self.stated)
+
+    def draw(self, earlier: Draw | None) -> Draw | None:
+        """How new speakers are dealt. Splits that were once drawn go on in the same way without `resplit`."""
+        start = Draw() if self.resplit else earlier
+        return start and start.updated(**{name: self.stated.get(name) for name in Draw.model_fields})
 
     @property
     def output(self) -> Output:

@@ -38,9 +38,3 @@ def test_a_corpus_refuses_what_build_refuses(tmp_path, method, option):
 def test_a_corpus_reads_words_as_build_does():
     corpus = corpus_of(duration=[35.0, 35.0], split=["train", "test"])
     assert corpus.curate(max_duration="30", cap_test="no").table["split"].to_list() == ["test"]
-
-
-@pytest.mark.parametrize("command", [["build", "-o", "out"], ["audit"]])
-def test_a_second_language_is_not_passed_over(tmp_path, cli, command):
-    outcome = cli(*command, tmp_path, "--language", "kikuyu", "--language", "kalenjin")
-    assert (outcome.status, "takes one language" in outcome.err) == (2, True)

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from kencorpus.audits.remedies import NEW_SPLITS_COST
 from kencorpus.audits.shares import FEWEST_CLIPS, Mix, percent, seconds
 from kencorpus.audits.subject import Subject
 from kencorpus.audits.verdicts import judged, unchecked
@@ -45,7 +46,10 @@ def balance(subject: Subject, name: str) -> Finding:
         len(faults),
         _shown(breakdown(rows, column), name, subject),
         found=f"{'; '.join(faults[:2])}{f'; and {len(faults) - 2:,} more' if faults[2:] else ''}.{unknown}",
-        remedy=f"Score with --by {name}, or a gap stays hidden. --resplit --stratify {name} evens out splits.",
+        remedy=(
+            f"Score with --by {name}, or a gap stays hidden. "
+            f"--resplit --stratify {name} evens out splits, but {NEW_SPLITS_COST}."
+        ),
         clear=f"Of {train}'s {subject.unit}: {name_some((f'{v} {usual[v]:.0%}' for v in largest), 4)}.{unknown}",
     )
 
@@ -62,7 +66,7 @@ def _drift(name: str, split: str, mix: Mix, train: str, usual: Mix) -> list[str]
     """The value on which a held-out split differs most from train, if it does so by much."""
 
     def is_beyond_chance(value: str) -> bool:
-        if name not in SPEAKER_TRAITS:
+        if name not in (*SPEAKER_TRAITS, "language"):
             return mix.standard_errors_from(usual, value) >= _OTHER_STANDARD_ERRORS
         is_absent = any(side.clips >= _FEWEST_TO_MISS_A_GROUP and not side[value] for side in (mix, usual))
         return is_absent or mix.standard_errors_from(usual, value) >= _TRAIT_STANDARD_ERRORS

@@ -39,6 +39,13 @@ def inventory(texts: pl.Series, alphabet: str | None) -> pl.DataFrame:
     return pl.DataFrame(rows, schema=schema, orient="row").sort("count", descending=True, maintain_order=True)
 
 
+def joined(inventories: list[pl.DataFrame]) -> pl.DataFrame:
+    """Of several languages. A character is expected if it is in each language that has it."""
+    groups = pl.concat(inventories).group_by("character", "name", maintain_order=True)
+    totals = groups.agg(pl.col("count").sum(), pl.col("expected").all())
+    return totals.sort("count", descending=True, maintain_order=True)
+
+
 def odd_characters(clips: pl.DataFrame, characters: pl.DataFrame, alphabet: str | None) -> Finding:
     """Counts the characters of the inventory that are not expected."""
     odd = characters.filter(~pl.col("expected")).drop("expected")

@@ -8,6 +8,7 @@ from sentencepiece import SentencePieceProcessor
 
 from kencorpus.audits import balance, characters, leakage, skew, text
 from kencorpus.audits.audio import audio_findings
+from kencorpus.audits.by_language import in_each_language
 from kencorpus.audits.overview import overview
 from kencorpus.audits.subject import Subject
 from kencorpus.audits.verdicts import unchecked
@@ -20,32 +21,50 @@ from kencorpus.reports import Finding, Report
 
 def examine(subject: Subject, notices: Sequence[Finding], tokenizer: SentencePieceProcessor | None) -> Report:
     """Every check's finding, and then those `notices` that no check has replaced."""
-    letters = subject.policy.alphabet or alphabet(subject.language)
-    inventory = characters.inventory(subject.labelled["text"], letters)
-    known = [name for name, column in subject.groupings.items() if subject.present[column].is_not_null().any()]
+    inventories = {name: _inventory(part) for name, part in subject.by_language.items()}
+
+    def labels(part: Subject) -> list[Finding]:
+        return _label_findings(part, inventories[next(iter(part.by_language))], tokenizer)
+
     findings = [
         *_leaks(subject),
+        *in_each_language(subject, _losses_and_balance),
+        *([balance.balance(subject, "language")] if len(inventories) > 1 else []),
+        *([text.unread_rows(subject)] if subject.rows["unread"].any() else []),
+        text.unusable_text(subject),
+        *([text.reviewed_but_out(subject)] if subject.settings.get("reviews") else []),
+        *in_each_language(subject, labels),
+        *audio_findings(subject),
+    ]
+    codes = {finding.code for finding in findings}
+    others = (notice for notice in notices if notice.code not in codes)
+    return Report("Audit", (*findings, *others), overview(subject, characters.joined(list(inventories.values()))))
+
+
+def _losses_and_balance(subject: Subject) -> list[Finding]:
+    known = [name for name, column in subject.groupings.items() if subject.present[column].is_not_null().any()]
+    return [
         skew.hours_lost(subject),
         skew.curation_skew(subject),
         *(balance.balance(subject, name) for name in dict.fromkeys([*balance.SPEAKER_TRAITS, *known])),
         balance.dominant_speakers(subject),
         skew.shard_order_skew(subject),
-        *([text.unread_rows(subject)] if subject.rows["unread"].any() else []),
-        text.unusable_text(subject),
-        *([text.reviewed_but_out(subject)] if subject.settings.get("reviews") else []),
-        *_label_findings(subject, inventory, letters, tokenizer),
-        *audio_findings(subject),
     ]
-    codes = {finding.code for finding in findings}
-    others = (notice for notice in notices if notice.code not in codes)
-    return Report("Audit", (*findings, *others), overview(subject, inventory))
+
+
+def _letters(subject: Subject) -> str | None:
+    return subject.policy.alphabet or alphabet(subject.language)
+
+
+def _inventory(subject: Subject) -> pl.DataFrame:
+    return characters.inventory(subject.labelled["text"], _letters(subject))
 
 
 def _label_findings(
-    subject: Subject, inventory: pl.DataFrame, letters: str | None, tokenizer: SentencePieceProcessor | None
+    subject: Subject, inventory: pl.DataFrame, tokenizer: SentencePieceProcessor | None
 ) -> list[Finding]:
     findings = [
-        characters.odd_characters(subject.labelled, inventory, letters),
+        characters.odd_characters(subject.labelled, inventory, _letters(subject)),
         text.markers(subject),
         text.unknown_markers(subject),
         text.mojibake(subject),
@@ -105,5 +124,5 @@ def _source_split_leak(subject: Subject) -> Finding:
         rows.with_columns(split=place, source_split=pl.coalesce("moved_to", "source_split"))
     )
     if finding.status == "passed" and moves.height:
-        return replace(finding, message="The splits were drawn afresh, on record, and each row is in its new one.")
+        return replace(finding, message="Rows were moved to other splits on record, and each is in its new one.")
     return finding

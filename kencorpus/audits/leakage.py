@@ -8,6 +8,7 @@ import math
 import polars as pl
 
 from kencorpus.audio.decoding import LFS_NOTE
+from kencorpus.audits.remedies import NEW_SPLITS_COST, for_shared_sentences, for_shared_speakers
 from kencorpus.audits.verdicts import judged, tally, unchecked
 from kencorpus.errors import counted, name_some
 from kencorpus.reports import Finding
@@ -30,12 +31,13 @@ def speaker_overlap(clips: pl.DataFrame) -> Finding:
         others = " The speakers that are named are each in one split." if places.height else ""
         why = f"No speaker id on {counted(unknown, 'clip')}, so the splits may share voices.{others}"
         return unchecked("speaker_overlap", why, "Add a speaker column, or name yours with --column speaker=NAME.")
+    ways = for_shared_speakers(clips) if len(speakers) else {}
     return judged(
         "speaker_overlap",
         len(speakers),
         shared,
         found=f"{counted(len(speakers), 'speaker')} in more than one split: {name_some(speakers, 3)}.",
-        remedy="Scores would be too good. Build with --resplit or --speaker-overlap drop.",
+        remedy=" ".join(["Scores would be too good.", *(f"{way} {cost}." for way, cost in ways.items())]),
         clear="No speaker is in two splits.",
         status="failed",
     )
@@ -105,7 +107,7 @@ def text_overlap(clips: pl.DataFrame) -> Finding:
             f"{counted(count, 'held-out label')} also in {train}, "
             f"on {shared.height:,} of {counted(held_out.height, 'held-out clip')}."
         ),
-        remedy="A model can learn these by heart. Score them apart, or build with --resplit --disjoint-prompts.",
+        remedy=f"A model can learn these by heart. {for_shared_sentences(rows)}" if count else "",
         clear=f"No held-out label is in {train}.",
     )
 
@@ -121,7 +123,10 @@ def held_out_text_overlap(clips: pl.DataFrame) -> Finding:
         count,
         shared,
         found=f"{counted(count, 'label')} in more than one held-out split.",
-        remedy="Choosing a model on one then favours it on the other. Build with --resplit --disjoint-prompts.",
+        remedy=(
+            "Choosing a model on one then favours it on the other. "
+            f"--resplit --disjoint-prompts drops such readings, and {NEW_SPLITS_COST}."
+        ),
         clear="The held-out splits share no label.",
     )
 

@@ -5,11 +5,11 @@ import polars as pl
 from kencorpus.audits.balance import breakdown
 from kencorpus.audits.shares import seconds
 from kencorpus.audits.subject import Subject
-from kencorpus.errors import counted
+from kencorpus.errors import counted, name_some
 from kencorpus.ledgers.reasons import kind_of, meaning
 from kencorpus.reports.overview import Overview
 from kencorpus.reports.terminal import spoken_length
-from kencorpus.schema import held_out_rank
+from kencorpus.schema import UNKNOWN_LANGUAGE, held_out_rank
 
 _BIN_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 2.5, 5, 10, 20, 60, 300, 3600)
 _MOST_BINS = 40
@@ -23,7 +23,9 @@ def overview(subject: Subject, characters: pl.DataFrame) -> Overview:
         is_forecast=subject.is_forecast,
         splits=_splits(subject.present),
         fates=_fates(subject.rows),
-        kept_by={name: _kept_by(subject.rows, known[name]) for name in ("type", "dialect") if name in known},
+        kept_by={
+            name: _kept_by(subject.rows, known[name]) for name in ("language", "type", "dialect") if name in known
+        },
         balance={name: breakdown(subject.present, column) for name, column in known.items()},
         durations=_durations(subject.rows),
         cap=subject.settings.get("max_duration"),
@@ -35,15 +37,16 @@ def _describe(subject: Subject) -> str:
     rows = subject.present
     length = spoken_length(rows.select(seconds()).item()) + (", as listed" if subject.is_text_only else "")
     speakers = rows["speaker"].drop_nulls().n_unique()
+    languages = [name.capitalize() for name in subject.by_language if name != UNKNOWN_LANGUAGE]
     parts = [
         counted(rows.height, "clip"),
         f"({length})" if subject.is_timed else "",
-        f"of {subject.language.capitalize()}" if subject.language else "",
+        f"of {name_some(languages, 10)}" if languages else "",
         f"from {counted(speakers, 'speaker')}" if speakers else "",
     ]
     labels = {
-        "raw": f"Text is judged as {subject.policy.name} would label it.",
-        "labelled": f"Text is labelled by {subject.policy.name}.",
+        "raw": f"Text is judged as {subject.policies.name} would label it.",
+        "labelled": f"Text is labelled by {subject.policies.name}.",
         "final": "Text is judged as it stands.",
     }[subject.stage]
     alone = " All are in one split, so none can leak." if rows["split"].n_unique() == 1 else ""

@@ -1,7 +1,7 @@
 """What the audits look at: every row, with its label and with what became of it or would in a build."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 from typing import Any, Literal
@@ -12,9 +12,10 @@ from kencorpus.audits.leakage import is_unheard
 from kencorpus.errors import InputError
 from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.reasons import Rank, rank_of
-from kencorpus.normalizers import Flag, Policy, Reject, find_loops, standard_policy
+from kencorpus.normalizers import Flag, Policy, Reject, find_loops
 from kencorpus.options import Rules
-from kencorpus.schema import CLIPS, TRAITS
+from kencorpus.policies import Policies, choose_policies
+from kencorpus.schema import CLIPS, TRAITS, UNKNOWN_LANGUAGE
 
 # `raw` text has yet to meet its policy, `labelled` text has met it, and `final` text is used just as it stands.
 Stage = Literal["raw", "labelled", "final"]
@@ -40,14 +41,16 @@ class Subject:
 
     rows: pl.DataFrame
     stage: Stage
-    policy: Policy
+    policies: Policies
     groupings: Mapping[str, str]  # the column of `rows` for each name that hours are broken down by
     settings: Mapping[str, Any]
     entries: pl.DataFrame
 
     @classmethod
-    def of(cls, ledger: Ledger, stage: Stage, policy: Policy | None, settings: Mapping[str, Any], by: By) -> "Subject":
-        """With no `policy`, the language's standard one is assumed."""
+    def of(
+        cls, ledger: Ledger, stage: Stage, policies: Policies | None, settings: Mapping[str, Any], by: By
+    ) -> "Subject":
+        """With no `policies`, each language's standard one is assumed."""
         asked = {name: f"by {name}" for name in grouping_columns(ledger.clips, by) if name not in GROUPINGS}
         is_kept = pl.col("outcome") == "kept"
         is_no_clip = (rank_of(pl.col("audio_fault")) == int(Rank.ROW)).fill_null(False)
@@ -58,9 +61,26 @@ class Subject:
             unread=is_kept & is_no_clip,
             loss=pl.coalesce("reason", pl.when(is_no_clip).then("audio_fault")),
         )
-        rows = _with_weights(_with_labels(rows, stage, policy, ledger.table))
-        chosen = policy or standard_policy(_language(rows))
-        return cls(rows, stage, chosen, {name: name for name in GROUPINGS} | asked, settings, ledger.table)
+        chosen = policies or choose_policies(rows["language"])
+        rows = _with_weights(_with_labels(rows, stage, chosen, ledger.table, are_its_own=policies is not None))
+        usual = ("language", *GROUPINGS) if rows["language"].n_unique() > 1 else GROUPINGS
+        return cls(rows, stage, chosen, {name: name for name in usual} | asked, settings, ledger.table)
+
+    @cached_property
+    def by_language(self) -> dict[str, "Subject"]:
+        """The rows of each language, as a subject of their own."""
+        if self.rows["language"].n_unique() < 2:
+            return {self.language or UNKNOWN_LANGUAGE: self}
+        groupings = {name: column for name, column in self.groupings.items() if name != "language"}
+        parts = self.rows.sort("language", maintain_order=True).partition_by("language")
+        return {
+            part["language"][0] or UNKNOWN_LANGUAGE: replace(self, rows=part, groupings=groupings) for part in parts
+        }
+
+    @property
+    def policy(self) -> Policy:
+        """Of a subject in one language."""
+        return self.policies.of(_language(self.rows))
 
     @cached_property
     def present(self) -> pl.DataFrame:
@@ -100,6 +120,9 @@ class Subject:
 
     @property
     def language(self) -> str | None:
+        """None if it is not known, or if there are several."""
+        if self.rows["language"].n_unique() > 1:
+            return None
         return _language(self.rows) or self.policy.language
 
 
@@ -126,18 +149,21 @@ def _is_timed(rows: pl.DataFrame) -> bool:
     return 2 * rows["seconds"].null_count() <= rows.height
 
 
-def _with_labels(rows: pl.DataFrame, stage: Stage, policy: Policy | None, entries: pl.DataFrame) -> pl.DataFrame:
+def _with_labels(
+    rows: pl.DataFrame, stage: Stage, policies: Policies, entries: pl.DataFrame, are_its_own: bool
+) -> pl.DataFrame:
     def has_entry(action: str, reason: str) -> pl.Expr:
         return pl.col("id").is_in(entries.filter(action=action, reason=reason)["id"].implode())
 
-    chosen, is_blank = policy or standard_policy(_language(rows)), ~pl.col("text").str.contains(r"\S").fill_null(False)
+    flags_loops = all(map(_flags_loops, policies.distinct))
+    is_blank = ~pl.col("text").str.contains(r"\S").fill_null(False)
     blank = pl.when("present", is_blank).then(pl.lit("empty_transcription"))
     rows = rows.with_columns(label="text", rejected=blank, repaired=has_entry("repair", "mojibake"))
-    if policy and stage != "raw":
-        is_on_record = stage == "labelled" and _flags_loops(policy)
+    if are_its_own and stage != "raw":
+        is_on_record = stage == "labelled" and flags_loops
         return rows.with_columns(looping=has_entry("flag", "loop") if is_on_record else find_loops(rows["text"]))
-    labels = chosen.label(rows["raw_text" if stage == "raw" else "text"])
-    looping = labels["flags"].list.contains("loop") if _flags_loops(chosen) else find_loops(labels["text"])
+    labels = policies.label(rows["raw_text" if stage == "raw" else "text"], rows["language"])
+    looping = labels["flags"].list.contains("loop") if flags_loops else find_loops(labels["text"])
     rows = rows.with_columns(label=labels["text"], looping=looping)
     if stage == "final":
         return rows

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kencorpus.cli.build import Columns, Language, Scheduler, Sources, Workers, one_language, pairs
+from kencorpus.cli.build import Columns, Language, Scheduler, Sources, Workers, languages, pairs, policy_spec
 from kencorpus.cli.output import JsonFlag, show, show_json
 from kencorpus.errors import InputError
 
@@ -19,8 +19,11 @@ def audit(
     language: Language = None,
     column: Columns = None,
     policy: Annotated[
-        str | None,
-        typer.Option(help="Judge the text as this policy labels it. [default: the language's; none for manifests]"),
+        list[str] | None,
+        typer.Option(
+            metavar="[LANGUAGE=]POLICY",
+            help="Judge the text as this policy labels it. [default: the language's; none for manifests]",
+        ),
     ] = None,
     max_duration: Annotated[
         float | None, typer.Option(help="The cap whose cost to show. [default: 39.99, or a build's own]")
@@ -46,9 +49,9 @@ def audit(
 
     report = auditor.audit(
         source,
-        language=one_language(language),
+        language=languages(language),
         columns=pairs("--column", column),
-        policy=policy,
+        policy=policy_spec(policy),
         max_duration=max_duration,
         tokenizer=tokenizer,
         by=by or (),

@@ -19,10 +19,15 @@ Sources = Annotated[
     list[str], typer.Argument(metavar="SOURCE...", help="A corpus folder, list, manifest or earlier OUT.")
 ]
 Language = Annotated[
-    list[str] | None, typer.Option(help="A name or ISO code. Picks one of several, and the standard policy.")
+    list[str] | None, typer.Option(help="A name or ISO code. Repeat it to take several. [default: all]")
 ]
 Columns = Annotated[list[str] | None, typer.Option("--column", metavar="FIELD=NAME", help="Name an unusual column.")]
-PolicyName = Annotated[str | None, typer.Option(help="A label policy's name or file. [default: the language's]")]
+PolicyName = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="[LANGUAGE=]POLICY", help="A label policy's name or file. [default: OUT's last, or the language's]"
+    ),
+]
 Cache = Annotated[Path | None, typer.Option(help="A cache that builds can share. [default: inside OUT]")]
 Workers = Annotated[int | None, typer.Option(help="Worker processes. [default: all cores that memory allows]")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
@@ -35,17 +40,22 @@ def register(app: typer.Typer) -> None:
     app.command()(build)
 
 
-def one_language(names: list[str] | None) -> str | None:
-    if len(set(names or ())) > 1:
-        raise InputError("--language takes one language. Build each into a folder of its own.")
-    return names[0] if names else None
+def languages(names: list[str] | None) -> str | list[str] | None:
+    return names[0] if names and len(names) == 1 else names or None
 
 
-def pairs(option: str, values: list[str] | None) -> dict[str, Any] | None:
+def policy_spec(values: list[str] | None) -> str | dict[str, str] | None:
+    """One policy, or one for each of several languages."""
+    if values and len(values) == 1 and ("=" not in values[0] or Path(values[0]).is_file()):
+        return values[0]
+    return pairs("A repeated --policy", values, "LANGUAGE=POLICY")
+
+
+def pairs(option: str, values: list[str] | None, form: str = "NAME=VALUE") -> dict[str, Any] | None:
     if not values:
         return None
     if bad := [value for value in values if "=" not in value]:
-        raise InputError(f"{option} takes NAME=VALUE, not {bad[0]!r}.")
+        raise InputError(f"{option} takes {form}, not {bad[0]!r}.")
     return {name.strip().lower(): value for name, _, value in (value.partition("=") for value in values)}
 
 
@@ -66,11 +76,17 @@ def build(
         typer.Option(parser=str, metavar="refuse|drop|allow", help="For a speaker in two splits. [default: refuse]"),
     ] = None,
     resplit: Annotated[bool | None, typer.Option("--resplit", help="Make new splits that share no speaker.")] = None,
+    splits_from: Annotated[
+        Path | None, typer.Option(metavar="OUT", help="Keep each speaker in the split that this build gave them.")
+    ] = None,
+    redraw: Annotated[
+        bool | None, typer.Option("--redraw", help="Forget OUT's splits, so that earlier scores cannot be compared.")
+    ] = None,
     share: Annotated[
         list[str] | None, typer.Option(metavar="SPLIT=SHARE", help="Targets for --resplit. [default: 0.8, 0.1, 0.1]")
     ] = None,
     disjoint_prompts: Annotated[
-        bool | None, typer.Option("--disjoint-prompts", help="With --resplit, share no sentence either.")
+        bool | None, typer.Option("--disjoint-prompts", help="Drop rows so that no held-out sentence is in train.")
     ] = None,
     hours: Annotated[float | None, typer.Option(help="Keep a stratified sample of this many training hours.")] = None,
     stratify: Annotated[
@@ -101,15 +117,17 @@ def build(
             source,
             out,
             recipe=recipe,
-            language=one_language(language),
+            language=languages(language),
             columns=pairs("--column", column),
-            policy=policy,
+            policy=policy_spec(policy),
             reviews=reviews or None,
             repair=repair,
             max_duration=max_duration,
             cap_test=cap_test,
             speaker_overlap=speaker_overlap,
             resplit=resplit,
+            splits_from=splits_from,
+            redraw=redraw,
             shares=pairs("--share", share),
             disjoint_prompts=disjoint_prompts,
             hours=hours,

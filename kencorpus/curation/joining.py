@@ -1,10 +1,15 @@
-"""Puts the clip tables and decisions of several corpora together."""
+"""Puts the clip tables, decisions and policies of several corpora together."""
 
 from collections.abc import Sequence
 
 import polars as pl
 
+from kencorpus.errors import name_some
 from kencorpus.ledgers import Decisions
+from kencorpus.normalizers import Policy
+from kencorpus.policies import Policies
+from kencorpus.reports import Finding
+from kencorpus.schema import UNKNOWN_LANGUAGE
 from kencorpus.sources.reader import with_unique_ids
 from kencorpus.tables.traits import unify_traits
 
@@ -24,3 +29,26 @@ def join(tables: Sequence[pl.DataFrame], decisions: Sequence[Decisions]) -> tupl
         renamed.append(part.with_columns(pl.col("parent_id").replace(part["_old_id"], part["id"])))
         decided.append(made.frame.with_columns(pl.col("id").replace(part["_old_id"], part["id"])))
     return pl.concat(renamed).drop("_part", "_old_id"), Decisions(pl.concat(decided))
+
+
+def with_policy_language(clips: pl.DataFrame, policies: Policies | None) -> tuple[pl.DataFrame, Policies | None]:
+    """Among other languages, rows that name none and are labelled by a Kikuyu policy must count as Kikuyu."""
+    if not policies or list(policies.by_language) != [UNKNOWN_LANGUAGE] or not (language := policies.of(None).language):
+        return clips, policies
+    return clips.with_columns(language=pl.lit(language)), Policies({language: policies.of(None)})
+
+
+def join_policies(several: Sequence[Policies]) -> tuple[Policies, list[Finding]]:
+    """Each language's policy, leaving out the languages on which the corpora disagree."""
+    found: dict[str, set[Policy]] = {}
+    for policies in several:
+        for language, policy in policies.by_language.items():
+            found.setdefault(language, set()).add(policy)
+    agreed = Policies(
+        {language: next(iter(found[language])) for language in sorted(found) if len(found[language]) == 1}
+    )
+    if not (disputed := sorted(found.keys() - agreed.by_language.keys())):
+        return agreed, []
+    message = f"The corpora label {name_some(disputed)} by different policies, so the standard one took their place."
+    remedy = "One language has one policy in a build. Call normalize on each with the one you want."
+    return agreed, [Finding("policy_conflict", "warning", len(disputed), message, remedy)]

@@ -1,40 +1,68 @@
 """When a curated corpus must not become manifests, and what to tell the user then."""
 
+from dataclasses import replace
+
 import polars as pl
 
-from kencorpus.curation import leaks
+from kencorpus.audits.leakage import speaker_overlap
+from kencorpus.audits.remedies import NEW_SPLITS_COST, for_shared_speakers
 from kencorpus.curation.rules import contenders
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers import Decisions, Ledger
-from kencorpus.ledgers.reasons import meaning
+from kencorpus.ledgers.reasons import Rank, meaning, rank_of
 from kencorpus.options import Rules
+from kencorpus.schema import TRAIN
+
+_WAYS_TO_TRAIN = {
+    "speaker_overlap": f"--resplit in place of --speaker-overlap drop makes new splits, which {NEW_SPLITS_COST}.",
+    "text_overlap": "Without --disjoint-prompts they stay, and scores then hold only for known sentences.",
+    "too_long": "--segment cuts them, which takes an aligner. A higher --max-duration takes more memory to train.",
+}
 
 
 def refusal(ledger: Ledger, decisions: Decisions, rules: Rules) -> str | None:
-    return shared_speaker_refusal(ledger.clips, decisions, rules) if ledger.rows["kept"] else _nothing_kept(ledger)
+    if not ledger.rows["kept"]:
+        return "\n".join([f"No row was kept, of {ledger.rows['seen']:,}:", *_causes(ledger)])
+    return shared_speaker_refusal(ledger.clips, decisions, rules) or _no_training_rows(ledger)
 
 
 def shared_speaker_refusal(clips: pl.DataFrame, decisions: Decisions, rules: Rules) -> str | None:
     if rules.speaker_overlap != "refuse":
         return None
     rows = contenders(clips, decisions)
-    leaking = rows.join(leaks.shared_speakers(rows), on="id", how="semi")
-    if leaking.is_empty():
+    finding = speaker_overlap(rows)
+    if finding.status != "failed":
         return None
-    speakers = leaking["speaker"].unique().sort()
-    return (
+    speakers = finding.evidence["speaker"].unique().sort()
+    ways = for_shared_speakers(rows) | {"--speaker-overlap allow": "keeps the leak, on record, and the scores too good"}
+    opening = (
         f"Refused: {counted(len(speakers), 'speaker')} in more than one split ({name_some(speakers, 6)}), "
-        "so scores would be too good. The ways out:\n"
-        "  --resplit                makes new splits that share no speaker\n"
-        f"  --speaker-overlap drop   removes them from the less held-out split ({counted(leaking.height, 'row')})\n"
-        "  --speaker-overlap allow  keeps the leak, on record"
+        "so scores would be too good. The ways out:"
     )
+    return "\n".join([opening, *(f"  {option:<24} {effect}" for option, effect in ways.items())])
 
 
-def _nothing_kept(ledger: Ledger) -> str:
+def _no_training_rows(ledger: Ledger) -> str | None:
+    train = ledger.outcomes.filter(split=TRAIN)
+    if train.filter(outcome="kept").height:
+        return None
+    # A line that gives no clip names no split either.
+    lost = train.filter(pl.col("outcome") == "dropped", rank_of(pl.col("reason")) != int(Rank.ROW))
+    moved = ledger.table.filter(action="move", before=TRAIN)
+    if lost.is_empty() and moved.is_empty():
+        return None
+    lines = ["Refused: no training row would be left, though the source has some."]
+    lines += _causes(replace(ledger, table=ledger.table.join(lost, on="id", how="semi", maintain_order="left")))
+    lines += [way for reason, way in _WAYS_TO_TRAIN.items() if reason in lost["reason"]]
+    if moved.height:
+        lines.append(f"  {counted(moved.height, 'row')} went to held-out splits.")
+        lines.append("If an earlier build held them out, --redraw deals afresh, and its scores cannot be compared.")
+    return "\n".join([*lines, "To build a test set alone, name only its files as the source."])
+
+
+def _causes(ledger: Ledger) -> list[str]:
     causes = _drop_causes(ledger).head(5).iter_rows()
-    lines = [f"  {counted(rows, 'row')} {reason}: {cause or meaning(reason)}" for reason, rows, cause in causes]
-    return "\n".join([f"No row was kept, of {ledger.rows['seen']:,}:", *lines])
+    return [f"  {counted(rows, 'row')} {reason}: {cause or meaning(reason)}" for reason, rows, cause in causes]
 
 
 def _drop_causes(ledger: Ledger) -> pl.DataFrame:

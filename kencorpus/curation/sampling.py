@@ -16,7 +16,7 @@ def sample(
     """With one seed, a smaller sample lies inside a larger one, and the order of the shards does not matter."""
     in_train = pl.col("split") == TRAIN
     rows = survivors(clips, decisions).filter(in_train)
-    strata = stratum_columns(rows, stratify) or ["split"]
+    strata = list(dict.fromkeys(["language", *stratum_columns(rows, stratify)]))
     lots = pl.Series([xxhash.xxh3_64_intdigest(f"{seed}:{name}".encode()) for name in rows["id"]], dtype=pl.UInt64)
     # Each stratum is shuffled and stretched to the same length, so any start of their merger is in proportion.
     seconds = pl.col("duration")

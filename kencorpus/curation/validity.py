@@ -4,32 +4,23 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from kencorpus.errors import InputError
-from kencorpus.languages import LANGUAGES
 from kencorpus.ledgers import decide
-from kencorpus.normalizers import Policy, policy
-
-
-def default_policy(clips: pl.DataFrame) -> Policy:
-    languages = clips["language"].drop_nulls().unique().sort().to_list()
-    if len(languages) > 1:
-        raise InputError(f"This corpus mixes {' and '.join(languages)}, so it has no default policy. Name one.")
-    return policy(languages[0] if languages and languages[0] in LANGUAGES else "generic")
+from kencorpus.policies import Policies
 
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """What a policy made of some raw texts, kept so that the same work is not done twice."""
+    """What the policies made of some raw texts, kept so that the same work is not done twice."""
 
-    policy: Policy
+    policies: Policies
     raw_texts: pl.Series
     table: pl.DataFrame
 
     @classmethod
-    def of(cls, rows: pl.DataFrame, rules: Policy, known: "Labels | None" = None) -> "Labels":
-        if known and known.policy is rules and known.raw_texts.equals(rows["raw_text"]):
+    def of(cls, rows: pl.DataFrame, policies: Policies, known: "Labels | None" = None) -> "Labels":
+        if known and known.policies == policies and known.raw_texts.equals(rows["raw_text"]):
             return known
-        return cls(rules, rows["raw_text"], rules.label(rows["raw_text"]))
+        return cls(policies, rows["raw_text"], policies.label(rows["raw_text"], rows["language"]))
 
 
 def label(clips: pl.DataFrame, labels: pl.DataFrame) -> tuple[pl.Series, list[pl.DataFrame]]:

@@ -14,7 +14,7 @@ from kencorpus.schema import MANIFEST, UNKNOWN_LANGUAGE, validate
 _LINE_BREAKS = {"\x85": "\\u0085", "\u2028": "\\u2028", "\u2029": "\\u2029"}
 
 
-def manifest_rows(clips: pl.DataFrame, label_policy: str, prompt: str) -> pl.DataFrame:
+def manifest_rows(clips: pl.DataFrame, label_policy: pl.Series, prompt: str) -> pl.DataFrame:
     """Clips that have an `audio_filepath`, as manifest rows. No other column of the source leaves it."""
     rows = clips.with_columns(
         pl.col("duration", "parent_offset").round(6),
@@ -23,7 +23,7 @@ def manifest_rows(clips: pl.DataFrame, label_policy: str, prompt: str) -> pl.Dat
         target_lang=pl.lit(prompt),
         # Without this, NeMo gives about half of the rows the `auto` prompt.
         prompt_mode=pl.lit("langID"),
-        label_policy=pl.lit(label_policy),
+        label_policy=label_policy,
     )
     return validate(rows.select(*MANIFEST), "manifest")
 

@@ -14,7 +14,7 @@ from kencorpus.reports import Report
 from kencorpus.reports.findings import FORMAT_VERSION, digest
 from kencorpus.reports.pages import render
 from kencorpus.reports.terminal import frame_table, plain, spoken_length, to_text
-from kencorpus.schema import TRAIN, VALIDATION
+from kencorpus.schema import TRAIN, UNKNOWN_LANGUAGE, VALIDATION
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,14 +48,18 @@ class Build:
     @property
     def notes(self) -> list[str]:
         """What a user should know about this result beyond its findings."""
-        return [note for note in (self._policy_note(), self._cap_note(), self._lfs_note()) if note]
+        kept = [finding.message for finding in self.report.having("passed") if finding.code == "kept_splits"]
+        return [note for note in (*kept, self._policy_note(), self._cap_note(), self._lfs_note()) if note]
 
     def _policy_note(self) -> str | None:
-        if not self.record["policy"]["name"].startswith("generic/"):
-            return None
-        if languages := self.ledger.clips["language"].drop_nulls().unique().sort().to_list():
+        generic = [name for name, about in self.record["policies"].items() if about["name"].startswith("generic/")]
+        if languages := [name for name in generic if name != UNKNOWN_LANGUAGE]:
             return f"The labels follow the generic policy, which has no rules for {' or '.join(languages)}."
-        return "The source does not say its language, so the generic policy was used. Name it with --language."
+        if generic and len(self.record["policies"]) > 1:
+            return "Some rows do not say their language, so they have the generic policy. Give them a language column."
+        if generic:
+            return "The source does not say its language, so the generic policy was used. Name it with --language."
+        return None
 
     def _cap_note(self) -> str | None:
         lost = self.ledger.outcomes.filter(pl.col("outcome") == "dropped", pl.col("reason") == "too_long")

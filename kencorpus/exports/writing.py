@@ -16,8 +16,8 @@ from kencorpus.exports.manifests import manifest_fingerprint, manifest_rows, wri
 from kencorpus.exports.summary import Build
 from kencorpus.files import PathLike, write_atomically, write_json
 from kencorpus.ledgers import Ledger, record
-from kencorpus.normalizers import Policy
 from kencorpus.options import Output
+from kencorpus.policies import Policies
 from kencorpus.reports import Report
 from kencorpus.scanner import Workspace, materialize
 from kencorpus.scanner.workspace import AUDIO_FOLDER
@@ -32,11 +32,12 @@ class Draft:
     """A corpus to which every rule has been applied. With a `refusal`, only its ledger and report are written."""
 
     ledger: Ledger
-    policy: Policy
+    policies: Policies
     report: Report
     settings: dict[str, Any]
     refusal: str | None
     tables: dict[str, pl.DataFrame] = field(default_factory=dict)  # further ones for the summary, by title
+    splits: pl.DataFrame | None = None  # where drawn splits put each row, for later builds to keep
 
 
 def write_build(draft: Draft, out: PathLike, output: Output, workspace: Workspace) -> Build:
@@ -59,14 +60,17 @@ def _write_complete(draft: Draft, output: Output, staging: Path, workspace: Work
     kept = kept.with_columns(audio_filepath=f"{AUDIO_FOLDER}/" + files["name"], audio_checksum=files["checksum"])
     about, splits = _describe(draft, output), {}
     for split in in_split_order(kept["split"]):
-        rows = splits[split] = manifest_rows(kept.filter(pl.col("split") == split), draft.policy.name, output.prompt)
+        clips = kept.filter(split=split)
+        rows = splits[split] = manifest_rows(clips, draft.policies.names(clips["language"]), output.prompt)
         manifest = staging / f"{split}.jsonl"
         write_json_lines(rows, manifest)
         scope = {"out_of_scope": draft.ledger.out_of_scope(split)}
         about["manifests"][manifest.name] = {"split": split, **manifest_fingerprint(rows, manifest), **scope}
+    if draft.splits is not None:
+        draft.splits.rechunk().write_parquet(staging / record.SPLITS_FILE)
     WRITERS[output.format](Export(splits, out, staging, about))
     build = Build(out, about, draft.ledger, draft.report, draft.tables)
-    _write_accounts(build, draft.policy, kept.select("id", "audio_filepath", "audio_checksum"), staging)
+    _write_accounts(build, draft, kept.select("id", "audio_filepath", "audio_checksum"), staging)
     folder.swap_in(staging, out)
     folder.tidy_audio(files["name"], out, workspace)
     return build
@@ -78,7 +82,7 @@ def _write_refusal(draft: Draft, output: Output, staging: Path, out: Path) -> Pa
     target = out / record.REFUSED_FOLDER if has_good_build else out
     build = Build(target, _describe(draft, output), draft.ledger, draft.report, draft.tables)
     no_files = pl.DataFrame(schema=dict.fromkeys(("id", "audio_filepath", "audio_checksum"), pl.String))
-    _write_accounts(build, draft.policy, no_files, staging)
+    _write_accounts(build, draft, no_files, staging)
     (folder.set_aside if has_good_build else folder.swap_in)(staging, out)
     return target
 
@@ -91,7 +95,7 @@ def _describe(draft: Draft, output: Output) -> dict[str, Any]:
         "status": "refused" if draft.refusal else "complete",
         "refusal": draft.refusal,
         "rows": draft.ledger.rows,
-        "policy": {"name": draft.policy.name, "fingerprint": draft.policy.fingerprint, "frozen": draft.policy.frozen},
+        **draft.policies.to_dict(),
         "settings": {**draft.settings, **dict(output)},
         "manifests": {},
         "findings": draft.report.to_dict()["findings"],
@@ -99,11 +103,12 @@ def _describe(draft: Draft, output: Output) -> dict[str, Any]:
     }
 
 
-def _write_accounts(build: Build, policy: Policy, audio_files: pl.DataFrame, staging: Path) -> None:
+def _write_accounts(build: Build, draft: Draft, audio_files: pl.DataFrame, staging: Path) -> None:
     clips = build.ledger.clips.select(*CLIPS).join(audio_files, on="id", how="left", maintain_order="left")
     clips.rechunk().write_parquet(staging / record.CLIPS_FILE)
     build.ledger.table.rechunk().write_parquet(staging / record.LEDGER_FILE)
-    write_atomically(staging / record.POLICY_FILE, policy.to_toml())
+    for language, policy in draft.policies.by_language.items():
+        write_atomically(staging / draft.policies.file_of(language), policy.to_toml())
     write_atomically(staging / record.REPORT_FILE, build.to_html())
     # Audio has its checksums in clips.parquet, wherever it is linked.
     files = sorted(path for path in staging.rglob("*") if path.suffix not in (".wav", ".flac") and path.is_file())

@@ -1,6 +1,7 @@
 """`build.json`: what a build was made from and what it holds."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 from kencorpus.errors import InputError
@@ -8,11 +9,12 @@ from kencorpus.files import PathLike, read_bytes, user_path
 
 BUILD_FILE, LEDGER_FILE, CLIPS_FILE = "build.json", "ledger.parquet", "clips.parquet"
 POLICY_FILE, REPORT_FILE = "policy.toml", "report.html"
+SPLITS_FILE = "splits.parquet"
 REFUSED_FOLDER = "refused"
 
 FORMAT = "kencorpus-build"
-# Covers build.json, the manifests, ledger.parquet and clips.parquet.
-FORMAT_VERSION = 1
+# Covers build.json, the manifests, ledger.parquet and clips.parquet. Version 2 has a policy for each language.
+FORMAT_VERSION = 2
 
 
 class DamagedBuild(InputError):
@@ -44,3 +46,9 @@ def earlier_build(out: PathLike) -> dict[str, Any] | None:
         return read_build(out) if is_build(out) else None
     except DamagedBuild:
         return None
+
+
+def complete_build(out: PathLike) -> Path | None:
+    """`out`, if it holds a build that was not refused, whose policies and splits a rebuild then keeps."""
+    record = earlier_build(out)
+    return user_path(out) if record and record["status"] == "complete" else None

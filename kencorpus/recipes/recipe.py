@@ -18,7 +18,7 @@ from kencorpus.reports.terminal import format_cell
 _FORMAT_VERSION = 1
 _SHIPPED = Path(__file__).parent
 _OWN_KEYS = ("format_version", "description", "published")
-_PATH_OPTIONS = ("policy", "reviews", "aligner", "ctm", "cache")
+_PATH_OPTIONS = ("policy", "reviews", "splits_from", "aligner", "ctm", "cache")
 _PAPER_REASONS = (
     "empty_transcription",
     "empty_after_normalization",
@@ -106,8 +106,10 @@ def load_recipe(spec: PathLike) -> Recipe:
 
 def _beside(recipe: Path, key: str, value: Any) -> Any:
     """A relative path in a recipe starts at the recipe's folder. A policy or aligner may be a name instead."""
-    if key not in _PATH_OPTIONS or not isinstance(value, str | list):
+    if key not in _PATH_OPTIONS or not isinstance(value, str | list | dict):
         return value
+    if isinstance(value, dict):
+        return {language: _beside(recipe, key, each) for language, each in value.items()}
     if isinstance(value, list):
         return [_beside(recipe, key, each) for each in value]
     path = recipe.parent / os.path.expanduser(value)  # noqa: PTH111 - Path.expanduser raises on an unknown user

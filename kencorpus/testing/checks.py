@@ -15,6 +15,7 @@ from kencorpus.errors import counted, name_some
 from kencorpus.files import PathLike, user_path
 from kencorpus.ledgers.record import is_build, read_build
 from kencorpus.normalizers import Example, Policy
+from kencorpus.policies import PolicySpec, choose_policies
 from kencorpus.schema import conform
 from kencorpus.sources.reader import each_source
 from kencorpus.tables.manifests import manifest_rows
@@ -44,12 +45,18 @@ def assert_fingerprint(policy: PathLike | Policy, expected: str) -> None:
     )
 
 
-def assert_labels_follow(manifests: Manifests, policy: PathLike | Policy) -> None:
-    """Each row's `text` is what the policy makes of its `raw_text` (or of `text` itself), and none is rejected."""
-    rules, rows = normalizers.policy(policy), _read(manifests)
-    labels = rules.label(rows.select(pl.coalesce("raw_text", "text")).to_series())
+def assert_labels_follow(manifests: Manifests, policy: PolicySpec) -> None:
+    """Each row's `text` is what the policy makes of its `raw_text` (or of `text` itself), and none is rejected.
+
+    Args:
+        manifests: A build, a folder of `.jsonl` files, or a list of files.
+        policy: A policy, its name or its file, or a mapping of them by language.
+    """
+    rows = _read(manifests)
+    policies = choose_policies(rows["language"], policy)
+    labels = policies.label(rows.select(pl.coalesce("raw_text", "text")).to_series(), rows["language"])
     wrong = rows.filter(labels["rejected"].is_not_null() | labels["text"].ne_missing(rows["text"]))
-    _require(wrong.is_empty(), f"{rules.name} would change or reject {_describe(wrong)}")
+    _require(wrong.is_empty(), f"{policies.name} would change or reject {_describe(wrong)}")
 
 
 def assert_no_markers(manifests: Manifests, forbidden: Sequence[str] = ()) -> None:
@@ -108,9 +115,9 @@ def _manifests_of(path: Path) -> list[Path]:
 
 
 def _read_one(path: Path) -> pl.DataFrame:
-    rows = conform(manifest_rows(path), {"parent_id": pl.String})
+    rows = conform(manifest_rows(path), {"parent_id": pl.String, "language": pl.String})
     _require(rows.height > 0 and not rows["text"].has_nulls(), f"{path} is empty, or has a row with no 'text'.")
-    rows = rows.select("text", "raw_text", "audio_filepath", "parent_id", manifest=pl.lit(str(path)))
+    rows = rows.select("text", "raw_text", "audio_filepath", "parent_id", "language", manifest=pl.lit(str(path)))
     return rows.with_row_index("row", 1)
 
 

@@ -4,9 +4,9 @@ import pytest
 
 import kencorpus as kc
 from kencorpus.ledgers.reasons import REASONS
-from kencorpus.testing import make_corpus
+from kencorpus.testing import make_corpus, write_anv
 from tests.doc_examples import ROOT, run_page
-from tests.helpers import audio_folder
+from tests.helpers import audio_folder, clip
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -17,6 +17,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def test_the_examples_run(page, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     kc.build(make_corpus("Kalenjin", 12), "out")
+    write_anv("Kikuyu", [clip(0, speaker="wanjiru")], "Kikuyu")
     audio_folder(tmp_path / "recordings", "a.wav", "b.wav")
     assert run_page(page, cli)
 

@@ -227,7 +227,7 @@ def test_two_builds_cannot_write_one_out(source, out):
 
 def test_a_build_from_a_newer_kencorpus_is_left_alone(source, out, cli):
     record = kc.build(source, out).record
-    (out / "build.json").write_text(json.dumps({**record, "format_version": 2}))
+    (out / "build.json").write_text(json.dumps({**record, "format_version": 99}))
     for command in (["verify", out], ["why", out, "c0"], ["build", source, "-o", out]):
         outcome = cli(*command)
         assert (outcome.status, "newer kencorpus" in outcome.err) == (2, True)
