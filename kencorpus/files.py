@@ -17,11 +17,16 @@ PARTIAL_SUFFIX = ".partial"
 FOLDER_MARKER = ".kencorpus"
 MAX_TEXT_FILE_BYTES = 2 * 1024**3
 _SYSTEM_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
+_PART_OF_A_CACHE = re.compile(r"audio/[0-9a-f]{2}|[a-z_]+-v\d+[\w-]*/.*")
 
 
 def user_path(path: PathLike) -> Path:
     """A path as a person typed it, in which `~` is their home folder."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on an unknown user
+    expanded = Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on an unknown user
+    whole = str(expanded.absolute())
+    if without_surrogates(whole) != whole:
+        raise InputError(f"{without_surrogates(whole)} holds a name that is not UTF-8. Rename the part with \ufffd.")
+    return expanded
 
 
 def read_text_and_encoding(path: PathLike, first_bytes: int | None = None) -> tuple[str, str]:
@@ -87,8 +92,7 @@ def claim_folder(folder: PathLike, kind: str) -> Path:
     marker = path / FOLDER_MARKER
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file. Name a new or empty folder for the {kind}.")
-    names = {entry.name for entry in path.iterdir()} - _SYSTEM_FILES if path.exists() else set()
-    if names and not (marker / kind).exists() and not (names == {FOLDER_MARKER} and not any(marker.iterdir())):
+    if path.exists() and not (marker / kind).exists() and not _holds_nothing_else(path, kind):
         raise InputError(
             f"{path} holds files that are not a kencorpus {kind}, so it will not be overwritten. "
             "Name a new or empty folder."
@@ -96,3 +100,14 @@ def claim_folder(folder: PathLike, kind: str) -> Path:
     marker.mkdir(parents=True, exist_ok=True)
     (marker / kind).touch()
     return path
+
+
+def _holds_nothing_else(folder: Path, kind: str) -> bool:
+    entries = [entry for entry in folder.iterdir() if entry.name not in _SYSTEM_FILES]
+    if not all(entry.is_dir() for entry in entries):
+        return False
+    inner = (f"{entry.name}/{part.name}" for entry in entries for part in entry.iterdir())
+    # A cache that is deleted during a build comes back without its marker.
+    if kind == "cache" and any(entry.name != FOLDER_MARKER for entry in entries):
+        return all(map(_PART_OF_A_CACHE.fullmatch, inner))
+    return all(entry.name == FOLDER_MARKER for entry in entries) and not any(inner)

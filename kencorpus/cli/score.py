@@ -7,6 +7,7 @@ import typer
 
 from kencorpus.cli.output import JsonFlag, show, show_json
 from kencorpus.errors import InputError
+from kencorpus.outputs import check_output
 
 
 def register(app: typer.Typer) -> None:
@@ -47,14 +48,8 @@ def score(
     systems = _systems(hypotheses, second, hypothesis_column or [])
     if second_policy and len(systems) > 1:
         raise InputError("Change one thing at a time: give two sets of hypotheses or --second-policy, not both.")
-    if html and html.is_dir():
-        raise InputError(f"--html names the folder {html}. Name a file, such as {html / 'score.html'}.")
-    if (
-        html
-        and html.exists()
-        and any(path and path.exists() and html.samefile(path) for path in (references, hypotheses, second))
-    ):
-        raise InputError(f"--html names {html}, which is being scored. Name another file.")
+    if html:
+        check_output(html)
     options: dict[str, Any] = {
         "by": by,
         "missing": missing,

@@ -1,32 +1,36 @@
 """The OUT folder: owning it, and replacing one build with the next so that it never holds a mix of the two."""
 
-import filecmp
 import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
 import polars as pl
 
+from kencorpus import outputs
+from kencorpus.digests import sha256_of
 from kencorpus.errors import InputError
-from kencorpus.files import FOLDER_MARKER, PARTIAL_SUFFIX, PathLike, claim_folder, replacing, write_json
+from kencorpus.files import FOLDER_MARKER, PARTIAL_SUFFIX, PathLike, claim_folder, replacing, user_path
 from kencorpus.ledgers.record import BUILD_FILE, REFUSED_FOLDER, earlier_build
 from kencorpus.scanner import Workspace
 from kencorpus.scanner.materialization import intact_files
+from kencorpus.scanner.store import AudioStore
 from kencorpus.scanner.workspace import AUDIO_FOLDER
 
-_PUBLISHED = "published.json"
+# Copies of the audio. Like the audio itself, they are made again when they are damaged.
+_MENDED = (".wav", ".flac", ".tar")
 _OUR_AUDIO = re.compile(r"[0-9a-f]{32}\.(wav|flac)")
+_OUR_PARTIAL = re.compile(rf"\.?{_OUR_AUDIO.pattern}\.\w+{PARTIAL_SUFFIX}")
 
 
 @contextmanager
 def writing_to(out: PathLike) -> Iterator[Path]:
     """Hold OUT against other builds. The system frees the lock if this process dies."""
-    folder = claim_folder(Path(out).expanduser().absolute(), "build")
+    folder = claim_folder(user_path(out).absolute(), "build")
     lock = filelock.FileLock(folder / FOLDER_MARKER / "lock", timeout=0, is_singleton=True)
     try:
         lock.acquire()
@@ -34,27 +38,44 @@ def writing_to(out: PathLike) -> Iterator[Path]:
         raise InputError(f"Another build is writing to {out}. Wait for it, or name another folder.") from error
     try:
         earlier_build(folder)  # refuses a newer format before any work is done
+        _adopt_from_0_1_0(folder)
         yield folder
     finally:
         lock.release()
 
 
+def _adopt_from_0_1_0(out: Path) -> None:
+    """That release listed only the names at the top of OUT. Its build.json says what it wrote below them."""
+    published = out / FOLDER_MARKER / "published.json"
+    if not published.exists():
+        return
+    names = json.loads(published.read_bytes())
+    receipts: outputs.Receipts = {}
+    for prefix in ("", f"{REFUSED_FOLDER}/") if REFUSED_FOLDER in names else ("",):
+        if record := earlier_build(out / prefix):
+            files = {**record.get("files", {}), BUILD_FILE: sha256_of(out / prefix / BUILD_FILE)}
+            receipts |= {prefix + name: [] if name.endswith(_MENDED) else [digest] for name, digest in files.items()}
+    # With build.json gone, its manifests may not be forgotten: a stale one would stand beside the next build's.
+    receipts = {name: [outputs.UNKNOWN] for name in names if (out / name).is_file()} | receipts
+    links = out.glob("audiofolder/*/[0-9a-f][0-9a-f]/*") if "audiofolder" in names else ()
+    receipts |= {link.relative_to(out).as_posix(): [] for link in links if _OUR_AUDIO.fullmatch(link.name)}
+    outputs.write_receipts(out, receipts)
+    published.unlink()
+
+
 def refuse_to_replace(clips: pl.DataFrame, out: PathLike) -> None:
     """A build that read its own OUT would destroy its source."""
-    audio = Path(out).expanduser().resolve() / AUDIO_FOLDER
-    if not audio.is_dir():
+    folder = user_path(out).resolve()
+    if not (folder / FOLDER_MARKER).is_dir():
         return
-    folders = clips["audio_file"].drop_nulls().str.replace(r"[^/\\]*$", "").unique()
-    if any(Path(folder).resolve().is_relative_to(audio) for folder in folders):
+    ours = [(folder / name).resolve() for name in (AUDIO_FOLDER, "audiofolder", "tarred", FOLDER_MARKER)]
+    files = clips["audio_file"].drop_nulls().unique()
+    places = [*files.str.replace(r"[^/\\]*$", "").unique(), *filter(os.path.islink, files)]
+    if any(Path(place).resolve().is_relative_to(home) for place in places for home in ours):
         raise InputError(f"The source's audio is in {out}, and a source is never modified. Name another OUT.")
 
 
-def new_staging_folder(out: Path) -> Path:
-    """An empty folder in which the next build's files are made, out of readers' sight."""
-    staging = out / FOLDER_MARKER / "staging"
-    shutil.rmtree(staging, ignore_errors=True)
-    staging.mkdir()
-    return staging
+new_staging_folder = outputs.new_staging_folder
 
 
 def place_audio(files: pl.DataFrame, out: Path, workspace: Workspace) -> pl.DataFrame:
@@ -97,55 +118,22 @@ def link_or_copy(cached: Path, target: Path) -> None:
             shutil.copy2(cached, partial)
 
 
-def swap_in(staging: Path, out: Path) -> None:
-    """Replace the build in `out` with the staged one, by renames alone.
-
-    Old manifests leave first and new ones come last: a kill in between can leave one missing, but never
-    leaves one build's train beside another's test.
-    """
-    new = {entry.name for entry in staging.iterdir()}
-    old, present = _published(out), {entry.name for entry in out.iterdir()}
-    _claim_names(new, out)
-    same = {name for name in new & present if _same_file(staging / name, out / name)}
-    retired = staging.with_name("retired")
-    shutil.rmtree(retired, ignore_errors=True)
-    retired.mkdir()
-    for name in sorted((old & present) - same, key=_arrival_order, reverse=True):
-        (out / name).rename(retired / name)
-    for name in sorted(new - same, key=_arrival_order):
-        (staging / name).rename(out / name)
-    for folder in (retired, staging):
-        shutil.rmtree(folder)
-    write_json(out / FOLDER_MARKER / _PUBLISHED, sorted(new))
+def swap_in(staging: Path, out: Path, given_up: Collection[str] = ()) -> None:
+    """Old manifests leave first and new ones come last, so one build's train never stands beside another's test."""
+    outputs.swap_in(staging, out, order=_arrival_order, mended=_MENDED, given_up=given_up)
 
 
 def set_aside(staging: Path, out: Path) -> None:
     """Put a refused build's files in a folder of their own, leaving the build in `out` as it is."""
-    _claim_names({REFUSED_FOLDER}, out)
-    shutil.rmtree(out / REFUSED_FOLDER, ignore_errors=True)
-    staging.rename(out / REFUSED_FOLDER)
+    files = list(staging.iterdir())
+    (staging / REFUSED_FOLDER).mkdir()
+    for file in files:
+        file.rename(staging / REFUSED_FOLDER / file.name)
+    outputs.swap_in(staging, out, within=f"{REFUSED_FOLDER}/")
 
 
 def has_manifests(out: Path) -> bool:
-    return any(name.endswith(".jsonl") and (out / name).exists() for name in _published(out))
-
-
-def _published(out: Path) -> set[str]:
-    """The files and folders of `out` that kencorpus put there, whatever has become of build.json."""
-    path = out / FOLDER_MARKER / _PUBLISHED
-    return set(json.loads(path.read_bytes())) if path.exists() else set()
-
-
-def _claim_names(names: set[str], out: Path) -> None:
-    ours = _published(out)
-    if theirs := sorted(name for name in names - ours if (out / name).exists()):
-        raise InputError(f"kencorpus did not write {out / theirs[0]}, and will not replace it. Move it, and rerun.")
-    write_json(out / FOLDER_MARKER / _PUBLISHED, sorted(ours | names))
-
-
-def _same_file(first: Path, second: Path) -> bool:
-    filecmp.clear_cache()
-    return first.is_file() and second.is_file() and filecmp.cmp(first, second, shallow=False)
+    return any(name.endswith(".jsonl") and (out / name).exists() for name in outputs.read_receipts(out))
 
 
 def _arrival_order(name: str) -> tuple[bool, bool, str]:
@@ -154,16 +142,20 @@ def _arrival_order(name: str) -> tuple[bool, bool, str]:
 
 def tidy_audio(in_use: pl.Series, out: Path, workspace: Workspace) -> None:
     """Return files that no manifest uses to the cache, and delete what a killed run left half-written."""
-    names, audio, own_cache = set(in_use), out / AUDIO_FOLDER, out / FOLDER_MARKER / "cache"
+    names = set(in_use)
+    audio = out / AUDIO_FOLDER
+    own_cache = out / FOLDER_MARKER / "cache"
+    own_store = AudioStore(own_cache).folder
     for subfolder in audio.glob("[0-9a-f][0-9a-f]/"):
         for file in os.listdir(subfolder):  # noqa: PTH208
             name = f"{subfolder.name}/{file}"
             if name in names:
                 continue
-            if _OUR_AUDIO.fullmatch(file) and not workspace.shared_cache:
-                (workspace.store.folder / subfolder.name).mkdir(parents=True, exist_ok=True)
-                (audio / name).replace(workspace.store.folder / name)
-            elif _OUR_AUDIO.fullmatch(file) or file.endswith(PARTIAL_SUFFIX):
+            is_audio = _OUR_AUDIO.fullmatch(file)
+            if is_audio and not (workspace.shared_cache and (workspace.store.folder / name).exists()):
+                (own_store / subfolder.name).mkdir(parents=True, exist_ok=True)
+                (audio / name).replace(own_store / name)
+            elif is_audio or _OUR_PARTIAL.fullmatch(file):
                 (audio / name).unlink()
         if not any(subfolder.iterdir()):
             subfolder.rmdir()

@@ -1,6 +1,5 @@
 """Text for audio that has no labels."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,12 +10,13 @@ from kencorpus import audio
 from kencorpus.audio import is_audio_name
 from kencorpus.audio.sound import Floats
 from kencorpus.errors import InputError
-from kencorpus.files import PathLike, read_bytes, user_path, write_atomically
+from kencorpus.files import PathLike, user_path
 from kencorpus.models.devices import explaining_memory
 from kencorpus.models.families import family_of
 from kencorpus.models.interfaces import Decoding
 from kencorpus.models.location import locate
 from kencorpus.models.records import json_lines
+from kencorpus.outputs import check_output, write_output
 from kencorpus.progress import progress
 from kencorpus.sources.walk import files_under
 from kencorpus.tables.manifests import manifest_rows
@@ -49,11 +49,11 @@ def transcribe(
     """Transcribe audio files, folders of them and manifests, in order. One bad file does not stop the others.
 
     Args:
-        output: A file of JSON lines to write, which may replace only an earlier transcription.
+        output: A file of JSON lines to write, which may replace only an earlier, unchanged output.
         model, context, prompt, decoder, batch_size, device: As in `evaluate`.
     """
     if output is not None:
-        _refuse_to_overwrite(user_path(output))
+        check_output(output)
     named = sources if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]
     clips = [clip for source in named for clip in _clips_in(user_path(source))]
     located = locate(model)
@@ -66,16 +66,8 @@ def transcribe(
             advance(1)
     if output is not None:
         rows = ({key: value for key, value in asdict(clip).items() if value is not None} for clip in clips)
-        write_atomically(output, json_lines(rows))
+        write_output(output, json_lines(rows))
     return clips
-
-
-def _refuse_to_overwrite(output: Path) -> None:
-    if not output.exists():
-        return
-    start = read_bytes(output).partition(b"\n")[0] if output.is_file() else b"a folder"
-    if start and (b'"text"' in start or not re.match(rb'\{"id".*"(pred_text|error)"', start)):
-        raise InputError(f"{output} is not an earlier transcription, so it will not be overwritten. Name a new file.")
 
 
 def _clips_in(source: Path) -> list[Transcription]:

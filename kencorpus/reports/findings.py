@@ -13,7 +13,8 @@ from rich.console import Group
 from rich.text import Text
 
 from kencorpus.errors import CheckFailed, counted
-from kencorpus.files import PathLike, write_atomically
+from kencorpus.files import PathLike
+from kencorpus.outputs import write_output
 from kencorpus.reports.overview import Overview
 from kencorpus.reports.pages import render
 from kencorpus.reports.terminal import plain, to_text
@@ -110,7 +111,7 @@ class Report:
         return render("reports/templates/report.html", report=self, version=FORMAT_VERSION)
 
     def write_html(self, path: PathLike) -> None:
-        write_atomically(path, self.to_html())
+        write_output(path, self.to_html())
 
     def _repr_html_(self) -> str:
         return render("reports/templates/notebook.html", report=self)

@@ -1,6 +1,5 @@
 """The review folder: the page, the clips as WAV files, and a blank sheet for those who prefer a spreadsheet."""
 
-import hashlib
 import json
 import shutil
 from collections.abc import Mapping
@@ -10,11 +9,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from kencorpus import outputs
 from kencorpus.audio import load
 from kencorpus.audio.conversion import encode
-from kencorpus.digests import fingerprint, sha256_of
+from kencorpus.digests import fingerprint
 from kencorpus.errors import InputError
-from kencorpus.files import FOLDER_MARKER, PathLike, claim_folder, read_bytes, write_atomically, write_json
+from kencorpus.files import FOLDER_MARKER, PathLike, claim_folder, read_bytes, user_path, write_atomically, write_json
 from kencorpus.progress import progress
 from kencorpus.reviews.file import blank_row, to_csv
 from kencorpus.reviews.page import card, playable, render_page
@@ -24,17 +24,23 @@ FORMAT, FORMAT_VERSION = "kencorpus-review-folder", 1
 
 
 def claim(folder: PathLike) -> Path:
-    """An earlier review may be replaced, unless someone has worked in its sheet."""
-    path = claim_folder(Path(folder).expanduser().absolute(), "review")
+    """An earlier review may be replaced, unless someone has worked in its files."""
+    path = claim_folder(user_path(folder).absolute(), "review")
     _refuse_newer(path / RECORD_FILE)
-    sheet = path / SHEET_FILE
-    if sheet.exists() and not _receipt(path, sha256_of(sheet)).exists():
-        raise InputError(f"{sheet} has been edited, and would be replaced. Rename it, or name another folder.")
+    _adopt_from_0_1_0(path)
+    outputs.refuse_changes(path)
     return path
 
 
-def _receipt(folder: Path, digest: str) -> Path:
-    return folder / FOLDER_MARKER / "sheets" / digest
+def _adopt_from_0_1_0(folder: Path) -> None:
+    """That release kept only the digests of its blank sheets."""
+    blank_sheets = folder / FOLDER_MARKER / "sheets"
+    if blank_sheets.is_dir():
+        sounds = [f"audio/{file.name}" for file in folder.glob("audio/[0-9][0-9][0-9][0-9].wav")]
+        outputs.adopt(folder, [PAGE_FILE, *sounds], written_last=RECORD_FILE)
+        digests = [file.name for file in blank_sheets.iterdir()]
+        outputs.write_receipts(folder, outputs.read_receipts(folder) | {SHEET_FILE: digests})
+        shutil.rmtree(blank_sheets)
 
 
 def _refuse_newer(path: Path) -> None:
@@ -46,11 +52,12 @@ def _refuse_newer(path: Path) -> None:
         raise InputError(f"{path.parent} was written by a newer kencorpus. Upgrade, or name another folder.")
 
 
-def write_folder(folder: Path, clips: pl.DataFrame, scratch: Path, about: Mapping[str, Any]) -> dict[str, Any]:
+def write_folder(folder: Path, clips: pl.DataFrame, about: Mapping[str, Any]) -> dict[str, Any]:
     """Write `clips`, each with its `path` and `round`. Returns the content of review.json."""
     names = [f"audio/{number:04}.wav" for number in range(1, clips.height + 1)]
     clips = clips.with_columns(audio=pl.Series(names), label="text")
-    sounds = _stage_audio(clips, scratch)
+    staging = outputs.new_staging_folder(folder)
+    sounds = _stage_audio(clips, staging)
     rows = clips.to_dicts()
     shown = ("id", "audio", "raw_text", "label", "hypothesis", "chosen_as")
     cells = [blank_row({name: row[name] for name in shown}, row["audio_hash"], row["round"]) for row in rows]
@@ -59,30 +66,20 @@ def write_folder(folder: Path, clips: pl.DataFrame, scratch: Path, about: Mappin
     page = render_page(folder.name, fingerprint(str(folder.resolve())), list(map(card, rows, cells)), sounds, languages)
     listed = clips.select("id", "audio", "audio_hash", "chosen_as", "why").to_dicts()
     record = {"format": FORMAT, "format_version": FORMAT_VERSION, **about, "clips": listed}
-    _replace_audio_and_sheet(folder, scratch, names, to_csv(cells))
-    write_atomically(folder / PAGE_FILE, page)
-    write_json(folder / RECORD_FILE, record)
+    write_atomically(staging / SHEET_FILE, to_csv(cells))
+    write_atomically(staging / PAGE_FILE, page)
+    write_json(staging / RECORD_FILE, record)
+    # The sheet leaves first and comes last, so that none ever points at another review's sounds.
+    outputs.swap_in(staging, folder, order=lambda name: name == SHEET_FILE)
     return record
 
 
-def _stage_audio(clips: pl.DataFrame, scratch: Path) -> list[str]:
+def _stage_audio(clips: pl.DataFrame, staging: Path) -> list[str]:
     sounds = []
     with progress("Packing audio", float(clips["duration"].sum())) as advance:
         for path, name, seconds in clips.select("path", "audio", "duration").iter_rows():
             samples = load(path)
-            write_atomically(scratch / name, encode((samples * 32768).astype(np.int16), "wav"))
+            write_atomically(staging / name, encode((samples * 32768).astype(np.int16), "wav"))
             sounds.append(playable(samples))
             advance(seconds)
     return sounds
-
-
-def _replace_audio_and_sheet(folder: Path, scratch: Path, names: list[str], sheet: bytes) -> None:
-    """The old sheet goes first, so that no sheet ever points at another review's sounds."""
-    (claim(folder) / SHEET_FILE).unlink(missing_ok=True)
-    (folder / "audio").mkdir(exist_ok=True)
-    for old in folder.glob("audio/[0-9][0-9][0-9][0-9].wav"):
-        old.unlink()
-    for name in names:
-        shutil.move(scratch / name, folder / name)
-    write_atomically(_receipt(folder, hashlib.sha256(sheet).hexdigest()), b"")
-    write_atomically(folder / SHEET_FILE, sheet)

@@ -69,7 +69,7 @@ def review(
         report = Report("Review", (*findings, _audio_finding(chosen)))
         chosen = chosen.drop_nulls("path")
         about = {"policy": build["policy"], "seed": seed, **report.to_dict()}
-        record = write_folder(target, chosen, Path(scratch), about)
+        record = write_folder(target, chosen, about)
     shown = chosen.select("id", "chosen_as", "why", "split", "duration", "raw_text", "text", "hypothesis")
     return Review(target, shown, report, record)
 

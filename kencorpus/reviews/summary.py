@@ -40,7 +40,8 @@ class Review:
             *(finding for finding in self.report.findings if finding.status != "passed"),
             plain(f"Wrote {counted(self.clips.height, 'clip')} ({length}) to {self.page} ({size:.1f} MB).", "bold"),
             plain(
-                "That one file holds the audio too. Send it to a reviewer, then build again with --reviews THEIR.csv"
+                "That one file holds the audio too. Send it to a reviewer, "
+                "then run your last build command again with one more --reviews THEIR.csv"
             ),
         )
 

@@ -10,7 +10,8 @@ import polars as pl
 from rapidfuzz.distance import Levenshtein
 from rich.console import Group, RenderableType
 
-from kencorpus.files import PathLike, write_atomically
+from kencorpus.files import PathLike
+from kencorpus.outputs import write_output
 from kencorpus.reports import Finding
 from kencorpus.reports.pages import render
 from kencorpus.reports.terminal import frame_table, plain, to_text
@@ -67,7 +68,7 @@ class Shown(ABC):
         return render("scoring/templates/page.html", view=self.view(True), align=align)
 
     def write_html(self, path: PathLike) -> None:
-        write_atomically(path, self.to_html())
+        write_output(path, self.to_html())
 
     def for_terminal(self, details: bool = True) -> Group:
         return Group(*_terminal_parts(self.view(details)))
