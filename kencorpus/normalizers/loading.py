@@ -66,7 +66,8 @@ def shipped_policies() -> list[Policy]:
 
 
 def _find(spec: PathLike, folder: Path, parents: int) -> Policy:
-    if isinstance(spec, str) and (name := released_name(spec)):
+    # A file's labels never change, so a language that it extends is always that language's first standard policy.
+    if isinstance(spec, str) and (name := released_name(spec, standard=0 if parents else -1)):
         return _shipped(name)
     path = folder / os.path.expanduser(spec)  # noqa: PTH111 (unlike Path's methods, these never raise)
     path = path / "policy.toml" if os.path.isdir(path) else path  # noqa: PTH112

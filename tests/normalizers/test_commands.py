@@ -27,7 +27,7 @@ def write_corpus(folder, listed_seconds):
 
 def test_list(cli):
     assert policy(V3).fingerprint in cli("policy", "list").out
-    assert len(cli("policy", "list", "--json").json["policies"]) == 14
+    assert len(cli("policy", "list", "--json").json["policies"]) == 21
 
 
 def test_what_show_prints_is_a_policy_file(cli, tmp_path):

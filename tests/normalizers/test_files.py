@@ -71,7 +71,7 @@ def test_an_edited_copy_cannot_keep_its_name_or_fingerprint(load):
     with pytest.raises(InputError, match="belongs to the shipped policy"):
         load(edited)
     with pytest.raises(InputError, match="but the steps give"):
-        load(edited.replace('name = "dholuo/standard-v1"', 'name = "mine"'))
+        load(edited.replace('name = "dholuo/standard-v2"', 'name = "mine"'))
 
 
 @pytest.mark.parametrize("name", ["none", "kikuyu", "KIK", "Kikuyu/Standard-V1", "kln/clean-v3", "generic"])

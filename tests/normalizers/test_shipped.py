@@ -148,9 +148,25 @@ def test_the_callers_column_is_left_alone():
 
 
 def test_names_and_codes_mean_the_newest_standard_policy():
-    assert {policy(name).name for name in ("Kikuyu", "kik", "ki", "Gĩkũyũ")} == {"kikuyu/standard-v1"}
-    assert {standard_policy(name).name for name in (None, "french", "none")} == {"generic/standard-v1"}
+    assert {policy(name).name for name in ("Kikuyu", "kik", "ki", "Gĩkũyũ")} == {"kikuyu/standard-v2"}
+    assert {standard_policy(name).name for name in (None, "french", "none")} == {"generic/standard-v2"}
     assert alphabet("french") is None
+
+
+@pytest.mark.parametrize("name", [name for name in STANDARD if name.endswith("v2")])
+def test_the_second_standard_policies_differ_from_the_first_only_in_their_markers(name):
+    first = policy(name.replace("v2", "v1"))
+    assert [step for step in policy(name).steps if step not in first.steps] == [
+        step for step in policy("generic").steps if step.kind == "markers"
+    ]
+    text = "[disfluency] ber [pauses] [codeswitch]bank[codeswitch] <no-speech> (Code switching) [luongo]"
+    assert policy(name).apply(text).text == "ber bank luongo"
+    assert "disfluency" in first.apply(text).text
+
+
+def test_a_file_that_extends_a_language_keeps_its_labels(tmp_path):
+    (tmp_path / "mine.toml").write_text('name = "mine/v1"\nextends = "kikuyu"\nfingerprint = "69b8604cf0bae5ce"\n')
+    assert policy(tmp_path / "mine.toml").steps == policy("kikuyu/standard-v1").steps
 
 
 def test_a_policy_can_be_sent_to_a_worker():
