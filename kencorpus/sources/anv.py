@@ -8,7 +8,7 @@ import polars as pl
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.reports import Finding
 from kencorpus.schema import TRAIN
-from kencorpus.sources.listing import Listing, encoding_notices, notice
+from kencorpus.sources.listing import Listing, ReadOptions, encoding_notices, first_fault, notice, rejection
 from kencorpus.tables.columns import Fields, file_stem, seconds
 from kencorpus.tables.splits import split_name, split_of_folders
 from kencorpus.tables.tabular import read_table
@@ -20,6 +20,7 @@ _TRANSCRIPT_FIELDS: Fields = {
     "key": ("mediaPathId", "filename"),
     "dialect": ("sentenceDialect",),
     "duration": ("duration",),
+    "decision": ("decision",),
 }
 # meta.csv also holds age, county and education, which are never read.
 _SPEAKER_FIELDS: Fields = {"key": ("recorder_uuid",), "dialect": ("dialect",), "gender": ("gender",)}
@@ -29,8 +30,10 @@ def is_side_file(name: str) -> bool:
     return PurePosixPath(name).name.lower() in (TRANSCRIPTS, SPEAKERS)
 
 
-def join_side_files(listing: Listing, side_files: dict[str, Path]) -> Listing:
+def join_side_files(listing: Listing, side_files: dict[str, Path], options: ReadOptions) -> Listing:
     """Add what the CSVs say to the shards' rows. No row is added, lost or repeated, whatever the CSVs hold."""
+    if not side_files:
+        return listing
     notices = list(listing.notices)
     clips = _read_all(side_files, TRANSCRIPTS, _TRANSCRIPT_FIELDS, notices).with_columns(file_stem(pl.col("key")))
     speakers = _read_all(side_files, SPEAKERS, _SPEAKER_FIELDS, notices).with_columns(pl.col("key").str.to_lowercase())
@@ -46,10 +49,18 @@ def join_side_files(listing: Listing, side_files: dict[str, Path]) -> Listing:
         gender=pl.coalesce(of_speaker["gender"], "gender"),
         listed_duration=pl.coalesce("listed_duration", of_clip["duration"]),
     )
+    if of_clip["decision"].is_not_null().any():
+        rows = rows.with_columns(of_clip["decision"])
+    if "decision" not in options.ignored:
+        rows = rows.update(of_clip.select(first_fault(rejection(of_clip["decision"]))))
     strays = clips.filter(~pl.col("key").is_in(rows["id"].drop_nulls().implode()))
     # The clips of an unreadable shard would all look absent.
     strays = strays.clear() if listing.unreadable else strays
-    return _noting_strays(_noting_conflicts(replace(listing, rows=rows, notices=tuple(notices)), speakers), strays)
+    readings = tuple(replace(reading, format="African Next Voices shards") for reading in listing.readings)
+    listing = replace(
+        listing, rows=rows, notices=tuple(notices), readings=readings if clips.height else listing.readings
+    )
+    return _noting_strays(_noting_conflicts(listing, speakers), strays)
 
 
 def _read_all(side_files: dict[str, Path], kind: str, fields: Fields, notices: list[Finding]) -> pl.DataFrame:

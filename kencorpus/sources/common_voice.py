@@ -23,6 +23,7 @@ _LOCALE_IN_NAME = r"(?:common_voice_|spontaneous-speech-)([a-z]{2,3}(?:-[A-Za-z]
 _HEADERS = ({"clientid", "path", "sentence"}, {"clientid", "audiofile", "transcription"})
 _CLIP_FIELD: Fields = {"clip": ("path",)}
 _DURATION_FIELDS: Fields = {"clip": ("clip", "filename"), "milliseconds": ("duration[ms]",)}
+_PART_IN_NAME = r"(?:^|[^a-z])((?:in)?validated|other)(?:[-_]?\d[^/]*\.|\.|/[^a-z/]*\.)parquet$"
 _UNASSIGNED = "unassigned"
 
 
@@ -54,7 +55,7 @@ def read_releases(root: Path, lists: list[str], options: ReadOptions) -> Listing
     for path in (root / name for name in lists):
         folders.setdefault(path.parent, {})[path.name.lower()] = path
     listings = []
-    for paths in _in_language(root, list(folders.values()), options.language):
+    for paths in _in_language(root, list(folders.values()), options.languages):
         listings += [_read_spontaneous(paths[name], root, options) for name in paths if _SPONTANEOUS.fullmatch(name)]
         if scripted := {name: path for name, path in paths.items() if not _SPONTANEOUS.fullmatch(name)}:
             listings.append(_read_scripted(scripted, root, options))
@@ -70,16 +71,16 @@ def _opening(path: Path) -> str:
     return read_text(path, 8192)
 
 
-def _in_language(root: Path, releases: list[dict[str, Path]], wanted: str | None) -> list[dict[str, Path]]:
+def _in_language(root: Path, releases: list[dict[str, Path]], wanted: tuple[str, ...]) -> list[dict[str, Path]]:
     """A whole download has hundreds of locales, which the names of their clips tell apart without reading them."""
     found = [re.search(_LOCALE_IN_NAME, "".join(map(_opening, paths.values()))) for paths in releases]
     languages = [match and language_name(match[1]) for match in found]
     present = sorted(set(filter(None, languages)))
-    if len(present) < 2:
+    if len(present) < 2 or not wanted:
         return releases
-    if wanted not in present:
-        raise InputError(f"{root} holds Common Voice in {name_some(present, 10)}. Pick one with --language.")
-    return [paths for paths, language in zip(releases, languages, strict=True) if language in (wanted, None)]
+    if not set(wanted) <= set(present):
+        raise InputError(f"{root} holds Common Voice in {name_some(present, 10)}. Name one of those with --language.")
+    return [paths for paths, language in zip(releases, languages, strict=True) if language in (*wanted, None)]
 
 
 def _read_scripted(paths: dict[str, Path], root: Path, options: ReadOptions) -> Listing:
@@ -115,6 +116,26 @@ def _read_spontaneous(path: Path, root: Path, options: ReadOptions) -> Listing:
     return _noting_left_out(replace(listing, rows=rows.filter(~is_left)), rows.filter(is_left), remedy)
 
 
+def as_release(listing: Listing) -> Listing:
+    """A copy of Common Voice in another form keeps `validated`, `other` and `invalidated` as if they were splits."""
+    in_name = pl.col("source_file").str.to_lowercase().str.extract(_PART_IN_NAME)
+    part = pl.coalesce(pl.col("split").str.to_lowercase(), pl.when(pl.col("audio_column").is_not_null()).then(in_name))
+    parts = listing.rows.select(part).to_series()
+    if not (parts.is_in(["validated", "invalidated"]).any() or ("up_votes" in listing.rows and "other" in parts)):
+        return listing
+    is_outside = part.is_in(["validated", "other", "invalidated"]).fill_null(False)
+    is_validated = (part == "validated").fill_null(False)
+    has_splits = (~is_outside).any().over("language")
+    is_left = is_outside & (has_splits | (is_validated.any().over("language") & ~is_validated))
+    rows = listing.rows.filter(~is_left).with_columns(
+        split=pl.when(~is_outside).then("split"), file_split=pl.when(in_name.is_null() & ~is_outside).then("file_split")
+    )
+    left = listing.rows.filter(is_left).join(rows, on="id", how="anti", maintain_order="left")
+    left = left.filter(pl.col("id").is_null() | pl.col("id").is_first_distinct())
+    remedy = "To use every validated clip, name the files that hold only those and add --resplit."
+    return _noting_left_out(replace(listing, rows=rows), left, remedy)
+
+
 def _noting_left_out(listing: Listing, left: pl.DataFrame, remedy: str) -> Listing:
     counts = left.group_by("source_file", maintain_order=True).len("rows")
     where = name_some(f"{rows:,} in {PurePosixPath(name).name}" for name, rows in counts.rows())
@@ -139,7 +160,8 @@ def _with_traits(listing: Listing, folder: Path, options: ReadOptions) -> Listin
         language=pl.coalesce("language", locale),
         listed_duration=pl.coalesce("listed_duration", _listed_seconds(rows["id"], folder)),
     )
-    return replace(listing, rows=rows.select(listing.rows.columns))
+    readings = tuple(replace(reading, format="Common Voice") for reading in listing.readings)
+    return replace(listing, rows=rows.select(listing.rows.columns), readings=readings)
 
 
 def _listed_seconds(ids: pl.Series, folder: Path) -> pl.Series:

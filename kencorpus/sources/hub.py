@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
-from kencorpus.errors import InputError, name_some
+from kencorpus.errors import InputError
 from kencorpus.progress import progress
 from kencorpus.sources.anv import join_side_files
 from kencorpus.sources.listing import Listing, ReadOptions, combine
 from kencorpus.sources.shard_trees import choose_files, is_shard
-from kencorpus.sources.shards import language_of_path, read_shard
+from kencorpus.sources.shards import read_shard
 from kencorpus.storage.hub_files import HubFile, find_commit, list_files, stream_range
 
 _SHARDS_AT_ONCE = 8
@@ -32,13 +32,12 @@ def read_hub(address: str, options: ReadOptions) -> Listing:
     dataset, revision, part = parsed.groups(default="")
     commit = find_commit(dataset, unquote(revision))
     files = _list_files(dataset, commit, PurePosixPath(part))
-    _check_files(address, list(files), options)
-    shards, side_files = choose_files(address, list(files), options)
-    listing = _read_shards([files[name] for name in shards], options)
-    if side_files:
-        with tempfile.TemporaryDirectory(prefix="kencorpus-") as folder:
-            copies = {name: _download(files[name], Path(folder, str(at))) for at, name in enumerate(side_files)}
-            listing = join_side_files(listing, copies)
+    _check_files(address, list(files))
+    choice = choose_files(address, list(files), options)
+    listing = _read_shards([files[name] for name in choice.shards], options)
+    with tempfile.TemporaryDirectory(prefix="kencorpus-") as folder:
+        copies = {name: _download(files[name], Path(folder, str(at))) for at, name in enumerate(choice.side_files)}
+        listing = choice.account(join_side_files(listing, copies, options))
     return replace(listing, origins=(f"hf://datasets/{dataset}@{commit}/{part}".rstrip("/"),))
 
 
@@ -55,21 +54,17 @@ def _list_files(dataset: str, commit: str, named: PurePosixPath) -> dict[str, Hu
     }
 
 
-def _check_files(address: str, names: list[str], options: ReadOptions) -> None:
-    if not (shards := list(filter(is_shard, names))):
+def _check_files(address: str, names: list[str]) -> None:
+    if not any(map(is_shard, names)):
         raise InputError(
             f"{address} holds no parquet shards, and only those are read from the hub. "
             "Check the path, or fetch the dataset with `hf download` and name its folder."
         )
-    # Said now, it saves opening a thousand shards to find the same.
-    languages = sorted(set(filter(None, map(language_of_path, shards))))
-    if len(languages) > 1 and not options.language:
-        raise InputError(f"{address} holds several languages: {name_some(languages, 10)}. Pick one with --language.")
 
 
 def _read_shards(shards: list[HubFile], options: ReadOptions) -> Listing:
     def read(file: HubFile) -> Listing:
-        return read_shard(file.path, file.location, file.dataset.partition("/")[2], options)
+        return read_shard(file.path, file.location, options)
 
     with progress("Listing shards", len(shards)) as advance, ThreadPoolExecutor(_SHARDS_AT_ONCE) as pool:
         # The first goes alone, so that a refusal costs one request.

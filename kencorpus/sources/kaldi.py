@@ -8,7 +8,7 @@ import polars as pl
 
 from kencorpus.errors import InputError, counted
 from kencorpus.reports import Finding
-from kencorpus.sources.listing import Listing, ReadOptions, as_rows, combine, encoding_notices, first_fault
+from kencorpus.sources.listing import Listing, Reading, ReadOptions, as_rows, combine, encoding_notices, first_fault
 from kencorpus.sources.paths import absent_files, locate
 from kencorpus.tables.columns import seconds
 from kencorpus.tables.splits import split_of_path
@@ -92,7 +92,10 @@ def _read_folder(folder: _Folder, split: str | None, all_folders: list[Path]) ->
         source_split=pl.lit(folder.path.name if split and split in folder.path.name.lower() else split, pl.String),
         listed_duration=pl.coalesce(pl.col("span_end") - pl.col("span_start"), seconds(rows["utt2dur"])),
     )
-    return Listing(as_rows(rows), tuple(folder.notices))
+    reading = Reading(
+        "Kaldi data folders", "the file `text`", "utt2spk" if (folder.path / "utt2spk").is_file() else "spk2utt"
+    )
+    return Listing(as_rows(rows), tuple(folder.notices), readings=(reading,))
 
 
 def _utterances(texts: pl.DataFrame, segments: pl.DataFrame) -> pl.DataFrame:

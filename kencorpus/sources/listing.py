@@ -10,17 +10,43 @@ from kencorpus.reports import Finding
 from kencorpus.schema import CLIPS, LEDGER, LISTED, LOCATOR, conform
 
 # A reader sets `audio_fault` on a row that it already knows has no usable audio. Only a manifest has `text`.
-ROW_COLUMNS = {**LISTED, **LOCATOR, "text": pl.String, "audio_fault": pl.String, "audio_note": pl.String}
+ROW_COLUMNS = {**LISTED, **LOCATOR, **dict.fromkeys(("text", "listed_path", "audio_fault", "audio_note"), pl.String)}
+# These serve to settle the splits, and go no further.
+WORKING_COLUMNS = ("listed_path", "folder_split", "name_split", "split_conflict")
 
-_TAKEN = {*CLIPS, "outcome", "reason", "action", "rows", "hours"}
+_TAKEN = {*CLIPS, *WORKING_COLUMNS, "outcome", "reason", "action", "rows", "hours"}
+_REJECTED = ("rejected", "reject", "invalid", "invalidated", "discarded")
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """`language` lets a reader skip other languages' files. `columns` maps our fields to the source's own headers."""
+    languages: tuple[str, ...] = ()  # lets a reader skip other languages' files; none means all
+    columns: Mapping[str, str] = field(default_factory=dict)  # the source's own headers for our fields
+    ignored: tuple[str, ...] = ()  # fields for which the user wants no column read
+    is_preview: bool = False  # a few shards of each kind will do
 
-    language: str | None = None
-    columns: Mapping[str, str] = field(default_factory=dict)
+    @property
+    def named(self) -> dict[str, str]:
+        """`columns`, with a blank header for each ignored field."""
+        return {**self.columns, **dict.fromkeys(self.ignored, "")}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a source was understood: its format, and phrases that follow "text from" and so on."""
+
+    format: str
+    text: str
+    speakers: str | None = None
+    splits: str | None = None
+
+    @classmethod
+    def of_columns(cls, format: str, columns: Mapping[str, str]) -> "Reading":
+        def place(field: str) -> str | None:
+            header = columns.get(field)
+            return header and (f"column {header}" if header.isdigit() else f"the column {header!r}")
+
+        return cls(format, str(place("text")), place("speaker"), place("split"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +58,21 @@ class Listing:
     origins: tuple[str, ...] = ()  # what was read, for build.json: names and revisions, never local paths
     shard_versions: Mapping[str, object] = field(default_factory=dict)  # of each shard, from before its rows were read
     is_manifest: bool = False  # all of it is NeMo manifests
+    readings: tuple[Reading, ...] = ()
+    split_conflicts: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=["id", "detail"]))
+
+    @property
+    def understanding(self) -> list[str]:
+        """A sentence for each format that was read."""
+        return [self._sentence(format) for format in dict.fromkeys(reading.format for reading in self.readings)]
+
+    def _sentence(self, format: str) -> str:
+        readings = [reading for reading in self.readings if reading.format == format]
+        parts = []
+        for name, lacking in (("text", "no text"), ("speakers", "no speakers"), ("splits", "no splits")):
+            places = list(dict.fromkeys(filter(None, (getattr(reading, name) for reading in readings))))
+            parts.append(f"{name} from {' or '.join(places[:3])}" if places else lacking)
+        return f"Read as {format}: {'; '.join(parts)}."
 
     def with_columns(self, *columns: Any, **named: Any) -> "Listing":
         return replace(self, rows=self.rows.with_columns(*columns, **named))
@@ -67,6 +108,12 @@ def first_fault(*cases: tuple[pl.Expr | pl.Series, str, pl.Expr | str | None]) -
     return [fault.alias("audio_fault"), note.alias("audio_note")]
 
 
+def rejection(decisions: pl.Series) -> tuple[pl.Series, str, str]:
+    """The case, for `first_fault`, of a row that the source's own reviewers rejected."""
+    is_rejected = decisions.str.strip_chars().str.to_lowercase().is_in(_REJECTED).fill_null(False)
+    return is_rejected, "skipped_by_source", "the source marks it as rejected"
+
+
 def combine(listings: Sequence[Listing]) -> Listing:
     return Listing(
         pl.concat([pl.DataFrame(schema=ROW_COLUMNS), *(listing.rows for listing in listings)], how="diagonal"),
@@ -76,6 +123,7 @@ def combine(listings: Sequence[Listing]) -> Listing:
         tuple(origin for listing in listings for origin in listing.origins),
         {shard: version for listing in listings for shard, version in listing.shard_versions.items()},
         all(listing.is_manifest for listing in listings),
+        tuple(dict.fromkeys(reading for listing in listings for reading in listing.readings)),
     )
 
 

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -17,12 +17,14 @@ _MOST_NAMESAKES = 10
 Parts = tuple[str, ...]
 
 
-def locate(listed: Sequence[str | None], folder: Path, list_name: str = "") -> list[str | None]:
+def locate(
+    listed: Sequence[str | None], folder: Path, list_name: str = "", is_wanted: Callable[[str], object] = is_audio_name
+) -> list[str | None]:
     """The absolute path for each listed one, or None where there is no such file or it could be one of several."""
     wanted = {name for name in listed if name}
     found = _relative_to(folder, wanted) or _in_usual_subfolder(folder, wanted, list_name)
     if len(found) < len(wanted):
-        found |= _by_ending(folder, wanted - found.keys(), found)
+        found |= _by_ending(folder, wanted - found.keys(), found, is_wanted)
     # A list kept in a subfolder, or written for the working folder, has none of its files beside it.
     found = found or _relative_to(folder.parent, wanted) or _relative_to(Path.cwd(), wanted)
     return [found.get(name) if name else None for name in listed]
@@ -52,14 +54,16 @@ def _in_usual_subfolder(folder: Path, names: Collection[str], list_name: str) ->
     return named_alike or (_relative_to(usual[0], names) if len(usual) == 1 else {})
 
 
-def _by_ending(folder: Path, names: Collection[str], found: Mapping[str, str]) -> dict[str, str]:
+def _by_ending(
+    folder: Path, names: Collection[str], found: Mapping[str, str], is_wanted: Callable[[str], object]
+) -> dict[str, str]:
     """Match where one path is the end of the other, so `a/x.wav` can be `clips/a/x.wav` but never `b/x.wav`."""
     taken = set(found.values())
     # Where other rows show which folder the paths start at, a namesake elsewhere is another recording.
     starts = {_parts(path)[: -len(_parts(name)) or None] for name, path in found.items()}
     whole: dict[Parts, list[str]] = defaultdict(list)
     endings: dict[Parts, list[str]] = defaultdict(list)
-    for relative in filter(is_audio_name, files_under(folder)):
+    for relative in filter(is_wanted, files_under(folder)):
         path = os.path.normpath(folder / relative)
         for parts in (_parts(relative), _parts(relative.rpartition(".")[0])) if path not in taken else ():
             whole[parts].append(path)

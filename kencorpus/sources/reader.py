@@ -1,25 +1,27 @@
-"""From one or more sources to rows with one language, settled splits, unified traits and unique ids."""
+"""From one or more sources to rows with settled languages and splits, unified traits and unique ids."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 from pathlib import Path
 
 import polars as pl
 
-from kencorpus.errors import InputError, counted, name_some
+from kencorpus.errors import InputError, name_some
 from kencorpus.files import PathLike, user_path
-from kencorpus.languages import LANGUAGES, language_name
-from kencorpus.schema import TRAIN, UNKNOWN_LANGUAGE, held_out_rank
+from kencorpus.schema import TRAITS, held_out_rank
+from kencorpus.sources.common_voice import as_release
 from kencorpus.sources.discovery import read_source
-from kencorpus.sources.listing import Listing, ReadOptions, combine
-from kencorpus.tables.columns import file_stem
-from kencorpus.tables.splits import split_name
+from kencorpus.sources.languages import checked_languages, pick_languages, with_folder_languages
+from kencorpus.sources.listing import WORKING_COLUMNS, Listing, ReadOptions, combine
+from kencorpus.sources.splits import noting_conflicts, settle_splits, with_claims
+from kencorpus.sources.texts import with_plain_texts
+from kencorpus.tables.columns import fields_with, file_stem
 from kencorpus.tables.traits import unify_traits
 
 Sources = PathLike | Sequence[PathLike]
 
-_MAX_SPLITS = 50
+_UNSAID = ("language", "split", *TRAITS)
 
 
 def each_source(sources: Sources) -> list[PathLike]:
@@ -27,30 +29,51 @@ def each_source(sources: Sources) -> list[PathLike]:
 
 
 def read_sources(
-    sources: Sources, language: str | None = None, columns: Mapping[str, str] | None = None, *, as_splits: bool = False
+    sources: Sources,
+    language: str | Sequence[str] | None = None,
+    columns: Mapping[str, str] | None = None,
+    *,
+    as_splits: bool = False,
+    is_preview: bool = False,
 ) -> Listing:
-    """List every row. With `as_splits`, each of several files is a split, as it is to a trainer."""
-    options, paths = ReadOptions(_checked_language(language), columns or {}), each_source(sources)
-    listings = [_with_origin(read_source(path, options), path) for path in paths]
+    """List every row in the languages named, or in all.
+
+    A column named by a blank is not read. With `as_splits`, each of several files is a split, as it is to a trainer.
+    With `is_preview`, only a few of many shards are opened.
+    """
+    options = _options(language, columns or {}, is_preview)
+    paths = each_source(sources)
+    listings = [_read_one(path, options, len(paths) > 1) for path in paths]
     if len(paths) > 1:
         listings = [_one_of_several(*pair, as_splits) for pair in zip(listings, _distinct_names(paths), strict=True)]
     listing = combine(listings)
     if listing.rows.is_empty() and not listing.unreadable:
         raise InputError(f"{name_some(paths) or 'The source'} has no rows.")
-    listing = _pick_language(listing, options.language)
-    listing = _as_trained(listing) if as_splits and listing.is_manifest else _settle_splits(listing)
-    return replace(listing, rows=with_unique_ids(unify_traits(listing.rows)))
+    listing = with_plain_texts(pick_languages(listing, options.languages))
+    listing = _as_trained(listing) if as_splits and listing.is_manifest else settle_splits(listing)
+    listing = noting_conflicts(replace(listing, rows=with_unique_ids(unify_traits(listing.rows))))
+    return replace(listing, rows=listing.rows.drop(WORKING_COLUMNS))
 
 
-def _with_origin(listing: Listing, source: PathLike) -> Listing:
-    return replace(listing, origins=listing.origins or (user_path(source).resolve().name,))
+def _options(language: str | Sequence[str] | None, columns: Mapping[str, str], is_preview: bool) -> ReadOptions:
+    fields_with(columns)
+    ignored = tuple(field for field, header in columns.items() if not header)
+    if needed := {"audio", "text"}.intersection(ignored):
+        raise InputError(f"--column {min(needed)}= names no column. Add the column's name after the sign.")
+    named = {field: header for field, header in columns.items() if header}
+    return ReadOptions(checked_languages(language), named, ignored, is_preview)
 
 
-def _checked_language(language: str | None) -> str | None:
-    name = language_name(language) if language and language.strip() else None
-    if name and name not in LANGUAGES and (close := get_close_matches(name, LANGUAGES, 1, 0.8)):
-        raise InputError(f"There is no language {language!r}. Did you mean {close[0]}?")
-    return name
+def _read_one(source: PathLike, options: ReadOptions, is_one_of_several: bool) -> Listing:
+    listing = read_source(source, options)
+    listing = listing.with_columns(pl.lit(None, pl.String).alias(name) for name in options.ignored if name in _UNSAID)
+    path = Path(os.path.abspath(user_path(source)))  # noqa: PTH100 - links are not followed, as in read_source
+    root = None if listing.origins else path if path.is_dir() else path.parent
+    listing = as_release(with_folder_languages(listing, root, options))
+    listing = with_claims(listing, root, options, is_one_of_several)
+    if listing.rows["speaker"].is_null().all():
+        listing = replace(listing, readings=tuple(replace(each, speakers=None) for each in listing.readings))
+    return replace(listing, origins=listing.origins or (path.resolve().name,))
 
 
 def _distinct_names(paths: Sequence[PathLike]) -> list[Path]:
@@ -63,65 +86,25 @@ def _distinct_names(paths: Sequence[PathLike]) -> list[Path]:
 def _one_of_several(listing: Listing, name: Path, as_splits: bool) -> Listing:
     file = pl.col("source_file")
     source_file = pl.when(file == name.name).then(pl.lit(name.as_posix())).otherwise(f"{name.as_posix()}/" + file)
-    own_split = pl.lit(name.with_suffix("").as_posix() if as_splits else None, pl.String)
-    return listing.with_columns(pl.coalesce("file_split", own_split), source_file=source_file)
-
-
-def _pick_language(listing: Listing, wanted: str | None) -> Listing:
-    spelt = listing.rows["language"]
-    names = {value: language_name(value) for value in spelt.drop_nulls().unique()}
-    names = {value: name for value, name in names.items() if name not in ("", "und", UNKNOWN_LANGUAGE)}
-    rows = listing.rows.with_columns(spelt.replace_strict(names, default=None, return_dtype=pl.String))
-    language = pl.col("language")
-    of_its_file = pl.when(language.drop_nulls().n_unique() == 1).then(language.drop_nulls().first()).over("source_file")
-    rows = rows.with_columns(pl.coalesce(language, of_its_file))
-    present = rows["language"].drop_nulls().unique().sort().to_list()
-    if wanted is None and len(present) > 1:
-        raise InputError(f"The source holds several languages: {name_some(present, 10)}. Pick one with --language.")
-    if (
-        wanted
-        and wanted not in present
-        and (len(present) > 1 or (wanted in LANGUAGES and set(present) & set(LANGUAGES)))
-    ):
-        raise InputError(f"The source holds no {wanted}, only {name_some(present, 10)}. Check --language.")
-    is_other = (language != wanted).fill_null(False) if wanted in present else pl.lit(False)
-    others = rows.filter(is_other).group_by("language").len("rows").sort("language")
-    count = int(others["rows"].sum())
-    message = f"{counted(count, 'row')} in {name_some(others['language'])} were left out, as the language is {wanted}."
-    rows = rows.filter(~is_other).with_columns(language=pl.lit(wanted or next(iter(present), None), pl.String))
-    return replace(listing, rows=rows).noting("other_languages", count, message, evidence=others)
+    own_split = pl.when(as_splits).then(
+        pl.coalesce("folder_split", "name_split", pl.lit(name.with_suffix("").as_posix()))
+    )
+    is_unsaid = pl.col("split").is_null() | listing.is_manifest
+    return listing.with_columns(
+        pl.col("file_split").fill_null(pl.when(is_unsaid).then(own_split)), source_file=source_file
+    )
 
 
 def _as_trained(listing: Listing) -> Listing:
     """A trainer goes by the file, whatever its rows say. What they say is then the source's split."""
     file = pl.col("source_file")
     is_of_the_file = (file.n_unique() > 1) & (pl.col("file_split").n_unique().over(file) == 1)
-    said = listing.rows.select(pl.coalesce("source_split", "split")).to_series()
-    return _settle_splits(listing).with_columns(
+    said = listing.rows.select(pl.coalesce("source_split", "split", "folder_split")).to_series()
+    return settle_splits(listing).with_columns(
         split=pl.coalesce(pl.when(is_of_the_file).then("file_split"), "split"),
-        source_split=pl.when(said.is_not_null().any()).then("source_split"),
+        split_conflict=pl.when(~is_of_the_file).then("split_conflict"),
+        source_split=pl.when(said.is_not_null().any()).then(said.fill_null(listing.rows["file_split"])),
     )
-
-
-def _settle_splits(listing: Listing) -> Listing:
-    own = pl.col("split").str.strip_chars().replace("", None)
-    rows = listing.rows.with_columns(split=pl.coalesce(own, "file_split"))
-    spellings = pl.concat([rows["split"], rows["file_split"].alias("split")]).drop_nulls().unique()
-    names = {spelling: split_name(spelling) for spelling in spellings}
-    if len(set(names.values())) > _MAX_SPLITS:
-        raise InputError(f"The source has over {_MAX_SPLITS} splits. Name the right column with --column split=NAME.")
-    blank = rows.filter(pl.col("split").is_null() & pl.col("audio_fault").is_null()).select("source_file", "source_row")
-    message = f"{counted(blank.height, 'row')} named no split while others do, and went to train."
-    listing = listing.noting("rows_without_split", blank.height if names else 0, message, evidence=blank)
-    rows = rows.with_columns(
-        pl.col("split").replace_strict(names, default=TRAIN, return_dtype=pl.String),
-        pl.col("file_split").replace_strict(names, default=None, return_dtype=pl.String),
-        source_split=pl.coalesce("source_split", "split", pl.lit(TRAIN)),
-    )
-    demoted = rows.filter(pl.col("split") == TRAIN, pl.col("file_split") != TRAIN).select("source_file", "source_row")
-    message = f"{counted(demoted.height, 'row')} in a held-out file name train as their split, and went to train."
-    remedy = "If the files are right, remove that column."
-    return replace(listing, rows=rows).noting("split_against_file", demoted.height, message, remedy, demoted)
 
 
 def preferred_first() -> list[pl.Expr]:

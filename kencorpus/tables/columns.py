@@ -1,18 +1,24 @@
 """What the columns of lists, manifests and shards are called, and the units that their headers name."""
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 import polars as pl
 
 from kencorpus.errors import InputError
-from kencorpus.tables.splits import standard_split
 
 # Our name for each column, with the headers that mean it, the best first.
 Fields = Mapping[str, Sequence[str]]
 
 MAX_COLUMNS = 1000
+
+
+def _with_units(*names: str) -> tuple[str, ...]:
+    endings = ("", "_s", "_sec", "_secs", "_seconds", "_ms", "_msec", "_millis", "_milliseconds")
+    return tuple(f"{name}{time}{ending}" for name in names for time in ("", "_time") for ending in endings)
+
 
 FIELDS: Fields = {
     "audio": (
@@ -25,22 +31,32 @@ FIELDS: Fields = {
     "speaker": ("speaker", "speaker_id", "recorder_uuid", "client_id", "spk", "spk_id", "speaker_name", "recorder"),
     "split": ("split", "subset", "set", "partition"),
     "source_split": ("source_split",),
-    "language": ("language", "locale", "lang"),
+    "language": ("language", "locale", "lang", "language_code", "language_name", "lang_code", "lugha"),
     "dialect": ("dialect", "sentenceDialect", "accent", "accents", "variant"),
     "gender": ("gender", "sex"),
     "type": ("type",),
     "domain": ("domain", "topic"),
-    "duration": ("duration", "duration_s", "duration_sec", "duration_seconds", "seconds", "duration_ms"),
-    "offset": ("offset",),
-    "start": ("start", "start_time", "start_s", "start_ms"),
-    "end": ("end", "end_time", "end_s", "end_ms"),
+    "decision": ("decision", "verdict", "review_status", "status"),
+    "duration": (*_with_units("duration", "dur"), "seconds"),
+    "offset": _with_units("offset"),
+    "start": _with_units("start", "begin", "onset", "from", "t_start", "tmin", "xmin", "segment_start", "time_start"),
+    "end": _with_units("end", "stop", "finish", "to", "t_end", "tmax", "xmax", "segment_end", "time_end"),
 }
 
 _TIMES = ("duration", "offset", "start", "end")
 _UNITS = {("ms", "msec", "millis", "milliseconds"): 1000, ("min", "mins", "minutes"): 1 / 60}
+# `Start (samples)` is not `start`.
+_NOTE = re.compile(r"(?i)[(\[](?!\s*(?:sample|frame))[^][()]*[)\]]")
 _PLAIN = ("id", "speaker", "split", "source_split", "language", "dialect", "gender", "type", "domain")
 
-HOW_TO_NAME = "Name yours with --column audio=NAME --column text=NAME, or columns={...} in Python."
+
+def naming(**headers: str) -> str:
+    """The options that name these columns, ready to paste.
+
+    >>> naming(text="What was said", language="")
+    "--column text='What was said' --column language="
+    """
+    return " ".join(f"--column {field}={header and shlex.quote(header)}" for field, header in headers.items())
 
 
 def header_key(header: str) -> str:
@@ -59,7 +75,7 @@ def match_columns(headers: Sequence[str], fields: Fields) -> dict[str, str]:
     {'who': 'Speaker (id)'}
     """
     plain = {header_key(header): header for header in reversed(headers)}
-    starts = [header_key(re.sub(r"\([^()]*\)|\[[^][]*\]", "", header)) for header in headers]
+    starts = [header_key(re.sub(_NOTE, "", header)) for header in headers]
     counts = Counter(starts)
     noted = {start: header for start, header in zip(starts, headers, strict=True) if counts[start] == 1}
     matches = {
@@ -70,12 +86,14 @@ def match_columns(headers: Sequence[str], fields: Fields) -> dict[str, str]:
 
 
 def fields_with(columns: Mapping[str, str]) -> Fields:
-    """The usual names, with the user's in their place where given."""
+    """The usual names, with the user's in their place where given. A blank name leaves its field no column."""
     if unknown := [name for name in columns if name not in FIELDS]:
         raise InputError(f"There is no field {unknown[0]!r} to name a column for. Choose from: {', '.join(FIELDS)}.")
     taken = {header.casefold() for header in columns.values()}
-    usual = {name: [header for header in headers if header.casefold() not in taken] for name, headers in FIELDS.items()}
-    return {name: (columns[name],) if name in columns else headers for name, headers in usual.items()}
+    usual: dict[str, Sequence[str]] = {
+        name: [header for header in headers if header.casefold() not in taken] for name, headers in FIELDS.items()
+    }
+    return usual | {name: [header] if header else [] for name, header in columns.items()}
 
 
 def field_values(frame: pl.DataFrame, columns: Mapping[str, str], named: Collection[str]) -> dict[str, pl.Series]:
@@ -84,10 +102,6 @@ def field_values(frame: pl.DataFrame, columns: Mapping[str, str], named: Collect
     values = {field: (frame[columns[field]] if field in columns else nulls).alias(field) for field in FIELDS}
     if columns["text"] == "raw_text" and "text" in frame and "text" not in named:
         values["text"] = values["text"].fill_null(frame["text"])
-    # `subset` may as well say `read` or `clean`, which must not overrule the split in the file's name.
-    may_be_anything = "split" not in named and header_key(columns.get("split", "")) != "split"
-    if may_be_anything and not any(map(standard_split, values["split"].drop_nulls().unique())):
-        values["split"] = nulls.alias("split")
     return values | {field: in_seconds(values[field], columns.get(field, "")) for field in _TIMES}
 
 

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import polars as pl
 
@@ -72,19 +72,33 @@ def _is_broken(first: tuple[int, list[str]], second: tuple[int, list[str]], widt
 
 def _quoted_record(lines: list[str], index: int, delimiter: str, width: int) -> tuple[list[str], int] | None:
     """A record by CSV's quoting rules and its number of lines, or None if its quotes are only punctuation."""
+    line = lines[index]
+    # R, Spark and MySQL write a quote inside quotes as \", and people leave a space after the closing one.
+    respelt = re.sub(rf'" +(?=[{delimiter}]|$)', '"', line.replace('\\"', '""'))
+    needs_it = respelt != line and ('\\"' in line or len(_parsed([line], delimiter)[0]) != width)
+    if needs_it and len(cells := _parsed([respelt], delimiter)[0]) == width:
+        # In a cell that has no quotes round it, the doubled quote was never read as one.
+        return [cell if cell not in respelt else cell.replace('""', '"') for cell in cells], 1
     following = (lines[place] + "\n" for place in range(index, min(index + _LINES_IN_A_CELL, len(lines))))
-    reader = csv.reader(following, delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        cells = next(reader)
-    except csv.Error:
+    cells, used = _parsed(following, delimiter)
+    if not cells:
         return None
     # A quote that opens in one row and closes in a later one must not swallow the rows between.
-    for line in lines[index + 1 : index + reader.line_num]:
+    for line in lines[index + 1 : index + used]:
         if line.count(delimiter) >= max(width - 1, 1) and (delimiter in "\t|" or AUDIO_NAME.search(line)):
             return None
     if delimiter in "\t|" and len(cells) < width == lines[index].count(delimiter) + 1:
         return None
-    return cells, reader.line_num
+    return cells, used
+
+
+def _parsed(lines: Iterable[str], delimiter: str) -> tuple[list[str], int]:
+    """The first record and its number of lines. It has no cells if it breaks the rules of quoting."""
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        return next(reader), reader.line_num
+    except csv.Error:
+        return [], 1
 
 
 def _unquoted(cell: str) -> str:

@@ -1,7 +1,5 @@
 """NeMo manifests, for code that verifies, trains on or transcribes them. No row is ever passed over."""
 
-from pathlib import Path
-
 import polars as pl
 
 from kencorpus.files import PathLike, user_path
@@ -48,9 +46,3 @@ def manifest_rows(path: PathLike) -> pl.DataFrame:
     folder = user_path(path).absolute().parent
     fields["audio"] = pl.Series([name and str(folder / name) for name in fields["audio_filepath"]], dtype=pl.String)
     return unify_traits(pl.DataFrame({**rows.to_dict(), **fields}))
-
-
-def audio_paths(manifest: PathLike, rows: pl.DataFrame) -> list[Path]:
-    """Where each row's audio is: a relative path starts at the manifest's folder."""
-    folder = user_path(manifest).absolute().parent
-    return [folder / (name or "") for name in rows["audio_filepath"]]

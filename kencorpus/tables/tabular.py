@@ -23,7 +23,11 @@ _LINE_BREAK = re.compile(r"\r*\n|\r")
 
 
 class NoHeader(InputError):
-    """No line of the file names the columns that are needed."""
+    """No line of the file names the columns that are needed. `headers` is the likeliest such line."""
+
+    def __init__(self, message: str, headers: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.headers = list(headers)
 
 
 @dataclass(frozen=True)
@@ -131,9 +135,9 @@ def _first_row(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
 def _no_header(path: Path, headers: Sequence[str], fields: Fields, required: Collection[str]) -> NoHeader:
     found = match_columns(headers, fields)
     missing = [name for name in required or fields if name not in found]
-    wanted = " and none for ".join(f"{name} (such as {' or '.join(fields[name][:2])})" for name in missing)
+    wanted = " and none for ".join(f"{name} (such as {' or '.join(fields[name][:2])})" for name in missing[:3])
     seen = f"Its columns are: {name_some((header[:40] for header in headers), 12)}." if headers else "It is empty."
-    return NoHeader(f"{path} has no column for {wanted}. {seen}")
+    return NoHeader(f"{path} has no column for {wanted}. {seen}", headers)
 
 
 def _with_twins_joined(path: Path, frame: pl.DataFrame, headers: Iterable[str]) -> pl.DataFrame:

@@ -10,7 +10,10 @@ from kencorpus.languages import LANGUAGES
 from kencorpus.normalizers import repair_mojibake
 
 _DIALECTS = {name: others for language in LANGUAGES.values() for name, others in language.dialects.items()}
-_NOT_GIVEN = ("", "-", "na", "n/a", "nan", "null", "unknown")
+NOT_GIVEN = (
+    *("", "-", "--", "?", "-1", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none"),
+    *("unknown", "unk", "<unk>", "unspecified", "undefined", "anonymous", "not known", "not specified"),
+)
 _GENDERS = {"female": ("f", "woman", "female_feminine"), "male": ("m", "man", "male_masculine")}
 
 
@@ -26,12 +29,12 @@ def unify_traits(rows: pl.DataFrame) -> pl.DataFrame:
 
 def unify_speakers(values: pl.Series) -> pl.Series:
     """A speaker typed in two ways would otherwise slip through the leak check."""
-    return _unify(values, speaker_key)
+    return _unify(values, _speaker_key)
 
 
 def unify_groups(values: pl.Series) -> pl.Series:
-    """`Nandi`, `nandi` and `Nandi ` are one group, under its commonest spelling. `N/A` is no group."""
-    return _unify(values, lambda value: "" if value.casefold() in _NOT_GIVEN else value.casefold())
+    """`Nandi`, `nandi` and `Nandi ` are one group, under its commonest spelling."""
+    return _unify(values, str.casefold)
 
 
 def unify_dialects(values: pl.Series) -> pl.Series:
@@ -44,15 +47,16 @@ def unify_genders(values: pl.Series) -> pl.Series:
 
 def speaker_keys(speakers: pl.Series) -> pl.Series:
     """One key for all the spellings of a speaker, in any file. Null where the speaker is not known."""
-    keys = {name: speaker_key(_clean(name)) or None for name in speakers.drop_nulls().unique()}
-    return speakers.replace_strict(keys, default=None, return_dtype=pl.String)
+    names = unify_speakers(speakers)
+    keys = {name: _speaker_key(name) for name in names.drop_nulls().unique()}
+    return names.replace_strict(keys, default=None, return_dtype=pl.String)
 
 
 def _clean(value: str) -> str:
     return " ".join((value if value.isascii() else unicodedata.normalize("NFC", repair_mojibake(value))).split())
 
 
-def speaker_key(name: str) -> str:
+def _speaker_key(name: str) -> str:
     # pandas writes 7 as 7.0 once a cell of its column is blank.
     return re.sub(r"^(\d+)\.0$", r"\1", unicodedata.normalize("NFC", name).casefold())
 
@@ -62,11 +66,13 @@ def _letters(value: str) -> str:
 
 
 def _unify(values: pl.Series, key: Callable[[str], str], known: Mapping[str, Sequence[str]] | None = None) -> pl.Series:
-    """Spellings with one key become the known name, or else the most frequent of them. A blank is null."""
+    """Spellings with one key become the known name, or else the most frequent of them. A blank or `N/A` is null."""
     chosen = {key(spelling): name for name, others in (known or {}).items() for spelling in (name, *others)}
     counts = values.drop_nulls().alias("value").value_counts().sort("count", "value", descending=[True, False])
     unified = {}
     for value in counts["value"]:
         clean = _clean(value)
-        unified[value] = chosen.setdefault(key(clean), clean) if key(clean) else None
+        unified[value] = (
+            chosen.setdefault(key(clean), clean) if key(clean) and clean.casefold() not in NOT_GIVEN else None
+        )
     return values.replace_strict(unified, default=None, return_dtype=pl.String)

@@ -154,11 +154,11 @@ def test_dialect_spellings_are_unified_and_a_blank_stays_unknown():
     ]
 
 
-def test_a_folder_of_several_languages_needs_one_picked(tmp_path):
+def test_a_folder_of_several_languages_gives_all_or_those_named(tmp_path):
     write_anv(tmp_path / "kik", [clip(0)], "Kikuyu")
     write_anv(tmp_path / "luo", [clip(1)], "Dholuo")
-    with pytest.raises(kc.KencorpusError, match=r"dholuo, kikuyu.*--language"):
-        read_sources(tmp_path)
+    for named in (None, ["luo", "Kikuyu"]):
+        assert read_sources(tmp_path, named).rows["language"].to_list() == ["kikuyu", "dholuo"]
     (tmp_path / "luo/broken.parquet").write_bytes(b"half")
     listing = read_sources(tmp_path, "ki")
     assert (listing.rows["id"].to_list(), listing.unreadable) == (["c0"], ())

@@ -110,8 +110,10 @@ def test_naming_validated_reads_all_of_it(tmp_path):
 def test_one_locale_of_several_is_chosen_by_language(tmp_path):
     for locale in ("kln", "luo", "rm-sursilv"):
         release(tmp_path / locale, locale, train=[1], test=[2])
-    with pytest.raises(InputError, match=r"dholuo, kalenjin, rm-sursilv\. Pick one with --language"):
-        read_sources(tmp_path)
+    assert set(read_sources(tmp_path).rows["language"]) == {"dholuo", "kalenjin", "rm-sursilv"}
+    assert set(read_sources(tmp_path, ["luo", "kln"]).rows["language"]) == {"dholuo", "kalenjin"}
+    with pytest.raises(InputError, match=r"dholuo, kalenjin, rm-sursilv\. Name one of those with --language"):
+        read_sources(tmp_path, "somali")
     assert read_sources(tmp_path, "Dholuo").rows["source_file"].to_list() == ["luo/test.tsv", "luo/train.tsv"]
     assert read_sources(tmp_path, "rm-sursilv").rows.height == 2
 

@@ -234,12 +234,6 @@ def test_a_held_out_list_is_held_out_under_any_usual_name(folder, first, second,
     assert splits_of(folder) == {"a": "train", "b": split}
 
 
-def test_rows_of_a_test_file_that_call_themselves_train_are_reported(folder):
-    assert (
-        listed(folder, "path,text,split\nclips/a.wav,one,train\n", "test.csv").notices[0].code == "split_against_file"
-    )
-
-
 def test_a_speaker_number_that_pandas_wrote_as_a_float_is_the_same_speaker(folder):
     assert listed(folder, "path,text,speaker\nclips/a.wav,x,7.0\nclips/b.wav,y,7\n").rows["speaker"].n_unique() == 1
 

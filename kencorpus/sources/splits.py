@@ -1,0 +1,201 @@
+"""Each row's split, from all that speaks of it: its column, its list's name, its audio's folder and its audio's name.
+
+Where they disagree the most held-out wins, since a test clip in train costs more than a training clip in test.
+"""
+
+import os
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from itertools import takewhile
+from pathlib import Path
+
+import polars as pl
+
+from kencorpus.errors import InputError, counted, name_some
+from kencorpus.schema import TEST, TRAIN, held_out_rank
+from kencorpus.sources.listing import Listing, ReadOptions
+from kencorpus.tables.columns import file_stem
+from kencorpus.tables.splits import split_in, split_name, split_of_folders, split_of_name
+from kencorpus.tables.traits import NOT_GIVEN
+
+_MAX_SPLITS = 50
+_MOST_SIBLINGS = 1000
+# The columns that hold a row's claims, in the order that settles a tie, and what each is to a user.
+_CLAIMS = {
+    "split": "its column",
+    "file_split": "its list or shard",
+    "folder_split": "its audio's folder",
+    "name_split": "its audio's name",
+}
+_IN_A_READING = {
+    "file_split": "the names of files and folders",
+    "folder_split": "the audio's folders",
+    "name_split": "the audio's names",
+}
+
+
+def with_claims(listing: Listing, root: Path | None, options: ReadOptions, is_one_of_several: bool) -> Listing:
+    """What the folders and names of one source's audio say of each row. `root` is the source's folder, if local."""
+    own = pl.col("split").str.strip_chars()
+    rows = listing.rows.with_columns(split=pl.when(~own.str.to_lowercase().is_in(NOT_GIVEN)).then(own))
+    rows = rows.with_columns(folder_split=_folder_splits(rows, root), name_split=_name_splits(rows))
+    if "split" in options.columns:
+        # A column that the user named has the only word.
+        rows = rows.with_columns(pl.when(pl.col("split").is_null()).then(name) for name in _IN_A_READING)
+    said = {split_name(spelling) for name in _CLAIMS for spelling in rows[name].drop_nulls().unique()}
+    if root and len(said) < 2 and (split := _split_of_root(root, is_one_of_several)):
+        rows = rows.with_columns(pl.col("file_split").fill_null(split))
+    elif not said:
+        rows = rows.with_columns(split="source_split")
+    sources = [phrase for name, phrase in _IN_A_READING.items() if rows[name].is_not_null().any()]
+    readings = [replace(each, splits=" and ".join(filter(None, [each.splits, *sources]))) for each in listing.readings]
+    return replace(listing, rows=rows, readings=tuple(readings))
+
+
+def _split_of_root(root: Path, is_one_of_several: bool) -> str | None:
+    """A corpus's own folder says nothing, whatever it is called. One beside another split is a part of a corpus."""
+    for folder in (root, root.parent):
+        split = split_of_name(folder.name)
+        if split and (is_one_of_several or _lies_beside_another_split(folder)):
+            return split
+    return None
+
+
+def _lies_beside_another_split(folder: Path) -> bool:
+    own = split_name(split_of_name(folder.name) or "")
+    siblings = next(os.walk(folder.parent), ("", [], []))[1][:_MOST_SIBLINGS]
+    return any(split_name(split) != own for split in map(split_of_name, siblings) if split)
+
+
+def _folder_splits(rows: pl.DataFrame, root: Path | None) -> pl.Series:
+    """By the folder in which the file was found, or else by the one that the list gives."""
+    paths = rows.select(
+        list=_folder(pl.col("source_file")),
+        found=pl.when(pl.col("audio_column").is_null()).then(_folder(pl.col("audio_file"))),
+        listed=_folder(pl.col("listed_path")),
+    )
+    places = paths.unique()
+    found = _found_folders(places.select("list", "found").drop_nulls().rows(), root) if root else {}
+    shared = _shared_folders(places["listed"].drop_nulls())
+    folders = [
+        [*_parts(listed or "")[shared:], *found.get((list_folder, folder), [])]
+        for list_folder, folder, listed in places.iter_rows()
+    ]
+    splits = list(map(split_of_folders, folders))
+    # `sw_train` may be anything, until there is a `sw_dev` too. A `sw_test` beside other folders is held out.
+    loose = [
+        split or next(filter(None, map(split_in, parts[::-1])), None)
+        for split, parts in zip(splits, folders, strict=True)
+    ]
+    are_splits = _are_a_partition(loose) or {None, TEST} <= set(loose)
+    places = places.with_columns(split=pl.Series(loose if are_splits else splits, dtype=pl.String))
+    return paths.join(places, on=paths.columns, how="left", nulls_equal=True, maintain_order="left")["split"]
+
+
+def _found_folders(places: Collection[tuple[str, str]], root: Path) -> dict[tuple[str, str], list[str]]:
+    """The folders above each file that are not above its list too, nor a far-off home of all the audio."""
+    shared = _shared_folders(folder for _, folder in places)
+    folders = {}
+    for list_folder, folder in places:
+        parts = _parts(folder)
+        start = _shared_folders([f"{root}/{list_folder}", folder])
+        if start < len(_parts(str(root.parent))) and start < shared:
+            home = Path(folder).parents[len(parts) - shared - 1] if shared < len(parts) else Path(folder)
+            homes = [
+                each.name
+                for each in (home.parent, home)
+                if split_of_name(each.name) and _lies_beside_another_split(each)
+            ]
+            folders[list_folder, folder] = homes + parts[shared:]
+        else:
+            folders[list_folder, folder] = parts[start:]
+    return folders
+
+
+def _folder(path: pl.Expr) -> pl.Expr:
+    return path.str.replace(r"[^/\\]*$", "")
+
+
+def _parts(folder: str) -> list[str]:
+    return [part for part in re.split(r"[/\\]", folder) if part not in ("", ".")]
+
+
+def _shared_folders(folders: Iterable[str]) -> int:
+    levels = zip(*map(_parts, folders), strict=False)
+    return len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
+
+
+def _name_splits(rows: pl.DataFrame) -> pl.Series:
+    """Names such as `test_001.wav`, if nearly all are so: one `train.wav` is a word that was said."""
+    own_file = pl.when(pl.col("audio_column").is_null()).then("audio_file")
+    stem = file_stem(pl.coalesce("listed_path", own_file)).str.replace_all(r"\d+", "0")
+    names = rows.select(stem).to_series()
+    if names.str.contains(r"(?i)train|test|dev|val|out").sum() <= 0.9 * names.count():
+        return names.clear(len(names))
+    splits = {name: split_in(name) for name in names.drop_nulls().unique()}
+    if not _are_a_partition(splits.values()):
+        return names.clear(len(names))
+    return names.replace_strict(splits, default=None, return_dtype=pl.String)
+
+
+def _are_a_partition(spellings: Iterable[str | None]) -> bool:
+    return len({split_name(spelling) for spelling in set(spellings) if spelling}) > 1
+
+
+def settle_splits(listing: Listing) -> Listing:
+    """Gives each row its `split`, and a `split_conflict` in words where its claims disagree."""
+    rows = listing.rows
+    names = {spelling: split_name(spelling) for name in _CLAIMS for spelling in rows[name].drop_nulls().unique()}
+    if len(set(names.values())) > _MAX_SPLITS:
+        raise InputError(
+            f"The source has over {_MAX_SPLITS} splits, such as {name_some(sorted(names), 3)}. "
+            "Name the right column with --column split=NAME, or use none with --column split=."
+        )
+    claims = rows.select(*_CLAIMS).unique(maintain_order=True)
+    verdicts = pl.DataFrame([_verdict(row) for row in claims.iter_rows(named=True)], _VERDICT, orient="row")
+    settled = rows.select(*_CLAIMS).join(
+        claims.hstack(verdicts), on=list(_CLAIMS), how="left", nulls_equal=True, maintain_order="left"
+    )
+    blank = rows.filter(settled["winner"].is_null(), pl.col("audio_fault").is_null()).select(
+        "source_file", "source_row"
+    )
+    message = f"{counted(blank.height, 'row')} named no split while others do, and went to train."
+    listing = listing.noting("rows_without_split", blank.height if names else 0, message, evidence=blank)
+    return listing.with_columns(
+        split=settled["winner"].replace_strict(names, default=TRAIN, return_dtype=pl.String),
+        file_split=pl.coalesce("file_split", "folder_split").replace_strict(
+            names, default=None, return_dtype=pl.String
+        ),
+        source_split=pl.coalesce("source_split", settled["winner"], pl.lit(TRAIN)),
+        split_conflict=settled["conflict"],
+    )
+
+
+_VERDICT = {"winner": pl.String, "conflict": pl.String}
+
+
+def _verdict(row: dict[str, str | None]) -> tuple[str | None, str | None]:
+    """The spelling of the split that wins, and the disagreement in words if there is one."""
+    claims = {name: spelling for name, spelling in row.items() if spelling}
+    # A column's `test-clean` agrees with a folder's `test`.
+    if len({split_name(split_in(spelling) or spelling) for spelling in claims.values()}) < 2:
+        return next(iter(claims.values()), None), None
+    ranks = pl.select(held_out_rank(pl.lit(pl.Series(map(split_name, claims.values()))))).to_series()
+    winner = list(claims.values())[ranks.to_list().index(ranks.max())]
+    return winner, ", and ".join(f"{_CLAIMS[name]} says {spelling}" for name, spelling in claims.items())
+
+
+def noting_conflicts(listing: Listing) -> Listing:
+    """Puts each disagreement on record, once the rows have their ids."""
+    conflicts = listing.rows.drop_nulls("split_conflict")
+    evidence = conflicts.select("id", "split", "source_file", "source_row", detail="split_conflict")
+    listing = replace(listing, split_conflicts=evidence)
+    if conflicts.is_empty():
+        return listing
+    message = (
+        f"The source puts {counted(conflicts.height, 'row')} in two splits, so the more held-out was taken. "
+        f"For {evidence['id'][0]}, {evidence['detail'][0]}."
+    )
+    remedy = "If a column is right, name it with --column split=NAME."
+    return listing.noting("split_against_file", conflicts.height, message, remedy, evidence)

@@ -1,0 +1,145 @@
+"""What a column is, by the values that it holds. What its values do not settle is refused."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Literal
+
+import polars as pl
+
+from kencorpus.audio import is_audio_name
+from kencorpus.errors import InputError, name_some
+from kencorpus.schema import TRAIN
+from kencorpus.tables.columns import header_key, naming
+from kencorpus.tables.language_names import is_code, language_in
+from kencorpus.tables.splits import split_in, split_name, split_of_name, standard_split
+
+Kind = Literal["audio", "path", "split", "language", "gender", "duration", "number", "code", "text", "word", "blank"]
+
+TEXT_FILE = r"(?i)^[^\n]*\w\.(?:txt|lab|wrd|trans|trn)$"
+PATH = r"(?i)^(?:\w+://\S+|\S*\w\.(?:txt|lab|wrd|json|xml|csv|textgrid|eaf|npy|pt|png|jpg|wav|flac|mp3|ogg|m4a))$"
+
+_SAMPLE = 1000
+_MOST_GROUPS = 200
+_PATTERNS: dict[Kind, str] = {
+    "gender": r"(?i)^(?:fe)?male$|^[mf]$",
+    "duration": r"^(?:\d+[.,]\d+|\d+(?::\d\d)+(?:[.,]\d+)?)$",
+    "number": r"^[-+]?\d[\d.,:\s]*$",
+    "path": rf"{PATH}|^\S*[/\\]\S*[\d/\\]\S*$|[/\\].*\.(?:txt|lab)$",
+    "code": r"^\S*[\d_]\S*$",
+    "text": r"\s",
+}
+_FLAGS = {"true": True, "1": True, "1.0": True, "yes": True, "false": False, "0": False, "0.0": False, "no": False}
+# Languages in such a column are not the one that is spoken.
+_NOT_SPOKEN = re.compile(r"nativ|mother|first|l1|ethnic|tribe|communit|target|tgt|transl|prompt|source|src|county")
+
+
+def kind_of(values: pl.Series) -> Kind:
+    """What most of a column's values are."""
+    filled = values.drop_nulls()
+    sample = filled.gather_every(len(filled) // _SAMPLE + 1)
+    if sample.is_empty():
+        return "blank"
+    if _mostly(sample, is_audio_name):
+        return "audio"
+    # `valid` with no other split beside it means checked.
+    if _mostly(sample, split_of_name) and {split_of_name(value) for value in sample.unique()} - {None, "valid"}:
+        return "split"
+    if _are_languages(sample):
+        return "language"
+    matches = (kind for kind, pattern in _PATTERNS.items() if sample.str.contains(pattern).sum() > len(sample) / 2)
+    return next(matches, "word")
+
+
+def _mostly(sample: pl.Series, holds: Callable[[str], object]) -> bool:
+    counts = sample.alias("value").value_counts()
+    return bool(sum(count for value, count in counts.iter_rows() if holds(value)) > len(sample) / 2)
+
+
+def _are_languages(sample: pl.Series) -> bool:
+    names = sample.unique().to_list()
+    if len(names) > _MOST_GROUPS or not all(re.fullmatch(r"[^\W\d]+([- ]\w+)?", name) for name in names):
+        return False
+    if all(map(is_code, names)):
+        return any(language_in(name, may_be_code=True) or name == "en" for name in names)
+    return _mostly(sample, lambda name: " " not in name and language_in(name, may_be_code=True))
+
+
+def with_found_columns(
+    frame: pl.DataFrame, columns: Mapping[str, str], named: Mapping[str, str], where: object
+) -> tuple[pl.DataFrame, dict[str, str]]:
+    """Adds to `columns` those that hold splits or languages under any header, and checks that the text is words."""
+    _refuse_wordless_text(frame, columns["text"], "text" in named, where)
+    found = dict(columns)
+    if "split" not in named:
+        frame = frame.with_columns(_flag_as_split(values) for values in frame)
+        header = _split_column(frame, columns, named, where)
+        found = {field: other for field, other in found.items() if field != "split" and other != header}
+        found |= {"split": header} if header else {}
+    if "language" not in found and "language" not in named:
+        found |= _language_column(frame, found, where)
+    return frame, found
+
+
+def _refuse_wordless_text(frame: pl.DataFrame, header: str, is_named: bool, where: object) -> None:
+    kind = kind_of(frame[header])
+    is_vague = header_key(header) in ("utterance", "label")
+    holds = {"audio": "paths", "path": "paths", "number": "numbers", "duration": "numbers"}.get(kind)
+    holds = holds or ("ids" if kind == "code" and is_vague else None)
+    if not holds or (is_named and holds != "paths"):
+        return
+    wordy = [values.name for values in frame if kind_of(values) in ("text", "word")]
+    advice = f"Name the column of words, as in {naming(text=wordy[0])}." if wordy else "Add a column of words."
+    if holds != "paths":
+        advice += f" If the {holds} are what was said, confirm it with {naming(text=header)}."
+    example = frame[header].drop_nulls()[0]
+    raise InputError(f"The column {header!r} of {where} holds {holds}, such as {example!r:.60}, not words. {advice}")
+
+
+def _flag_as_split(values: pl.Series) -> pl.Series:
+    """A column such as `is_test`, as the splits that it means."""
+    word = split_of_name(re.sub(r"(?i)^(is|in|for)[-_ ]?", "", values.name))
+    if not word or word == "valid" or not values.drop_nulls().str.to_lowercase().is_in(list(_FLAGS)).all():
+        return values
+    otherwise = "heldout" if standard_split(word) == TRAIN else TRAIN
+    meanings = {flag: word if is_set else otherwise for flag, is_set in _FLAGS.items()}
+    return values.str.to_lowercase().replace(meanings)
+
+
+def _split_column(
+    frame: pl.DataFrame, columns: Mapping[str, str], named: Mapping[str, str], where: object
+) -> str | None:
+    # A build's `source_split` is history: its rows may have been split afresh.
+    others = {columns.get(field) for field in ("audio", "text", "id", "speaker", "source_split", *named)}
+    usual = columns.get("split")
+    headers = [values.name for values in frame if values.name not in others and kind_of(values) == "split"]
+    # `subset` may as well say `read` or `clean`, which must not overrule the split in the file's name.
+    if usual and (header_key(usual) == "split" or any(map(split_in, frame[usual].drop_nulls().unique()))):
+        headers = list(dict.fromkeys([usual, *headers]))
+    headers = [header for header in headers if frame[header].is_not_null().any()]
+    splits = [
+        frame[header].replace({name: split_name(name) for name in frame[header].drop_nulls().unique()})
+        for header in headers
+    ]
+    if any((splits[0].ne_missing(other) & other.is_not_null()).any() for other in splits[1:]):
+        raise InputError(
+            f"The columns {name_some(headers)} of {where} put rows in different splits. "
+            f"Name the one to use, as in {naming(split=headers[0])}."
+        )
+    return headers[0] if headers else None
+
+
+def _language_column(frame: pl.DataFrame, columns: Mapping[str, str], where: object) -> dict[str, str]:
+    for values in frame:
+        key = header_key(values.name)
+        if values.name in columns.values() or _NOT_SPOKEN.search(key) or kind_of(values) != "language":
+            continue
+        languages = values.drop_nulls().unique().sort()
+        # In a NeMo manifest `lang` is the prompt, which may be sw-KE whatever is spoken.
+        if key != "lang" and re.search("lang|lugha|locale|iso", key):
+            return {"language": values.name}
+        if len(languages) > 1:
+            raise InputError(
+                f"The column {values.name!r} of {where} holds languages: {name_some(languages)}. If each is what its "
+                f"row speaks, add {naming(language=values.name)}, and if not, {naming(language='')}."
+            )
+    return {}
