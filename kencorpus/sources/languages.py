@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from kencorpus.errors import InputError, counted, name_some
-from kencorpus.languages import LANGUAGES, language_name
+from kencorpus.languages import LANGUAGES, known_language, language_name
 from kencorpus.schema import UNKNOWN_LANGUAGE
 from kencorpus.sources.listing import Listing, ReadOptions
 from kencorpus.tables.language_names import is_code, language_in
@@ -37,7 +37,7 @@ def checked_languages(languages: str | Sequence[str] | None) -> tuple[str, ...]:
     return tuple(names)
 
 
-def languages_of_paths(paths: Collection[str], wanted: Collection[str], may_be_codes: bool = True) -> dict[str, str]:
+def languages_of_paths(paths: Collection[str], wanted: Collection[str], may_be_codes: bool) -> dict[str, str]:
     """The language of each path that has one in its folders or its name, which a folder's path ends without.
 
     A folder that lies beside a language's is another language, whether or not we know its name.
@@ -50,7 +50,7 @@ def languages_of_paths(paths: Collection[str], wanted: Collection[str], may_be_c
     of_folder = {
         (*parent, name): language
         for parent, names in children.items()
-        for name, language in _languages_among(names, wanted, may_be_codes or bool(wanted)).items()
+        for name, language in _languages_among(names, wanted, may_be_codes).items()
     }
     of_name = {path: language_in(path.rpartition("/")[2]) for path in paths}
     are_named = len(set(of_name.values()) - {None}) > 1
@@ -65,7 +65,9 @@ def languages_of_paths(paths: Collection[str], wanted: Collection[str], may_be_c
 
 def _languages_among(names: Collection[str], wanted: Collection[str], may_be_codes: bool) -> dict[str, str]:
     """Of folders that lie side by side, those that are languages."""
-    spelt = {name: language_in(name, may_be_codes) for name in names}
+    # Two letters may be a speaker's initials, and so may three unless there are several codes.
+    several = len({known_language(name) for name in names if len(name) > 2} - {None}) > 1
+    spelt = {name: language_in(name, may_be_codes or several) for name in names}
     spelt |= {name: language_name(name) for name in names if language_name(name) in wanted}
     whole = {name: language for name, language in spelt.items() if language and language == language_name(name)}
     if not whole:
@@ -87,7 +89,8 @@ def with_folder_languages(listing: Listing, root: Path | None, options: ReadOpti
     rows = listing.rows
     if "language" in options.ignored or not rows["language"].has_nulls():
         return listing
-    lists = languages_of_paths(rows["source_file"].drop_nulls().unique().to_list(), options.languages)
+    are_shards = rows["audio_column"].is_not_null().any()
+    lists = languages_of_paths(rows["source_file"].drop_nulls().unique().to_list(), options.languages, are_shards)
     file = pl.when(pl.col("audio_column").is_null()).then("audio_file").str.replace_all("\\", "/", literal=True)
     inside = f"{root.as_posix()}/" if root else "hf://"
     folder = pl.when(file.str.starts_with(inside)).then(file.str.strip_prefix(inside).str.replace(r"[^/]*$", ""))

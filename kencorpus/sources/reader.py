@@ -17,6 +17,7 @@ from kencorpus.sources.listing import WORKING_COLUMNS, Listing, ReadOptions, com
 from kencorpus.sources.splits import noting_conflicts, settle_splits, with_claims
 from kencorpus.sources.texts import with_plain_texts
 from kencorpus.tables.columns import fields_with, file_stem
+from kencorpus.tables.language_names import language_in
 from kencorpus.tables.traits import unify_traits
 
 Sources = PathLike | Sequence[PathLike]
@@ -45,7 +46,7 @@ def read_sources(
     paths = each_source(sources)
     listings = [_read_one(path, options, len(paths) > 1) for path in paths]
     if len(paths) > 1:
-        listings = [_one_of_several(*pair, as_splits) for pair in zip(listings, _distinct_names(paths), strict=True)]
+        listings = _told_apart(listings, _distinct_names(paths), as_splits, options)
     listing = combine(listings)
     if listing.rows.is_empty() and not listing.unreadable:
         raise InputError(f"{name_some(paths) or 'The source'} has no rows.")
@@ -81,6 +82,14 @@ def _distinct_names(paths: Sequence[PathLike]) -> list[Path]:
     parts = [user_path(path).absolute().parts for path in paths]
     depth = next(depth for depth in range(1, 100) if len({each[-depth:] for each in parts}) == len(set(parts)))
     return [Path(*each[-depth:]) for each in parts]
+
+
+def _told_apart(listings: list[Listing], names: list[Path], as_splits: bool, options: ReadOptions) -> list[Listing]:
+    languages = [language_in(name.as_posix()) for name in names]
+    if len(set(languages) - {None}) > 1 and "language" not in options.ignored:
+        pairs = zip(listings, languages, strict=True)
+        listings = [each.with_columns(language=pl.coalesce("language", pl.lit(language))) for each, language in pairs]
+    return [_one_of_several(listing, name, as_splits) for listing, name in zip(listings, names, strict=True)]
 
 
 def _one_of_several(listing: Listing, name: Path, as_splits: bool) -> Listing:

@@ -12,6 +12,7 @@ from kencorpus.sources.languages import languages_of_paths
 from kencorpus.sources.listing import Listing, ReadOptions, combine
 from kencorpus.sources.shards import read_shard
 from kencorpus.sources.walk import files_under
+from kencorpus.tables.language_names import is_code, language_in
 
 _ONE_OF_SEVERAL = re.compile(r"(.*)-\d{5}-of-(\d{5})\b")
 _MOST_SHARDS_PREVIEWED = 24
@@ -43,8 +44,10 @@ class Choice:
 
 def choose_files(source: object, files: list[str], options: ReadOptions) -> Choice:
     wanted = () if "language" in options.ignored else options.languages
-    languages = languages_of_paths(list(filter(is_shard, files)), wanted) if wanted else {}
-    others = {name: language for name, language in languages.items() if language not in wanted}
+    languages = languages_of_paths(list(filter(is_shard, files)), wanted, may_be_codes=True) if wanted else {}
+    # A folder that only lies beside a language is opened, since its rows may say what they are.
+    certain = {language for language in languages.values() if language_in(language) or is_code(language)}
+    others = {name: language for name, language in languages.items() if language in certain.difference(wanted)}
     if not (shards := [name for name in files if is_shard(name) and name not in others]):
         raise InputError(
             f"{source} has no {' or '.join(wanted)} shards, only {name_some(sorted(set(others.values())), 10)}. "

@@ -20,6 +20,7 @@ from kencorpus.tables.splits import split_in, split_name, split_of_folders, spli
 from kencorpus.tables.traits import NOT_GIVEN
 
 _MAX_SPLITS = 50
+_NAMES_A_SPLIT = re.compile(r"(?i)train|test|dev|val|out")
 _MOST_SIBLINGS = 1000
 # The columns that hold a row's claims, in the order that settles a tie, and what each is to a user.
 _CLAIMS = {
@@ -131,7 +132,7 @@ def _name_splits(rows: pl.DataFrame) -> pl.Series:
     own_file = pl.when(pl.col("audio_column").is_null()).then("audio_file")
     stem = file_stem(pl.coalesce("listed_path", own_file)).str.replace_all(r"\d+", "0")
     names = rows.select(stem).to_series()
-    if names.str.contains(r"(?i)train|test|dev|val|out").sum() <= 0.9 * names.count():
+    if names.str.contains(_NAMES_A_SPLIT.pattern).sum() <= 0.9 * names.count():
         return names.clear(len(names))
     splits = {name: split_in(name) for name in names.drop_nulls().unique()}
     if not _are_a_partition(splits.values()):
@@ -178,6 +179,8 @@ _VERDICT = {"winner": pl.String, "conflict": pl.String}
 def _verdict(row: dict[str, str | None]) -> tuple[str | None, str | None]:
     """The spelling of the split that wins, and the disagreement in words if there is one."""
     claims = {name: spelling for name, spelling in row.items() if spelling}
+    if len(claims) > 1 and not _NAMES_A_SPLIT.search(claims.get("file_split", TRAIN)):
+        del claims["file_split"]  # a shard called `full` or `clean` yields to any other claim
     # A column's `test-clean` agrees with a folder's `test`.
     if len({split_name(split_in(spelling) or spelling) for spelling in claims.values()}) < 2:
         return next(iter(claims.values()), None), None

@@ -68,7 +68,7 @@ def with_found_columns(
     frame: pl.DataFrame, columns: Mapping[str, str], named: Mapping[str, str], where: object
 ) -> tuple[pl.DataFrame, dict[str, str]]:
     """Adds to `columns` those that hold splits or languages under any header, and checks that the text is words."""
-    _refuse_wordless_text(frame, columns["text"], "text" in named, where)
+    _refuse_wordless_text(frame, columns["text"], "text" in named or "label_policy" in frame, where)
     found = dict(columns)
     if "split" not in named:
         frame = frame.with_columns(_flag_as_split(values) for values in frame)
@@ -80,12 +80,12 @@ def with_found_columns(
     return frame, found
 
 
-def _refuse_wordless_text(frame: pl.DataFrame, header: str, is_named: bool, where: object) -> None:
+def _refuse_wordless_text(frame: pl.DataFrame, header: str, is_confirmed: bool, where: object) -> None:
     kind = kind_of(frame[header])
     is_vague = header_key(header) in ("utterance", "label")
     holds = {"audio": "paths", "path": "paths", "number": "numbers", "duration": "numbers"}.get(kind)
     holds = holds or ("ids" if kind == "code" and is_vague else None)
-    if not holds or (is_named and holds != "paths"):
+    if not holds or (is_confirmed and holds != "paths"):
         return
     wordy = [values.name for values in frame if kind_of(values) in ("text", "word")]
     advice = f"Name the column of words, as in {naming(text=wordy[0])}." if wordy else "Add a column of words."

@@ -9,10 +9,10 @@ _OTHERS = frozenset(
     re.findall(
         r"\w+",
         """acholi afrikaans akan amharic arabic ateso bambara bemba borana bukusu chichewa chinese dagbani dawida
-        dinka ekegusii embu english ewe fon french fula fulani fulfulde ganda german giriama gusii hausa hindi igbo
-        isixhosa isizulu italian kabyle kamba kanuri kidawida kikamba kikongo kimeru kinyarwanda kirundi kisii lingala
-        logooli luganda lugbara luhya lusoga luyia malagasy meru ndebele nyanja oromo pokomo portuguese runyankole
-        russian sepedi sesotho setswana shona somaali sotho spanish taita tigrinya tswana turkana twi wolof xhosa
+        dinka ekegusii english french fula fulani fulfulde ganda german giriama gusii hausa hindi igbo
+        isixhosa isizulu italian kabyle kamba kanuri kidawida kikamba kikongo kimeru kinyarwanda kirundi lingala
+        logooli luganda lugbara luhya lusoga luyia malagasy ndebele nyanja oromo pokomo portuguese runyankole
+        russian sepedi sesotho setswana shona sotho spanish tigrinya tswana twi wolof xhosa
         yoruba zulu""",
     )
 )
