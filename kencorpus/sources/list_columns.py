@@ -127,12 +127,17 @@ def _text_column(table: Table, kinds: Mapping[str, Kind]) -> str:
     headers = varied or files or sentences or _of_kind(kinds, "word")
     # LJSpeech's second text is the first again, with its numbers spelt out.
     letters = [frame[header].str.to_lowercase().str.replace_all(r"\W", "") for header in headers]
-    if headers and all((letters[0] == other).sum() >= frame.height / 2 for other in letters[1:]):
+    # Single words that recur or are capitalized may as well be speakers.
+    may_be_names = any(
+        kinds[name] == "word" and (_repeats(frame[name]) or frame[name].str.contains(r"^\p{Lu}").all())
+        for name in headers
+    )
+    if headers and not may_be_names and all((letters[0] == other).sum() >= frame.height / 2 for other in letters[1:]):
         return headers[0]
     if not headers:
         raise NoTextColumn(
             f"{table.path} has no header, and no column of words. Add one. "
-            f"If a column is what was said, name it by its number, as in {naming(text=next(reversed(kinds)))}."
+            f"If a column is what was said, name it by its number, as in {naming(text=[*kinds][-1])}."
         )
     choices = " or ".join(f"{naming(text=name)} ({frame[name].drop_nulls()[0]!r:.40})" for name in headers[:4])
     raise NoTextColumn(f"{table.path} has no header, and which column is the text is not clear. Choose {choices}.")

@@ -40,8 +40,12 @@ def read_spans(
     is_bad = is_unreadable | (end < start).fill_null(False)
     spans = pl.DataFrame({"span_start": start, "span_end": end, "is_bad": is_bad})
     rows = spans.with_columns(file=pl.Series(files, dtype=pl.String), text=values["text"])
-    if "offset" in given or (given > {"start"} and _are_spans(rows)):
+    if "offset" in given:
         return spans, []
+    if given > {"start"} and _are_spans(rows):
+        # Among spans of one recording, a row with a blank time would be given all the rest of it.
+        is_blank = end.is_null() & rows["file"].is_duplicated() & rows["file"].is_not_null()
+        return spans.with_columns(is_bad=is_bad | is_blank), []
     whole = spans.clear(spans.height).with_columns(is_bad=False)
     return whole, [] if named.get("start") == "" else _unused_times(table, rows, given)
 

@@ -16,6 +16,7 @@ from kencorpus.tables.contents import PATH, TEXT_FILE
 
 _LITERAL = r"""^(?:\[+\s*(?:["'{](?s:.*)["'}]\s*)?\]+|\{\s*["'](?s:.*):(?s:.*)\}|b'.*'|b".*")$"""
 _ESCAPE = r"\\u[0-9a-fA-F]{4}"
+_COLOUR = r"\x1b\[[0-9;]*m"
 _ENTITY = r"&(?:#\d+|#x[0-9a-fA-F]+|amp|quot|apos|nbsp|lt|gt|[lr][sd]quo|[A-Za-z](?:tilde|acute|grave|circ|uml));"
 # Tags of layout only. Others, such as <noise>, are the policy's to judge.
 _TAG = r"""(?i)</?(?:p|b|i|u|s|br|em|strong|span|div|font)(?:\s+[\w-]+=(?:"[^"]*"|'[^']*'|[^\s>]+))*\s*/?>"""
@@ -25,7 +26,9 @@ _NO_WORDS = rf"{PATH}|^\S*[/\\]{TEXT_FILE.removeprefix('(?i)^')}|^#(?:NAME\?|REF
 
 def with_plain_texts(listing: Listing) -> Listing:
     texts = listing.rows["raw_text"]
-    is_odd = texts.str.contains("|".join(f"(?:{each})" for each in (_LITERAL, _ESCAPE, _ENTITY, _IS_MARKUP, _NO_WORDS)))
+    is_odd = texts.str.contains(
+        "|".join(f"(?:{each})" for each in (_LITERAL, _ESCAPE, _COLOUR, _ENTITY, _IS_MARKUP, _NO_WORDS))
+    )
     odd = texts.filter(is_odd & (texts.str.len_chars() <= MAX_TEXT_CHARACTERS)).unique()
     if odd.is_empty():
         return listing
@@ -54,7 +57,7 @@ def _words(text: str) -> str | None:
         if not isinstance(value, str | bytes):
             return None
         text = value if isinstance(value, str) else value.decode(errors="replace")
-    text = re.sub(_ESCAPE, lambda escape: chr(int(escape[0][2:], 16)), text)
+    text = re.sub(_ESCAPE, lambda escape: chr(int(escape[0][2:], 16)), re.sub(_COLOUR, "", text))
     if re.search(_IS_MARKUP, text):
         text = re.sub(_TAG, lambda tag: " " if re.match(r"(?i)</?(p|br|div|s)\b", tag[0]) else "", text).strip()
     return without_surrogates(re.sub(_ENTITY, lambda entity: html.unescape(entity[0]), text))

@@ -8,7 +8,7 @@ import polars as pl
 
 from kencorpus.audio import is_audio_name
 from kencorpus.errors import InputError, name_some
-from kencorpus.schema import TRAIN
+from kencorpus.schema import TEST, TRAIN
 from kencorpus.tables.columns import header_key, naming
 from kencorpus.tables.language_names import is_code, language_in
 from kencorpus.tables.splits import split_in, split_name, split_of_name, standard_split
@@ -19,6 +19,7 @@ TEXT_FILE = r"(?i)^[^\n]*\w\.(?:txt|lab|wrd|trans|trn)$"
 PATH = r"(?i)^(?:\w+://\S+|\S*\w\.(?:txt|lab|wrd|json|xml|csv|textgrid|eaf|npy|pt|png|jpg|wav|flac|mp3|ogg|m4a))$"
 
 _SAMPLE = 1000
+_MOST_SPLITS = 5
 _MOST_GROUPS = 200
 _PATTERNS: dict[Kind, str] = {
     "gender": r"(?i)^(?:fe)?male$|^[mf]$",
@@ -41,8 +42,7 @@ def kind_of(values: pl.Series) -> Kind:
         return "blank"
     if _mostly(sample, is_audio_name):
         return "audio"
-    # `valid` with no other split beside it means checked.
-    if _mostly(sample, split_of_name) and {split_of_name(value) for value in sample.unique()} - {None, "valid"}:
+    if _are_splits(sample):
         return "split"
     if _are_languages(sample):
         return "language"
@@ -53,6 +53,16 @@ def kind_of(values: pl.Series) -> Kind:
 def _mostly(sample: pl.Series, holds: Callable[[str], object]) -> bool:
     counts = sample.alias("value").value_counts()
     return bool(sum(count for value, count in counts.iter_rows() if holds(value)) > len(sample) / 2)
+
+
+def _are_splits(sample: pl.Series) -> bool:
+    if sample.n_unique() > _MOST_GROUPS:
+        return False
+    named = set(map(split_of_name, sample.unique()))
+    if TEST in named and sample.n_unique() <= _MOST_SPLITS and sample.is_duplicated().any():
+        return True
+    # `valid` with no other split beside it means checked.
+    return _mostly(sample, split_of_name) and bool(named - {None, "valid"})
 
 
 def _are_languages(sample: pl.Series) -> bool:

@@ -15,11 +15,7 @@ WORDS = {"u0": "mvua inanyesha", "u1": "jua linawaka"}
         {"l_csv": "id,transcription,language\nu0,mvua inanyesha,sw\nu1,jua linawaka,sw"},
         {"l_csv": "u0|mvua inanyesha|Mvua inanyesha.\nu1|jua linawaka|Jua linawaka."},
         {"l_csv": "0,u0.wav,32000,mvua inanyesha\n1,u1.wav,48000,jua linawaka"},
-        {
-            "l_tsv": "7\tu0.wav\tmvua inanyesha\tmvua inanyesha\tm v u a |\t32000\tMALE\n8\tu1.wav\tjua linawaka\tjua linawaka\tj u a |\t48000\tFEMALE".replace(
-                "m v u a |", "m v u a | i n a n y e s h a |"
-            ).replace("j u a |", "j u a | l i n a w a k a |")
-        },
+        {"l_tsv": "".join(f"7\t{u}.wav\t{w}\t{w}\t{' '.join(w)} |\t3200{u[1]}\tMALE\n" for u, w in WORDS.items())},
         {"l_csv": "wav/u0.wav,txt/u0.txt\nwav/u1.wav,txt/u1.txt"},
         {"l_csv": "path,transcript\nu0.wav,/old/txt/u0.txt\nu1.wav,/old/txt/u1.txt"},
         {"train_tsv": "/old/wav\nu0.wav\t32000\nu1.wav\t48000\n", "train_wrd": "mvua inanyesha\njua linawaka\n"},
@@ -44,6 +40,7 @@ def test_the_words_are_found_and_nothing_else_is_taken_for_a_speaker(tmp_path, f
         ({"l_tsv": "wav\nu0.wav\t32000\nu1.wav\t48000", "l_wrd": "mvua inanyesha\n"}, "2 clips, and l.wrd has 1 line"),
         ({"l_csv": "u0.wav,spk_1\nu1.wav,spk_2"}, "no column of words"),
         ({"l_csv": "u0.wav,male\nu1.wav,female"}, "no column of words"),
+        ({"l_csv": "u0.wav,Asha\nu1.wav,Juma"}, "not clear"),
         ({"l_csv": "id,usage\nu0,train\nu1,test"}, "no column for .*text"),
         ({"l_csv": "u0.wav,txt/u0.txt\nu1.wav,txt/u1.txt"}, "text files that are not here, such as txt/u0.txt"),
         ({"l_csv": "path,text\nu0.wav,a/u0.TextGrid\nu1.wav,a/u1.TextGrid"}, "holds paths"),
@@ -104,6 +101,12 @@ def test_times_under_other_headers_are_refused_until_they_are_named(tmp_path, he
     spans, whole = advice(source, "share recordings")
     assert read_sources(source, columns=spans).rows.select("span_start", "span_end").rows() == [(0, 1.5), (2, 3)]
     assert read_sources(source, columns=whole).rows["span_start"].null_count() == 2
+
+
+def test_a_span_with_a_blank_time_is_not_given_the_whole_recording(tmp_path):
+    content = "id,path,text,start,end\na,long.wav,moja,0,1\nb,long.wav,mbili,2,\nc,long.wav,tatu,,"
+    faults = column("audio_fault", folder_of(tmp_path, "long.wav", l_csv=content))
+    assert faults == {"a": None, "b": "malformed_row", "c": "malformed_row"}
 
 
 def test_times_in_samples_are_not_seconds_and_times_of_cut_clips_cut_nothing(tmp_path):
