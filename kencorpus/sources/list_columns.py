@@ -103,7 +103,7 @@ def _without_header(table: Table, named: Mapping[str, str]) -> Table | None:
     speakers = [
         header
         for header, kind in kinds.items()
-        if header not in columns.values() and _may_be_speakers(frame[header], kind)
+        if header not in columns.values() and _may_be_speakers(frame[header], kind, frame[columns["text"]])
     ]
     if len(speakers) == 1 and "speaker" not in named:
         columns["speaker"] = speakers[0]
@@ -147,9 +147,10 @@ def _repeats(values: pl.Series) -> bool:
     return values.n_unique() <= len(values) / 2
 
 
-def _may_be_speakers(values: pl.Series, kind: Kind) -> bool:
-    """A row's number, its length in samples or a second transcript is no speaker."""
+def _may_be_speakers(values: pl.Series, kind: Kind, texts: pl.Series) -> bool:
+    """The number of a row or a sentence, a length in samples or a second transcript is no speaker."""
     if kind == "number":
         is_short = (values.str.len_chars() <= _LONGEST_SPEAKER_NUMBER).all()
-        return _repeats(values) or (is_short and values.name != "1")
+        says_several = pl.DataFrame([values, texts]).n_unique() > values.n_unique()
+        return (_repeats(values) and says_several) or (is_short and values.name != "1")
     return kind in ("word", "code") or (kind == "text" and _repeats(values))

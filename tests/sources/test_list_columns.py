@@ -15,7 +15,11 @@ WORDS = {"u0": "mvua inanyesha", "u1": "jua linawaka"}
         {"l_csv": "id,transcription,language\nu0,mvua inanyesha,sw\nu1,jua linawaka,sw"},
         {"l_csv": "u0|mvua inanyesha|Mvua inanyesha.\nu1|jua linawaka|Jua linawaka."},
         {"l_csv": "0,u0.wav,32000,mvua inanyesha\n1,u1.wav,48000,jua linawaka"},
-        {"l_tsv": "".join(f"7\t{u}.wav\t{w}\t{w}\t{' '.join(w)} |\t3200{u[1]}\tMALE\n" for u, w in WORDS.items())},
+        {
+            "l_tsv": "".join(
+                f"7{u[1]}\t{u}.wav\t{w}\t{w}\t{' '.join(w)} |\t3200{u[1]}\tMALE\n" for u, w in WORDS.items()
+            )
+        },
         {"l_csv": "wav/u0.wav,txt/u0.txt\nwav/u1.wav,txt/u1.txt"},
         {"l_csv": "path,transcript\nu0.wav,/old/txt/u0.txt\nu1.wav,/old/txt/u1.txt"},
         {"train_tsv": "/old/wav\nu0.wav\t32000\nu1.wav\t48000\n", "train_wrd": "mvua inanyesha\njua linawaka\n"},
