@@ -12,15 +12,12 @@ from kencorpus.errors import InputError
 from kencorpus.sources.fairseq import with_fairseq_words
 from kencorpus.sources.paths import locate
 from kencorpus.tables.columns import FIELDS, fields_with, match_columns, naming
-from kencorpus.tables.contents import TEXT_FILE, Kind, kind_of
+from kencorpus.tables.contents import TEXT_FILE, Kind, NoTextColumn, kind_of
 from kencorpus.tables.tabular import NoHeader, Table, read_table
 
 _ROWS_TRIED = 1000
+_COLUMNS_TRIED = 2
 _LONGEST_SPEAKER_NUMBER = 4
-
-
-class NoTextColumn(InputError):
-    """A list with no header names audio files, and has no column that is clearly their text."""
 
 
 def read_columns(path: Path, named: Mapping[str, str], quoted: bool) -> Table:
@@ -50,16 +47,16 @@ def has_header(table: Table) -> bool:
 
 def _names_files(values: pl.Series, path: Path) -> bool:
     """Whether these are names of audio files without their extension. A partial download has only some of them."""
-    files = locate(values.to_list(), path.parent, path.stem)
-    return any(files)
+    return any(locate(values.to_list(), path.parent, path.stem))
 
 
 def _advice(path: Path, headers: list[str], named: Mapping[str, str], quoted: bool) -> str:
     """The options that would read the list, with the columns that look likeliest."""
-    headers = list(filter(None, headers))
-    if len(headers) < 2:
+    frame = pl.DataFrame()
+    with suppress(InputError):
+        frame = read_table(path, {header: [header] for header in headers if header}, quoted=quoted).frame
+    if frame.width < 2 or frame.is_empty():
         return "A list needs a column of audio files and one of text, under a header such as audio,text."
-    frame = read_table(path, {header: [header] for header in headers}, quoted=quoted).frame
     found = match_columns(frame.columns, fields_with(named))
     if wrong := [field for field, header in named.items() if header and field not in {*found, "audio", "text"}]:
         return f"Correct or leave out {naming(**{wrong[0]: named[wrong[0]]})}."
@@ -67,7 +64,8 @@ def _advice(path: Path, headers: list[str], named: Mapping[str, str], quoted: bo
     kinds = {values.name: kind_of(values) for values in frame if values.name not in taken}
     likely = {}
     if "audio" not in found:
-        by_id = (name for name, kind in kinds.items() if kind != "text" and _names_files(frame[name], path))
+        ids = _of_kind(kinds, "code", "path", "number", "word")[:_COLUMNS_TRIED]
+        by_id = (name for name in ids if _names_files(frame[name], path))
         likely["audio"] = next(iter(_of_kind(kinds, "audio") or by_id), "")
     if "text" not in found:
         wordy = _of_kind(kinds, "text") or _of_kind(kinds, "word", "path")

@@ -11,7 +11,7 @@ from kencorpus.audio import is_audio_name
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.reports import Finding
 from kencorpus.sources.fairseq import WORD_FILES
-from kencorpus.sources.list_columns import NoTextColumn, has_header, read_columns
+from kencorpus.sources.list_columns import has_header, read_columns
 from kencorpus.sources.listing import (
     Listing,
     Reading,
@@ -25,7 +25,7 @@ from kencorpus.sources.listing import (
 from kencorpus.sources.paths import absent_files, locate
 from kencorpus.sources.spans import read_spans
 from kencorpus.tables.columns import field_values, fields_with, file_stem, header_key, match_columns, plain_fields
-from kencorpus.tables.contents import TEXT_FILE, with_found_columns
+from kencorpus.tables.contents import TEXT_FILE, NoTextColumn, with_found_columns
 from kencorpus.tables.splits import split_of_path
 from kencorpus.tables.tabular import Table, read_lines
 

@@ -69,7 +69,8 @@ def _unused_times(table: Table, rows: pl.DataFrame, given: set[str]) -> list[Fin
     if not hinted or given > {"start"}:
         return []
     message = f"The times under {name_some(hinted)} in {table.path.name} were not used: each row is a whole file."
-    return [notice("unused_times", len(hinted), message, "To cut by them, add --column start=NAME --column end=NAME.")]
+    remedy = "To cut by them, write them in seconds and add --column start=NAME --column end=NAME."
+    return [notice("unused_times", len(hinted), message, remedy)]
 
 
 def _are_spans(rows: pl.DataFrame) -> bool:

@@ -16,11 +16,10 @@ from kencorpus.errors import InputError, counted, name_some
 from kencorpus.schema import TEST, TRAIN, held_out_rank
 from kencorpus.sources.listing import Listing, ReadOptions
 from kencorpus.tables.columns import file_stem
-from kencorpus.tables.splits import split_in, split_name, split_of_folders, split_of_name
+from kencorpus.tables.splits import MAY_NAME_A_SPLIT, split_in, split_name, split_of_folders, split_of_name
 from kencorpus.tables.traits import NOT_GIVEN
 
 _MAX_SPLITS = 50
-_NAMES_A_SPLIT = re.compile(r"(?i)train|test|dev|val|out")
 _MOST_SIBLINGS = 1000
 # The columns that hold a row's claims, in the order that settles a tie, and what each is to a user.
 _CLAIMS = {
@@ -132,7 +131,7 @@ def _name_splits(rows: pl.DataFrame) -> pl.Series:
     own_file = pl.when(pl.col("audio_column").is_null()).then("audio_file")
     stem = file_stem(pl.coalesce("listed_path", own_file)).str.replace_all(r"\d+", "0")
     names = rows.select(stem).to_series()
-    if names.str.contains(_NAMES_A_SPLIT.pattern).sum() <= 0.9 * names.count():
+    if names.str.contains(MAY_NAME_A_SPLIT.pattern).sum() <= 0.9 * names.count():
         return names.clear(len(names))
     splits = {name: split_in(name) for name in names.drop_nulls().unique()}
     if not _are_a_partition(splits.values()):
@@ -179,7 +178,7 @@ _VERDICT = {"winner": pl.String, "conflict": pl.String}
 def _verdict(row: dict[str, str | None]) -> tuple[str | None, str | None]:
     """The spelling of the split that wins, and the disagreement in words if there is one."""
     claims = {name: spelling for name, spelling in row.items() if spelling}
-    if len(claims) > 1 and not _NAMES_A_SPLIT.search(claims.get("file_split", TRAIN)):
+    if len(claims) > 1 and not MAY_NAME_A_SPLIT.search(claims.get("file_split", TRAIN)):
         del claims["file_split"]  # a shard called `full` or `clean` yields to any other claim
     # A column's `test-clean` agrees with a folder's `test`.
     if len({split_name(split_in(spelling) or spelling) for spelling in claims.values()}) < 2:
@@ -200,5 +199,5 @@ def noting_conflicts(listing: Listing) -> Listing:
         f"The source puts {counted(conflicts.height, 'row')} in two splits, so the more held-out was taken. "
         f"For {evidence['id'][0]}, {evidence['detail'][0]}."
     )
-    remedy = "If a column is right, name it with --column split=NAME."
+    remedy = "To decide it yourself, put each row's split in a column and name that with --column split=NAME."
     return listing.noting("split_against_file", conflicts.height, message, remedy, evidence)

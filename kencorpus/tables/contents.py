@@ -34,6 +34,10 @@ _FLAGS = {"true": True, "1": True, "1.0": True, "yes": True, "false": False, "0"
 _NOT_SPOKEN = re.compile(r"nativ|mother|first|l1|ethnic|tribe|communit|target|tgt|transl|prompt|source|src|county")
 
 
+class NoTextColumn(InputError):
+    """A list names audio files, and has no column that is clearly their words."""
+
+
 def kind_of(values: pl.Series) -> Kind:
     """What most of a column's values are."""
     filled = values.drop_nulls()
@@ -102,7 +106,7 @@ def _refuse_wordless_text(frame: pl.DataFrame, header: str, is_confirmed: bool, 
     if holds != "paths":
         advice += f" If the {holds} are what was said, confirm it with {naming(text=header)}."
     example = frame[header].drop_nulls()[0]
-    raise InputError(f"The column {header!r} of {where} holds {holds}, such as {example!r:.60}, not words. {advice}")
+    raise NoTextColumn(f"The column {header!r} of {where} holds {holds}, such as {example!r:.60}, not words. {advice}")
 
 
 def _flag_as_split(values: pl.Series) -> pl.Series:

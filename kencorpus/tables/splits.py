@@ -17,6 +17,7 @@ _HELD_OUT = re.compile(r"eval\d*|evaluation|holdout|heldout")
 _QUALIFIER = re.compile(
     r"sets?|data|dataset|list|split|clean|other|wavs?|audios?|clips|files|cv|valid|h|public|private"
 )
+MAY_NAME_A_SPLIT = re.compile(r"(?i)train|test|dev|val|out")
 _HUB_SHARD = re.compile(r"(?P<split>.+)-\d{5}-of-\d{5}(-\w+)?")
 _RESERVED_ON_WINDOWS = re.compile(r"con|prn|aux|nul|(com|lpt)\d")
 
@@ -52,6 +53,8 @@ def split_in(name: str) -> str | None:
     >>> [split_in(name) for name in ("sw_dev_003", "cv-valid-test", "TestSet", "held-out", "latest", "train_test")]
     ['dev', 'test', 'test', 'heldout', None, None]
     """
+    if not MAY_NAME_A_SPLIT.search(name):
+        return None
     words = [re.sub(r"[-_ ]out$", "out", word) for word in _words(name)]
     named = {standard_split(word) or word: word for word in words if standard_split(word) or _HELD_OUT.fullmatch(word)}
     # Beside another split's name, `valid` means checked.
@@ -65,8 +68,9 @@ def split_of_name(name: str) -> str | None:
     >>> [split_of_name(name) for name in ("dev-other", "test_set1", "wav_train", "dev_patel", "clips")]
     ['dev', 'test', 'train', None, None]
     """
-    is_plain = all(split_in(word) or _QUALIFIER.fullmatch(word) for word in _words(name))
-    return split_in(name) if is_plain else None
+    split = split_in(name)
+    is_plain = split and all(split_in(word) or _QUALIFIER.fullmatch(word) for word in _words(name))
+    return split if is_plain else None
 
 
 def split_of_folders(folders: Sequence[str]) -> str | None:

@@ -164,3 +164,9 @@ def test_rows_that_the_source_rejected_are_left_out_unless_that_column_is_ignore
         assert column("audio_fault", source) == {"u0": None, "u1": "skipped_by_source"}
         assert column("audio_fault", source, columns={"decision": ""}) == {"u0": None, "u1": None}
     assert column("decision", tmp_path / "z") == {"u0": "approved", "u1": "rejected"}
+
+
+def test_notes_and_tables_of_numbers_beside_a_list_do_not_stop_it(tmp_path):
+    beside = {"notes_txt": "so, So, on\nand, or, on", "classes_csv": "path,label\nu0.wav,1\nu1.wav,2"}
+    source = folder_of(tmp_path, *AUDIO, l_csv="path,text\nu0.wav,mvua inanyesha\nu1.wav,jua linawaka", **beside)
+    assert column("raw_text", source) == WORDS

@@ -122,3 +122,8 @@ def test_a_parquet_copy_of_common_voice_is_read_as_a_release(tmp_path, form):
     for part in ("train", "validation", "test"):
         (tmp_path / form.format(part)).unlink()
     assert column("split", tmp_path) == dict.fromkeys("abcd", "train")
+
+
+def test_a_column_called_split_that_holds_no_splits_can_be_set_aside(tmp_path):
+    source = folder_of(tmp_path, l_csv="path,text,split\n" + "".join(f"{n}.wav,moja,part{n}\n" for n in range(60)))
+    assert set(column("split", source, columns=advice(source, "over 50 splits")[-1]).values()) == {"train"}
