@@ -97,12 +97,15 @@ def test_damaged_audio_fails_verify_and_a_rerun_mends_only_that(source, out, wor
 
 
 @pytest.mark.parametrize("name", ["train.jsonl", "ledger.parquet", "clips.parquet", "policy.toml", "build.json"])
-def test_any_other_damaged_file_fails_verify_and_a_rerun_mends_it(source, out, cli, name):
+def test_any_other_damaged_file_fails_verify_and_is_made_again_once_deleted(source, out, cli, name):
     good = visible_files(kc.build(source, out).out)
     (out / name).write_bytes(good[name][: len(good[name]) // 2])
     outcome = cli("verify", out)
     assert outcome.status != 0
     assert name in outcome.out + outcome.err
+    with pytest.raises(kc.KencorpusError, match="If it is only damaged, delete it"):
+        kc.build(source, out)
+    (out / name).unlink()
     assert visible_files(kc.build(source, out).out) == good
 
 
@@ -204,7 +207,7 @@ def test_a_refused_rebuild_leaves_the_earlier_build_whole(source, out, cli):
     leak = write_shard(source / "leak.parquet", [clip(9, split="dev_test", speaker="speaker-train")])
     outcome = cli("build", source, "-o", out)
     assert outcome.status == 1
-    assert all(way in outcome.err for way in ("speaker-train", "--resplit", "--speaker-overlap drop"))
+    assert all(way in outcome.err for way in ("speaker-train", "--resplit", "--speaker-overlap allow"))
     now = visible_files(out)
     assert {name: data for name, data in now.items() if not name.startswith("refused/")} == good
     assert {"refused/ledger.parquet", "refused/report.html"} <= set(now)
@@ -236,13 +239,15 @@ def test_a_build_from_a_newer_kencorpus_is_left_alone(source, out, cli):
 def test_a_manifest_is_replaced_even_if_build_json_is_gone(source, out):
     kc.build(source, out, resplit=True, shares={"train": 0.5, "holdout": 0.5})
     (out / "build.json").unlink()
-    assert sorted(path.stem for path in kc.build(source, out).out.glob("*.jsonl")) == ["test", "train"]
+    rebuilt = kc.build(source, out, redraw=True)
+    assert sorted(path.stem for path in rebuilt.out.glob("*.jsonl")) == ["test", "train"]
 
 
 def test_a_users_own_folder_inside_out_is_never_replaced(source, out):
     kc.build(source, out, cache=out / "cache")
     for name in ("lhotse", "refused"):
         (out / name).mkdir()
+    (out / "lhotse/cuts_train.jsonl.gz").write_text("mine")
     with pytest.raises(kc.KencorpusError, match="will not replace it"):
         kc.build(source, out, format="lhotse")
     kc.build(source, out)
