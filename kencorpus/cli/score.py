@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from kencorpus.cli.build import policy_spec
 from kencorpus.cli.output import JsonFlag, show, show_json
 from kencorpus.errors import InputError
 from kencorpus.outputs import check_output
@@ -21,9 +22,10 @@ def score(
     ] = None,
     second: Annotated[Path | None, typer.Argument(metavar="[HYP2]", help="A second output, to compare.")] = None,
     policy: Annotated[
-        str | None, typer.Option(help="A policy's name, a language or a file. Default: REF's own, else generic.")
+        list[str] | None,
+        typer.Option(help="A policy's name, a language, a file, or LANGUAGE=POLICY. Default: REF's own, else generic."),
     ] = None,
-    second_policy: Annotated[str | None, typer.Option(help="Score HYP under this policy too, and compare.")] = None,
+    second_policy: Annotated[list[str] | None, typer.Option(help="Score HYP under this too, and compare.")] = None,
     by: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Slice by these columns only.")] = None,
     missing: Annotated[
         Literal["error", "empty"], typer.Option(help="What to make of a clip that has no hypothesis.")
@@ -57,10 +59,11 @@ def score(
         "reference_column": reference_column,
     }
     result: scoring.Score | scoring.Comparison | scoring.PolicyEffect
-    if second_policy:
-        result = scoring.policy_effect(references, first=policy, second=second_policy, **systems[0], **options)
+    spec = policy_spec(policy)
+    if other := policy_spec(second_policy):
+        result = scoring.policy_effect(references, first=spec, second=other, **systems[0], **options)
     else:
-        scores = [scoring.score(references, policy=policy, **system, **options) for system in systems]
+        scores = [scoring.score(references, policy=spec, **system, **options) for system in systems]
         result = scoring.compare(*scores) if len(scores) > 1 else scores[0]
     if html:
         result.write_html(html)

@@ -1,21 +1,24 @@
-"""Puts both sides under one policy, and records what the score then rests on."""
+"""Puts both sides under their label policy, and records what the score then rests on."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 
-from kencorpus.digests import sha256_of
 from kencorpus.errors import InputError, counted, name_some
-from kencorpus.files import PathLike
-from kencorpus.ledgers.record import BUILD_FILE, POLICY_FILE, is_build, read_build
-from kencorpus.normalizers import Policy, standard_policy
+from kencorpus.languages import language_name
+from kencorpus.ledgers.ledger import total_seconds
 from kencorpus.normalizers import policy as find_policy
-from kencorpus.normalizers.released import released_name
+from kencorpus.policies import Policies, PolicySpec
 from kencorpus.reports import Finding
+from kencorpus.reports.terminal import spoken_length
 from kencorpus.schema import MAX_TEXT_CHARACTERS, TRAITS
 from kencorpus.scoring.counts import as_words, for_policy, is_blank
+from kencorpus.scoring.origin import EDITED, Origin, origin_of, with_totals
 from kencorpus.scoring.pairs import Pairs
+from kencorpus.scoring.row_policies import row_policies
+from kencorpus.scoring.wordings import nearest_wordings
 from kencorpus.tables.traits import unify_groups, unify_speakers
 
 _LABELS_RETRIED = 2000
@@ -24,26 +27,18 @@ _CODE_SWITCH = r"(?i)(?:^|[\s\[(<])cs(?:$|[\s\])>])"
 
 
 @dataclass(frozen=True)
-class Origin:
-    """What the build that wrote the references says of them. All is None for references from anywhere else."""
-
-    split: str | None = None
-    out_of_scope: dict[str, Any] | None = None
-    policy_fingerprint: str | None = None
-    is_edited: bool = False
-
-
-@dataclass(frozen=True)
 class Basis:
-    """What a score rests on, beside the texts themselves."""
+    """What a score rests on, beside the texts themselves. `removed_rows` is None where no ledger tells of them."""
 
     references: str
     hypotheses: str
     reference_column: str
-    policy: Policy
+    has_wordings: bool
+    policies: Policies
     language: str | None
-    origin: Origin
+    origin: Origin | None
     excluded: pl.DataFrame
+    removed_rows: pl.DataFrame | None
     missing: pl.DataFrame
     findings: tuple[Finding, ...]
 
@@ -52,110 +47,117 @@ class Basis:
         return dict(self.excluded.group_by("reason").len().sort("reason").iter_rows())
 
     @property
-    def policy_line(self) -> str:
-        frozen = "" if self.policy.frozen else ", not frozen"
-        return f"Policy {self.policy.name} (fingerprint {self.policy.fingerprint}{frozen})"
+    def removed(self) -> dict[str, Any] | None:
+        if self.removed_rows is None:
+            return None
+        totals = self.removed_rows.group_by("reason").agg(rows=pl.len(), hours=total_seconds() / 3600)
+        commonest = totals.sort("rows", "reason", descending=[True, False]).to_dicts()
+        return with_totals({row.pop("reason"): row for row in commonest})
 
     @property
-    def scope_line(self) -> str:
-        if (scope := self.origin.out_of_scope) is None:
-            return "Rows removed by scope rules: not known, as no build.json describes these references"
-        reasons = ", ".join(f"{reason} {amount['rows']:,}" for reason, amount in scope["reasons"].items())
-        amount = f"{scope['rows']:,}, {scope['hours']:,.2f} h ({reasons})" if scope["rows"] else "none"
-        return f"Rows removed from this split by scope rules: {amount}"
+    def policy_line(self) -> str:
+        noun = "Policy" if self.policies.only else "Policies"
+        frozen = "" if self.policies.frozen else ", not frozen"
+        return f"{noun} {self.policies.name} (fingerprint {self.policies.fingerprint}{frozen})"
+
+    @property
+    def removed_line(self) -> str:
+        if self.removed_rows is not None and (removed := self.removed):
+            at_least = "at least " * self.removed_rows["duration"].has_nulls()
+            return f"Rows removed from this split: {_amounts(removed, at_least)}"
+        if self.origin:
+            scope = _amounts(self.origin.out_of_scope)
+            return f"Rows removed from this split: not known without its ledger. By scope rules alone: {scope}"
+        return "Rows removed from this split: not known, as no build describes these references"
 
     def to_dict(self) -> dict[str, Any]:
         seconds = self.excluded["duration"]
         hours = None if seconds.has_nulls() else float(seconds.sum()) / 3600
         return {
-            "policy": self.policy.name,
-            "policy_fingerprint": self.policy.fingerprint,
-            "policy_frozen": self.policy.frozen,
+            "policy": self.policies.name,
+            "policy_fingerprint": self.policies.fingerprint,
+            "policy_frozen": self.policies.frozen,
+            "policies": {policy.name: policy.fingerprint for policy in self.policies.distinct},
             "reference_column": self.reference_column,
             "excluded": {"rows": self.excluded.height, "hours": hours, "reasons": self.excluded_by_reason},
             "missing_hypotheses": self.missing.height,
-            "split": self.origin.split,
-            "out_of_scope": self.origin.out_of_scope,
+            "split": self.origin and self.origin.split,
+            "removed": self.removed,
+            "out_of_scope": self.origin and self.origin.out_of_scope,
         }
 
 
-def label_pairs(pairs: Pairs, named: PathLike | Policy | None) -> tuple[pl.DataFrame, Basis]:
-    """The rows to score, each side having been through the policy exactly once."""
-    origin = _origin(pairs)
-    policy = default_policy(pairs, origin) if named is None else find_policy(named)
-    column, given, labels = _reference_labels(pairs, policy, origin, is_default=named is None)
+def label_pairs(pairs: Pairs, named: PolicySpec | None, by: Sequence[str] = ()) -> tuple[pl.DataFrame, Basis]:
+    """The rows to score, each side having been through its policy exactly once."""
+    origin = origin_of(pairs.file)
+    table = _with_groups(pairs.table)
+    policies = row_policies(replace(pairs, table=table), named, origin)
+    table = table.with_columns(hypothesis=as_words(policies.label(_hypotheses(pairs), table["language"])["text"]))
+    if pairs.has_wordings:
+        nearest = nearest_wordings(table["reference"], table["hypothesis"], policies.of(None))
+        table = table.with_columns(wordings="reference", reference=nearest)
+    column, given, labels = _reference_labels(replace(pairs, table=table), policies, origin, is_default=named is None)
     # A blank reference is silence, against which a hypothesis can still be wrong.
     is_kept = labels["rejected"].is_null() | is_blank(given)
-    table = pairs.table.with_columns(
-        *(unify_groups(pairs.table[trait]) for trait in TRAITS if trait in pairs.table and trait != "speaker"),
-        reference=as_words(labels["text"]),
-        hypothesis=as_words(policy.label(_hypotheses(pairs))["text"]),
-        speaker=unify_speakers(pairs.table["speaker"]) if "speaker" in pairs.table else pl.lit(None, pl.String),
-        code_switching=_code_switching(pairs.table),
-    )
     excluded = table.select("id", "duration", reason=labels["rejected"], text=given).filter(~is_kept)
-    kept = table.filter(is_kept)
-    if kept.is_empty():
+    if not is_kept.any():
         reasons = name_some(excluded["reason"].unique().sort())
-        raise InputError(
-            f"{policy.name} rejects every reference ({reasons}), so nothing is scored. Name another policy."
-        )
-    findings = (*_edited(pairs, origin), *_unsettled(kept, policy))
-    missing = pairs.missing.join(kept, on="id", how="semi", maintain_order="left")
-    language = policy.language or _only_language(kept)
+        raise InputError(f"{policies.name} rejects every reference ({reasons}). Name another policy.")
+    kept = table.with_columns(reference=as_words(labels["text"])).filter(is_kept)
+    removed = None
+    if origin and origin.has_ledger:
+        try:
+            kept = origin.with_columns(kept, by)
+            removed = pl.concat([origin.removed(table["id"]), excluded.select("id", "reason", "duration")])
+        except pl.exceptions.PolarsError as error:
+            raise InputError(f"The ledger in {origin.folder} is damaged ({error}). Run the build again.") from error
     return kept, Basis(
-        pairs.references, pairs.hypotheses, column, policy, language, origin, excluded, missing, findings
+        references=pairs.references,
+        hypotheses=pairs.hypotheses,
+        reference_column=column,
+        has_wordings=pairs.has_wordings,
+        policies=policies,
+        language=_only_language(kept, policies),
+        origin=origin,
+        excluded=excluded,
+        removed_rows=removed,
+        missing=pairs.missing.join(kept.select("id"), on="id", how="semi", maintain_order="left"),
+        findings=(*_edited(pairs, origin), *_unsettled(kept, policies)),
     )
 
 
-def default_policy(pairs: Pairs, origin: Origin | None = None) -> Policy:
-    """The policy that labelled the references, else the generic one."""
-    names = pairs.label_policies
-    if not names:
-        return standard_policy(None)
-    if len(names) > 1 or pairs.table["label_policy"].has_nulls():
-        found = name_some(names if len(names) > 1 else [*names, "none recorded"])
-        raise InputError(
-            f"The rows of {pairs.references} are under different policies ({found}). Name one with --policy."
-        )
-    policy = _policy_called(names[0], pairs)
-    built_with = (origin or _origin(pairs)).policy_fingerprint
-    if built_with not in (None, policy.fingerprint):
-        raise InputError(
-            f"{pairs.references} was labelled by a policy with the fingerprint {built_with}, as {BUILD_FILE} records, "
-            f"but {policy.name} now has {policy.fingerprint}. Restore {POLICY_FILE}, or name a policy with --policy."
-        )
-    return policy
-
-
-def _policy_called(name: str, pairs: Pairs) -> Policy:
-    # A shipped name can mean only the shipped policy. The name is data, and is never opened as a path.
-    if shipped := released_name(name):
-        return find_policy(shipped)
-    beside = pairs.file and pairs.file.parent / POLICY_FILE
-    if beside and beside.is_file() and (policy := find_policy(beside)).name == name:
-        return policy
-    raise InputError(
-        f"The labels of {pairs.references} are under the policy '{name}', which is not shipped and is not in a "
-        f"{POLICY_FILE} beside them. Put that file there, or name it with --policy."
-    )
+def _with_groups(table: pl.DataFrame) -> pl.DataFrame:
+    """One spelling for each speaker, language and other trait, and whether each row marks a switch of language."""
+    groups = [unify_groups(table[trait]) for trait in TRAITS if trait in table and trait != "speaker"]
+    nulls = pl.repeat(None, table.height, dtype=pl.String, eager=True)
+    languages = unify_groups(table.get_column("language", default=nulls))
+    languages = languages.replace({name: language_name(name) for name in languages.drop_nulls().unique()})
+    if "code_switching" not in table:
+        is_marked = pl.coalesce(name for name in ("raw_text", "reference") if name in table).str.contains(_CODE_SWITCH)
+        marks = pl.when(is_marked).then(pl.lit("marked")).otherwise(pl.lit("not marked"))
+        table = table.with_columns(code_switching=marks)
+    speakers = unify_speakers(table.get_column("speaker", default=nulls))
+    return table.with_columns(*groups, speaker=speakers, language=languages)
 
 
 def _reference_labels(
-    pairs: Pairs, policy: Policy, origin: Origin, is_default: bool
+    pairs: Pairs, policies: Policies, origin: Origin | None, is_default: bool
 ) -> tuple[str, pl.Series, pl.DataFrame]:
     """The column that the references come from, its texts, and their labels."""
-    column, texts = pairs.reference_column, pairs.table["reference"]
+    column = pairs.reference_column
+    texts = pairs.table["reference"]
+    languages = pairs.table["language"]
     raw = None if pairs.is_column_chosen else pairs.table.get_column("raw_text", default=None)
     if raw is not None and not is_default:
-        column, texts = "raw_text", raw.fill_null(texts)
+        column = "raw_text"
+        texts = raw.fill_null(texts)
     elif raw is not None and pairs.label_policies:
         # A label need not survive a second pass of its own policy, so `text` has one only if it is not a label yet.
-        if origin.split and not origin.is_edited:
+        if origin and not origin.is_edited:
             return column, texts, find_policy("none").label(for_policy(texts))
-        texts = raw.zip_with((policy.label(raw)["text"] == texts).fill_null(False), texts)
+        texts = raw.zip_with((policies.label(raw, languages)["text"] == texts).fill_null(False), texts)
     texts = for_policy(texts)
-    return column, texts, policy.label(texts)
+    return column, texts, policies.label(texts, languages)
 
 
 def _hypotheses(pairs: Pairs) -> pl.Series:
@@ -168,46 +170,37 @@ def _hypotheses(pairs: Pairs) -> pl.Series:
     return for_policy(texts)
 
 
-def _origin(pairs: Pairs) -> Origin:
-    if pairs.file is None or not is_build(pairs.file.parent):
-        return Origin()
-    record = read_build(pairs.file.parent)
-    if (manifest := record["manifests"].get(pairs.file.name)) is None:
-        return Origin()
-    removed = manifest["out_of_scope"]
-    reasons = {reason: {"rows": lost["rows"], "hours": lost["seconds"] / 3600} for reason, lost in removed.items()}
-    totals = {unit: sum(lost[unit] for lost in reasons.values()) for unit in ("rows", "hours")}
-    is_edited = sha256_of(pairs.file) != manifest["sha256"]
-    return Origin(manifest["split"], totals | {"reasons": reasons}, record["policy"]["fingerprint"], is_edited)
+def _only_language(table: pl.DataFrame, policies: Policies) -> str | None:
+    languages = {policy.language for policy in policies.distinct}
+    if languages == {None}:
+        languages = set(table["language"].drop_nulls().unique())
+    return languages.pop() if len(languages) == 1 else None
 
 
-def _code_switching(table: pl.DataFrame) -> pl.Expr:
-    if "code_switching" in table:
-        return pl.col("code_switching")
-    text = pl.coalesce(name for name in ("raw_text", "reference") if name in table)
-    return pl.when(text.str.contains(_CODE_SWITCH)).then(pl.lit("marked")).otherwise(pl.lit("not marked"))
+def _amounts(removed: dict[str, Any], at_least: str = "") -> str:
+    if not removed["rows"]:
+        return "none"
+    reasons = ", ".join(f"{reason} {amount['rows']:,}" for reason, amount in removed["reasons"].items())
+    return f"{removed['rows']:,}, {at_least}{spoken_length(removed['hours'] * 3600)} ({reasons})"
 
 
-def _only_language(table: pl.DataFrame) -> str | None:
-    languages = table["language"].drop_nulls().unique().to_list() if "language" in table else []
-    return languages[0] if len(languages) == 1 else None
+def _edited(pairs: Pairs, origin: Origin | None) -> list[Finding]:
+    if not (origin and origin.is_edited):
+        return []
+    message = f"{pairs.references} has changed since it was built, so no ledger explains all of its rows and labels."
+    return [Finding(EDITED, "warning", 1, message, "Make the changes as reviews, and build again.")]
 
 
-def _edited(pairs: Pairs, origin: Origin) -> list[Finding]:
-    message = f"{pairs.references} has changed since it was built, so rows may be gone that no ledger explains."
-    return [Finding("manifest_edited", "warning", 1, message, "Build it again.")] if origin.is_edited else []
-
-
-def _unsettled(table: pl.DataFrame, policy: Policy) -> list[Finding]:
+def _unsettled(table: pl.DataFrame, policies: Policies) -> list[Finding]:
     """A policy that changes its own labels charges errors to a model that has learned them exactly."""
-    sample = table.select("id", "reference").gather_every(-(-table.height // _LABELS_RETRIED))
-    moved = sample.filter(as_words(policy.label(sample["reference"])["text"]) != sample["reference"])
+    sample = table.select("id", "reference", "language").gather_every(-(-table.height // _LABELS_RETRIED))
+    again = as_words(policies.label(sample["reference"], sample["language"])["text"])
+    moved = sample.select("id", "reference").filter(again != sample["reference"])
     if moved.is_empty():
         return []
     message = (
-        f"{policy.name} changes {moved.height:,} of {counted(sample.height, 'label')} when applied to them again "
+        f"{policies.name} changes {moved.height:,} of {counted(sample.height, 'label')} when applied to them again "
         f"({name_some(moved['id'], 3)}), so a hypothesis equal to one of those is charged errors."
     )
-    return [
-        Finding("unsettled_labels", "warning", moved.height, message, "Use a policy that keeps its own labels.", moved)
-    ]
+    remedy = "Use a policy that keeps its own labels."
+    return [Finding("unsettled_labels", "warning", moved.height, message, remedy, moved)]

@@ -96,7 +96,7 @@ def _rows(counts: pl.DataFrame, basis: Basis) -> list[Finding]:
         _listed(
             "excluded_references",
             basis.excluded,
-            f"left out because {basis.policy.name} rejects the reference",
+            f"left out because {basis.policies.name} rejects the reference",
             "Reasons: " + ", ".join(f"{reason} {rows:,}" for reason, rows in basis.excluded_by_reason.items()) + ".",
         ),
         _listed(
@@ -117,4 +117,4 @@ def _listed(code: str, clips: pl.DataFrame, description: str, remedy: str) -> Fi
 
 
 def _quoted(spelling: str) -> str:
-    return f"`{spelling}`" if spelling else "nothing"
+    return f'"{spelling}"' if spelling else "nothing"

@@ -9,11 +9,12 @@ import polars as pl
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.reports import Finding
 from kencorpus.scoring import sections
+from kencorpus.scoring.comparability import obstacles
 from kencorpus.scoring.counts import RATES
 from kencorpus.scoring.display import FORMAT_VERSION, Shown, View, json_ready
 from kencorpus.scoring.intervals import Estimate, Interval, estimate_difference, resampling_unit
 from kencorpus.scoring.scores import Score
-from kencorpus.scoring.slices import difference_table, verdict
+from kencorpus.scoring.slices import SECOND_WER, WER, difference_table, macro_estimate, verdict
 
 _PAIRED = ("reference", "hypothesis", *dict.fromkeys(column for columns in RATES.values() for column in columns))
 _VERDICTS = {"better": "The second is better", "worse": "The second is worse", "unclear": "No clear difference"}
@@ -30,6 +31,8 @@ class Difference:
     cer_interval: Interval | None
     ns_cer: float
     ns_cer_interval: Interval | None
+    macro_wer: float
+    macro_wer_interval: Interval | None
 
     @property
     def verdict(self) -> str:
@@ -55,17 +58,22 @@ class Comparison(Shown):
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
         unit = resampling_unit(self.clips)
-        return {
+        estimates = {
             name: estimate_difference(
                 self.clips, (pl.col(count), pl.col(size)), (pl.col(f"second_{count}"), pl.col(f"second_{size}")), unit
             )
             for name, (count, size) in RATES.items()
         }
+        if macro := macro_estimate(self.clips, (-1, WER), (1, SECOND_WER)):
+            estimates["macro_wer"] = macro
+        return estimates
 
     @cached_property
     def difference(self) -> Difference:
         wer, cer, ns_cer = (self.estimates[name] for name in ("wer", "cer", "ns_cer"))
-        return Difference(wer.value, wer.interval, wer.p_value, cer.value, cer.interval, ns_cer.value, ns_cer.interval)
+        macro = self.estimates.get("macro_wer", wer)
+        others = (cer.value, cer.interval, ns_cer.value, ns_cer.interval, macro.value, macro.interval)
+        return Difference(wer.value, wer.interval, wer.p_value, *others)
 
     @property
     def by(self) -> tuple[str, ...]:
@@ -92,13 +100,14 @@ class Comparison(Shown):
     def view(self, details: bool) -> View:
         first = self.first
         second = self.second
+        names = sections.distinct_names([first.basis.hypotheses, second.basis.hypotheses])
         lines = [
             f"{_VERDICTS[self.difference.verdict]}: {sections.change_in_words(self.estimates['wer'])}",
+            f"First, {names[0]}: WER {sections.with_interval(first.wer, first.wer_interval)}",
+            f"Second, {names[1]}: WER {sections.with_interval(second.wer, second.wer_interval)}",
             *first.lenient_lines("First: "),
             *second.lenient_lines("Second: "),
-            first.rows_line,
-            first.basis.policy_line,
-            first.basis.scope_line,
+            *first.basis_lines(),
         ]
         rates = [
             (
@@ -108,11 +117,12 @@ class Comparison(Shown):
                 sections.span(change.low, change.high, signed=True),
             )
             for name, change in self.estimates.items()
+            if name in second.estimates
         ]
         tables = list(sections.difference_tables(self.slices, first.resampled)) if details or self.by else []
         tables += sections.paired_error_tables(first.error_kinds, second.error_kinds) if details else []
         return View(
-            f"{first.name} (first) against {second.name} (second)",
+            f"{names[0]} (first) against {names[1]} (second)",
             sections.table_of("", ("", "first", "second", "change", sections.INTERVAL), rates),
             lines,
             warnings_of(first, second),
@@ -140,21 +150,19 @@ def compare(first: Score, second: Score) -> Comparison:
     """
     if not (isinstance(first, Score) and isinstance(second, Score)):
         raise InputError("compare takes two scores: compare(score(references, old), score(references, new)).")
-    if first.policy_fingerprint != second.policy_fingerprint:
-        raise InputError(
-            f"The scores are under different policies, {first.policy} ({first.policy_fingerprint}) and "
-            f"{second.policy} ({second.policy_fingerprint}), so their difference would mix a label change with a "
-            "model change. Score both under one policy, or measure the label change with policy_effect."
-        )
-    if first.rows_fingerprint != second.rows_fingerprint:
-        raise InputError(
-            f"The scores are over different rows: {_row_difference(first, second)}. "
-            "Score both against the same references."
-        )
-    speakers = [side.counts.sort("id")["speaker"] for side in (first, second)]
+    if differences := obstacles(_conditions(first), _conditions(second)):
+        fault = "are under different policies. Score both under one, or measure the label change with policy_effect"
+        if first.policy_fingerprint == second.policy_fingerprint:
+            fault = f"are over different rows: {_row_difference(first, second)}. Score both against the same references"
+        raise InputError(f"The scores differ in {' and '.join(differences)}. They {fault}.")
+    speakers = [side.counts["speaker"].gather(side.counts["id"].arg_sort()) for side in (first, second)]
     if not speakers[0].equals(speakers[1]):
         raise InputError("The scores name different speakers for the same clips. Score both against one manifest.")
     return Comparison(first, second)
+
+
+def _conditions(score: Score) -> dict[str, Any]:
+    return {key: getattr(score, key) for key in ("policy", "policy_fingerprint", "rows", "rows_fingerprint")}
 
 
 def _row_difference(first: Score, second: Score) -> str:

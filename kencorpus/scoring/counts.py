@@ -1,5 +1,7 @@
 """What counts as a word, and the edits between each reference and its hypothesis."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 
 import numpy as np
@@ -85,6 +87,18 @@ def rate(name: str) -> pl.Expr:
     """A row's own rate, or null when its reference is empty."""
     count, total = map(pl.col, RATES[name])
     return pl.when(total > 0).then(count / total).alias(name)
+
+
+def rows_fingerprint(ids: pl.Series, references: pl.Series) -> str:
+    """`digests.fingerprint` of both columns in the order of the ids, without ever holding all of their JSON."""
+    order = ids.arg_sort()
+    digest = hashlib.sha256()
+    for opening, column in ((b'{"id":[', ids), (b'],"reference":[', references)):
+        for start in range(0, len(order), _ROWS_AT_ONCE):
+            texts = json.dumps(column.gather(order.slice(start, _ROWS_AT_ONCE)).to_list(), separators=(",", ":"))
+            digest.update((b"," if start else opening) + texts[1:-1].encode())
+    digest.update(b"]}")
+    return digest.hexdigest()[:16]
 
 
 def _composed(texts: pl.Series) -> pl.Series:

@@ -6,15 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from kencorpus.errors import InputError, counted
-from kencorpus.files import PathLike
-from kencorpus.normalizers import Policy
-from kencorpus.scoring.basis import default_policy
+from kencorpus.policies import PolicySpec
 from kencorpus.scoring.comparison import Comparison, Difference, warnings_of
 from kencorpus.scoring.display import Shown, View, json_ready
 from kencorpus.scoring.inputs import Texts
 from kencorpus.scoring.pairs import Missing, read_pairs
 from kencorpus.scoring.scores import Score, score_pairs
-from kencorpus.scoring.sections import change_in_words, percent, points
+from kencorpus.scoring.sections import change_in_words, points, with_interval
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,12 +56,13 @@ class PolicyEffect(Shown):
             f"Row effect, from rows that only one policy keeps: {points(self.row_effect)} WER points",
         ]
         for name, side in (("First", self.first), ("Second", self.second)):
-            lines += [f"{name}: WER {percent(side.wer)}. {side.basis.policy_line}. {side.rows_line}"]
+            wer = with_interval(side.wer, side.wer_interval)
+            lines += [f"{name}: WER {wer}. {side.basis.policy_line}. {side.rows_line}"]
             lines += side.lenient_lines(f"{name}: ")
         return replace(
             self.shared.view(details),
             title=f"{self.first.name} under {self.first.policy} (first) and {self.second.policy} (second)",
-            lines=[*lines, self.first.basis.scope_line],
+            lines=[*lines, self.first.basis.removed_line],
             warnings=warnings_of(self.first, self.second),
         )
 
@@ -72,8 +71,8 @@ def policy_effect(
     references: Texts,
     hypotheses: Texts | None = None,
     *,
-    first: PathLike | Policy | None = None,
-    second: PathLike | Policy,
+    first: PolicySpec | None = None,
+    second: PolicySpec,
     by: str | Sequence[str] | None = None,
     missing: Missing = "error",
     lenient: bool | str = False,
@@ -95,7 +94,8 @@ def policy_effect(
             "Use the manifest that the build wrote."
         )
     under_second = score_pairs(pairs, second, by, lenient)
-    effect = PolicyEffect(score_pairs(pairs, first or default_policy(pairs), by, lenient), under_second)
+    # With a policy named for no language, each row has its own, and still starts from its raw text.
+    effect = PolicyEffect(score_pairs(pairs, first or {}, by, lenient), under_second)
     if not effect.shared.first.rows:
         raise InputError(f"{effect.first.policy} and {effect.second.policy} keep no row in common to compare.")
     return effect

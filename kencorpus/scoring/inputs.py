@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -14,7 +14,8 @@ from kencorpus.errors import InputError, name_some
 from kencorpus.files import PathLike, user_path
 from kencorpus.ledgers.record import is_build
 from kencorpus.schema import TEST, TRAITS
-from kencorpus.scoring.lines import keyed_table
+from kencorpus.scoring.lines import keyed_table, sclite_table
+from kencorpus.scoring.wordings import one_wording
 from kencorpus.tables.columns import FIELDS, Fields, header_key, in_seconds, match_columns
 from kencorpus.tables.json_rows import is_json
 from kencorpus.tables.tabular import LIST_SUFFIXES, Table, read_lines, read_table, refuse_malformed
@@ -45,6 +46,8 @@ class Side:
     file: Path | None = None
     is_lines: bool = False
     skipped_rows: bool = False
+    has_wordings: bool = False  # it is in a format of sclite's, whose texts may offer choices
+    segments: Sequence[Any] = ()
 
     @property
     def column_names(self) -> str:
@@ -68,18 +71,21 @@ class Side:
         return texts
 
 
-def read_side(source: Texts, role: Role, named: Mapping[str, str | None]) -> Side:
+def read_side(source: Texts, role: Role, named: Mapping[str, str | None], references: Side | None = None) -> Side:
     """`named` holds the columns that the user chose for the `reference` and the `hypothesis`, if any."""
     chosen = {field: column for field, column in named.items() if column}
     fields = {**_FIELDS, **{field: (column,) for field, column in chosen.items()}}
     if isinstance(source, str | os.PathLike):
-        side = _read_file(_located(source), role, fields)
+        side = _read_file(_located(source), role, fields, references.segments if references else ())
     else:
         name = "the references" if role == "reference" else "the hypotheses"
         side = _side(_as_frame(source, role, fields), name, fields)
     for field, column in chosen.items():
         if field not in side.table:
             raise InputError(f"{side.name} has no column '{column}'. Its columns are: {side.column_names}.")
+    if side.has_wordings and role == "hypothesis":
+        texts = pl.Series(role, [one_wording(text, side.name) for text in side.table[role]])
+        return replace(side, table=side.table.with_columns(texts))
     return side
 
 
@@ -105,19 +111,28 @@ def _located(source: PathLike) -> Path:
     return path
 
 
-def _read_file(path: Path, role: Role, fields: Fields) -> Side:
+def _read_file(path: Path, role: Role, fields: Fields, segments: Sequence[Any]) -> Side:
     suffix = path.suffix.lower()
     if suffix == ".json" or suffix not in LIST_SUFFIXES:
         lines, _ = read_lines(path)
         if suffix != ".json" and not _starts_like_a_table(lines, fields):
-            # A blank line is a row, so that the lines after it stay paired. Only the last line end closes nothing.
-            texts = pl.DataFrame({role: lines if lines[-1] else lines[:-1]})
-            return with_ids_in_lines(replace(_side(texts, str(path), fields, path), headers={}, is_lines=True))
+            return _read_lines(path, lines, role, segments)
         if (rows := _texts_in_json("\n".join(lines), role)) is not None:
             return _side(_as_frame(rows, role, fields), str(path), fields, path)
     table = read_table(path, fields)
     refuse_malformed(path, table.malformed)
     return replace(_side(_without_footer(table), str(path), fields, path), skipped_rows=_has_gaps(table))
+
+
+def _read_lines(path: Path, lines: list[str], role: Role, segments: Sequence[Any]) -> Side:
+    def side_of(table: pl.DataFrame, **facts: Any) -> Side:
+        return replace(_side(table, str(path), _FIELDS, path), **facts)
+
+    # A blank line is a row, so that the lines after it stay paired. Only the last line end closes nothing.
+    texts = pl.Series(role, lines if lines[-1] else lines[:-1], pl.String)
+    if (table := sclite_table(path, texts)) is not None:
+        return side_of(table, has_wordings=True)
+    return with_ids_in_lines(side_of(texts.to_frame(), headers={}, is_lines=True))
 
 
 def _without_footer(table: Table) -> pl.DataFrame:

@@ -88,13 +88,16 @@ def estimate_difference(clips: pl.DataFrame, first: Ratio, second: Ratio, unit: 
     return Estimate(after - before, _middle(draws), min(1.0, p_value))
 
 
-def estimate_gap(clips: pl.DataFrame, first: Ratio, second: Ratio, choices: int) -> Estimate:
-    """The second group's ratio minus the first's. Its interval allows for its being the largest of `choices` gaps."""
-    resampled = _resample(clips, [first, second], "speakers")
-    (before, first_shifts, first_sizes), (after, second_shifts, second_sizes) = resampled
+def estimate_sum(clips: pl.DataFrame, terms: Sequence[tuple[float, Ratio]], choices: int = 1) -> Estimate:
+    """A weighted sum of ratios, such as a gap or a mean. Its interval allows for its being the largest of `choices`."""
+    weights, ratios = zip(*terms, strict=True)
+    values, shifts, sizes = zip(*_resample(clips, ratios, "speakers"), strict=True)
+    value = float(sum(weight * value for weight, value in zip(weights, values, strict=True)))
     widening = NormalDist().inv_cdf(_TAIL / choices) / NormalDist().inv_cdf(_TAIL)
-    draws = _draws(after - before, (second_shifts - first_shifts) * widening, [first_sizes, second_sizes])
-    return Estimate(after - before, _middle(draws) if draws.size else None)
+    draws = _draws(value, np.einsum("t,tr->r", weights, shifts) * widening, sizes)
+    if min(weights) > 0:
+        draws = draws.clip(0)
+    return Estimate(value, _middle(draws) if draws.size else None)
 
 
 def _swap_test(changes: Floats) -> float:

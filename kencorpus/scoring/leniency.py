@@ -9,7 +9,7 @@ from kencorpus.languages import language_facts
 from kencorpus.scoring.display import json_ready
 from kencorpus.scoring.intervals import Interval, estimate_rates, resampling_unit
 from kencorpus.scoring.mistakes import errors_in, joined, separate, stretches, without_marks
-from kencorpus.scoring.sections import percent, span
+from kencorpus.scoring.sections import with_interval
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,8 @@ class LenientScore:
         return json_ready({"lenient_wer": self.wer, "lenient_wer_interval": self.wer_interval, "ignores": self.ignores})
 
     def __str__(self) -> str:
-        bounds = f" ({span(*self.wer_interval)})" if self.wer_interval else ""
-        ignored = ", ".join(self.ignores)
-        return f"Lenient WER, not comparable with a WER: {percent(self.wer)}{bounds}, ignoring {ignored}"
+        wer = with_interval(self.wer, self.wer_interval)
+        return f"Lenient WER, not comparable with a WER: {wer}, ignoring {', '.join(self.ignores)}"
 
 
 def lenient_score(clips: pl.DataFrame, language: str | None) -> LenientScore:

@@ -9,25 +9,49 @@ from kencorpus.tables.delimited import AUDIO_NAME
 
 _ID_FIRST = r"^\s*(?<id>[^\s|,;]*)(?<separator>[|,;]|\s*)(?<text>.*)$"
 _ID_LAST = r"^(?<text>.*)\((?<id>[^\s()]+)\)\s*$"  # as sclite writes it
+_FESTIVAL = r'^\s*\(\s*(?<id>\S+)\s+"(?<text>.*)"\s*\)\s*$'
+_ID_AND_COLON = r"^\s*(?<id>[^\s:]+):(?<text>\D.*|)$"
 _AUDIO_FILE = f"(?i){AUDIO_NAME.pattern}$"
 _ID_LIKE = rf"\pL.*\d|\d.*\pL|_|{_AUDIO_FILE}"
 _FEWEST_NUMBERED_LINES = 10
 
 
+def sclite_table(path: Path, lines: pl.Series) -> pl.DataFrame | None:
+    """The ids and texts of lines that end in an id, as in `words (id)`."""
+    filled = lines.filter(lines.str.contains(r"\S") & ~lines.str.starts_with(";;"))
+    is_trn = path.suffix.lower() == ".trn"
+    table = _parted(filled, _ID_LAST)
+    if is_trn and table is None and _most(has_id := filled.str.contains(_ID_LAST)):
+        raise InputError(f"{path} has a line with no id at its end: {filled.filter(~has_id)[0]!r:.80}. Add its (id).")
+    return _named(table, lines.name) if table is not None and (is_trn or _are_ids(table["id"])) else None
+
+
 def keyed_table(path: Path, lines: pl.Series, known_ids: pl.Series | None = None) -> pl.DataFrame | None:
-    """The ids and texts of lines that carry ids. Lines that start with the other side's `known_ids` do."""
-    filled = lines.filter(lines.str.strip_chars() != "")
-    if filled.is_empty():
+    """The ids and texts of lines that start with an id. Lines that start with the other side's `known_ids` do."""
+    filled = lines.filter(lines.str.contains(r"\S"))
+    if (table := _parted(filled, _FESTIVAL)) is not None:
+        return _named(table, lines.name)
+    if (table := _parted(filled, _ID_AND_COLON)) is not None and _are_ids(table["id"]):
+        return _named(table, lines.name)
+    if (table := _parted(filled, _ID_FIRST)) is None:
         return None
-    table = filled.str.extract_groups(_ID_LAST).struct.unnest()
-    if table["id"].has_nulls() or not (path.suffix.lower() == ".trn" or _are_ids(table["id"])):
-        table = filled.str.extract_groups(_ID_FIRST).struct.unnest()
-        is_known = known_ids is not None and _most(table["id"].is_in(known_ids.implode())) and _are_names(known_ids)
-        if not (is_known or _are_ids(table["id"]) or _is_numbered(table) or _is_two_columns(table)):
-            return None
-        _refuse_further_columns(path, table)
+    is_known = known_ids is not None and _most(table["id"].is_in(known_ids.implode())) and _are_names(known_ids)
+    if not (is_known or _are_ids(table["id"]) or _is_numbered(table) or _is_two_columns(table)):
+        return None
+    _refuse_further_columns(path, table)
+    return _named(table, lines.name)
+
+
+def _parted(lines: pl.Series, pattern: str) -> pl.DataFrame | None:
+    """The pattern's groups, if every line has them."""
+    if lines.is_empty() or not lines.str.contains(pattern).all():
+        return None
+    return lines.str.extract_groups(pattern).struct.unnest()
+
+
+def _named(table: pl.DataFrame, text_column: str) -> pl.DataFrame:
     key = "audio_filepath" if table["id"].str.contains(_AUDIO_FILE).all() else "id"
-    return pl.DataFrame({key: table["id"], lines.name: table["text"]})
+    return pl.DataFrame({key: table["id"], text_column: table["text"]})
 
 
 def _most(holds: pl.Series) -> bool:

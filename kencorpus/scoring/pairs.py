@@ -29,6 +29,7 @@ class Pairs:
     reference_column: str
     is_column_chosen: bool
     missing: pl.DataFrame
+    has_wordings: bool
 
     @property
     def label_policies(self) -> list[str]:
@@ -50,14 +51,25 @@ def read_pairs(
     if hypotheses is None:
         heard, texts = said, _heard_texts(said, said.column("hypothesis"), missing)
     else:
-        heard = _as_hypotheses(read_side(hypotheses, "hypothesis", {"hypothesis": hypothesis_column}))
+        heard = _as_hypotheses(read_side(hypotheses, "hypothesis", {"hypothesis": hypothesis_column}, said))
         said, heard = with_ids_in_lines(said, heard), with_ids_in_lines(heard, said)
         said, heard = _paired_lines(said, heard) if said.is_lines and heard.is_lines else (said, heard)
         texts = _matched(said, heard, missing)
+    name = f"{heard.name} [{hypothesis_column}]" if hypothesis_column else heard.name
+    return _pairs(said, texts, name, bool(reference_column))
+
+
+def read_references(references: Texts) -> Pairs:
+    """The references alone, each with an empty hypothesis."""
+    said = _with_text(read_side(references, "reference", {}))
+    return _pairs(said, pl.repeat("", said.table.height, eager=True), "", is_column_chosen=False)
+
+
+def _pairs(said: Side, texts: pl.Series, name: str, is_column_chosen: bool) -> Pairs:
     table = said.table.with_columns(id=_ids(said), hypothesis=texts, duration=_seconds(said))
-    names = said.name, " ".join(filter(None, (heard.name, hypothesis_column and f"[{hypothesis_column}]")))
-    column, absent = said.headers.get("reference", "reference"), table.filter(texts.is_null()).select("id")
-    return Pairs(table, *names, said.file, column, bool(reference_column), absent)
+    column = said.headers.get("reference", "reference")
+    absent = table.select("id").filter(texts.is_null())
+    return Pairs(table, said.name, name, said.file, column, is_column_chosen, absent, said.has_wordings)
 
 
 def _with_text(said: Side) -> Side:

@@ -3,28 +3,36 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import PurePath
 from typing import Any
 
 import polars as pl
 
-from kencorpus.digests import fingerprint
 from kencorpus.errors import counted
-from kencorpus.files import PathLike
-from kencorpus.normalizers import Policy
+from kencorpus.policies import PolicySpec
 from kencorpus.reports import Finding
+from kencorpus.schema import TRAITS
 from kencorpus.scoring import sections
 from kencorpus.scoring.basis import Basis, label_pairs
 from kencorpus.scoring.checks import check_score
-from kencorpus.scoring.counts import EDITS, RATES, count_edits, rate
+from kencorpus.scoring.counts import EDITS, RATES, count_edits, rate, rows_fingerprint
 from kencorpus.scoring.display import FORMAT_VERSION, Shown, View, json_ready
 from kencorpus.scoring.flags import FLAGS, flag_clips
 from kencorpus.scoring.inputs import Texts
 from kencorpus.scoring.intervals import Estimate, Interval, Unit, estimate_rates, resampling_unit, speaker_count
 from kencorpus.scoring.leniency import LenientScore, lenient_score
 from kencorpus.scoring.mistakes import confusion_table, kind_table
+from kencorpus.scoring.origin import SEEN_IN_TRAIN
 from kencorpus.scoring.pairs import Missing, Pairs, read_pairs
-from kencorpus.scoring.slices import chosen_slices, gap_table, slice_table, standard_slices
+from kencorpus.scoring.slices import (
+    WER,
+    asked_slices,
+    chosen_slices,
+    gap_table,
+    language_table,
+    macro_estimate,
+    slice_table,
+    standard_slices,
+)
 
 _LISTED = 20
 
@@ -73,6 +81,15 @@ class Score(Shown):
         return self.estimates["coverage"].interval
 
     @property
+    def macro_wer(self) -> float:
+        """The mean of the languages' WERs. With fewer than two languages, it is the WER."""
+        return self.estimates.get("macro_wer", self.estimates["wer"]).value
+
+    @property
+    def macro_wer_interval(self) -> Interval | None:
+        return self.estimates.get("macro_wer", self.estimates["wer"]).interval
+
+    @property
     def substitutions(self) -> int:
         return self.total("substitutions")
 
@@ -104,11 +121,11 @@ class Score(Shown):
 
     @property
     def policy(self) -> str:
-        return self.basis.policy.name
+        return self.basis.policies.name
 
     @property
     def policy_fingerprint(self) -> str:
-        return self.basis.policy.fingerprint
+        return self.basis.policies.fingerprint
 
     @property
     def excluded(self) -> pl.DataFrame:
@@ -118,7 +135,12 @@ class Score(Shown):
     @property
     def out_of_scope(self) -> dict[str, Any] | None:
         """The rows and hours that the build's scope rules removed from this split, or None if that is not known."""
-        return self.basis.origin.out_of_scope
+        return self.basis.origin.out_of_scope if self.basis.origin else None
+
+    @property
+    def removed(self) -> dict[str, Any] | None:
+        """The `rows` and `hours` that left this split for any of the `reasons`, or None if no ledger tells."""
+        return self.basis.removed
 
     @cached_property
     def resampled(self) -> Unit:
@@ -127,12 +149,26 @@ class Score(Shown):
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
         ratios = [(pl.col(count), pl.col(size)) for count, size in RATES.values()]
-        return dict(zip(RATES, estimate_rates(self.counts, ratios, self.resampled), strict=True))
+        estimates = dict(zip(RATES, estimate_rates(self.counts, ratios, self.resampled), strict=True))
+        if macro := macro_estimate(self.counts, (1, WER)):
+            estimates["macro_wer"] = macro
+        return estimates
+
+    @cached_property
+    def languages(self) -> pl.DataFrame:
+        """Each language's rates and their intervals."""
+        return language_table(self.counts)
 
     @cached_property
     def rows_fingerprint(self) -> str:
         """Names the ids and references that were scored, in whatever order they came."""
-        return fingerprint(self.counts.select("id", "reference").sort("id").to_dict(as_series=False))
+        return rows_fingerprint(self.counts["id"], self.counts["wordings" if self.basis.has_wordings else "reference"])
+
+    @property
+    def scored(self) -> pl.DataFrame:
+        """Both texts as scored and all that slices them. Under the policy `none` it gives this score again."""
+        kept = ("id", "reference", "hypothesis", "duration", *TRAITS, "language", "code_switching", SEEN_IN_TRAIN)
+        return self.counts.select(pl.selectors.by_name(*dict.fromkeys((*kept, *self.by)), require_all=False))
 
     @cached_property
     def flags(self) -> pl.DataFrame:
@@ -194,6 +230,9 @@ class Score(Shown):
             "format_version": FORMAT_VERSION,
             **{name: estimate.value for name, estimate in self.estimates.items()},
             **{f"{name}_interval": estimate.interval for name, estimate in self.estimates.items()},
+            "macro_wer": self.macro_wer,
+            "macro_wer_interval": self.macro_wer_interval,
+            "languages": {row.pop("language"): row for row in self.languages.to_dicts()},
             **{name: self.total(name) for name in (*EDITS, "words", "characters")},
             **{name: getattr(self, name) for name in ("rows", "hours", "speakers", "resampled", "rows_fingerprint")},
             **self.basis.to_dict(),
@@ -217,12 +256,13 @@ class Score(Shown):
             f"{counted(self.substitutions, 'substitution')}, {counted(self.deletions, 'deletion')} and "
             f"{counted(self.insertions, 'insertion')} in {counted(self.words, 'reference word')}"
         )
-        tables = list(sections.slice_tables(self.slices, self.gaps, self.resampled)) if details or self.by else []
+        tables = list(sections.language_tables(self.languages))
+        tables += sections.slice_tables(self.slices, self.gaps, self.resampled) if details or self.by else []
         tables += sections.error_tables(self.error_kinds, self.confusions) if details else []
         return View(
             f"Score of {self.name}",
             sections.table_of("", ("", "rate", sections.INTERVAL), rates),
-            [edits, *self.lenient_lines(), self.rows_line, self.basis.policy_line, self.basis.scope_line],
+            [edits, *self.lenient_lines(), *self.basis_lines()],
             self.warnings,
             tables,
             list(sections.worst_clips(self.worst(sections.LISTED))) if details else [],
@@ -230,8 +270,7 @@ class Score(Shown):
 
     @property
     def name(self) -> str:
-        """A path's last two parts tell one run from another."""
-        return str(PurePath(*PurePath(self.basis.hypotheses).parts[-2:]))
+        return sections.distinct_names([self.basis.hypotheses])[0]
 
     @property
     def rows_line(self) -> str:
@@ -239,6 +278,12 @@ class Score(Shown):
         speakers = f", {counted(self.speakers, 'speaker')}" if self.speakers else ""
         size = f"{counted(self.rows, 'row')}{hours}{speakers}"
         return f"{size} (fingerprint {self.rows_fingerprint}); intervals resample {self.resampled}"
+
+    def basis_lines(self) -> list[str]:
+        lines = [self.rows_line, self.basis.policy_line, self.basis.removed_line]
+        if SEEN_IN_TRAIN in self.counts and (seen := (self.counts[SEEN_IN_TRAIN] == "yes").sum()):
+            lines.append(f"Rows whose sentence is also in train: {seen:,} of {self.rows:,} ({SEEN_IN_TRAIN})")
+        return lines
 
     def lenient_lines(self, prefix: str = "") -> list[str]:
         return [f"{prefix}{self.lenient}"] if self.lenient_as else []
@@ -248,7 +293,7 @@ def score(
     references: Texts,
     hypotheses: Texts | None = None,
     *,
-    policy: PathLike | Policy | None = None,
+    policy: PolicySpec | None = None,
     by: str | Sequence[str] | None = None,
     missing: Missing = "error",
     lenient: bool | str = False,
@@ -260,8 +305,9 @@ def score(
     Args:
         references: What was said.
         hypotheses: What the recognizer wrote. Leave it out if the references' own table holds it.
-        policy: The label policy for both sides. By default the references' own, else `generic`.
-        by: The columns to slice by, in place of the standard slices.
+        policy: The label policy for both sides, or a dict from language to policy. By default each row's own, else
+            `generic`.
+        by: The columns to slice by, of the references or their build, in place of the standard slices.
         missing: `empty` scores a clip with no hypothesis as if nothing was heard.
         lenient: Adds a WER that forgives spelling. A language's name chooses its variants.
         reference_column: The column of references, if it has an unusual name.
@@ -276,8 +322,9 @@ def score(
 
 
 def score_pairs(
-    pairs: Pairs, policy: PathLike | Policy | None, by: str | Sequence[str] | None, lenient: bool | str = False
+    pairs: Pairs, policy: PolicySpec | None, by: str | Sequence[str] | None, lenient: bool | str = False
 ) -> Score:
-    labelled, basis = label_pairs(pairs, policy)
+    asked = asked_slices(by, pairs.table.columns)
+    labelled, basis = label_pairs(pairs, policy, asked)
     counts = labelled.with_columns(count_edits(labelled["reference"], labelled["hypothesis"]))
-    return Score(counts, basis, chosen_slices(by, counts), lenient)
+    return Score(counts, basis, chosen_slices(asked, counts), lenient)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import PurePath
 from typing import Any
 
 import polars as pl
@@ -12,14 +13,15 @@ from kencorpus.scoring.display import Clip, Table, shortened
 from kencorpus.scoring.intervals import Estimate, Unit
 
 INTERVAL = "95% interval"
-RATE_NAMES = {"wer": "WER", "cer": "CER", "ns_cer": "NS-CER", "coverage": "Coverage"}
+RATE_NAMES = {"wer": "WER", "cer": "CER", "ns_cer": "NS-CER", "coverage": "Coverage", "macro_wer": "Macro WER"}
 LISTED = 25
 
 _CELL_CHARACTERS = 80
+_TOO_WIDE = "too wide"
 
 
 def slice_tables(slices: pl.DataFrame, gaps: pl.DataFrame, unit: Unit) -> Iterator[Table]:
-    for by, groups in _by_slice(slices, "wer"):
+    for by, groups in _by_slice(slices.filter(pl.col("by") != "language"), "wer"):
         rows = [
             (
                 _group(row, unit),
@@ -33,6 +35,16 @@ def slice_tables(slices: pl.DataFrame, gaps: pl.DataFrame, unit: Unit) -> Iterat
         table = table_of(f"By {spoken(by)}", (" ", "rows", "WER", INTERVAL, "CER", "coverage"), rows)
         notes = [*map(_gap, gaps.filter(by=by).to_dicts()), *_resampling_note(groups, unit)]
         yield _with_bars(replace(table, note=" ".join(notes)), groups.select("wer_low", "wer", "wer_high"))
+
+
+def language_tables(languages: pl.DataFrame) -> Iterator[Table]:
+    rows = []
+    for row in languages.to_dicts():
+        rates = [(percent(row[name]), span(*row[f"{name}_interval"] or (None, None))) for name in ("wer", "cer")]
+        rows.append((row["language"], f"{row['rows']:,}", *rates[0], *rates[1]))
+    if len(rows) > 1:
+        table = table_of("By language", (" ", "rows", "WER", INTERVAL, "CER", f"{INTERVAL} "), rows)
+        yield replace(table, note="Macro WER is the mean of the known languages' WERs, whatever their sizes.")
 
 
 def difference_tables(slices: pl.DataFrame, unit: Unit) -> Iterator[Table]:
@@ -59,7 +71,7 @@ def difference_tables(slices: pl.DataFrame, unit: Unit) -> Iterator[Table]:
 def _by_slice(slices: pl.DataFrame, badness: str) -> Iterator[tuple[str, pl.DataFrame]]:
     """Bands stay in their own order. Other groups come worst first, since a terminal shows only the first few."""
     for (by,), groups in slices.group_by("by", maintain_order=True):
-        banded = by in ("duration", "reference_length")
+        banded = by in ("duration", "reference_length") or groups["group"].str.contains(r"\d to -?\d").any()
         yield by, groups if banded else groups.sort(badness, descending=True, nulls_last=True, maintain_order=True)
 
 
@@ -77,8 +89,11 @@ def _resampling_note(groups: pl.DataFrame, unit: Unit) -> list[str]:
 
 
 def _gap(gap: dict[str, Any]) -> str:
-    bounds = "" if gap["gap_low"] is None else f" ({span(gap['gap_low'], gap['gap_high'], signed=True)})"
-    return f"Gap, {gap['worst']} minus {gap['best']}: {points(gap['gap'])} WER points{bounds}."
+    bounds = span(gap["gap_low"], gap["gap_high"], signed=True)
+    size = f"{points(gap['gap'])} WER points ({bounds})"
+    if gap["gap_low"] is None or bounds == _TOO_WIDE:
+        size = "too few clips or speakers to measure it"
+    return f"Gap, {gap['worst']} minus {gap['best']}: {size}."
 
 
 def error_tables(kinds: pl.DataFrame, confusions: pl.DataFrame) -> Iterator[Table]:
@@ -145,6 +160,26 @@ def _with_bars(table: Table, figures: pl.DataFrame, mark_zero: bool = False) -> 
     return replace(table, bars=bars, zero=place(0) if mark_zero else None)
 
 
+def distinct_names(paths: Sequence[str], fewest_parts: int = 2) -> list[str]:
+    """The ends of some paths, as long as it takes to tell them apart.
+
+    >>> [PurePath(name).parts for name in distinct_names(["runs/a/eval/heard.jsonl", "runs/b/eval/heard.jsonl"])]
+    [('a', 'eval', 'heard.jsonl'), ('b', 'eval', 'heard.jsonl')]
+    """
+    parts = [PurePath(path).parts for path in paths]
+    names = []
+    for own in parts:
+        length = fewest_parts
+        while any(other != own and other[-length:] == own[-length:] for other in parts):
+            length += 1
+        names.append(str(PurePath(*own[-length:])))
+    return names
+
+
+def with_interval(rate: float | None, interval: Sequence[float] | None) -> str:
+    return f"{percent(rate)} ({span(interval[0], interval[1])})" if interval else percent(rate)
+
+
 def percent(rate: float | None) -> str:
     return "n/a" if rate is None or math.isnan(rate) else f"{rate:.2%}"
 
@@ -154,8 +189,15 @@ def points(change: float | None) -> str:
 
 
 def span(low: float | None, high: float | None, signed: bool = False) -> str:
+    """An interval of over 100 points says nothing, unless all of it is far from zero.
+
+    >>> span(0.1, 0.25), span(-10.5, 27.5), span(2.5, 4.2)
+    ('10.00 to 25.00', 'too wide', '250.00 to 420.00')
+    """
     if low is None or high is None:
         return "n/a"
+    if high - low > max(1, low, -high):
+        return _TOO_WIDE
     return f"{points(low)} to {points(high)}" if signed else f"{low * 100:.2f} to {high * 100:.2f}"
 
 

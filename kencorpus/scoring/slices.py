@@ -10,15 +10,20 @@ import polars as pl
 from kencorpus.errors import InputError
 from kencorpus.scoring.counts import RATES
 from kencorpus.scoring.intervals import (
+    Estimate,
     Ratio,
     estimate_difference,
-    estimate_gap,
     estimate_rates,
+    estimate_sum,
     resampling_unit,
     speaker_count,
 )
+from kencorpus.scoring.origin import SEEN_IN_TRAIN
 
-STANDARD = ("dialect", "gender", "type", "domain", "duration", "reference_length", "code_switching", "speaker")
+STANDARD = (
+    *("language", SEEN_IN_TRAIN, "dialect", "gender", "type", "domain"),
+    *("duration", "reference_length", "code_switching", "speaker"),
+)
 UNKNOWN = "unknown"
 WER: Ratio = (pl.col("errors"), pl.col("words"))
 SECOND_WER: Ratio = (pl.col("second_errors"), pl.col("second_words"))
@@ -26,8 +31,10 @@ SECOND_WER: Ratio = (pl.col("second_errors"), pl.col("second_words"))
 _DURATION_EDGES = (0, 2, 5, 10, 20, 30)
 _LENGTH_EDGES = (0, 5, 10, 20, 40)
 _FEWEST_CLIPS_IN_A_GAP = 10
+_MOST_NUMBERS_AS_GROUPS = 10
 _SIGNIFICANT = 0.05
 _SOURCES = {"reference_length": "words"}
+_COUNTS = tuple(dict.fromkeys(column for columns in RATES.values() for column in columns))
 
 _GROUP = {"by": pl.String, "group": pl.String, "rows": pl.Int64, "speakers": pl.Int64, "words": pl.Int64}
 _RESAMPLED = {"resampled": pl.String}
@@ -37,24 +44,54 @@ def _floats(*names: str) -> dict[str, Any]:
     return dict.fromkeys(names, pl.Float64)
 
 
-def chosen_slices(by: str | Sequence[str] | None, clips: pl.DataFrame) -> tuple[str, ...]:
-    """The columns that the user named, checked. Each may be a list with commas."""
+def asked_slices(by: str | Sequence[str] | None, columns: Sequence[str]) -> list[str]:
+    """The names that the user gave. Each may be a list with commas."""
     given = [by] if isinstance(by, str) else by or ()
-    names = [name.strip() for names in given for name in ([names] if names in clips.columns else names.split(","))]
+    return [name.strip() for names in given for name in ([names] if names in columns else names.split(","))]
+
+
+def chosen_slices(names: Sequence[str], clips: pl.DataFrame) -> tuple[str, ...]:
+    """The columns of these names, in any letter case."""
     known = {name.lower(): name for name in (*clips.columns, *_SOURCES) if _has_values(clips, name)}
     for name in names:
         if name.lower() not in known:
             usable = ", ".join(name for name in STANDARD if name in known)
             raise InputError(
                 f"Cannot slice by '{name}': the references have no values under that name. "
-                f"Choose from {usable}, or any other column of theirs."
+                f"Choose from {usable}, or any other column of theirs or of their build."
             )
     return tuple(dict.fromkeys(known[name.lower()] for name in names))
 
 
 def standard_slices(clips: pl.DataFrame) -> tuple[str, ...]:
-    """The standard slices that part these clips into at least two groups."""
-    return tuple(by for by in STANDARD if _has_values(clips, by) and clips.select(_group(by).n_unique()).item() > 1)
+    """The standard slices that part these clips into at least two groups, or show that all were seen in train."""
+    groups = {by: _group(clips, by).unique() for by in STANDARD if _has_values(clips, by)}
+    return tuple(by for by, names in groups.items() if len(names) > 1 or (by == SEEN_IN_TRAIN and "yes" in names))
+
+
+def language_table(clips: pl.DataFrame) -> pl.DataFrame:
+    """One row a language, with every rate and its interval."""
+    rows = []
+    for (_, *described), part in _groups(clips, ["language"] if _has_values(clips, "language") else []):
+        unit = resampling_unit(part)
+        rates = estimate_rates(part, [(pl.col(count), pl.col(size)) for count, size in RATES.values()], unit)
+        rows.append((*described, unit, *(figure for rate in rates for figure in (rate.value, rate.interval))))
+    schema: dict[str, Any] = {"language": pl.String, **dict.fromkeys(("rows", "speakers", "words"), pl.Int64)}
+    schema |= _RESAMPLED
+    for name in RATES:
+        schema |= {name: pl.Float64, f"{name}_interval": pl.List(pl.Float64)}
+    return pl.DataFrame(rows, schema, orient="row").fill_nan(None)
+
+
+def macro_estimate(clips: pl.DataFrame, *systems: tuple[float, Ratio]) -> Estimate | None:
+    """The mean over languages of the systems' signed rates. None unless two languages have words."""
+    if not _has_values(clips, "language"):
+        return None
+    names = clips.filter(pl.col("words") > 0)["language"].drop_nulls().unique().sort()
+    if len(names) < 2:
+        return None
+    terms = [(name, sign / len(names), ratio) for name in names for sign, ratio in systems]
+    return _sum_over_groups(_with_group(clips, "language"), terms)
 
 
 def slice_table(clips: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
@@ -72,9 +109,8 @@ def slice_table(clips: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
 def gap_table(clips: pl.DataFrame, slices: pl.DataFrame) -> pl.DataFrame:
     """One row a slicing: the worst group's WER minus the best group's."""
     rows = []
-    for (by,), groups in (
-        slices.filter(pl.col("group") != UNKNOWN).drop_nulls("wer").group_by("by", maintain_order=True)
-    ):
+    rated = slices.filter(pl.col("group") != UNKNOWN).drop_nulls("wer")
+    for (by,), groups in rated.group_by("by", maintain_order=True):
         large = groups.filter(pl.col("rows") >= _FEWEST_CLIPS_IN_A_GAP)
         ranked = (large if large.height > 1 else groups).sort("wer", "group")
         if ranked.height > 1:
@@ -113,23 +149,34 @@ def _pooled(clips: pl.DataFrame, count: str, size: str) -> float | None:
 
 
 def _gap(clips: pl.DataFrame, by: str, ranked: pl.DataFrame) -> tuple[Any, ...]:
-    best, worst = ranked["group"][0], ranked["group"][-1]
-    group = _group(by).cast(pl.String)
-    by_clips = ranked[[0, -1]].filter(resampled="clips")["group"].to_list()
-    # A group with too few speakers resamples its clips. The other still resamples its speakers.
-    both = clips.filter(group.is_in([best, worst])).with_columns(
-        speaker=pl.when(~group.is_in(by_clips)).then("speaker"), __is_worst=group == worst
-    )
-    is_worst = pl.col("__is_worst")
-    first, second = ((WER[0] * member, WER[1] * member) for member in (~is_worst, is_worst))
-    gap = estimate_gap(both, first, second, math.comb(len(ranked), 2))
-    return by, best, worst, gap.value, gap.low, gap.high, "clips" if by_clips else "speakers"
+    ends = ranked[[0, -1]]
+    best, worst = ends["group"]
+    gap = _sum_over_groups(_with_group(clips, by), [(best, -1, WER), (worst, 1, WER)], math.comb(len(ranked), 2))
+    return by, best, worst, gap.value, gap.low, gap.high, "clips" if "clips" in ends["resampled"] else "speakers"
+
+
+def _sum_over_groups(grouped: pl.DataFrame, terms: Sequence[tuple[str, float, Ratio]], choices: int = 1) -> Estimate:
+    """Each term is a group, a weight and a ratio. A group with too few speakers resamples its clips."""
+    group = pl.col("group").cast(pl.String)
+    has_speakers = pl.col("speaker").drop_nulls().n_unique().over("group") > 1
+    rows = grouped.filter(group.is_in([name for name, *_ in terms]))
+    weighted = [(weight, (count * (group == name), size * (group == name))) for name, weight, (count, size) in terms]
+    return estimate_sum(rows.with_columns(pl.when(has_speakers).then("speaker")), weighted, choices)
 
 
 def _groups(clips: pl.DataFrame, columns: Sequence[str]) -> Iterator[tuple[tuple[Any, ...], pl.DataFrame]]:
     for by in columns:
-        for (name,), part in clips.sort(_group(by)).group_by(_group(by).alias("__group"), maintain_order=True):
+        grouped = _with_group(clips, by)
+        places = grouped.select("group").with_row_index("row").group_by("group").agg("row").sort("group")
+        for name, rows in zip(places["group"], places["row"], strict=True):
+            part = grouped[rows]
             yield (by, name, part.height, speaker_count(part), part["words"].sum()), part
+
+
+def _with_group(clips: pl.DataFrame, by: str) -> pl.DataFrame:
+    """Only the columns that rates need, and each row's `group`."""
+    counts = pl.selectors.by_name(*_COUNTS, "second_errors", "second_words", require_all=False)
+    return clips.select("id", "speaker", counts, group=_group(clips, by))
 
 
 def _has_values(clips: pl.DataFrame, by: str) -> bool:
@@ -137,17 +184,31 @@ def _has_values(clips: pl.DataFrame, by: str) -> bool:
     return column is not None and not column.dtype.is_nested() and column.null_count() < len(column)
 
 
-def _group(by: str) -> pl.Expr:
+def _group(clips: pl.DataFrame, by: str) -> pl.Series:
+    values = clips[_SOURCES.get(by, by)].alias("group")  # Polars would take a name such as ^x$ for a pattern
     if by == "duration":
         names = [f"{low}-{high} s" for low, high in pairwise(_DURATION_EDGES)]
-        return _bands("duration", _DURATION_EDGES, [*names, f"{_DURATION_EDGES[-1]}+ s"])
+        return _bands(values, _DURATION_EDGES, [*names, f"{_DURATION_EDGES[-1]}+ s"])
     if by == "reference_length":
         names = [f"{low}-{high - 1} words" for low, high in pairwise(_LENGTH_EDGES)]
-        return _bands("words", _LENGTH_EDGES, [*names, f"{_LENGTH_EDGES[-1]}+ words"])
-    return pl.selectors.by_name(by).as_expr().cast(pl.String).fill_null(UNKNOWN)
+        return _bands(values, _LENGTH_EDGES, [*names, f"{_LENGTH_EDGES[-1]}+ words"])
+    if by not in STANDARD and (numbers := _measurements(values)) is not None:
+        edges = sorted({numbers.quantile(share, "lower") or 0.0 for share in (0, 0.25, 0.5, 0.75)})
+        return _bands(numbers, edges, [f"{low:.6g} to {high:.6g}" for low, high in pairwise([*edges, numbers.max()])])
+    return values.cast(pl.String).fill_null(UNKNOWN)
 
 
-def _bands(column: str, edges: Sequence[int], names: Sequence[str]) -> pl.Expr:
+def _measurements(values: pl.Series) -> pl.Series | None:
+    """A column of many fractions, as numbers. Whole numbers may well be names."""
+    numbers = values.cast(pl.String).cast(pl.Float64, strict=False)
+    if numbers.null_count() > values.null_count() or numbers.n_unique() <= _MOST_NUMBERS_AS_GROUPS:
+        return None
+    numbers = numbers.fill_nan(None)
+    return numbers if (numbers != numbers.round()).any() else None
+
+
+def _bands(values: pl.Series, edges: Sequence[float], names: Sequence[str]) -> pl.Series:
     """The band that each value falls in, as an enum, so that bands sort by size."""
-    bands = [pl.when(pl.col(column) >= edge).then(pl.lit(name)) for edge, name in zip(edges, names, strict=True)]
-    return pl.coalesce(*reversed(bands), pl.lit(UNKNOWN)).cast(pl.Enum([*names, UNKNOWN]))
+    bands = [pl.when(values >= edge).then(pl.lit(name)) for edge, name in zip(edges, names, strict=True)]
+    order = pl.Enum(dict.fromkeys([*names, UNKNOWN]).keys())
+    return pl.select(pl.coalesce(*reversed(bands), pl.lit(UNKNOWN)).cast(order)).to_series()

@@ -178,3 +178,9 @@ def test_a_regression_in_one_slice_shows_through_an_overall_gain(clips):
 def test_a_very_long_run_of_errors_is_analysed_whole():
     result = score(["kamet " * 5000], ["ber" * 5000], policy="none")
     assert result.error_kinds.filter(kind="other_substitution")["errors"].item() == 5000
+
+
+def test_a_column_of_measurements_is_cut_into_quarters(clips):
+    result = score(clips.with_columns(snr=pl.int_range(48) / 4), by="snr")
+    assert result.slices["group"].to_list() == ["0 to 2.75", "2.75 to 5.75", "5.75 to 8.75", "8.75 to 11.75"]
+    assert result.slices["rows"].sum() == 48

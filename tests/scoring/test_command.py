@@ -61,7 +61,7 @@ def test_mistakes_exit_2_with_a_message(cli, files, write):
         ((write("ref.txt", "a\n"),), "holds only references"),
         ((files[0], "absent.jsonl"), "no file absent.jsonl"),
         ((*files, "--second-policy", "none"), "one thing at a time"),
-        ((*files, "--html", files[1]), "being scored"),
+        ((*files, "--html", files[1]), "will not be overwritten"),
     ]:
         outcome = cli("score", *arguments, "--json")
         assert (outcome.status, outcome.out) == (2, "")
@@ -101,9 +101,9 @@ def test_published_kalenjin_scores(cli, real_data, write, system, edits, correct
     assert round(mended["wer"], 4) == corrected
     before, after = ({each["code"]: each for each in run["findings"]}["convention_mismatch"] for run in (plain, mended))
     assert (before["status"], after["status"]) == ("warning", "passed")
-    assert "references have `c` where hypotheses have `ch`" in before["message"]
+    assert 'references have "c" where hypotheses have "ch"' in before["message"]
 
 
 def test_the_page_needs_a_file_name(cli, write, tmp_path):
     result = cli("score", write("both.csv", "text,pred_text\na,a\n"), "--html", tmp_path)
-    assert (result.status, "--html names the folder" in result.err) == (2, True)
+    assert (result.status, "is a folder" in result.err) == (2, True)

@@ -63,7 +63,7 @@ def test_a_users_policy_is_found_beside_the_manifest_with_what_scope_rules_remov
         "hours": 0.5,
         "reasons": {"too_long": {"rows": 3, "hours": 0.5}},
     }
-    assert "3, 0.50 h (too_long 3)" in repr(result)
+    assert "not known without its ledger. By scope rules alone: 3, 30.0 min (too_long 3)" in repr(result)
 
 
 def test_a_label_goes_through_its_policy_once_however_it_is_reached(manifest, write):

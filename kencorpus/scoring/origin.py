@@ -1,0 +1,86 @@
+"""What the build that wrote some references knows of them: what left their split, and what is also in train."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from kencorpus.digests import sha256_of
+from kencorpus.ledgers.record import CLIPS_FILE, LEDGER_FILE, is_build, read_build
+from kencorpus.schema import TRAIN
+
+SEEN_IN_TRAIN = "seen_in_train"
+EDITED = "manifest_edited"
+
+_IS_KEPT = pl.col("audio_filepath").is_not_null()
+
+
+@dataclass(frozen=True)
+class Origin:
+    folder: Path
+    split: str
+    out_of_scope: dict[str, Any]
+    policy_fingerprints: tuple[str, ...]
+    is_edited: bool
+
+    @property
+    def has_ledger(self) -> bool:
+        """A training machine may be given only the manifests and `build.json`."""
+        return all((self.folder / name).is_file() for name in (LEDGER_FILE, CLIPS_FILE))
+
+    def removed(self, present: pl.Series) -> pl.DataFrame:
+        """The `id`, `reason` and `duration` of each row that was dropped, moved away, or deleted by hand."""
+        entries = self._scan(LEDGER_FILE)
+        clips = self._scan(CLIPS_FILE)
+        is_here = pl.col("split") == self.split
+        is_dropped = (pl.col("action") == "drop") & is_here
+        is_moved = (pl.col("action") == "move") & (pl.col("before") == self.split) & ~is_here
+        # The pieces of a clip that was cut and then lost have entries of their own.
+        is_cut = pl.col("id").is_in(clips.select("parent_id").drop_nulls().collect()["parent_id"].implode())
+        duration = pl.col("seconds").replace(0, None)  # audio that could not be read has no known length
+        parts = [entries.filter((is_dropped & ~is_cut) | is_moved).select("id", "reason", duration=duration)]
+        if self.is_edited:
+            deleted = clips.filter(is_here, _IS_KEPT, ~pl.col("id").is_in(present.implode()))
+            parts.append(deleted.select("id", reason=pl.lit(EDITED), duration="duration"))
+        return pl.concat(parts).unique("id", keep="first", maintain_order=True).collect()
+
+    def with_columns(self, table: pl.DataFrame, wanted: Iterable[str]) -> pl.DataFrame:
+        """The table with `seen_in_train`, and the `wanted` columns that the build has and its manifests leave out."""
+        clips = self._scan(CLIPS_FILE)
+        absent = {name.lower() for name in wanted} - {name.lower() for name in table.columns}
+        if names := [name for name in clips.collect_schema() if name.lower() in absent]:
+            found = table.lazy().select("id").join(clips, on="id", how="left", maintain_order="left")
+            table = table.with_columns(found.select(pl.selectors.by_name(names)).collect())
+        if self.split == TRAIN or SEEN_IN_TRAIN in table:
+            return table
+        in_train = clips.filter(pl.col("split") == TRAIN, _IS_KEPT).select("text")
+        own = clips.filter(pl.col("split") == self.split).select("id", "text")
+        seen = own.join(in_train, on="text", how="semi").select("id").collect()["id"]
+        answer = pl.when(pl.col("id").is_in(seen.implode())).then(pl.lit("yes")).otherwise(pl.lit("no"))
+        return table.with_columns(answer.alias(SEEN_IN_TRAIN))
+
+    def _scan(self, name: str) -> pl.LazyFrame:
+        """Not `Ledger.read`, which holds every column of every row."""
+        return pl.scan_parquet(self.folder / name, glob=False)
+
+
+def origin_of(manifest: Path | None) -> Origin | None:
+    """None for references that are not a manifest of a build."""
+    if manifest is None or not is_build(manifest.parent):
+        return None
+    record = read_build(manifest.parent)
+    if (about := record["manifests"].get(manifest.name)) is None:
+        return None
+    lost = about["out_of_scope"].items()
+    reasons = {reason: {"rows": amount["rows"], "hours": amount["seconds"] / 3600} for reason, amount in lost}
+    is_edited = sha256_of(manifest) != about["sha256"]
+    policies = record["policies"].values() if "policies" in record else [record["policy"]]
+    fingerprints = tuple(dict.fromkeys(policy["fingerprint"] for policy in policies))
+    return Origin(manifest.parent, about["split"], with_totals(reasons), fingerprints, is_edited)
+
+
+def with_totals(reasons: dict[str, dict[str, float]]) -> dict[str, Any]:
+    totals = {unit: sum(amount[unit] for amount in reasons.values()) for unit in ("rows", "hours")}
+    return totals | {"reasons": reasons}
