@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from kencorpus.scoring import compare as compare
     from kencorpus.scoring import policy_effect as policy_effect
     from kencorpus.scoring import score as score
+    from kencorpus.standings import results as results
 
 # Names load on first use, so that a worker process pays only for the audio code.
 _HOMES = {
@@ -43,6 +44,7 @@ _HOMES = {
     "compare": "scoring",
     "policy_effect": "scoring",
     "score": "scoring",
+    "results": "standings",
 }
 __all__ = sorted(_HOMES)
 

@@ -7,12 +7,12 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from kencorpus.cli import audit, build, inspect, models, policy, review, score, serve
+from kencorpus.cli import audit, build, inspect, models, policy, results, review, score, serve
 from kencorpus.errors import KencorpusError
 from kencorpus.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _commands in (build, inspect, audit, policy, review, score, models, serve):
+for _commands in (build, inspect, audit, policy, results, review, score, models, results, serve):
     _commands.register(app)
 
 
