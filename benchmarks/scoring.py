@@ -1,10 +1,11 @@
-"""kencorpus's three rates with intervals, against jiwer's WER and CER alone, on the same invented pairs."""
+"""kencorpus's three rates with intervals, against jiwer's WER and CER alone, on invented pairs of several kinds."""
 
 import argparse
 import random
 import statistics
 import time
 from itertools import accumulate
+from typing import NamedTuple
 
 import jiwer
 import polars as pl
@@ -14,8 +15,27 @@ from kencorpus.scoring import intervals, score
 SYLLABLES = [onset + vowel for onset in ("", *"kgtmnrwcbh", "ng'", "th", "nd") for vowel in "aeiouĩũ"]
 
 
-def invent_pairs(count):
-    """Clips of 13 words on average from a Zipf vocabulary, with about 35% of the words wrong."""
+class Kind(NamedTuple):
+    pairs: int
+    most_words: int
+    wrong: float  # the share of words
+    speakers: int = 0
+
+
+KINDS = {
+    "sentences, 35% wrong": Kind(100_000, 24, 0.35),
+    "the same, of 500 speakers": Kind(100_000, 24, 0.35, 500),
+    "sentences, 2% wrong": Kind(30_000, 24, 0.02),
+    "sentences, all right": Kind(30_000, 24, 0),
+    "commands, 10% wrong": Kind(50_000, 3, 0.1),
+    "long clips, 35% wrong": Kind(3000, 400, 0.35, 30),
+    "a small test set, 35% wrong": Kind(2500, 24, 0.35, 25),
+    "the same, with no speakers": Kind(2500, 24, 0.35),
+}
+
+
+def invent_pairs(count, most_words=24, wrong=0.35):
+    """Clips of two words or more from a Zipf vocabulary, with about the share `wrong` of the words wrong."""
     rng = random.Random(0)
     vocabulary = ["".join(rng.choices(SYLLABLES, k=rng.randint(1, 5))) for _ in range(30_000)]
     weights = list(accumulate(1 / rank for rank in range(1, len(vocabulary) + 1)))
@@ -26,8 +46,8 @@ def invent_pairs(count):
         lambda word: f"{word} {rng.choice(SYLLABLES)}",
         lambda word: "",
     )
-    clips = [rng.choices(vocabulary, cum_weights=weights, k=rng.randint(2, 24)) for _ in range(count)]
-    heard = [[rng.choice(mistakes)(word) if rng.random() < 0.35 else word for word in clip] for clip in clips]
+    clips = [rng.choices(vocabulary, cum_weights=weights, k=rng.randint(2, most_words)) for _ in range(count)]
+    heard = [[rng.choice(mistakes)(word) if rng.random() < wrong else word for word in clip] for clip in clips]
     return [" ".join(clip) for clip in clips], [" ".join(filter(None, clip)) for clip in heard]
 
 
@@ -43,32 +63,34 @@ def with_kencorpus(references, hypotheses):
     return result.wer, result.cer
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=100_000)
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    references, hypotheses = invent_pairs(options.pairs)
-    by_speaker = pl.DataFrame({"text": references, "speaker": [f"s{row % 500}" for row in range(options.pairs)]})
-    runs = {
-        "jiwer, WER and CER": lambda: with_jiwer(references, hypotheses),
-        "kencorpus, resampling clips": lambda: with_kencorpus(references, hypotheses),
-        "kencorpus, resampling 500 speakers": lambda: with_kencorpus(by_speaker, hypotheses),
-    }
-    seconds, answers = {name: [] for name in runs}, set()
-    for _ in range(options.rounds):
-        for name, run in runs.items():
+def measure(kind, rounds):
+    """The median CPU seconds of jiwer and of kencorpus, which must agree."""
+    references, hypotheses = invent_pairs(kind.pairs, kind.most_words, kind.wrong)
+    table = references
+    if kind.speakers:
+        table = pl.DataFrame({"text": references, "speaker": [f"s{row % kind.speakers}" for row in range(kind.pairs)]})
+    runs = (lambda: with_jiwer(references, hypotheses), lambda: with_kencorpus(table, hypotheses))
+    seconds = ([], [])
+    answers = set()
+    for _ in range(rounds):
+        for times, run in zip(seconds, runs, strict=True):
             started = time.process_time()
             answers.add(run())
-            seconds[name].append(time.process_time() - started)
+            times.append(time.process_time() - started)
     if len(answers) > 1:
         raise SystemExit(f"The scorers disagree: {answers}")
-    [(wer, cer)] = answers
-    length = statistics.mean(map(len, references))
-    print(f"{options.pairs:,} pairs of {length:.0f} characters; all agree on WER {wer:.2%} and CER {cer:.2%}")
-    peer = statistics.median(seconds["jiwer, WER and CER"])
-    for name, times in seconds.items():
-        print(f"{name:<36}{statistics.median(times):7.2f} CPU s {peer / statistics.median(times):6.1f} x jiwer")
+    return map(statistics.median, seconds)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    with_kencorpus(["a b", "c"], ["a", "c"])  # loads what is loaded on first use
+    print(f"{'':<30}{'pairs':>8}{'jiwer':>8}{'ours':>8}  CPU s")
+    for name, kind in KINDS.items():
+        peer, ours = measure(kind, options.rounds)
+        print(f"{name:<30}{kind.pairs:>8,}{peer:>8.2f}{ours:>8.2f}  {peer / ours:.1f} times as fast", flush=True)
 
 
 if __name__ == "__main__":
