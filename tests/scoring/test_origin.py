@@ -82,5 +82,5 @@ def test_a_column_that_only_the_build_has_can_slice(built):
 def test_a_damaged_ledger_is_named(built, tmp_path):
     out = shutil.copytree(built, tmp_path / "out")
     (out / "clips.parquet").write_bytes(b"PAR1")
-    with pytest.raises(InputError, match="The ledger in .* is damaged"):
+    with pytest.raises(InputError, match=r"The ledger in .* is damaged"):
         score_of(out)
