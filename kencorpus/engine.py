@@ -4,9 +4,9 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, as_completed
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -90,7 +90,8 @@ def _in_workers(function: Callable[[Unit], Result], units: Sequence[Unit], worke
         threads = dict.fromkeys(_THREAD_VARIABLES, str(max(1, loky.cpu_count() // workers)))
         pool = loky.ProcessPoolExecutor(workers, initializer=_follow_parent, initargs=(os.getpid(),), env=threads)
         try:
-            futures = {pool.submit(function, unit): index for index, unit in pending.items()}
+            with _ctrl_c_held_back():
+                futures = {pool.submit(function, unit): index for index, unit in pending.items()}
             for future in as_completed(futures):
                 yield futures[future], future.result()
                 del pending[futures[future]]
@@ -103,6 +104,22 @@ def _in_workers(function: Callable[[Unit], Result], units: Sequence[Unit], worke
     raise KencorpusError(
         "Worker processes keep dying, most likely for lack of memory. Free some and rerun: finished work is kept."
     )
+
+
+@contextmanager
+def _ctrl_c_held_back() -> Iterator[None]:
+    """Workers that start meanwhile inherit this, and print no traceback if Ctrl-C comes before they can ignore it."""
+    if not hasattr(signal, "pthread_sigmask"):  # Windows
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # loky would start it below, and starting it lifts the block
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _follow_parent(parent_id: int) -> None:

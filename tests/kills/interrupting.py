@@ -38,6 +38,15 @@ def running_build(source, out, *options, after_clips):
         yield process, psutil.Process(process.pid).children()
 
 
+@contextlib.contextmanager
+def starting_build(source, out, is_far_enough):
+    """Yield the build's process as soon as `is_far_enough` of its psutil process."""
+    with _started(source, out, ["--workers", 2]) as process:
+        watched = psutil.Process(process.pid)
+        wait_for(lambda: is_far_enough(watched))
+        yield process
+
+
 def build_for(seconds, source, out, *options):
     """Let a build write for at most `seconds`, then kill all its processes. Returns how long it wrote."""
     lock = out / ".kencorpus/lock"

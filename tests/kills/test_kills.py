@@ -10,7 +10,7 @@ import pytest
 
 import kencorpus as kc
 from tests.helpers import visible_files
-from tests.kills.interrupting import build_for, is_gone, many_row_groups, running_build, wait_for
+from tests.kills.interrupting import build_for, is_gone, many_row_groups, running_build, starting_build, wait_for
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 
@@ -76,6 +76,19 @@ def test_ctrl_c_stops_every_process_with_no_traceback(source, undisturbed, tmp_p
         assert process.returncode == 130
         wait_for(lambda: all(map(is_gone, children)))
     assert visible_files(kc.build(source, tmp_path, workers=1).out) == undisturbed
+
+
+def has_a_worker(build):
+    return any("LokyProcess" in " ".join(child.cmdline()) and child.cpu_times().user for child in build.children())
+
+
+@posix_only
+@pytest.mark.parametrize("is_far_enough", [lambda build: build.cpu_times().user > 0.15, has_a_worker])
+def test_ctrl_c_during_start_up_gives_a_message(source, tmp_path, is_far_enough):
+    with starting_build(source, tmp_path, is_far_enough) as process:
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.communicate()[1] == "kencorpus: Interrupted.\n"
+        assert process.returncode == 130
 
 
 def test_a_dead_worker_does_not_stop_the_build(source, undisturbed, tmp_path):
