@@ -15,6 +15,7 @@ from tests.helpers import audio_folder
         ["build", "good", "-o", "ODD/out"],
         ["build", "good", "-o", "out", "--cache", "ODD/cache"],
         ["build", "good", "-o", "out", "--reviews", "ODD/list.csv"],
+        ["build", ".", "-o", "out"],
         ["audit", "ODD"],
         ["verify", "ODD"],
         ["score", "ODD/list.csv"],

@@ -10,6 +10,7 @@ import polars as pl
 from kencorpus.audio import is_audio_name
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.reports import Finding
+from kencorpus.sources.edited_labels import with_edited_labels
 from kencorpus.sources.fairseq import WORD_FILES
 from kencorpus.sources.list_columns import has_header, read_columns
 from kencorpus.sources.listing import (
@@ -52,6 +53,8 @@ def read_list(path: Path, root: Path, options: ReadOptions, *, quoted: bool = Tr
         audio_file=pl.Series(files, dtype=pl.String),
         absent_file=absent_files(values["audio"].to_list(), files, path.parent),
     )
+    if is_manifest and "text" not in named:
+        rows = with_edited_labels(rows, path)
     faults = first_fault(
         (_marked_to_skip(table), "skipped_by_source", None),
         rejection(values["decision"]),

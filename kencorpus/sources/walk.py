@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from kencorpus.errors import InputError
-from kencorpus.files import FOLDER_MARKER
+from kencorpus.files import FOLDER_MARKER, user_path
 
 _MAX_FILES = 10_000_000
 
@@ -23,13 +23,14 @@ def files_under(root: Path) -> list[str]:
         found += [name if relative == "." else f"{relative}/{name}" for name in names if _is_content(name)]
         if len(found) > _MAX_FILES:
             raise InputError(f"{root} holds over {_MAX_FILES:,} files. Name the corpus's own folder.")
+    for name in found:
+        if not name.isascii():
+            user_path(root / name)  # refuses a name that is not UTF-8, which no table could hold
     return sorted(found)
 
 
 def _is_content(name: str) -> bool:
-    is_system = name.startswith((".", "~$")) or name in ("__MACOSX", "lost+found", "System Volume Information")
-    # A name that is not valid Unicode cannot be written in any list.
-    return not is_system and name == name.encode(errors="replace").decode()
+    return not name.startswith((".", "~$")) and name not in ("__MACOSX", "lost+found", "System Volume Information")
 
 
 def _refuse(error: OSError) -> None:
