@@ -1,0 +1,183 @@
+"""Finds the recordings that hold the same sound, in time that grows with their marks and not with their pairs.
+
+Marks that share 32 bits are found by sorting. Each such pair lays two recordings side by side at an offset, and they
+match if their marks agree all along the overlap. A shared jingle followed by other words therefore does not.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from kencorpus.acoustics.bands import FRAMES_A_SECOND
+from kencorpus.acoustics.fingerprints import Fingerprints
+from kencorpus.acoustics.marks import differing_bits
+
+# Raise this when the same fingerprints would match differently.
+MATCHER_VERSION = 1
+
+SHORTEST_MATCH_SECONDS = 1.0
+
+# `start` and `end` are the overlap, in seconds of `name`. Recordings are the `same` if neither has any other sound.
+PAIRS = {"name": pl.String, "other": pl.String, "start": pl.Float64, "end": pl.Float64, "same": pl.Boolean}
+
+_MASKS = [(0xFFFF << 16 * one) | (0xFFFF << 16 * other) for one, other in combinations(range(4), 2)]
+_MIXER = 0x9E3779B97F4A7C15
+_NEIGHBOURS = 4  # with which a mark is paired, of the many that a jingle may give it
+_AT_ONCE = 1 << 19
+_SLACK_FRAMES = 2
+_MOST_BITS = 32
+_FEWEST_MARKS = 4
+_LEAST_EVIDENCE = 100  # bits under the most, summed over the marks that agree
+_LEAST_SHARE = 0.5
+_LOOSE_MARKS = 6  # that may disagree at either end, as they also hear what lies beyond it
+_LOOSE_SHARE = 0.15
+_STRAY_MARKS = 3
+
+Integers = NDArray[np.int64]
+
+
+def is_matchable(prints: Fingerprints) -> NDArray[np.bool_]:
+    """Whether each recording is long and varied enough to be known by its sound."""
+    is_long = prints.frames >= SHORTEST_MATCH_SECONDS * FRAMES_A_SECOND - _SLACK_FRAMES
+    return is_long & (np.diff(prints.bounds) >= _FEWEST_MARKS)
+
+
+def matching_pairs(prints: Fingerprints) -> pl.DataFrame:
+    """A table of PAIRS, with each pair both ways round."""
+    tape = _Tape(prints)
+    candidates = _candidates(tape)
+    if candidates.is_empty():
+        return pl.DataFrame(schema=PAIRS)
+    batch = pl.Series(np.diff(prints.bounds)[candidates["one"]].cumsum() // _AT_ONCE)
+    found = pl.concat(_confirmed(tape, some) for some in candidates.with_columns(batch=batch).partition_by("batch"))
+    best = found.sort("evidence", "offset").unique(["one", "other"], keep="last")
+    turned = best.with_columns(pl.col("start", "end") - pl.col("offset"), one="other", other="one")
+    both = pl.concat([best, turned]).sort("one", "other")
+    names = pl.Series(prints.names, dtype=pl.String)
+    seconds = (pl.col("start", "end") / FRAMES_A_SECOND).round(2)
+    return both.select(names[both["one"]].alias("name"), names[both["other"]].alias("other"), seconds, "same")
+
+
+class _Tape:
+    """All the recordings end to end, so that one search finds the marks at any time of any of them."""
+
+    def __init__(self, prints: Fingerprints) -> None:
+        self.marks = prints.marks
+        self.frames = prints.frames
+        self.bounds = prints.bounds
+        self.owners = np.arange(len(prints.names), dtype=np.int32).repeat(np.diff(prints.bounds))
+        self.starts = np.cumsum(prints.frames + FRAMES_A_SECOND) - prints.frames
+
+    @cached_property
+    def times(self) -> Integers:
+        times: Integers = self.starts.repeat(np.diff(self.bounds))
+        times += self.marks["frame"]
+        return times
+
+    def before(self, recordings: Integers, frames: Integers) -> Integers:
+        """How many marks of the tape lie before a frame of each recording."""
+        return np.searchsorted(self.times, self.starts[recordings] + frames)
+
+
+def _candidates(tape: _Tape) -> pl.DataFrame:
+    """Recordings `one` and `other` with a mark alike, and the frame of `one` at which `other` would start."""
+    found = pl.DataFrame(schema=dict.fromkeys(("one", "other", "offset"), pl.Int32))
+    for mask in _MASKS:
+        parts = [found]
+        for ones, others in _marks_that_share(tape, mask):
+            marks, other_marks = tape.marks[ones], tape.marks[others]
+            pairs = pl.DataFrame(
+                {
+                    "one": tape.owners[ones],
+                    "other": tape.owners[others],
+                    "offset": marks["frame"] - other_marks["frame"],
+                }
+            )
+            is_alike = differing_bits(marks, other_marks) <= _MOST_BITS
+            parts.append(pairs.filter(is_alike, pl.col("one") != pl.col("other")))
+        found = pl.concat(parts).unique()
+    return found.sort(pl.all())
+
+
+def _marks_that_share(tape: _Tape, mask: int) -> Iterator[tuple[Integers, Integers]]:
+    """Pairs of marks, the earlier first, whose keys are equal under the mask, and a few more by chance."""
+    # Equal keys are sorted in a new order each time, so that a crowd of them gives a mark new neighbours.
+    shuffle = (mask * _MIXER >> 40) % 2**32 | 1
+    entries = tape.marks["key"] & np.uint64(mask)
+    entries *= np.uint64(_MIXER)
+    for first in range(0, len(entries), _AT_ONCE):
+        some = entries[first : first + _AT_ONCE]
+        some &= np.uint64(0xFFFFFFFF << 32)
+        some |= np.arange(first, first + len(some), dtype=np.uint32) * np.uint32(shuffle)
+    entries.sort()
+    unshuffle = np.uint32(pow(shuffle, -1, 2**32))
+    for first in range(0, len(entries), _AT_ONCE):
+        some = entries[first : first + _AT_ONCE + _NEIGHBOURS]
+        keys = (some >> np.uint64(32)).astype(np.uint32)
+        for step in range(1, _NEIGHBOURS + 1):
+            at = np.flatnonzero(keys[step:] == keys[:-step])
+            ones, others = ((some[each].astype(np.uint32) * unshuffle).astype(np.int64) for each in (at, at + step))
+            yield np.minimum(ones, others), np.maximum(ones, others)
+
+
+def _confirmed(tape: _Tape, candidates: pl.DataFrame) -> pl.DataFrame:
+    """The candidates whose marks agree from one end of their overlap to the other."""
+    one, other, offset = (candidates[name].to_numpy().astype(np.int64) for name in ("one", "other", "offset"))
+    start = np.maximum(0, offset)
+    end = np.minimum(tape.frames[one], tape.frames[other] + offset)
+    overlaps = candidates.select("one", "other", "offset").with_columns(
+        start=start,
+        end=end,
+        first=tape.before(one, start),
+        last=tape.before(one, end),
+        other_first=tape.before(other, start - offset),
+        other_last=tape.before(other, end - offset),
+        total=tape.bounds[one + 1] - tape.bounds[one],
+        other_total=tape.bounds[other + 1] - tape.bounds[other],
+        shift=tape.starts[other] - tape.starts[one] - offset,
+    )
+    is_long = pl.col("end") - pl.col("start") >= SHORTEST_MATCH_SECONDS * FRAMES_A_SECOND - _SLACK_FRAMES
+    overlaps = overlaps.filter(is_long, pl.col("last") > pl.col("first")).with_row_index("row")
+    rows = overlaps.join(_agreements(tape, overlaps), on="row")
+
+    # Only what both recordings have marks for can disagree: silence that was trimmed away does not.
+    def fewer(own: pl.Expr, others: pl.Expr) -> pl.Expr:
+        return pl.min_horizontal(own, others)
+
+    column = pl.col
+    shared = fewer(column("last") - column("first"), column("other_last") - column("other_first"))
+    loose_before = fewer(column("from") - column("first"), column("other_from") - column("other_first"))
+    loose_after = fewer(column("last") - column("to"), column("other_last") - column("other_to"))
+    strays = pl.max_horizontal(
+        column("total") - (column("to") - column("from")),
+        column("other_total") - (column("other_to") - column("other_from")),
+    )
+    return rows.filter(
+        column("agreeing") >= _FEWEST_MARKS,
+        column("agreeing") >= _LEAST_SHARE * shared,
+        column("evidence") >= _LEAST_EVIDENCE,
+        pl.max_horizontal(loose_before, loose_after) <= pl.max_horizontal(_LOOSE_MARKS, _LOOSE_SHARE * shared),
+    ).select("one", "other", "offset", "start", "end", "evidence", same=strays <= _STRAY_MARKS)
+
+
+def _agreements(tape: _Tape, overlaps: pl.DataFrame) -> pl.DataFrame:
+    """For each overlap, how many marks agree and how well, and the range of marks that they span in each recording."""
+    rows = overlaps.select("row", "shift", mark=pl.int_ranges("first", "last")).explode("mark")
+    marks = rows["mark"].to_numpy()
+    expected = tape.times[marks] + rows["shift"].to_numpy()
+    partners = np.searchsorted(tape.times, expected - _SLACK_FRAMES).clip(max=len(tape.marks) - 1)
+    bits = differing_bits(tape.marks[marks], tape.marks[partners]).astype(np.int64)
+    agrees = (np.abs(tape.times[partners] - expected) <= _SLACK_FRAMES) & (bits <= _MOST_BITS)
+    agreeing = rows.with_columns(partner=partners, bits=bits).filter(agrees)
+    return agreeing.group_by("row").agg(
+        pl.col("mark").min().alias("from"),
+        to=pl.col("mark").max() + 1,
+        other_from=pl.col("partner").min(),
+        other_to=pl.col("partner").max() + 1,
+        agreeing=pl.len(),
+        evidence=(_MOST_BITS - pl.col("bits")).sum(),
+    )
