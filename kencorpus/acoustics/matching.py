@@ -29,20 +29,23 @@ _MIXER = 0x9E3779B97F4A7C15
 _NEIGHBOURS = 4  # with which a mark is paired, of the many that a jingle may give it
 _AT_ONCE = 1 << 19
 _SLACK_FRAMES = 2
-_MOST_BITS = 32
-_FEWEST_MARKS = 4
-_LEAST_EVIDENCE = 100  # bits under the most, summed over the marks that agree
-_LEAST_SHARE = 0.5
-_LOOSE_MARKS = 6  # that may disagree at either end, as they also hear what lies beyond it
-_LOOSE_SHARE = 0.15
-_STRAY_MARKS = 3
+_SHORTEST_FRAMES = SHORTEST_MATCH_SECONDS * FRAMES_A_SECOND - _SLACK_FRAMES
+_MOST_BITS = 32  # by which two marks differ and still agree. What they stay under it is their evidence
+_FEWEST_MARKS = 4  # with fewer, there cannot be evidence enough
+_LEAST_EVIDENCE = 100  # one person saying one word twice reaches 70
+_EVIDENCE_OWED = 4  # by each mark of the overlap, agreeing or not
+_EVIDENCE_OWED_IF_STAGGERED = 14  # where each has sound that the other lacks, a shared tune is as likely as a copy
+_LOOSE_MARKS = 5  # that may disagree at either end, as they also hear what lies beyond it
+_LOOSE_SHARE = 0.1
+_LEAST_SHARE = 0.6
+_STRAY_MARKS = 3  # that a recording may have beyond the overlap, and still be all in it
 
 Integers = NDArray[np.int64]
 
 
 def is_matchable(prints: Fingerprints) -> NDArray[np.bool_]:
     """Whether each recording is long and varied enough to be known by its sound."""
-    is_long = prints.frames >= SHORTEST_MATCH_SECONDS * FRAMES_A_SECOND - _SLACK_FRAMES
+    is_long = prints.frames >= _SHORTEST_FRAMES
     return is_long & (np.diff(prints.bounds) >= _FEWEST_MARKS)
 
 
@@ -126,10 +129,39 @@ def _marks_that_share(tape: _Tape, mask: int) -> Iterator[tuple[Integers, Intege
 
 def _confirmed(tape: _Tape, candidates: pl.DataFrame) -> pl.DataFrame:
     """The candidates whose marks agree from one end of their overlap to the other."""
+    overlaps = _overlaps(tape, candidates).filter(pl.col("end") - pl.col("start") >= _SHORTEST_FRAMES)
+    overlaps = overlaps.filter(pl.col("last") > pl.col("first")).with_row_index("row")
+    rows = overlaps.join(_agreements(tape, overlaps), on="row")
+
+    def marks_between(first: str, last: str) -> list[pl.Expr]:
+        return [pl.col(last) - pl.col(first), pl.col(f"other_{last}") - pl.col(f"other_{first}")]
+
+    # Only what both have marks for can disagree: silence that was trimmed away does not.
+    shared = pl.min_horizontal(marks_between("first", "last"))
+    loose = pl.max_horizontal(
+        pl.min_horizontal(marks_between("first", "first_agreeing")),
+        pl.min_horizontal(marks_between("last_agreeing", "last")),
+    )
+    spans = marks_between("first_agreeing", "last_agreeing")
+    is_all_in = [pl.col("total") - spans[0] <= _STRAY_MARKS, pl.col("other_total") - spans[1] <= _STRAY_MARKS]
+    is_inside = [
+        pl.col(total) - inside <= _STRAY_MARKS
+        for total, inside in zip(("total", "other_total"), marks_between("first", "last"), strict=True)
+    ]
+    owed = pl.when(pl.any_horizontal(is_inside)).then(_EVIDENCE_OWED).otherwise(_EVIDENCE_OWED_IF_STAGGERED)
+    return rows.filter(
+        pl.col("agreeing") >= _LEAST_SHARE * shared,
+        pl.col("evidence") >= _LEAST_EVIDENCE + owed * shared,
+        loose <= pl.max_horizontal(_LOOSE_MARKS, _LOOSE_SHARE * shared),
+    ).select("one", "other", "offset", "start", "end", "evidence", same=pl.all_horizontal(is_all_in))
+
+
+def _overlaps(tape: _Tape, candidates: pl.DataFrame) -> pl.DataFrame:
+    """The frames of `one` that lie beside `other`, and the range of each one's marks there."""
     one, other, offset = (candidates[name].to_numpy().astype(np.int64) for name in ("one", "other", "offset"))
     start = np.maximum(0, offset)
     end = np.minimum(tape.frames[one], tape.frames[other] + offset)
-    overlaps = candidates.select("one", "other", "offset").with_columns(
+    return candidates.with_columns(
         start=start,
         end=end,
         first=tape.before(one, start),
@@ -140,28 +172,6 @@ def _confirmed(tape: _Tape, candidates: pl.DataFrame) -> pl.DataFrame:
         other_total=tape.bounds[other + 1] - tape.bounds[other],
         shift=tape.starts[other] - tape.starts[one] - offset,
     )
-    is_long = pl.col("end") - pl.col("start") >= SHORTEST_MATCH_SECONDS * FRAMES_A_SECOND - _SLACK_FRAMES
-    overlaps = overlaps.filter(is_long, pl.col("last") > pl.col("first")).with_row_index("row")
-    rows = overlaps.join(_agreements(tape, overlaps), on="row")
-
-    # Only what both recordings have marks for can disagree: silence that was trimmed away does not.
-    def fewer(own: pl.Expr, others: pl.Expr) -> pl.Expr:
-        return pl.min_horizontal(own, others)
-
-    column = pl.col
-    shared = fewer(column("last") - column("first"), column("other_last") - column("other_first"))
-    loose_before = fewer(column("from") - column("first"), column("other_from") - column("other_first"))
-    loose_after = fewer(column("last") - column("to"), column("other_last") - column("other_to"))
-    strays = pl.max_horizontal(
-        column("total") - (column("to") - column("from")),
-        column("other_total") - (column("other_to") - column("other_from")),
-    )
-    return rows.filter(
-        column("agreeing") >= _FEWEST_MARKS,
-        column("agreeing") >= _LEAST_SHARE * shared,
-        column("evidence") >= _LEAST_EVIDENCE,
-        pl.max_horizontal(loose_before, loose_after) <= pl.max_horizontal(_LOOSE_MARKS, _LOOSE_SHARE * shared),
-    ).select("one", "other", "offset", "start", "end", "evidence", same=strays <= _STRAY_MARKS)
 
 
 def _agreements(tape: _Tape, overlaps: pl.DataFrame) -> pl.DataFrame:
@@ -174,10 +184,10 @@ def _agreements(tape: _Tape, overlaps: pl.DataFrame) -> pl.DataFrame:
     agrees = (np.abs(tape.times[partners] - expected) <= _SLACK_FRAMES) & (bits <= _MOST_BITS)
     agreeing = rows.with_columns(partner=partners, bits=bits).filter(agrees)
     return agreeing.group_by("row").agg(
-        pl.col("mark").min().alias("from"),
-        to=pl.col("mark").max() + 1,
-        other_from=pl.col("partner").min(),
-        other_to=pl.col("partner").max() + 1,
+        first_agreeing=pl.col("mark").min(),
+        last_agreeing=pl.col("mark").max() + 1,
+        other_first_agreeing=pl.col("partner").min(),
+        other_last_agreeing=pl.col("partner").max() + 1,
         agreeing=pl.len(),
         evidence=(_MOST_BITS - pl.col("bits")).sum(),
     )

@@ -10,17 +10,36 @@ from kencorpus.audio.sound import Samples
 
 ANV_RATE = 44_100
 
+_TIMBRE_HERTZ = np.geomspace(200, 4000, 10)
 _ENCODERS = {"webm": ("webm", "libopus", 48_000), "m4a": ("ipod", "aac", None), "mp3": ("mp3", "libmp3lame", None)}
 
 
 def voice(seconds: float = 1.0, seed: int = 0, rate: int = ANV_RATE) -> Samples:
-    """A buzz that swells like syllables, over a little noise. Each seed gives another recording."""
-    random = np.random.default_rng(seed)
-    time = np.arange(round(seconds * rate), dtype=np.float32) / np.float32(rate)
-    phase = np.float32(2 * np.pi * random.uniform(90, 240)) * time
-    buzz = np.sin(phase) + np.float32(0.5) * np.sin(3 * phase) + np.float32(0.25) * np.sin(7 * phase)
-    swell = np.sin(np.float32(np.pi * random.uniform(3, 5)) * time) ** 2
-    samples: Samples = (5000 * buzz * swell).astype(np.int16) + random.integers(-40, 40, len(time), dtype=np.int16)
+    """Buzzing syllables of random length, pitch and timbre, over a little noise.
+
+    Each seed, length and rate gives another recording, which sounds like no other.
+    """
+    length = round(seconds * rate)
+    random = np.random.default_rng([seed, length, rate])
+    samples: Samples = random.integers(-40, 40, length, dtype=np.int16)
+    start = 0
+    while start < length:
+        syllable = _syllable(random, rate)[: length - start]
+        samples[start : start + len(syllable)] += syllable
+        start += len(syllable)
+    return samples
+
+
+def _syllable(random: np.random.Generator, rate: int) -> Samples:
+    period = round(rate / random.uniform(90, 240))
+    hertz = np.arange(period // 2 + 1) * rate / period
+    resonances = np.interp(hertz, _TIMBRE_HERTZ, random.uniform(0.2, 1, len(_TIMBRE_HERTZ)) ** 2)
+    harmonics = resonances * hertz / (300 + hertz) ** 2.5 * np.exp(2j * np.pi * random.random(len(hertz)))
+    wave = np.fft.irfft(harmonics, period).astype(np.float32)
+    wave *= random.uniform(3000, 8000) / np.abs(wave).max()
+    buzz = np.tile(wave, round(random.uniform(0.1, 0.3) * rate / period))
+    swell = np.sin(np.arange(len(buzz), dtype=np.float32) * np.float32(np.pi / len(buzz))) ** 2
+    samples: Samples = (buzz * swell).astype(np.int16)
     return samples
 
 
