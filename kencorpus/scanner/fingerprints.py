@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kencorpus.acoustics.marks import MARK, Marks
+from kencorpus.audio.marks import MARK, Marks
 from kencorpus.errors import InputError
 
 # Raise this when the same sound would get other marks. Models keep fingerprints, so old ones need a migration.

@@ -12,9 +12,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from kencorpus.acoustics.bands import FRAMES_A_SECOND
-from kencorpus.acoustics.fingerprints import Fingerprints
-from kencorpus.acoustics.marks import differing_bits
+from kencorpus.audio.bands import FRAMES_A_SECOND
+from kencorpus.scanner.fingerprints import Fingerprints
+from kencorpus.audio.marks import differing_bits
 
 # Raise this when the same fingerprints would match differently.
 MATCHER_VERSION = 1

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from kencorpus.acoustics.bands import BANDS
-from kencorpus.audio.conversion import SAMPLE_RATE
+from kencorpus.audio.bands import BANDS
+from kencorpus.audio.sound import SAMPLE_RATE
 from kencorpus.audio.sound import Floats, Samples
 
 LOWEST_SNR_DB = -10.0

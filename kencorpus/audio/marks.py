@@ -7,7 +7,7 @@ of band power around it. They cannot be turned back into speech.
 import numpy as np
 from numpy.typing import NDArray
 
-from kencorpus.acoustics.bands import BANDS
+from kencorpus.audio.bands import BANDS
 from kencorpus.audio.sound import Floats
 
 # `key` has the 64 bits that a codec changes least, by which marks are looked up.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kencorpus.audio.conversion import SAMPLE_RATE
+from kencorpus.audio.sound import SAMPLE_RATE
 from kencorpus.audio.sound import Floats, Samples
 
 BANDS = 8
