@@ -24,7 +24,7 @@ from kencorpus.policies import Policies, PolicySpec, choose_policies
 from kencorpus.recipes.recipe import Recipe, load_recipe
 from kencorpus.reviews.file import read_reviews
 from kencorpus.scanner import measure
-from kencorpus.scanner.measurement import NEVER
+from kencorpus.scanner.plan import NEVER
 from kencorpus.schema import CLIPS, conform
 from kencorpus.sources.reader import Sources, read_sources
 

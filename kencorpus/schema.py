@@ -52,16 +52,24 @@ MEASURED: Columns = {
     "channels": pl.Int64,
     **pl.Schema({name: kind for measure in MEASURES for name, kind in measure.columns.items()}),
     "audio_hash": pl.String,  # of the decoded samples, so the same in any lossless container
+    "whole_hash": pl.String,  # of the whole recording, where the row is a span of one
     "audio_repairs": pl.List(pl.String),
     "audio_fault": pl.String,  # a ledger reason
     "audio_note": pl.String,  # the fault's cause, in words
+}
+
+# What matching the fingerprints of a corpus found. A piece has its parent's.
+MATCHED: Columns = {
+    "sound_id": pl.String,  # the same for all copies of a recording; null for a clip not compared by its sound
+    # The other recordings that hold part of this one, and which seconds of it.
+    "sound_overlaps": pl.List(pl.Struct({"sound_id": pl.String, "start": pl.Float64, "end": pl.Float64})),
 }
 
 # Set on the pieces that a long clip is cut into.
 PIECE: Columns = {"parent_id": pl.String, "parent_offset": pl.Float64, "parent_hash": pl.String}
 
 # A clip table may carry further string columns from the source. Its rows are in source order.
-CLIPS: Columns = {**LISTED, "text": pl.String, **MEASURED, **PIECE, **LOCATOR}
+CLIPS: Columns = {**LISTED, "text": pl.String, **MEASURED, **MATCHED, **PIECE, **LOCATOR}
 
 LEDGER: Columns = {
     "id": pl.String,

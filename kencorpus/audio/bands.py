@@ -1,14 +1,13 @@
 """The power of 16 kHz sound in eight bands, every 8 ms. They end at 3.3 kHz, which any codec and telephone keeps."""
 
 import numpy as np
-
-from kencorpus.audio.sound import SAMPLE_RATE
-from kencorpus.audio.sound import Floats, Samples
+from numpy.typing import NDArray
 
 BANDS = 8
 FRAME = 128  # samples
-FRAMES_A_SECOND = SAMPLE_RATE // FRAME
+FRAMES_A_SECOND = 125
 
+_RATE = FRAME * FRAMES_A_SECOND
 _HOP = FRAME // 2
 _TONES = 2 * BANDS
 # BLAS multiplies this many frames in the processor's cache, and starts no threads for them.
@@ -16,15 +15,15 @@ _FRAMES_A_PRODUCT = 32
 _FRAMES_A_BLOCK = 16 * _FRAMES_A_PRODUCT
 
 
-def _filters() -> tuple[Floats, Floats]:
+def _filters() -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """A cosine and a sine at each of some tones on the mel scale, and how much of its band each stands for."""
     hertz = np.geomspace(700 + 220, 700 + 3200, _TONES) - 700
     time = np.arange(FRAME)[:, None] + 0.5
     window = np.sin(np.pi * time / FRAME)
-    angles = 2 * np.pi * time * hertz / SAMPLE_RATE
+    angles = 2 * np.pi * time * hertz / _RATE
     waves = window * np.hstack([np.cos(angles), np.sin(angles)])
     waves -= window * waves.sum(axis=0) / window.sum()  # so that a constant offset has no power
-    widths = np.gradient(hertz)[:, None] / (SAMPLE_RATE * _HOP)
+    widths = np.gradient(hertz)[:, None] / (_RATE * _HOP)
     shares = widths * np.eye(BANDS).repeat(_TONES // BANDS, axis=0)
     return waves.astype(np.float32), np.vstack([shares, shares]).astype(np.float32)
 
@@ -32,7 +31,7 @@ def _filters() -> tuple[Floats, Floats]:
 _WAVES, _SHARES = _filters()
 
 
-def band_power(samples: Samples) -> Floats:
+def band_power(samples: NDArray[np.int16]) -> NDArray[np.float32]:
     """One row for each frame, on the 16-bit scale. A product with 16 tones costs a third of what an FFT would."""
     frames = max(0, (len(samples) - _HOP) // FRAME)
     power = np.empty((frames, BANDS), np.float32)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kencorpus.audio.sound import BLOCK, AudioFault, Sound
+from kencorpus.audio.speech import bandwidth, speech_and_noise
 
 Value = float | int | bytes | None
 
@@ -51,6 +52,8 @@ def _decibels(amplitude: float) -> float:
 # The levels come first, so that no other measure is asked about digital silence.
 MEASURES = [
     Measure({"peak_db": float, "rms_db": float, "clipped_share": float}, _levels),
+    Measure({"snr_db": float, "speech_share": float}, speech_and_noise),
+    Measure({"bandwidth_hz": int}, bandwidth),
 ]
 
 

@@ -9,6 +9,8 @@ import soxr
 import xxhash
 from numpy.typing import NDArray
 
+from kencorpus.audio.bands import band_power
+
 Samples = NDArray[np.int16]
 Floats = NDArray[np.float32]
 
@@ -74,6 +76,11 @@ class Sound:
         blocks = [quantize(stream.resample_chunk(block)) for block in self.float_blocks()]
         last = quantize(stream.resample_chunk(np.empty(0, np.float32), last=True))
         return np.concatenate([*blocks, last])
+
+    @cached_property
+    def bands(self) -> Floats:
+        """The power in each band of each frame, which the fingerprint and the measures of speech share."""
+        return band_power(self.at_16_khz)
 
     def span(self, start: float, end: float | None) -> "Sound":
         end = self.seconds if end is None else end

@@ -1,10 +1,12 @@
 """The fingerprints of many recordings, in a few arrays, and as the bytes that a cache or a model keeps."""
 
 import io
+import secrets
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ from numpy.typing import NDArray
 
 from kencorpus.audio.marks import MARK, Marks
 from kencorpus.errors import InputError
+from kencorpus.files import replacing
 
 # Raise this when the same sound would get other marks. Models keep fingerprints, so old ones need a migration.
 FINGERPRINT_VERSION = 1
@@ -62,3 +65,27 @@ class Fingerprints:
                 return cls(arrays["names"].astype(str).tolist(), arrays["frames"], arrays["bounds"], arrays["marks"])
         except (ValueError, EOFError, KeyError, zipfile.BadZipFile) as error:
             raise InputError(f"The stored fingerprints are damaged: {error}") from error
+
+
+@dataclass(frozen=True)
+class FingerprintStore:
+    """A cache's folder of fingerprints, named by `audio_hash`. Many processes add parts to it, each written whole."""
+
+    folder: Path
+
+    def add(self, prints: Fingerprints) -> None:
+        if prints.names:
+            with replacing(self.folder / f"{secrets.token_hex(12)}.npz") as partial:
+                partial.write_bytes(prints.to_bytes())
+
+    def read(self, wanted: Container[str]) -> dict[str, Fingerprint]:
+        """Those that it has. A damaged part is deleted, so that its clips are read again."""
+        found = {}
+        for path in self.folder.glob("*.npz"):
+            try:
+                part = Fingerprints.from_bytes(path.read_bytes())
+            except InputError:
+                path.unlink(missing_ok=True)
+                continue
+            found.update({name: each for name, each in part.items() if name in wanted})
+        return found

@@ -13,8 +13,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from kencorpus.audio.bands import FRAMES_A_SECOND
-from kencorpus.scanner.fingerprints import Fingerprints
 from kencorpus.audio.marks import differing_bits
+from kencorpus.scanner.fingerprints import Fingerprints
 
 # Raise this when the same fingerprints would match differently.
 MATCHER_VERSION = 1

@@ -8,7 +8,8 @@ import xxhash
 from kencorpus.audio.measures import MEASURES
 from kencorpus.audio.payloads import file_version
 from kencorpus.digests import fingerprint
-from kencorpus.scanner.plan import MEASUREMENT, refuse_unreadable, run_requests
+from kencorpus.scanner.copies import with_matches
+from kencorpus.scanner.plan import MEASUREMENT, NEVER, refuse_unreadable, run_requests
 from kencorpus.scanner.workspace import Workspace
 from kencorpus.schema import CLIPS, LOCATOR, MEASURED, conform
 from kencorpus.sources.listing import Listing
@@ -16,8 +17,6 @@ from kencorpus.storage.journal import Journal
 
 # Raise this when the same payload would be decoded differently.
 _SCANNER_VERSION = 1
-
-NEVER = -1.0
 
 
 def measure(listing: Listing, workspace: Workspace, convert_up_to: pl.Series | None = None) -> pl.DataFrame:
@@ -39,7 +38,9 @@ def measure(listing: Listing, workspace: Workspace, convert_up_to: pl.Series | N
     store = None if convert_up_to is None else workspace.store
     # Files that outlived their cache have no receipts, and would cost a second pass later.
     overwrite = store is not None and not store.receipts.folder.exists()
-    fresh, unreadable = run_requests(pending, workspace.engine, "Scanning audio", store, measurements, overwrite)
+    fresh, unreadable = run_requests(
+        pending, workspace.engine, "Scanning audio", store, measurements, overwrite, workspace.fingerprints
+    )
     refuse_unreadable([*listing.unreadable, *unreadable, *_changed_shards(listing)])
     results = pl.concat([known, fresh]).unique("key")
     found = requests.select("key").join(results, on="key", how="left", maintain_order="left")
@@ -48,7 +49,7 @@ def measure(listing: Listing, workspace: Workspace, convert_up_to: pl.Series | N
     rows = rows.with_columns(
         pl.col("duration").fill_null(0.0), pl.col("audio_repairs").fill_null([]), pl.coalesce("text", "raw_text")
     )
-    return conform(rows, CLIPS)
+    return with_matches(conform(rows, CLIPS), workspace)
 
 
 def _journal_name() -> str:

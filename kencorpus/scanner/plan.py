@@ -8,12 +8,14 @@ import polars as pl
 from kencorpus.audio.payloads import UnreadableFile, file_version, open_shard
 from kencorpus.engine import Engine
 from kencorpus.errors import BuildRefused, name_some
+from kencorpus.scanner.fingerprints import FingerprintStore
 from kencorpus.scanner.store import AudioStore
 from kencorpus.scanner.units import Request, ScanUnit, scan_unit
 from kencorpus.schema import MEASURED
 from kencorpus.storage import journal
 
 MEASUREMENT = {"key": pl.String, **MEASURED}
+NEVER = -1.0  # the `convert_up_to` of a row that is only measured
 
 _MB = 1024**2
 _LARGEST_UNIT = 128 * _MB
@@ -35,6 +37,7 @@ def run_requests(
     store: AudioStore | None,
     measurements: journal.Journal | None = None,
     overwrite: bool = False,
+    fingerprints: FingerprintStore | None = None,
 ) -> Outcome:
     """Scan rows that have the columns of a Request."""
     sizes, unreadable = _block_sizes(requests)
@@ -49,9 +52,11 @@ def run_requests(
     target = min(_LARGEST_UNIT, sum(weights) / (engine.worker_count(bytes_per_worker) * _UNITS_PER_WORKER))
     ranges = sorted(_ranges(totals["len"].to_list(), weights, target), key=lambda each: -each.weight)
     rows = blocks.select(Request._fields)
+    # With no cache, the workers of a cluster see no folder of ours, and hand their fingerprints back.
+    within_reach = fingerprints if measurements or engine.scheduler is None else None
     units = [
-        ScanUnit(list(map(Request._make, rows.slice(start, count).iter_rows())), measurements, store, overwrite)
-        for start, count, _ in ranges
+        ScanUnit(list(map(Request._make, some.iter_rows())), measurements, store, overwrite, within_reach)
+        for some in (rows.slice(start, count) for start, count, _ in ranges)
     ]
     results = engine.map(
         scan_unit,
@@ -60,6 +65,9 @@ def run_requests(
         weights=[each.weight for each in ranges],
         bytes_per_worker=bytes_per_worker,
     )
+    if fingerprints:
+        for result in results:
+            fingerprints.add(result.fingerprints)
     measured = journal.decode(b"".join(result.measurements for result in results), MEASUREMENT)
     return Outcome(measured, [*unreadable, *(message for result in results for message in result.unreadable)])
 

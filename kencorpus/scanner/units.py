@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 
 from kencorpus.audio.decoding import decode
 from kencorpus.audio.isolation import CRASH_NOTE
+from kencorpus.audio.marks import find_marks
 from kencorpus.audio.measures import take_measures
 from kencorpus.audio.payloads import Payload, UnreadableFile, file_payload, open_shard, shard_payloads
 from kencorpus.audio.sound import MAX_CLIP_SECONDS, MAX_RECORDING_SECONDS, SAMPLE_RATE, AudioFault, Sound
+from kencorpus.scanner.fingerprints import Fingerprint, Fingerprints, FingerprintStore
 from kencorpus.scanner.store import AudioStore, Receipt
 from kencorpus.storage import journal
 
@@ -38,11 +40,13 @@ class ScanUnit:
     measurements: journal.Journal | None
     store: AudioStore | None
     overwrite: bool = False
+    fingerprints: FingerprintStore | None = None
 
 
 class Scanned(NamedTuple):
     measurements: bytes  # JSON lines, which are far smaller than dicts
     unreadable: list[str]
+    fingerprints: Fingerprints  # those that the unit had no store for
 
 
 def scan_unit(unit: ScanUnit) -> Scanned:
@@ -56,7 +60,7 @@ def scan_unit(unit: ScanUnit) -> Scanned:
         except UnreadableFile as error:
             unreadable.append(str(error))
     work.save()
-    return Scanned(journal.encode(work.measurements), unreadable)
+    return Scanned(journal.encode(work.measurements), unreadable, Fingerprints.of(work.fingerprints))
 
 
 def _payloads(requests: list[Request]) -> Iterator[tuple[Payload, list[Request]]]:
@@ -80,6 +84,7 @@ class _Work:
         self.unit = unit
         self.measurements: list[dict[str, Any]] = []
         self.receipts: list[Receipt] = []
+        self.fingerprints: dict[str, Fingerprint] = {}
         self.saved = 0
         self.unsaved_seconds = 0.0
 
@@ -91,19 +96,21 @@ class _Work:
             seconds = 0.0 if all_spans else fault.seconds
             self.measurements += [_faulty(request, fault, seconds) for request in requests]
             return
+        whole_hash = recording.digest()
         for request in requests:
             try:
-                self.measurements.append(self._measure(recording, request))
+                self.measurements.append(self._measure(recording, whole_hash, request))
             except AudioFault as fault:
                 self.measurements.append(_faulty(request, fault, fault.seconds))
         self.unsaved_seconds += recording.seconds
         if self.unsaved_seconds > _AUDIO_SECONDS_BETWEEN_SAVES:
             self.save()
 
-    def _measure(self, recording: Sound, request: Request) -> dict[str, Any]:
+    def _measure(self, recording: Sound, whole_hash: str, request: Request) -> dict[str, Any]:
         sound = recording if request.span_start is None else recording.span(request.span_start, request.span_end)
         measures = take_measures(sound)
-        audio_hash = sound.digest()
+        audio_hash = whole_hash if sound is recording else sound.digest()
+        self.fingerprints[audio_hash] = Fingerprint(len(sound.bands), find_marks(sound.bands))
         store = self.unit.store
         if store and sound.seconds <= request.convert_up_to and (self.unit.overwrite or not store.holds(audio_hash)):
             self.receipts.append(store.put(audio_hash, sound.at_16_khz))
@@ -113,6 +120,7 @@ class _Work:
             "sample_rate": sound.rate,
             "channels": sound.channels,
             "audio_hash": audio_hash,
+            "whole_hash": None if sound is recording else whole_hash,
             "audio_repairs": sound.repairs,
             **measures,
         }
@@ -120,6 +128,9 @@ class _Work:
     def save(self) -> None:
         if self.unit.store:
             self.unit.store.receipts.append(self.receipts)
+        if self.unit.fingerprints:
+            self.unit.fingerprints.add(Fingerprints.of(self.fingerprints))
+            self.fingerprints = {}
         if self.unit.measurements:
             # A crash may have been for lack of memory, so it is tried again on the next run.
             unsaved = self.measurements[self.saved :]

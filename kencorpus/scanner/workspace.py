@@ -11,6 +11,7 @@ from kencorpus.audio.conversion import AudioFormat
 from kencorpus.engine import Engine
 from kencorpus.errors import InputError
 from kencorpus.files import FOLDER_MARKER
+from kencorpus.scanner.fingerprints import FINGERPRINT_VERSION, FingerprintStore
 from kencorpus.scanner.store import AudioStore
 
 AUDIO_FOLDER = "audio"
@@ -39,6 +40,10 @@ class Workspace:
     def store(self) -> AudioStore:
         published = self.out / AUDIO_FOLDER if self.out and not self.shared_cache else None
         return AudioStore(self.cache, self.audio_format, published)
+
+    @property
+    def fingerprints(self) -> FingerprintStore:
+        return FingerprintStore((self.lasting_cache or _temporary_cache()) / f"fingerprints-v{FINGERPRINT_VERSION}")
 
 
 @cache

@@ -1,0 +1,113 @@
+"""Tells which clips of a table sound the same, from the fingerprints that scanning left in the cache."""
+
+from contextlib import suppress
+
+import numpy as np
+import polars as pl
+import xxhash
+
+from kencorpus.files import replacing
+from kencorpus.scanner.fingerprints import Fingerprint, Fingerprints
+from kencorpus.scanner.matching import MATCHER_VERSION, is_matchable, matching_pairs
+from kencorpus.scanner.plan import NEVER, run_requests
+from kencorpus.scanner.workspace import Workspace
+from kencorpus.schema import LOCATOR, MATCHED, conform
+
+# A piece has its parent's locator, and is known by its parent's sound.
+_HASH = pl.coalesce("parent_hash", "audio_hash")
+_FOREIGN = "~"  # starts the names of fingerprints from elsewhere, as no hash does
+
+
+def with_matches(clips: pl.DataFrame, workspace: Workspace, *others: Workspace) -> pl.DataFrame:
+    """The clip table with `sound_id` and `sound_overlaps`. The same recordings are never matched twice in one cache.
+
+    `others` are further workspaces in which some of the clips were scanned.
+    """
+    hashes = _hashes(clips)
+    digest = xxhash.xxh3_128_hexdigest(hashes.str.join().item().encode())
+    remembered = workspace.fingerprints.folder / f"matches-v{MATCHER_VERSION}-{digest}.parquet"
+    with suppress(OSError, pl.exceptions.PolarsError):
+        return _joined(clips, pl.read_parquet(remembered.read_bytes()))
+    prints = fingerprints_of(clips, workspace, *others)
+    matches = _matches(hashes, prints)
+    if len(prints.names) == len(hashes):
+        with replacing(remembered) as partial:
+            matches.write_parquet(partial)
+    return _joined(clips, matches)
+
+
+def fingerprints_of(clips: pl.DataFrame, workspace: Workspace, *others: Workspace) -> Fingerprints:
+    """The fingerprint of each recording of a clip table. Audio is read only for those that no cache has."""
+    missing = set(_hashes(clips))
+    found = workspace.fingerprints.read(missing)
+    missing -= found.keys()
+    for other in others:
+        if missing:
+            borrowed = other.fingerprints.read(missing)
+            workspace.fingerprints.add(Fingerprints.of(borrowed))
+            found |= borrowed
+            missing -= borrowed.keys()
+    if missing:
+        found |= _scanned_again(clips.filter(_HASH.is_in(list(missing))), workspace)
+    return Fingerprints.of(found)
+
+
+def matched_in(clips: pl.DataFrame, heard: Fingerprints, workspace: Workspace) -> pl.Series:
+    """Whether each row of a clip table shares its sound, or part of it, with a recording of `heard`."""
+    own = dict(fingerprints_of(clips, workspace).items())
+    pairs = matching_pairs(Fingerprints.of(own | {_FOREIGN + name: each for name, each in heard.items()}))
+    matched = pairs.filter(pl.col("other").str.starts_with(_FOREIGN))["name"]
+    return clips.select(_HASH.is_in(matched.implode()).fill_null(False)).to_series()
+
+
+def _hashes(clips: pl.DataFrame) -> pl.Series:
+    return clips.select(hash=_HASH).to_series().drop_nulls().unique().sort()
+
+
+def _scanned_again(clips: pl.DataFrame, workspace: Workspace) -> dict[str, Fingerprint]:
+    """What cannot be read any more is left out, and so is on record as not compared."""
+    requests = clips.select(*LOCATOR, key=_HASH, convert_up_to=NEVER).drop_nulls("audio_file").unique("key")
+    store = workspace.fingerprints
+    read = run_requests(requests, workspace.engine, "Fingerprinting audio", None, fingerprints=store).measurements
+    # A row may now point at a build's 16 kHz file, whose samples have another hash than its source had.
+    prints = store.read(set(read["audio_hash"]))
+    return {key: prints[name] for key, name in read.select("key", "audio_hash").drop_nulls().iter_rows()}
+
+
+def _matches(hashes: pl.Series, prints: Fingerprints) -> pl.DataFrame:
+    """`hash` and the columns of MATCHED, for each recording that has a match or could have none."""
+    pairs = matching_pairs(prints)
+    names = pl.Series("hash", prints.names, pl.String).filter(pl.Series(is_matchable(prints)))
+    groups = _groups(pairs.filter("same"))
+    unmatchable = hashes.filter(~hashes.is_in(names.implode())).to_frame()
+
+    def sound_id(column: str) -> pl.Expr:
+        return pl.col(column).replace(groups["hash"], groups["sound_id"])
+
+    partial = pairs.filter(sound_id("name") != sound_id("other"))
+    overlaps = partial.group_by(hash="name", maintain_order=True).agg(
+        sound_overlaps=pl.struct(sound_id("other").alias("sound_id"), "start", "end")
+    )
+    matched = (
+        pl.concat([groups.select("hash"), overlaps.select("hash")]).unique().with_columns(sound_id=sound_id("hash"))
+    )
+    table = pl.concat([matched.join(overlaps, on="hash", how="left"), unmatchable], how="diagonal")
+    return conform(table, {"hash": pl.String, **MATCHED})
+
+
+def _groups(pairs: pl.DataFrame) -> pl.DataFrame:
+    """Each `hash` that pairs connect, with the least one that it is connected to as its `sound_id`."""
+    names = pairs["name"].unique().sort()
+    ones, others = (names.search_sorted(pairs[column]).to_numpy() for column in ("name", "other"))
+    least = np.arange(len(names))
+    while (least[ones] != least[others]).any():
+        np.minimum.at(least, least[ones], least[others])
+        np.minimum.at(least, ones, least[others])
+        least = least[least]
+    return pl.DataFrame({"hash": names, "sound_id": names[least]})
+
+
+def _joined(clips: pl.DataFrame, matches: pl.DataFrame) -> pl.DataFrame:
+    rows = clips.select(hash=_HASH).join(matches.with_columns(is_listed=True), "hash", "left", maintain_order="left")
+    found = rows.select("sound_overlaps", sound_id=pl.when("is_listed").then("sound_id").otherwise("hash"))
+    return clips.with_columns(found)
