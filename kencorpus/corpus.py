@@ -32,7 +32,7 @@ from kencorpus.policies import Policies, PolicySpec, choose_policies
 from kencorpus.reports import Finding, Report
 from kencorpus.reports.terminal import spoken_length
 from kencorpus.reviews import replay
-from kencorpus.scanner import Workspace, measure
+from kencorpus.scanner import Workspace, measure, with_matches
 from kencorpus.schema import DEFAULT_PROMPT, LEDGER, in_split_order, validate
 from kencorpus.sources.listing import Listing
 from kencorpus.sources.reader import Sources, read_sources
@@ -110,7 +110,9 @@ class Corpus:
         text, labelling = validity.label(self.clips, labels.table)
         faults = validity.audio_faults(self.clips, self.rules.repair)
         decisions = (
-            self.decisions.without("copies", "spans", "speakers").redo("audio", *faults).redo("policy", *labelling)
+            self.decisions.without("conflicts", "copies", "spans", "speakers")
+            .redo("audio", *faults)
+            .redo("policy", *labelling)
         )
         return replace(self, clips=self.clips.with_columns(text), decisions=decisions, policies=chosen, labels=None)
 
@@ -378,6 +380,7 @@ def concat(*corpora: Corpus) -> Corpus:
     if len({corpus.policy for corpus in corpora}) > 1:
         parts = [joining.with_policy_language(*part) for part in parts]
     clips, decisions = joining.join([clips for clips, _ in parts], [corpus.decisions for corpus in corpora])
+    clips = with_matches(clips, *(corpus.workspace for corpus in corpora))
     labelled = [policies for _, policies in parts if policies]
     policies, conflicts = joining.join_policies(labelled)
     settings = {key: [each for corpus in corpora for each in corpus.settings.get(key, [])] for key in _LISTED_SETTINGS}

@@ -10,6 +10,7 @@ from kencorpus.audits import balance, characters, leakage, skew, text
 from kencorpus.audits.audio import audio_findings
 from kencorpus.audits.by_language import in_each_language
 from kencorpus.audits.overview import overview
+from kencorpus.audits.speech import speech_findings
 from kencorpus.audits.subject import Subject
 from kencorpus.audits.verdicts import unchecked
 from kencorpus.errors import name_some
@@ -35,6 +36,7 @@ def examine(subject: Subject, notices: Sequence[Finding], tokenizer: SentencePie
         *([text.reviewed_but_out(subject)] if subject.settings.get("reviews") else []),
         *in_each_language(subject, labels),
         *audio_findings(subject),
+        *speech_findings(subject.heard),
     ]
     codes = {finding.code for finding in findings}
     others = (notice for notice in notices if notice.code not in codes)

@@ -3,21 +3,18 @@
 Each check takes a plain table with `id`, `split` and the columns that it names.
 """
 
-import math
-
 import polars as pl
 
 from kencorpus.audio.decoding import LFS_NOTE
 from kencorpus.audits.remedies import NEW_SPLITS_COST, for_shared_sentences, for_shared_speakers
+from kencorpus.audits.recordings import held_out_elsewhere, what_was_compared
 from kencorpus.audits.verdicts import judged, tally, unchecked
 from kencorpus.errors import counted, name_some
 from kencorpus.reports import Finding
 from kencorpus.schema import CLIPS, TEST, TRAIN, conform, held_out_rank, in_split_order
 from kencorpus.tables.splits import split_name
 
-SPAN_SLACK_SECONDS = 0.05  # neighbouring segments, with their times rounded, do not overlap
 _LEAST_LIFT_OF_A_DRAW = 0.5
-_IDENTITIES = ("parent_hash", "audio_hash", "place")
 _SPLIT_ORDER = (held_out_rank(pl.col("split")), "split")
 
 
@@ -28,7 +25,7 @@ def speaker_overlap(clips: pl.DataFrame) -> Finding:
     shared = places.filter(pl.col("speaker").is_duplicated()).sort("speaker", *_SPLIT_ORDER)
     speakers, unknown = shared["speaker"].unique(maintain_order=True), clips["speaker"].null_count()
     if speakers.is_empty() and (unknown or clips.is_empty()):
-        others = " The speakers that are named are each in one split." if places.height else ""
+        others = " The ids that are given are each in one split." if places.height else ""
         why = f"No speaker id on {counted(unknown, 'clip')}, so the splits may share voices.{others}"
         return unchecked("speaker_overlap", why, "Add a speaker column, or name yours with --column speaker=NAME.")
     ways = for_shared_speakers(clips) if len(speakers) else {}
@@ -38,29 +35,30 @@ def speaker_overlap(clips: pl.DataFrame) -> Finding:
         shared,
         found=f"{counted(len(speakers), 'speaker')} in more than one split: {name_some(speakers, 3)}.",
         remedy=" ".join(["Scores would be too good.", *(f"{way} {cost}." for way, cost in ways.items())]),
-        clear="No speaker is in two splits.",
+        clear="No speaker id is in two splits. Voices were not compared.",
         status="failed",
     )
 
 
 def audio_overlap(clips: pl.DataFrame) -> Finding:
-    """Counts the recordings in more than one split, by `audio_hash`, `parent_hash`, or `audio_file` and its span."""
+    """Counts the recordings that are, whole or in part, in more than one split."""
     rows = conform(clips.select(name for name in clips.columns if name in CLIPS), CLIPS)
-    rows = rows.with_columns(pl.coalesce("parent_hash", "audio_hash"), place=_places(rows))
-    recording = pl.coalesce(pl.when(_in_several_splits(name)).then(name) for name in _IDENTITIES)
-    shared = rows.with_columns(recording=recording).drop_nulls("recording")
-    count, unheard = shared["recording"].n_unique(), rows.filter(is_unheard()).height
-    if not count and (unheard or rows.is_empty()):
+    shared = held_out_elsewhere(rows)
+    unheard = rows.select(is_unheard().sum()).item()
+    if shared.is_empty() and (unheard or rows.is_empty()):
         why = f"No path is in two splits, but {counted(unheard, 'clip')} had no audio here to compare."
         return unchecked("audio_overlap", why, "Audit it where the audio is.")
-    numbered = shared.with_row_index("row").with_columns(recording=pl.col("row").min().over("recording").rank("dense"))
+    count = shared["other"].n_unique()
+    both = pl.concat([shared.select("other", id="other").unique(), shared], how="diagonal")
+    evidence = rows.select("id", "split", "source_file").with_row_index("row").join(both, on="id")
+    evidence = evidence.with_columns(recording=pl.col("row").min().over("other").rank("dense"))
     return judged(
         "audio_overlap",
         count,
-        numbered.sort("recording", *_SPLIT_ORDER, "row").select("recording", "id", "split", "source_file"),
+        evidence.sort("recording", *_SPLIT_ORDER, "row").select("recording", "id", "split", "source_file", "overlap"),
         found=f"{counted(count, 'recording')} in more than one split.",
         remedy="A build keeps it only in the most held-out split.",
-        clear="No recording is in two splits.",
+        clear=f"No recording was found in two splits. {what_was_compared(rows)}",
         status="failed",
     )
 
@@ -75,18 +73,6 @@ def is_unheard() -> pl.Expr:
 def _in_several_splits(column: str) -> pl.Expr:
     once_a_split = pl.col(column).filter(pl.struct(column, "split").is_first_distinct())
     return pl.col(column).is_in(once_a_split.filter(once_a_split.is_duplicated()).implode())
-
-
-def _places(rows: pl.DataFrame) -> pl.Series:
-    """One name for rows that point at the same stretch of the same file. Null for a cell of a shard."""
-    start, end = pl.col("span_start").fill_null(0), pl.col("span_end").fill_null(math.inf)
-    file = pl.when(pl.col("audio_column").is_null()).then(pl.coalesce("audio_file", "absent_file"))
-    spans = rows.select(file=file, start=start, end=end).with_row_index("row").drop_nulls("file")
-    spans = spans.filter(pl.col("file").is_duplicated()).sort("file", "start", "row")
-    covered_until = pl.col("end").cum_max().shift().over("file")
-    is_new = (pl.col("start") >= covered_until - SPAN_SLACK_SECONDS).fill_null(True)
-    places = spans.select(is_new.cum_sum().cast(pl.String)).to_series()
-    return pl.repeat(None, rows.height, dtype=pl.String, eager=True).scatter(spans["row"], places)
 
 
 def text_overlap(clips: pl.DataFrame) -> Finding:

@@ -16,6 +16,7 @@ from kencorpus.normalizers import Flag, Policy, Reject, find_loops
 from kencorpus.options import Rules
 from kencorpus.policies import Policies, choose_policies
 from kencorpus.schema import CLIPS, TRAITS, UNKNOWN_LANGUAGE
+from kencorpus.tables.ranges import RANGED, in_ranges
 
 # `raw` text has yet to meet its policy, `labelled` text has met it, and `final` text is used just as it stands.
 Stage = Literal["raw", "labelled", "final"]
@@ -56,7 +57,7 @@ class Subject:
         is_no_clip = (rank_of(pl.col("audio_fault")) == int(Rank.ROW)).fill_null(False)
         rows = ledger.outcomes.filter(pl.col("outcome") != "segmented").select(
             *CLIPS,
-            *(pl.col(name).cast(pl.String).alias(column) for name, column in asked.items()),
+            *(_group(name).alias(column) for name, column in asked.items()),
             present=is_kept & ~is_no_clip,
             unread=is_kept & is_no_clip,
             loss=pl.coalesce("reason", pl.when(is_no_clip).then("audio_fault")),
@@ -131,9 +132,14 @@ def grouping_columns(clips: pl.DataFrame, by: By) -> list[str]:
     asked = [name.strip() for each in ([by] if isinstance(by, str) else by) for name in each.split(",")]
     usable = {name.casefold(): name for name, dtype in clips.schema.items() if not dtype.is_nested()}
     if unknown := [name for name in asked if name.casefold() not in usable]:
-        choices = [*TRAITS, "source_file", *(name for name in clips.columns if name not in CLIPS)]
+        choices = [*TRAITS, *RANGED, "source_file", *(name for name in clips.columns if name not in CLIPS)]
         raise InputError(f"There is no column {unknown[0]!r} to group by. Choose from: {', '.join(choices)}.")
     return [usable[name.casefold()] for name in asked]
+
+
+def _group(name: str) -> pl.Expr:
+    groups = pl.when(pl.col(name).is_not_null()).then(in_ranges(name)) if name in RANGED else pl.col(name)
+    return groups.cast(pl.String)
 
 
 def _language(rows: pl.DataFrame) -> str | None:

@@ -1,48 +1,74 @@
-"""Recordings and speakers that are in two places."""
-
-import math
+"""Recordings and speakers that are in two places, and recordings under two labels."""
 
 import polars as pl
 
-from kencorpus.audits.leakage import SPAN_SLACK_SECONDS
-from kencorpus.ledgers import decide
-from kencorpus.schema import held_out_rank, in_split_order
+from kencorpus.audits.recordings import RECORDING, as_a_copy, held_out_elsewhere
+from kencorpus.ledgers import Decisions, decide
+from kencorpus.schema import TRAIN, held_out_rank
 from kencorpus.sources.reader import preferred_first
 
+CONFLICTING_LABELS = "conflicting_labels"
 
-def copies(clips: pl.DataFrame) -> pl.DataFrame:
+_WHOLE = pl.coalesce("parent_id", "id")
+# Labels that differ only in case, spaces or punctuation do not contradict each other.
+_WORDS = pl.col("text").str.to_lowercase().str.replace_all(r"[\s\p{P}]", "")
+
+
+def copies(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
     """Keep each recording once, in the most held-out split. The pieces of a long clip stay or go together."""
-    rows = clips.with_columns(
-        _whole=pl.coalesce("parent_id", "id"), _recording=pl.coalesce("parent_hash", "audio_hash")
+    rows = _best_first(clips, decisions)
+    kept = _WHOLE.first().over("_recording")
+    home, samples, words = (
+        value.first().over("_recording")
+        for value in (pl.col("split"), pl.coalesce("parent_hash", "audio_hash"), _WORDS)
     )
-    rows = rows.filter(pl.col("_whole").n_unique().over("_recording") > 1).sort(preferred_first(), maintain_order=True)
-    kept, kept_split, kept_text = (pl.col(name).first().over("_recording") for name in ("_whole", "split", "text"))
-    differs = pl.col("parent_id").is_null() & (pl.col("text") != kept_text)
-    note = pl.format("the same recording as {} in {}", kept, kept_split)
-    rows = rows.with_columns(_note=pl.when(differs).then(note + ", whose label differs").otherwise(note))
-    return decide(rows.filter(pl.col("_whole") != kept), "drop", "duplicate_audio", detail=pl.col("_note"))
+    differs = pl.when(pl.col("parent_id").is_null(), words != _WORDS).then(pl.lit("; its label differs"))
+    rows = rows.with_columns(_note=pl.concat_str(as_a_copy(kept, home, samples), differs, ignore_nulls=True))
+    return decide(rows.filter(kept != _WHOLE), "drop", "duplicate_audio", detail=pl.col("_note"))
 
 
-def overlapping_spans(clips: pl.DataFrame) -> pl.DataFrame:
-    """Drop a row that shares seconds of its file with a row of a more held-out split."""
-    rows = clips.filter(pl.col("audio_column").is_null(), pl.col("audio_file").is_not_null())
-    rows = rows.filter(pl.col("split").n_unique().over("audio_file") > 1).select(
-        "id", "split", "audio_file", start=pl.col("span_start").fill_null(0), end=pl.col("span_end").fill_null(math.inf)
+def conflicts(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
+    """Of one recording's different labels, one is wrong. None trains until a reviewer or a label check has decided.
+
+    `clips` are the valid rows, with those dropped as copies. A recording that is held out is only flagged.
+    """
+    rows = _best_first(clips.filter(pl.col("parent_id").is_null()), decisions)
+    is_copy = pl.col("id").is_in(decisions.drops().filter(step="copies")["id"].implode())
+    rows = rows.with_columns(_words=_WORDS).sort(is_copy, maintain_order=True)
+    best = {name: pl.col(name).first().over("_recording") for name in ("id", "split", "_words", "_trust")}
+    contradicts = (pl.col("_words") != best["_words"]) & (pl.col("_trust") >= best["_trust"]) & (best["_trust"] < 1)
+    rival = pl.col("id").filter(pl.col("_contradicts")).first().over("_recording")
+    rows = rows.with_columns(_contradicts=contradicts).with_columns(
+        _rival=pl.when(rival.is_null() | (pl.col("_words") == best["_words"])).then(rival).otherwise(best["id"]),
+        _action=pl.when(best["split"] == TRAIN).then(pl.lit("drop")).otherwise(pl.lit("flag")),
     )
-    held_out, drops = rows.clear(), [decide(rows.clear(), "drop", "duplicate_audio")]
-    for split in reversed(in_split_order(rows["split"])):
-        # Of the held-out spans that start before a row ends, the one that reaches furthest decides.
-        reaches = held_out.sort("start").select(
-            "audio_file", since="start", until=pl.col("end").cum_max().over("audio_file")
-        )
-        own = rows.filter(split=split).with_columns(since=pl.col("end") - SPAN_SLACK_SECONDS).sort("since")
-        own = own.join_asof(reaches, on="since", by="audio_file", allow_exact_matches=False, check_sortedness=False)
-        overlaps = (pl.col("until") - SPAN_SLACK_SECONDS > pl.col("start")).fill_null(False)
-        drops.append(
-            decide(own.filter(overlaps), "drop", "duplicate_audio", detail="part of it is in a more held-out split")
-        )
-        held_out = pl.concat([held_out, own.filter(~overlaps).select(rows.columns)])
-    return pl.concat(drops)
+    rivals = rows.select(_rival="id", _rival_split="split", _rival_text="text")
+    rows = rows.join(rivals, on="_rival", maintain_order="left")
+    note = pl.format('the same recording is {} in {}, labelled "{}"', "_rival", "_rival_split", "_rival_text")
+    return decide(rows, "flag", CONFLICTING_LABELS, detail=note).with_columns(action=rows["_action"])
+
+
+def _best_first(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
+    """The rows of recordings that have several, with `_recording` and `_trust`.
+
+    `_trust` is 1 for a label that a reviewer kept or corrected, -1 for one that a label check doubts, and else 0.
+    """
+    rows = clips.with_columns(_recording=RECORDING)
+    rows = rows.filter(pl.col("_recording").is_duplicated(), pl.col("_recording").is_not_null())
+    rows = rows.filter(_WHOLE.n_unique().over("_recording") > 1)
+    made = decisions.frame
+    heard = pl.concat([made.filter(reason="review_kept"), made.filter(reason="review", action="edit")])
+    is_heard, is_doubted = (
+        pl.col("id").is_in(some["id"].implode()) for some in (heard, made.filter(reason="label_mismatch"))
+    )
+    rows = rows.with_columns(_trust=pl.when(is_heard).then(1).when(is_doubted).then(-1).otherwise(0))
+    rank, split, is_misfiled = preferred_first()
+    return rows.sort(rank, split, -pl.col("_trust"), is_misfiled, maintain_order=True)
+
+
+def overlaps(clips: pl.DataFrame) -> pl.DataFrame:
+    """Drop a row that shares part of its audio with a row of a more held-out split."""
+    return decide(held_out_elsewhere(clips), "drop", "duplicate_audio", detail=pl.col("overlap"))
 
 
 def shared_speakers(clips: pl.DataFrame) -> pl.DataFrame:

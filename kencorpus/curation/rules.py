@@ -5,7 +5,7 @@ from contextlib import suppress
 import polars as pl
 
 from kencorpus.curation import leaks
-from kencorpus.curation.validity import audio_faults
+from kencorpus.curation.validity import audio_faults, sound_flags
 from kencorpus.errors import InputError
 from kencorpus.ledgers import Decisions, decide
 from kencorpus.ledgers.reasons import Rank
@@ -14,9 +14,12 @@ from kencorpus.options import Rules
 
 def apply_rules(clips: pl.DataFrame, decisions: Decisions, rules: Rules) -> Decisions:
     """Decide afresh, given what other steps have decided. Applying the same rules twice changes nothing."""
-    decisions = decisions.without("spans", "speakers").redo("audio", *audio_faults(clips, rules.repair))
-    decisions = decisions.add("copies", leaks.copies(contenders(clips, decisions)))
-    decisions = decisions.add("spans", leaks.overlapping_spans(contenders(clips, decisions)))
+    decisions = decisions.without("conflicts", "spans", "speakers").redo("audio", *audio_faults(clips, rules.repair))
+    decisions = decisions.redo("sound", *sound_flags(uncut(clips)))
+    valid = contenders(clips, decisions.without("copies"))
+    decisions = decisions.add("conflicts", leaks.conflicts(valid, decisions))
+    decisions = decisions.add("copies", leaks.copies(contenders(clips, decisions), decisions))
+    decisions = decisions.add("spans", leaks.overlaps(contenders(clips, decisions)))
     if rules.speaker_overlap == "drop":
         decisions = decisions.add("speakers", leaks.shared_speakers(contenders(clips, decisions)))
     too_long = uncut(clips).filter(rules.is_too_long())

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from kencorpus.audits.speech import SYMPTOMS
 from kencorpus.ledgers import decide
 from kencorpus.policies import Policies
 
@@ -42,6 +43,14 @@ def label(clips: pl.DataFrame, labels: pl.DataFrame) -> tuple[pl.Series, list[pl
 def audio_repairs(clips: pl.DataFrame) -> pl.DataFrame:
     repaired = clips.select("id", "audio_repairs").filter(pl.col("audio_repairs").list.len() > 0)
     return decide(repaired.explode("audio_repairs"), "repair", pl.col("audio_repairs"))
+
+
+def sound_flags(clips: pl.DataFrame) -> list[pl.DataFrame]:
+    flags = []
+    for code, symptom in SYMPTOMS.items():
+        detail = pl.format(f"{symptom.meaning}: {symptom.measure} is {{}}", symptom.measure)
+        flags.append(decide(clips.filter(symptom.holds), "flag", code, detail=detail))
+    return flags
 
 
 def audio_faults(clips: pl.DataFrame, repair: bool) -> list[pl.DataFrame]:

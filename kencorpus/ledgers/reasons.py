@@ -33,6 +33,7 @@ REASONS: dict[str, tuple[Rank, str]] = {
     "truncated_audio": (Rank.AUDIO, "the audio is cut short"),
     "silent_audio": (Rank.AUDIO, "the audio is digital silence"),
     "label_mismatch": (Rank.JUDGED, "the text does not fit the audio"),
+    "conflicting_labels": (Rank.JUDGED, "the same recording also has another transcript"),
     "review": (Rank.JUDGED, "a reviewer decided so"),
     "duplicate_audio": (Rank.COPY, "the same recording is kept elsewhere"),
     "speaker_overlap": (Rank.LEAK, "the speaker is also in a more held-out split"),

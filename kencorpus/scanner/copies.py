@@ -66,7 +66,8 @@ def _hashes(clips: pl.DataFrame) -> pl.Series:
 
 def _scanned_again(clips: pl.DataFrame, workspace: Workspace) -> dict[str, Fingerprint]:
     """What cannot be read any more is left out, and so is on record as not compared."""
-    requests = clips.select(*LOCATOR, key=_HASH, convert_up_to=NEVER).drop_nulls("audio_file").unique("key")
+    wholes_first = clips.drop_nulls("audio_file").sort(pl.col("parent_hash").is_not_null())
+    requests = wholes_first.select(*LOCATOR, key=_HASH, convert_up_to=NEVER).unique("key", keep="first")
     store = workspace.fingerprints
     read = run_requests(requests, workspace.engine, "Fingerprinting audio", None, fingerprints=store).measurements
     # A row may now point at a build's 16 kHz file, whose samples have another hash than its source had.
