@@ -77,11 +77,6 @@ def find_marks(power: Floats) -> Marks:
     return marks[is_clear]
 
 
-def differing_bits(ones: Marks, others: Marks) -> NDArray[np.uint8]:
-    """Of 128. Unrelated marks differ in about 64."""
-    return np.bitwise_count(ones["key"] ^ others["key"]) + np.bitwise_count(ones["rest"] ^ others["rest"])
-
-
 def _edges(loudness: Floats) -> NDArray[np.intp]:
     """The frames, outside the margins, at which the loudness changes faster than at any other within 32 ms."""
     change = np.abs(np.convolve(loudness, _SLOPE, "same"))

@@ -11,13 +11,13 @@ SPAN_SLACK_SECONDS = 0.05  # neighbouring segments, with their times rounded, do
 
 # One name for all the copies of a recording, and for the pieces that it was cut into.
 RECORDING = pl.coalesce("sound_id", "parent_hash", "audio_hash")
-# Rows that no scan has fingerprinted, as in a build that 0.1.0 wrote. A scan measures every clip of this length.
-LACKS_FINGERPRINT = pl.col("audio_hash").is_not_null() & pl.col("snr_db").is_null() & (pl.col("duration") >= 1)
+# The same, but a piece stands only for itself.
+WHOLE_RECORDING = pl.when(pl.col("parent_hash").is_null()).then(RECORDING).otherwise("audio_hash")
 
 _SAMPLES = pl.coalesce("parent_hash", "audio_hash")
 _SHARED = dict.fromkeys(("id", "other", "overlap"), pl.String)
 _NEEDED = (
-    *("id", "split", "duration", "snr_db", "audio_hash", "parent_hash", "whole_hash", "sound_id", "sound_overlaps"),
+    *("id", "split", "duration", "audio_hash", "parent_hash", "whole_hash", "sound_id", "sound_overlaps"),
     *("audio_file", "absent_file", "audio_column", "span_start", "span_end"),
 )
 
@@ -53,10 +53,11 @@ def what_was_compared(clips: pl.DataFrame) -> str:
     unmatched = rows.filter(pl.col("sound_id").is_null())
     if unmatched.is_empty():
         return "Clips were compared by their sound."
-    unprinted = unmatched.select((LACKS_FINGERPRINT | pl.col("duration").is_null()).any()).item()
-    cause = "with no fingerprint" if unprinted else "too short or too even to match by sound"
-    others = "" if unmatched.height == rows.height else "; the others by their sound"
-    return f"Only exact copies were looked for of {counted(unmatched.height, 'clip')} {cause}{others}."
+    others = "" if unmatched.height == rows.height else " The others were compared by their sound."
+    return (
+        f"{counted(unmatched.height, 'clip')} could match only an exact copy, for lack of a fingerprint: "
+        f"a clip that is too short or too even has none.{others}"
+    )
 
 
 def _needed(clips: pl.DataFrame) -> pl.DataFrame:
@@ -68,9 +69,7 @@ def _whole_file() -> pl.Expr:
     """One name for a file, its copies and its links: the hash of its samples, or its path if they were not read."""
     path = pl.when(pl.col("audio_column").is_null()).then(pl.coalesce("audio_file", "absent_file"))
     samples = pl.coalesce("whole_hash", pl.when(pl.col("span_start").is_null()).then(_SAMPLES))
-    return (
-        pl.when(path.is_null()).then(samples).otherwise(pl.coalesce(samples.first(ignore_nulls=True).over(path), path))
-    )
+    return pl.when(path.is_null()).then(samples).otherwise(pl.coalesce(samples.drop_nulls().first().over(path), path))
 
 
 def _is_overlapped() -> pl.Expr:

@@ -16,8 +16,9 @@ from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.record import read_build
 from kencorpus.progress import progress
 from kencorpus.reports import Finding, Report
+from kencorpus.scanner import Workspace, with_matches
 from kencorpus.scanner.store import checksum
-from kencorpus.schema import MANIFEST, conform, validate
+from kencorpus.schema import CLIPS, MANIFEST, conform, validate
 from kencorpus.tables.manifests import read_manifest
 
 _REBUILD = "Run the same build again; it redoes only what is damaged."
@@ -36,7 +37,11 @@ def verify(out: PathLike) -> Report:
         rows = _read_manifests(folder, record)
     except KencorpusError as error:
         return Report(f"Verify {out}", (*findings, Finding("manifests", "failed", 1, str(error), _REBUILD)))
-    findings += [_check_rows(rows, ledger, record), _check_audio(folder, ledger), *_check_splits(ledger, record)]
+    findings += [
+        _check_rows(rows, ledger, record),
+        _check_audio(folder, ledger),
+        *_check_splits(folder, ledger, record),
+    ]
     return Report(f"Verify {out}", (*findings, *_check_formats(folder, record, rows)))
 
 
@@ -91,12 +96,23 @@ def _check_audio(folder: Path, ledger: Ledger) -> Finding:
     return faults_finding("audio", damaged, intact, "Missing, cut short or changed", remedy)
 
 
-def _check_splits(ledger: Ledger, record: dict[str, Any]) -> list[Finding]:
+def _check_splits(folder: Path, ledger: Ledger, record: dict[str, Any]) -> list[Finding]:
     kept = ledger.outcomes.filter(pl.col("outcome") == "kept")
     speakers = speaker_overlap(kept)
     if speakers.status == "failed" and record["settings"]["speaker_overlap"] == "allow":
         speakers = Finding(speakers.code, "warning", speakers.count, f"{speakers.message} The build allowed this.")
-    return [speakers, audio_overlap(kept)]
+    recordings = audio_overlap(kept)
+    if recordings.status == "passed" and kept["sound_id"].is_null().all() and kept["snr_db"].is_null().all():
+        recordings = audio_overlap(_matched_now(folder, kept))
+    return [speakers, recordings]
+
+
+def _matched_now(folder: Path, kept: pl.DataFrame) -> pl.DataFrame:
+    """A build records what matched. One from before fingerprints does not, so its files are compared now."""
+    files = kept.select(
+        "id", "split", "source_file", "duration", "audio_hash", audio_file=f"{folder}/" + pl.col("audio_filepath")
+    )
+    return with_matches(conform(files, CLIPS), Workspace())
 
 
 def _check_formats(folder: Path, record: dict[str, Any], rows: pl.DataFrame) -> list[Finding]:

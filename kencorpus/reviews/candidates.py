@@ -6,6 +6,8 @@ from typing import Any
 
 import polars as pl
 
+from kencorpus.audits.recordings import WHOLE_RECORDING
+from kencorpus.curation.leaks import CONFLICTING_LABELS
 from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.reasons import REASONS, Rank, rank_of
 from kencorpus.ledgers.record import POLICY_FILE
@@ -22,7 +24,10 @@ _DAMPING_CHARACTERS = 10
 
 
 def candidates(ledger: Ledger, settings: Mapping[str, Any]) -> pl.DataFrame:
-    """Clips with sound, with `flags`, `is_reviewed`, `is_held`, `needs_text`, `is_recoverable` and `review_note`."""
+    """Clips with sound, with `flags`, `is_reviewed`, `is_held`, `needs_text`, `is_recoverable` and `review_note`.
+
+    `conflict` tells of another label that the clip's recording has.
+    """
     reason, action = pl.col("reason"), pl.col("action")
     is_review = reason.is_in([replay.REASON, replay.KEPT])
     facts = ledger.table.group_by("id").agg(
@@ -30,6 +35,7 @@ def candidates(ledger: Ledger, settings: Mapping[str, Any]) -> pl.DataFrame:
         is_reviewed=is_review.any(),
         is_held=reason.is_in([replay.QUARANTINED, replay.CONFLICT]).any(),
         review_note=pl.col("detail").filter(reason == replay.REASON, action != "edit").first(),
+        conflict=pl.col("detail").filter(reason == CONFLICTING_LABELS).first(),
         # Only the policy's rejections carry the label that it made.
         needs_text=(action.is_in(["drop", "flag"]) & pl.col("after").is_not_null()).any(),
         _is_blocked=(reason.is_in(_obstacles(settings)) | ((reason == replay.REASON) & (action != "edit"))).any(),
@@ -37,7 +43,8 @@ def candidates(ledger: Ledger, settings: Mapping[str, Any]) -> pl.DataFrame:
     rows = ledger.outcomes.filter(pl.col("audio_fault").is_null()).join(facts, "id", "left", maintain_order="left")
     rows = rows.with_columns(pl.col("flags").fill_null([]), pl.selectors.boolean().fill_null(False))
     is_doubted_piece = (pl.col("outcome") == "dropped") & pl.col("parent_id").is_not_null()
-    is_recoverable = (pl.col("needs_text") | is_doubted_piece) & ~pl.col("_is_blocked") & ~_would_leak(settings)
+    can_be_settled = pl.col("needs_text") | is_doubted_piece | (reason == CONFLICTING_LABELS).fill_null(False)
+    is_recoverable = can_be_settled & ~pl.col("_is_blocked") & ~_would_leak(settings)
     return rows.with_columns(
         is_recoverable=is_recoverable & (pl.col("outcome") == "dropped"),
         needs_text=pl.col("needs_text") | (is_doubted_piece & (rank_of(reason) == int(Rank.TEXT))),
@@ -52,7 +59,7 @@ def _obstacles(settings: Mapping[str, Any]) -> list[str]:
 
 def _would_leak(settings: Mapping[str, Any]) -> pl.Expr:
     """Leak rules weigh only valid rows, so the ledger does not say this of a row that is out for its text."""
-    is_copy = IS_KEPT.any().over("audio_hash")
+    is_copy = IS_KEPT.any().over(WHOLE_RECORDING)
     if settings.get("resplit") or settings.get("speaker_overlap") == "allow":
         return is_copy
     kept_elsewhere = IS_KEPT.sum().over("speaker") > IS_KEPT.sum().over("speaker", "split")

@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from kencorpus.audits.recordings import WHOLE_RECORDING
 from kencorpus.curation.pieces import NAMESAKE_NUMBER
 from kencorpus.errors import counted, name_some
 from kencorpus.files import PathLike
@@ -16,6 +17,7 @@ from kencorpus.reports import Finding
 from kencorpus.reviews.file import (
     CORRECT,
     DECISIONS,
+    DROP,
     KEEP,
     QUARANTINE,
     Opinion,
@@ -164,9 +166,14 @@ def _drops_of_relatives(clips: pl.DataFrame, verdicts: Verdicts) -> list[pl.Data
     """A removed recording must not stay in as pieces, nor come back as a copy that nobody has listened to."""
     removed = clips.filter(pl.col("id").is_in([clip for clip, verdict in verdicts.items() if verdict.removes]))
     judged = [clip for clip, verdict in verdicts.items() if verdict.decision]
-    recordings = removed.select("audio_hash", _removed="id").unique("audio_hash", keep="first", maintain_order=True)
     unheard = clips.filter(~pl.col("id").is_in(judged), pl.col("audio_fault").is_null())
-    copies = unheard.join(recordings, on="audio_hash", maintain_order="left")
+    recordings = removed.select(_recording=WHOLE_RECORDING, _removed="id", _samples="audio_hash", _text="raw_text")
+    copies = unheard.join(recordings, left_on=WHOLE_RECORDING, right_on="_recording", maintain_order="left")
+    # To drop one of two labels of a recording is to decide for the other.
+    dropped = [clip for clip, verdict in verdicts.items() if verdict.decision == DROP]
+    is_rival = (pl.col("_samples") != pl.col("audio_hash")) & (pl.col("_text") != pl.col("raw_text"))
+    copies = copies.filter(~(is_rival & pl.col("_removed").is_in(dropped)).fill_null(False))
+    copies = copies.unique("id", keep="first", maintain_order=True)
     pieces = clips.filter(pl.col("parent_id").is_in(pl.concat([removed["id"], copies["id"]]).implode()))
     return [
         decide(copies, "drop", REASON, detail=pl.format("the same recording as {}, which was removed", "_removed")),

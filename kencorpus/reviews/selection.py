@@ -6,6 +6,8 @@ from typing import Any, Literal, get_args
 import polars as pl
 import xxhash
 
+from kencorpus.audits.recordings import RECORDING
+from kencorpus.audits.speech import SYMPTOMS
 from kencorpus.curation.strata import stratum_columns
 from kencorpus.errors import InputError, name_some
 from kencorpus.ledgers.reasons import REASONS
@@ -18,6 +20,7 @@ NAMED = "named"
 
 _MEANINGS = {
     **{name: meaning for name, (_, meaning) in REASONS.items()},
+    **{name: symptom.meaning for name, symptom in SYMPTOMS.items()},
     "label_mismatch": "the text may not fit the audio",
     "digits": "the text has digits in place of the words that were said",
     "spoken_symbol": "the text has a symbol in place of the words that were said",
@@ -64,7 +67,22 @@ def choose(rows: pl.DataFrame, kinds: Sequence[str], count: int, balance_by: str
     }
     chosen = _take_turns({kind: queues[kind].iter_rows() for kind in kinds or KINDS}, count)
     frame = pl.DataFrame(chosen, dict.fromkeys(("id", "chosen_as", "why"), pl.String), orient="row")
-    return rows.join(frame, on="id", maintain_order="right")
+    return _with_rivals(rows.join(frame, on="id", maintain_order="right"), rows).head(count)
+
+
+def _with_rivals(chosen: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+    """The clips that give one recording different labels come one after another, to be judged together."""
+    chosen = chosen.with_row_index("_place")
+    in_conflict = pl.col("conflict").is_not_null()
+    places = chosen.filter(in_conflict).group_by(_recording=RECORDING).agg(pl.col("_place", "chosen_as").first())
+    rivals = (
+        rows.filter(in_conflict).with_columns(_recording=RECORDING).join(places, "_recording", maintain_order="left")
+    )
+    why = pl.format(
+        "One recording has two labels: {}. Keep or correct the one that fits, and drop the other.", "conflict"
+    )
+    rivals = rivals.with_columns(why=why).select(chosen.columns)
+    return pl.concat([chosen.filter(~in_conflict), rivals]).sort("_place", maintain_order=True).drop("_place")
 
 
 def _default_balance(rows: pl.DataFrame, kinds: Sequence[str]) -> list[str]:

@@ -13,7 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from kencorpus.audio.bands import FRAMES_A_SECOND
-from kencorpus.audio.marks import differing_bits
+from kencorpus.audio.marks import Marks
 from kencorpus.scanner.fingerprints import Fingerprints
 
 # Raise this when the same fingerprints would match differently.
@@ -39,6 +39,8 @@ _LOOSE_MARKS = 5  # that may disagree at either end, as they also hear what lies
 _LOOSE_SHARE = 0.1
 _LEAST_SHARE = 0.6
 _STRAY_MARKS = 3  # that a recording may have beyond the overlap, and still be all in it
+
+_BITS_SET = np.unpackbits(np.arange(2**16, dtype=np.uint16).view(np.uint8)).reshape(-1, 16).sum(axis=1, dtype=np.uint8)
 
 Integers = NDArray[np.int64]
 
@@ -100,7 +102,7 @@ def _candidates(tape: _Tape) -> pl.DataFrame:
                     "offset": marks["frame"] - other_marks["frame"],
                 }
             )
-            is_alike = differing_bits(marks, other_marks) <= _MOST_BITS
+            is_alike = _differing_bits(marks, other_marks) <= _MOST_BITS
             parts.append(pairs.filter(is_alike, pl.col("one") != pl.col("other")))
         found = pl.concat(parts).unique()
     return found.sort(pl.all())
@@ -180,7 +182,7 @@ def _agreements(tape: _Tape, overlaps: pl.DataFrame) -> pl.DataFrame:
     marks = rows["mark"].to_numpy()
     expected = tape.times[marks] + rows["shift"].to_numpy()
     partners = np.searchsorted(tape.times, expected - _SLACK_FRAMES).clip(max=len(tape.marks) - 1)
-    bits = differing_bits(tape.marks[marks], tape.marks[partners]).astype(np.int64)
+    bits = _differing_bits(tape.marks[marks], tape.marks[partners])
     agrees = (np.abs(tape.times[partners] - expected) <= _SLACK_FRAMES) & (bits <= _MOST_BITS)
     agreeing = rows.with_columns(partner=partners, bits=bits).filter(agrees)
     return agreeing.group_by("row").agg(
@@ -191,3 +193,10 @@ def _agreements(tape: _Tape, overlaps: pl.DataFrame) -> pl.DataFrame:
         agreeing=pl.len(),
         evidence=(_MOST_BITS - pl.col("bits")).sum(),
     )
+
+
+def _differing_bits(ones: Marks, others: Marks) -> Integers:
+    """Of 128. Unrelated marks differ in about 64."""
+    counts = [_BITS_SET.take((ones[half] ^ others[half]).view(np.uint16)) for half in ("key", "rest")]
+    bits: Integers = (counts[0] + counts[1]).reshape(-1, 4).sum(axis=1, dtype=np.int64)
+    return bits

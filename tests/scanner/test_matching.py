@@ -1,0 +1,71 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import kencorpus as kc
+from kencorpus.audio.marks import find_marks
+from kencorpus.audio.sound import Sound
+from kencorpus.errors import InputError
+from kencorpus.scanner import Fingerprints, fingerprints_of, matched_in
+from kencorpus.scanner.fingerprints import Fingerprint
+from kencorpus.scanner.matching import is_matchable, matching_pairs
+from kencorpus.testing import voice, write_anv
+from tests.copies import RATE, WHOLE_COPIES, dithered
+from tests.helpers import clip
+
+
+def prints(*recordings):
+    bands = [Sound(samples, RATE).bands for samples in recordings]
+    return Fingerprints.of({f"{at:03}": Fingerprint(len(each), find_marks(each)) for at, each in enumerate(bands)})
+
+
+def speech(seed, seconds=3):
+    return voice(seconds, seed, RATE)
+
+
+def test_different_recordings_do_not_match():
+    assert matching_pairs(prints(*(speech(seed, 1.2) for seed in range(150)))).is_empty()
+
+
+def test_a_shared_jingle_is_no_copy():
+    jingle = speech(0, 4)
+    opened = [np.concatenate([jingle, speech(seed, 2)]) for seed in (1, 2)]
+    framed = [np.concatenate([jingle, speech(seed, 3), jingle]) for seed in (3, 4)]
+    assert matching_pairs(prints(*opened)).is_empty()
+    assert matching_pairs(prints(*framed)).is_empty()
+
+
+def test_spans_match_where_they_overlap_and_not_where_they_meet():
+    whole = speech(1, 12)
+    pairs = matching_pairs(prints(whole[: 6 * RATE], whole[3 * RATE : 9 * RATE], whole[9 * RATE - 2000 :]))
+    assert pairs.rows() == [("000", "001", 3.0, 5.99, False), ("001", "000", 0.0, 2.99, False)]
+
+
+def test_a_clip_is_found_in_each_of_a_crowd_of_longer_ones():
+    crowd = [np.concatenate([speech(seed, 1), speech(0), speech(seed, 1.5)]) for seed in range(1, 41)]
+    assert matching_pairs(prints(speech(0), *crowd)).filter(name="000").height == len(crowd)
+
+
+@pytest.mark.parametrize("seconds", [0.01, 0.5, 1, 3])
+def test_steady_and_throbbing_sounds_are_not_compared(seconds):
+    time = np.arange(round(seconds * RATE)) / RATE
+    tone = 5000 * np.sin(2 * np.pi * 300 * time)
+    noise = np.random.default_rng(0).normal(0, 1000, len(time))
+    sounds = [tone, noise, tone * np.sin(np.pi * 4.3 * time) ** 2]
+    assert not is_matchable(prints(*(sound.astype(np.int16) for sound in sounds))).any()
+
+
+def test_stored_fingerprints_know_a_later_copy(tmp_path):
+    trained = kc.scan(write_anv(tmp_path / "a", [clip(0, audio=WHOLE_COPIES["mp3"](speech(0)))]))
+    stored = fingerprints_of(trained.clips, trained.workspace).to_bytes()
+    clips = [clip(seed, audio=WHOLE_COPIES["louder"](dithered(speech(seed)))) for seed in (0, 1)]
+    tested = kc.scan(write_anv(tmp_path / "b", [*clips, clip(2, audio=None)]))
+    assert matched_in(tested.clips, Fingerprints.from_bytes(stored), tested.workspace).to_list() == [True, False, False]
+    with pytest.raises(InputError, match="damaged"):
+        Fingerprints.from_bytes(stored[:-50])
+
+
+def test_real_radio_clips_match_nothing(real_data):
+    clips = kc.scan(real_data / "swahili-radio/metadata.csv").clips
+    assert clips["sound_id"].equals(clips["audio_hash"])
+    assert clips.select(pl.col("sound_overlaps").is_null().all()).item()
