@@ -48,10 +48,10 @@ def audio_overlap(clips: pl.DataFrame) -> Finding:
     if shared.is_empty() and (unheard or rows.is_empty()):
         why = f"No path is in two splits, but {counted(unheard, 'clip')} had no audio here to compare."
         return unchecked("audio_overlap", why, "Audit it where the audio is.")
-    count = shared["other"].n_unique()
-    both = pl.concat([shared.select("other", id="other").unique(), shared], how="diagonal")
-    evidence = rows.select("id", "split", "source_file").with_row_index("row").join(both, on="id")
-    evidence = evidence.with_columns(recording=pl.col("row").min().over("other").rank("dense"))
+    count = shared["other_row"].n_unique()
+    both = pl.concat([shared.select("other_row", row="other_row").unique(), shared.drop("id")], how="diagonal")
+    evidence = rows.select("id", "split", "source_file").with_row_index("row").join(both, on="row")
+    evidence = evidence.with_columns(recording=pl.col("row").min().over("other_row").rank("dense"))
     return judged(
         "audio_overlap",
         count,

@@ -15,7 +15,7 @@ RECORDING = pl.coalesce("sound_id", "parent_hash", "audio_hash")
 WHOLE_RECORDING = pl.when(pl.col("parent_hash").is_null()).then(RECORDING).otherwise("audio_hash")
 
 _SAMPLES = pl.coalesce("parent_hash", "audio_hash")
-_SHARED = dict.fromkeys(("id", "other", "overlap"), pl.String)
+_SHARED = {"row": pl.UInt32, "id": pl.String, "other_row": pl.UInt32, "overlap": pl.String}
 _NEEDED = (
     *("id", "split", "duration", "audio_hash", "parent_hash", "whole_hash", "sound_id", "sound_overlaps"),
     *("audio_file", "absent_file", "audio_column", "span_start", "span_end"),
@@ -25,9 +25,9 @@ _NEEDED = (
 def held_out_elsewhere(clips: pl.DataFrame) -> pl.DataFrame:
     """The rows that must go so that no two splits share audio, from the most held-out split down.
 
-    Each has its `id`, the `other` row that stays in a more held-out split, and their `overlap` in words.
+    Each has its `row` number, its `id`, the `other_row` that stays, and their `overlap` in words.
     """
-    rows = _needed(clips).with_columns(recording=RECORDING, samples=_SAMPLES, file=_whole_file())
+    rows = _needed(clips).with_row_index("row").with_columns(recording=RECORDING, samples=_SAMPLES, file=_whole_file())
     may_share = [pl.col(name).is_duplicated() & pl.col(name).is_not_null() for name in ("recording", "file")]
     rows = rows.filter(pl.any_horizontal(*may_share, pl.col("sound_overlaps").is_not_null()) | _is_overlapped())
     held_out = rows.clear()
@@ -35,8 +35,8 @@ def held_out_elsewhere(clips: pl.DataFrame) -> pl.DataFrame:
     for split in reversed(in_split_order(rows["split"])):
         own = rows.filter(split=split)
         shared = pl.concat(test(own, held_out) for test in (_same_recording, _same_seconds, _same_sound))
-        found.append(shared.unique("id", keep="first", maintain_order=True))
-        held_out = pl.concat([held_out, own.join(shared, on="id", how="anti", maintain_order="left")])
+        found.append(shared.unique("row", keep="first", maintain_order=True))
+        held_out = pl.concat([held_out, own.join(shared, on="row", how="anti", maintain_order="left")])
     return pl.concat(found)
 
 
@@ -79,13 +79,13 @@ def _is_overlapped() -> pl.Expr:
 
 def _firsts(held_out: pl.DataFrame) -> pl.DataFrame:
     firsts = held_out.drop_nulls("recording").unique("recording", keep="first")
-    return firsts.select("recording", other="id", other_split="split", other_samples="samples")
+    return firsts.select("recording", other="id", other_row="row", other_split="split", other_samples="samples")
 
 
 def _same_recording(own: pl.DataFrame, held_out: pl.DataFrame) -> pl.DataFrame:
     rows = own.join(_firsts(held_out), on="recording", maintain_order="left")
     overlap = as_a_copy(pl.col("other"), pl.col("other_split"), pl.col("other_samples"))
-    return rows.select("id", "other", overlap=overlap)
+    return rows.select("row", "id", "other_row", overlap=overlap)
 
 
 def _same_seconds(own: pl.DataFrame, held_out: pl.DataFrame) -> pl.DataFrame:
@@ -94,7 +94,7 @@ def _same_seconds(own: pl.DataFrame, held_out: pl.DataFrame) -> pl.DataFrame:
     # Of the held-out spans that start before a row ends, the one that reaches furthest decides.
     reaches = held_out.drop_nulls("file").sort(start, maintain_order=True)
     reaches = reaches.filter(end == end.cum_max().over("file"))
-    reaches = reaches.select("file", since=start, until=end, other="id", other_split="split")
+    reaches = reaches.select("file", since=start, until=end, other="id", other_row="row", other_split="split")
     rows = own.drop_nulls("file").with_columns(latest=end - SPAN_SLACK_SECONDS).sort("latest", maintain_order=True)
     rows = rows.join_asof(
         reaches, left_on="latest", right_on="since", by="file", allow_exact_matches=False, check_sortedness=False
@@ -102,13 +102,18 @@ def _same_seconds(own: pl.DataFrame, held_out: pl.DataFrame) -> pl.DataFrame:
     rows = rows.filter(pl.col("until") - SPAN_SLACK_SECONDS > start)
     first = pl.max_horizontal(start, "since") - start
     last = pl.min_horizontal(pl.min_horizontal(end, "until") - start, "duration")
-    return rows.select("id", "other", overlap=_in_part(first, last, "by their places in one file"))
+    return rows.select("row", "id", "other_row", overlap=_in_part(first, last, "by their places in one file"))
 
 
 def _same_sound(own: pl.DataFrame, held_out: pl.DataFrame) -> pl.DataFrame:
-    parts = own.select("id", "sound_overlaps").drop_nulls().explode("sound_overlaps").unnest("sound_overlaps")
+    parts = (
+        own.select("row", "id", "sound_overlaps")
+        .drop_nulls("sound_overlaps")
+        .explode("sound_overlaps")
+        .unnest("sound_overlaps")
+    )
     rows = parts.join(_firsts(held_out), left_on="sound_id", right_on="recording", maintain_order="left")
-    return rows.select("id", "other", overlap=_in_part(pl.col("start"), pl.col("end"), "by its sound"))
+    return rows.select("row", "id", "other_row", overlap=_in_part(pl.col("start"), pl.col("end"), "by its sound"))
 
 
 def _in_part(start: pl.Expr, end: pl.Expr, how: str) -> pl.Expr:
