@@ -6,8 +6,8 @@ Each check takes a plain table with `id`, `split` and the columns that it names.
 import polars as pl
 
 from kencorpus.audio.decoding import LFS_NOTE
-from kencorpus.audits.remedies import NEW_SPLITS_COST, for_shared_sentences, for_shared_speakers
 from kencorpus.audits.recordings import held_out_elsewhere, what_was_compared
+from kencorpus.audits.remedies import NEW_SPLITS_COST, for_shared_sentences, for_shared_speakers
 from kencorpus.audits.verdicts import judged, tally, unchecked
 from kencorpus.errors import counted, name_some
 from kencorpus.reports import Finding

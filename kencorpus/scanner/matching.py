@@ -35,7 +35,7 @@ _FEWEST_MARKS = 4  # with fewer, there cannot be evidence enough
 _LEAST_EVIDENCE = 100  # one person saying one word twice reaches 70
 _EVIDENCE_OWED = 4  # by each mark of the overlap, agreeing or not
 _EVIDENCE_OWED_IF_STAGGERED = 14  # where each has sound that the other lacks, a shared tune is as likely as a copy
-_LOOSE_MARKS = 5  # that may disagree at either end, as they also hear what lies beyond it
+_LOOSE_MARKS = 7  # that may disagree in a row: those at either end also hear what lies beyond it
 _LOOSE_SHARE = 0.1
 _LEAST_SHARE = 0.6
 _STRAY_MARKS = 3  # that a recording may have beyond the overlap, and still be all in it
@@ -143,6 +143,7 @@ def _confirmed(tape: _Tape, candidates: pl.DataFrame) -> pl.DataFrame:
     loose = pl.max_horizontal(
         pl.min_horizontal(marks_between("first", "first_agreeing")),
         pl.min_horizontal(marks_between("last_agreeing", "last")),
+        "longest_gap",
     )
     spans = marks_between("first_agreeing", "last_agreeing")
     is_all_in = [pl.col("total") - spans[0] <= _STRAY_MARKS, pl.col("other_total") - spans[1] <= _STRAY_MARKS]
@@ -190,6 +191,7 @@ def _agreements(tape: _Tape, overlaps: pl.DataFrame) -> pl.DataFrame:
         last_agreeing=pl.col("mark").max() + 1,
         other_first_agreeing=pl.col("partner").min(),
         other_last_agreeing=pl.col("partner").max() + 1,
+        longest_gap=pl.min_horizontal(pl.col("mark").diff(), pl.col("partner").diff()).max() - 1,
         agreeing=pl.len(),
         evidence=(_MOST_BITS - pl.col("bits")).sum(),
     )

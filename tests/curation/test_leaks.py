@@ -63,7 +63,7 @@ def test_a_test_clip_leaves_train_however_it_was_copied(built):
 def test_why_names_the_other_clip_and_the_overlap(built, cli):
     told = details(built.ledger, "duplicate_audio")
     assert told["louder"] == "the same recording as louder-test in test, by its sound: all 2.5 s of it overlap"
-    assert told["around"] == "from 3.0 s to 5.5 s it overlaps short-test in test, by its sound"
+    assert told["around"] == "from 3.0 to 5.5 s it overlaps short-test in test, by its sound"
     assert "overlaps long-test in test" in cli("why", built.out, "excerpt").out
 
 
@@ -117,7 +117,7 @@ def test_spans_of_a_copied_file_leak_only_where_they_overlap(tmp_path, make):
     (tmp_path / "list.csv").write_text("\n".join(["id,path,start,end,text", *rows]))
     ledger = kc.scan(tmp_path / "list.csv").curate().ledger
     assert details(ledger, "duplicate_audio") == {
-        "across": "from 0.3 s to 0.6 s it overlaps held in test, by their places in one file"
+        "across": "from 0.3 to 0.6 s it overlaps held in test, by their places in one file"
     }
 
 
