@@ -59,6 +59,9 @@ def matching_pairs(prints: Fingerprints) -> pl.DataFrame:
         return pl.DataFrame(schema=PAIRS)
     batch = pl.Series(np.diff(prints.bounds)[candidates["one"]].cumsum() // _AT_ONCE)
     found = pl.concat(_confirmed(tape, some) for some in candidates.with_columns(batch=batch).partition_by("batch"))
+    # Of two spans of one recording, only one can end with what the other starts with. Two that both do have a jingle.
+    ways = pl.col("offset").filter(pl.col("is_staggered")).sign().n_unique().over("one", "other")
+    found = found.filter(~pl.col("is_staggered") | (ways < 2))
     best = found.sort("evidence", "offset").unique(["one", "other"], keep="last")
     turned = best.with_columns(pl.col("start", "end") - pl.col("offset"), one="other", other="one")
     both = pl.concat([best, turned]).sort("one", "other")
@@ -151,12 +154,22 @@ def _confirmed(tape: _Tape, candidates: pl.DataFrame) -> pl.DataFrame:
         pl.col(total) - inside <= _STRAY_MARKS
         for total, inside in zip(("total", "other_total"), marks_between("first", "last"), strict=True)
     ]
-    owed = pl.when(pl.any_horizontal(is_inside)).then(_EVIDENCE_OWED).otherwise(_EVIDENCE_OWED_IF_STAGGERED)
+    is_staggered = ~pl.any_horizontal(is_inside)
+    owed = pl.when(is_staggered).then(_EVIDENCE_OWED_IF_STAGGERED).otherwise(_EVIDENCE_OWED)
     return rows.filter(
         pl.col("agreeing") >= _LEAST_SHARE * shared,
         pl.col("evidence") >= _LEAST_EVIDENCE + owed * shared,
         loose <= pl.max_horizontal(_LOOSE_MARKS, _LOOSE_SHARE * shared),
-    ).select("one", "other", "offset", "start", "end", "evidence", same=pl.all_horizontal(is_all_in))
+    ).select(
+        "one",
+        "other",
+        "offset",
+        "start",
+        "end",
+        "evidence",
+        is_staggered=is_staggered,
+        same=pl.all_horizontal(is_all_in),
+    )
 
 
 def _overlaps(tape: _Tape, candidates: pl.DataFrame) -> pl.DataFrame:
