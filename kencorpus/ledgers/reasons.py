@@ -21,7 +21,7 @@ class Rank(IntEnum):
 
 REASONS: dict[str, tuple[Rank, str]] = {
     "malformed_row": (Rank.ROW, "the line does not fit the list's columns"),
-    "skipped_by_source": (Rank.ROW, "the manifest marks it as a row for NeMo to skip"),
+    "skipped_by_source": (Rank.ROW, "the source marks it as a row to leave out"),
     "empty_transcription": (Rank.TEXT, "there is no transcript"),
     "empty_after_normalization": (Rank.TEXT, "the transcript holds only markers or punctuation"),
     "replacement_character": (Rank.TEXT, "a character was lost before the text was published"),
@@ -31,6 +31,7 @@ REASONS: dict[str, tuple[Rank, str]] = {
     "missing_audio": (Rank.AUDIO, "there is no audio"),
     "decode_error": (Rank.AUDIO, "the audio cannot be decoded"),
     "truncated_audio": (Rank.AUDIO, "the audio is cut short"),
+    "overlapping_speech": (Rank.AUDIO, "another utterance falls within its span, so the label lacks words"),
     "silent_audio": (Rank.AUDIO, "the audio is digital silence"),
     "label_mismatch": (Rank.JUDGED, "the text does not fit the audio"),
     "conflicting_labels": (Rank.JUDGED, "the same recording also has another transcript"),

@@ -2,9 +2,7 @@
 
 import os
 import re
-from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import polars as pl
 
@@ -12,20 +10,31 @@ from kencorpus.audio import is_audio_name
 from kencorpus.errors import InputError, name_some
 from kencorpus.files import PathLike, user_path
 from kencorpus.ledgers.record import is_build, read_build
-from kencorpus.sources.anv import is_side_file
-from kencorpus.sources.common_voice import is_common_voice, read_clips, read_releases, release_lists
+from kencorpus.sources.archives import is_archive, packed
+from kencorpus.sources.common_voice import read_releases, release_lists
 from kencorpus.sources.kaldi import KALDI_FILES, is_kaldi, kaldi_folders, read_kaldi
-from kencorpus.sources.listing import Listing, ReadOptions, combine, notice
-from kencorpus.sources.lists import NoTextColumn, read_list, unlisted_notices
+from kencorpus.sources.lhotse import lhotse_manifests
+from kencorpus.sources.list_columns import NoTextColumn
+from kencorpus.sources.list_folders import (
+    NoList,
+    SeveralLists,
+    has_usual_name,
+    noting_unread,
+    read_any_list,
+    read_lists,
+)
+from kencorpus.sources.listing import Listing, ReadOptions, combine
+from kencorpus.sources.lists import read_list
+from kencorpus.sources.recordings import Recordings
 from kencorpus.sources.shard_trees import is_shard, read_shard_tree
 from kencorpus.sources.shards import holds_audio
+from kencorpus.sources.transcript_kinds import BESIDE, is_timed, transcript_kinds
+from kencorpus.sources.transcripts import read_lhotse, read_transcripts
 from kencorpus.sources.walk import files_under
-from kencorpus.tables.splits import split_of_path
-from kencorpus.tables.tabular import LIST_SUFFIXES, NoHeader
+from kencorpus.tables.splits import split_of_folders
+from kencorpus.tables.tabular import NoHeader
 
-_LIST_SUFFIXES = (*LIST_SUFFIXES, ".txt")
-_USUAL_LIST_NAMES = ("metadata", "manifest")
-_MOST_NOTES_TRIED = 200
+_NO_TABLE = (NoHeader, NoTextColumn, NoList)
 # An address that went through pathlib has lost a slash.
 _HUB_ADDRESS = re.compile(r"hf:[/\\]+(?P<rest>.*)|https://(huggingface|hf)\.co/")
 
@@ -51,40 +60,56 @@ def _read_file(path: Path, options: ReadOptions) -> Listing:
         return read_shard_tree(path.parent, [path.name], options)
     if path.name in KALDI_FILES and is_kaldi(path.parent):
         return read_kaldi(path.parent, [path.parent], options)
-    return _read_list(path, path.parent, options)
+    if is_archive(path.name):
+        raise packed(path.parent, [path.name])
+    if lhotse_manifests(path.parent, [path.name]):
+        return read_lhotse(path.parent, [path.name], options)
+    refusal = None
+    try:
+        if not is_timed(path.name):
+            return read_any_list(path, path.parent, options)
+    except NoHeader as error:
+        refusal = error
+    files = files_under(path.parent)
+    kinds = transcript_kinds([path.name], Recordings(path.parent, files))
+    if refusal and not any(kind.format != BESIDE or kind.sample for kind in kinds):
+        raise refusal
+    return read_transcripts(kinds, files, options, whole_folder=False)
 
 
 def _read_folder(root: Path, options: ReadOptions) -> Listing:
     files = files_under(root)
     releases, kaldi = release_lists(root, files), kaldi_folders(root, files)
     texts = [(folder / "text").relative_to(root).as_posix() for folder in kaldi]
-    lists = sorted(set(filter(_has_usual_name, files)) - set(releases))
+    lists = sorted(set(filter(has_usual_name, files)) - set(releases))
     tables = {name for name in filter(is_shard, files) if not holds_audio(str(root / name), options)}
     if any(map(is_shard, not_tables := [name for name in files if name not in tables])):
         unread = sorted({*releases, *texts, *lists, *tables})
-        return _noting_unread(read_shard_tree(root, not_tables, options), "the parquet shards", unread)
+        return noting_unread(read_shard_tree(root, not_tables, options), "the parquet shards", unread)
     if releases:
-        return _noting_unread(read_releases(root, releases, options), "Common Voice's lists", texts + lists)
-    if kaldi:
-        return _noting_unread(read_kaldi(root, kaldi, options), "Kaldi's files", lists)
-    return _read_lists(root, files, options)
+        return noting_unread(read_releases(root, releases, options), "Common Voice's lists", texts + lists)
+    if kaldi and not _ids_name_the_audio(kaldi, files):
+        return noting_unread(read_kaldi(root, kaldi, options), "Kaldi's files", lists)
+    manifests = lhotse_manifests(root, files)
+    if manifests and set(manifests).issuperset(lists):
+        return read_lhotse(root, manifests, options)
+    archives = [] if any(map(is_audio_name, files)) else list(filter(is_archive, files))
+    try:
+        listing = _read_table_or_transcripts(root, [name for name in files if name not in manifests], options)
+    except _NO_TABLE:
+        if not archives:
+            raise
+        raise packed(root, archives) from None
+    if archives and listing.rows["audio_file"].is_null().all():
+        raise packed(root, archives)
+    return listing
 
 
-def _read_list(path: Path, root: Path, options: ReadOptions) -> Listing:
-    return (read_clips if is_common_voice(path) else read_list)(path, root, options)
-
-
-def _has_usual_name(name: str) -> bool:
-    if is_shard(name) or not name.lower().endswith(_LIST_SUFFIXES):
-        return False
-    return PurePosixPath(name).stem.lower() in _USUAL_LIST_NAMES or _must_be_read(name)
-
-
-def _noting_unread(listing: Listing, read: str, unread: list[str]) -> Listing:
-    if not unread:
-        return listing
-    message, remedy = f"Read {read}, and not {name_some(unread)}.", "Name a list itself to read that one."
-    return replace(listing, notices=(*listing.notices, notice("other_lists", len(unread), message, remedy)))
+def _ids_name_the_audio(kaldi: list[Path], files: list[str]) -> bool:
+    """With no `wav.scp`, Kaldi's `text` is a list of ids like any other. Only Kaldi's reader holds out `truetest/`."""
+    has_scp = any((folder / name).exists() for folder in kaldi for name in ("wav.scp", "segments"))
+    are_splits = len(kaldi) == 1 or all(split_of_folders([folder.name]) for folder in kaldi)
+    return not has_scp and are_splits and any(map(is_audio_name, files))
 
 
 def _read_build(out: Path, options: ReadOptions) -> Listing:
@@ -96,52 +121,35 @@ def _read_build(out: Path, options: ReadOptions) -> Listing:
 
 
 def _as_split(listing: Listing, split: str) -> Listing:
-    return replace(listing, rows=listing.rows.with_columns(file_split=pl.lit(split)))
+    return listing.with_columns(file_split=pl.lit(split))
 
 
-def _read_lists(root: Path, files: list[str], options: ReadOptions) -> Listing:
-    transcripts = {f"{name.rpartition('.')[0]}.txt" for name in files if is_audio_name(name)}
-    candidates = [name for name in files if name.lower().endswith(_LIST_SUFFIXES) and name not in transcripts]
-    if candidates and all(PurePosixPath(name).parent.name == "files" and is_side_file(name) for name in candidates):
-        raise InputError(f"{root} holds only the CSV files of an ANV corpus. Download its audios/ folders too.")
-    unusual = [name for name in candidates if not _has_usual_name(name)]
-    # Tables are always tried. Notes and JSON files can be as many as the clips.
-    notes = [name for name in unusual if name.lower().endswith((".txt", ".json"))]
-    untried = set(notes) if len(notes) > _MOST_NOTES_TRIED else set()
-    candidates = [name for name in candidates if name not in untried]
-    listings: dict[str, Listing] = {}
-    for name in candidates:
-        # Notes and licences lie about in corpora. A table that names a split is never passed over like them.
-        with suppress(*() if len(candidates) == 1 or _must_be_read(name) else (NoHeader, NoTextColumn)):
-            listings[name] = _read_list(root / name, root, options)
-    if not listings:
-        tried = f" None of these has columns for audio and text: {name_some(candidates)}." if candidates else ""
-        raise InputError(f"{root} holds no parquet shards and no list of clips.{tried} Name the list itself.")
-    chosen = _choose_lists(root, list(listings))
-    listing = combine([listings[name] for name in chosen])
-    listing = replace(listing, notices=(*listing.notices, *unlisted_notices(listing.rows, root, files)))
-    return _noting_unread(listing, name_some(chosen), [name for name in listings if name not in chosen])
+def _read_table_or_transcripts(root: Path, files: list[str], options: ReadOptions) -> Listing:
+    """A table if there is one, since it can say the most."""
+    refusal: InputError = NoList(f"No recording in {root} has a file of its name beside it. Leave out --column text.")
+    try:
+        if not options.columns.get("text", "").startswith((".", "*")):
+            return _read_tables(root, files, options)
+    except _NO_TABLE as error:
+        refusal = error
+    kinds = transcript_kinds(files, Recordings(root, files))
+    transcripts = {file.name for kind in kinds for file in kind.files}
+    if not kinds or (isinstance(refusal, SeveralLists) and not transcripts.issuperset(refusal.names)):
+        raise refusal
+    # A table that was refused for a doubtful column is no more certain as a list of ids.
+    is_doubtful = isinstance(refusal, NoTextColumn) and len(transcripts) == 1 and kinds[0].is_list
+    if is_doubtful or not (isinstance(refusal, NoList) or any(kind.sample for kind in kinds)):
+        raise refusal
+    return read_transcripts(kinds, files, options)
 
 
-def _must_be_read(name: str) -> bool:
-    path = PurePosixPath(name)
-    return path.suffix.lower() in (".csv", ".tsv", ".jsonl") and split_of_path([path.name]) == path.stem.lower()
-
-
-def _choose_lists(root: Path, names: list[str]) -> list[str]:
-    """One list per split if they are named so, else the only list or the one with the usual name, in each folder."""
-    by_split = [name for name in names if split_of_path(name.split("/"))]
-    # `test_predictions.csv` beside `metadata.csv` is not the corpus.
-    if not any(map(_has_usual_name, by_split)) and any(map(_has_usual_name, names)):
-        by_split = []
-    groups: dict[tuple[str, str | None], list[str]] = {}
-    for name in by_split or names:
-        split = split_of_path(name.split("/")) if by_split else None
-        groups.setdefault((str(PurePosixPath(name).parent), split), []).append(name)
-    chosen = []
-    for (_, split), group in groups.items():
-        usual = [name for name in group if PurePosixPath(name).stem.lower() in (*_USUAL_LIST_NAMES, split)]
-        if len(usual or group) > 1 and (usual or not split):
-            raise InputError(f"{root} holds several lists of clips: {name_some(group)}. Name the ones to read.")
-        chosen += usual or group
-    return sorted(chosen)
+def _read_tables(root: Path, files: list[str], options: ReadOptions) -> Listing:
+    listing = read_lists(root, files, options)
+    read = set(listing.rows["source_file"].unique())
+    if all(name.lower().endswith(".txt") for name in read):
+        # A `train.txt` with tabs must not hide a `test.txt` with spaces.
+        kinds = transcript_kinds(files, Recordings(root, files))
+        alike = [kind for kind in kinds if read < {file.name for file in kind.files}]
+        if alike and not options.columns:
+            return read_transcripts(alike, files, options)
+    return noting_unread(listing, name_some(sorted(read)), list(filter(is_timed, files)))

@@ -14,6 +14,7 @@ from kencorpus.tables.columns import MAX_COLUMNS, Fields, header_key, match_colu
 from kencorpus.tables.delimited import AUDIO_NAME, Malformed, delimited_rows, split_line
 from kencorpus.tables.json_rows import is_json, json_rows
 from kencorpus.tables.parquet_columns import read_scalars
+from kencorpus.tables.workbooks import WORKBOOK_SUFFIXES, workbook_lines
 
 LIST_SUFFIXES = (".csv", ".tsv", ".psv", ".jsonl", ".ndjson", ".json", ".parquet")
 
@@ -88,6 +89,8 @@ def refuse_malformed(path: Path, malformed: Malformed) -> None:
 
 def read_lines(path: Path) -> tuple[list[str], str]:
     """A list's lines, and the encoding it was in."""
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        return workbook_lines(path), "utf-8"
     text, encoding = read_text_and_encoding(path)
     if text.startswith(("PK\x03\x04", "ÐÏ\x11à")):
         raise InputError(f"{path} is a spreadsheet or an archive. Save the list as CSV in UTF-8.")

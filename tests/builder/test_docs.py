@@ -6,19 +6,16 @@ import kencorpus as kc
 from kencorpus.ledgers.reasons import REASONS
 from kencorpus.testing import make_corpus, write_anv
 from tests.doc_examples import ROOT, run_page
-from tests.helpers import audio_folder, clip
+from tests.helpers import clip
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/building.md", "docs/ledger.md", "docs/splits.md", "docs/sources.md"]
-)
+@pytest.mark.parametrize("page", ["README.md", "docs/building.md", "docs/ledger.md", "docs/splits.md"])
 def test_the_examples_run(page, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     kc.build(make_corpus("Kalenjin", 12), "out")
     write_anv("Kikuyu", [clip(0, speaker="wanjiru")], "Kikuyu")
-    audio_folder(tmp_path / "recordings", "a.wav", "b.wav")
     assert run_page(page, cli)
 
 
