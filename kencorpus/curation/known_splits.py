@@ -16,7 +16,7 @@ from kencorpus.tables.traits import speaker_keys
 RESPLIT = "resplit"
 RECORDING = pl.coalesce("parent_hash", "audio_hash")
 
-# A row for each source row. `speaker` is its key, and `reason` says why it was dropped, if it was.
+# Of source rows. `speaker` is a key, and `reason` says why it was dropped, if it was.
 _COLUMNS = dict.fromkeys(("id", "speaker", "recording", "split", "reason"), pl.String)
 _IS_USABLE = pl.col("reason").is_null() | (pl.col("reason") == "not_sampled")
 
@@ -28,7 +28,9 @@ class KnownSplits:
 
     @classmethod
     def of(cls, ledger: Ledger, draw: Draw | None) -> "KnownSplits":
-        rows = ledger.outcomes.filter(pl.col("parent_id").is_null())
+        # A row with no audio or no transcript was never dealt, and is new once it has them.
+        is_whole = pl.col("audio_hash").is_not_null() & pl.col("reason").ne_missing("empty_transcription")
+        rows = ledger.outcomes.filter(pl.col("parent_id").is_null(), is_whole)
         table = rows.select("id", speaker_keys(rows["speaker"]), "split", "reason", recording="audio_hash")
         # Corpora that were drawn apart and then joined have only their moves to show for it.
         if draw is None and ledger.table.filter(action="move", reason=RESPLIT).height:
@@ -61,11 +63,13 @@ class KnownSplits:
         try:
             return cls.read(out) if has_file or complete_build(out) else cls()
         except InputError as error:
-            if redraw or not (has_file or (record and record["settings"].get(RESPLIT))):
+            if has_file:
+                raise InputError(f"{error} Delete it: the ledger still has the splits of the last build.") from error
+            if redraw or not (record and record["settings"].get(RESPLIT)):
                 return cls()
             raise InputError(
-                f"The splits of {out} cannot be kept, as their record is damaged. Restore it, or pass --redraw, "
-                "after which earlier scores may not be comparable."
+                f"The splits of {out} cannot be kept, as its ledger is missing or damaged. Restore it, or pass "
+                "--redraw, after which earlier scores cannot be compared."
             ) from error
 
     def then(self, older: "KnownSplits") -> "KnownSplits":
@@ -73,7 +77,6 @@ class KnownSplits:
         if (older.table["split"] == TRAIN).all():
             return self
         unknown = older.table.filter(~self._has("speaker"), ~self._has("recording"))
-        unknown = unknown.drop_nulls("recording")
         return KnownSplits(pl.concat([self.table, unknown]), self.draw or older.draw)
 
     def homes(self, rows: pl.DataFrame) -> pl.Series:

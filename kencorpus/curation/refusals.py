@@ -1,11 +1,10 @@
 """When a curated corpus must not become manifests, and what to tell the user then."""
 
-from dataclasses import replace
-
 import polars as pl
 
 from kencorpus.audits.leakage import speaker_overlap
 from kencorpus.audits.remedies import NEW_SPLITS_COST, for_shared_speakers
+from kencorpus.audits.verdicts import tally
 from kencorpus.curation.rules import contenders
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers import Decisions, Ledger
@@ -22,7 +21,7 @@ _WAYS_TO_TRAIN = {
 
 def refusal(ledger: Ledger, decisions: Decisions, rules: Rules) -> str | None:
     if not ledger.rows["kept"]:
-        return "\n".join([f"No row was kept, of {ledger.rows['seen']:,}:", *_causes(ledger)])
+        return _nothing_kept(ledger)
     return shared_speaker_refusal(ledger.clips, decisions, rules) or _no_training_rows(ledger)
 
 
@@ -52,17 +51,18 @@ def _no_training_rows(ledger: Ledger) -> str | None:
     if lost.is_empty() and moved.is_empty():
         return None
     lines = ["Refused: no training row would be left, though the source has some."]
-    lines += _causes(replace(ledger, table=ledger.table.join(lost, on="id", how="semi", maintain_order="left")))
+    lines += [f"  {counted(rows, 'row')} {reason}: {meaning(reason)}" for reason, rows in tally(lost["reason"])]
     lines += [way for reason, way in _WAYS_TO_TRAIN.items() if reason in lost["reason"]]
     if moved.height:
-        lines.append(f"  {counted(moved.height, 'row')} went to held-out splits.")
-        lines.append("If an earlier build held them out, --redraw deals afresh, and its scores cannot be compared.")
+        lines.append(f"  {counted(moved.height, 'row')} moved to held-out splits")
+        lines.append("If an earlier build held their speakers out, --redraw deals afresh, and gives up its test set.")
     return "\n".join([*lines, "To build a test set alone, name only its files as the source."])
 
 
-def _causes(ledger: Ledger) -> list[str]:
+def _nothing_kept(ledger: Ledger) -> str:
     causes = _drop_causes(ledger).head(5).iter_rows()
-    return [f"  {counted(rows, 'row')} {reason}: {cause or meaning(reason)}" for reason, rows, cause in causes]
+    lines = [f"  {counted(rows, 'row')} {reason}: {cause or meaning(reason)}" for reason, rows, cause in causes]
+    return "\n".join([f"No row was kept, of {ledger.rows['seen']:,}:", *lines])
 
 
 def _drop_causes(ledger: Ledger) -> pl.DataFrame:

@@ -26,7 +26,12 @@ Manifests = PathLike | Sequence[PathLike]
 
 
 def assert_examples_hold(policy: PathLike | Policy, examples: Iterable[Example] = ()) -> None:
-    """The policy's own examples, and any given here, come out as they say."""
+    """The policy's own examples, and any given here, come out as they say.
+
+    Args:
+        policy: A policy, its name or its file.
+        examples: Further texts, each with its expected label or rejection.
+    """
     rules = normalizers.policy(policy)
     cases = [*rules.examples, *examples]
     _require(bool(cases), f"{rules.name} has no examples. Add some to it, or pass them here.")
@@ -35,7 +40,12 @@ def assert_examples_hold(policy: PathLike | Policy, examples: Iterable[Example] 
 
 
 def assert_fingerprint(policy: PathLike | Policy, expected: str) -> None:
-    """The policy's steps are still the ones that had this fingerprint."""
+    """The policy's steps are still the ones that had this fingerprint.
+
+    Args:
+        policy: A policy, its name or its file.
+        expected: The fingerprint, as `kencorpus policy show` prints it.
+    """
     rules = normalizers.policy(policy)
     _require(rules.frozen, f"{rules.name} has a Python function among its steps, so no fingerprint fixes its labels.")
     _require(
@@ -63,6 +73,10 @@ def assert_no_markers(manifests: Manifests, forbidden: Sequence[str] = ()) -> No
     """No label holds a known marker, the bare word that one leaves when it loses its brackets, or a `forbidden` phrase.
 
     A bare `cs` may be speech, so it counts only if `raw_text` shows that it was a marker, or if it is `forbidden`.
+
+    Args:
+        manifests: A build, a folder of `.jsonl` files, or a list of files.
+        forbidden: Whole words or phrases, in any letter case.
     """
     rows = _read(manifests)
     phrases = [f" {phrase} " for phrase in ([forbidden] if isinstance(forbidden, str) else forbidden)]

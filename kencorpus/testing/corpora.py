@@ -42,7 +42,15 @@ def make_clips(clips: int = 24, faults: Faults = (), seed: int = 0, seconds: flo
 def make_corpus(
     root: PathLike, clips: int = 24, faults: Faults = (), seed: int = 0, language: str = "Kalenjin"
 ) -> Path:
-    """Write `make_clips` as an ANV tree. Its words are made up and its sound is not speech."""
+    """Write `make_clips` as an ANV tree. Its words are made up and its sound is not speech.
+
+    Args:
+        root: The folder to write.
+        clips: How many good clips.
+        faults: Names from `FAULTS`, or a count for each. Each adds a faulty clip.
+        seed: Decides the words and sounds.
+        language: What its rows say that they are in.
+    """
     made = make_clips(clips, faults, seed)
     if known_language(language) == "kikuyu":
         made = [replace(clip, text=clip.text and clip.text.replace("i ", "ĩ ").replace("u ", "ũ ")) for clip in made]

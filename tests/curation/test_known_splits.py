@@ -69,6 +69,19 @@ def test_rows_stay_when_speakers_are_renamed_or_audio_is_saved_again(first, then
     assert splits(corpus_of(duration=[2.0] * 10, **then).in_splits(Draw(seed=1), known(before))) == splits(before)
 
 
+def test_a_partial_download_forgets_no_speaker_and_settles_none():
+    def corpus(absent):
+        faults = ["missing_audio" if n in absent else None for n in range(40)]
+        hashes = [None if fault else str(n) for n, fault in enumerate(faults)]
+        return corpus_of(speaker=[f"s{n}" for n in range(40)], duration=2.0, audio_fault=faults, audio_hash=hashes)
+
+    first = corpus(absent=range(20, 40)).resplit()
+    second = corpus(absent=range(1, 40)).in_splits(Draw(), known(first))
+    third = corpus(absent=()).in_splits(Draw(seed=1), known(second).then(known(first)))
+    assert splits(first).items() < splits(third).items()
+    assert third.table.filter(split="test").height == 4
+
+
 def test_a_fresh_draw_is_the_same_under_any_policy_and_reviews(tmp_path):
     random = np.random.default_rng(0)
     texts = random.choice(["ak ko mi we", "ak 5107 ko", "kongoi", "ak [?] ko", ""], 600)
@@ -150,11 +163,17 @@ def test_the_splits_that_the_first_release_drew_are_kept(released):
 
 
 def test_damaged_splits_are_not_drawn_again_in_silence(build, tmp_path):
-    build(range(10), resplit=True)
-    (tmp_path / "out/splits.parquet").write_bytes(b"PAR1")
+    first = splits(build(range(10), resplit=True))
+    file = tmp_path / "out/splits.parquet"
+    file.write_bytes(b"PAR1")
+    with pytest.raises(kc.KencorpusError, match="Delete it"):
+        build(range(10), resplit=True)
+    file.unlink()
+    assert splits(build(range(10), resplit=True, seed=1)) == first
+    file.unlink()
+    file.with_name("clips.parquet").unlink()
     with pytest.raises(kc.KencorpusError, match="--redraw"):
         build(range(10), resplit=True)
-    assert build(range(10), resplit=True, redraw=True).rows["kept"] == 10
     with pytest.raises(kc.KencorpusError, match="no splits to keep"):
         build(range(10), splits_from=tmp_path)
 
