@@ -98,7 +98,7 @@ def hours_lost(subject: Subject) -> Finding:
     )
     remedy = "After a build, `kencorpus why OUT CLIP_ID` tells of any one."
     if reasons["reason"][0] == "too_long":
-        remedy = "To recover long clips, build with --segment or a higher --max-duration."
+        remedy = "--segment recovers long clips and takes an aligner. A higher --max-duration takes more GPU memory."
     evidence = _totals(lost, "reason", "type", "dialect").with_columns(weight=percent(pl.col("weight") / whole))
     evidence = evidence.rename({"weight": "% of all"}).drop([] if subject.is_timed else ["seconds"])
     is_much = max(share, lost.height / rows.height) > _TOLERABLE_LOSS

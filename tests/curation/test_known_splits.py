@@ -175,7 +175,7 @@ def test_damaged_splits_are_not_drawn_again_in_silence(build, tmp_path):
     with pytest.raises(kc.KencorpusError, match="--redraw"):
         build(range(10), resplit=True)
     with pytest.raises(kc.KencorpusError, match="no splits to keep"):
-        build(range(10), splits_from=tmp_path)
+        build(range(10), out="other", splits_from=tmp_path)
 
 
 def test_official_splits_lose_shared_sentences_only_from_train(tmp_path):
