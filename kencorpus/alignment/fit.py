@@ -10,11 +10,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from kencorpus.alignment.letters import WILDCARD, WORST_GAIN, Alphabet
+from kencorpus.alignment.letters import WILDCARD, WORST_GAIN, Alphabet, LearnedAlphabet
 from kencorpus.alignment.viterbi import Floats, Integers, forced_scores
-
-# The share of the model's best reading that unknown speech earns, under a wildcard or while the path is lost.
-UNKNOWN_SHARE = 0.55
 
 _DECOYS = 8
 _FRAMES_AT_ONCE = 10_000
@@ -29,6 +26,7 @@ class Pairing:
     best: Floats
     tokens: Integers
     edges: Integers
+    is_learned: bool
 
     @classmethod
     def of(cls, log_probabilities: Floats, words: Sequence[str], alphabet: Alphabet) -> "Pairing":
@@ -37,7 +35,8 @@ class Pairing:
         columns = np.unique(flat[flat != WILDCARD])
         gains, best = alphabet.gains(log_probabilities, columns)
         tokens = np.where(flat == WILDCARD, len(columns), np.searchsorted(columns, flat))
-        return cls(np.column_stack([gains, UNKNOWN_SHARE * best]), best, tokens, np.cumsum([0, *map(len, spelled)]))
+        edges = np.cumsum([0, *map(len, spelled)])
+        return cls(gains, best, tokens, edges, isinstance(alphabet, LearnedAlphabet))
 
     @property
     def wildcard(self) -> int:

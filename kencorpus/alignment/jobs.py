@@ -1,21 +1,18 @@
 """Runs the aligner over many clips: on every core or GPU, with each result kept as soon as it is known."""
 
 import json
-import os
-import socket
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import polars as pl
-from filelock import FileLock, Timeout
 
 from kencorpus import audio
+from kencorpus.alignment.devices import device, gpu_count
 from kencorpus.alignment.fit import Pairing
 from kencorpus.alignment.judgement import align, label_misfit
-from kencorpus.alignment.model import Aligner, CtcModel, gpu_count, load_model, unload_model, working_bytes
+from kencorpus.alignment.model import Aligner, CtcModel, load_model, unload_model, working_bytes
 from kencorpus.alignment.pauses import fit_to_pauses
 from kencorpus.alignment.timeline import TOO_LARGE, Span
 from kencorpus.alignment.viterbi import Floats
@@ -116,25 +113,3 @@ def _work(unit: _Unit) -> dict[str, str]:
         results[key] = json.dumps(unit.task(job, samples, heard, model))
     unit.journal.append({"key": key, "result": result} for key, result in results.items())
     return results
-
-
-def device(folder: Path) -> str:
-    import torch
-
-    if (count := torch.cuda.device_count()) > 1:
-        return f"cuda:{claim_gpu(folder, count)[0]}"
-    return "cuda" if count else "mps" if gpu_count() else "cpu"
-
-
-@cache
-def claim_gpu(folder: Path, count: int) -> tuple[int, FileLock | None]:
-    """A GPU that no other worker on this machine has, and the lock that keeps it so until this process ends."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for index in range(count):
-        lock = FileLock(folder / f"gpu-{socket.gethostname()}-{index}.lock", thread_local=False)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            continue
-        return index, lock
-    return os.getpid() % count, None

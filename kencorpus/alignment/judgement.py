@@ -76,7 +76,9 @@ class _Hearing:
         """Phrases that fit badly, and those that fit weakly and lead up to a bad one or to an unmatched place."""
         misfits = np.array([misfit(pair) for pair in self.regrets])
         usual = min(float(np.median(misfits)) if self.phrases else 0.0, _CHANCE - 0.1)
-        nearness = (misfits - usual) / (_CHANCE - usual) + self._crowding()
+        nearness = (misfits - usual) / (_CHANCE - usual)
+        if not self.pairing.is_learned:
+            nearness += self._crowding()
         poor = []
         for chain in _groups(nearness > _WEAK):
             start, stop = self.phrases[chain.start].start, self.phrases[chain.stop - 1].stop

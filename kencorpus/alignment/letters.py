@@ -29,6 +29,13 @@ _HEARD_AS_WEIGHT = 0.3
 # One letter that the model did not hear at all must not outweigh the word around it.
 WORST_GAIN = -8.0
 _LIFT, _RARITY_WEIGHT = 1.0, 0.7
+# The share of the model's best reading that unknown speech earns, under a wildcard or while the path is lost.
+_UNKNOWN_SHARE = 0.55
+
+# For a learned model: the most that one frame can count against a letter, and the share of the mean letter's
+# shortfall that unknown speech bears. Right texts bear under 0.2 of it, even in noise, and wrong ones over 0.3.
+_WORST_SHORTFALL = 7.0
+_UNKNOWN_SHORTFALL = 0.25
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,7 @@ class Alphabet:
         return tokens[:1] + [token for last, token in pairwise(tokens) if not token == last == WILDCARD]
 
     def gains(self, log_probabilities: Floats, columns: Integers) -> tuple[Floats, Floats]:
-        """For each frame: the gain of each token in `columns` over silence, and that of the likeliest of all tokens."""
+        """Each frame's gains over silence: of each of `columns` and lastly of unknown speech, and of the best token."""
         silence = np.logaddexp.reduce(log_probabilities[:, self.silent], axis=1, keepdims=True)
         heard = np.exp(log_probabilities)
         heard[:, self.silent] = 0
@@ -54,7 +61,7 @@ class Alphabet:
         best = (log_probabilities + lift)[:, list(self.tokens.values())].max(axis=1, keepdims=True)
         own = np.log(heard @ self._mixture(columns, heard.shape[1]) + 1e-30) + lift[columns]
         best = np.maximum(np.hstack([best, own]).max(axis=1) - silence[:, 0], 0)
-        return np.maximum(own - silence, WORST_GAIN), best
+        return np.column_stack([np.maximum(own - silence, WORST_GAIN), _UNKNOWN_SHARE * best]), best
 
     def _mixture(self, columns: Integers, size: int) -> Floats:
         """How much each of the model's tokens counts for each token in `columns`."""
@@ -81,6 +88,16 @@ class Alphabet:
         if self.encode and letters:
             return self.encode(letters)
         return [self.tokens[letter] for letter in letters if letter in self.tokens]
+
+
+class LearnedAlphabet(Alphabet):
+    """The letters of a learned model. It holds a letter for as long as it sounds, where CTC marks an instant."""
+
+    def gains(self, log_probabilities: Floats, columns: Integers) -> tuple[Floats, Floats]:
+        shortfalls = np.minimum(log_probabilities.max(axis=1, keepdims=True) - log_probabilities, _WORST_SHORTFALL)
+        best = shortfalls[:, self.silent[0]]
+        unknown = np.minimum(_UNKNOWN_SHORTFALL * shortfalls.mean(axis=1), best)
+        return best[:, None] - np.column_stack([shortfalls[:, columns], unknown]), best
 
 
 def plain_letters(word: str) -> str:

@@ -56,12 +56,6 @@ def find_aligner(name: PathLike | None = None) -> Aligner:
     return Aligner(name, fingerprint([name, commit]))
 
 
-def gpu_count() -> int:
-    import torch
-
-    return int(torch.cuda.device_count() or torch.backends.mps.is_available())
-
-
 def working_bytes(aligner: Aligner) -> int:
     """About how much memory one worker needs. This also refuses a model of the wrong kind before any worker starts."""
     import torch

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kencorpus.alignment.fit import UNKNOWN_SHARE, Pairing
+from kencorpus.alignment.fit import Pairing
 from kencorpus.alignment.viterbi import LOST, TOKEN, Route, Stakes, best_route
 
 # In units of what the model gains from one token that it hears, so that they suit a sure model and an unsure one.
@@ -12,6 +12,9 @@ _REWARD = 1.1
 _PENALTY = 4.0
 # Well under the cost of an unheard letter, or it would pay to squeeze in text that nobody spoke.
 _MOST_REWARD = 4.0
+# In nats, since a learned model is as sure as it has reason to be.
+_LEARNED_REWARD = 0.0
+_LEARNED_PENALTY = 20.0
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,17 @@ class Place:
 
 
 def place_words(pairing: Pairing) -> list[Place]:
+    return _follow(best_route(pairing.gains, pairing.tokens, pairing.edges, _stakes(pairing)), pairing)
+
+
+def _stakes(pairing: Pairing) -> Stakes:
+    unknown = pairing.gains[:, pairing.wildcard]
+    if pairing.is_learned:
+        return Stakes(unknown, _LEARNED_REWARD, _LEARNED_PENALTY)
     heard = np.where(pairing.best > 0, pairing.gains.argmax(axis=1), -1)
     tokens_heard = int(np.count_nonzero((heard >= 0) & (np.diff(heard, prepend=-1) != 0)))
     unit = max(float(pairing.best.sum()) / max(tokens_heard, 1), 1.0)
-    stakes = Stakes(UNKNOWN_SHARE * pairing.best, min(_REWARD * unit, _MOST_REWARD), _PENALTY * unit)
-    return _follow(best_route(pairing.gains, pairing.tokens, pairing.edges, stakes), pairing)
+    return Stakes(unknown, min(_REWARD * unit, _MOST_REWARD), _PENALTY * unit)
 
 
 def _follow(route: Route, pairing: Pairing) -> list[Place]:

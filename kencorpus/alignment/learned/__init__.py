@@ -1,0 +1,1 @@
+"""An aligner that learns a language from a corpus's own short clips."""

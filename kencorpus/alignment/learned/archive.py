@@ -1,0 +1,66 @@
+"""The file that holds a learned aligner: its networks' weights, and what they learned from."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import xxhash
+from numpy.typing import NDArray
+
+from kencorpus.alignment.viterbi import Floats
+from kencorpus.errors import InputError
+from kencorpus.files import write_atomically
+
+FORMAT = "kencorpus-aligner"
+FORMAT_VERSION = 1
+SUFFIX = ".safetensors"
+
+Weights = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Schooling:
+    """For each network, `learned` marks its clips, and `misfits` has its median on clips that it never heard."""
+
+    language: str
+    letters: str
+    seconds: float
+    learned: list[list[str]]
+    misfits: list[float]
+
+
+def sound_mark(samples: Floats) -> str:
+    """Knows a clip by its 16 kHz sound, which is all that a build's own copy shares with the source's."""
+    return xxhash.xxh3_64_hexdigest(samples.tobytes())
+
+
+def write_archive(path: Path, schooling: Schooling, networks: list[Weights]) -> None:
+    from safetensors.numpy import save
+
+    tensors = {f"{number}.{name}": values for number, each in enumerate(networks) for name, values in each.items()}
+    # One key, because safetensors writes several in any order.
+    about = json.dumps({"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(schooling)})
+    write_atomically(path, save(tensors, {FORMAT: about}))
+
+
+def read_archive(path: Path) -> tuple[Schooling, list[Weights]]:
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(path, "numpy") as file:
+            about = json.loads((file.metadata() or {})[FORMAT])
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - it is no dict
+        del about["format"]
+        if (version := about.pop("format_version")) != FORMAT_VERSION:
+            raise InputError(f"The aligner {path} has format version {version}. Upgrade kencorpus to read it.")
+        schooling = Schooling(**about)
+    except (OSError, SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
+        raise InputError(
+            f"{path} is damaged, or is not an aligner that kencorpus learned. Leave out --aligner to learn one."
+        ) from error
+    prefixes = [f"{number}." for number in range(len(schooling.learned))]
+    return schooling, [
+        {name.removeprefix(prefix): values for name, values in tensors.items() if name.startswith(prefix)}
+        for prefix in prefixes
+    ]

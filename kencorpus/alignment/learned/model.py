@@ -1,0 +1,54 @@
+"""A learned aligner, run over audio. A network never hears a clip that it learned from."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from kencorpus.alignment.learned.archive import Weights, read_archive, sound_mark
+from kencorpus.alignment.learned.lessons import SILENCE
+from kencorpus.alignment.learned.network import Network, repeatably
+from kencorpus.alignment.learned.spectra import FRAME_SAMPLES, band_powers, contrasts
+from kencorpus.alignment.letters import LearnedAlphabet
+from kencorpus.alignment.viterbi import Floats
+from kencorpus.audio import SAMPLE_RATE
+
+_WINDOW_FRAMES = 4000
+# More than a frame's result depends on, so that the windows leave no seam.
+_CONTEXT_FRAMES = 100
+
+
+class LearnedModel:
+    frame_seconds = FRAME_SAMPLES / SAMPLE_RATE
+
+    def __init__(self, path: Path) -> None:
+        schooling, weights = read_archive(path)
+        tokens = {letter: number for number, letter in enumerate(schooling.letters, SILENCE + 1)}
+        self.alphabet = LearnedAlphabet(tokens, [SILENCE])
+        self._networks = [_network(each) for each in weights]
+        self._learned = [set(marks) for marks in schooling.learned]
+
+    def output_values(self, seconds: float) -> float:
+        return seconds / self.frame_seconds * (len(self.alphabet.tokens) + 1)
+
+    def hear(self, samples: Floats, recording: str) -> Floats:
+        """Log-probabilities of (frames, letters). `recording` is the hash of the clip, or of its parent."""
+        marks = {recording, sound_mark(samples)}
+        strangers = [each for each, learned in zip(self._networks, self._learned, strict=True) if not marks & learned]
+        with repeatably():
+            windows = range(0, max(len(samples) // FRAME_SAMPLES, 1), _WINDOW_FRAMES)
+            return np.concatenate([_window(samples, first, strangers) for first in windows])
+
+
+def _window(samples: Floats, first: int, networks: list[Network]) -> Floats:
+    start = max(first - _CONTEXT_FRAMES, 0)
+    stop = first + _WINDOW_FRAMES + _CONTEXT_FRAMES
+    heard = contrasts(band_powers(samples[start * FRAME_SAMPLES : stop * FRAME_SAMPLES])[None])
+    scores = torch.from_numpy(np.mean([network.scores(heard) for network in networks], axis=0))
+    return np.asarray(scores[first - start :][:_WINDOW_FRAMES].log_softmax(dim=1).numpy())
+
+
+def _network(weights: Weights) -> Network:
+    network = Network(len(weights["log_shares"]))
+    network.load_state_dict({name: torch.from_numpy(values) for name, values in weights.items()})
+    return network

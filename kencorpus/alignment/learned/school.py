@@ -1,0 +1,82 @@
+"""Learns an aligner from lessons, one half in each worker, and keeps each half as soon as it is done."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from kencorpus import audio
+from kencorpus.alignment.devices import device
+from kencorpus.alignment.learned.archive import SUFFIX, Schooling, read_archive, sound_mark, write_archive
+from kencorpus.alignment.learned.lessons import Lessons
+from kencorpus.digests import fingerprint
+from kencorpus.engine import Engine
+from kencorpus.errors import InputError
+
+# Raise this with any change that could move a weight.
+VERSION = 1
+
+WORKER_BYTES = 1024**3
+_CLIPS_TRIED = 150
+
+
+@dataclass(frozen=True)
+class _Half:
+    number: int
+    language: str
+    lessons: Lessons
+    file: Path
+
+
+def learn(
+    lessons: Lessons, language: str, paths_of: Callable[[pl.DataFrame], Sequence[str]], cache: Path, engine: Engine
+) -> Path:
+    """The aligner's file in the cache. `paths_of` gives rows their 16 kHz files, and is called only if need be."""
+    key = fingerprint([language, lessons.rows.select("audio_hash", "words", "half").rows()])
+    whole = cache / f"aligners-v{VERSION}" / f"{key}{SUFFIX}"
+    if _is_sound(whole):
+        return whole
+    rows = lessons.rows.select("audio_hash", "words", "half", path=pl.Series(paths_of(lessons.rows)))
+    halves = [_Half(number, language, replace(lessons, rows=rows), whole.with_stem(f"{key}-{number}")) for number in (0, 1)]
+    pending = [half for half in halves if not _is_sound(half.file)]
+    engine.map(_learn_half, pending, description="Learning an aligner", bytes_per_worker=WORKER_BYTES)
+    (first, [first_weights]), (second, [second_weights]) = (read_archive(half.file) for half in halves)
+    both = replace(
+        first,
+        seconds=round(lessons.seconds, 1),
+        learned=first.learned + second.learned,
+        misfits=first.misfits + second.misfits,
+    )
+    write_archive(whole, both, [first_weights, second_weights])
+    return whole
+
+
+def _is_sound(file: Path) -> bool:
+    try:
+        read_archive(file)
+    except InputError:
+        return False
+    return True
+
+
+def _learn_half(half: _Half) -> None:
+    from kencorpus.alignment.learned.network import repeatably
+    from kencorpus.alignment.learned.spectra import band_powers
+    from kencorpus.alignment.learned.training import taught, tried
+
+    lessons = half.lessons
+    own = lessons.rows.filter(pl.col("half") == half.number)
+    others = lessons.rows.filter(pl.col("half") != half.number).sort("audio_hash").head(_CLIPS_TRIED)
+    marks = own["audio_hash"].to_list()
+    powers = []
+    with repeatably():
+        for samples in map(audio.load, own["path"]):
+            marks.append(sound_mark(samples))
+            powers.append(band_powers(samples))
+        network = taught(powers, lessons.texts(own), len(lessons.letters) + 1, half.number, device(half.file.parent))
+        misfits, _ = tried(network, [band_powers(audio.load(path)) for path in others["path"]], lessons.texts(others))
+    schooling = Schooling(half.language, lessons.letters, 0.0, [sorted(marks)], [round(float(np.median(misfits)), 3)])
+    weights = {name: values.contiguous().numpy() for name, values in network.state_dict().items()}
+    write_archive(half.file, schooling, [weights])
