@@ -23,6 +23,10 @@ from kencorpus.alignment.timeline import (
 _PHRASE_LETTERS = 40
 # Wrong words pick their own best place, so their misfit is under 1, and spreads widely when they are few.
 _CHANCE, _CHANCE_SPREAD = 0.86, 0.25
+# A learned model gives them more room to pick.
+_LEARNED_CHANCE = 0.72
+# In clear sound it knows a wrong phrase long before chance: at this misfit, or this many times the clip's usual one.
+_LEAST_WRONG, _TIMES_USUAL = 0.55, 3.5
 # How far a phrase is on the way from the clip's usual misfit to chance.
 _WEAK, _BAD = 0.6, 1.0
 
@@ -76,9 +80,10 @@ class _Hearing:
         """Phrases that fit badly, and those that fit weakly and lead up to a bad one or to an unmatched place."""
         misfits = np.array([misfit(pair) for pair in self.regrets])
         usual = min(float(np.median(misfits)) if self.phrases else 0.0, _CHANCE - 0.1)
-        nearness = (misfits - usual) / (_CHANCE - usual)
-        if not self.pairing.is_learned:
-            nearness += self._crowding()
+        if self.pairing.is_learned:
+            nearness = (misfits - usual) / (np.clip(_TIMES_USUAL * usual, _LEAST_WRONG, _CHANCE) - usual)
+        else:
+            nearness = (misfits - usual) / (_CHANCE - usual) + self._crowding()
         poor = []
         for chain in _groups(nearness > _WEAK):
             start, stop = self.phrases[chain.start].start, self.phrases[chain.stop - 1].stop
@@ -89,10 +94,11 @@ class _Hearing:
     def unproven_runs(self) -> list[slice]:
         """The undoubted runs whose fit chance could explain."""
         starts, stops = np.array([(phrase.start, phrase.stop) for phrase in self.phrases]).reshape(-1, 2).T
+        chance = _LEARNED_CHANCE if self.pairing.is_learned else _CHANCE
         unproven = []
         for run in self._runs():
             size = max(self.letters_before[run.stop] - self.letters_before[run.start], 1) / _PHRASE_LETTERS
-            if misfit(self.regrets[(starts < run.stop) & (stops > run.start)]) > _CHANCE - _CHANCE_SPREAD / size**0.5:
+            if misfit(self.regrets[(starts < run.stop) & (stops > run.start)]) > chance - _CHANCE_SPREAD / size**0.5:
                 unproven.append(run)
         return unproven
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kencorpus.alignment.fit import Pairing
-from kencorpus.alignment.viterbi import LOST, TOKEN, Route, Stakes, best_route
+from kencorpus.alignment.viterbi import LOST, TOKEN, Floats, Route, Stakes, best_route
 
 # In units of what the model gains from one token that it hears, so that they suit a sure model and an unsure one.
 _REWARD = 1.1
@@ -13,8 +13,10 @@ _PENALTY = 4.0
 # Well under the cost of an unheard letter, or it would pay to squeeze in text that nobody spoke.
 _MOST_REWARD = 4.0
 # In nats, since a learned model is as sure as it has reason to be.
-_LEARNED_REWARD = 0.0
+_LEARNED_REWARD = 0.5
 _LEARNED_PENALTY = 20.0
+_FAINT, _LEAST_SHARE_HEARD = 1.0, 0.6
+_DRIFT_FRAMES = 20
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,8 @@ class Place:
 
 
 def place_words(pairing: Pairing) -> list[Place]:
-    return _follow(best_route(pairing.gains, pairing.tokens, pairing.edges, _stakes(pairing)), pairing)
+    places = _follow(best_route(pairing.gains, pairing.tokens, pairing.edges, _stakes(pairing)), pairing)
+    return _with_faint_words_widened(places, pairing.best) if pairing.is_learned else places
 
 
 def _stakes(pairing: Pairing) -> Stakes:
@@ -53,6 +56,18 @@ def _follow(route: Route, pairing: Pairing) -> list[Place]:
         places.append(Place(_sounding(range(start, stop), pairing, owner), range(owner, owner + 1)))
         frame, word = stop, owner + 1
     return places[:-1]
+
+
+def _with_faint_words_widened(places: list[Place], speech: Floats) -> list[Place]:
+    """A word that was hardly heard may be anywhere in the pauses round it, so they must not invite a cut."""
+    for index, place in enumerate(places):
+        first, stop = place.frames.start, place.frames.stop
+        if not place.lost and np.mean(speech[first:stop] > _FAINT) < _LEAST_SHARE_HEARD:
+            earliest = places[index - 1].frames.stop if index else first
+            latest = places[index + 1].frames.start if index + 1 < len(places) else stop
+            frames = range(max(earliest, first - _DRIFT_FRAMES), min(latest, stop + _DRIFT_FRAMES))
+            places[index] = Place(frames, place.words)
+    return places
 
 
 def _sounding(frames: range, pairing: Pairing, word: int) -> range:

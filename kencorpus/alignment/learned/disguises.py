@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kencorpus.alignment.learned.lessons import SILENCE
 from kencorpus.alignment.learned.spectra import BANDS, STEPS_PER_FRAME, contrasts
 
 STRETCHES = 16
@@ -15,6 +16,7 @@ _MOST_BANDS_SHIFTED = 1.8
 _BABBLE_SHARE, _HISS_SHARE, _ECHO_SHARE = 0.6, 0.3, 0.25
 _LOWEST_DB, _HIGHEST_DB = 0.0, 20.0
 _VOICES = 6
+_PAUSE_SHARE = 0.35
 _MOST_BANDS_MASKED = 7
 
 
@@ -30,11 +32,17 @@ class Disguises:
         """The network's input, and the letters that it should hear."""
         pace = self._uniform(-_MOST_PACE_CHANGE, _MOST_PACE_CHANGE).exp()[:, 0]
         steps = (self._starts() + (torch.arange(_STEPS) * pace).round().long()) % len(self._powers)
-        speech = self._echoing(self._rows(steps))
+        is_pause = (torch.arange(_STEPS)[:, None] - self._uniform(0, _STEPS)).abs() < self._pause_reach()
+        speech = self._echoing(self._rows(steps) * ~is_pause)
         noise = self._under(speech, self._babble(), _BABBLE_SHARE) + self._under(speech, self._hiss(), _HISS_SHARE)
         heard = self._masked(contrasts((speech + noise) @ self._other_throat()))
         middles = steps[:, ::STEPS_PER_FRAME] + self._integers(2, FRAMES)
-        return heard, self._targets[middles // STEPS_PER_FRAME % len(self._targets)]
+        targets = self._targets[middles // STEPS_PER_FRAME % len(self._targets)]
+        return heard, targets.masked_fill(is_pause[:, ::STEPS_PER_FRAME, 0], SILENCE)
+
+    def _pause_reach(self) -> Tensor:
+        """Read clips are closely trimmed, and would never show what noise alone is like."""
+        return self._uniform(0, _STEPS / 4) * (self._uniform(0, 1) < _PAUSE_SHARE)
 
     def _echoing(self, speech: Tensor) -> Tensor:
         lags = torch.arange(_STEPS)[:, None] - torch.arange(_STEPS)
