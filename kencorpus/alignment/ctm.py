@@ -21,7 +21,7 @@ from kencorpus.alignment.timeline import (
 )
 from kencorpus.alignment.transcript import spoken_form
 from kencorpus.errors import InputError
-from kencorpus.files import PathLike, read_text
+from kencorpus.files import PathLike, read_text, user_path
 
 _SECONDS = r"(\d{1,9}(?:[.,]\d*)?(?:[eE]-?\d{1,2})?|\.\d+)"
 _LINE = re.compile(rf"(\S+)\s+\S+\s+{_SECONDS}\s+{_SECONDS}\s+(\S+)")
@@ -40,7 +40,7 @@ class TimedWord:
 
 def ctm_files(path: PathLike) -> list[Path]:
     """The file, or the CTM files in the folder."""
-    path = Path(path)
+    path = user_path(path)
     files = sorted(path.glob("[!.]*.[cC][tT][mM]")) if path.is_dir() else [path] * path.exists()
     if not files:
         raise InputError(f"There is no CTM file at {path}. Name one, or a folder of them.")

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,9 @@ from kencorpus import audio
 from kencorpus.alignment.devices import device, gpu_count
 from kencorpus.alignment.fit import Pairing
 from kencorpus.alignment.judgement import align, label_misfit
-from kencorpus.alignment.model import Aligner, CtcModel, load_model, unload_model, working_bytes
+from kencorpus.alignment.learned.school import WORKER_BYTES
+from kencorpus.alignment.letters import Alphabet
+from kencorpus.alignment.model import Aligner, load_model, unload_model, working_bytes
 from kencorpus.alignment.pauses import fit_to_pauses
 from kencorpus.alignment.timeline import TOO_LARGE, Span
 from kencorpus.alignment.viterbi import Floats
@@ -24,7 +26,7 @@ from kencorpus.storage.journal import Journal
 VERSION = 1
 
 _RECORD = {"key": pl.String, "result": pl.String}
-_UNIT_SECONDS_ON_CPU, _UNIT_SECONDS_ON_GPU = 60, 1200
+_UNIT_SECONDS_ON_CPU, _UNIT_SECONDS_ON_GPU, _UNIT_SECONDS_IF_LEARNED = 60, 1200, 600
 _MOST_OUTPUT_VALUES = 2**27
 
 
@@ -36,9 +38,29 @@ class Job:
     path: str
     seconds: float
     texts: tuple[tuple[str, ...], ...]
+    parent_hash: str | None = None
 
 
-_Task = Callable[[Job, Floats, Floats, CtcModel], Any]
+@dataclass(frozen=True)
+class Fit:
+    """How badly each of a job's texts fits, and how sure the model is of the letters that it hears, from 0 to 1."""
+
+    misfits: list[float]
+    clarity: float
+
+
+@dataclass(frozen=True)
+class _Heard:
+    samples: Floats
+    log_probabilities: Floats
+    alphabet: Alphabet
+    frame_seconds: float
+
+    def paired_with(self, words: Sequence[str]) -> Pairing:
+        return Pairing.of(self.log_probabilities, words, self.alphabet)
+
+
+_Task = Callable[[Job, _Heard], Any]
 
 
 @dataclass(frozen=True)
@@ -55,20 +77,23 @@ def timelines(jobs: Sequence[Job], aligner: Aligner, cache: Path, engine: Engine
         yield [Span(*span) for span in result] if result else [Span(0.0, job.seconds, len(job.texts[0]), TOO_LARGE)]
 
 
-def misfits(jobs: Sequence[Job], aligner: Aligner, cache: Path, engine: Engine) -> list[list[float] | None]:
-    """How badly each text of each job fits, or None for a clip that is too long for this aligner."""
-    return list(_run(jobs, _misfits, aligner, cache, engine, "Checking labels"))
+def fits(jobs: Sequence[Job], aligner: Aligner, cache: Path, engine: Engine) -> list[Fit | None]:
+    """Each job's fit, or None for a clip that is too long for this aligner."""
+    return [Fit(*result) if result else None for result in _run(jobs, _fit, aligner, cache, engine, "Checking labels")]
 
 
-def _timeline(job: Job, samples: Floats, heard: Floats, model: CtcModel) -> list[tuple[Any, ...]]:
+def _timeline(job: Job, heard: _Heard) -> list[tuple[Any, ...]]:
     words = job.texts[0]
-    spans = fit_to_pauses(align(Pairing.of(heard, words, model.alphabet), words, model.frame_seconds), samples)
-    return [astuple(replace(span, start=round(span.start, 3), end=round(span.end, 3))) for span in spans]
+    pairing = heard.paired_with(words)
+    spans = align(pairing, words, heard.frame_seconds)
+    if not pairing.is_learned:
+        spans = fit_to_pauses(spans, heard.samples)
+    return [(round(span.start, 3), round(span.end, 3), span.words, span.doubt) for span in spans]
 
 
-def _misfits(job: Job, samples: Floats, heard: Floats, model: CtcModel) -> list[float]:
-    pairings = ((Pairing.of(heard, words, model.alphabet), words) for words in job.texts)
-    return [round(label_misfit(pairing, words, model.frame_seconds), 3) for pairing, words in pairings]
+def _fit(job: Job, heard: _Heard) -> tuple[list[float], float]:
+    misfits = [round(label_misfit(heard.paired_with(words), words, heard.frame_seconds), 3) for words in job.texts]
+    return misfits, round(heard.alphabet.clarity(heard.log_probabilities), 3)
 
 
 def _run(
@@ -78,8 +103,13 @@ def _run(
     keys = [fingerprint([job.audio_hash, job.texts]) for job in jobs]
     results = dict(journal.read(_RECORD).iter_rows())
     if pending := {key: job for key, job in zip(keys, jobs, strict=True) if key not in results}:
-        memory, gpus = working_bytes(aligner), 0 if engine.scheduler else gpu_count()
-        groups = _grouped(pending, _UNIT_SECONDS_ON_GPU if gpus else _UNIT_SECONDS_ON_CPU)
+        # A learned network costs less than the search that follows it, so every core does both.
+        gpus = 0 if engine.scheduler or aligner.file else gpu_count()
+        if aligner.file:
+            memory, groups = WORKER_BYTES, _grouped(pending, _UNIT_SECONDS_IF_LEARNED)
+        else:
+            memory = working_bytes(aligner)
+            groups = _grouped(pending, _UNIT_SECONDS_ON_GPU if gpus else _UNIT_SECONDS_ON_CPU)
         engine = Engine(min(gpus, engine.workers or gpus)) if gpus else engine
         units = [_Unit(group, task, aligner, journal) for group in groups]
         weights = [sum(job.seconds for job in group.values()) for group in groups]
@@ -105,11 +135,26 @@ def _grouped(jobs: dict[str, Job], seconds: float) -> list[dict[str, Job]]:
 
 
 def _work(unit: _Unit) -> dict[str, str]:
+    results = dict.fromkeys(unit.jobs, json.dumps(None))
+    for key, heard in _heard_by_learned(unit) if unit.aligner.file else _heard_by_pretrained(unit):
+        results[key] = json.dumps(unit.task(unit.jobs[key], heard))
+    unit.journal.append({"key": key, "result": result} for key, result in results.items())
+    return results
+
+
+def _heard_by_learned(unit: _Unit) -> Iterator[tuple[str, _Heard]]:
+    from kencorpus.alignment.learned.model import load_learned
+
+    model = load_learned(unit.aligner)
+    for key, job in unit.jobs.items():
+        samples = audio.load(job.path)
+        heard = model.hear(samples, job.parent_hash or job.audio_hash)
+        yield key, _Heard(samples, heard, model.alphabet, model.frame_seconds)
+
+
+def _heard_by_pretrained(unit: _Unit) -> Iterator[tuple[str, _Heard]]:
     model = load_model(unit.aligner, device(unit.journal.folder.parent))
     jobs = {key: job for key, job in unit.jobs.items() if model.output_values(job.seconds) <= _MOST_OUTPUT_VALUES}
     clips = [audio.load(job.path) for job in jobs.values()]
-    results = dict.fromkeys(unit.jobs, json.dumps(None))
-    for (key, job), samples, heard in zip(jobs.items(), clips, model.log_probabilities(clips), strict=True):
-        results[key] = json.dumps(unit.task(job, samples, heard, model))
-    unit.journal.append({"key": key, "result": result} for key, result in results.items())
-    return results
+    for key, samples, heard in zip(jobs, clips, model.log_probabilities(clips), strict=True):
+        yield key, _Heard(samples, heard, model.alphabet, model.frame_seconds)

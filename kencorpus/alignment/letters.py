@@ -63,6 +63,11 @@ class Alphabet:
         best = np.maximum(np.hstack([best, own]).max(axis=1) - silence[:, 0], 0)
         return np.column_stack([np.maximum(own - silence, WORST_GAIN), _UNKNOWN_SHARE * best]), best
 
+    def clarity(self, log_probabilities: Floats) -> float:
+        """The mean probability of the likeliest token, where that is no silence."""
+        likeliest = log_probabilities.max(axis=1)[~np.isin(log_probabilities.argmax(axis=1), self.silent)]
+        return float(np.exp(likeliest).mean()) if len(likeliest) else 0.0
+
     def _mixture(self, columns: Integers, size: int) -> Floats:
         """How much each of the model's tokens counts for each token in `columns`."""
         names = {index: token for token, index in self.tokens.items()}

@@ -35,10 +35,16 @@ _REMEDY = f"Name a CTC model in the transformers format, on the hub or in a fold
 
 @dataclass(frozen=True)
 class Aligner:
-    """Names a model without loading it. `identity` changes when its files do."""
+    """Names a model without loading it. `identity` changes when its files do. A learned one has a `file`."""
 
     name: str
     identity: str
+    file: Path | None = None
+
+    @property
+    def short_name(self) -> str:
+        """With no path of this machine in it."""
+        return Path(self.name).name if Path(self.name).is_absolute() else self.name
 
 
 def find_aligner(name: PathLike | None = None) -> Aligner:

@@ -1,96 +1,108 @@
-"""Ranks clips by how badly their text fits their audio, with a threshold calibrated on the corpus itself."""
+"""The findings of a label check: texts that do not fit their audio, and those that belong to a nearby row."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from kencorpus.alignment.jobs import Job, misfits
-from kencorpus.alignment.model import find_aligner
-from kencorpus.alignment.transcript import Transcript
-from kencorpus.engine import Engine
-from kencorpus.errors import counted
-from kencorpus.files import PathLike
+from kencorpus.alignment.choice import LANGUAGE, LEAST_SECONDS
+from kencorpus.alignment.label_check import SCORE, Hearing
+from kencorpus.alignment.learned.lessons import LONGEST_SECONDS
+from kencorpus.audits.subject import Subject
+from kencorpus.audits.verdicts import judged, unchecked
+from kencorpus.errors import counted, name_some
 from kencorpus.reports import Finding
+from kencorpus.reports.terminal import spoken_length
+from kencorpus.schema import TRAIN
 
 CODE = "label_fit"
-SCORE = "label_misfit"
+SHIFTED = "shifted_labels"
 
-_Words = tuple[str, ...]
-
-_WRONG_PAIRS = 300
-_MOST_PER_CLIP = 4
-_FEWEST_WRONG_PAIRS = 12
-# Too few clips cannot calibrate anything. A misfit is already relative to chance, so this suits any language roughly.
-_UNCALIBRATED_THRESHOLD = 0.8
+# A run goes on over a row that was not heard, or whose own text is lost.
+_LONGEST_STEP_IN_A_RUN = 2
+# CPU seconds, from docs/segmenting.md: to learn an aligner, and for an hour of audio with it or with the pretrained one.
+_TO_LEARN, _LEARNED_HOUR, _PRETRAINED_HOUR = 240, 6, 1000
 
 
-def label_fit(
-    clips: pl.DataFrame, paths: Sequence[PathLike] | pl.Series, aligner: PathLike | None, cache: Path, engine: Engine
-) -> Finding:
-    """Check rows of a clip table against their 16 kHz files. Rows whose text has no letters are passed over.
-
-    The evidence has every clip checked, worst first, with its `label_misfit` and whether it is `flagged`.
-    """
-    model = find_aligner(aligner)
-    texts = [Transcript.of(text or "").spoken for text in clips["raw_text"]]
-    has_letters = [any(map(str.isalpha, "".join(words))) for words in texts]
-    clips = clips.with_columns(_path=pl.Series(map(str, paths), dtype=pl.String))
-    clips = clips.filter(pl.Series(has_letters, dtype=pl.Boolean))
-    texts = [words for words, is_checked in zip(texts, has_letters, strict=True) if is_checked]
-    others = wrong_texts(texts, clips["audio_hash"].to_list())
-    rows = zip(clips.select("audio_hash", "_path", "duration").iter_rows(), texts, others, strict=True)
-    jobs = [Job(audio_hash, path, seconds, (own, *wrong)) for (audio_hash, path, seconds), own, wrong in rows]
-    results = misfits(jobs, model, cache, engine)
-    scored = clips.with_columns(pl.Series(SCORE, [scores[0] if scores else None for scores in results], pl.Float64))
-    return judge(scored.drop_nulls(SCORE), np.array([score for scores in results for score in (scores or ())[1:]]))
+def label_findings(hearings: Sequence[Hearing], drops: bool) -> list[Finding]:
+    """The evidence of the first has every clip checked, worst first."""
+    if not any(hearing.clips.height for hearing in hearings):
+        why = "No clip has both audio and words to hold against it."
+        return [unchecked(CODE, why), unchecked(SHIFTED, why)]
+    clips = pl.concat([hearing.clips for hearing in hearings])
+    return [_label_fit(clips, hearings, drops), _shifted_labels(clips)]
 
 
-def wrong_texts(texts: Sequence[_Words], audio_hashes: Sequence[str]) -> list[list[_Words]]:
-    """For a sample of the clips, other clips' texts of about the same length: the hardest kind of wrong text."""
-    by_length = sorted(set(texts), key=lambda words: (sum(map(len, words)), words))
-    ranks = {words: rank for rank, words in enumerate(by_length)}
-    each = min(_MOST_PER_CLIP, -(-_WRONG_PAIRS // max(len(texts), 1)))
-    wrong: list[list[_Words]] = [[] for _ in texts]
-    for clip in sorted(range(len(texts)), key=audio_hashes.__getitem__)[:_WRONG_PAIRS]:
-        own, rank = set(texts[clip]), ranks[texts[clip]]
-        nearest = [rank + step * side for step in range(1, 10) for side in (1, -1)]
-        others = [by_length[other] for other in nearest if 0 <= other < len(by_length)]
-        # A near copy of the same prompt is not a wrong text.
-        wrong[clip] = [words for words in others if len(own.intersection(words)) <= len(own) / 2][:each]
-    return wrong
+def not_listened(subject: Subject) -> Finding:
+    """Says how to have the labels checked, and what that would cost."""
+    why = "Nobody has listened: no transcript was held against its audio."
+    if subject.heard.is_empty():
+        return unchecked(CODE, why, "With the audio in place, --check-labels does that.")
+    seconds = pl.col("duration")
+    can_learn = seconds.filter(pl.col("split") == TRAIN, seconds <= LONGEST_SECONDS).sum() >= LEAST_SECONDS
+    hours = seconds.sum() / 3600
+    cost = pl.when(can_learn).then(_TO_LEARN + _LEARNED_HOUR * hours).otherwise(_PRETRAINED_HOUR * hours)
+    total = subject.heard.group_by(LANGUAGE).agg(cost=cost)["cost"].sum()
+    remedy = (
+        "Run `kencorpus build SOURCE -o OUT --check-labels`, or `kencorpus audit SOURCE --check-labels`. "
+        f"It needs the align extra, and about {spoken_length(60 * np.ceil(total / 60))} of CPU time."
+    )
+    return unchecked(CODE, why, remedy)
 
 
-def threshold(own: np.ndarray, wrong: np.ndarray) -> float:
-    """Just under nearly all wrong pairs, but clear of the corpus's right ones and no further from them than needed."""
-    if len(wrong) < _FEWEST_WRONG_PAIRS or not len(own):
-        return _UNCALIBRATED_THRESHOLD
-    lowest, low, middle = np.percentile(wrong, [2.5, 10, 50]).tolist()
-    if np.median(own) >= low:
-        return float(lowest)
-    usual, one_deviation_up = np.percentile(own[own < low], [50, 84]).tolist()
-    spread = one_deviation_up - usual
-    return float(np.clip(lowest, min(usual + 2.5 * spread, middle), max(usual + 4 * spread, (usual + middle) / 2)))
-
-
-def judge(scored: pl.DataFrame, wrong: np.ndarray) -> Finding:
-    """The finding, given each clip's misfit and the misfits of pairs made wrong on purpose."""
-    limit = round(threshold(scored[SCORE].to_numpy(), wrong), 2)
-    evidence = scored.select("id", "split", "duration", SCORE, flagged=pl.col(SCORE) > limit, raw_text="raw_text")
-    if scored.is_empty():
-        return Finding(CODE, "not_checked", 0, "No clip has both audio and words to hold against it.", "", evidence)
-    count = int(evidence["flagged"].sum())
-    if len(wrong) < _FEWEST_WRONG_PAIRS:
-        basis = "there are too few different texts to calibrate that threshold"
-    else:
-        basis = f"so did {np.mean(wrong > limit):.0%} of {len(wrong):,} pairs made wrong on purpose"
-    message = f"{count:,} of {counted(scored.height, 'clip')} fit their text badly: they scored over {limit}; {basis}."
-    remedy = "Listen to the worst first. Nothing was dropped."
-    if count > scored.height / 2:
+def _label_fit(clips: pl.DataFrame, hearings: Sequence[Hearing], drops: bool) -> Finding:
+    count = int(clips["flagged"].sum())
+    bases = [_basis(hearing, len(hearings) > 1) for hearing in hearings]
+    message = f"{count:,} of {counted(clips.height, 'clip')} fit their text badly: {'; '.join(bases)}."
+    if count:
+        message += f" Of those clips, {clips['certain'].sum():,} are plainly wrong."
+    if count > clips.height / 2:
         remedy = (
             "Either most texts are on the wrong clips, as when rows have slipped, or the aligner cannot hear "
             "this language. Listen to a few, or name another with --aligner."
         )
+    elif drops:
+        remedy = (
+            "The plainly wrong are dropped from train and validation, unless a reviewer vouched for them. "
+            "The others are flagged. Hear both with `kencorpus review`."
+        )
+    else:
+        remedy = "Listen to the worst first. Nothing was dropped: `kencorpus build --check-labels` drops the wrong."
+    evidence = clips.select("id", "split", "duration", SCORE, "flagged", "certain", "clarity", "raw_text")
     ranked = evidence.sort(SCORE, "id", descending=[True, False])
     return Finding(CODE, "warning" if count else "passed", count, message, remedy, ranked)
+
+
+def _basis(hearing: Hearing, names_language: bool) -> str:
+    limit = hearing.limits.doubtful
+    scored = f"{f'in {hearing.language} ' * names_language}they scored over {limit}"
+    if not hearing.limits.is_calibrated:
+        return f"{scored}, and there are too few different texts to calibrate that threshold"
+    wrong = hearing.wrong_pairs
+    return f"{scored}, as did {np.mean(wrong > limit):.0%} of {len(wrong):,} pairs made wrong on purpose"
+
+
+def _shifted_labels(clips: pl.DataFrame) -> Finding:
+    run = (pl.col("row").diff() > _LONGEST_STEP_IN_A_RUN).fill_null(True).cum_sum()
+    shifted = clips.drop_nulls("fits_text_of").sort("row")
+    shifted = shifted.select(
+        "id", "split", run.alias("run"), "fits_text_of", "shift", SCORE, "its_misfit", "raw_text", "suggested_text"
+    )
+    runs = sorted(shifted.partition_by("run"), key=len, reverse=True)
+    return judged(
+        SHIFTED,
+        shifted.height,
+        shifted,
+        found=(
+            f"The text of a nearby row fits {counted(shifted.height, 'clip')} whose own does not, "
+            f"in {counted(len(runs), 'run')}: {name_some(map(_described, runs))}."
+        ),
+        remedy="Mend those rows in the source, or accept each text with one key in `kencorpus review`.",
+        clear="No clip that fits its own text badly fits a nearby row's.",
+    )
+
+
+def _described(run: pl.DataFrame) -> str:
+    if run.height == 1:
+        return f"{run['id'][0]} (fits {run['fits_text_of'][0]})"
+    return f"{run['id'][0]} to {run['id'][-1]} ({run.height:,} clips)"

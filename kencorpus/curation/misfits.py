@@ -1,23 +1,48 @@
-"""Records a label check in the clip table and the ledger. It flags, and drops nothing."""
+"""Records a label check in the clip table and the ledger."""
+
+from collections.abc import Sequence
 
 import polars as pl
 
-from kencorpus.alignment.model import find_aligner
-from kencorpus.audits.label_fit import SCORE, label_fit
-from kencorpus.files import PathLike
-from kencorpus.ledgers import decide
-from kencorpus.reports import Finding
-from kencorpus.scanner import Workspace, materialize
+from kencorpus.alignment.label_check import SCORE, Hearing
+from kencorpus.audits.label_fit import SHIFTED
+from kencorpus.curation.rules import uncut
+from kencorpus.ledgers import Decisions, decide
+from kencorpus.ledgers.reasons import Rank
+from kencorpus.schema import TRAIN, VALIDATION
+
+STEP = "label_fit"
+# A drop that a reviewer has overruled moves to the step of this ending.
+OVERRULED = "_overruled"
 
 
-def flag_misfits(
-    clips: pl.DataFrame, rows: pl.DataFrame, aligner: PathLike | None, workspace: Workspace
-) -> tuple[pl.DataFrame, pl.DataFrame, Finding]:
-    """Check `rows`. Returns `clips` with their score column, the flags, and the finding."""
-    find_aligner(aligner)  # A wrong name fails now, and not after the audio is converted.
-    finding = label_fit(rows, materialize(rows, workspace)["path"], aligner, workspace.cache, workspace.engine)
-    scored = clips.drop(SCORE, strict=False).join(
-        finding.evidence.select("id", SCORE), "id", "left", maintain_order="left"
-    )
-    detail = pl.format("its misfit is {}, where 0 is a perfect fit and 1 is chance", SCORE)
-    return scored, decide(finding.evidence.filter("flagged"), "flag", "label_mismatch", detail=detail), finding
+def rows_to_check(clips: pl.DataFrame, decisions: Decisions, drops: bool) -> pl.DataFrame:
+    """The rows still in. Where one may be dropped its copies are heard too, since they would take its place."""
+    out = decisions.drops().filter(pl.col("step") != STEP)
+    if drops:
+        out = out.filter(pl.col("rank") != int(Rank.COPY))
+    return uncut(clips).join(out, on="id", how="anti", maintain_order="left")
+
+
+def record_misfits(
+    clips: pl.DataFrame, decisions: Decisions, hearings: Sequence[Hearing], drops: bool
+) -> tuple[pl.DataFrame, Decisions]:
+    """`clips` with their scores, and the decisions with this check's in place of an earlier one's."""
+    decisions = decisions.without(STEP, STEP + OVERRULED)
+    clips = clips.with_columns(pl.lit(None, pl.Float64).alias(SCORE))
+    for hearing in hearings:
+        clips = clips.update(hearing.clips.select("id", SCORE), on="id")
+        decisions = decisions.add(STEP, *_decisions(hearing.clips.filter("flagged"), drops))
+    return clips, decisions
+
+
+def _decisions(flagged: pl.DataFrame, drops: bool) -> list[pl.DataFrame]:
+    is_dropped = pl.col("certain") & pl.col("split").is_in([TRAIN, VALIDATION]) & drops
+    misfit = pl.format("its misfit is {}, where 0 is a perfect fit and 1 is chance", SCORE)
+    other = pl.format("it fits the text of {}, with a misfit of {}", "fits_text_of", "its_misfit")
+    shifted = flagged.drop_nulls("fits_text_of")
+    return [
+        decide(flagged.filter(is_dropped), "drop", "label_mismatch", detail=misfit),
+        decide(flagged.filter(~is_dropped), "flag", "label_mismatch", detail=misfit),
+        decide(shifted, "flag", SHIFTED, before=pl.col("raw_text"), after=pl.col("suggested_text"), detail=other),
+    ]

@@ -1,5 +1,6 @@
 """A learned aligner, run over audio. A network never hears a clip that it learned from."""
 
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from kencorpus.alignment.learned.lessons import SILENCE
 from kencorpus.alignment.learned.network import Network, repeatably
 from kencorpus.alignment.learned.spectra import FRAME_SAMPLES, band_powers, contrasts
 from kencorpus.alignment.letters import LearnedAlphabet
+from kencorpus.alignment.model import Aligner
 from kencorpus.alignment.viterbi import Floats
 from kencorpus.audio import SAMPLE_RATE
 
@@ -28,9 +30,6 @@ class LearnedModel:
         self._networks = [_network(each) for each in weights]
         self._learned = [set(marks) for marks in schooling.learned]
 
-    def output_values(self, seconds: float) -> float:
-        return seconds / self.frame_seconds * (len(self.alphabet.tokens) + 1)
-
     def hear(self, samples: Floats, recording: str) -> Floats:
         """Log-probabilities of (frames, letters). `recording` is the hash of the clip, or of its parent."""
         marks = {recording, sound_mark(samples)}
@@ -38,6 +37,12 @@ class LearnedModel:
         with repeatably():
             windows = range(0, max(len(samples) // FRAME_SAMPLES, 1), _WINDOW_FRAMES)
             return np.concatenate([_window(samples, first, strangers) for first in windows])
+
+
+@lru_cache(maxsize=1)
+def load_learned(aligner: Aligner) -> LearnedModel:
+    assert aligner.file
+    return LearnedModel(aligner.file)
 
 
 def _window(samples: Floats, first: int, networks: list[Network]) -> Floats:

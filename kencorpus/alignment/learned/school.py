@@ -1,6 +1,5 @@
 """Learns an aligner from lessons, one half in each worker, and keeps each half as soon as it is done."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,8 +10,8 @@ from kencorpus import audio
 from kencorpus.alignment.devices import device
 from kencorpus.alignment.learned.archive import SUFFIX, Schooling, read_archive, sound_mark, write_archive
 from kencorpus.alignment.learned.lessons import Lessons
+from kencorpus.alignment.means import Means
 from kencorpus.digests import fingerprint
-from kencorpus.engine import Engine
 from kencorpus.errors import InputError
 
 # Raise this with any change that could move a weight.
@@ -30,18 +29,17 @@ class _Half:
     file: Path
 
 
-def learn(
-    lessons: Lessons, language: str, paths_of: Callable[[pl.DataFrame], Sequence[str]], cache: Path, engine: Engine
-) -> Path:
-    """The aligner's file in the cache. `paths_of` gives rows their 16 kHz files, and is called only if need be."""
-    key = fingerprint([language, lessons.rows.select("audio_hash", "words", "half").rows()])
-    whole = cache / f"aligners-v{VERSION}" / f"{key}{SUFFIX}"
+def learn(lessons: Lessons, language: str, means: Means) -> Path:
+    """The aligner's file in the cache."""
+    rows = lessons.rows.select("audio_hash", "duration", "words", "half")
+    key = fingerprint([language, lessons.letters, rows.rows()])
+    whole = means.cache / f"aligners-v{VERSION}" / f"{key}{SUFFIX}"
     if _is_sound(whole):
         return whole
-    rows = lessons.rows.select("audio_hash", "words", "half", path=pl.Series(paths_of(lessons.rows)))
-    halves = [_Half(number, language, replace(lessons, rows=rows), whole.with_stem(f"{key}-{number}")) for number in (0, 1)]
+    lessons = replace(lessons, rows=rows.with_columns(path=means.paths(lessons.rows)))
+    halves = [_Half(number, language, lessons, whole.with_stem(f"{key}-{number}")) for number in (0, 1)]
     pending = [half for half in halves if not _is_sound(half.file)]
-    engine.map(_learn_half, pending, description="Learning an aligner", bytes_per_worker=WORKER_BYTES)
+    means.engine.map(_learn_half, pending, description="Learning an aligner", bytes_per_worker=WORKER_BYTES)
     (first, [first_weights]), (second, [second_weights]) = (read_archive(half.file) for half in halves)
     both = replace(
         first,

@@ -1,0 +1,137 @@
+"""Settles which aligner listens to each language, and says why."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+import polars as pl
+
+from kencorpus.alignment.learned.archive import SUFFIX, read_archive
+from kencorpus.alignment.learned.lessons import LONGEST_SECONDS, Lessons
+from kencorpus.alignment.learned.school import learn
+from kencorpus.alignment.means import Means
+from kencorpus.alignment.model import DEFAULT_ALIGNER, Aligner, find_aligner
+from kencorpus.digests import sha256_of
+from kencorpus.errors import InputError, KencorpusError, require_extra
+from kencorpus.files import PathLike, user_path
+from kencorpus.ledgers.record import is_build
+from kencorpus.reports import Finding
+from kencorpus.reports.terminal import spoken_length
+from kencorpus.schema import UNKNOWN_LANGUAGE
+
+CODE = "aligner"
+LANGUAGE = pl.col("language").fill_null(UNKNOWN_LANGUAGE)
+
+# docs/segmenting.md has the measurements behind these two.
+LEAST_SECONDS = 20 * 60
+_WORST_MISFIT = 0.5
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`why` completes a sentence that begins with the language."""
+
+    aligner: Aligner
+    why: str
+    has_failed: bool = False
+
+
+Choices = Mapping[str, Choice]
+
+
+def check_aligner(named: PathLike | None) -> None:
+    """Refuse what cannot work, which is quick, before anything slow begins."""
+    require_extra("align", "torch")
+    if named and not _learned_files(named):
+        find_aligner(named)
+
+
+def choose_aligners(languages: Iterable[str], named: PathLike | None, teachers: pl.DataFrame, means: Means) -> Choices:
+    """The named aligner, or one learned from `teachers`, or else the pretrained one."""
+    kept = _learned_files(named) if named else {}
+    choices = {}
+    for language in sorted(set(languages)):
+        if named and not kept:
+            aligner = find_aligner(named)
+            choices[language] = Choice(aligner, f"was heard by {aligner.short_name}, as asked")
+        elif named and (file := _file_for(language, kept, named)):
+            choices[language] = _reused(file)
+        else:
+            choices[language] = _default(language, teachers.filter(LANGUAGE == language), means)
+    return choices
+
+
+def aligner_finding(choices: Choices) -> Finding:
+    sentences = [f"{_subject(language)} {choice.why}." for language, choice in choices.items()]
+    failed = sum(choice.has_failed for choice in choices.values())
+    remedy = "Listen to a few training clips: their texts may be on the wrong rows, or the sound very poor."
+    return Finding(CODE, "warning" if failed else "passed", failed, " ".join(sentences), remedy * bool(failed))
+
+
+def files_to_keep(choices: Choices) -> dict[str, Path]:
+    """The learned aligners, by the names that they have in a build."""
+    files = {language: choice.aligner.file for language, choice in choices.items()}
+    return {f"aligner-{quote(language, safe='')}{SUFFIX}": file for language, file in files.items() if file}
+
+
+def kept_files(out: Path) -> list[Path]:
+    return sorted(out.glob(f"aligner-*{SUFFIX}"))
+
+
+def _learned_files(named: PathLike) -> dict[str, Path]:
+    """By language, if a learned aligner's file or a build is named."""
+    path = user_path(named)
+    files = [path] if path.suffix == SUFFIX and not path.is_dir() else kept_files(path)
+    if not files and is_build(path):
+        raise InputError(
+            f"The build in {named} learned no aligner. Leave out --aligner, to learn one or use the pretrained one."
+        )
+    return {read_archive(file)[0].language: file.absolute() for file in files}
+
+
+def _file_for(language: str, kept: Mapping[str, Path], named: PathLike) -> Path | None:
+    """A build's aligners serve their own languages. A file that is named serves any."""
+    if len(kept) == 1 and (user_path(named).is_file() or UNKNOWN_LANGUAGE in (language, *kept)):
+        return next(iter(kept.values()))
+    return kept.get(language)
+
+
+def _reused(file: Path) -> Choice:
+    schooling, _ = read_archive(file)
+    source = f"{spoken_length(schooling.seconds)} of speech"
+    if schooling.language != UNKNOWN_LANGUAGE:
+        source += f" in {schooling.language}"
+    return Choice(_learned(file), f"was heard by an aligner learned earlier from {source}, as asked")
+
+
+def _default(language: str, teachers: pl.DataFrame, means: Means) -> Choice:
+    lessons = Lessons.among(teachers)
+    length = spoken_length(lessons.seconds)
+    if lessons.seconds < LEAST_SECONDS:
+        return _pretrained(
+            f"train has {length} of fully spelled clips up to {LONGEST_SECONDS} s, "
+            f"and it takes {spoken_length(LEAST_SECONDS)} to learn an aligner"
+        )
+    file = learn(lessons, language, means)
+    misfit = max(read_archive(file)[0].misfits)
+    result = f"clips that it had not learned from had a usual misfit of {misfit:.2f}, where 1 is chance"
+    if misfit > _WORST_MISFIT:
+        return _pretrained(f"an aligner failed to learn from {length} of train: {result}", has_failed=True)
+    return Choice(_learned(file), f"was heard by an aligner learned from {length} of short clips in train: {result}")
+
+
+def _pretrained(cause: str, has_failed: bool = False) -> Choice:
+    try:
+        aligner = find_aligner()
+    except KencorpusError as error:
+        raise type(error)(f"The pretrained aligner is needed, because {cause}.\n{error}") from error
+    return Choice(aligner, f"was heard by the pretrained {DEFAULT_ALIGNER}, because {cause}", has_failed)
+
+
+def _learned(file: Path) -> Aligner:
+    return Aligner("learned", sha256_of(file)[:16], file)
+
+
+def _subject(language: str) -> str:
+    return "The speech" if language == UNKNOWN_LANGUAGE else language.capitalize()

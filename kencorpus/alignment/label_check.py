@@ -1,0 +1,104 @@
+"""Holds each clip against its own text and, where that fits badly, against the texts of the rows nearby."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from kencorpus.alignment.calibration import Limits, Words, wrong_texts
+from kencorpus.alignment.choice import LANGUAGE, Choices
+from kencorpus.alignment.jobs import Fit, Job, fits
+from kencorpus.alignment.means import Means
+from kencorpus.alignment.model import Aligner
+from kencorpus.alignment.transcript import Transcript
+
+SCORE = "label_misfit"
+
+_NEARBY = {"id": pl.String, "fits_text_of": pl.String, "shift": pl.Int64, "its_misfit": pl.Float64}
+_ROWS_AWAY = 8
+_LEAST_IMPROVEMENT = 0.25
+# The misfit of a word or two varies too widely to be certain of.
+_FEWEST_LETTERS = 12
+
+
+@dataclass(frozen=True)
+class Hearing:
+    """One language's check. `clips` has each `label_misfit`, whether it is `flagged` and whether that is `certain`.
+
+    A clip that fits a nearby row has that row's id as `fits_text_of`, its `suggested_text`, the `shift` in rows to
+    it and `its_misfit`. `row` is the clip's place in the source.
+    """
+
+    language: str
+    clips: pl.DataFrame
+    limits: Limits
+    wrong_pairs: np.ndarray
+
+
+def hear_labels(rows: pl.DataFrame, listed: pl.DataFrame, choices: Choices, means: Means) -> list[Hearing]:
+    """Check `rows` of a clip table. `listed` has every row in the source's order, with the source's own text."""
+    listed = listed.filter(pl.col("parent_id").is_null()).select("id", "raw_text").with_row_index("row")
+    rows = rows.select(pl.exclude("row")).join(listed.drop("raw_text"), "id", "left", maintain_order="left")
+    return [
+        _hear(language, rows.filter(LANGUAGE == language), listed, choice.aligner, means)
+        for language, choice in choices.items()
+    ]
+
+
+def _hear(language: str, rows: pl.DataFrame, listed: pl.DataFrame, aligner: Aligner, means: Means) -> Hearing:
+    """Rows whose text has no letters are passed over."""
+    texts = [_spoken(text) for text in rows["raw_text"]]
+    rows = rows.with_columns(letters=pl.Series(map(_letters, texts), dtype=pl.Int64)).filter(pl.col("letters") > 0)
+    rows = rows.with_columns(path=means.paths(rows))
+    texts = list(filter(_letters, texts))
+    others = wrong_texts(texts, rows["audio_hash"].to_list())
+    found = _fits(rows, [(own, *wrong) for own, wrong in zip(texts, others, strict=True)], aligner, means)
+    rows = rows.with_columns(
+        pl.Series(SCORE, [fit and fit.misfits[0] for fit in found], pl.Float64),
+        pl.Series("clarity", [fit and fit.clarity for fit in found], pl.Float64),
+    ).drop_nulls(SCORE)
+    wrong_pairs = np.array([misfit for fit in found if fit for misfit in fit.misfits[1:]])
+    limits = Limits.of(rows[SCORE].to_numpy(), rows["clarity"].to_numpy(), wrong_pairs)
+    rows = rows.with_columns(flagged=pl.col(SCORE) > limits.doubtful)
+    nearby = _nearby_fits(rows.filter("flagged", pl.col("row").is_not_null()), listed, limits, aligner, means)
+    is_plain = (pl.col(SCORE) > limits.wrong) & (pl.col("clarity") >= limits.clarity)
+    is_certain = (is_plain & (pl.col("letters") >= _FEWEST_LETTERS)) | pl.col("fits_text_of").is_not_null()
+    clips = rows.select("id", "split", "duration", SCORE, "flagged", "clarity", "raw_text", "row", "letters")
+    clips = clips.join(nearby, "id", "left", maintain_order="left").with_columns(certain=is_certain).drop("letters")
+    return Hearing(language, clips, limits, wrong_pairs)
+
+
+def _nearby_fits(
+    flagged: pl.DataFrame, listed: pl.DataFrame, limits: Limits, aligner: Aligner, means: Means
+) -> pl.DataFrame:
+    offers = [_nearby_texts(listed["raw_text"], row) for row in flagged["row"]]
+    found = _fits(flagged, [tuple(offer.values()) for offer in offers], aligner, means)
+    matches = []
+    for (clip, row, own), offer, fit in zip(flagged.select("id", "row", SCORE).iter_rows(), offers, found, strict=True):
+        if fit and offer and (best := min(fit.misfits)) < min(limits.fitting, own - _LEAST_IMPROVEMENT):
+            shift = list(offer)[fit.misfits.index(best)]
+            matches.append((clip, listed["id"][row + shift], shift, best))
+    suggestions = listed.select(fits_text_of="id", suggested_text="raw_text")
+    return pl.DataFrame(matches, _NEARBY, orient="row").join(suggestions, "fits_text_of", "left")
+
+
+def _nearby_texts(texts: pl.Series, row: int) -> dict[int, Words]:
+    """By their shift, the nearest first."""
+    shifts = [away * side for away in range(1, _ROWS_AWAY + 1) for side in (1, -1)]
+    spoken = {shift: _spoken(texts[row + shift]) for shift in shifts if 0 <= row + shift < len(texts)}
+    return {shift: words for shift, words in spoken.items() if _letters(words)}
+
+
+def _fits(rows: pl.DataFrame, texts: Sequence[tuple[Words, ...]], aligner: Aligner, means: Means) -> list[Fit | None]:
+    facts = rows.select("audio_hash", "path", "duration", "parent_hash").iter_rows()
+    jobs = [Job(clip, path, seconds, each, parent) for (clip, path, seconds, parent), each in zip(facts, texts, strict=True)]
+    return fits(jobs, aligner, means.cache, means.engine)
+
+
+def _spoken(raw_text: str | None) -> Words:
+    return Transcript.of(raw_text or "").spoken
+
+
+def _letters(words: Words) -> int:
+    return sum(map(str.isalpha, "".join(words)))

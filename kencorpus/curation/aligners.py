@@ -1,0 +1,38 @@
+"""Gives a corpus's languages their aligners, and says which clips one may learn from."""
+
+import polars as pl
+
+from kencorpus.alignment.choice import LANGUAGE, Choices, choose_aligners
+from kencorpus.alignment.means import Means
+from kencorpus.files import PathLike
+from kencorpus.ledgers import Decisions
+from kencorpus.scanner import Workspace, materialize
+from kencorpus.schema import TRAIN
+
+
+def aligners_for(
+    rows: pl.DataFrame, named: PathLike | None, clips: pl.DataFrame, decisions: Decisions, workspace: Workspace
+) -> Choices:
+    """An aligner for each language of `rows`, which are some of `clips`."""
+    removed = decisions.drops().filter(step="user")
+    listed = as_listed(clips, decisions.frame).join(removed, on="id", how="anti")
+    return choose_aligners(rows.select(LANGUAGE).to_series(), named, teachers(listed), means_in(workspace))
+
+
+def teachers(clips: pl.DataFrame) -> pl.DataFrame:
+    """The sound, whole clips that are in train alone.
+
+    No policy, cap or review has a say. If one had, changing it would move every cut, and outdate reviews of pieces.
+    """
+    is_only_in_train = (pl.col("split") == TRAIN).all().over("audio_hash")
+    return clips.filter(is_only_in_train, pl.col("audio_fault").is_null(), pl.col("parent_id").is_null())
+
+
+def as_listed(clips: pl.DataFrame, entries: pl.DataFrame) -> pl.DataFrame:
+    """With the text that each clip had before any reviewer corrected it."""
+    edits = entries.filter(action="edit", reason="review").select("id", raw_text="before")
+    return clips.update(edits, on="id", include_nulls=True)
+
+
+def means_in(workspace: Workspace) -> Means:
+    return Means(lambda rows: materialize(rows, workspace)["path"], workspace.cache, workspace.engine)
