@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -23,11 +24,12 @@ import soundfile
 import xxhash
 
 import kencorpus as kc
+from kencorpus.alignment.devices import device
 from kencorpus.alignment.fit import Pairing
-from kencorpus.alignment.jobs import device
 from kencorpus.alignment.model import CtcModel, find_aligner, load_model
 from kencorpus.alignment.viterbi import TOKEN, Stakes, best_route
 from kencorpus.audio import SAMPLE_RATE, load
+from kencorpus.scanner import materialize
 
 
 @dataclass(frozen=True)
@@ -84,13 +86,18 @@ def read_clips(folder: Path) -> list[tuple[np.ndarray, str]]:
 
 
 def timed_alone(samples: np.ndarray, text: str, model: CtcModel) -> Recording:
-    """A short clip with its words' times, by plain forced alignment."""
+    """A short clip with its words' times."""
     pairing = Pairing.of(model.log_probabilities([samples])[0], text.split(), model.alphabet)
+    middles = [middle * model.frame_seconds for middle in word_middles(pairing)]
+    return Recording(samples, [[Word(*word) for word in zip(text.split(), middles, strict=True)]])
+
+
+def word_middles(pairing: Pairing) -> list[float]:
+    """In frames, by plain forced alignment."""
     route = best_route(pairing.gains, pairing.tokens, pairing.edges, Stakes(0 * pairing.best, 0, np.inf))
     frames = np.flatnonzero(route.kinds == TOKEN)
     owners = np.searchsorted(pairing.edges, route.positions[frames], side="right") - 1
-    middles = [(frames[owners == word][[0, -1]].mean() + 0.5) * model.frame_seconds for word in np.unique(owners)]
-    return Recording(samples, [[Word(*word) for word in zip(text.split(), middles, strict=True)]])
+    return [frames[owners == word][[0, -1]].mean() + 0.5 for word in np.unique(owners)]
 
 
 def join(parts: Sequence[Recording]) -> Recording:
@@ -123,15 +130,24 @@ def write_source(folder: Path, sounds: Sequence[np.ndarray], texts: Sequence[str
     return folder / "metadata.csv"
 
 
-def measure_cutting(folder: Path, recordings: Sequence[Recording], transcripts: Sequence[Clips]) -> Counter:
-    """Build with --segment, and hold each kept piece against the words that are really spoken in it."""
+def measure_cutting(
+    folder: Path,
+    recordings: Sequence[Recording],
+    transcripts: Sequence[Clips],
+    language: str = "swahili",
+    **options: Any,
+) -> Counter:
+    """Cut the recordings, and hold each kept piece against the words that are really spoken in it."""
     texts = [[word for clip in transcript for word in clip] for transcript in transcripts]
     raw_texts = [" ".join(word.text for word in words) for words in texts]
     sounds = [recording.samples for recording in recordings]
-    # One short clip more, since a build that keeps no row is refused.
-    source = write_source(folder / "source", [*sounds, sounds[0][:SAMPLE_RATE]], [*raw_texts, "habari za leo"])
-    ledger = kc.build(source, folder / "out", language="swahili", segment=True, workers=1).ledger
-    tally = Counter(seconds=sum(recording.seconds for recording in recordings))
+    source = write_source(folder / "source", sounds, raw_texts)
+    corpus = kc.scan(source, language=language, cache=folder / "cache", workers=1).normalize()
+    materialize(corpus.table, corpus.workspace)
+    started = time.process_time()
+    ledger = corpus.segment(**options).ledger
+    tally = Counter(seconds=sum(recording.seconds for recording in recordings), cpu=time.process_time() - started)
+    tally["mismatched_seconds"] = ledger.table.filter(action="drop", reason="label_mismatch")["seconds"].sum()
     for number, (recording, words) in enumerate(zip(recordings, texts, strict=True)):
         spoken, unused = [word.middle for clip in recording.clips for word in clip], iter(words)
         for piece in ledger.outcomes.filter(parent_id=str(number)).iter_rows(named=True):

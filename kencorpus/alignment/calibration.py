@@ -17,6 +17,8 @@ _UNCALIBRATED_FIT = 0.5
 _LEAST_CLARITY = 0.75
 # The best of many wrong texts scores under most single ones.
 _LUCK = 0.15
+# So far under the lowest 2.5% of wrong pairs lie nearly all of them.
+_NEARLY_ALL = 0.06
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Limits:
         doubtful = round(float(np.clip(lowest, min(usual + 2.5 * spread, middle), highest)), 2)
         clarity = _LEAST_CLARITY * float(np.percentile(clarities[own < low], 75))
         usual, spread = _usual_and_spread(own[(own < low) & (clarities >= clarity)])
-        certain = max(doubtful, (usual + middle) / 2 + 0.1, usual + 4 * spread)
+        certain = max(doubtful, lowest - _NEARLY_ALL, usual + 4 * spread)
         return cls(doubtful, round(certain, 2), clarity, min(fitting, doubtful))
 
 

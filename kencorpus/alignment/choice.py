@@ -24,7 +24,7 @@ CODE = "aligner"
 LANGUAGE = pl.col("language").fill_null(UNKNOWN_LANGUAGE)
 
 # docs/segmenting.md has the measurements behind these two.
-LEAST_SECONDS = 20 * 60
+LEAST_SECONDS = 15 * 60
 _WORST_MISFIT = 0.5
 
 
@@ -58,7 +58,7 @@ def choose_aligners(languages: Iterable[str], named: PathLike | None, teachers: 
         elif named and (file := _file_for(language, kept, named)):
             choices[language] = _reused(file)
         else:
-            choices[language] = _default(language, teachers.filter(LANGUAGE == language), means)
+            choices[language] = _default(language, teachers.filter(language == LANGUAGE), means)
     return choices
 
 
@@ -67,6 +67,15 @@ def aligner_finding(choices: Choices) -> Finding:
     failed = sum(choice.has_failed for choice in choices.values())
     remedy = "Listen to a few training clips: their texts may be on the wrong rows, or the sound very poor."
     return Finding(CODE, "warning" if failed else "passed", failed, " ".join(sentences), remedy * bool(failed))
+
+
+def aligner_settings(choices: Choices) -> dict[str, str | None]:
+    """What a build records of its aligners."""
+    used = dict.fromkeys(choice.aligner for choice in choices.values())
+    return {
+        "aligner": " + ".join(dict.fromkeys(aligner.short_name for aligner in used)) or None,
+        "fingerprint": " + ".join(aligner.identity for aligner in used) or None,
+    }
 
 
 def files_to_keep(choices: Choices) -> dict[str, Path]:

@@ -12,6 +12,7 @@ from kencorpus import audio
 from kencorpus.alignment.devices import device, gpu_count
 from kencorpus.alignment.fit import Pairing
 from kencorpus.alignment.judgement import align, label_misfit
+from kencorpus.alignment.learned.lessons import RECORDING
 from kencorpus.alignment.learned.school import WORKER_BYTES
 from kencorpus.alignment.letters import Alphabet
 from kencorpus.alignment.model import Aligner, load_model, unload_model, working_bytes
@@ -38,7 +39,7 @@ class Job:
     path: str
     seconds: float
     texts: tuple[tuple[str, ...], ...]
-    parent_hash: str | None = None
+    recording: str = ""  # what its copies and pieces share
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,15 @@ class _Unit:
     journal: Journal
 
 
+def jobs_for(rows: pl.DataFrame, texts: Sequence[tuple[tuple[str, ...], ...]]) -> list[Job]:
+    """For rows of a clip table that have a `path`, each with its texts."""
+    facts = rows.select("audio_hash", "path", "duration", RECORDING.alias("recording")).iter_rows(named=True)
+    return [
+        Job(fact["audio_hash"], fact["path"], fact["duration"], each, fact["recording"])
+        for fact, each in zip(facts, texts, strict=True)
+    ]
+
+
 def timelines(jobs: Sequence[Job], aligner: Aligner, cache: Path, engine: Engine) -> Iterator[list[Span]]:
     """When the words of each job's one text are spoken."""
     for job, result in zip(jobs, _run(jobs, _timeline, aligner, cache, engine, "Aligning long clips"), strict=True):
@@ -78,7 +88,7 @@ def timelines(jobs: Sequence[Job], aligner: Aligner, cache: Path, engine: Engine
 
 
 def fits(jobs: Sequence[Job], aligner: Aligner, cache: Path, engine: Engine) -> list[Fit | None]:
-    """Each job's fit, or None for a clip that is too long for this aligner."""
+    """Each job's fit, or None for a clip that this aligner cannot judge."""
     return [Fit(*result) if result else None for result in _run(jobs, _fit, aligner, cache, engine, "Checking labels")]
 
 
@@ -148,8 +158,9 @@ def _heard_by_learned(unit: _Unit) -> Iterator[tuple[str, _Heard]]:
     model = load_learned(unit.aligner)
     for key, job in unit.jobs.items():
         samples = audio.load(job.path)
-        heard = model.hear(samples, job.parent_hash or job.audio_hash)
-        yield key, _Heard(samples, heard, model.alphabet, model.frame_seconds)
+        heard = model.hear(samples, {job.audio_hash, job.recording})
+        if heard is not None:
+            yield key, _Heard(samples, heard, model.alphabet, model.frame_seconds)
 
 
 def _heard_by_pretrained(unit: _Unit) -> Iterator[tuple[str, _Heard]]:

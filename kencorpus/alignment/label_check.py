@@ -8,7 +8,7 @@ import polars as pl
 
 from kencorpus.alignment.calibration import Limits, Words, wrong_texts
 from kencorpus.alignment.choice import LANGUAGE, Choices
-from kencorpus.alignment.jobs import Fit, Job, fits
+from kencorpus.alignment.jobs import Fit, fits, jobs_for
 from kencorpus.alignment.means import Means
 from kencorpus.alignment.model import Aligner
 from kencorpus.alignment.transcript import Transcript
@@ -41,7 +41,7 @@ def hear_labels(rows: pl.DataFrame, listed: pl.DataFrame, choices: Choices, mean
     listed = listed.filter(pl.col("parent_id").is_null()).select("id", "raw_text").with_row_index("row")
     rows = rows.select(pl.exclude("row")).join(listed.drop("raw_text"), "id", "left", maintain_order="left")
     return [
-        _hear(language, rows.filter(LANGUAGE == language), listed, choice.aligner, means)
+        _hear(language, rows.filter(language == LANGUAGE), listed, choice.aligner, means)
         for language, choice in choices.items()
     ]
 
@@ -91,9 +91,7 @@ def _nearby_texts(texts: pl.Series, row: int) -> dict[int, Words]:
 
 
 def _fits(rows: pl.DataFrame, texts: Sequence[tuple[Words, ...]], aligner: Aligner, means: Means) -> list[Fit | None]:
-    facts = rows.select("audio_hash", "path", "duration", "parent_hash").iter_rows()
-    jobs = [Job(clip, path, seconds, each, parent) for (clip, path, seconds, parent), each in zip(facts, texts, strict=True)]
-    return fits(jobs, aligner, means.cache, means.engine)
+    return fits(jobs_for(rows, texts), aligner, means.cache, means.engine)
 
 
 def _spoken(raw_text: str | None) -> Words:

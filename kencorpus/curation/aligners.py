@@ -3,6 +3,7 @@
 import polars as pl
 
 from kencorpus.alignment.choice import LANGUAGE, Choices, choose_aligners
+from kencorpus.alignment.learned.lessons import RECORDING
 from kencorpus.alignment.means import Means
 from kencorpus.files import PathLike
 from kencorpus.ledgers import Decisions
@@ -24,7 +25,7 @@ def teachers(clips: pl.DataFrame) -> pl.DataFrame:
 
     No policy, cap or review has a say. If one had, changing it would move every cut, and outdate reviews of pieces.
     """
-    is_only_in_train = (pl.col("split") == TRAIN).all().over("audio_hash")
+    is_only_in_train = (pl.col("split") == TRAIN).all().over(RECORDING)
     return clips.filter(is_only_in_train, pl.col("audio_fault").is_null(), pl.col("parent_id").is_null())
 
 

@@ -1,14 +1,17 @@
-"""Records a label check in the clip table and the ledger."""
-
-from collections.abc import Sequence
+"""Checks labels against their audio, and records that in the clip table and the ledger."""
 
 import polars as pl
 
-from kencorpus.alignment.label_check import SCORE, Hearing
-from kencorpus.audits.label_fit import SHIFTED
+from kencorpus.alignment.choice import Choices
+from kencorpus.alignment.label_check import SCORE, hear_labels
+from kencorpus.audits.label_fit import SHIFTED, label_findings
+from kencorpus.curation.aligners import aligners_for, as_listed, means_in
 from kencorpus.curation.rules import uncut
+from kencorpus.files import PathLike
 from kencorpus.ledgers import Decisions, decide
 from kencorpus.ledgers.reasons import Rank
+from kencorpus.reports import Finding
+from kencorpus.scanner import Workspace
 from kencorpus.schema import TRAIN, VALIDATION
 
 STEP = "label_fit"
@@ -16,24 +19,27 @@ STEP = "label_fit"
 OVERRULED = "_overruled"
 
 
-def rows_to_check(clips: pl.DataFrame, decisions: Decisions, drops: bool) -> pl.DataFrame:
-    """The rows still in. Where one may be dropped its copies are heard too, since they would take its place."""
-    out = decisions.drops().filter(pl.col("step") != STEP)
-    if drops:
-        out = out.filter(pl.col("rank") != int(Rank.COPY))
-    return uncut(clips).join(out, on="id", how="anti", maintain_order="left")
-
-
-def record_misfits(
-    clips: pl.DataFrame, decisions: Decisions, hearings: Sequence[Hearing], drops: bool
-) -> tuple[pl.DataFrame, Decisions]:
-    """`clips` with their scores, and the decisions with this check's in place of an earlier one's."""
+def check_labels(
+    clips: pl.DataFrame, decisions: Decisions, named: PathLike | None, drops: bool, workspace: Workspace
+) -> tuple[pl.DataFrame, Decisions, Choices, list[Finding]]:
+    """`clips` with their scores, the decisions with this check's in place of any earlier one's, and who found what."""
+    rows = _rows_to_check(clips, decisions, drops)
+    choices = aligners_for(rows, named, clips, decisions, workspace)
+    hearings = hear_labels(rows, as_listed(clips, decisions.frame), choices, means_in(workspace))
     decisions = decisions.without(STEP, STEP + OVERRULED)
     clips = clips.with_columns(pl.lit(None, pl.Float64).alias(SCORE))
     for hearing in hearings:
         clips = clips.update(hearing.clips.select("id", SCORE), on="id")
         decisions = decisions.add(STEP, *_decisions(hearing.clips.filter("flagged"), drops))
-    return clips, decisions
+    return clips, decisions, choices, label_findings(hearings, drops)
+
+
+def _rows_to_check(clips: pl.DataFrame, decisions: Decisions, drops: bool) -> pl.DataFrame:
+    """The rows still in. Where one may be dropped its copies are heard too, since they would take its place."""
+    out = decisions.drops().filter(pl.col("step") != STEP)
+    if drops:
+        out = out.filter(pl.col("rank") != int(Rank.COPY), pl.col("reason") != "conflicting_labels")
+    return uncut(clips).join(out, on="id", how="anti", maintain_order="left")
 
 
 def _decisions(flagged: pl.DataFrame, drops: bool) -> list[pl.DataFrame]:

@@ -9,7 +9,7 @@ import polars as pl
 
 from kencorpus.alignment import ctm as ctms
 from kencorpus.alignment import jobs
-from kencorpus.alignment.model import Aligner, find_aligner
+from kencorpus.alignment.choice import LANGUAGE, Choices, aligner_settings, check_aligner
 from kencorpus.alignment.timeline import Span
 from kencorpus.alignment.transcript import Transcript
 from kencorpus.curation.cutter import Cutter
@@ -23,16 +23,16 @@ from kencorpus.scanner import Workspace, materialize
 
 
 def cut_long_clips(
-    clips: pl.DataFrame, policy: Policy, cap: float, timings: Aligner | Path, workspace: Workspace
+    clips: pl.DataFrame, policy: Policy, cap: float, timings: Choices | Path, workspace: Workspace
 ) -> pl.DataFrame:
-    """The cuts of these clips, timed by an aligner or a CTM file. A clip with no words or no timings gets none."""
+    """The cuts of these clips, timed by their languages' aligners or a CTM file. A clip with no words or no timings gets none."""
     transcripts = [Transcript.of(text) for text in clips["raw_text"]]
     clips = clips.filter(pl.Series([bool(transcript.parts) for transcript in transcripts], dtype=pl.Boolean))
     transcripts = [transcript for transcript in transcripts if transcript.parts]
-    if isinstance(timings, Aligner):
-        timelines: Iterable[list[Span] | None] = _aligned(clips, transcripts, timings, workspace)
+    if isinstance(timings, Path):
+        timelines: Iterable[list[Span] | None] = _from_ctm(clips, transcripts, timings)
     else:
-        timelines = _from_ctm(clips, transcripts, timings)
+        timelines = _aligned(clips, transcripts, timings, workspace)
     cutter, parents = Cutter(policy, cap), clips.select("id", "duration").iter_rows()
     rows = []
     for (parent, duration), transcript, spans in zip(parents, transcripts, timelines, strict=True):
@@ -40,18 +40,20 @@ def cut_long_clips(
     return pl.DataFrame(rows, schema=CUT, orient="row")
 
 
-def timing_source(aligner: PathLike | None, ctm: PathLike | None) -> Aligner | Path:
+def check_timings(aligner: PathLike | None, ctm: PathLike | None) -> None:
     """Check what the user named, which is quick, before anything slow begins."""
     if aligner and ctm:
         raise InputError("Give an aligner or a CTM file, not both: the CTM's timings take the aligner's place.")
-    return Path(ctm) if ctm and ctms.ctm_files(ctm) else find_aligner(aligner)
+    if ctm:
+        ctms.ctm_files(ctm)
+    else:
+        check_aligner(aligner)
 
 
-def timing_settings(timings: Aligner | Path) -> dict[str, Any]:
+def timing_settings(timings: Choices | Path) -> dict[str, Any]:
     """What a build records, so that its pieces can be made again."""
-    if isinstance(timings, Aligner):
-        name = Path(timings.name).name if Path(timings.name).is_absolute() else timings.name
-        return {"aligner": name, "fingerprint": timings.identity, "version": jobs.VERSION}
+    if not isinstance(timings, Path):
+        return {**aligner_settings(timings), "version": jobs.VERSION}
     digests = [sha256_of(file) for file in ctms.ctm_files(timings)]
     return {"ctm": timings.name, "fingerprint": fingerprint(digests), "version": jobs.VERSION}
 
@@ -68,11 +70,16 @@ def coverage(clips: pl.DataFrame, cuts: pl.DataFrame) -> Finding:
 
 
 def _aligned(
-    clips: pl.DataFrame, transcripts: Sequence[Transcript], aligner: Aligner, workspace: Workspace
+    clips: pl.DataFrame, transcripts: Sequence[Transcript], choices: Choices, workspace: Workspace
 ) -> Iterator[list[Span]]:
-    facts = zip(clips["audio_hash"], materialize(clips, workspace)["path"], clips["duration"], strict=True)
-    work = [jobs.Job(*fact, (transcript.spoken,)) for fact, transcript in zip(facts, transcripts, strict=True)]
-    return jobs.timelines(work, aligner, workspace.cache, workspace.engine)
+    texts = [(transcript.spoken,) for transcript in transcripts]
+    work = jobs.jobs_for(clips.with_columns(materialize(clips, workspace)["path"]), texts)
+    languages = clips.select(LANGUAGE).to_series()
+    timelines = {}
+    for language in languages.unique().sort():
+        own = [job for job, spoken in zip(work, languages, strict=True) if spoken == language]
+        timelines[language] = jobs.timelines(own, choices[language].aligner, workspace.cache, workspace.engine)
+    return (next(timelines[language]) for language in languages)
 
 
 def _from_ctm(clips: pl.DataFrame, transcripts: Sequence[Transcript], path: PathLike) -> Iterator[list[Span] | None]:

@@ -13,6 +13,8 @@ from kencorpus.alignment.viterbi import Integers
 # The number of no letter. One stands before, between and after a text's words, where it may be skipped.
 SILENCE = 0
 
+RECORDING = pl.coalesce("^sound_id$", "parent_hash", "audio_hash")
+
 LONGEST_SECONDS = 20
 MOST_SECONDS = 3 * 3600
 _FEWEST_SIGHTINGS = 10
@@ -31,7 +33,8 @@ class Lessons:
     def among(cls, clips: pl.DataFrame) -> "Lessons":
         """A bounded sample in which speakers take turns. It does not depend on the order of the rows."""
         short = clips.filter(pl.col("duration").is_between(0.2, LONGEST_SECONDS)).drop_nulls("raw_text")
-        short = short.sort("audio_hash", "raw_text").unique("audio_hash", keep="first", maintain_order=True)
+        short = short.with_columns(recording=RECORDING).sort("audio_hash", "raw_text")
+        short = short.unique("recording", keep="first", maintain_order=True)
         rows = _first_legible(short.sort(pl.int_range(pl.len()).over("speaker"), maintain_order=True))
         texts = ["".join(words) for words in rows["words"].to_list()]
         letters = {letter for letter, count in Counter("".join(texts)).items() if count >= _FEWEST_SIGHTINGS}

@@ -30,10 +30,12 @@ class LearnedModel:
         self._networks = [_network(each) for each in weights]
         self._learned = [set(marks) for marks in schooling.learned]
 
-    def hear(self, samples: Floats, recording: str) -> Floats:
-        """Log-probabilities of (frames, letters). `recording` is the hash of the clip, or of its parent."""
-        marks = {recording, sound_mark(samples)}
+    def hear(self, samples: Floats, hashes: set[str]) -> Floats | None:
+        """Log-probabilities of (frames, letters), or None if every network learned from a clip of these `hashes`."""
+        marks = {*hashes, sound_mark(samples)}
         strangers = [each for each, learned in zip(self._networks, self._learned, strict=True) if not marks & learned]
+        if not strangers:
+            return None
         with repeatably():
             windows = range(0, max(len(samples) // FRAME_SAMPLES, 1), _WINDOW_FRAMES)
             return np.concatenate([_window(samples, first, strangers) for first in windows])

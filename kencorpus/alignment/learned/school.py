@@ -31,7 +31,7 @@ class _Half:
 
 def learn(lessons: Lessons, language: str, means: Means) -> Path:
     """The aligner's file in the cache."""
-    rows = lessons.rows.select("audio_hash", "duration", "words", "half")
+    rows = lessons.rows.select("audio_hash", "recording", "duration", "words", "half")
     key = fingerprint([language, lessons.letters, rows.rows()])
     whole = means.cache / f"aligners-v{VERSION}" / f"{key}{SUFFIX}"
     if _is_sound(whole):
@@ -67,11 +67,11 @@ def _learn_half(half: _Half) -> None:
     lessons = half.lessons
     own = lessons.rows.filter(pl.col("half") == half.number)
     others = lessons.rows.filter(pl.col("half") != half.number).sort("audio_hash").head(_CLIPS_TRIED)
-    marks = own["audio_hash"].to_list()
+    marks = {*own["audio_hash"], *own["recording"]}
     powers = []
     with repeatably():
         for samples in map(audio.load, own["path"]):
-            marks.append(sound_mark(samples))
+            marks.add(sound_mark(samples))
             powers.append(band_powers(samples))
         network = taught(powers, lessons.texts(own), len(lessons.letters) + 1, half.number, device(half.file.parent))
         misfits, _ = tried(network, [band_powers(audio.load(path)) for path in others["path"]], lessons.texts(others))

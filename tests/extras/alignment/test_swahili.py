@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from benchmarks import alignment as bench
-from kencorpus.alignment.jobs import device
+from kencorpus.alignment.devices import device
 from kencorpus.alignment.model import find_aligner, load_model
 from tests.doc_examples import run_page
 
@@ -55,9 +55,8 @@ def test_good_speech_comes_back_and_no_piece_is_wrong(tmp_path, recording, timed
 
 
 def test_anothers_transcript_yields_no_piece(tmp_path, recording, timed):
-    assert cut(tmp_path, "another recording's", recording, timed)["pieces"] == 0
-    drops = pl.read_parquet(tmp_path / "out" / "ledger.parquet").filter(action="drop")
-    assert (set(drops["reason"]), drops["seconds"].sum()) == ({"label_mismatch"}, pytest.approx(recording.seconds))
+    tally = cut(tmp_path, "another recording's", recording, timed)
+    assert (tally["pieces"], tally["mismatched_seconds"]) == (0, pytest.approx(recording.seconds))
 
 
 def test_swapped_transcripts_are_flagged(tmp_path, clips, timed):
