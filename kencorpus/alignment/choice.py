@@ -111,7 +111,7 @@ def _reused(file: Path) -> Choice:
     source = f"{spoken_length(schooling.seconds)} of speech"
     if schooling.language != UNKNOWN_LANGUAGE:
         source += f" in {schooling.language}"
-    return Choice(_learned(file), f"was heard by an aligner learned earlier from {source}, as asked")
+    return Choice(_learned(file), f"was heard by an aligner learned earlier from {source}")
 
 
 def _default(language: str, teachers: pl.DataFrame, means: Means) -> Choice:

@@ -20,6 +20,7 @@ _ROWS_AWAY = 8
 _LEAST_IMPROVEMENT = 0.25
 # The misfit of a word or two varies too widely to be certain of.
 _FEWEST_LETTERS = 12
+_QUIET_DB = 15
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,13 @@ def _hear(language: str, rows: pl.DataFrame, listed: pl.DataFrame, aligner: Alig
     rows = rows.with_columns(flagged=pl.col(SCORE) > limits.doubtful)
     nearby = _nearby_fits(rows.filter("flagged", pl.col("row").is_not_null()), listed, limits, aligner, means)
     is_plain = (pl.col(SCORE) > limits.wrong) & (pl.col("clarity") >= limits.clarity)
-    is_certain = (is_plain & (pl.col("letters") >= _FEWEST_LETTERS)) | pl.col("fits_text_of").is_not_null()
-    clips = rows.select("id", "split", "duration", SCORE, "flagged", "clarity", "raw_text", "row", "letters")
-    clips = clips.join(nearby, "id", "left", maintain_order="left").with_columns(certain=is_certain).drop("letters")
+    is_plain &= pl.col("letters") >= _FEWEST_LETTERS
+    if not aligner.file:
+        # A pretrained model is nearly as sure of itself in noise, so the scan must vouch for the sound.
+        is_plain &= (pl.col("snr_db") >= _QUIET_DB).fill_null(False)
+    is_certain = pl.col("is_plain") | pl.col("fits_text_of").is_not_null()
+    clips = rows.select("id", "split", "duration", SCORE, "flagged", "clarity", "raw_text", "row", is_plain=is_plain)
+    clips = clips.join(nearby, "id", "left", maintain_order="left").with_columns(certain=is_certain).drop("is_plain")
     return Hearing(language, clips, limits, wrong_pairs)
 
 

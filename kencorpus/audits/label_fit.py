@@ -20,7 +20,7 @@ SHIFTED = "shifted_labels"
 
 # A run goes on over a row that was not heard, or whose own text is lost.
 _LONGEST_STEP_IN_A_RUN = 2
-# CPU seconds, from docs/segmenting.md: to learn an aligner, and for an hour of audio with it or with the pretrained one.
+# CPU seconds to learn an aligner, and for an hour of audio with it or the pretrained one. See docs/segmenting.md.
 _TO_LEARN, _LEARNED_HOUR, _PRETRAINED_HOUR = 240, 6, 1000
 
 

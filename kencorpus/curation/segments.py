@@ -25,7 +25,7 @@ from kencorpus.scanner import Workspace, materialize
 def cut_long_clips(
     clips: pl.DataFrame, policy: Policy, cap: float, timings: Choices | Path, workspace: Workspace
 ) -> pl.DataFrame:
-    """The cuts of these clips, timed by their languages' aligners or a CTM file. A clip with no words or no timings gets none."""
+    """The cuts of these clips, timed by aligners or a CTM file. A clip with no words or no timings gets none."""
     transcripts = [Transcript.of(text) for text in clips["raw_text"]]
     clips = clips.filter(pl.Series([bool(transcript.parts) for transcript in transcripts], dtype=pl.Boolean))
     transcripts = [transcript for transcript in transcripts if transcript.parts]

@@ -5,6 +5,7 @@ seconds, and gives the network a target for every frame, so it never stalls as o
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -52,7 +53,7 @@ def _best_paths(scores: Sequence[Floats], texts: Sequence[Integers]) -> list[Int
     step = np.zeros(len(states), np.float32)
     skip = np.where(np.roll(states, 1) == SILENCE, 0, -np.inf).astype(np.float32)
     step[starts] = skip[starts] = skip[starts + 1] = -np.inf
-    for before, now in zip(totals, totals[1:], strict=False):
+    for before, now in pairwise(totals):
         now[2:] += np.maximum(np.maximum(before[2:], before[1:-1] + step), before[:-2] + skip)
 
     last_frames = np.array([len(heard) - 1 for heard in scores])
