@@ -84,7 +84,7 @@ def under_babble(samples: np.ndarray, db: float, others: Sequence[Clip], chance:
 
 
 def write_source(folder: Path, splits: dict[str, Sequence[Clip]]) -> Path:
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     rows = [(f"{clip.name}.wav", clip.text, split) for split, clips in splits.items() for clip in clips]
     for clip in (clip for clips in splits.values() for clip in clips):
         soundfile.write(folder / f"{clip.name}.wav", clip.pcm, SAMPLE_RATE)
