@@ -20,7 +20,7 @@ _ROWS_AWAY = 8
 _LEAST_IMPROVEMENT = 0.25
 # The misfit of a word or two varies too widely to be certain of.
 _FEWEST_LETTERS = 12
-_QUIET_DB = 15
+_QUIET_DB = 20
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 import kencorpus as kc
 from kencorpus.alignment import jobs as running
-from kencorpus.alignment.jobs import Job, claim_gpu, misfits, timelines
+from kencorpus.alignment.devices import claim_gpu
+from kencorpus.alignment.jobs import Job, fits, timelines
 from kencorpus.alignment.model import CtcModel, find_aligner, load_model
 from kencorpus.alignment.timeline import TOO_LARGE
 from kencorpus.engine import Engine
@@ -58,12 +59,12 @@ def heard(monkeypatch):
 
 
 def test_workers_give_the_same_scores_as_one_process(jobs, aligner, tmp_path):
-    assert misfits(jobs, aligner, tmp_path / "a", Engine(1)) == misfits(jobs, aligner, tmp_path / "b", Engine(2))
+    assert fits(jobs, aligner, tmp_path / "a", Engine(1)) == fits(jobs, aligner, tmp_path / "b", Engine(2))
 
 
 def test_a_dask_cluster_aligns_and_cuts_as_one_process_does(jobs, aligner, cluster, tmp_path):
     on_cluster = Engine(scheduler=cluster.scheduler_address)
-    assert misfits(jobs, aligner, tmp_path / "a", Engine(1)) == misfits(jobs, aligner, tmp_path / "b", on_cluster)
+    assert fits(jobs, aligner, tmp_path / "a", Engine(1)) == fits(jobs, aligner, tmp_path / "b", on_cluster)
     source, options = make_corpus(tmp_path / "source", 12, {"too_long": 2}), {"segment": True, "aligner": aligner.name}
     serial = kc.build(source, tmp_path / "serial", workers=1, **options)
     assert serial.ledger.table.filter(reason="cut").height == 2
@@ -100,16 +101,16 @@ def test_an_interrupted_run_resumes_and_a_finished_one_is_free(jobs, aligner, tm
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(running, "_work", stop_at_the_second_unit)
-        misfits(jobs, aligner, tmp_path, Engine(1))
-    resumed = misfits(jobs, aligner, tmp_path, Engine(1))
-    assert (misfits(jobs, aligner, tmp_path, Engine(1)), heard) == (resumed, [1, 4])
+        fits(jobs, aligner, tmp_path, Engine(1))
+    resumed = fits(jobs, aligner, tmp_path, Engine(1))
+    assert (fits(jobs, aligner, tmp_path, Engine(1)), heard) == (resumed, [1, 4])
 
 
 def test_a_new_text_or_new_weights_are_not_served_from_the_cache(jobs, tmp_path, heard):
     job, folder = jobs[3], tmp_path / "model"
     for seed, words in [(0, WORDS), (0, WORDS), (0, WORDS[:3]), (1, WORDS)]:
         aligner = find_aligner(save_letter_model(folder, seed))
-        misfits([Job(job.audio_hash, job.path, job.seconds, (words,))], aligner, tmp_path, Engine(1))
+        fits([Job(job.audio_hash, job.path, job.seconds, (words,))], aligner, tmp_path, Engine(1))
     assert len(heard) == 3
 
 
@@ -138,7 +139,7 @@ def test_a_subword_model_with_longer_frames_is_understood(jobs, tmp_path):
     model = load_model(aligner, "cpu")
 
     assert (model.frame_seconds, model.alphabet.spell("mũndũ")) == (0.08, [pieces.token_to_id("▁mundu")])
-    assert all(np.isfinite(scores).all() for scores in misfits(jobs, aligner, tmp_path, Engine(1)))
+    assert all(np.isfinite(fit.misfits).all() for fit in fits(jobs, aligner, tmp_path, Engine(1)))
 
 
 @pytest.mark.parametrize("fault", ["no such folder", "empty", "not for speech", "no head", "cut short"])
@@ -153,7 +154,7 @@ def test_a_model_that_cannot_align_is_explained(jobs, tmp_path, fault):
     elif fault == "cut short":
         (save_letter_model(folder) / "model.safetensors").write_bytes(b"\xff" * 64)
     with pytest.raises(InputError, match="Name a CTC model"):
-        misfits(jobs, find_aligner(folder), tmp_path, Engine(1))
+        fits(jobs, find_aligner(folder), tmp_path, Engine(1))
 
 
 def test_each_worker_claims_a_gpu_of_its_own(tmp_path):

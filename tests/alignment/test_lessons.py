@@ -1,0 +1,54 @@
+import polars as pl
+import pytest
+
+from kencorpus.alignment.learned import lessons
+from kencorpus.alignment.learned.lessons import Lessons
+from kencorpus.curation.aligners import teachers
+from kencorpus.schema import CLIPS, conform
+
+
+def clips(count=100, **columns):
+    rows = pl.DataFrame({"id": [f"c{number}" for number in range(count)]})
+    rows = rows.with_columns(audio_hash="id", raw_text=pl.lit("Mũndũ nĩ mwega."), duration=3.0, split=pl.lit("train"))
+    return conform(rows.with_columns(**columns), CLIPS)
+
+
+def first_has(name, value):
+    return {name: pl.when(pl.col("id") == "c0").then(pl.lit(value)).otherwise(name)}
+
+
+def test_speakers_take_turns_in_a_bounded_sample_whatever_the_order(monkeypatch):
+    monkeypatch.setattr(lessons, "MOST_SECONDS", 60)
+    rows = clips(speaker=pl.when(pl.int_range(pl.len()) < 90).then(pl.lit("talkative")).otherwise(pl.lit("shy")))
+    chosen = Lessons.among(rows)
+    assert chosen.rows.group_by("speaker", "half").len()["len"].to_list() == [5] * 4
+    assert (chosen.letters, chosen.seconds) == ("adegimnuw", 60)
+    assert Lessons.among(rows.reverse()).rows.equals(chosen.rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *(
+            ("raw_text", text)
+            for text in ("mũndũ 20 mwega", "mũndũ [?] mwega", "mũndũ xylo", "nĩ", "mũndũ " * 20, None)
+        ),
+        ("duration", 21.0),
+        ("split", "validation"),
+        ("audio_fault", "truncated_audio"),
+        ("parent_id", "story"),
+    ],
+)
+def test_a_clip_that_could_mislead_is_no_lesson(name, value):
+    chosen = Lessons.among(teachers(clips().with_columns(**first_has(name, value))))
+    assert (chosen.rows.height, "c0" in chosen.rows["id"]) == (99, False)
+
+
+def test_a_recording_is_learned_once_and_never_if_it_is_held_out_too():
+    rows = clips().with_columns(**first_has("audio_hash", "c1"))
+    assert Lessons.among(teachers(rows)).rows.height == 99
+    assert Lessons.among(teachers(rows.with_columns(**first_has("split", "test")))).rows.height == 98
+
+
+def test_no_clips_are_no_lessons():
+    assert Lessons.among(clips().clear()).seconds == 0

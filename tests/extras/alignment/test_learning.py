@@ -1,0 +1,183 @@
+"""The learned aligner, from choosing it to reusing it. The least that it learns from is lowered, to be quick."""
+
+import json
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+from safetensors.numpy import save_file
+
+import kencorpus as kc
+from kencorpus import audio
+from kencorpus.alignment import choice
+from kencorpus.alignment.learned import school
+from kencorpus.alignment.learned.archive import read_archive
+from kencorpus.alignment.learned.model import LearnedModel
+from kencorpus.alignment.learned.network import Network
+from kencorpus.alignment.model import DEFAULT_ALIGNER
+from kencorpus.curation.aligners import aligners_for
+from kencorpus.errors import InputError
+from tests.extras.alignment import tones
+
+OPTIONS = {"language": "kikuyu", "check_labels": True, "segment": True, "max_duration": 20, "workers": 1}
+FILE = "aligner-kikuyu.safetensors"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def little_is_enough():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(choice, "LEAST_SECONDS", 100)
+        yield
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    rows = [tones.clip(number) for number in range(44)]
+    rows += [tones.clip(44, "validation"), tones.clip(45, "validation", noise=0.9), tones.clip(46, "test")]
+    rows += [tones.clip(47, "test"), tones.clip(48, words=70), tones.clip(49, words=70)]
+    for taker, giver in [(10, 11), (11, 12), (12, 13), (30, 130), (44, 144), (46, 146)]:
+        rows[taker]["text"] = tones.sentence(giver)
+    rows[49]["text"] = tones.sentence(149, 70)
+    # One recording under two labels, of which the first is wrong.
+    rows += [{**rows[30], "id": "again", "text": tones.sentence(30)}]
+    return tones.write_source(tmp_path_factory.mktemp("tones") / "source", rows)
+
+
+@pytest.fixture(scope="module")
+def built(source):
+    return kc.build(source, source.parents[1] / "out", cache=source.parents[1] / "cache", **OPTIONS)
+
+
+@pytest.fixture
+def no_learning(monkeypatch):
+    monkeypatch.setattr(school, "_learn_half", None)
+
+
+def ids(build, **where):
+    return set(build.ledger.table.filter(pl.col("parent_id").is_null(), **where)["id"])
+
+
+def test_wrong_labels_are_dropped_but_not_from_test_and_not_for_noise(built):
+    assert ids(built, action="drop") == {"c10", "c11", "c12", "c30", "c44", "c49"}
+    assert ids(built, action="drop", reason="label_mismatch") == ids(built, action="drop")
+    assert ids(built, action="flag", reason="label_mismatch") == {"c45", "c46"}
+
+
+def test_the_check_decides_between_two_labels_of_one_recording(built):
+    assert built.ledger.outcomes.filter(id="again")["outcome"].item() == "kept"
+
+
+def test_shifted_rows_are_named_with_their_run(built):
+    finding = built.report["shifted_labels"]
+    assert finding.evidence.select("id", "fits_text_of", "run").rows() == [("c11", "c10", 1), ("c12", "c11", 1)]
+    assert "c11 to c12 (2 clips)" in finding.message
+
+
+def test_a_long_clip_comes_back_whole_in_pieces(built):
+    pieces = built.ledger.outcomes.filter(parent_id="c48")
+    assert (set(pieces["outcome"]), " ".join(pieces["text"])) == ({"kept"}, tones.sentence(48, 70))
+
+
+def test_the_summary_says_which_aligner_and_the_build_keeps_it(built):
+    assert "Kikuyu was heard by an aligner learned from" in " ".join(repr(built).split())
+    assert built.record["files"][FILE].startswith(built.record["settings"]["segment"]["fingerprint"])
+
+
+def test_it_learns_from_train_alone_and_no_network_hears_its_own_lessons(built, monkeypatch):
+    learned = read_archive(built.out / FILE)[0].learned
+    model, asked, scores = LearnedModel(built.out / FILE), [], Network.scores
+    monkeypatch.setattr(Network, "scores", lambda *call: asked.append(call[0]) or scores(*call))
+    for row in built.ledger.read(built.out).clips.drop_nulls("audio_filepath").iter_rows(named=True):
+        asked.clear()
+        # With no hash to go by, as when the build's own audio is audited.
+        model.hear(audio.load(built.out / row["audio_filepath"]), set())
+        halves = [half for half in (0, 1) if row["audio_hash"] not in learned[half]]
+        assert asked == [model._networks[half] for half in halves]
+        assert len(halves) == (1 if row["split"] == "train" and not row["parent_id"] else 2)
+
+
+def test_two_workers_learn_the_same_bytes(source, built, tmp_path):
+    again = kc.build(source, tmp_path / "out", **OPTIONS | {"workers": 2})
+    assert again.record["files"] == built.record["files"]
+
+
+def test_an_interrupted_run_keeps_the_half_that_it_finished(source, built, tmp_path, monkeypatch):
+    cache = shutil.copytree(source.parents[1] / "cache", tmp_path / "cache")
+    [second] = cache.glob("aligners-*/*-1.safetensors")
+    finished, calls = second.read_bytes(), []
+    second.write_bytes(finished[:100])
+    second.with_stem(second.stem.removesuffix("-1")).unlink()
+    monkeypatch.setattr(
+        school, "_learn_half", lambda half: calls.append(half.number) or half.file.write_bytes(finished)
+    )
+    again = kc.build(source, tmp_path / "out", cache=cache, **OPTIONS)
+    assert (calls, again.record["files"][FILE]) == ([1], built.record["files"][FILE])
+
+
+@pytest.mark.parametrize("named", ["", FILE])
+def test_a_builds_aligner_is_reused(source, built, tmp_path, no_learning, named):
+    again = kc.build(source, tmp_path / "out", aligner=built.out / named, **OPTIONS)
+    assert again.ledger.table.equals(built.ledger.table)
+    assert again.record["files"][FILE] == built.record["files"][FILE]
+
+
+def test_review_offers_the_nearby_text_and_a_reviewer_outranks_the_check(source, built, tmp_path, no_learning):
+    review = kc.review(built.out, tmp_path / "review", pick="dropped", clips=2)
+    assert dict(review.clips.select("id", "suggested_text").rows()) == {f"c{n}": tones.sentence(n) for n in (11, 12)}
+    assert f'"suggestedText": "{tones.sentence(11)}"' in (review.folder / "review.html").read_text(encoding="utf-8")
+    decisions = tmp_path / "decisions.csv"
+    decisions.write_text(f"id,decision,corrected_text\nc11,correct,{tones.sentence(11)}\nc44,keep,\nc0,drop,\n")
+    cache = source.parents[1] / "cache"
+    again = kc.build(source, tmp_path / "out", reviews=decisions, cache=cache, **OPTIONS)
+    later = kc.scan(source, language="kikuyu", cache=cache, workers=1).curate(max_duration=20)
+    later = later.check_labels(drop=True).apply_reviews(decisions).apply_reviews()
+    assert (
+        ids(again, action="drop") - {"c49"} == ids(later, action="drop") - {"c48", "c49"} == {"c0", "c10", "c12", "c30"}
+    )
+
+
+def test_a_check_in_python_drops_nothing_unless_asked(source, built, no_learning):
+    corpus = kc.scan(source, language="kikuyu", workers=1).normalize()
+    checked = corpus.check_labels(built.out)
+    assert (len(checked), checked.table["label_misfit"].null_count()) == (len(corpus), 0)
+
+
+def test_each_language_has_its_own_choice_and_its_reason(tmp_path):
+    rows = [tones.clip(number, language="kikuyu") for number in range(30)] + [tones.clip(30, language="somali")]
+    for number, row in enumerate(rows):
+        row["text"] = tones.sentence(100 + number)
+    corpus = kc.scan(tones.write_source(tmp_path / "source", rows), workers=1)
+    choices = aligners_for(corpus.clips, None, corpus.clips, corpus.decisions, corpus.workspace)
+    assert [each.aligner.name for each in choices.values()] == [DEFAULT_ALIGNER] * 2
+    assert "failed to learn" in choices["kikuyu"].why
+    assert "to learn an aligner" in choices["somali"].why
+    assert choice.aligner_finding(choices).status == "warning"
+
+
+@pytest.mark.parametrize(
+    ("about", "advice"),
+    [
+        ({"other": "{}"}, "not an aligner"),
+        ({"kencorpus-aligner": json.dumps({"format": "", "format_version": 2})}, "Upgrade"),
+    ],
+)
+def test_a_file_that_is_not_ours_or_is_newer_is_refused(tmp_path, about, advice):
+    save_file({"weight": np.zeros(1)}, tmp_path / FILE, about)
+    with pytest.raises(InputError, match=advice):
+        choice.check_aligner(tmp_path / FILE)
+
+
+def test_a_build_that_learned_nothing_is_refused_as_an_aligner(source, tmp_path):
+    with pytest.raises(InputError, match="learned no aligner"):
+        choice.check_aligner(kc.build(source, tmp_path / "out", workers=1).out)
+
+
+def test_the_slipped_rows_of_real_luganda_are_found(real_data, tmp_path):
+    folder = real_data / "luganda-read"
+    rows = pl.read_csv(folder / "metadata.csv").tail(110)
+    rows.with_columns(path=f"{folder}/" + pl.col("path")).write_csv(tmp_path / "metadata.csv")
+    build = kc.build(tmp_path / "metadata.csv", tmp_path / "out", check_labels=True, workers=1)
+    shifted = dict(build.report["shifted_labels"].evidence.select("id", "fits_text_of").rows())
+    assert {str(clip): str(clip + 1) for clip in range(4465, 4472)}.items() <= shifted.items()
+    assert all(4427 <= int(clip) <= 4436 or 4465 <= int(clip) <= 4477 for clip in ids(build, action="drop"))
