@@ -44,11 +44,11 @@ class Limits:
         if np.median(own) >= low:
             # Either most texts are wrong or the aligner is deaf, and no clip can be condemned on that.
             return cls(round(lowest, 2), np.inf, np.inf, fitting)
-        usual, spread = _usual_and_spread(own[own < low])
+        clarity = _LEAST_CLARITY * float(np.percentile(clarities[own < low], 75))
+        usual, one_deviation_up = np.percentile(own[(own < low) & (clarities >= clarity)], [50, 84]).tolist()
+        spread = one_deviation_up - usual
         highest = max(usual + 4 * spread, (usual + middle) / 2)
         doubtful = round(float(np.clip(lowest, min(usual + 2.5 * spread, middle), highest)), 2)
-        clarity = _LEAST_CLARITY * float(np.percentile(clarities[own < low], 75))
-        usual, spread = _usual_and_spread(own[(own < low) & (clarities >= clarity)])
         certain = max(doubtful, lowest - _NEARLY_ALL, usual + 4 * spread)
         return cls(doubtful, round(certain, 2), clarity, min(fitting, doubtful))
 
@@ -66,8 +66,3 @@ def wrong_texts(texts: Sequence[Words], audio_hashes: Sequence[str]) -> list[lis
         # A near copy of the same prompt is not a wrong text.
         wrong[clip] = [words for words in others if len(own.intersection(words)) <= len(own) / 2][:each]
     return wrong
-
-
-def _usual_and_spread(misfits: np.ndarray) -> tuple[float, float]:
-    usual, one_deviation_up = np.percentile(misfits, [50, 84]).tolist()
-    return usual, one_deviation_up - usual

@@ -26,7 +26,7 @@ _CHANCE, _CHANCE_SPREAD = 0.86, 0.25
 # A learned model gives them more room to pick.
 _LEARNED_CHANCE = 0.72
 # In clear sound it knows a wrong phrase long before chance: at this misfit, or this many times the clip's usual one.
-_LEAST_WRONG, _TIMES_USUAL = 0.55, 3.5
+_LEAST_WRONG, _TIMES_USUAL = 0.55, 3.7
 # How far a phrase is on the way from the clip's usual misfit to chance.
 _WEAK, _BAD = 0.6, 1.0
 

@@ -13,8 +13,8 @@ _PENALTY = 4.0
 # Well under the cost of an unheard letter, or it would pay to squeeze in text that nobody spoke.
 _MOST_REWARD = 4.0
 # In nats, since a learned model is as sure as it has reason to be.
-_LEARNED_REWARD = 0.5
-_LEARNED_PENALTY = 20.0
+_LEARNED_REWARD = 1.0
+_LEARNED_PENALTY = 35.0
 _FAINT, _LEAST_SHARE_HEARD = 1.0, 0.6
 _DRIFT_FRAMES = 20
 
