@@ -7,11 +7,12 @@ from typing import Any
 
 import polars as pl
 
+from kencorpus.alignment.choice import check_aligner
 from kencorpus.audits.examination import examine
 from kencorpus.audits.subject import By, Stage, Subject, grouping_columns
 from kencorpus.corpus import Corpus, open_workspace
 from kencorpus.curation.forecast import with_foreseen_losses
-from kencorpus.errors import InputError, name_some, require_extra
+from kencorpus.errors import InputError, name_some
 from kencorpus.files import PathLike, user_path
 from kencorpus.ledgers import Ledger, decide
 from kencorpus.ledgers.record import CLIPS_FILE, is_build, read_build
@@ -50,7 +51,7 @@ def audit(
         policy: Judge the text as this policy would label it. Without one, a raw source's is judged as its language's
             standard policy would label it, and that of manifests as it stands.
         max_duration, tokenizer, by: As for `Corpus.audit`.
-        check_labels, aligner: Also rank clips by how badly their text fits their audio, with this CTC model.
+        check_labels, aligner: Also rank clips by how badly their text fits their audio, as `Corpus.check_labels`.
         language, columns, cache, workers, scheduler: As for `kc.build`.
     """
     paths = [user_path(path) for path in each_source(source)]
@@ -75,7 +76,7 @@ def audit(
 
 def _check_aligner(check_labels: bool, aligner: PathLike | None) -> None:
     if check_labels:
-        require_extra("align", "torch", "transformers")
+        check_aligner(aligner)
     elif aligner is not None:
         raise InputError("aligner does nothing without check_labels.")
 

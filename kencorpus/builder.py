@@ -7,11 +7,12 @@ from typing import Any
 
 import polars as pl
 
+from kencorpus.alignment.choice import check_aligner
 from kencorpus.audio.conversion import AudioFormat
 from kencorpus.corpus import Corpus, open_workspace
 from kencorpus.curation.known_splits import KnownSplits
 from kencorpus.curation.refusals import shared_speaker_refusal
-from kencorpus.curation.segments import timing_source
+from kencorpus.curation.segments import check_timings
 from kencorpus.curation.strata import Stratify, stratum_columns
 from kencorpus.curation.validity import Labels
 from kencorpus.exports.folder import refuse_to_replace, writing_to
@@ -50,6 +51,7 @@ def build(
     hours: float | None = None,
     stratify: Stratify = None,
     seed: int | None = None,
+    check_labels: bool | None = None,
     segment: bool | None = None,
     aligner: PathLike | None = None,
     ctm: PathLike | None = None,
@@ -86,8 +88,9 @@ def build(
         hours: Keep a sample of this many training hours.
         stratify: Columns whose mix new splits and the sample keep. ["dialect"]
         seed: For splits, samples and tarred shards. [0]
+        check_labels: Listen to every clip, and drop plainly wrong labels from train and validation. [False]
         segment: Cut over-long clips into pieces. [False]
-        aligner: The CTC model for `segment`.
+        aligner: For those two: an earlier build, or a CTC model. [learned from train, if it has enough short clips]
         ctm: Word timings for `segment`, in place of a model.
         format: "nemo", or as well "nemo-tarred", "lhotse" or "audiofolder". ["nemo"]
         audio_format: "wav" or "flac". ["wav"]
@@ -114,6 +117,7 @@ def build(
         hours=hours,
         stratify=stratify,
         seed=seed,
+        check_labels=check_labels,
         segment=segment,
         aligner=aligner,
         ctm=ctm,
@@ -157,8 +161,12 @@ def _curate(corpus: Corpus, policies: Policies, known: KnownSplits, options: Bui
     else:
         corpus = corpus.in_splits(draw, known)
     # A build that a shared speaker will refuse is not worth hours of alignment.
-    if options.segment and not shared_speaker_refusal(corpus.clips, corpus.decisions, corpus.rules):
-        corpus = corpus.segment(options.aligner, ctm=options.ctm)
+    listens = options.check_labels or options.segment
+    if listens and not shared_speaker_refusal(corpus.clips, corpus.decisions, corpus.rules):
+        if options.check_labels:
+            corpus = corpus.check_labels(options.aligner, drop=True)
+        if options.segment:
+            corpus = corpus.segment(options.aligner_of_long_clips, ctm=options.ctm)
     if options.disjoint_prompts and not draw:
         corpus = corpus.separate_prompts()
     if options.hours:
@@ -170,8 +178,10 @@ def _check_before_scanning(rows: pl.DataFrame, options: BuildOptions) -> None:
     """Find whatever is wrong with the options now, and not after hours of scanning."""
     stratum_columns(conform(rows, CLIPS), options.stratify)
     read_reviews(options.review_files)
+    if options.check_labels:
+        check_aligner(options.aligner)
     if options.segment:
-        timing_source(options.aligner, options.ctm)
+        check_timings(options.aligner_of_long_clips, options.ctm)
 
 
 def _expected_to_stay(rows: pl.DataFrame, labels: Labels, options: BuildOptions) -> pl.Series:

@@ -8,14 +8,15 @@ from typing import Any
 
 import polars as pl
 
+from kencorpus.alignment.choice import Choices, aligner_finding, aligner_settings, check_aligner, files_to_keep
 from kencorpus.audio.conversion import AudioFormat
 from kencorpus.audits.by_language import language_tables
 from kencorpus.audits.examination import examine
 from kencorpus.audits.subject import By, Stage, Subject
-from kencorpus.curation import joining, pieces, prompts, sampling, segments, splitting, validity
+from kencorpus.curation import joining, misfits, pieces, prompts, sampling, segments, splitting, validity
+from kencorpus.curation.aligners import aligners_for
 from kencorpus.curation.forecast import with_foreseen_losses
 from kencorpus.curation.known_splits import KnownSplits
-from kencorpus.curation.misfits import flag_misfits
 from kencorpus.curation.refusals import refusal
 from kencorpus.curation.rules import apply_rules, own_rule, survivors
 from kencorpus.curation.strata import Stratify
@@ -23,7 +24,7 @@ from kencorpus.engine import Engine
 from kencorpus.errors import InputError, counted
 from kencorpus.exports.summary import Build
 from kencorpus.exports.writing import Draft, write_build
-from kencorpus.files import PathLike, claim_folder
+from kencorpus.files import PathLike, claim_folder, user_path
 from kencorpus.ledgers import Decisions, Ledger, total_seconds
 from kencorpus.ledgers.record import complete_build
 from kencorpus.normalizers import Policy
@@ -55,6 +56,7 @@ class Corpus:
     policies: Policies | None = None  # None until it is labelled
     rules: Rules = field(default_factory=Rules)
     review_files: tuple[PathLike, ...] = ()
+    aligners: Choices = field(default_factory=dict)  # by language, once it has been listened to
     known: KnownSplits = field(default_factory=KnownSplits)  # from earlier builds
     is_manifest: bool = False  # its source is NeMo manifests, whose text is a label already
     labels: validity.Labels | None = None  # made before a build's scan, for its first `normalize`
@@ -208,30 +210,48 @@ class Corpus:
         """Cut over-long training and validation clips into pieces under the cap.
 
         Args:
-            aligner: The CTC model that times the words, by name or folder.
+            aligner: An earlier build, for the aligner that it learned, or a CTC model's name or folder.
+                The default is learned from the short clips in train, if there are enough.
             ctm: A file or folder of word timings, in place of a model.
             max_duration, cap_test, speaker_overlap, repair: As for `curate`.
         """
-        timings = segments.timing_source(aligner, ctm)
+        segments.check_timings(aligner, ctm)
         corpus = self.curate(
             max_duration=max_duration, cap_test=cap_test, speaker_overlap=speaker_overlap, repair=repair
         )
         policies = choose_policies(corpus.clips["language"], corpus.policies)
         long_clips = pieces.long_clips(corpus.clips, corpus.decisions, corpus.rules)
+        choices = {} if ctm else aligners_for(long_clips, aligner, corpus.clips, corpus.decisions, corpus.workspace)
+        timings = user_path(ctm) if ctm else choices
         cuts = pl.concat(
             segments.cut_long_clips(rows, policy, corpus.rules.max_duration, timings, corpus.workspace)
             for policy, rows in policies.divide(long_clips)
         )
         clips, links = pieces.add_pieces(corpus.clips, cuts)
-        cut = replace(corpus, clips=clips, decisions=corpus.decisions.add("segment", *links))
+        cut = replace(corpus, clips=clips, decisions=corpus.decisions.add("segment", *links))._heard_by(choices)
         cut = cut._noting([segments.coverage(long_clips, cuts)], segment=segments.timing_settings(timings))
         return cut.normalize(policies).apply_reviews().curate()
 
-    def check_labels(self, aligner: PathLike | None = None) -> "Corpus":
-        """Flag clips whose text fits their audio badly. Nothing is dropped: state a rule on `label_misfit` for that."""
+    def check_labels(self, aligner: PathLike | None = None, *, drop: bool = False) -> "Corpus":
+        """Give each clip a `label_misfit`, and flag those whose text fits their audio badly.
+
+        Args:
+            aligner: As for `segment`.
+            drop: Drop the plainly wrong from train and validation, as `build --check-labels` does.
+        """
+        check_aligner(aligner)
         corpus = self if self.policies else self.normalize()
-        clips, flags, finding = flag_misfits(corpus.clips, corpus.table, aligner, corpus.workspace)
-        return replace(corpus, clips=clips, decisions=corpus.decisions.redo("label_fit", flags))._noting([finding])
+        clips, decisions, choices, findings = misfits.check_labels(
+            corpus.clips, corpus.decisions, aligner, drop, corpus.workspace
+        )
+        corpus = replace(corpus, clips=clips, decisions=decisions)._heard_by(choices)
+        corpus = corpus._noting(findings, check_labels={**aligner_settings(choices), "drop": drop})
+        # Which copy of a recording stays is decided again, now that its labels have been heard.
+        return corpus.normalize(corpus.policies).apply_reviews().curate() if drop else corpus
+
+    def _heard_by(self, choices: Choices) -> "Corpus":
+        aligners = {**self.aligners, **choices}
+        return replace(self, aligners=aligners)._noting([aligner_finding(aligners)] if choices else [])
 
     def sample(self, hours: float, *, stratify: Stratify = None, seed: int = 0) -> "Corpus":
         """Keep a sample of the training rows that `export` would keep. Other splits are untouched.
@@ -285,7 +305,10 @@ class Corpus:
         own = KnownSplits.of(corpus.ledger, corpus._draw)
         splits = own.then(corpus.known).table if own.draw else None
         tables = language_tables(subject)
-        return Draft(corpus.ledger, subject.policies, report, dict(subject.settings), objection, tables, splits)
+        files = files_to_keep(corpus.aligners)
+        return Draft(
+            corpus.ledger, subject.policies, report, dict(subject.settings), objection, tables, splits, files=files
+        )
 
     @property
     def _draw(self) -> Draw | None:
@@ -394,6 +417,7 @@ def concat(*corpora: Corpus) -> Corpus:
         rules=Rules.strictest([corpus.rules for corpus in corpora]),
         settings={**settings, "concatenated": [dict(corpus.settings) for corpus in corpora]},
         notices=(*(notice for corpus in corpora for notice in corpus.notices), *conflicts),
+        aligners={language: choice for corpus in corpora for language, choice in corpus.aligners.items()},
         review_files=tuple(file for corpus in corpora for file in corpus.review_files),
         strays=pl.concat([corpus.strays for corpus in corpora]),
     )

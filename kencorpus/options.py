@@ -21,7 +21,7 @@ _DEFAULT_SHARES = {TRAIN: 0.8, VALIDATION: 0.1, TEST: 0.1}
 _NEEDS = {
     "shares": ("resplit",),
     "stratify": ("resplit", "hours"),
-    "aligner": ("segment",),
+    "aligner": ("segment", "check_labels"),
     "ctm": ("segment",),
 }
 
@@ -160,6 +160,7 @@ class BuildOptions(Output, Draw, Rules):
     splits_from: Path | None = None
     redraw: bool = False
 
+    check_labels: bool = False
     segment: bool = False
     aligner: str | Path | None = None
     ctm: Path | None = None
@@ -174,6 +175,11 @@ class BuildOptions(Output, Draw, Rules):
             if getattr(self, name) and not any(getattr(self, other) for other in needs):
                 raise ValueError(f"{name} does nothing without {' or '.join(needs)}")
         return self
+
+    @property
+    def aligner_of_long_clips(self) -> str | Path | None:
+        """Beside a CTM, the aligner is there for the label check."""
+        return None if self.ctm and self.check_labels else self.aligner
 
     @property
     def review_files(self) -> list[Path]:

@@ -81,7 +81,9 @@ def aligner_settings(choices: Choices) -> dict[str, str | None]:
 def files_to_keep(choices: Choices) -> dict[str, bytes]:
     """The learned aligners, by the names that they have in a build."""
     files = {language: choice.aligner.file for language, choice in choices.items()}
-    return {f"aligner-{quote(language, safe='')}{SUFFIX}": file.read_bytes() for language, file in files.items() if file}
+    return {
+        f"aligner-{quote(language, safe='')}{SUFFIX}": file.read_bytes() for language, file in files.items() if file
+    }
 
 
 def kept_files(out: Path) -> list[Path]:

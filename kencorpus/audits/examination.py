@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 from sentencepiece import SentencePieceProcessor
 
-from kencorpus.audits import balance, characters, leakage, skew, text
+from kencorpus.audits import balance, characters, label_fit, leakage, skew, text
 from kencorpus.audits.audio import audio_findings
 from kencorpus.audits.by_language import in_each_language
 from kencorpus.audits.overview import overview
@@ -38,6 +38,8 @@ def examine(subject: Subject, notices: Sequence[Finding], tokenizer: SentencePie
         *audio_findings(subject),
         *speech_findings(subject.heard),
     ]
+    if not any(notice.code == label_fit.CODE and notice.status != "not_checked" for notice in notices):
+        findings.append(label_fit.not_listened(subject))
     codes = {finding.code for finding in findings}
     others = (notice for notice in notices if notice.code not in codes)
     return Report("Audit", (*findings, *others), overview(subject, characters.joined(list(inventories.values()))))

@@ -5,7 +5,17 @@ from typing import Annotated
 
 import typer
 
-from kencorpus.cli.build import Columns, Language, Scheduler, Sources, Workers, languages, pairs, policy_spec
+from kencorpus.cli.build import (
+    AlignerName,
+    Columns,
+    Language,
+    Scheduler,
+    Sources,
+    Workers,
+    languages,
+    pairs,
+    policy_spec,
+)
 from kencorpus.cli.output import JsonFlag, show, show_json
 from kencorpus.errors import InputError
 
@@ -35,7 +45,7 @@ def audit(
     check_labels: Annotated[
         bool, typer.Option("--check-labels", help="Rank clips by how badly their text fits their audio.")
     ] = False,
-    aligner: Annotated[str | None, typer.Option(metavar="MODEL", help="The CTC model for --check-labels.")] = None,
+    aligner: AlignerName = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report, with its evidence.")] = None,
     cache: Annotated[Path | None, typer.Option(help="Keep the scan here, for a build to reuse.")] = None,
     workers: Workers = None,

@@ -30,6 +30,10 @@ PolicyName = Annotated[
 ]
 Cache = Annotated[Path | None, typer.Option(help="A cache that builds can share. [default: inside OUT]")]
 Workers = Annotated[int | None, typer.Option(help="Worker processes. [default: all cores that memory allows]")]
+AlignerName = Annotated[
+    str | None,
+    typer.Option(metavar="OUT|MODEL", help="An earlier build's aligner, or a CTC model. [default: learned from train]"),
+]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
 
 _DEMO_SOURCE = "synthetic-source"
@@ -93,8 +97,11 @@ def build(
         list[str] | None, typer.Option(metavar="COLUMN", help="For --resplit and --hours. [default: dialect]")
     ] = None,
     seed: Annotated[int | None, typer.Option(help="For splits, samples and tarred shards. [default: 0]")] = None,
+    check_labels: Annotated[
+        bool | None, typer.Option("--check-labels", help="Listen to every clip, and drop plainly wrong labels.")
+    ] = None,
     segment: Annotated[bool | None, typer.Option("--segment", help="Cut over-long clips into pieces.")] = None,
-    aligner: Annotated[str | None, typer.Option(metavar="MODEL", help="The CTC model for --segment.")] = None,
+    aligner: AlignerName = None,
     ctm: Annotated[Path | None, typer.Option(help="Word timings for --segment, in place of a model.")] = None,
     reviews: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Replay reviewers' decisions.")] = None,
     format: Annotated[
@@ -133,6 +140,7 @@ def build(
             hours=hours,
             stratify=stratify or None,
             seed=seed,
+            check_labels=check_labels,
             segment=segment,
             aligner=aligner,
             ctm=ctm,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from kencorpus.cli.build import Workers
+from kencorpus.cli.build import AlignerName, Workers
 from kencorpus.cli.output import JsonFlag, show, show_json
 
 
@@ -32,7 +32,7 @@ def review(
     check_labels: Annotated[
         bool, typer.Option("--check-labels", help="First flag clips whose text fits their audio badly.")
     ] = False,
-    aligner: Annotated[str | None, typer.Option(metavar="MODEL", help="The CTC model for --check-labels.")] = None,
+    aligner: AlignerName = None,
     seed: Annotated[int, typer.Option(help="Another seed draws other clips.")] = 0,
     workers: Workers = None,
     as_json: JsonFlag = False,

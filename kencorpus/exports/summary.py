@@ -49,7 +49,11 @@ class Build:
     def notes(self) -> list[str]:
         """What a user should know about this result beyond its findings."""
         kept = [finding.message for finding in self.report.having("passed") if finding.code == "kept_splits"]
-        return [note for note in (*kept, self._policy_note(), self._cap_note(), self._lfs_note()) if note]
+        return [
+            note
+            for note in (*kept, self._policy_note(), self._aligner_note(), self._cap_note(), self._lfs_note())
+            if note
+        ]
 
     def _policy_note(self) -> str | None:
         generic = [name for name, about in self.record["policies"].items() if about["name"].startswith("generic/")]
@@ -60,6 +64,10 @@ class Build:
         if generic:
             return "The source does not say its language, so the generic policy was used. Name it with --language."
         return None
+
+    def _aligner_note(self) -> str | None:
+        """One that failed to learn is told among the warnings."""
+        return next((finding.message for finding in self.report.having("passed") if finding.code == "aligner"), None)
 
     def _cap_note(self) -> str | None:
         lost = self.ledger.outcomes.filter(pl.col("outcome") == "dropped", pl.col("reason") == "too_long")

@@ -38,6 +38,7 @@ class Draft:
     refusal: str | None
     tables: dict[str, pl.DataFrame] = field(default_factory=dict)  # further ones for the summary, by title
     splits: pl.DataFrame | None = None  # where drawn splits put each row, for later builds to keep
+    files: dict[str, bytes] = field(default_factory=dict)  # further ones to keep in OUT, by name
 
 
 def write_build(draft: Draft, out: PathLike, output: Output, workspace: Workspace) -> Build:
@@ -69,6 +70,8 @@ def _write_complete(draft: Draft, output: Output, staging: Path, workspace: Work
     if draft.splits is not None:
         draft.splits.rechunk().write_parquet(staging / record.SPLITS_FILE)
     WRITERS[output.format](Export(splits, out, staging, about))
+    for name, content in draft.files.items():
+        write_atomically(staging / name, content)
     build = Build(out, about, draft.ledger, draft.report, draft.tables)
     _write_accounts(build, draft, kept.select("id", "audio_filepath", "audio_checksum"), staging)
     folder.swap_in(staging, out)

@@ -113,5 +113,5 @@ def _beside(recipe: Path, key: str, value: Any) -> Any:
     if isinstance(value, list):
         return [_beside(recipe, key, each) for each in value]
     path = recipe.parent / os.path.expanduser(value)  # noqa: PTH111 - Path.expanduser raises on an unknown user
-    is_name = (key == "policy" and not path.is_file()) or (key == "aligner" and not path.is_dir())
+    is_name = (key == "policy" and not path.is_file()) or (key == "aligner" and not path.exists())
     return value if is_name else path

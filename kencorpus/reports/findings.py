@@ -25,7 +25,7 @@ Status = Literal["passed", "warning", "failed", "not_checked"]
 FORMAT_VERSION = 1
 
 _CODES_WIDTH = 100
-_ALWAYS_TOLD = ("_overlap", "audio_faults")
+_ALWAYS_TOLD = ("_overlap", "audio_faults", "label_fit")
 # From the most pressing to the least.
 _STYLES: dict[Status, str] = {"failed": "bold red", "warning": "yellow", "not_checked": "cyan", "passed": "green"}
 
@@ -130,7 +130,7 @@ class Report:
 
 
 def digest(named: Sequence[Finding], told: Sequence[Finding]) -> Group:
-    """Some findings by their codes, and then others in full. An unchecked leak, or absent audio, is always told."""
+    """Some findings by their codes, and then others in full. Unchecked leaks, audio and labels are always told."""
     leaks = [finding for finding in named if finding.status == "not_checked" and finding.code.endswith(_ALWAYS_TOLD)]
     lines = []
     for status, findings in groupby((one for one in named if one not in leaks), attrgetter("status")):

@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from kencorpus.audits.label_fit import SHIFTED
 from kencorpus.audits.recordings import WHOLE_RECORDING
 from kencorpus.curation.leaks import CONFLICTING_LABELS
 from kencorpus.ledgers import Ledger
@@ -26,7 +27,7 @@ _DAMPING_CHARACTERS = 10
 def candidates(ledger: Ledger, settings: Mapping[str, Any]) -> pl.DataFrame:
     """Clips with sound, with `flags`, `is_reviewed`, `is_held`, `needs_text`, `is_recoverable` and `review_note`.
 
-    `conflict` tells of another label that the clip's recording has.
+    `conflict` tells of another label that the clip's recording has. `suggested_text` is a nearby row's, which fits it.
     """
     reason, action = pl.col("reason"), pl.col("action")
     is_review = reason.is_in([replay.REASON, replay.KEPT])
@@ -37,13 +38,15 @@ def candidates(ledger: Ledger, settings: Mapping[str, Any]) -> pl.DataFrame:
         review_note=pl.col("detail").filter(reason == replay.REASON, action != "edit").first(),
         conflict=pl.col("detail").filter(reason == CONFLICTING_LABELS).first(),
         # Only the policy's rejections carry the label that it made.
-        needs_text=(action.is_in(["drop", "flag"]) & pl.col("after").is_not_null()).any(),
+        needs_text=(action.is_in(["drop", "flag"]) & pl.col("after").is_not_null() & (reason != SHIFTED)).any(),
+        suggested_text=pl.col("after").filter(reason == SHIFTED).first(),
         _is_blocked=(reason.is_in(_obstacles(settings)) | ((reason == replay.REASON) & (action != "edit"))).any(),
     )
     rows = ledger.outcomes.filter(pl.col("audio_fault").is_null()).join(facts, "id", "left", maintain_order="left")
     rows = rows.with_columns(pl.col("flags").fill_null([]), pl.selectors.boolean().fill_null(False))
     is_doubted_piece = (pl.col("outcome") == "dropped") & pl.col("parent_id").is_not_null()
-    can_be_settled = pl.col("needs_text") | is_doubted_piece | (reason == CONFLICTING_LABELS).fill_null(False)
+    is_doubted_label = reason.is_in([CONFLICTING_LABELS, "label_mismatch"]).fill_null(False)
+    can_be_settled = pl.col("needs_text") | is_doubted_piece | is_doubted_label
     is_recoverable = can_be_settled & ~pl.col("_is_blocked") & ~_would_leak(settings)
     return rows.with_columns(
         is_recoverable=is_recoverable & (pl.col("outcome") == "dropped"),

@@ -44,6 +44,7 @@ def card(clip: Mapping[str, Any], cells: Mapping[str, str]) -> dict[str, Any]:
         "label": clip["text"] or "",
         "hypothesis": clip["hypothesis"],
         "startingText": review_files.one_line(repair_mojibake(clip["raw_text"] or "")),
+        "suggestedText": review_files.one_line(repair_mojibake(clip["suggested_text"] or "")),
         "needsText": clip["needs_text"],
         "cells": cells,
     }

@@ -7,8 +7,13 @@ from typing import Any
 
 import polars as pl
 
+from kencorpus.alignment.choice import LANGUAGE, aligner_finding, check_aligner, choose_aligners, kept_files
+from kencorpus.alignment.label_check import SCORE, hear_labels
+from kencorpus.alignment.means import Means
+from kencorpus.audits.label_fit import label_findings
+from kencorpus.curation.aligners import as_listed, teachers
 from kencorpus.engine import Engine
-from kencorpus.errors import InputError, counted, name_some, require_extra
+from kencorpus.errors import InputError, counted, name_some
 from kencorpus.files import FOLDER_MARKER, PathLike
 from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.record import read_build
@@ -54,23 +59,28 @@ def review(
     _check_options(clips, bool(ids), bool(kinds or split or balance_by or check_labels), check_labels, aligner)
     rows = _in_splits(candidates(ledger, build["settings"]), _listed(split))
     rows = rows.join(hypothesis_scores(ledger, hypotheses, out), "id", "left", maintain_order="left")
-    rows = rows.with_columns(round=_next_round(build["settings"]), misfit=pl.lit(None, pl.Float64))
+    rows = rows.with_columns(
+        round=_next_round(build["settings"]), misfit=pl.coalesce(f"^{SCORE}$", pl.lit(None, pl.Float64))
+    )
     # Choosing is quick, so any fault in the request shows before a folder is made or a model is loaded.
     chosen = named(rows, _listed(ids)) if ids else choose(rows, kinds, clips, balance_by, seed)
     if not check_labels:
         _check_size(chosen, kinds)
-    target, findings = claim(folder), []
+    target = claim(folder)
+    findings: list[Finding] = []
     with tempfile.TemporaryDirectory(prefix="kencorpus-") as scratch:
         workspace = Workspace(Engine(workers), Path(scratch))
         if check_labels:
-            rows, finding = _flag_misfits(rows, out, aligner, target / FOLDER_MARKER / "cache", workspace)
-            chosen, findings = _check_size(choose(rows, kinds, clips, balance_by, seed), kinds), [finding]
+            rows, findings = _flag_misfits(rows, ledger, out, aligner, target / FOLDER_MARKER / "cache", workspace)
+            chosen = _check_size(choose(rows, kinds, clips, balance_by, seed), kinds)
         chosen = with_audio(chosen, out, workspace)
         report = Report("Review", (*findings, _audio_finding(chosen)))
         chosen = chosen.drop_nulls("path")
         about = {"policy": build["policy"], "seed": seed, **report.to_dict()}
         record = write_folder(target, chosen, about)
-    shown = chosen.select("id", "chosen_as", "why", "split", "duration", "raw_text", "text", "hypothesis")
+    shown = chosen.select(
+        "id", "chosen_as", "why", "split", "duration", "raw_text", "text", "hypothesis", "suggested_text"
+    )
     return Review(target, shown, report, record)
 
 
@@ -88,7 +98,7 @@ def _check_options(clips: int, has_ids: bool, chooses: bool, check_labels: bool,
     if aligner and not check_labels:
         raise InputError("--aligner does nothing without --check-labels.")
     if check_labels:
-        require_extra("align", "torch", "transformers")
+        check_aligner(aligner)
 
 
 def _in_splits(rows: pl.DataFrame, splits: Sequence[str]) -> pl.DataFrame:
@@ -119,18 +129,27 @@ def _check_size(chosen: pl.DataFrame, kinds: Sequence[str]) -> pl.DataFrame:
 
 
 def _flag_misfits(
-    rows: pl.DataFrame, out: Path, aligner: PathLike | None, cache: Path, workspace: Workspace
-) -> tuple[pl.DataFrame, Finding]:
-    from kencorpus.alignment.model import find_aligner
-    from kencorpus.audits.label_fit import SCORE, label_fit
+    rows: pl.DataFrame, ledger: Ledger, out: Path, aligner: PathLike | None, cache: Path, workspace: Workspace
+) -> tuple[pl.DataFrame, list[Finding]]:
+    """Hear the kept rows, by default with the aligner that the build learned."""
 
-    find_aligner(aligner)  # A wrong name fails now, and not after all the audio is read.
-    kept = with_audio(rows.filter(IS_KEPT), out, workspace).drop_nulls("path")
-    finding = label_fit(kept, kept["path"], aligner, cache, workspace.engine)
-    misfits = finding.evidence.filter("flagged").select("id", misfit=SCORE)
-    rows = rows.drop("misfit").join(misfits, "id", "left", maintain_order="left")
+    def paths(some: pl.DataFrame) -> pl.Series:
+        return some["path"]
+
+    means = Means(paths, cache, workspace.engine)
+    kept = with_audio(ledger.outcomes.filter(IS_KEPT), out, workspace).drop_nulls("path")
+    wanted = kept.join(rows, on="id", how="semi", maintain_order="left")
+    named = aligner or (out if kept_files(out) else None)
+    choices = choose_aligners(wanted.select(LANGUAGE).to_series(), named, teachers(kept), means)
+    hearings = hear_labels(wanted, as_listed(ledger.clips, ledger.table), choices, means)
     flags = pl.concat_list(pl.lit("label_mismatch"), "flags").list.unique(maintain_order=True)
-    return rows.with_columns(flags=pl.when(pl.col("misfit").is_null()).then("flags").otherwise(flags)), finding
+    for hearing in hearings:
+        flagged = hearing.clips.filter("flagged").select("id", "suggested_text", misfit=SCORE)
+        rows = rows.update(flagged, on="id")
+        rows = rows.with_columns(
+            flags=pl.when(pl.col("id").is_in(flagged["id"].implode())).then(flags).otherwise("flags")
+        )
+    return rows, [*label_findings(hearings, drops=False), *([aligner_finding(choices)] if choices else [])]
 
 
 def _audio_finding(chosen: pl.DataFrame) -> Finding:

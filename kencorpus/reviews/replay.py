@@ -9,6 +9,7 @@ from typing import Any
 import polars as pl
 
 from kencorpus.audits.recordings import WHOLE_RECORDING
+from kencorpus.curation import misfits
 from kencorpus.curation.pieces import NAMESAKE_NUMBER
 from kencorpus.errors import counted, name_some
 from kencorpus.files import PathLike
@@ -31,7 +32,8 @@ from kencorpus.tables.delimited import AUDIO_NAME
 REASON = "review"
 KEPT, QUARANTINED, CONFLICT, OUTDATED = "review_kept", "review_quarantine", "review_conflict", "review_outdated"
 
-_STEP, _OVERRULED_STEP = "reviews", "segment_overruled"
+_STEP = "reviews"
+_ALIGNERS_STEPS = ("segment", misfits.STEP)
 _ENTRY = dict.fromkeys(("id", "action", "reason", "before", "after", "detail"), pl.String)
 _SHARE_OF_A_WIDE_CORPUS = 0.02
 
@@ -53,7 +55,7 @@ def replay(
     before = dict(originals.filter(pl.col("id").is_in(list(texts))).select("id", "raw_text").iter_rows())
     entries = [entry for clip, verdict in verdicts.items() for entry in _entries(clip, verdict, before.get(clip))]
     made = pl.DataFrame(entries, _ENTRY, orient="row")
-    decisions = _overrule_cutter(decisions, verdicts).add(_STEP, made, *_drops_of_relatives(clips, verdicts))
+    decisions = _overrule_aligner(decisions, verdicts).add(_STEP, made, *_drops_of_relatives(clips, verdicts))
     unknown = [opinion for file in reviews for opinion in file.opinions if opinion.id not in ids]
     findings = _findings(verdicts, unknown, overtaken)
     return _with_texts(clips, _texts_replaced(originals, texts)), decisions, findings, list(map(_record, reviews))
@@ -62,7 +64,11 @@ def replay(
 def _undo(clips: pl.DataFrame, decisions: Decisions) -> tuple[pl.DataFrame, Decisions]:
     edits = decisions.frame.filter(step=_STEP, action="edit")
     originals = clips.with_columns(_texts_replaced(clips, dict(edits.select("id", "before").iter_rows())))
-    return originals, _restated(decisions.without(_STEP), pl.col("step") == _OVERRULED_STEP, "drop", "segment")
+    step = pl.col("step")
+    is_overruled = step.str.ends_with(misfits.OVERRULED)
+    return originals, _restated(
+        decisions.without(_STEP), is_overruled, "drop", step.str.strip_suffix(misfits.OVERRULED)
+    )
 
 
 def _texts_replaced(clips: pl.DataFrame, texts: dict[str, str | None]) -> pl.Series:
@@ -77,9 +83,9 @@ def _with_texts(clips: pl.DataFrame, raw_texts: pl.Series) -> pl.DataFrame:
     return clips.with_columns(raw_texts, *misfit, text=pl.when(same).then("text").otherwise(raw_texts))
 
 
-def _restated(decisions: Decisions, which: pl.Expr, action: str, step: str) -> Decisions:
-    values = {"action": action, "step": step}
-    changes = {name: pl.when(which).then(pl.lit(value)).otherwise(name) for name, value in values.items()}
+def _restated(decisions: Decisions, which: pl.Expr, action: str, step: pl.Expr) -> Decisions:
+    values = {"action": pl.lit(action), "step": step}
+    changes = {name: pl.when(which).then(value).otherwise(name) for name, value in values.items()}
     return Decisions(decisions.frame.with_columns(**changes))
 
 
@@ -181,14 +187,14 @@ def _drops_of_relatives(clips: pl.DataFrame, verdicts: Verdicts) -> list[pl.Data
     ]
 
 
-def _overrule_cutter(decisions: Decisions, verdicts: Verdicts) -> Decisions:
+def _overrule_aligner(decisions: Decisions, verdicts: Verdicts) -> Decisions:
     """A listener outranks the aligner, and a new text answers whatever was held against a piece's old one."""
     vouched = {clip: verdict for clip, verdict in verdicts.items() if verdict.decision in (KEEP, CORRECT)}
     corrected = [clip for clip, verdict in vouched.items() if verdict.corrections]
     fits = pl.col("id").is_in(list(vouched)) & (pl.col("reason") == "label_mismatch")
     has_new_text = pl.col("id").is_in(corrected) & ~pl.col("reason").is_in(["too_long", "over_limit"])
-    by_cutter = (pl.col("step") == "segment") & (pl.col("action") == "drop")
-    return _restated(decisions, by_cutter & (fits | has_new_text), "flag", _OVERRULED_STEP)
+    by_aligner = pl.col("step").is_in(_ALIGNERS_STEPS) & (pl.col("action") == "drop")
+    return _restated(decisions, by_aligner & (fits | has_new_text), "flag", pl.col("step") + misfits.OVERRULED)
 
 
 def _findings(verdicts: Verdicts, unknown: Sequence[Opinion], overtaken: list[tuple[str, str]]) -> list[Finding]:

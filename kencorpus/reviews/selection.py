@@ -22,6 +22,7 @@ _MEANINGS = {
     **{name: meaning for name, (_, meaning) in REASONS.items()},
     **{name: symptom.meaning for name, symptom in SYMPTOMS.items()},
     "label_mismatch": "the text may not fit the audio",
+    "shifted_labels": "the text of a nearby row fits better",
     "digits": "the text has digits in place of the words that were said",
     "spoken_symbol": "the text has a symbol in place of the words that were said",
     "short_label": "the text is very short",
@@ -120,7 +121,9 @@ def _flagged(kept: pl.DataFrame) -> pl.DataFrame:
 
 
 def _dropped(rows: pl.DataFrame) -> pl.DataFrame:
-    queue = _in_turn(rows.filter("is_recoverable"), "reason")
+    # A text that is ready to accept takes the least work, so those come first.
+    rows = rows.filter("is_recoverable").sort(pl.col("suggested_text").is_null(), maintain_order=True)
+    queue = _in_turn(rows, "reason")
     return queue.select("id", why="Left out: " + _in_words(pl.col("reason")) + ".")
 
 

@@ -13,7 +13,7 @@ from kencorpus.alignment.viterbi import Integers
 # The number of no letter. One stands before, between and after a text's words, where it may be skipped.
 SILENCE = 0
 
-RECORDING = pl.coalesce("^sound_id$", "parent_hash", "audio_hash")
+RECORDING = pl.coalesce("sound_id", "parent_hash", "audio_hash")
 
 LONGEST_SECONDS = 20
 MOST_SECONDS = 3 * 3600
