@@ -7,6 +7,7 @@ match if their marks agree all along the overlap. A shared jingle followed by ot
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -114,22 +115,30 @@ def _candidates(tape: _Tape) -> pl.DataFrame:
 def _marks_that_share(tape: _Tape, mask: int) -> Iterator[tuple[Integers, Integers]]:
     """Pairs of marks, the earlier first, whose keys are equal under the mask, and a few more by chance."""
     # Equal keys are sorted in a new order each time, so that a crowd of them gives a mark new neighbours.
-    shuffle = (mask * _MIXER >> 40) % 2**32 | 1
+    factor = (mask * _MIXER >> 40) % 2**32 | 1
     entries = tape.marks["key"] & np.uint64(mask)
     entries *= np.uint64(_MIXER)
     for first in range(0, len(entries), _AT_ONCE):
         some = entries[first : first + _AT_ONCE]
         some &= np.uint64(0xFFFFFFFF << 32)
-        some |= np.arange(first, first + len(some), dtype=np.uint32) * np.uint32(shuffle)
+        some |= _shuffled(np.arange(first, first + len(some)), factor)
     entries.sort()
-    unshuffle = np.uint32(pow(shuffle, -1, 2**32))
+    inverse = pow(factor, -1, 2**32)
     for first in range(0, len(entries), _AT_ONCE):
         some = entries[first : first + _AT_ONCE + _NEIGHBOURS]
         keys = (some >> np.uint64(32)).astype(np.uint32)
         for step in range(1, _NEIGHBOURS + 1):
             at = np.flatnonzero(keys[step:] == keys[:-step])
-            ones, others = ((some[each].astype(np.uint32) * unshuffle).astype(np.int64) for each in (at, at + step))
+            ones, others = (_shuffled(some[each], inverse).astype(np.int64) for each in (at, at + step))
             yield np.minimum(ones, others), np.maximum(ones, others)
+
+
+def _shuffled(numbers: NDArray[Any], factor: int) -> NDArray[np.uint32]:
+    """The low 32 bits of each number, mixed in a way that the factor's inverse undoes."""
+    mixed: NDArray[np.uint32] = numbers.astype(np.uint32) * np.uint32(factor)
+    mixed ^= mixed >> np.uint32(16)
+    mixed *= np.uint32(factor)
+    return mixed
 
 
 def _confirmed(tape: _Tape, candidates: pl.DataFrame) -> pl.DataFrame:
