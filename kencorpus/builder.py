@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, overload
 
 import polars as pl
 
@@ -15,6 +15,7 @@ from kencorpus.curation.refusals import shared_speaker_refusal
 from kencorpus.curation.segments import check_timings
 from kencorpus.curation.strata import Stratify, stratum_columns
 from kencorpus.curation.validity import Labels
+from kencorpus.errors import InputError
 from kencorpus.exports.folder import refuse_to_replace, writing_to
 from kencorpus.exports.summary import Build
 from kencorpus.exports.writing import write_build
@@ -27,13 +28,19 @@ from kencorpus.reviews.file import read_reviews
 from kencorpus.scanner import measure
 from kencorpus.scanner.plan import NEVER
 from kencorpus.schema import CLIPS, conform
+from kencorpus.sources.preview import Preview
 from kencorpus.sources.reader import Sources, read_sources
 
 
-def build(
+@overload
+def build(source: Sources, out: PathLike, *, dry_run: Literal[False] = False, **options: Any) -> Build: ...
+@overload
+def build(source: Sources, out: PathLike | None = None, *, dry_run: bool, **options: Any) -> Build | Preview: ...
+def build(  # type: ignore[misc]
     source: Sources,
-    out: PathLike,
+    out: PathLike | None = None,
     *,
+    dry_run: bool = False,
     recipe: PathLike | None = None,
     language: str | Sequence[str] | None = None,
     columns: Mapping[str, str] | None = None,
@@ -61,7 +68,7 @@ def build(
     cache: PathLike | None = None,
     workers: int | None = None,
     scheduler: Any = None,
-) -> Build:
+) -> Build | Preview:
     """Turn a source into NeMo manifests, 16 kHz audio and a ledger that accounts for every row.
 
     An option left at None is the recipe's, or else the default in brackets.
@@ -70,6 +77,7 @@ def build(
     Args:
         source: A corpus folder, list, manifest or earlier build, or several.
         out: A new folder, or an earlier build to replace.
+        dry_run: Only show how the source is understood, and a few rows. It needs no `out`.
         recipe: A TOML file of these options, or a shipped recipe's name.
         language: Names or ISO codes of the languages to take, or of a source that names none. [all]
         columns: The source's own headers for our fields, as in `{"text": "sentence"}`.
@@ -128,6 +136,10 @@ def build(
         workers=workers,
         scheduler=scheduler,
     )
+    if dry_run:
+        return Preview.of(read_sources(source, chosen.language, chosen.columns, is_preview=True))
+    if out is None:
+        raise InputError("Name the folder to build in with --out, or see how the source is read with --dry-run.")
     return _build(source, out, chosen, given)
 
 

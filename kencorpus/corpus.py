@@ -39,7 +39,7 @@ from kencorpus.sources.listing import Listing
 from kencorpus.sources.reader import Sources, read_sources
 from kencorpus.storage.tokenizer_files import load_tokenizer
 
-_LISTED_SETTINGS = ("sources", "drop", "reviews")
+_LISTED_SETTINGS = ("sources", "read_as", "drop", "reviews")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,9 +69,9 @@ class Corpus:
         return cls(
             validate(clips, "clips"),
             listing.rows.height,
-            Decisions().add("audio", validity.audio_repairs(clips)),
+            Decisions().add("source", listing.flags).add("audio", validity.audio_repairs(clips)),
             workspace,
-            {"sources": list(listing.origins)},
+            {"sources": list(listing.origins), "read_as": listing.understanding},
             listing.notices,
             listing.strays,
             is_manifest=listing.is_manifest,

@@ -14,6 +14,7 @@ from kencorpus.errors import InputError
 
 if TYPE_CHECKING:
     from kencorpus.exports.summary import Build
+    from kencorpus.sources.preview import Preview
 
 Sources = Annotated[
     list[str], typer.Argument(metavar="SOURCE...", help="A corpus folder, list, manifest or earlier OUT.")
@@ -65,7 +66,12 @@ def pairs(option: str, values: list[str] | None, form: str = "NAME=VALUE") -> di
 
 def build(
     source: Sources,
-    out: Annotated[Path, typer.Option("--out", "-o", help="A new folder, or an earlier build to replace.")],
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="A new folder, or an earlier build to replace.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only show how the source is read, and a few rows.")
+    ] = False,
     language: Language = None,
     column: Columns = None,
     policy: PolicyName = None,
@@ -123,6 +129,7 @@ def build(
         result = builder.build(
             source,
             out,
+            dry_run=dry_run,
             recipe=recipe,
             language=languages(language),
             columns=pairs("--column", column),
@@ -194,7 +201,7 @@ def demo(
         )
 
 
-def _show_build(result: "Build", as_json: bool) -> None:
+def _show_build(result: "Build | Preview", as_json: bool) -> None:
     if as_json:
         show_json(result.record)
     else:

@@ -37,6 +37,11 @@ class Build:
         return {about["split"]: self.out / name for name, about in self.record["manifests"].items()}
 
     @property
+    def understanding(self) -> str:
+        """How the source was read: its format, and where text, speakers and splits came from."""
+        return " ".join(dict.fromkeys(self.record["settings"].get("read_as", [])))
+
+    @property
     def headline(self) -> str:
         seconds = self.ledger.outcomes.filter(pl.col("outcome") == "kept").select(total_seconds()).item()
         rows, policy = self.rows, self.record["policy"]
@@ -93,7 +98,7 @@ class Build:
         return render("exports/templates/notebook.html", build=self)
 
     def __rich__(self) -> Group:
-        parts: list[RenderableType] = [frame_table(self.ledger.summary()), ""]
+        parts: list[RenderableType] = [plain(self.understanding), "", frame_table(self.ledger.summary()), ""]
         for title, table in self.tables.items():
             parts += [frame_table(table, title), ""]
         # The table and the note on the cap say more than `hours_lost` does.

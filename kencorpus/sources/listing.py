@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from kencorpus.ledgers import decide
 from kencorpus.reports import Finding
 from kencorpus.schema import CLIPS, LEDGER, LISTED, LOCATOR, conform
 
@@ -59,7 +60,7 @@ class Listing:
     shard_versions: Mapping[str, object] = field(default_factory=dict)  # of each shard, from before its rows were read
     is_manifest: bool = False  # all of it is NeMo manifests
     readings: tuple[Reading, ...] = ()
-    split_conflicts: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=["id", "detail"]))
+    flags: pl.DataFrame = field(default_factory=lambda: decide(pl.DataFrame(schema=LEDGER), "flag", None))  # about rows
 
     @property
     def understanding(self) -> list[str]:

@@ -53,7 +53,9 @@ class Preview:
         )
         return cls(" ".join(listing.understanding), splits, sample, listing.notices)
 
-    def to_dict(self) -> dict[str, Any]:
+    @property
+    def record(self) -> dict[str, Any]:
+        """What `--json` prints."""
         return {
             "understanding": self.understanding,
             "splits": self.splits.to_dicts(),

@@ -13,6 +13,7 @@ from pathlib import Path
 import polars as pl
 
 from kencorpus.errors import InputError, counted, name_some
+from kencorpus.ledgers import decide
 from kencorpus.schema import TEST, TRAIN, held_out_rank
 from kencorpus.sources.listing import Listing, ReadOptions
 from kencorpus.tables.columns import file_stem
@@ -192,7 +193,7 @@ def noting_conflicts(listing: Listing) -> Listing:
     """Puts each disagreement on record, once the rows have their ids."""
     conflicts = listing.rows.drop_nulls("split_conflict")
     evidence = conflicts.select("id", "split", "source_file", "source_row", detail="split_conflict")
-    listing = replace(listing, split_conflicts=evidence)
+    listing = replace(listing, flags=decide(evidence, "flag", "split_conflict", detail=pl.col("detail")))
     if conflicts.is_empty():
         return listing
     message = (

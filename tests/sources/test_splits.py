@@ -99,8 +99,8 @@ def test_the_more_held_out_claim_wins_unless_a_column_is_named(tmp_path):
     source = folder_of(tmp_path, *audio, train_csv=listing_of(audio, "path,text,split", (",train", ",dev", ",train")))
     listing = read_sources(source)
     assert dict(listing.rows.select("id", "split").rows()) == SPLITS
-    assert listing.split_conflicts["id"].to_list() == ["b", "c"]
-    assert "its audio's folder says test" in listing.split_conflicts["detail"][1]
+    assert listing.flags["id"].to_list() == ["b", "c"]
+    assert "its audio's folder says test" in listing.flags["detail"][1]
     assert [(notice.code, notice.count) for notice in listing.notices] == [("split_against_file", 2)]
     assert column("split", source, columns={"split": "split"}) == SPLITS | {"c": "train"}
 
