@@ -14,7 +14,6 @@ from kencorpus.sources.archives import is_archive, packed
 from kencorpus.sources.common_voice import read_releases, release_lists
 from kencorpus.sources.kaldi import KALDI_FILES, is_kaldi, kaldi_folders, read_kaldi
 from kencorpus.sources.lhotse import lhotse_manifests
-from kencorpus.sources.list_columns import NoTextColumn
 from kencorpus.sources.list_folders import (
     NoList,
     SeveralLists,
@@ -31,6 +30,7 @@ from kencorpus.sources.shards import holds_audio
 from kencorpus.sources.transcript_kinds import BESIDE, is_timed, transcript_kinds
 from kencorpus.sources.transcripts import read_lhotse, read_transcripts
 from kencorpus.sources.walk import files_under
+from kencorpus.tables.contents import NoTextColumn
 from kencorpus.tables.splits import split_of_folders
 from kencorpus.tables.tabular import NoHeader
 

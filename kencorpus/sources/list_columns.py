@@ -18,6 +18,8 @@ from kencorpus.tables.tabular import NoHeader, Table, read_table
 _ROWS_TRIED = 1000
 _COLUMNS_TRIED = 2
 _LONGEST_SPEAKER_NUMBER = 4
+_FRAME_SAMPLES = 80
+_FEWEST_SAMPLES = 8000
 
 
 def read_columns(path: Path, named: Mapping[str, str], quoted: bool) -> Table:
@@ -148,6 +150,10 @@ def _repeats(values: pl.Series) -> bool:
 def _may_be_speakers(values: pl.Series, kind: Kind, texts: pl.Series) -> bool:
     """The number of a row or a sentence, a length in samples or a second transcript is no speaker."""
     if kind == "number":
+        # FLEURS's lengths are whole frames, so they repeat.
+        numbers = values.cast(pl.Int64, strict=False).drop_nulls()
+        if len(numbers) and ((numbers % _FRAME_SAMPLES == 0) & (numbers >= _FEWEST_SAMPLES)).all():
+            return False
         is_short = (values.str.len_chars() <= _LONGEST_SPEAKER_NUMBER).all()
         says_several = pl.DataFrame([values, texts]).n_unique() > values.n_unique()
         return (_repeats(values) and says_several) or (is_short and values.name != "1")

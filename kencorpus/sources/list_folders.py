@@ -8,10 +8,10 @@ from kencorpus.audio import is_audio_name
 from kencorpus.errors import InputError, name_some
 from kencorpus.sources.anv import is_side_file
 from kencorpus.sources.common_voice import is_common_voice, read_clips
-from kencorpus.sources.list_columns import NoTextColumn
 from kencorpus.sources.listing import Listing, ReadOptions, combine
 from kencorpus.sources.lists import read_list, unlisted_notices
 from kencorpus.sources.shard_trees import is_shard
+from kencorpus.tables.contents import NoTextColumn
 from kencorpus.tables.splits import split_of_path
 from kencorpus.tables.tabular import LIST_SUFFIXES, NoHeader
 from kencorpus.tables.workbooks import WORKBOOK_SUFFIXES
@@ -62,6 +62,7 @@ def read_lists(root: Path, files: list[str], options: ReadOptions) -> Listing:
     untried = set(notes) if len(notes) > _MOST_NOTES_TRIED else set()
     candidates = [name for name in candidates if name not in untried]
     listings: dict[str, Listing] = {}
+    has_usual = any(map(has_usual_name, candidates))
     # A spreadsheet is often what the other lists were saved from.
     stems = {name.rpartition(".")[0] for name in candidates if not _is_workbook(name)}
     for name in sorted(candidates, key=_is_workbook):
@@ -69,7 +70,7 @@ def read_lists(root: Path, files: list[str], options: ReadOptions) -> Listing:
         if _is_workbook(name) and listings and is_spare:
             continue
         # Notes and licences lie about in corpora. A table that names a split is never passed over like them.
-        with suppress(*() if len(candidates) == 1 or _must_be_read(name) else (NoHeader, NoTextColumn)):
+        with suppress(*() if len(candidates) == 1 or _must_be_read(name) else _faults_of_a_note(name, has_usual)):
             listings[name] = read_any_list(root / name, root, options)
     if not listings:
         tried = f" None of these has columns for audio and text: {name_some(candidates)}." if candidates else ""
@@ -79,6 +80,12 @@ def read_lists(root: Path, files: list[str], options: ReadOptions) -> Listing:
     listing = combine([listings[name] for name in chosen])
     listing = replace(listing, notices=(*listing.notices, *unlisted_notices(listing.rows, root, files)))
     return noting_unread(listing, name_some(chosen), [name for name in listings if name not in chosen])
+
+
+def _faults_of_a_note(name: str, has_usual: bool) -> tuple[type[InputError], ...]:
+    """Beside a list of the usual name, no fault of a table that names no split stops the folder."""
+    is_aside = has_usual and not has_usual_name(name) and not split_of_path(name.split("/"))
+    return (InputError,) if is_aside else (NoHeader, NoTextColumn)
 
 
 def _is_workbook(name: str) -> bool:

@@ -71,9 +71,9 @@ def _kind_and_speaker(tier: str) -> tuple[str, str | None]:
 
 
 def _has_a_tier_a_speaker(utterances: list[Utterance]) -> bool:
-    """Whether a file leaves no choice: it has one tier with words, or one for each participant."""
+    """Whether a file leaves no choice: each of its tiers with words is another participant's."""
     speakers = {each.tier: each.speaker for each in utterances if each.has_words and each.tier is not None}
-    return len(speakers) < 2 or len(set(speakers.values()) - {None}) == len(speakers)
+    return len(set(speakers.values()) - {None}) == len(speakers)
 
 
 def _with_only(file: TranscriptFile, speakers: Mapping[str, str | None]) -> TranscriptFile:

@@ -23,6 +23,7 @@ from kencorpus.sources.walk import files_under
 from kencorpus.tables.splits import split_of_folders, split_of_path
 
 _FOLDER = "folder"
+_EVERY_TIER = "*"
 _TIERED = (".textgrid", ".eaf")
 _PLAIN = (".txt", ".lab")
 _SPEAKER_IN_LIBRISPEECH = r"(\d+)[/\\]\d+[/\\]\d+[-_]\d+[-_]\d+\.\w+$"
@@ -52,14 +53,15 @@ def read_transcripts(
 
 
 def _reading(kind: Kind, tiers: list[str], rows: pl.DataFrame) -> Reading:
-    files = kind.files[0].name if len(kind.files) == 1 else f"the {kind.name} files"
-    text = (
-        f"the tier{'s' * (len(tiers) > 1)} {name_some(map(repr, tiers), 3)}" if kind.name.endswith(_TIERED) else files
-    )
-    same = "the same files"
-    return Reading(
-        kind.format, text, same if rows["speaker"].count() else None, same if rows["split"].count() else None
-    )
+    text = kind.files[0].name if len(kind.files) == 1 else f"the {kind.name} files"
+    if kind.name.endswith(_TIERED):
+        text = f"the tier{'s' * (len(tiers) > 1)} {name_some(map(repr, tiers), 3)}"
+    return Reading(kind.format, text, **_told(rows, "the same files"))
+
+
+def _told(rows: pl.DataFrame, where: str) -> dict[str, str]:
+    """For a Reading, which of speakers and splits these rows give."""
+    return {f"{name}s": where for name in ("speaker", "split") if rows[name].count()}
 
 
 def read_lhotse(root: Path, names: list[str], options: ReadOptions) -> Listing:
@@ -82,8 +84,8 @@ def _refuse_other_columns(recordings: Recordings, options: ReadOptions) -> None:
 def _pick_kinds(kinds: list[Kind], choice: str | None) -> tuple[list[Kind], str | None]:
     """The kinds to read, and the user's choice of tier. `choice` is a kind, a tier or `KIND:TIER`."""
     root = kinds[0].recordings.root
-    if choice is not None:
-        wanted, _, tier = choice.partition(":")
+    if choice not in (None, _EVERY_TIER):
+        wanted, _, tier = str(choice).partition(":")
         names = [kind.name for kind in kinds]
         if named := chosen(names, wanted) or chosen(names, f".{wanted}") or chosen(names, f"*/{wanted}"):
             return [kind for kind in kinds if kind.name in named], tier or None
@@ -125,10 +127,9 @@ def _with_json_fields(listing: Listing, kind: Kind) -> Listing:
     """`u1.json` beside `u1.txt` may give the speaker, the split and the language."""
     known = as_listing(kind.transcripts).rows.drop_nulls("audio_file").unique("audio_file")
     joined = listing.rows.select("audio_file").join(known, on="audio_file", how="left", maintain_order="left")
-    listing = listing.with_columns(
-        pl.coalesce(name, joined[name]) for name in ("speaker", "gender", "language", "split")
-    )
-    told = {name: "the .json files" for name in ("speakers", "splits") if joined[name.removesuffix("s")].count()}
+    fields = ("speaker", "gender", "language", "split")
+    listing = listing.with_columns(pl.coalesce(name, joined[name]) for name in fields)
+    told = _told(joined, "the .json files")
     return replace(listing, readings=tuple(replace(each, **told) for each in listing.readings))
 
 

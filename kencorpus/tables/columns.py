@@ -4,6 +4,7 @@ import re
 import shlex
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 
 import polars as pl
 
@@ -78,11 +79,18 @@ def match_columns(headers: Sequence[str], fields: Fields) -> dict[str, str]:
     starts = [header_key(re.sub(_NOTE, "", header)) for header in headers]
     counts = Counter(starts)
     noted = {start: header for start, header in zip(starts, headers, strict=True) if counts[start] == 1}
-    matches = {
-        name: [by_key[key] for by_key in (plain, noted) for key in map(header_key, names) if key in by_key]
-        for name, names in fields.items()
-    }
-    return {name: found[0] for name, found in matches.items() if found}
+    matches = {}
+    for name, names in fields.items():
+        ranks = _ranks(tuple(names))
+        if by_key := next((each for each in (plain, noted) if ranks.keys() & each.keys()), None):
+            matches[name] = by_key[min(ranks.keys() & by_key.keys(), key=ranks.__getitem__)]
+    return matches
+
+
+@lru_cache(maxsize=256)
+def _ranks(names: tuple[str, ...]) -> dict[str, int]:
+    """Every opening line of every note in a folder is matched against the same hundreds of names."""
+    return {header_key(name): rank for rank, name in reversed(list(enumerate(names)))}
 
 
 def fields_with(columns: Mapping[str, str]) -> Fields:

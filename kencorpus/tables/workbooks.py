@@ -2,8 +2,10 @@
 
 import csv
 import io
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from kencorpus.errors import InputError, name_some
 from kencorpus.files import read_bytes
@@ -32,10 +34,21 @@ def _sheets(path: Path) -> dict[str, Sheet]:
 
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(read_bytes(path)))
-        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names}
+        return {name: _cells(book.get_sheet_by_name(name, load_merged_cells=True)) for name in book.sheet_names}
     except CalamineError as error:
         raise InputError(f"{path} cannot be read as a spreadsheet ({error}). Save the list as CSV in UTF-8.") from error
-    return {name: [list(map(_text, row)) for row in rows] for name, rows in sheets.items()}
+
+
+def _cells(sheet: Any) -> Sheet:
+    """A cell merged over several rows, as a speaker or a split often is, counts in each."""
+    from python_calamine import MergedCellsNotSupported
+
+    rows = [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+    with suppress(MergedCellsNotSupported):
+        for (top, column), (bottom, _) in sheet.merged_cell_ranges:
+            for row in rows[top + 1 : bottom + 1]:
+                row[column : column + 1] = rows[top][column : column + 1]
+    return rows
 
 
 def _text(cell: object) -> str:

@@ -111,6 +111,17 @@ def test_a_split_is_kept_wherever_it_is_told(tmp_path, files):
     assert sorted(listed(write(tmp_path, AUDIO | files), "id", "split")) == [("u1", "train"), ("u2", "test")]
 
 
+def test_a_folder_that_qualifies_a_split_is_held_out_beside_others(tmp_path):
+    files = {"train/01/u1.wav": None, "train/text": f"u1 {FIRST}"}
+    write(tmp_path, {**files, "dev_unverified/03/u2.wav": None, "dev_unverified/text": f"u2 {SECOND}"})
+    assert listed(tmp_path, "id", "split") == [("u2", "validation"), ("u1", "train")]
+
+
+def test_a_faulty_table_beside_the_usual_list_does_not_stop_the_folder(tmp_path):
+    write(tmp_path, {**AUDIO, "metadata.csv": "path,text\nu1.wav,moja\n", "old.csv": "path,text\nu1.wav,txt/u1.txt\n"})
+    assert listed(tmp_path) == [("u1", "moja")]
+
+
 def test_clips_names_give_splits_only_where_they_differ(tmp_path):
     write(tmp_path, {"test1.wav": None, "test1.txt": FIRST, "test2.wav": None, "test2.txt": SECOND})
     assert listed(tmp_path, "split") == [("train",), ("train",)]
@@ -153,6 +164,12 @@ def test_a_table_counts_before_text_beside_the_clips_unless_that_is_chosen(tmp_p
     write(tmp_path, {**AUDIO, **CLIPS["beside"], "metadata.csv": "path,text,split\nu1.wav,moja,test\n"})
     assert listed(tmp_path) == [("u1", "moja")]
     assert listed(tmp_path, "raw_text", "split", text=".txt") == [(FIRST, "test"), (SECOND, "train")]
+
+
+def test_the_lengths_in_a_fleurs_list_are_no_speakers(tmp_path):
+    lines = [f"{n}\tu{n}.wav\tNeno la {n}.\tneno la {n}\t{96000 + n % 2 * 960}\tMALE" for n in range(1, 5)]
+    write(tmp_path, {**AUDIO, "dev.tsv": "\n".join(lines)})
+    assert listed(tmp_path, "speaker", "raw_text")[0] == (None, "Neno la 1.")
 
 
 def test_nchlt(tmp_path):

@@ -79,11 +79,12 @@ def test_a_list_whose_audio_is_still_packed_is_told_so(tmp_path):
     assert listed(tmp_path, "split", "audio_fault") == [("test", None)]
 
 
-def workbook(**sheets):
+def workbook(merged="", **sheets):
     def cell(value):
         return f'<c t="inlineStr"><is><t>{value}</t></is></c>' if isinstance(value, str) else f"<c><v>{value}</v></c>"
 
     kind = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+    merges = merged and f'<mergeCells><mergeCell ref="{merged}"/></mergeCells>'
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as book:
         names = "".join(f'<sheet name="{name}" sheetId="{n}" r:id="{name}"/>' for n, name in enumerate(sheets, 1))
@@ -94,7 +95,7 @@ def workbook(**sheets):
         book.writestr("_rels/.rels", f"<Relationships>{root}</Relationships>")
         for name, rows in sheets.items():
             data = "".join(f"<row>{''.join(map(cell, row))}</row>" for row in rows)
-            book.writestr(f"xl/worksheets/{name}.xml", f"<worksheet><sheetData>{data}</sheetData></worksheet>")
+            book.writestr(f"xl/worksheets/{name}.xml", f"<worksheet><sheetData>{data}</sheetData>{merges}</worksheet>")
     return packed.getvalue()
 
 
@@ -108,6 +109,12 @@ def test_a_spreadsheet_is_a_list(tmp_path):
     assert listed(tmp_path, "raw_text", "speaker", "source_row") == [('Mũndũ, "we" nĩ', "7", 3), ("NA", "007", 4)]
     write(tmp_path, {"clips.csv": "path,text\na.wav,mvua\n"})
     assert listed(tmp_path) == [("a", "mvua")]
+
+
+def test_a_merged_cell_counts_in_each_of_its_rows(tmp_path):
+    rows = [["path", "text", "split"], ["a.wav", "moja", "test"], ["b.wav", "mbili"]]
+    write(tmp_path, {**AUDIO, "clips.xlsx": workbook("C2:C3", clips=rows)})
+    assert listed(tmp_path, "split") == [("test",), ("test",)]
 
 
 def test_sheets_are_splits_or_are_refused(tmp_path):

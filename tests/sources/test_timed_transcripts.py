@@ -72,6 +72,20 @@ def test_a_file_without_the_chosen_tier_is_a_row_with_no_text(tmp_path):
     assert listed(tmp_path, text="orth") == [("a", None), ("talk-0000250-0001000", FIRST)]
 
 
+def test_lone_tiers_of_different_names_are_read_only_when_asked(tmp_path):
+    write(tmp_path, {"a.wav": 3.0, "a.TextGrid": textgrid({"fr": FRENCH}), **TALK})
+    write(tmp_path, {"talk.TextGrid": TIMED["talk.TextGrid"]})
+    assert advised(tmp_path, "several tiers") == {"text": "fr"}
+    assert listed(tmp_path, *SPANS, text="*") == FRENCH + TURNS
+
+
+def test_the_reading_names_the_tier_and_what_gave_speakers_and_splits(tmp_path):
+    write(tmp_path, {**TALK, "talk.eaf": elan({"orth/Amina": TURNS}), "test.lst": "talk\n"})
+    assert read_sources(tmp_path).understanding == [
+        "Read as ELAN annotations: text from the tier 'orth'; speakers from the same files; splits from test.lst."
+    ]
+
+
 def test_a_dependent_tier_takes_its_parents_times_and_the_medias_origin(tmp_path):
     words = "".join(
         f'<ANNOTATION><REF_ANNOTATION ANNOTATION_ID="{word}" ANNOTATION_REF="ref0">'
