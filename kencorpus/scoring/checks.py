@@ -44,7 +44,7 @@ def _speakers(counts: pl.DataFrame) -> list[Finding]:
         )
         remedy = "Test on more speakers." if speakers else "Give the references a speaker column."
         return [Finding("few_speakers" if speakers else "no_speakers", "warning", speakers, message, remedy)]
-    sizes = counts.drop_nulls("speaker").group_by("speaker").agg(pl.col("words").sum())["words"]
+    sizes = counts.group_by("speaker").agg(pl.col("words").sum()).drop_nulls("speaker")["words"]
     effective = effective_count(sizes.cast(pl.Float64).to_numpy())
     few = speakers < _FEW_SPEAKERS or effective < _FEW_EFFECTIVE_SPEAKERS
     unequal = f", so unequal in size that they count as {effective:.0f}" if effective < 0.75 * speakers else ""

@@ -18,7 +18,7 @@ _SCHEMA = {"reference": pl.String, "hypothesis": pl.String, "times": pl.Int64, "
 
 def convention_table(counts: pl.DataFrame) -> pl.DataFrame:
     """Each such pair of spellings, with the times that one stood for the other in a sample of the clips."""
-    sample = counts.sort("id").gather_every(-(-counts.height // _SAMPLE_CLIPS))
+    sample = counts[counts["id"].arg_sort().gather_every(-(-counts.height // _SAMPLE_CLIPS))]
     said, heard = (sample[side].str.head(_SAMPLE_CHARACTERS).to_list() for side in ("reference", "hypothesis"))
     sightings: dict[Swap, list[tuple[str, str]]] = {}
     for edit, neighbours in (found for pair in zip(said, heard, strict=True) for found in _small_edits(*pair)):

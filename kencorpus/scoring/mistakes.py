@@ -32,6 +32,7 @@ _APOSTROPHE_OR_MARK = regex.compile(r"['’ʼ‘´ʻ′`\p{M}]")
 _PUNCTUATION = regex.compile(r"[\p{P}\p{S}]")
 # The search for stray words takes cubic time, and a stretch this long with no shared space has no near spelling in it.
 _LONGEST_SEARCH = 2000
+_ROWS_AT_ONCE = 20_000
 _DIGIT = regex.compile(r"\d")
 
 
@@ -100,17 +101,25 @@ def kind_of(swap: Swap) -> str:
 
 def confusion_table(clips: pl.DataFrame) -> pl.DataFrame:
     """Every distinct mistake, the most frequent first. Its `errors` add up to the score's word errors."""
-    wrong = clips.filter(pl.col("errors") > 0).select("reference", "hypothesis")
-    runs = Counter(run for pair in wrong.iter_rows() for run in stretches(*pair) if run[0] != run[1])
+    wrong = clips.select("reference", "hypothesis").filter(clips["errors"] > 0)
+    swaps = pl.concat(map(_swap_table, [wrong.clear(), *wrong.iter_slices(_ROWS_AT_ONCE)]))
+    swaps = swaps.group_by("reference", "hypothesis").sum()
+    kinds = [kind_of(swap) for swap in swaps.select("reference", "hypothesis").iter_rows()]
+    swaps.insert_column(2, pl.Series("kind", kinds, pl.String))
+    return swaps.sort("times", "reference", "hypothesis", descending=[True, False, False])
+
+
+def _swap_table(pairs: pl.DataFrame) -> pl.DataFrame:
+    runs = Counter(run for pair in pairs.iter_rows() for run in stretches(*pair) if run[0] != run[1])
     times: Counter[Swap] = Counter()
     errors: Counter[Swap] = Counter()
     for run, count in runs.items():
         for swap, cost in _share_errors(run):
             times[swap] += count
             errors[swap] += count * cost
-    rows = [(*swap, kind_of(swap), count, errors[swap]) for swap, count in times.items() if swap[0] != swap[1]]
-    schema = {"reference": pl.String, "hypothesis": pl.String, "kind": pl.String, "times": pl.Int64, "errors": pl.Int64}
-    return pl.DataFrame(rows, schema, orient="row").sort(-pl.col("times"), "reference", "hypothesis")
+    rows = [(*swap, count, errors[swap]) for swap, count in times.items() if swap[0] != swap[1]]
+    schema = {"reference": pl.String, "hypothesis": pl.String, "times": pl.Int64, "errors": pl.Int64}
+    return pl.DataFrame(rows, schema, orient="row")
 
 
 def kind_table(confusions: pl.DataFrame) -> pl.DataFrame:

@@ -221,8 +221,9 @@ class Score(Shown):
 
     def worst(self, count: int = _LISTED) -> pl.DataFrame:
         """The clips that add most to the WER."""
-        wrong = self.clips.filter(pl.col("errors") > 0)
-        return wrong.sort("errors", "character_errors", "id", descending=[True, True, False]).head(count)
+        order = ["errors", "character_errors", "id"]
+        wrong = self.counts.select(order).with_row_index("row").filter(pl.col("errors") > 0)
+        return self.clips[wrong.sort(order, descending=[True, True, False])["row"][:count]]
 
     def to_dict(self, details: bool = False) -> dict[str, Any]:
         """The score and what it rests on, fit for JSON. `details` adds every slice and the error analysis."""

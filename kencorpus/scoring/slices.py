@@ -87,7 +87,7 @@ def macro_estimate(clips: pl.DataFrame, *systems: tuple[float, Ratio]) -> Estima
     """The mean over languages of the systems' signed rates. None unless two languages have words."""
     if not _has_values(clips, "language"):
         return None
-    names = clips.filter(pl.col("words") > 0)["language"].drop_nulls().unique().sort()
+    names = clips["language"].filter(clips["words"] > 0).drop_nulls().unique().sort()
     if len(names) < 2:
         return None
     terms = [(name, sign / len(names), ratio) for name in names for sign, ratio in systems]
