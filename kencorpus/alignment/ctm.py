@@ -24,7 +24,7 @@ from kencorpus.errors import InputError
 from kencorpus.files import PathLike, read_text, user_path
 
 _SECONDS = r"(\d{1,9}(?:[.,]\d*)?(?:[eE]-?\d{1,2})?|\.\d+)"
-_LINE = re.compile(rf"(\S+)\s+\S+\s+{_SECONDS}\s+{_SECONDS}\s+(\S+)")
+_LINE = re.compile(rf"(\S+)\s+(\S+)\s+{_SECONDS}\s+{_SECONDS}\s+(\S+)")
 _SILENCES = {"<eps>", "<b>", "<blank>", "<s>", "</s>", "<space>", "!sil"}
 _SIMILAR = 0.7
 _LONGEST_RESPELLING = 200
@@ -51,13 +51,14 @@ def read_ctm(path: PathLike, names: Collection[str]) -> dict[str, list[TimedWord
     """The words of the recordings with these names, in order of time."""
     words = defaultdict(set)
     for file in ctm_files(path):
-        for name, start, seconds, word in _rows(file):
+        for name, _, start, seconds, word in ctm_rows(file):
             if name in names and word.lower() not in _SILENCES and (spoken := spoken_form(word)):
                 words[name].add(TimedWord(start, start + seconds, spoken))
     return {name: sorted(timed) for name, timed in words.items()}
 
 
-def _rows(file: Path) -> Iterator[tuple[str, float, float, str]]:
+def ctm_rows(file: Path) -> Iterator[tuple[str, str, float, float, str]]:
+    """Each line's recording, channel, start, duration and word."""
     for number, line in enumerate(re.split(r"\r*\n|\r", read_text(file)), 1):
         if not (line := line.strip(" \t")) or line.startswith(";;"):
             continue
@@ -66,7 +67,7 @@ def _rows(file: Path) -> Iterator[tuple[str, float, float, str]]:
                 f"{file}, line {number}: {line[:80]!r} is not CTM. "
                 "A line has a clip's id, a channel, the start and the duration in seconds, and a word, between spaces."
             )
-        yield found[1], float(found[2].replace(",", ".")), float(found[3].replace(",", ".")), found[4]
+        yield found[1], found[2], float(found[3].replace(",", ".")), float(found[4].replace(",", ".")), found[5]
 
 
 def excerpt(timed: Sequence[TimedWord], start: float, seconds: float) -> list[TimedWord]:

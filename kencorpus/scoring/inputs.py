@@ -15,7 +15,9 @@ from kencorpus.files import PathLike, user_path
 from kencorpus.ledgers.record import is_build
 from kencorpus.schema import TEST, TRAITS
 from kencorpus.scoring.lines import keyed_table, sclite_table
+from kencorpus.scoring.timed import segment_table, stm_segments, timed_format, word_table
 from kencorpus.scoring.wordings import one_wording
+from kencorpus.sources.stm import Segment
 from kencorpus.tables.columns import FIELDS, Fields, header_key, in_seconds, match_columns
 from kencorpus.tables.json_rows import is_json
 from kencorpus.tables.tabular import LIST_SUFFIXES, Table, read_lines, read_table, refuse_malformed
@@ -47,7 +49,7 @@ class Side:
     is_lines: bool = False
     skipped_rows: bool = False
     has_wordings: bool = False  # it is in a format of sclite's, whose texts may offer choices
-    segments: Sequence[Any] = ()
+    segments: Sequence[Segment] = ()
 
     @property
     def column_names(self) -> str:
@@ -111,7 +113,7 @@ def _located(source: PathLike) -> Path:
     return path
 
 
-def _read_file(path: Path, role: Role, fields: Fields, segments: Sequence[Any]) -> Side:
+def _read_file(path: Path, role: Role, fields: Fields, segments: Sequence[Segment]) -> Side:
     suffix = path.suffix.lower()
     if suffix == ".json" or suffix not in LIST_SUFFIXES:
         lines, _ = read_lines(path)
@@ -124,10 +126,16 @@ def _read_file(path: Path, role: Role, fields: Fields, segments: Sequence[Any]) 
     return replace(_side(_without_footer(table), str(path), fields, path), skipped_rows=_has_gaps(table))
 
 
-def _read_lines(path: Path, lines: list[str], role: Role, segments: Sequence[Any]) -> Side:
+def _read_lines(path: Path, lines: list[str], role: Role, segments: Sequence[Segment]) -> Side:
     def side_of(table: pl.DataFrame, **facts: Any) -> Side:
         return replace(_side(table, str(path), _FIELDS, path), **facts)
 
+    kind = timed_format(path, lines)
+    if kind == "ctm":
+        return side_of(word_table(path, segments, role))
+    if kind == "stm":
+        own = stm_segments(path, lines)
+        return side_of(segment_table(own, role), has_wordings=True, segments=own)
     # A blank line is a row, so that the lines after it stay paired. Only the last line end closes nothing.
     texts = pl.Series(role, lines if lines[-1] else lines[:-1], pl.String)
     if (table := sclite_table(path, texts)) is not None:
