@@ -11,8 +11,9 @@ from kencorpus.audits.recordings import WHOLE_RECORDING
 from kencorpus.curation.leaks import CONFLICTING_LABELS
 from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.reasons import REASONS, Rank, rank_of
-from kencorpus.ledgers.record import POLICY_FILE
+from kencorpus.policies import build_policies
 from kencorpus.reviews import replay
+from kencorpus.schema import UNKNOWN_LANGUAGE
 from kencorpus.scoring import score
 from kencorpus.scoring.inputs import Texts
 from kencorpus.scoring.pairs import read_pairs
@@ -74,12 +75,16 @@ def hypothesis_scores(ledger: Ledger, hypotheses: Texts | None, out: Path) -> pl
     columns = {"id": pl.String, "hypothesis": pl.String, "errors": pl.Int64, "words": pl.Int64, "badness": pl.Float64}
     if hypotheses is None:
         return pl.DataFrame(schema=columns)
-    clips = ledger.outcomes.select("id", "outcome", reference="raw_text", path=pl.coalesce("audio_filepath", "id"))
+    clips = ledger.outcomes.select(
+        "id", "outcome", "language", reference="raw_text", path=pl.coalesce("audio_filepath", "id")
+    )
     matched = read_pairs(clips.select("id", "path", reference=pl.lit("")), hypotheses, "empty", None, None)
     heard = clips.with_columns(matched.table["hypothesis"]).drop_nulls("hypothesis")
-    scorable = heard.filter(IS_KEPT).select("id", "reference", "hypothesis")
+    scorable = heard.filter(IS_KEPT).select("id", "language", "reference", "hypothesis")
     if scorable.is_empty():
         return pl.concat([pl.DataFrame(schema=columns), heard.select("id", "hypothesis")], how="diagonal")
     badness = pl.col("character_errors") / (pl.col("characters") + _DAMPING_CHARACTERS)
-    counts = score(scorable, policy=out / POLICY_FILE).counts.select("id", "errors", "words", badness=badness)
+    built = build_policies(out)
+    policies = {language: built.of(language) for language in scorable["language"].fill_null(UNKNOWN_LANGUAGE).unique()}
+    counts = score(scorable, policy=policies).counts.select("id", "errors", "words", badness=badness)
     return heard.select("id", "hypothesis").join(counts, "id", "left")

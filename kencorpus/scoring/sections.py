@@ -11,6 +11,7 @@ import polars as pl
 from kencorpus.errors import counted
 from kencorpus.scoring.display import Clip, Table, shortened
 from kencorpus.scoring.intervals import Estimate, Unit
+from kencorpus.tables.ranges import RANGED
 
 INTERVAL = "95% interval"
 RATE_NAMES = {"wer": "WER", "cer": "CER", "ns_cer": "NS-CER", "coverage": "Coverage", "macro_wer": "Macro WER"}
@@ -71,7 +72,7 @@ def difference_tables(slices: pl.DataFrame, unit: Unit) -> Iterator[Table]:
 def _by_slice(slices: pl.DataFrame, badness: str) -> Iterator[tuple[str, pl.DataFrame]]:
     """Bands stay in their own order. Other groups come worst first, since a terminal shows only the first few."""
     for (by,), groups in slices.group_by("by", maintain_order=True):
-        banded = by in ("duration", "reference_length") or groups["group"].str.contains(r"\d to -?\d").any()
+        banded = by in ("duration", "reference_length", *RANGED) or groups["group"].str.contains(r"\d to -?\d").any()
         yield by, groups if banded else groups.sort(badness, descending=True, nulls_last=True, maintain_order=True)
 
 

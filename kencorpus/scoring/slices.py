@@ -19,12 +19,12 @@ from kencorpus.scoring.intervals import (
     speaker_count,
 )
 from kencorpus.scoring.origin import SEEN_IN_TRAIN
+from kencorpus.tables.ranges import RANGED, UNKNOWN, in_ranges
 
 STANDARD = (
     *("language", SEEN_IN_TRAIN, "dialect", "gender", "type", "domain"),
     *("duration", "reference_length", "code_switching", "speaker"),
 )
-UNKNOWN = "unknown"
 WER: Ratio = (pl.col("errors"), pl.col("words"))
 SECOND_WER: Ratio = (pl.col("second_errors"), pl.col("second_words"))
 
@@ -192,6 +192,8 @@ def _group(clips: pl.DataFrame, by: str) -> pl.Series:
     if by == "reference_length":
         names = [f"{low}-{high - 1} words" for low, high in pairwise(_LENGTH_EDGES)]
         return _bands(values, _LENGTH_EDGES, [*names, f"{_LENGTH_EDGES[-1]}+ words"])
+    if by in RANGED:
+        return values.to_frame(by).select(in_ranges(by)).to_series()
     if by not in STANDARD and (numbers := _measurements(values)) is not None:
         edges = sorted({numbers.quantile(share, "lower") or 0.0 for share in (0, 0.25, 0.5, 0.75)})
         return _bands(numbers, edges, [f"{low:.6g} to {high:.6g}" for low, high in pairwise([*edges, numbers.max()])])

@@ -79,6 +79,11 @@ def test_a_column_that_only_the_build_has_can_slice(built):
     assert kc.score(result.scored, policy="none", by="sample_rate").slices.equals(result.slices)
 
 
+def test_a_measure_slices_by_its_ranges(built):
+    slices = score_of(built, by="snr_db").slices
+    assert (slices["group"].str.ends_with(" dB").all(), slices["rows"].sum()) == (True, 5)
+
+
 def test_a_damaged_ledger_is_named(built, tmp_path):
     out = shutil.copytree(built, tmp_path / "out")
     (out / "clips.parquet").write_bytes(b"PAR1")
