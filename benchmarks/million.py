@@ -40,7 +40,10 @@ def write_build(folder, count):
 
     repeated(pl.read_ndjson(out / "test.jsonl")).with_columns(**new).write_ndjson(out / "test.jsonl")
     clips = pl.read_parquet(out / "clips.parquet")
-    tests = repeated(clips.filter(split="test")).with_columns(**new, audio_hash=ids.str.zfill(32))
+    tests = repeated(clips.filter(split="test")).with_columns(
+        **new, audio_hash=ids.str.zfill(32), sound_id=ids.str.zfill(32)
+    )
+    tests = tests.with_columns(audio_file=pl.col("audio_file") + (number // 1800).cast(pl.String))
     clips = pl.concat([clips.filter(pl.col("split") != "test"), tests])
     clips.write_parquet(out / "clips.parquet")
     edits = repeated(pl.read_parquet(out / "ledger.parquet").filter(action="edit", split="test"))

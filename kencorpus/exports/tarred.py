@@ -98,19 +98,24 @@ def _write_tar(files: list[Path], path: Path) -> None:
 def tarred_faults(out: Path, about: dict[str, Any], rows: pl.DataFrame) -> list[str]:
     """Where the shards, their manifests and the plain manifests' `rows` disagree. NeMo would lose rows in silence."""
     faults: list[str] = []
-    listed = [pl.DataFrame(schema={**MANIFEST, "split": pl.String})]
+    hashed = ["id", pl.struct(*MANIFEST, "split").hash().alias("row")]
+    listed = [rows.with_columns(_MEMBER).select(hashed)]
     for split, entry in about["splits"].items():
         folder = f"{TARRED}/{split}"
         for number in range(entry["shards"]):
             shard, shard_faults = _read_shard(out, folder, number)
-            listed.append(shard.with_columns(split=pl.lit(split)))
+            listed.append(shard.with_columns(split=pl.lit(split)).select(hashed))
             faults += shard_faults
         ours = {name for number in range(entry["shards"]) for name in _file_names(number)}
         present = {path.name for pattern in ("audio*.tar", "manifest*.json") for path in (out / folder).glob(pattern)}
         faults += [f"{folder}/{name} is not of this build" for name in sorted(present - ours)]
-    both = pl.concat([*listed, rows.select(*MANIFEST, "split").with_columns(_MEMBER)])
-    unpaired = both.filter(pl.len().over(both.columns) != 2)["id"].unique(maintain_order=True)
+    unpaired = unpaired_ids(pl.concat(listed))
     return faults + [f"{clip_id} is not once in the shards, as in its plain manifest" for clip_id in unpaired]
+
+
+def unpaired_ids(rows: pl.DataFrame) -> list[str]:
+    """Of two lists that were joined, the ids whose hash, in `row`, is not there exactly twice."""
+    return rows.filter(pl.len().over("row") != 2)["id"].unique(maintain_order=True).to_list()
 
 
 def _read_shard(out: Path, folder: str, number: int) -> tuple[pl.DataFrame, list[str]]:

@@ -10,7 +10,7 @@ from kencorpus.audits.leakage import audio_overlap, speaker_overlap
 from kencorpus.digests import sha256_of
 from kencorpus.errors import KencorpusError, name_some
 from kencorpus.exports.audiofolder import AUDIOFOLDER, audiofolder_faults
-from kencorpus.exports.tarred import TARRED, tarred_faults
+from kencorpus.exports.tarred import TARRED, tarred_faults, unpaired_ids
 from kencorpus.files import PathLike, user_path
 from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.record import read_build
@@ -23,6 +23,12 @@ from kencorpus.tables.manifests import read_manifest
 
 _REBUILD = "Run the same build again; it redoes only what is damaged."
 _FILES_AT_ONCE = 256
+# Only the files' checksums cover these columns, so a large build is verified without holding them.
+_UNCHECKED = (
+    *("before", "after", "detail", "raw_text", "source_split", "file_split", "language", "dialect", "gender"),
+    *("type", "domain", "source_row", "row_group", "row_in_group", "listed_duration", "audio_repairs"),
+)
+_ROW = pl.struct("id", "split", "text", "audio_filepath").hash().alias("row")
 
 
 def verify(out: PathLike) -> Report:
@@ -33,8 +39,8 @@ def verify(out: PathLike) -> Report:
         return Report(f"Verify {out}", (Finding("build_status", "failed", 1, record["refusal"]),))
     findings = [_check_files(folder, record)]
     try:
-        ledger = Ledger.read(folder)
-        rows = _read_manifests(folder, record)
+        rows, formats = _read_manifests(folder, record)
+        ledger = Ledger.read(folder, without=_UNCHECKED)
     except KencorpusError as error:
         return Report(f"Verify {out}", (*findings, Finding("manifests", "failed", 1, str(error), _REBUILD)))
     findings += [
@@ -42,7 +48,7 @@ def verify(out: PathLike) -> Report:
         _check_audio(folder, ledger),
         *_check_splits(folder, ledger, record),
     ]
-    return Report(f"Verify {out}", (*findings, *_check_formats(folder, record, rows)))
+    return Report(f"Verify {out}", (*findings, *formats))
 
 
 def faults_finding(code: str, faults: list[str], if_none: str, if_some: str, remedy: str = _REBUILD) -> Finding:
@@ -59,19 +65,19 @@ def _check_files(folder: Path, record: dict[str, Any]) -> Finding:
     return faults_finding("files", changed, f"All {len(files):,} files match their SHA-256.", "Missing or changed")
 
 
-def _read_manifests(folder: Path, record: dict[str, Any]) -> pl.DataFrame:
+def _read_manifests(folder: Path, record: dict[str, Any]) -> tuple[pl.DataFrame, list[Finding]]:
+    """A hash of each row, and the checks of the further format, which alone need the rows whole."""
     frames = [
         validate(conform(read_manifest(folder / name), MANIFEST), "manifest").with_columns(split=pl.lit(about["split"]))
         for name, about in record["manifests"].items()
     ]
-    return pl.concat(frames)
+    rows = pl.concat(frames)
+    return rows.select("id", _ROW), _check_formats(folder, record, rows)
 
 
 def _check_rows(rows: pl.DataFrame, ledger: Ledger, record: dict[str, Any]) -> Finding:
-    compared = ["id", "split", "text", "audio_filepath"]
-    kept = ledger.outcomes.filter(pl.col("outcome") == "kept")
-    both = pl.concat([rows.select(compared), kept.select(compared)])
-    faults = both.filter(pl.len().over(compared) != 2)["id"].unique(maintain_order=True).to_list()
+    kept = ledger.outcomes.select("id", _ROW).filter(ledger.outcomes["outcome"] == "kept")
+    faults = unpaired_ids(pl.concat([rows, kept]))
     counts = ledger.rows
     if counts != record["rows"] or counts["seen"] != counts["kept"] + counts["dropped"]:
         faults.append("the row counts")

@@ -25,16 +25,16 @@ class Ledger:
     clips: pl.DataFrame
 
     @classmethod
-    def read(cls, out: PathLike) -> "Ledger":
-        """The ledger of a build."""
+    def read(cls, out: PathLike, without: Sequence[str] = ()) -> "Ledger":
+        """The ledger of a build, less any columns of either table that a large job can do `without`."""
         read_build(out)
         try:
-            table = pl.read_parquet(user_path(out) / LEDGER_FILE, glob=False)
-            clips = pl.read_parquet(user_path(out) / CLIPS_FILE, glob=False)
+            table = pl.scan_parquet(user_path(out) / LEDGER_FILE, glob=False).drop(without, strict=False).collect()
+            clips = pl.scan_parquet(user_path(out) / CLIPS_FILE, glob=False).drop(without, strict=False).collect()
         except (pl.exceptions.PolarsError, FileNotFoundError) as error:
             raise InputError(f"The ledger in {out} is missing or damaged. Run the build again.") from error
         # An older build lacks the later measures.
-        return cls(table, conform(clips, CLIPS))
+        return cls(table, conform(clips, CLIPS).drop(without, strict=False))
 
     @cached_property
     def outcomes(self) -> pl.DataFrame:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from kencorpus.errors import InputError
-from kencorpus.files import without_surrogates
+from kencorpus.files import MAX_TEXT_FILE_BYTES, without_surrogates
 from kencorpus.tables.columns import MAX_COLUMNS
 from kencorpus.tables.delimited import Malformed
 
@@ -25,13 +26,26 @@ def is_json(lines: Iterable[str]) -> bool:
     return bool(re.match(r'\s*(\[\s*)?\{\s*"', "".join(opening)))
 
 
+def streamed_json_rows(path: Path) -> tuple[pl.DataFrame, list[int], Malformed] | None:
+    """As `json_rows`, for JSON lines as programs write them, which are never held whole. None for any other file."""
+    with suppress(OSError, UnicodeDecodeError), path.open(encoding="utf-8", newline="\n") as file:
+        if file.read(2) == '{"' and path.stat().st_size <= MAX_TEXT_FILE_BYTES:
+            file.seek(0)
+            frame, numbers, malformed = _rows(path, _line_values(file))
+            return None if malformed else (frame, numbers, malformed)
+    return None
+
+
 def json_rows(path: Path, lines: list[str]) -> tuple[pl.DataFrame, list[int], Malformed]:
     """A column for each key, the line of each row, and the lines that are no rows."""
+    return _rows(path, _values(path, lines))
+
+
+def _rows(path: Path, values: Iterator[tuple[int, Any, str]]) -> tuple[pl.DataFrame, list[int], Malformed]:
     frames: list[pl.DataFrame] = []
     numbers: list[int] = []
     malformed: Malformed = []
     keys: dict[str, None] = {}
-    values = _values(path, lines)
     while batch := list(islice(values, _ROWS_AT_ONCE)):
         rows = [value for _, value, _ in batch if isinstance(value, dict)]
         numbers += [number for number, value, _ in batch if isinstance(value, dict)]
@@ -52,7 +66,11 @@ def _values(path: Path, lines: list[str]) -> Iterator[tuple[int, Any, str]]:
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path} is not valid JSON ({error}). Mend it, or write one object a line.") from error
         yield from ((number, value, str(value)) for number, value in enumerate(values, 1))
-        return
+    else:
+        yield from _line_values(lines)
+
+
+def _line_values(lines: Iterable[str]) -> Iterator[tuple[int, Any, str]]:
     for number, line in enumerate(lines, 1):
         if line.strip():
             try:

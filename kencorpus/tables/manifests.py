@@ -5,7 +5,7 @@ import polars as pl
 from kencorpus.files import PathLike, user_path
 from kencorpus.schema import TRAITS
 from kencorpus.tables.columns import FIELDS, header_key, in_seconds, match_columns
-from kencorpus.tables.json_rows import json_rows
+from kencorpus.tables.json_rows import json_rows, streamed_json_rows
 from kencorpus.tables.tabular import read_lines, refuse_malformed
 from kencorpus.tables.traits import unify_traits
 
@@ -15,7 +15,7 @@ _TIMES = ("duration", "offset", "parent_offset")
 def read_manifest(path: PathLike) -> pl.DataFrame:
     """A column for each key, as it stands. Times are floats, and all else is text, so that `007` is not 7."""
     path = user_path(path)
-    rows, lines, malformed = json_rows(path, read_lines(path)[0])
+    rows, lines, malformed = streamed_json_rows(path) or json_rows(path, read_lines(path)[0])
     refuse_malformed(path, malformed)
     for key in filter(rows.columns.__contains__, _TIMES):
         times = rows[key].cast(pl.Float64, strict=False)

@@ -12,7 +12,7 @@ from kencorpus.errors import InputError, counted, name_some
 from kencorpus.files import PathLike, read_text_and_encoding, user_path, without_surrogates
 from kencorpus.tables.columns import MAX_COLUMNS, Fields, header_key, match_columns
 from kencorpus.tables.delimited import AUDIO_NAME, Malformed, delimited_rows, split_line
-from kencorpus.tables.json_rows import is_json, json_rows
+from kencorpus.tables.json_rows import is_json, json_rows, streamed_json_rows
 from kencorpus.tables.parquet_columns import read_scalars
 from kencorpus.tables.workbooks import WORKBOOK_SUFFIXES, workbook_lines
 
@@ -59,24 +59,30 @@ def read_table(
     line that names an audio file, and the columns are called `1`, `2` and so on.
     """
     path = user_path(path)
-    malformed: Malformed = []
-    lines: list[str] = []
-    if path.suffix.lower() == ".parquet":
-        frame, encoding = read_scalars(path), "utf-8"
-        numbers = list(range(frame.height))
-    else:
-        lines, encoding = read_lines(path)
-        if is_json(lines):
-            frame, numbers, malformed = json_rows(path, lines)
-        else:
-            header = _first_row(path, lines) if headerless else _header(path, lines, fields, required)
-            frame, numbers, malformed = delimited_rows(lines, *header, quoted)
-    frame = pl.DataFrame(values.str.strip_chars().replace("", None) for values in frame)
+    frame, numbers, malformed, encoding, was_json = _cells(path, fields, required, quoted, headerless)
+    # One column at a time, so that a large table is never held twice.
+    for place in range(frame.width):
+        frame.replace_column(place, frame.to_series(place).str.strip_chars().replace("", None))
     columns = match_columns(frame.columns, fields)
     if any(name not in columns for name in required):
         raise _no_header(path, frame.columns, fields, required)
     frame = _with_twins_joined(path, frame, columns.values())
-    return Table(path, frame, pl.Series("line", numbers, pl.Int64), columns, malformed, encoding, is_json(lines))
+    return Table(path, frame, pl.Series("line", numbers, pl.Int64), columns, malformed, encoding, was_json)
+
+
+def _cells(
+    path: Path, fields: Fields, required: Collection[str], quoted: bool, headerless: bool
+) -> tuple[pl.DataFrame, list[int], Malformed, str, bool]:
+    if path.suffix.lower() == ".parquet":
+        frame = read_scalars(path)
+        return frame, list(range(frame.height)), [], "utf-8", False
+    if streamed := streamed_json_rows(path):
+        return *streamed, "utf-8", True
+    lines, encoding = read_lines(path)
+    if is_json(lines):
+        return *json_rows(path, lines), encoding, True
+    header = _first_row(path, lines) if headerless else _header(path, lines, fields, required)
+    return *delimited_rows(lines, *header, quoted), encoding, False
 
 
 def refuse_malformed(path: Path, malformed: Malformed) -> None:
