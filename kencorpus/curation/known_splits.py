@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from kencorpus.audits.recordings import RECORDING
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.files import PathLike, user_path
 from kencorpus.ledgers import Ledger
@@ -14,7 +15,9 @@ from kencorpus.schema import TRAIN, held_out_rank
 from kencorpus.tables.traits import speaker_keys
 
 RESPLIT = "resplit"
-RECORDING = pl.coalesce("parent_hash", "audio_hash")
+
+# Unlike the name that copies share, this does not depend on what else the corpus holds.
+_HASH = pl.coalesce("parent_hash", "audio_hash")
 
 # Of source rows. `speaker` is a key, and `reason` says why it was dropped, if it was.
 _COLUMNS = dict.fromkeys(("id", "speaker", "recording", "split", "reason"), pl.String)
@@ -80,13 +83,17 @@ class KnownSplits:
         return KnownSplits(pl.concat([self.table, unknown]), self.draw or older.draw)
 
     def homes(self, rows: pl.DataFrame) -> pl.Series:
-        """The split that each row had, by its speaker, or else its recording. Null for a new one."""
+        """The split that each row had, by its speaker, or else its recording or a copy of that. Null for a new one."""
         keys = _keys(rows)
         # With no speaker to go by, an id stands for a recording that has since been saved in another form.
         gone = self.table.filter(pl.col("speaker").is_null()).join(keys, on="recording", how="anti")
         by_id = pl.when(pl.col("speaker").is_null()).then(_home("id", gone))
         by_speaker = _home("speaker", self._settled_speakers)
-        return keys.select(pl.coalesce(by_speaker, _home("recording", self.table), by_id)).to_series()
+        by_recording = _home("recording", self.table)
+        by_copy = _home("sound", keys.select("sound", split=by_recording).drop_nulls())
+        # A copy that was dropped from train stays there, and cannot take the held-out one's place.
+        by_row = _home("id", self.table.join(keys, on=["id", "recording"], how="semi"))
+        return keys.select(pl.coalesce(by_speaker, by_row, by_recording, by_copy, by_id)).to_series()
 
     def forsaken_homes(self, rows: pl.DataFrame) -> pl.Series:
         """For a source's own splits: the more held-out split of a speaker or recording that is no longer there."""
@@ -100,7 +107,7 @@ class KnownSplits:
     def sentence_homes(self, rows: pl.DataFrame) -> pl.Series:
         """The split to which an earlier build gave each row's sentence, if it left it in only one."""
         holders = self.table.filter(pl.col("reason").ne_missing("text_overlap"))
-        held = rows.select("text", "split", recording=RECORDING).join(holders, on=["recording", "split"], how="semi")
+        held = rows.select("text", "split", recording=_HASH).join(holders, on=["recording", "split"], how="semi")
         return rows.select(_home("text", held.filter(pl.col("split").n_unique().over("text") == 1))).to_series()
 
     def moves(self, kept: pl.DataFrame) -> list[Finding]:
@@ -127,7 +134,8 @@ class KnownSplits:
 
 
 def _keys(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.select(speaker_keys(rows["speaker"]), "split", id=pl.coalesce("parent_id", "id"), recording=RECORDING)
+    whole = pl.coalesce("parent_id", "id")
+    return rows.select(speaker_keys(rows["speaker"]), "split", id=whole, recording=_HASH, sound=RECORDING)
 
 
 def _home(key: str, places: pl.DataFrame) -> pl.Expr:

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import polars as pl
 
 from kencorpus.audits.by_language import merged
+from kencorpus.audits.recordings import RECORDING
 from kencorpus.curation import prompts
 from kencorpus.curation.dealing import Dealer
-from kencorpus.curation.known_splits import RECORDING, RESPLIT, KnownSplits
+from kencorpus.curation.known_splits import RESPLIT, KnownSplits
 from kencorpus.curation.rules import apply_rules, survivors, uncut
 from kencorpus.curation.strata import stratum_columns
 from kencorpus.errors import counted
@@ -73,7 +74,7 @@ def _weighed(rows: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
     as_published = pl.col("id").replace_strict(corrections["id"], corrections["before"], default=pl.col("raw_text"))
     out = decisions.drops().filter(pl.col("step").is_in(["audio", "user", "sample"]))
     rows = uncut(rows).filter(as_published.str.contains(r"\S")).join(out, on="id", how="anti")
-    return rows.sort("id").unique("audio_hash", keep="first", maintain_order=True)
+    return rows.sort("id").filter(pl.struct(RECORDING, "parent_offset").is_first_distinct())
 
 
 def _dealers(weighed: pl.DataFrame, draw: Draw) -> dict[str, Dealer]:

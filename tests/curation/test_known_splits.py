@@ -69,6 +69,20 @@ def test_rows_stay_when_speakers_are_renamed_or_audio_is_saved_again(first, then
     assert splits(corpus_of(duration=[2.0] * 10, **then).in_splits(Draw(seed=1), known(before))) == splits(before)
 
 
+def test_new_copies_of_training_clips_are_not_held_out():
+    sounds = [f"sound {n % 20}" for n in range(40)]
+    speakers = [f"s{n}" for n in range(40)]
+    before = corpus_of(duration=2.0, sound_id=sounds[:20], speaker=speakers[:20]).resplit()
+    after = corpus_of(duration=2.0, sound_id=sounds, speaker=speakers).in_splits(Draw(), known(before))
+    assert after.clips["split"].to_list() == before.clips["split"].to_list() * 2
+
+
+def test_a_rerun_leaves_a_mirror_with_no_speakers_in_train():
+    corpus = corpus_of(duration=2.0, audio_hash=list("abcdefghij") * 2, speaker=[*"abcdefghij", *[None] * 10])
+    first = corpus.resplit()
+    assert corpus.in_splits(Draw(), known(first)).ledger.table.equals(first.ledger.table)
+
+
 def test_a_partial_download_forgets_no_speaker_and_settles_none():
     def corpus(absent):
         faults = ["missing_audio" if n in absent else None for n in range(40)]
