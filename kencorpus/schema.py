@@ -15,6 +15,7 @@ DEFAULT_MAX_DURATION = 39.99
 DEFAULT_PROMPT = "sw-KE"
 UNKNOWN_LANGUAGE = "unknown"
 MAX_TEXT_CHARACTERS = 100_000
+MAX_CHARACTERS_A_SECOND = 30
 ACTIONS = ("repair", "edit", "flag", "drop", "move", "segment")
 
 # What is known about a clip's speaker and content. No other personal data leaves the source.
@@ -53,7 +54,7 @@ MEASURED: Columns = {
     **pl.Schema({name: kind for measure in MEASURES for name, kind in measure.columns.items()}),
     "audio_hash": pl.String,  # of the decoded samples, so the same in any lossless container
     "whole_hash": pl.String,  # of the whole recording, where the row is a span of one
-    "audio_repairs": pl.List(pl.String),
+    "audio_repairs": pl.List(pl.String),  # and the flags of audio.endings
     "audio_fault": pl.String,  # a ledger reason
     "audio_note": pl.String,  # the fault's cause, in words
 }
@@ -114,6 +115,11 @@ def conform(frame: pl.DataFrame, columns: Columns) -> pl.DataFrame:
     return filled.select(
         *(pl.col(name).cast(dtype) for name, dtype in columns.items()), *map(pl.selectors.by_name, others)
     )
+
+
+def cannot_be_said(characters: pl.Expr, seconds: pl.Expr) -> pl.Expr:
+    """Whether a label is too long for its clip, with some slack for very short ones."""
+    return characters > MAX_CHARACTERS_A_SECOND * seconds + 5
 
 
 def held_out_rank(split: pl.Expr) -> pl.Expr:

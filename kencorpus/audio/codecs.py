@@ -3,38 +3,35 @@
 import io
 import math
 import re
-from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import av
 import numpy as np
 import soundfile
-from numpy.typing import NDArray
 
 from kencorpus.audio import wav
-from kencorpus.audio.sound import (
-    BLOCK,
-    AudioFault,
-    Samples,
-    Sound,
-    check_length,
-    check_rate,
-    cut_short,
-    downmix,
-    quantize,
-)
+from kencorpus.audio.endings import OPEN_ENDING, check_ending, noting
+from kencorpus.audio.frames import Frames
+from kencorpus.audio.joins import length_tag
+from kencorpus.audio.sound import BLOCK, AudioFault, Sound, check_length, check_rate, cut_short
 
 # Playlist formats would let a payload make FFmpeg open other files or addresses.
 _CONTAINERS = "matroska,webm,mov,mp4,m4a,3gp,ogg,aac,mp3,amr,asf,wav,flac,caf"
 _CONTAINERS_WITH_A_LENGTH = ("matroska", "mov", "flac")
 _LOSSY_SLACK_SECONDS = 0.25  # encoder delay and padding
-_FAR_BEYOND_FULL_SCALE = 16
 _UNKNOWN_LENGTH = 2**62
 _NIST_LENGTH = re.compile(rb"NIST_1A.*?sample_count -i (\d{1,15})", re.DOTALL)
 _SHORT_CHUNK = re.compile(r"(?:SSND|data|Data Size) *: (\d+) \(should be (\d+)\)")
 _PYAV = int(av.__version__.partition(".")[0])
 # Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
 _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if _PYAV < 19 else {}
+# Phones store a pause as frames of these types, 20 ms each, which FFmpeg's decoders refuse.
+_AMR_PAUSES = {"amrnb": (8, 15), "amrwb": (9, 15)}
+_AMR_FRAMES_A_SECOND = 50
+_LONGEST_FRAME_BYTES = 2048
+_END_TAG = re.compile(rb"ID3[\x02-\x04]\0|APETAGEX|LYRICSBEGIN|TAG.{125}\0*\Z", re.DOTALL)
+_LAST_OGG_PAGE = 4
 
 
 def check_decoders() -> None:
@@ -45,61 +42,60 @@ def check_decoders() -> None:
 
 
 def decode(data: bytes, limit: float) -> Sound:
+    sound = _decode(data, limit)
+    return _check_last_ogg_page(data, sound) if data.startswith(b"OggS") else sound
+
+
+def _decode(data: bytes, limit: float) -> Sound:
     try:
         file = soundfile.SoundFile(io.BytesIO(data))
     except soundfile.SoundFileError:
         return _decode_with_ffmpeg(data, limit)
     with file:
         # For an MP3 with no length tag, libsndfile guesses the length and stops reading there.
-        guessed = file.format == "MP3" and not _has_length_tag(data)
+        guessed = file.format == "MP3" and not length_tag(data)
         if guessed or file.frames >= _UNKNOWN_LENGTH:
             return _decode_with_ffmpeg(data, limit)
         return _decode_with_libsndfile(file, data, limit)
 
 
-def _has_length_tag(mp3: bytes) -> bool:
-    tag_size = 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(mp3[6:10])))
-    first_frame = tag_size if mp3.startswith(b"ID3") else 0
-    return bool(re.search(rb"Xing|Info", mp3[first_frame : first_frame + 64]))
-
-
 def _decode_with_libsndfile(file: Any, data: bytes, limit: float) -> Sound:
     check_rate(file.samplerate)
-    # libsndfile sizes a NIST file by its bytes, whatever its header says.
-    nist_length = _NIST_LENGTH.match(data[:1024])
-    declared = (int(nist_length[1]) if nist_length else file.frames) / file.samplerate
+    declared = _stated_frames(file, data) / file.samplerate
     check_length(declared, limit)
-    sound = _joined(list(_libsndfile_blocks(file)), file.samplerate)
-    if sound.seconds < declared - (_LOSSY_SLACK_SECONDS if file.format in ("MP3", "OGG") else 0):
-        raise cut_short(sound.seconds, declared)
-    short_chunk = _SHORT_CHUNK.search(file.extra_info)
-    if (short_chunk and int(short_chunk[1]) > int(short_chunk[2]) + 1) or _stated_size(file.format, data) > len(data):
-        raise AudioFault("truncated_audio", "the file ends before its header says it does", sound.seconds)
-    _check_last_ogg_page(data, sound)
-    return sound
-
-
-def _stated_size(container: str, data: bytes) -> int:
-    """The size in the header of a 64-bit kind of WAV, which libsndfile quietly corrects."""
-    field = {"RF64": data[20:28], "W64": data[16:24]}.get(container, b"")
-    return int.from_bytes(field, "little", signed=True)
-
-
-def _libsndfile_blocks(file: Any) -> Iterator[Samples]:
-    try:
+    frames = Frames(is_lossy=file.subtype not in ("FLOAT", "DOUBLE"))
+    with suppress(soundfile.SoundFileError):  # The checks below see that samples are missing.
         while len(block := file.read(BLOCK, "float32", always_2d=True)):
-            yield _to_16_bit(block)
-    except soundfile.SoundFileError:
-        return  # The caller sees that samples are missing.
+            frames.add(block)
+    sound = frames.sound(file.samplerate)
+    if file.format == "OGG" and frames.count < file.frames:
+        # libsndfile gives up at a last page that is trimmed but not marked as the last.
+        with suppress(AudioFault):
+            sound = _decode_with_ffmpeg(data, limit)
+    if file.format in ("MP3", "OGG") and sound.seconds >= declared - _LOSSY_SLACK_SECONDS:
+        return sound
+    return check_ending(sound, declared)
 
 
-def _check_last_ogg_page(data: bytes, sound: Sound) -> None:
-    """Ogg states no length, but each page states its own."""
-    if not data.startswith(b"OggS"):
-        return
+def _stated_frames(file: Any, data: bytes) -> float:
+    """The length in the header, which libsndfile quietly corrects to the bytes that are there."""
+    if nist := _NIST_LENGTH.match(data[:1024]):
+        return int(nist[1])
+    size_field = {"RF64": data[20:28], "W64": data[16:24]}.get(file.format, b"")
+    missing_bytes = int.from_bytes(size_field, "little", signed=True) - len(data)
+    if chunk := _SHORT_CHUNK.search(file.extra_info):
+        missing_bytes = max(missing_bytes, int(chunk[1]) - int(chunk[2]) - 1)
+    if missing_bytes > len(data):
+        raise AudioFault("truncated_audio", "over half of the file is missing", file.frames / file.samplerate)
+    return float(file.frames * (1 + max(missing_bytes, 0) / len(data)))
+
+
+def _check_last_ogg_page(data: bytes, sound: Sound) -> Sound:
+    """Ogg states no length, but each page states its own, and the last says that it is."""
     page = data[data.rfind(b"OggS\0") :]
     if len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
         raise AudioFault("truncated_audio", "the Ogg stream ends in the middle of a page", sound.seconds)
+    return sound if page[5] & _LAST_OGG_PAGE else noting(sound, OPEN_ENDING)
 
 
 class _Payload(io.BytesIO):
@@ -123,11 +119,13 @@ def _decode_with_ffmpeg(data: bytes, limit: float) -> Sound:
         stream = container.streams.audio[0]
         declared = _declared_seconds(container, stream)
         check_length(declared, limit)
-        sound = _decode_stream(container, stream, declared, limit)
+        sound, unread = _decode_stream(container, stream, data, limit)
     if sound.seconds < declared - _LOSSY_SLACK_SECONDS:
         raise cut_short(sound.seconds, declared)
-    _check_last_ogg_page(data, sound)
-    return sound
+    unread = _END_TAG.split(unread, maxsplit=1)[0].strip(b"\0")
+    if len(unread) > _LONGEST_FRAME_BYTES:
+        raise _damaged()
+    return noting(sound, OPEN_ENDING) if unread else sound
 
 
 def _declared_seconds(container: Any, stream: Any) -> float:
@@ -138,35 +136,48 @@ def _declared_seconds(container: Any, stream: Any) -> float:
     return container.duration / 1e6 if container.duration and len(container.streams) == 1 else 0.0
 
 
-def _decode_stream(container: Any, stream: Any, declared: float, limit: float) -> Sound:
-    to_float = av.AudioResampler(format="flt")
-    blocks: list[Samples] = []
-    rate = frames = 0
+def _decode_stream(container: Any, stream: Any, data: bytes, limit: float) -> tuple[Sound, bytes]:
+    """The sound, and the packets after it that could not be decoded."""
+    to_float: Any = av.AudioResampler(format="flt")
+    codec = stream.codec_context
+    frames = Frames(is_lossy=not codec.name.startswith("pcm_f"))
     setups = set()
+    unread = bytearray()
+    rate = codec.sample_rate
+    read_up_to = 0
     try:
-        for encoded in _frames(container, stream):
-            setups.add((encoded.sample_rate, encoded.layout.name, encoded.format.name))
-            if len(setups) > 1:
-                raise AudioFault("decode_error", "the sample rate or the channels change part of the way through")
-            for frame in to_float.resample(encoded):
+        for packet in container.demux(stream):
+            start = len(data) if packet.pos is None else packet.pos
+            # In bare AAC, FFmpeg passes over damage in silence.
+            if container.format.name == "aac" and read_up_to and not _END_TAG.match(data, read_up_to):
+                unread += data[read_up_to:start]
+            read_up_to = start + packet.size
+            if packet.size and codec.name in _AMR_PAUSES and bytes(packet)[0] >> 3 & 15 in _AMR_PAUSES[codec.name]:
+                frames.add(np.zeros((rate // _AMR_FRAMES_A_SECOND, 1), np.float32))
+                check_length(frames.count / rate, limit)
+                continue
+            if _PYAV >= 19 and container.format.name.startswith("mov"):
+                _keep_end_padding(packet)
+            try:
+                decoded = packet.decode()
+            except av.FFmpegError:
+                unread += bytes(packet)
+                continue
+            for frame in decoded:
+                setups.add((frame.sample_rate, frame.layout.name, frame.format.name))
+                if len(setups) > 1:
+                    raise AudioFault("decode_error", "the sample rate or the channels change part of the way through")
+                if unread and packet.size:
+                    raise _damaged()
                 check_rate(rate := frame.sample_rate)
-                blocks.append(_to_16_bit(frame.to_ndarray().reshape(frame.samples, -1)))
-                frames += frame.samples
-                check_length(frames / rate, limit)
-    except av.FFmpegError as error:
-        if frames and frames / rate < declared - _LOSSY_SLACK_SECONDS:
-            raise cut_short(frames / rate, declared) from error
-        raise AudioFault("decode_error", "the stream is damaged part of the way through") from error
-    if not blocks:
+                for floats in to_float.resample(frame):
+                    frames.add(floats.to_ndarray().reshape(floats.samples, -1))
+                check_length(frames.count / rate, limit)
+    except av.FFmpegError:
+        unread += data[read_up_to:]
+    if not frames.count:
         raise AudioFault("decode_error", "the stream gave no samples")
-    return _joined(blocks, rate)
-
-
-def _frames(container: Any, stream: Any) -> Iterator[Any]:
-    for packet in container.demux(stream):
-        if _PYAV >= 19 and container.format.name.startswith("mov"):
-            _keep_end_padding(packet)
-        yield from packet.decode()
+    return frames.sound(rate), bytes(unread)
 
 
 def _keep_end_padding(packet: Any) -> None:
@@ -177,12 +188,5 @@ def _keep_end_padding(packet: Any) -> None:
         packet.set_sidedata(skips)
 
 
-def _to_16_bit(block: NDArray[Any]) -> Samples:
-    if not (np.abs(block) < _FAR_BEYOND_FULL_SCALE).all():
-        raise AudioFault("decode_error", "some samples are not numbers, or are far beyond full scale")
-    return quantize(np.clip(block, -1, 1) * np.float32(32768))
-
-
-def _joined(blocks: list[Samples], rate: int) -> Sound:
-    frames = np.concatenate(blocks) if blocks else np.empty((0, 1), np.int16)
-    return Sound(downmix(frames), rate, frames.shape[1])
+def _damaged() -> AudioFault:
+    return AudioFault("decode_error", "the stream is damaged part of the way through")

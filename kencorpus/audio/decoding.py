@@ -2,13 +2,25 @@
 
 import base64
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from kencorpus.audio import wav
+from kencorpus.audio import joins, wav
+from kencorpus.audio.endings import check_ending, noting
 from kencorpus.audio.isolation import decode_in_child
-from kencorpus.audio.sound import MAX_CLIP_SECONDS, AudioFault, Sound, check_length, cut_short, downmix
+from kencorpus.audio.sound import (
+    MAX_CLIP_SECONDS,
+    SAMPLE_RATE,
+    WAV_HEADER,
+    WAV_TAIL,
+    AudioFault,
+    Sound,
+    check_length,
+    downmix,
+)
 
 LFS_POINTER = b"version https://git-lfs"
 LFS_NOTE = "the file is a Git LFS pointer; run `git lfs pull` to fetch it"
@@ -29,9 +41,9 @@ def decode(payload: bytes | memoryview | None, limit: float = MAX_CLIP_SECONDS) 
     if bytes(data[: len(LFS_POINTER)]) == LFS_POINTER:
         raise AudioFault("missing_audio", LFS_NOTE)
     if start := _BASE64_START.match(data):
-        sound = _decode_binary(memoryview(_from_base64(data[start.end() :])), limit)
+        sound = _decode_files(memoryview(_from_base64(data[start.end() :])), limit)
         return replace(sound, repairs=("base64_audio", *sound.repairs))
-    return _decode_binary(data, limit)
+    return _decode_files(data, limit)
 
 
 def _from_base64(text: memoryview) -> bytes:
@@ -41,18 +53,53 @@ def _from_base64(text: memoryview) -> bytes:
     return base64.b64decode(whole + b"=" * (-len(whole) % 4), validate=True)
 
 
-def _decode_binary(data: memoryview, limit: float) -> Sound:
-    if not wav.is_wav(data):
-        return decode_in_child(data, limit)
+def _decode_files(data: memoryview, limit: float) -> Sound:
+    if wav.is_wav(data):
+        return _joined((_decode_wav(file, limit) for file in wav.joined_files(data)), limit)
+    return _decode_other(data, limit)
+
+
+def _decode_other(data: memoryview, limit: float) -> Sound:
+    return _joined((decode_in_child(file, limit) for file in joins.joined_files(bytes(data))), limit)
+
+
+def _joined(sounds: Iterable[Sound], limit: float) -> Sound:
+    parts = []
+    seconds = 0.0
+    for sound in sounds:
+        parts.append(sound)
+        seconds += sound.seconds
+        check_length(seconds, limit)
+    if len(parts) == 1:
+        return parts[0]
+    repairs = dict.fromkeys(["joined_files", *(repair for part in parts for repair in part.repairs)])
+    if len({part.rate for part in parts}) > 1:
+        parts = [replace(part, samples=part.at_16_khz, rate=SAMPLE_RATE) for part in parts]
+    return Sound(np.concatenate([part.samples for part in parts]), parts[0].rate, parts[0].channels, tuple(repairs))
+
+
+def _decode_wav(data: memoryview, limit: float) -> Sound:
     layout = wav.read_layout(data)
-    seconds = layout.size / layout.bytes_per_second
-    if layout.is_cut_short:
-        raise cut_short(seconds, layout.declared_size / layout.bytes_per_second)
-    check_length(seconds, limit)
-    repairs = ("wav_header",) if layout.repaired else ()
+    sound = _wav_samples(data, layout, limit)
+    if layout.ending is wav.Ending.CUT:
+        bytes_per_second = layout.bytes_per_second or layout.size / max(sound.seconds, 0.01)
+        return check_ending(sound, sound.seconds + (layout.declared_size - layout.size) / bytes_per_second)
+    if layout.ending is wav.Ending.UNFINISHED:
+        return noting(sound, WAV_HEADER)
+    if layout.ending is wav.Ending.TAIL:
+        sound = noting(sound, WAV_TAIL)
+        with suppress(AudioFault):
+            whole = _wav_samples(data, replace(layout, size=len(data) - layout.start), limit)
+            return replace(sound, with_tail=whole.samples)
+    return sound
+
+
+def _wav_samples(data: memoryview, layout: wav.WavLayout, limit: float) -> Sound:
+    if layout.encoding in wav.MPEG:
+        return _decode_other(data[layout.start : layout.start + layout.size], limit)
+    check_length(layout.size / layout.bytes_per_second, limit)
     if not layout.is_16_bit:
-        mended = wav.with_true_sizes(data, layout) if layout.repaired else data
-        return replace(decode_in_child(mended, limit), repairs=repairs)
+        return decode_in_child(wav.with_true_sizes(data, layout), limit)
     count = layout.size // (2 * layout.channels) * layout.channels
     frames = np.frombuffer(data, "<i2", count, layout.start).reshape(-1, layout.channels)
-    return Sound(downmix(frames), layout.rate, layout.channels, repairs)
+    return Sound(downmix(frames), layout.rate, layout.channels)

@@ -20,12 +20,12 @@ _SECONDS_BEFORE_GIVING_UP = 600
 _per_thread = threading.local()
 
 
-def decode_in_child(data: memoryview, limit: float) -> Sound:
+def decode_in_child(data: bytes, limit: float) -> Sound:
     # One death may be a kill from outside. Only a second on the same bytes convicts them.
     for _ in range(2):
         child = _child()
         try:
-            result = child.ask((bytes(data), limit))
+            result = child.ask((data, limit))
         except (OSError, EOFError, pickle.UnpicklingError):
             continue
         if isinstance(result, Exception):

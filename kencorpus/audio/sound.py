@@ -1,5 +1,6 @@
 """Decoded audio, and the ways in which a payload can fail to become it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +14,9 @@ from kencorpus.audio.bands import band_power
 
 Samples = NDArray[np.int16]
 Floats = NDArray[np.float32]
+
+WAV_TAIL = "wav_tail"
+WAV_HEADER = "wav_header"
 
 SAMPLE_RATE = 16_000
 MAX_CLIP_SECONDS = 2 * 3600
@@ -43,6 +47,7 @@ class Sound:
     rate: int
     channels: int = 1
     repairs: tuple[str, ...] = ()
+    with_tail: Samples | None = None  # to the very end of a WAV file that goes on after its stated end
 
     @property
     def seconds(self) -> float:
@@ -83,7 +88,11 @@ class Sound:
         return band_power(self.at_16_khz)
 
     def span(self, start: float, end: float | None) -> "Sound":
-        end = self.seconds if end is None else end
+        """A span that ends after the sound reaches into its tail, if it has one. An infinite one takes all of that."""
+        if self.with_tail is not None and end is not None and end > self.seconds:
+            repairs = tuple(WAV_HEADER if repair == WAV_TAIL else repair for repair in self.repairs)
+            return Sound(self.with_tail, self.rate, self.channels, repairs).span(start, end)
+        end = self.seconds if end is None or end == math.inf else end
         if start >= self.seconds or end > self.seconds + _SPAN_OVERSHOOT_SECONDS:
             note = f"the span {start:g} to {end:g} s lies past the recording's end at {self.seconds:.2f} s"
             raise AudioFault("truncated_audio", note, max(0.0, self.seconds - start))

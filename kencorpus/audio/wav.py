@@ -3,10 +3,12 @@
 import re
 import struct
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from kencorpus.audio.sound import AudioFault, check_rate
 
 PCM, FLOAT = 1, 3
+MPEG = (0x50, 0x55)
 _EXTENSIBLE = 0xFFFE
 _MAX_CHUNKS = 1000
 _MAX_CHANNELS = 64
@@ -17,6 +19,13 @@ _CHUNK_NAME = re.compile(rb"[A-Za-z_][ -~]{3}")
 _NOT_ZERO = re.compile(rb"[^\x00]")
 
 
+class Ending(Enum):
+    AS_STATED = auto()
+    CUT = auto()  # the file stops before the stated end
+    UNFINISHED = auto()  # the recorder never wrote the sizes, so the samples run to the file's end
+    TAIL = auto()  # both sizes agree, and more follows: usually a longer, earlier take that this one was written over
+
+
 @dataclass(frozen=True)
 class WavLayout:
     encoding: int
@@ -25,17 +34,13 @@ class WavLayout:
     bits: int
     bytes_per_second: int
     start: int
-    size: int  # bytes of samples really present
+    size: int  # bytes of samples to read
     declared_size: int
-    repaired: bool
+    ending: Ending
 
     @property
     def is_16_bit(self) -> bool:
         return self.encoding == PCM and self.bits == 16
-
-    @property
-    def is_cut_short(self) -> bool:
-        return not self.repaired and self.declared_size > self.size + 1
 
 
 def is_wav(data: memoryview) -> bool:
@@ -51,8 +56,10 @@ def read_layout(data: memoryview) -> WavLayout:
         name, size = struct.unpack_from("<4sI", data, position)
         position += 8
         if name == b"data" and sample_format:
-            present, repaired = _sample_bytes(data, position, size)
-            return WavLayout(*sample_format, position, present, size, repaired)
+            ending = _ending(data, position, size)
+            present = len(data) - position
+            readable = present if ending is Ending.UNFINISHED else min(size, present)
+            return WavLayout(*sample_format, position, readable, size, ending)
         if name == b"data" or not _CHUNK_NAME.match(name):
             break
         if name == b"fmt " and position + size <= len(data):
@@ -72,23 +79,40 @@ def _read_format(chunk: memoryview) -> tuple[int, int, int, int, int]:
     if encoding in (PCM, FLOAT):
         bytes_per_second = rate * channels * ((bits + 7) // 8)
     check_rate(rate)
-    if not 0 < channels <= _MAX_CHANNELS or not bytes_per_second:
+    if not 0 < channels <= _MAX_CHANNELS or not (bytes_per_second or encoding in MPEG):
         raise AudioFault("decode_error", f"the WAV header gives {channels} channels of {bits} bits")
     return encoding, channels, rate, bits, bytes_per_second
 
 
-def _sample_bytes(data: memoryview, start: int, declared: int) -> tuple[int, bool]:
-    """How many bytes of samples there are, and whether the header had to be overruled to say so."""
-    present = len(data) - start
-    if declared > present:
+def _ending(data: memoryview, start: int, declared: int) -> Ending:
+    end = start + declared
+    if end > len(data):
         counts_the_header_too = declared in (len(data), len(data) - 8)
-        return present, declared >= _SMALLEST_PLACEHOLDER or counts_the_header_too
-    rest = data[start + declared :]
-    is_padding = declared > 0 and (len(rest) <= _LONGEST_PADDING or not _NOT_ZERO.search(rest))
-    if not rest or is_padding or _is_metadata(rest) or (declared % 2 and _is_metadata(rest[1:])):
-        return declared, False
-    # The recorder stopped before it updated the header.
-    return present, True
+        if declared >= _SMALLEST_PLACEHOLDER or counts_the_header_too:
+            return Ending.UNFINISHED
+        return Ending.CUT if end > len(data) + 1 else Ending.AS_STATED
+    rest = data[end:]
+    if not rest or _is_metadata(rest) or (declared % 2 and _is_metadata(rest[1:])):
+        return Ending.AS_STATED
+    if not declared:
+        return Ending.UNFINISHED
+    if len(rest) <= _LONGEST_PADDING or not _NOT_ZERO.search(rest):
+        return Ending.AS_STATED
+    # Some writers count the RIFF size from the file's start, or leave out the pad byte.
+    return Ending.TAIL if abs(_riff_end(data) - end) <= 8 else Ending.UNFINISHED
+
+
+def _riff_end(data: memoryview) -> int:
+    return 8 + int.from_bytes(data[4:8], "little")
+
+
+def joined_files(data: memoryview) -> list[memoryview]:
+    """The WAV files that stand end to end in `data`, which is nearly always one."""
+    files = []
+    while is_wav(data[_riff_end(data) :]):
+        files.append(data[: _riff_end(data)])
+        data = data[_riff_end(data) :]
+    return [*files, data]
 
 
 def _is_metadata(rest: memoryview) -> bool:
@@ -97,11 +121,12 @@ def _is_metadata(rest: memoryview) -> bool:
     return len(rest) >= 8 and bool(_CHUNK_NAME.match(rest)) and struct.unpack_from("<I", rest, 4)[0] <= len(rest) - 7
 
 
-def with_true_sizes(data: memoryview, layout: WavLayout) -> memoryview:
-    mended = bytearray(data)
-    struct.pack_into("<I", mended, 4, len(data) - 8)
+def with_true_sizes(data: memoryview, layout: WavLayout) -> bytes:
+    """The file up to the end of the samples to read, with a header that says so."""
+    mended = bytearray(data[: layout.start + layout.size])
+    struct.pack_into("<I", mended, 4, len(mended) - 8)
     struct.pack_into("<I", mended, layout.start - 4, layout.size)
-    return memoryview(mended)
+    return bytes(mended)
 
 
 def header(size: int, rate: int, *, channels: int = 1, encoding: int = PCM, bits: int = 16) -> bytes:

@@ -9,14 +9,15 @@ from kencorpus.errors import counted, name_some
 from kencorpus.normalizers import Markers, find_markers, known_markers, marker_pattern, repair_mojibake
 from kencorpus.normalizers.mojibake import SIGNS
 from kencorpus.reports import Finding
+from kencorpus.schema import MAX_CHARACTERS_A_SECOND, cannot_be_said
 
 _CERTAIN_WORDS, _BARE_WORDS = ("cs", "long pause"), ("cs", "long pause", "pause")
 _BRACKETED = r"\[[^\[\]]{1,25}\]|<[^<>]{1,25}>|\{[^{}]{1,25}\}|\([a-z_ ]{2,20}\)"
 _FEWEST_IN_ROUND_BRACKETS = 5
 _TILDE_WORD = "[ĩũĨŨ\u0303][^ ]*"  # once a word, from its first tilde on
 _LOW_TILDE_RATE, _FEWEST_WORDS = 0.2, 50
-_FASTEST, _SLOWEST = 30, 2  # characters a second
-_SLACK_CHARACTERS, _SLACK_SECONDS = 5, 3  # for very short clips, and for the silence around any
+_SLOWEST = 2  # characters a second
+_SLACK_SECONDS = 3  # for the silence around a clip
 
 
 def unread_rows(subject: Subject) -> Finding:
@@ -175,10 +176,10 @@ def speaking_rate(subject: Subject) -> Finding:
     if rows.is_empty():
         return unchecked("speaking_rate", "No clip has both a label and a duration.")
     rate = (characters / seconds).round(1)
-    is_fast = characters > _FASTEST * seconds + _SLACK_CHARACTERS
+    is_fast = cannot_be_said(characters, seconds)
     is_slow = characters < _SLOWEST * (seconds - _SLACK_SECONDS)
     odd = rows.filter(is_fast | is_slow).sort(
-        pl.max_horizontal(rate / _FASTEST, _SLOWEST / rate), "id", descending=True
+        pl.max_horizontal(rate / MAX_CHARACTERS_A_SECOND, _SLOWEST / rate), "id", descending=True
     )
     fast, usual = odd.filter(is_fast).height, rows.select(rate.median()).item()
     return judged(
@@ -186,7 +187,8 @@ def speaking_rate(subject: Subject) -> Finding:
         odd.height,
         odd.select("id", "split", "seconds", rate.alias("characters a second"), "text"),
         found=(
-            f"{counted(odd.height, 'label')} cannot fit the clip: {fast:,} over {_FASTEST} characters a second and "
+            f"{counted(odd.height, 'label')} cannot fit the clip: "
+            f"{fast:,} over {MAX_CHARACTERS_A_SECOND} characters a second and "
             f"{odd.height - fast:,} under {_SLOWEST}, where the median is {usual:.1f}."
         ),
         remedy="The text may be cut short or belong to another clip. Listen, or audit with --check-labels.",

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from kencorpus.audio.endings import FLAGS
 from kencorpus.audits.speech import SYMPTOMS
 from kencorpus.ledgers import decide
 from kencorpus.policies import Policies
@@ -41,8 +42,11 @@ def label(clips: pl.DataFrame, labels: pl.DataFrame) -> tuple[pl.Series, list[pl
 
 
 def audio_repairs(clips: pl.DataFrame) -> pl.DataFrame:
-    repaired = clips.select("id", "audio_repairs").filter(pl.col("audio_repairs").list.len() > 0)
-    return decide(repaired.explode("audio_repairs"), "repair", pl.col("audio_repairs"))
+    """What was mended in each clip's audio, and flags where its end is in doubt."""
+    noted = clips.select("id", reason="audio_repairs").filter(pl.col("reason").list.len() > 0).explode("reason")
+    doubt = pl.col("reason").replace_strict(FLAGS, default=None, return_dtype=pl.String)
+    repairs = decide(noted.filter(doubt.is_null()), "repair", pl.col("reason"))
+    return pl.concat([repairs, decide(noted.filter(doubt.is_not_null()), "flag", pl.col("reason"), detail=doubt)])
 
 
 def sound_flags(clips: pl.DataFrame) -> list[pl.DataFrame]:
@@ -57,7 +61,9 @@ def audio_faults(clips: pl.DataFrame, repair: bool) -> list[pl.DataFrame]:
     """Rows with no usable audio. Without `repair`, audio that needs one is as good as undecodable."""
     faulty = clips.filter(pl.col("audio_fault").is_not_null())
     drops = decide(faulty, "drop", pl.col("audio_fault"), detail=pl.col("audio_note"))
+    noted = audio_repairs(clips)
     if repair:
-        return [audio_repairs(clips), drops]
-    needs = pl.format("it needs the repair {}, and repairs are off", pl.col("audio_repairs").list.first())
-    return [drops, decide(clips.filter(pl.col("audio_repairs").list.len() > 0), "drop", "decode_error", detail=needs)]
+        return [noted, drops]
+    repaired = noted.filter(action="repair").unique("id", keep="first", maintain_order=True)
+    needs = pl.format("it needs the repair {}, and repairs are off", "reason")
+    return [noted.filter(action="flag"), drops, decide(repaired, "drop", "decode_error", detail=needs)]

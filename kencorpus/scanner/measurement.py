@@ -1,6 +1,7 @@
 """Turns a listing into a clip table by decoding each row's audio once."""
 
 import sys
+from dataclasses import replace
 
 import polars as pl
 import xxhash
@@ -9,6 +10,7 @@ from kencorpus.audio.measures import MEASURES
 from kencorpus.audio.payloads import file_version
 from kencorpus.digests import fingerprint
 from kencorpus.scanner.copies import with_matches
+from kencorpus.scanner.endings import with_settled_endings
 from kencorpus.scanner.plan import MEASUREMENT, NEVER, refuse_unreadable, run_requests
 from kencorpus.scanner.workspace import Workspace
 from kencorpus.schema import CLIPS, LOCATOR, MEASURED, conform
@@ -16,7 +18,7 @@ from kencorpus.sources.listing import Listing
 from kencorpus.storage.journal import Journal
 
 # Raise this when the same payload would be decoded differently.
-_SCANNER_VERSION = 1
+_SCANNER_VERSION = 2
 
 
 def measure(listing: Listing, workspace: Workspace, convert_up_to: pl.Series | None = None) -> pl.DataFrame:
@@ -24,6 +26,12 @@ def measure(listing: Listing, workspace: Workspace, convert_up_to: pl.Series | N
 
     If part of the source is unreadable, the rest is still scanned and cached before the refusal is raised.
     """
+    clips = _measured(listing, workspace, convert_up_to)
+    clips = with_settled_endings(clips, lambda rows: _measured(replace(listing, rows=rows), workspace, None))
+    return with_matches(conform(clips, CLIPS), workspace)
+
+
+def _measured(listing: Listing, workspace: Workspace, convert_up_to: pl.Series | None) -> pl.DataFrame:
     cache = workspace.lasting_cache
     measurements = Journal(cache / _journal_name()) if cache else None
     known = measurements.read(MEASUREMENT) if measurements else pl.DataFrame(schema=MEASUREMENT)
@@ -46,10 +54,9 @@ def measure(listing: Listing, workspace: Workspace, convert_up_to: pl.Series | N
     found = requests.select("key").join(results, on="key", how="left", maintain_order="left")
     faults = {name: pl.coalesce(name, found[name]) for name in ("audio_fault", "audio_note")}
     rows = rows.with_columns(*found.select(name for name in MEASURED if name not in faults), **faults)
-    rows = rows.with_columns(
+    return rows.with_columns(
         pl.col("duration").fill_null(0.0), pl.col("audio_repairs").fill_null([]), pl.coalesce("text", "raw_text")
     )
-    return with_matches(conform(rows, CLIPS), workspace)
 
 
 def _journal_name() -> str:

@@ -144,7 +144,7 @@ def test_a_file_cut_to_a_third_is_truncated(container):
         (b"ffconcat version 1.0\nfile clip.wav\n", "decode_error"),
         (wav.header(200, 0) + b"\1" * 200, "decode_error"),
         (written(np.full(4410, np.nan), format="WAV", subtype="FLOAT"), "decode_error"),
-        (written(SAMPLES.astype(float), format="WAV", subtype="FLOAT"), "decode_error"),
+        (written(np.append(SAMPLES / 32768, 1e6), format="WAV", subtype="FLOAT"), "decode_error"),
         (wav_bytes(np.zeros(44_100, np.int16)), "silent_audio"),
         (wav_bytes(np.full(44_100, 300, np.int16)), "silent_audio"),
         (wav.header(2 * 7_201_000, 1000) + bytes(2 * 7_201_000), "over_limit"),
@@ -158,7 +158,7 @@ def test_unusable_payloads_say_why(payload, reason):
 def test_levels_are_measured_from_the_samples():
     tone = np.sin(np.arange(160_000) * 2 * np.pi / 160)
     half = measure_levels(decode(wav_bytes((tone * 16384).astype(np.int16), 16_000)))
-    assert half == {"peak_db": pytest.approx(-6.02), "rms_db": pytest.approx(-9.03), "clipped_share": 0}
+    assert (half["peak_db"], half["rms_db"], half["clipped_share"]) == (-6.02, -9.03, 0)
     overdriven = measure_levels(decode(wav_bytes((np.clip(2 * tone, -1, 1) * 32767).astype(np.int16), 16_000)))
     assert overdriven["clipped_share"] == pytest.approx(2 / 3, abs=0.01)
 
@@ -179,4 +179,4 @@ def test_a_mangled_header_never_points_outside_the_payload(changes, length, tail
         assert refused.reason in ("decode_error", "truncated_audio")
     else:
         assert 0 <= layout.size <= len(data) - layout.start
-        assert layout.bytes_per_second > 0
+        assert layout.bytes_per_second > 0 or layout.encoding in wav.MPEG
