@@ -21,7 +21,10 @@ from kencorpus.scanner.store import checksum
 from kencorpus.schema import CLIPS, MANIFEST, conform, validate
 from kencorpus.tables.manifests import read_manifest
 
-_REBUILD = "Run the same build again; it redoes only what is damaged."
+_REBUILD = (
+    "Run the same build again. It mends what is missing, offers a manifest's edits as a review file, "
+    "and asks you to rename or delete any other changed file."
+)
 _FILES_AT_ONCE = 256
 # Only the files' checksums cover these columns, so a large build is verified without holding them.
 _UNCHECKED = (

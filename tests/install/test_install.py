@@ -19,9 +19,12 @@ def run(*command, cwd):
 
 @pytest.fixture(scope="module")
 def programs(tmp_path_factory):
+    """An environment that, like Colab's, already has a transformers which needs an older huggingface_hub."""
     folder = tmp_path_factory.mktemp("environment")
     run(sys.executable, "-m", "venv", folder, cwd=folder)
-    return folder / ("Scripts" if os.name == "nt" else "bin")
+    programs = folder / ("Scripts" if os.name == "nt" else "bin")
+    run(programs / "python", "-m", "pip", "install", "--no-compile", "transformers==5.15.0", cwd=folder)
+    return programs
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
@@ -32,6 +35,8 @@ def test_the_demo_works_once_installed(programs, tmp_path, origin):
         run(*pip, "wheel", "--no-deps", "-w", tmp_path, ROOT, cwd=tmp_path)
     run(*pip, "install", next(tmp_path.glob("*.whl"), f"git+{ROOT.as_uri()}"), cwd=tmp_path)
 
+    run(*pip, "check", cwd=tmp_path)
+    run(programs / "python", "-c", "import transformers, kencorpus.sources.hub", cwd=tmp_path)
     assert "synthetic" in run(programs / "kencorpus", "demo", cwd=tmp_path)
     run(programs / "kencorpus", "verify", "demo-out", cwd=tmp_path)
     recipe = ("--recipe", "paper/kalenjin-clean-v3")
