@@ -2,8 +2,9 @@
 
 import csv
 import io
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -77,13 +78,13 @@ class Results:
         return pl.DataFrame([_cells_of(row, shown) for row in self.table.to_dicts()])
 
 
-def results(*folders: PathLike | Sequence[PathLike]) -> Results:
+def results(*folders: PathLike | Iterable[PathLike]) -> Results:
     """Set evaluations in one table, ranked by WER among those on the same policy, rows, audio and way of decoding.
 
     Args:
         folders: Folders that `evaluate` wrote, champions, or folders that hold some.
     """
-    named = [each for given in folders for each in (given if isinstance(given, list | tuple) else [given])]
+    named = [each for given in folders for each in ([given] if isinstance(given, str | os.PathLike) else given)]
     paths = list(dict.fromkeys(path.resolve() for folder in named for path in _evaluations(user_path(folder))))
     if not paths:
         raise InputError("Name at least one folder that `kencorpus evaluate` wrote.")

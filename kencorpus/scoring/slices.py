@@ -195,8 +195,9 @@ def _group(clips: pl.DataFrame, by: str) -> pl.Series:
     if by in RANGED:
         return values.to_frame(by).select(in_ranges(by)).to_series()
     if by not in STANDARD and (numbers := _measurements(values)) is not None:
-        edges = sorted({numbers.quantile(share, "lower") or 0.0 for share in (0, 0.25, 0.5, 0.75)})
-        return _bands(numbers, edges, [f"{low:.6g} to {high:.6g}" for low, high in pairwise([*edges, numbers.max()])])
+        *starts, most = (numbers.quantile(quarter / 4, "lower") or 0.0 for quarter in range(5))
+        edges = sorted(set(starts))
+        return _bands(numbers, edges, [f"{low:.6g} to {high:.6g}" for low, high in pairwise([*edges, most])])
     return values.cast(pl.String).fill_null(UNKNOWN)
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import reduce
 from itertools import accumulate, chain
 
 import numpy as np
@@ -65,7 +66,7 @@ def _nearest(parts: list[list[str]], words: dict[str, list[str]], hypothesis: st
     costs = np.arange(len(heard) + 1)
 
     def with_part_before(later: Costs, ways: list[str]) -> Costs:
-        return np.minimum.reduce([_extended(later, words[way][::-1], heard[::-1]) for way in ways])
+        return reduce(np.minimum, (_extended(later, words[way][::-1], heard[::-1]) for way in ways))
 
     least_of_the_rest = list(accumulate(reversed(parts[1:]), with_part_before, initial=costs))[::-1]
     chosen = []

@@ -8,6 +8,7 @@ from kencorpus.normalizers import Characters
 from kencorpus.tables.manifests import read_manifest
 from kencorpus.testing import make_clips, make_corpus, write_anv
 from tests.doc_examples import run_page
+from tests.helpers import clip, manifest
 
 
 def test_the_docs_run(cli, write, released, tmp_path, monkeypatch):
@@ -35,3 +36,21 @@ def test_a_build_gives_its_policy_and_the_rows_that_it_left_out_of_scope(tmp_pat
         "too_short": {"rows": 1, "hours": pytest.approx(too_short.seconds / 3600)}
     }
     assert "manifest_edited" not in json.dumps(result.to_dict())
+
+
+def test_a_build_of_two_languages_is_scored_and_reviewed_under_both_its_policies(cli, write, tmp_path):
+    sources = [
+        write_anv(tmp_path / name, [clip(at), clip(at + 1, split="dev_test", text="Kûku na mbuzi")], name)
+        for at, name in ((0, "Kikuyu"), (2, "Kalenjin"))
+    ]
+    mine = kc.policy("kalenjin").extend("mine/v1", Characters({"k": "g"}))
+    out = kc.build(sources, tmp_path / "out", policy={"kalenjin": mine}, workers=1).out
+    heard = write("heard.jsonl", [{"id": row["id"], "pred_text": "gũgu na mbuzi"} for row in manifest(out, "test")])
+
+    report = cli("score", out, heard, "--json").json
+    other = cli("score", out, heard, "--json", "--policy", "kalenjin=kikuyu", "--policy", "kikuyu=none").json
+
+    assert report["policy_fingerprint"] == json.loads((out / "build.json").read_bytes())["policy"]["fingerprint"]
+    assert [rates["cer"] * 13 for rates in report["languages"].values()] == pytest.approx([1, 2])
+    assert [rates["cer"] * 13 for rates in other["languages"].values()] == pytest.approx([2, 3])
+    assert kc.review(out, tmp_path / "review", pick="worst", hypotheses=heard).clips["id"].to_list() == ["c1", "c3"]

@@ -50,3 +50,13 @@ def test_a_tilde_is_the_home_folder_for_every_command(tmp_path, monkeypatch):
     assert kc.score("~/o", ["mbili"]).wer == 0
     assert manifest_rows("~/o/test.jsonl")["audio"][0].startswith(str(tmp_path / "o"))
     assert not (tmp_path / "corpus/~").exists()
+
+
+@pytest.mark.parametrize(
+    ("encoding", "line_end"),
+    [("utf-8", "\r\n"), ("utf-8", "\r"), ("utf-8", "\n\n# a note\n"), ("utf-16", "\n"), ("cp1252", "\r\n")],
+)
+def test_a_manifest_reads_the_same_whether_or_not_it_can_be_streamed(tmp_path, encoding, line_end):
+    path = tmp_path / "test.jsonl"
+    path.write_bytes(line_end.join(['{"id": "a", "text": "ni"}', '{"id": "b", "text": "né"}', ""]).encode(encoding))
+    assert manifest_rows(path).select("id", "text").rows() == [("a", "ni"), ("b", "né")]
