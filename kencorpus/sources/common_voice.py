@@ -121,7 +121,8 @@ def as_release(listing: Listing) -> Listing:
     in_name = pl.col("source_file").str.to_lowercase().str.extract(_PART_IN_NAME)
     part = pl.coalesce(pl.col("split").str.to_lowercase(), pl.when(pl.col("audio_column").is_not_null()).then(in_name))
     parts = listing.rows.select(part).to_series()
-    if not (parts.is_in(["validated", "invalidated"]).any() or ("up_votes" in listing.rows and "other" in parts)):
+    is_marked = "up_votes" in listing.rows or listing.rows["id"].str.starts_with("common_voice").any()
+    if not (parts.is_in(["validated", "invalidated"]).any() or (is_marked and "other" in parts)):
         return listing
     is_outside = part.is_in(["validated", "other", "invalidated"]).fill_null(False)
     is_validated = (part == "validated").fill_null(False)

@@ -136,8 +136,8 @@ def _text_column(table: Table, kinds: Mapping[str, Kind]) -> str:
         return headers[0]
     if not headers:
         raise NoTextColumn(
-            f"{table.path} has no header, and no column of words. Add one. "
-            f"If a column is what was said, name it by its number, as in {naming(text=[*kinds][-1])}."
+            f"{table.path} has no header, and no column of words. Add one. If its rows are a file and its length, "
+            f"as fairseq's are, put each row's words on a line of {table.path.stem}.wrd."
         )
     choices = " or ".join(f"{naming(text=name)} ({frame[name].drop_nulls()[0]!r:.40})" for name in headers[:4])
     raise NoTextColumn(f"{table.path} has no header, and which column is the text is not clear. Choose {choices}.")

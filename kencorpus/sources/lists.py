@@ -26,11 +26,9 @@ from kencorpus.sources.listing import (
 from kencorpus.sources.paths import absent_files, locate
 from kencorpus.sources.spans import read_spans
 from kencorpus.tables.columns import field_values, fields_with, file_stem, header_key, match_columns, plain_fields
-from kencorpus.tables.contents import TEXT_FILE, NoTextColumn, with_found_columns
+from kencorpus.tables.contents import TEXT_FILE, with_found_columns
 from kencorpus.tables.splits import split_of_path
 from kencorpus.tables.tabular import Table, read_lines
-
-__all__ = ["NoTextColumn", "read_list", "unlisted_notices"]
 
 _MANIFEST_ONLY = ("lang", "target_lang", "prompt_mode", "label_policy", "audio_filepath")
 

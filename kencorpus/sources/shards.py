@@ -11,7 +11,7 @@ from kencorpus.errors import InputError
 from kencorpus.sources.listing import Listing, Reading, ReadOptions, as_rows, first_fault, rejection
 from kencorpus.tables.columns import field_values, fields_with, file_stem, match_columns, naming, plain_fields
 from kencorpus.tables.contents import kind_of, with_found_columns
-from kencorpus.tables.parquet_columns import as_text, audio_columns, is_scalar
+from kencorpus.tables.parquet_columns import as_text, audio_columns, is_list_of_texts, is_scalar
 from kencorpus.tables.splits import split_of_path
 
 _TYPES = ("scripted", "unscripted")
@@ -43,7 +43,11 @@ def _read_rows(shard: Any, location: str, options: ReadOptions) -> tuple[pl.Data
     audio, audio_column = found
     scalars = [field.name for field in schema if field.name != audio and is_scalar(field.type)]
     named = {field: header for field, header in options.named.items() if field != "audio"}
+    wrapped = [field.name for field in schema if is_list_of_texts(field.type)]
     columns = match_columns(scalars, fields_with(named))
+    if "text" not in columns:
+        columns |= match_columns(wrapped, {"text": fields_with(named)["text"]})
+        scalars += [name for name in wrapped if name == columns.get("text")]
     has_path = pa.types.is_struct(schema.field(audio).type) and "path" in schema.field(audio).type.names
     table = shard.read(columns=[*scalars, f"{audio}.path"] if has_path else scalars, use_threads=False).flatten()
     frame = as_text(table.replace_schema_metadata(schema.metadata))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import permutations
 
 import polars as pl
 
@@ -12,12 +13,15 @@ from kencorpus.audio.sound import MAX_RECORDING_SECONDS, AudioFault
 from kencorpus.errors import InputError, name_some
 from kencorpus.reports import Finding
 from kencorpus.sources.listing import notice
-from kencorpus.tables.columns import naming, seconds
+from kencorpus.tables.columns import in_seconds, naming, seconds
 from kencorpus.tables.contents import kind_of
 from kencorpus.tables.tabular import Table
 
 _FILES_PROBED = 5
 _SLACK_SECONDS = 0.5
+_SHARE_IN_PLACE = 0.8
+_MOST_COLUMNS_PAIRED = 8
+_TWO_TIMES = r"^[\[(\"]*\d[\d.:]*\"?(?:\s*(?:-+>?|–|,|to)\s*|\s+)\"?\d[\d.:]*[\])\"]*$"
 _HINTS_AT_TIMES = re.compile(r"(?i)start|begin|onset|offset|stop|(?<![a-z])end")
 
 
@@ -31,6 +35,8 @@ def read_spans(
         # After an onset, the offset is where the sound stops.
         values = {**values, "end": values["offset"]}
         given = given - {"offset"} | {"end"}
+    if "start" in named:
+        given -= {"offset"}
     first = values["offset" if "offset" in given else "start"]
     by_length = "end" not in given or given >= {"offset", "duration"}
     last = values["duration" if by_length else "end"]
@@ -40,37 +46,60 @@ def read_spans(
     is_bad = is_unreadable | (end < start).fill_null(False)
     spans = pl.DataFrame({"span_start": start, "span_end": end, "is_bad": is_bad})
     rows = spans.with_columns(file=pl.Series(files, dtype=pl.String), text=values["text"])
-    if "offset" in given:
+    has_ends = bool(given & {"end", "duration"})
+    if "offset" in given and (has_ends or not _is_cut_up(rows)):
         return spans, []
-    if given > {"start"} and _are_spans(rows):
+    if "start" in given and has_ends and _are_spans(rows):
         # Among spans of one recording, a row with a blank time would be given all the rest of it.
         is_blank = end.is_null() & rows["file"].is_duplicated() & rows["file"].is_not_null()
         return spans.with_columns(is_bad=is_bad | is_blank), []
     whole = spans.clear(spans.height).with_columns(is_bad=False)
-    return whole, [] if named.get("start") == "" else _unused_times(table, rows, given)
+    if named.get("start") == "":
+        return whole, []
+    return whole, _unused_times(table, rows, were_probed="start" in given and has_ends)
 
 
-def _unused_times(table: Table, rows: pl.DataFrame, given: set[str]) -> list[Finding]:
-    """Refuses rows that share a recording and may say which part of it each is."""
-    times = [table.columns.get(field) for field in ("start", "end", "duration")]
-    others = set(table.columns.values()) - set(times)
-    numbers = [each.name for each in table.frame if each.name not in others and kind_of(each) in ("number", "duration")]
-    hinted = list(filter(_HINTS_AT_TIMES.search, numbers))
+def _is_cut_up(rows: pl.DataFrame) -> bool:
+    """Whether most rows share their file with rows of other words."""
     found = rows.drop_nulls("file")
-    is_cut_up = found.filter(pl.col("text").n_unique().over("file") > 1).height > found.height / 2
-    if is_cut_up and (hinted or len(numbers) > 1):
-        pair = (hinted if len(hinted) > 1 else numbers)[-2:]
-        advice = f"Name them, as in {naming(start=pair[0], end=pair[1])}" if len(pair) > 1 else "Add a column `end`"
-        raise InputError(
-            f"Rows of {table.path} share recordings, and no two of its columns are clearly the start and end of each. "
-            f"Its numbers are in: {name_some(numbers)}. {advice}, in seconds or under headers that end in ms. "
-            f"If each row is a whole file, add {naming(start='')}."
-        )
-    if not hinted or given > {"start"}:
+    return found.filter(pl.col("text").n_unique().over("file") > 1).height > found.height / 2
+
+
+def _unused_times(table: Table, rows: pl.DataFrame, were_probed: bool) -> list[Finding]:
+    """Refuses rows that share a recording and may say which part of it each is."""
+    taken = [header for field, header in table.columns.items() if field not in ("offset", "start", "end", "duration")]
+    free = [values for values in table.frame if values.name not in taken]
+    numbers = [values.name for values in free if kind_of(values) in ("number", "duration")]
+    hinted = list(filter(_HINTS_AT_TIMES.search, numbers))
+    if _is_cut_up(rows):
+        ranges = [values.name for values in free if values.str.contains(_TWO_TIMES).sum() > len(values) / 2]
+        if hinted or ranges or len(numbers) > 1:
+            raise InputError(
+                f"Rows of {table.path} share recordings, and it is not clear where each starts and ends. Times may be "
+                f"in: {name_some(dict.fromkeys(numbers + ranges))}. {_advice(table, numbers, rows['file'])} "
+                f"If each row is a whole file, add {naming(start='')}."
+            )
+    if not hinted or were_probed:
         return []
     message = f"The times under {name_some(hinted)} in {table.path.name} were not used: each row is a whole file."
     remedy = "To cut by them, write them in seconds and add --column start=NAME --column end=NAME."
     return [notice("unused_times", len(hinted), message, remedy)]
+
+
+def _advice(table: Table, numbers: list[str], files: pl.Series) -> str:
+    """Names two columns only if they give spans that follow one another inside their recording."""
+    file = files.drop_nulls().mode().sort()[0]
+    rows = table.frame.filter(files == file)
+    length = _length(file) or MAX_RECORDING_SECONDS
+    for field in ("end", "duration"):
+        for first, last in permutations(numbers[:_MOST_COLUMNS_PAIRED], 2):
+            start, other = (seconds(in_seconds(rows[header], header)) for header in (first, last))
+            spans = pl.DataFrame({"start": start, "end": other if field == "end" else start + other}).sort("start")
+            limit = pl.col("start").shift(-1).fill_null(length) + _SLACK_SECONDS
+            is_in_place = (pl.col("start") < pl.col("end")) & (pl.col("end") <= limit)
+            if start.is_unique().all() and spans.select(is_in_place.mean() > _SHARE_IN_PLACE).item():
+                return f"If these are right, add {naming(start=first, **{field: last})}."
+    return "Write each row's times in seconds, in two columns called start and end."
 
 
 def _are_spans(rows: pl.DataFrame) -> bool:

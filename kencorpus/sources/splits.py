@@ -27,12 +27,12 @@ _CLAIMS = {
     "split": "its column",
     "file_split": "its list or shard",
     "folder_split": "its audio's folder",
-    "name_split": "its audio's name",
+    "name_split": "its name",
 }
 _IN_A_READING = {
     "file_split": "the names of files and folders",
     "folder_split": "the audio's folders",
-    "name_split": "the audio's names",
+    "name_split": "the clips' names",
 }
 
 
@@ -40,7 +40,9 @@ def with_claims(listing: Listing, root: Path | None, options: ReadOptions, is_on
     """What the folders and names of one source's audio say of each row. `root` is the source's folder, if local."""
     own = pl.col("split").str.strip_chars()
     rows = listing.rows.with_columns(split=pl.when(~own.str.to_lowercase().is_in(NOT_GIVEN)).then(own))
-    rows = rows.with_columns(folder_split=_folder_splits(rows, root), name_split=_name_splits(rows))
+    own_file = pl.when(pl.col("audio_column").is_null()).then("audio_file")
+    names = rows.select(file_stem(pl.coalesce("listed_path", own_file)), "id").get_columns()
+    rows = rows.with_columns(folder_split=_folder_splits(rows, root), name_split=pl.coalesce(map(_name_splits, names)))
     if "split" in options.columns:
         # A column that the user named has the only word.
         rows = rows.with_columns(pl.when(pl.col("split").is_null()).then(name) for name in _IN_A_READING)
@@ -127,11 +129,9 @@ def _shared_folders(folders: Iterable[str]) -> int:
     return len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
 
 
-def _name_splits(rows: pl.DataFrame) -> pl.Series:
+def _name_splits(names: pl.Series) -> pl.Series:
     """Names such as `test_001.wav`, if nearly all are so: one `train.wav` is a word that was said."""
-    own_file = pl.when(pl.col("audio_column").is_null()).then("audio_file")
-    stem = file_stem(pl.coalesce("listed_path", own_file)).str.replace_all(r"\d+", "0")
-    names = rows.select(stem).to_series()
+    names = names.str.replace_all(r"\d+", "0")
     if names.str.contains(MAY_NAME_A_SPLIT.pattern).sum() <= 0.9 * names.count():
         return names.clear(len(names))
     splits = {name: split_in(name) for name in names.drop_nulls().unique()}

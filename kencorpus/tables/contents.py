@@ -25,13 +25,13 @@ _PATTERNS: dict[Kind, str] = {
     "gender": r"(?i)^(?:fe)?male$|^[mf]$",
     "duration": r"^(?:\d+[.,]\d+|\d+(?::\d\d)+(?:[.,]\d+)?)$",
     "number": r"^[-+]?\d[\d.,:\s]*$",
-    "path": rf"{PATH}|^\S*[/\\]\S*[\d/\\]\S*$|[/\\].*\.(?:txt|lab)$",
+    "path": rf"{PATH}|^[\w.:~-]*(?:/|\\[^ux])\S*[\d/\\]\S*$|[/\\].*\.(?:txt|lab)$",
     "code": r"^\S*[\d_]\S*$",
     "text": r"\s",
 }
 _FLAGS = {"true": True, "1": True, "1.0": True, "yes": True, "false": False, "0": False, "0.0": False, "no": False}
 # Languages in such a column are not the one that is spoken.
-_NOT_SPOKEN = re.compile(r"nativ|mother|first|l1|ethnic|tribe|communit|target|tgt|transl|prompt|source|src|county")
+_NOT_SPOKEN = re.compile(r"nativ|mother|first|l1|ethnic|tribe|communit|target|tgt|transl|prompt")
 
 
 class NoTextColumn(InputError):
@@ -65,6 +65,9 @@ def _are_splits(sample: pl.Series) -> bool:
     named = set(map(split_of_name, sample.unique()))
     if TEST in named and sample.n_unique() <= _MOST_SPLITS and sample.is_duplicated().any():
         return True
+    worded = set(map(split_in, sample.unique()))
+    if sample.n_unique() <= _MOST_SPLITS and None not in worded and len(worded) > 1 and " " not in "".join(sample):
+        return True
     # `valid` with no other split beside it means checked.
     return _mostly(sample, split_of_name) and bool(named - {None, "valid"})
 
@@ -89,6 +92,8 @@ def with_found_columns(
         header = _split_column(frame, columns, named, where)
         found = {field: other for field, other in found.items() if field != "split" and other != header}
         found |= {"split": header} if header else {}
+    if "split" in found:
+        frame = frame.with_columns(_with_a_training_split(frame[found["split"]]))
     if "language" not in found and "language" not in named:
         found |= _language_column(frame, found, where)
     return frame, found
@@ -107,6 +112,14 @@ def _refuse_wordless_text(frame: pl.DataFrame, header: str, is_confirmed: bool, 
         advice += f" If the {holds} are what was said, confirm it with {naming(text=header)}."
     example = frame[header].drop_nulls()[0]
     raise NoTextColumn(f"The column {header!r} of {where} holds {holds}, such as {example!r:.60}, not words. {advice}")
+
+
+def _with_a_training_split(values: pl.Series) -> pl.Series:
+    """Where no value is plainly train, `sw_train` is. Any other name would be held out."""
+    names = values.drop_nulls().unique().head(_MOST_GROUPS)
+    if TRAIN in map(split_name, names):
+        return values
+    return values.replace([name for name in names if standard_split(split_in(name) or "") == TRAIN], TRAIN)
 
 
 def _flag_as_split(values: pl.Series) -> pl.Series:
@@ -145,11 +158,16 @@ def _split_column(
 def _language_column(frame: pl.DataFrame, columns: Mapping[str, str], where: object) -> dict[str, str]:
     for values in frame:
         key = header_key(values.name)
-        if values.name in columns.values() or _NOT_SPOKEN.search(key) or kind_of(values) != "language":
+        if values.name in columns.values() or _NOT_SPOKEN.search(key):
             continue
         languages = values.drop_nulls().unique().sort()
-        # In a NeMo manifest `lang` is the prompt, which may be sw-KE whatever is spoken.
-        if key != "lang" and re.search("lang|lugha|locale|iso", key):
+        is_so_headed = bool(re.search("lang|lugha|locale|^iso", key))
+        if not (kind_of(values) == "language" or (is_so_headed and len(languages) and all(map(is_code, languages)))):
+            continue
+        # NeMo's `lang` is a prompt, which may be sw-KE whatever is spoken, and a source may be a translation's.
+        is_doubtful = key == "lang" or key.startswith(("source", "src"))
+        is_one_name = len(languages) == 1 and not is_code(languages[0])
+        if not is_doubtful and (is_so_headed or is_one_name):
             return {"language": values.name}
         if len(languages) > 1:
             raise InputError(

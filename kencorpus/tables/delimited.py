@@ -76,7 +76,7 @@ def _quoted_record(lines: list[str], index: int, delimiter: str, width: int) -> 
     # R, Spark and MySQL write a quote inside quotes as \", and people leave a space after the closing one.
     respelt = re.sub(rf'" +(?=[{delimiter}]|$)', '"', line.replace('\\"', '""'))
     needs_it = respelt != line and ('\\"' in line or len(_parsed([line], delimiter)[0]) != width)
-    if needs_it and len(cells := _parsed([respelt], delimiter)[0]) == width:
+    if needs_it and 0 < len(cells := _parsed([respelt], delimiter)[0]) <= width:
         # In a cell that has no quotes round it, the doubled quote was never read as one.
         return [cell if cell not in respelt else cell.replace('""', '"') for cell in cells], 1
     following = (lines[place] + "\n" for place in range(index, min(index + _LINES_IN_A_CELL, len(lines))))

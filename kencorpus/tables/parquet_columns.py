@@ -55,6 +55,10 @@ def is_scalar(dtype: Any) -> bool:
     return not (pa.types.is_nested(dtype) or _is_binary(dtype) or is_special)
 
 
+def is_list_of_texts(dtype: Any) -> bool:
+    return bool(pa.types.is_nested(dtype) and hasattr(dtype, "value_type") and _is_string(dtype.value_type))
+
+
 def read_scalars(path: Path) -> pl.DataFrame:
     """A parquet table as text, less the columns that may hold the audio itself."""
     with open_shard(str(path)) as file:
@@ -74,6 +78,8 @@ def as_text(table: Any) -> pl.DataFrame:
 
 def _column_as_text(name: str, column: Any) -> pl.Series:
     """Parquet does not check its strings, so bytes that are not UTF-8 become U+FFFD and cost only their row."""
+    if is_list_of_texts(column.type):
+        return pl.Series(name, [json.dumps(cell) if cell else None for cell in column.to_pylist()], pl.String)
     cells = column.cast(pa.large_string()).cast(pa.large_binary()).to_pylist()
     if pa.types.is_floating(column.type):
         cells = [None if cell == b"nan" else cell for cell in cells]

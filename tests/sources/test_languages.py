@@ -44,7 +44,12 @@ def test_lists_say_their_languages_by_folder_or_by_any_column(tmp_path, lists):
 
 def test_a_source_in_another_language_is_refused_unless_it_is_said_to_be_wrong(tmp_path):
     shard(tmp_path / "x/yoruba/0.parquet", "a")
-    for source in (tmp_path / "x", folder_of(tmp_path / "y", l_csv="path,text,language\na.wav,okan,yoruba")):
+    shard(tmp_path / "z/0.parquet", "a", config="Yoruba")
+    for source in (
+        tmp_path / "x",
+        tmp_path / "z",
+        folder_of(tmp_path / "y", l_csv="path,text,language\na.wav,okan,yoruba"),
+    ):
         [columns] = advice(source, "no swahili.*only yoruba", "swahili")
         assert column("language", source, "swahili", columns) == {"a": "swahili"}
 

@@ -107,6 +107,30 @@ def test_times_under_other_headers_are_refused_until_they_are_named(tmp_path, he
     assert read_sources(source, columns=whole).rows["span_start"].null_count() == 2
 
 
+@pytest.mark.parametrize(
+    ("header", "first", "second", "is_named"),
+    [
+        ("start,length", "0,1.5", "2,1", True),
+        ("t0,t1,age", "0,1.5,30", "2,3,30", True),
+        ("start_sample,end_sample", "0,24000", "32000,48000", False),
+        ("time", "0-1.5", "2-3", False),
+        ("offset", "0", "2", False),
+    ],
+)
+def test_columns_are_advised_only_if_they_give_the_spans(tmp_path, header, first, second, is_named):
+    source = folder_of(tmp_path, "long.wav", l_csv=f"path,text,{header}\nlong.wav,a,{first}\nlong.wav,b,{second}")
+    *spans, whole = advice(source, "share recordings")
+    rows = [read_sources(source, columns=each).rows.select("span_start", "span_end").rows() for each in spans]
+    assert rows == [[(0, 1.5), (2, 3)]] * is_named
+    assert read_sources(source, columns=whole).rows["span_start"].null_count() == 2
+
+
+def test_a_shards_list_of_one_transcript_is_that_transcript(tmp_path):
+    shard(tmp_path / "0.parquet", "a", "b", "c", sentence=[["mũndũ"], ["moja", "mbili"], ["ũyũ"]])
+    rows = read_sources(tmp_path).rows
+    assert (rows["raw_text"][0], rows["audio_fault"].to_list()) == ("mũndũ", [None, "malformed_row", None])
+
+
 def test_a_span_with_a_blank_time_is_not_given_the_whole_recording(tmp_path):
     content = "id,path,text,start,end\na,long.wav,moja,0,1\nb,long.wav,mbili,2,\nc,long.wav,tatu,,"
     faults = column("audio_fault", folder_of(tmp_path, "long.wav", l_csv=content))

@@ -56,6 +56,12 @@ def test_names_of_audio_give_splits_only_where_all_are_so(tmp_path):
     assert set(column("split", folder_of(tmp_path / "y", *words, l_csv=listing_of(words))).values()) == {"train"}
 
 
+@pytest.mark.parametrize(("header", "held_out"), [("id", "test"), ("part", "sw_test")])
+def test_ids_or_values_that_each_hold_a_splits_name_count(tmp_path, header, held_out):
+    content = listing_of(["a.wav", "b.wav"], f"path,text,{header}", (",sw_train", ",sw_test"))
+    assert list(column("split", folder_of(tmp_path, l_csv=content)).values()) == ["train", held_out]
+
+
 def test_a_corpus_called_test_is_not_a_test_set_but_one_part_of_a_corpus_is(tmp_path):
     alone = folder_of(tmp_path / "test", "c.wav", metadata_csv=listing_of(["c.wav"]))
     assert column("split", alone) == {"c": "train"}
