@@ -189,6 +189,9 @@ def test_the_demo_says_that_it_is_synthetic_and_spares_a_real_build(faulty, tmp_
     assert outcome.status == 0
     assert all(word in outcome.out for word in ("synthetic", "base64_audio", "truncated_audio", "--segment"))
     assert not kc.verify(tmp_path / "demo").failed
+    edited = next(tmp_path.glob("demo/synthetic-source/**/meta.csv"))
+    edited.write_bytes(mine := edited.read_bytes() + b"\n")
+    assert (cli("demo", "-o", tmp_path / "demo").status, edited.read_bytes()) == (0, mine)
     assert cli("demo", "-o", faulty[1].out).status == 2
 
 
