@@ -16,13 +16,16 @@ HEADINGS = ["Tool", "CPU s/h", "Ratio", "In the kernel", "Wall s/h", "Start-up C
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--peers", nargs="*", choices=TOOLS[1:], default=TOOLS[1:])
+    options = parser.parse_args()
+    rounds = options.rounds
+    tools = (TOOLS[0], *options.peers)
     full, tiny = write_corpus(FOLDER / "full", FULL), write_corpus(FOLDER / "tiny", TINY)
-    for tool in TOOLS:
+    for tool in tools:
         finished(tool, tiny)  # fills the caches of compiled code, which only a first ever run pays for
     finished("kencorpus", full)
     ours = durations()
-    hours, contenders = sum(ours.values()) / 3600, (*TOOLS, FLOOR)
+    hours, contenders = sum(ours.values()) / 3600, (*tools, FLOOR)
     starts, runs, disk = {tool: [] for tool in contenders}, {tool: [] for tool in contenders}, {FLOOR: 0}
     for number in range(rounds):
         # Shuffled, so that no tool always runs on the memory that the hungriest one has just churned.
