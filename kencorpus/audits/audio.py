@@ -3,10 +3,12 @@
 import polars as pl
 
 from kencorpus.audio import SAMPLE_RATE
+from kencorpus.audits.recordings import RECORDING
 from kencorpus.audits.shares import percent, seconds
 from kencorpus.audits.subject import Subject
 from kencorpus.audits.verdicts import commonest, judged, unchecked
 from kencorpus.errors import counted
+from kencorpus.ledgers.reasons import CONFLICTING_LABELS
 from kencorpus.reports import Finding
 
 _CLIPPED_SHARE = 0.01
@@ -15,7 +17,7 @@ _DURATION_SLACK_SECONDS = 0.5
 
 
 def audio_findings(subject: Subject) -> list[Finding]:
-    checks = (sample_rates, channels, clipping, low_level, listed_durations)
+    checks = (conflicting_labels, sample_rates, channels, clipping, low_level, listed_durations)
     if subject.heard.is_empty():
         why = "No audio could be read."
         return [audio_faults(subject), *(unchecked(check.__name__, why) for check in checks)]
@@ -36,6 +38,22 @@ def audio_faults(subject: Subject) -> Finding:
         found=f"{counted(rows.height, 'clip')} with no usable audio: {commonest(rows['fault'])}.",
         remedy="A build drops them, on record. If many are missing, the download is not complete.",
         clear="Every clip decodes.",
+    )
+
+
+def conflicting_labels(subject: Subject) -> Finding:
+    """Counts the recordings that have two labels, between which nobody has decided."""
+    disputed = subject.entries.filter(reason=CONFLICTING_LABELS)["id"]
+    rows = subject.rows.filter(pl.col("id").is_in(disputed.implode())).with_row_index("row")
+    rows = rows.with_columns(recording=pl.col("row").min().over(RECORDING).rank("dense")).sort("recording", "row")
+    count = rows["recording"].n_unique()
+    return judged(
+        CONFLICTING_LABELS,
+        count,
+        rows.select("recording", "id", "split", "text"),
+        found=f"{counted(count, 'recording')} with different labels on {counted(rows.height, 'clip')}.",
+        remedy="A build keeps them out of train. `kencorpus review` offers them together; --check-labels may decide.",
+        clear="No recording was found under two labels.",
     )
 
 

@@ -17,7 +17,7 @@ WHOLE_RECORDING = pl.when(pl.col("parent_hash").is_null()).then(RECORDING).other
 _SAMPLES = pl.coalesce("parent_hash", "audio_hash")
 _SHARED = {"row": pl.UInt32, "id": pl.String, "other_row": pl.UInt32, "overlap": pl.String}
 _NEEDED = (
-    *("id", "split", "duration", "audio_hash", "parent_hash", "whole_hash", "sound_id", "sound_overlaps"),
+    *("id", "split", "duration", "snr_db", "audio_hash", "parent_hash", "whole_hash", "sound_id", "sound_overlaps"),
     *("audio_file", "absent_file", "audio_column", "span_start", "span_end"),
 )
 
@@ -53,11 +53,11 @@ def what_was_compared(clips: pl.DataFrame) -> str:
     unmatched = rows.filter(pl.col("sound_id").is_null())
     if unmatched.is_empty():
         return "Clips were compared by their sound."
+    # A scan that fingerprints also measures `snr_db`.
+    is_unprinted = unmatched.select((pl.col("snr_db").is_null() & (pl.col("duration").fill_null(1) >= 1)).any()).item()
+    cause = "with no fingerprint" if is_unprinted else "too short or too even to match by sound"
     others = "" if unmatched.height == rows.height else " The others were compared by their sound."
-    return (
-        f"{counted(unmatched.height, 'clip')} could match only an exact copy, for lack of a fingerprint: "
-        f"a clip that is too short or too even has none.{others}"
-    )
+    return f"{counted(unmatched.height, 'clip')}, {cause}, could match only an exact copy.{others}"
 
 
 def _needed(clips: pl.DataFrame) -> pl.DataFrame:

@@ -4,10 +4,9 @@ import polars as pl
 
 from kencorpus.audits.recordings import RECORDING, as_a_copy, held_out_elsewhere
 from kencorpus.ledgers import Decisions, decide
+from kencorpus.ledgers.reasons import CONFLICTING_LABELS
 from kencorpus.schema import TRAIN, held_out_rank
 from kencorpus.sources.reader import preferred_first
-
-CONFLICTING_LABELS = "conflicting_labels"
 
 _WHOLE = pl.coalesce("parent_id", "id")
 # Labels that differ only in case, spaces or punctuation do not contradict each other.

@@ -19,6 +19,8 @@ class Rank(IntEnum):
     NOT_SAMPLED = 8
 
 
+CONFLICTING_LABELS = "conflicting_labels"
+
 REASONS: dict[str, tuple[Rank, str]] = {
     "malformed_row": (Rank.ROW, "the line does not fit the list's columns"),
     "skipped_by_source": (Rank.ROW, "the source marks it as a row to leave out"),
@@ -34,7 +36,7 @@ REASONS: dict[str, tuple[Rank, str]] = {
     "overlapping_speech": (Rank.AUDIO, "another utterance falls within its span, so the label lacks words"),
     "silent_audio": (Rank.AUDIO, "the audio is digital silence"),
     "label_mismatch": (Rank.JUDGED, "the text does not fit the audio"),
-    "conflicting_labels": (Rank.JUDGED, "the same recording also has another transcript"),
+    CONFLICTING_LABELS: (Rank.JUDGED, "the same recording also has another transcript"),
     "review": (Rank.JUDGED, "a reviewer decided so"),
     "duplicate_audio": (Rank.COPY, "the same recording is kept elsewhere"),
     "speaker_overlap": (Rank.LEAK, "the speaker is also in a more held-out split"),

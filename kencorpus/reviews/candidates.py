@@ -8,9 +8,8 @@ import polars as pl
 
 from kencorpus.audits.label_fit import SHIFTED
 from kencorpus.audits.recordings import WHOLE_RECORDING
-from kencorpus.curation.leaks import CONFLICTING_LABELS
 from kencorpus.ledgers import Ledger
-from kencorpus.ledgers.reasons import REASONS, Rank, rank_of
+from kencorpus.ledgers.reasons import CONFLICTING_LABELS, REASONS, Rank, rank_of
 from kencorpus.policies import build_policies
 from kencorpus.reviews import replay
 from kencorpus.schema import UNKNOWN_LANGUAGE

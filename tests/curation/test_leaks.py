@@ -73,7 +73,7 @@ def test_audit_finds_what_build_drops_and_verify_says_what_it_compared(leaky, bu
     assert set(finding.evidence.filter(split="train")["id"]) == set(entries(built, "drop"))
     cleared = kc.verify(built.out)["audio_overlap"]
     assert cleared.status == "passed"
-    assert "1 clip could match only an exact copy" in cleared.message
+    assert "1 clip, too short or too even to match by sound, could match only an exact copy" in cleared.message
 
 
 def test_assert_splits_disjoint_hears_a_lossy_copy(leaky, tmp_path):
@@ -148,6 +148,8 @@ def test_one_recording_under_two_labels_does_not_train_and_is_reviewed_together(
     assert entries(result, "drop") == {**conflicts, "again": "duplicate_audio", "leak": "duplicate_audio"}
     assert entries(result, "flag") == dict.fromkeys(("held", "leak"), "conflicting_labels")
     assert details(result.ledger, "conflicting_labels")["one"].endswith('other in train, labelled "jua linawaka"')
+    for report in (result.report, kc.audit(disputed)):
+        assert report["conflicting_labels"].evidence["id"].to_list() == ["one", "other", "held", "leak"]
     offered = review(result.out, tmp_path / "review").clips["id"].to_list()
     assert abs(offered.index("one") - offered.index("other")) == abs(offered.index("held") - offered.index("leak")) == 1
 
