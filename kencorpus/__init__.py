@@ -15,9 +15,11 @@ if TYPE_CHECKING:
     from kencorpus.errors import CheckFailed as CheckFailed
     from kencorpus.errors import KencorpusError as KencorpusError
     from kencorpus.exports.verification import verify as verify
+    from kencorpus.generations import diff as diff
     from kencorpus.ledgers import Ledger as Ledger
     from kencorpus.normalizers import Policy as Policy
     from kencorpus.normalizers import policy as policy
+    from kencorpus.opener import open as open
     from kencorpus.reports import Report as Report
     from kencorpus.reviews.preparation import review as review
     from kencorpus.scoring import compare as compare
@@ -36,9 +38,11 @@ _HOMES = {
     "CheckFailed": "errors",
     "KencorpusError": "errors",
     "verify": "exports.verification",
+    "diff": "generations",
     "Ledger": "ledgers",
     "Policy": "normalizers",
     "policy": "normalizers",
+    "open": "opener",
     "Report": "reports",
     "review": "reviews.preparation",
     "compare": "scoring",
@@ -46,7 +50,8 @@ _HOMES = {
     "score": "scoring",
     "results": "standings",
 }
-__all__ = sorted(_HOMES)
+# A star import must not replace Python's own `open`.
+__all__ = sorted(_HOMES.keys() - {"open"})
 
 
 def __getattr__(name: str) -> Any:
@@ -56,4 +61,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted(_HOMES)

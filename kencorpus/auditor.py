@@ -9,6 +9,7 @@ import polars as pl
 
 from kencorpus.alignment.choice import check_aligner
 from kencorpus.audits.examination import examine
+from kencorpus.audits.recorded import recorded_findings
 from kencorpus.audits.subject import By, Stage, Subject, grouping_columns
 from kencorpus.corpus import Corpus, open_workspace
 from kencorpus.curation.forecast import with_foreseen_losses
@@ -18,15 +19,13 @@ from kencorpus.ledgers import Ledger, decide
 from kencorpus.ledgers.record import CLIPS_FILE, is_build, read_build
 from kencorpus.options import Rules
 from kencorpus.policies import Policies, PolicySpec, build_policies, choose_policies
-from kencorpus.reports import Finding, Report
+from kencorpus.reports import Report
 from kencorpus.scanner import measure
 from kencorpus.schema import CLIPS, LEDGER, conform
 from kencorpus.sources.reader import Sources, each_source, read_sources
 from kencorpus.storage.tokenizer_files import load_tokenizer
 
 _BUILD_OF_AUDIO = r"^(.*)[/\\]audio[/\\][0-9a-f]{2}[/\\][0-9a-f]{32}\.\w+$"
-# These checks run only where they apply, so an old result must not stand in for one that did not.
-_RUN_AFRESH = ("_balance", "_overlap", "tilde_rate")
 
 
 def audit(
@@ -69,7 +68,7 @@ def audit(
     notices = (corpus.normalize(chosen).check_labels(aligner) if check_labels else corpus).notices
     ledger = _with_history(corpus.clips, out) if out else _with_recorded_moves(_with_origins(corpus.ledger), paths)
     if out:
-        chosen, notices = chosen or _policies_of(out), (*notices, *_recorded_notices(out, notices))
+        chosen, notices = chosen or _policies_of(out), (*notices, *recorded_findings(out, notices))
     report = examine(with_foreseen_losses(Subject.of(ledger, stage, chosen, settings, by)), notices, model)
     return replace(report, title=f"Audit of {name_some(corpus.settings['sources'])}")
 
@@ -134,10 +133,3 @@ def _policies_of(out: Path) -> Policies:
     if read_build(out)["policy"]["frozen"]:
         return build_policies(out)
     return choose_policies(pl.Series([], dtype=pl.String), "none")
-
-
-def _recorded_notices(out: Path, newer: Sequence[Finding]) -> list[Finding]:
-    """What the build found that cannot be seen in its manifests. Checks that run again replace their own."""
-    codes = {notice.code for notice in newer}
-    recorded = (Finding(**finding) for finding in read_build(out)["findings"])
-    return [finding for finding in recorded if finding.code not in codes and not finding.code.endswith(_RUN_AFRESH)]

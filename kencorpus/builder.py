@@ -18,18 +18,21 @@ from kencorpus.curation.validity import Labels
 from kencorpus.errors import InputError
 from kencorpus.exports.folder import refuse_to_replace, writing_to
 from kencorpus.exports.summary import Build
-from kencorpus.exports.writing import write_build
+from kencorpus.exports.writing import Draft, write_build
 from kencorpus.files import PathLike
 from kencorpus.ledgers.record import complete_build
-from kencorpus.options import BuildOptions, Format, SpeakerOverlap
+from kencorpus.options import BuildOptions, Format, Output, Rules, SpeakerOverlap
 from kencorpus.policies import Policies, PolicySpec, choose_policies
+from kencorpus.recipes.bundle import with_recipe
 from kencorpus.recipes.recipe import Recipe, load_recipe
+from kencorpus.replayer import replay
 from kencorpus.reviews.file import read_reviews
-from kencorpus.scanner import measure
+from kencorpus.scanner import Workspace, measure
 from kencorpus.scanner.plan import NEVER
 from kencorpus.schema import CLIPS, conform
+from kencorpus.sources.listing import Listing
 from kencorpus.sources.preview import Preview
-from kencorpus.sources.reader import Sources, read_sources
+from kencorpus.sources.reader import Sources, each_source, read_sources
 
 
 @overload
@@ -78,7 +81,7 @@ def build(  # type: ignore[misc]
         source: A corpus folder, list, manifest or earlier build, or several.
         out: A new folder, or an earlier build to replace.
         dry_run: Only show how the source is understood, and a few rows. It needs no `out`.
-        recipe: A TOML file of these options, or a shipped recipe's name.
+        recipe: A TOML file of these options, such as an earlier build's `recipe.toml`, or a shipped recipe's name.
         language: Names or ISO codes of the languages to take, or of a source that names none. [all]
         columns: The source's own headers for our fields, as in `{"text": "sentence"}`.
         policy: A label policy, its name or its file, or one for each of some languages, as in
@@ -140,7 +143,9 @@ def build(  # type: ignore[misc]
         return Preview.of(read_sources(source, chosen.language, chosen.columns, is_preview=True))
     if out is None:
         raise InputError("Name the folder to build in with --out, or see how the source is read with --dry-run.")
-    return _build(source, out, chosen, given)
+    if chosen.redraw and splits_from is None:
+        chosen = chosen.model_copy(update={"splits_from": None})
+    return _replay(source, out, chosen, given) if given.steps else _build(source, out, chosen, given)
 
 
 def _build(source: Sources, out: PathLike, chosen: BuildOptions, given: Recipe) -> Build:
@@ -154,14 +159,45 @@ def _build(source: Sources, out: PathLike, chosen: BuildOptions, given: Recipe) 
     with writing_to(out) as folder:
         workspace = open_workspace(chosen.cache, chosen.workers, chosen.scheduler)
         workspace = replace(workspace, out=folder, audio_format=chosen.audio_format)
-        labels = Labels.of(listing.rows, policies)
-        clips = measure(listing, workspace, _expected_to_stay(listing.rows, labels, chosen))
-        corpus = replace(Corpus.of(listing, clips, workspace), rules=chosen.rules, labels=labels)
-        corpus = _curate(corpus, policies, known, chosen)
+        corpus = _corpus(listing, policies, known, chosen, workspace)
         draft = replace(corpus, notices=(*corpus.notices, *earlier.moves(corpus.table))).draft()
         settings = {**draft.settings, "language": chosen.language, "columns": chosen.columns, "recipe": given.name}
         draft = replace(draft, settings=settings, tables=draft.tables | given.comparison(draft.ledger))
-        return write_build(draft, folder, chosen.output, workspace)
+        return write_build(with_recipe(draft, _as_run(chosen, draft)), folder, chosen.output, workspace)
+
+
+def _as_run(options: BuildOptions, draft: Draft) -> dict[str, Any]:
+    """Every option, so that neither a later release's defaults nor what `out` held before has a say in a replay."""
+    values = dict(options) | {"policy": draft.policies, "reviews": options.review_files}
+    if drawn := draft.settings.get("resplit"):
+        values |= {"resplit": True, "shares": drawn["shares"], "disjoint_prompts": drawn["disjoint_prompts"]}
+    return values
+
+
+def _replay(source: Sources, out: PathLike, chosen: BuildOptions, given: Recipe) -> Build:
+    """A notebook's recipe. Its steps have the place of the options that curate."""
+    allowed = {*Output.model_fields, *Rules.model_fields, "cache", "workers", "scheduler", "splits_from", "redraw"}
+    if others := [name for name in chosen.stated if name not in allowed]:
+        raise InputError(f"{given.name} is a list of steps, so {others[0]} cannot be set beside it. Edit its steps.")
+    corpus = replay(each_source(source), given, chosen, _curated)
+    return corpus.export(out, **dict(chosen.output), **chosen.rules.stated, redraw=chosen.redraw)
+
+
+def _curated(source: Sources, options: BuildOptions) -> Corpus:
+    """The corpus of a build with these options, which is not written."""
+    listing = read_sources(source, options.language, options.columns)
+    policies = choose_policies(listing.rows["language"], options.policy)
+    known = KnownSplits.read(options.splits_from) if options.splits_from else KnownSplits()
+    return _corpus(listing, policies, known, options, open_workspace(options.cache, options.workers, options.scheduler))
+
+
+def _corpus(
+    listing: Listing, policies: Policies, known: KnownSplits, options: BuildOptions, workspace: Workspace
+) -> Corpus:
+    labels = Labels.of(listing.rows, policies)
+    clips = measure(listing, workspace, _expected_to_stay(listing.rows, labels, options))
+    corpus = replace(Corpus.of(listing, clips, workspace), rules=options.rules, labels=labels)
+    return _curate(corpus, policies, known, options)
 
 
 def _curate(corpus: Corpus, policies: Policies, known: KnownSplits, options: BuildOptions) -> Corpus:

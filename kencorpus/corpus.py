@@ -10,10 +10,11 @@ import polars as pl
 
 from kencorpus.alignment.choice import Choices, aligner_finding, aligner_settings, check_aligner, files_to_keep
 from kencorpus.audio.conversion import AudioFormat
+from kencorpus.audio.sound import Floats
 from kencorpus.audits.by_language import language_tables
 from kencorpus.audits.examination import examine
 from kencorpus.audits.subject import By, Stage, Subject
-from kencorpus.curation import joining, misfits, pieces, prompts, sampling, segments, splitting, validity
+from kencorpus.curation import joining, misfits, own_columns, pieces, prompts, sampling, segments, splitting, validity
 from kencorpus.curation.aligners import aligners_for
 from kencorpus.curation.forecast import with_foreseen_losses
 from kencorpus.curation.known_splits import KnownSplits
@@ -25,26 +26,29 @@ from kencorpus.errors import InputError, counted
 from kencorpus.exports.summary import Build
 from kencorpus.exports.writing import Draft, write_build
 from kencorpus.files import PathLike, claim_folder, user_path
-from kencorpus.ledgers import Decisions, Ledger, total_seconds
+from kencorpus.ledgers import Decisions, Ledger, decide, total_seconds
 from kencorpus.ledgers.record import complete_build
 from kencorpus.normalizers import Policy
+from kencorpus.notebook.playlist import Playlist, Which, clip_samples, playlist
 from kencorpus.options import Draw, Format, Output, Rules, SpeakerOverlap
 from kencorpus.policies import Policies, PolicySpec, choose_policies
+from kencorpus.recipes.bundle import with_recipe
+from kencorpus.recipes.trail import Call, recorded, with_trail
 from kencorpus.reports import Finding, Report
 from kencorpus.reports.terminal import spoken_length
 from kencorpus.reviews import replay
 from kencorpus.scanner import Workspace, measure, with_matches
-from kencorpus.schema import DEFAULT_PROMPT, LEDGER, in_split_order, validate
+from kencorpus.schema import CLIPS, DEFAULT_PROMPT, LEDGER, in_split_order, validate
 from kencorpus.sources.listing import Listing
-from kencorpus.sources.reader import Sources, read_sources
+from kencorpus.sources.reader import Sources, each_source, read_sources
 from kencorpus.storage.tokenizer_files import load_tokenizer
 
-_LISTED_SETTINGS = ("sources", "read_as", "drop", "reviews")
+_LISTED_SETTINGS = ("sources", "read_as", "drop", "reviews", "own_columns")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Corpus:
-    """Made by `scan`. `table` has the rows still in the corpus, and `ledger` accounts for all the others."""
+    """Made by `scan` or `open`. `table` has the rows still in the corpus, and `ledger` accounts for all the others."""
 
     clips: pl.DataFrame  # every row, dropped ones included
     seen: int
@@ -60,6 +64,7 @@ class Corpus:
     known: KnownSplits = field(default_factory=KnownSplits)  # from earlier builds
     is_manifest: bool = False  # its source is NeMo manifests, whose text is a label already
     labels: validity.Labels | None = None  # made before a build's scan, for its first `normalize`
+    trail: tuple[Call, ...] = ()  # the calls that made it, for its recipe
 
     def __post_init__(self) -> None:
         self.ledger.check_balance(self.seen)
@@ -98,6 +103,7 @@ class Corpus:
     def ledger(self) -> Ledger:
         return Ledger(pl.concat([self.decisions.entries(self.clips), self.strays]), self.clips)
 
+    @recorded
     def normalize(self, policy: PolicySpec | Policies | None = None) -> "Corpus":
         """Label every row from its raw text, and drop those whose text or audio is invalid.
 
@@ -109,24 +115,72 @@ class Corpus:
         """
         chosen = choose_policies(self.clips["language"], policy)
         labels = validity.Labels.of(self.clips, chosen, self.labels)
-        text, labelling = validity.label(self.clips, labels.table)
+        columns, labelling = validity.label(self.clips, labels.table)
         faults = validity.audio_faults(self.clips, self.rules.repair)
         decisions = (
             self.decisions.without("conflicts", "copies", "spans", "speakers")
             .redo("audio", *faults)
             .redo("policy", *labelling)
         )
-        return replace(self, clips=self.clips.with_columns(text), decisions=decisions, policies=chosen, labels=None)
+        return replace(self, clips=self.clips.with_columns(columns), decisions=decisions, policies=chosen, labels=None)
 
     def drop(self, **rules: pl.Expr) -> "Corpus":
         """Drop the rows for which an expression is true. Its keyword becomes their reason in the ledger."""
-        drops = [own_rule(self.clips, self.table, reason, condition) for reason, condition in rules.items()]
-        stated = [
-            *self.settings.get("drop", []),
-            *({"reason": name, "where": str(rule)} for name, rule in rules.items()),
-        ]
-        return replace(self, decisions=self.decisions.add("user", *drops), settings={**self.settings, "drop": stated})
+        chosen = {reason: own_rule(self.clips, self.table, reason, rule) for reason, rule in rules.items()}
+        corpus = self
+        for reason, rows in chosen.items():
+            corpus = corpus._drop_rows(reason, str(rules[reason]), rows)
+        return corpus
 
+    @recorded
+    def _drop_rows(self, reason: str, where: str, rows: pl.DataFrame) -> "Corpus":
+        drops = decide(rows.filter("chosen").join(self.clips, on="id", how="semi"), "drop", reason, detail=where)
+        stated = [*self.settings.get("drop", []), {"reason": reason, "where": where}]
+        return replace(self, decisions=self.decisions.add("user", drops), settings={**self.settings, "drop": stated})
+
+    def with_columns(self, *columns: pl.Expr | pl.Series | pl.DataFrame, **named: Any) -> "Corpus":
+        """Add columns of your own, for rules, strata and slices. A build keeps them in `clips.parquet`.
+
+        `speaker`, `dialect`, `gender`, `type` and `domain` may be set too. Each change is then in the ledger.
+
+        Args:
+            columns: Polars expressions, series as long as `table`, or tables with an `id` column.
+            named: Expressions, series or lists, by the new column's name.
+        """
+        return self._set_columns(own_columns.evaluate(self.clips, self.table, columns, named))
+
+    def measure(self, **functions: own_columns.Measurer) -> "Corpus":
+        """Add columns computed from each clip's audio, on all cores. Pieces that are cut later get their parent's.
+
+        Args:
+            functions: By the new column's name. Each takes 16 kHz samples between -1 and 1, and returns one value.
+        """
+        return self._set_columns(own_columns.measure(self.clips, self.table, functions, self.workspace))
+
+    @recorded
+    def _set_columns(self, values: pl.DataFrame) -> "Corpus":
+        clips, edits = own_columns.assign(self.clips, values)
+        names = [*self.settings.get("own_columns", []), *(name for name in values.columns if name not in CLIPS)]
+        # Who shares a speaker is decided afresh.
+        decisions = self.decisions.without("speakers").add("columns", *edits)
+        corpus = replace(self, clips=clips, decisions=decisions)._noting([], own_columns=list(dict.fromkeys(names)))
+        return corpus.curate() if self.policies and self.rules.speaker_overlap == "drop" else corpus
+
+    def audio(self, id: str) -> Floats:
+        """A clip's 16 kHz samples, between -1 and 1, whether it is kept or dropped."""
+        return clip_samples(self.ledger, id, self.workspace)
+
+    def listen(self, which: Which = None, *, limit: int = 8) -> Playlist:
+        """A few clips for a notebook to show, each with a player, its waveform, its texts and its ledger entries.
+
+        Args:
+            which: An id or several, a finding or its evidence, or a Polars expression over all rows, which have
+                `outcome` and `reason` too. The default is the kept rows.
+            limit: How many of them to show.
+        """
+        return playlist(self.ledger, which, limit, self.workspace)
+
+    @recorded
     def curate(
         self,
         *,
@@ -150,6 +204,7 @@ class Corpus:
         decisions = corpus.decisions if rules.repair == self.rules.repair else corpus.decisions.without("copies")
         return replace(corpus, rules=rules, decisions=apply_rules(corpus.clips, decisions, rules))
 
+    @recorded
     def apply_reviews(self, *files: PathLike) -> "Corpus":
         """Replay reviewers' decisions. A correction is labelled like any other text, and can bring its row back."""
         files = (*self.review_files, *(Path(file).expanduser().absolute() for file in files))
@@ -159,6 +214,7 @@ class Corpus:
         corpus = replace(self, clips=clips, decisions=decisions, review_files=files)._noting(findings, reviews=settings)
         return corpus.normalize(self.policies) if self.policies else corpus
 
+    @recorded
     def resplit(
         self,
         shares: Mapping[str, float] | None = None,
@@ -191,12 +247,14 @@ class Corpus:
             clips, decisions, findings = splitting.keep_held_out(corpus.clips, corpus.decisions, corpus.rules, known)
         return replace(corpus, clips=clips, decisions=decisions, known=known)._noting(findings, **settings)
 
+    @recorded
     def separate_prompts(self) -> "Corpus":
         """Drop the training rows whose sentence is in a held-out split, and leave the splits as they are."""
         corpus = self.curate()
         drops, cost = prompts.drop_from_train(corpus.table)
         return replace(corpus, decisions=corpus.decisions.add("prompts", drops))._noting([cost], disjoint_prompts=True)
 
+    @recorded
     def segment(
         self,
         aligner: PathLike | None = None,
@@ -232,6 +290,7 @@ class Corpus:
         cut = cut._noting([segments.coverage(long_clips, cuts)], segment=segments.timing_settings(timings))
         return cut.normalize(policies).apply_reviews().curate()
 
+    @recorded
     def check_labels(self, aligner: PathLike | None = None, *, drop: bool = False) -> "Corpus":
         """Give each clip a `label_misfit`, and flag those whose text fits their audio badly.
 
@@ -253,6 +312,7 @@ class Corpus:
         aligners = {**self.aligners, **choices}
         return replace(self, aligners=aligners)._noting([aligner_finding(aligners)] if choices else [])
 
+    @recorded
     def sample(self, hours: float, *, stratify: Stratify = None, seed: int = 0) -> "Corpus":
         """Keep a sample of the training rows that `export` would keep. Other splits are untouched.
 
@@ -306,8 +366,9 @@ class Corpus:
         splits = own.then(corpus.known).table if own.draw else None
         tables = language_tables(subject)
         files = files_to_keep(corpus.aligners)
+        settings = dict(subject.settings)
         return Draft(
-            corpus.ledger, subject.policies, report, dict(subject.settings), objection, tables, splits, files=files
+            corpus.ledger, corpus.decisions, subject.policies, report, settings, objection, tables, splits, files
         )
 
     @property
@@ -355,9 +416,9 @@ class Corpus:
             max_duration=max_duration, cap_test=cap_test, speaker_overlap=speaker_overlap, repair=repair
         )
         earlier = KnownSplits.at(out, redraw=redraw)
-        corpus = corpus if redraw else corpus._keeping(earlier)
-        draft = corpus._noting(earlier.moves(corpus.table)).draft()
-        return write_build(draft, out, output, self.workspace)
+        kept = corpus if redraw else corpus._keeping(earlier)
+        draft = kept._noting(earlier.moves(kept.table)).draft()
+        return write_build(with_recipe(draft, dict(output), corpus.trail), out, output, self.workspace)
 
     def __len__(self) -> int:
         return self.table.height
@@ -384,7 +445,8 @@ def scan(
     """
     listing = read_sources(source, language, columns)
     workspace = open_workspace(cache, workers, scheduler)
-    return Corpus.of(listing, measure(listing, workspace), workspace)
+    call = Call("scan", {"sources": len(each_source(source)), "language": language, "columns": columns})
+    return with_trail(Corpus.of(listing, measure(listing, workspace), workspace), call)
 
 
 def open_workspace(cache: PathLike | None, workers: int | None, scheduler: Any) -> Workspace:
@@ -407,9 +469,11 @@ def concat(*corpora: Corpus) -> Corpus:
     labelled = [policies for _, policies in parts if policies]
     policies, conflicts = joining.join_policies(labelled)
     settings = {key: [each for corpus in corpora for each in corpus.settings.get(key, [])] for key in _LISTED_SETTINGS}
+    lenders = tuple(out for corpus in corpora for out in corpus.workspace.lenders)
     joined = replace(
         corpora[0],
         clips=clips,
+        workspace=replace(corpora[0].workspace, lenders=lenders),
         seen=sum(corpus.seen for corpus in corpora),
         decisions=decisions,
         policies=policies if labelled else None,
@@ -421,4 +485,7 @@ def concat(*corpora: Corpus) -> Corpus:
         review_files=tuple(file for corpus in corpora for file in corpus.review_files),
         strays=pl.concat([corpus.strays for corpus in corpora]),
     )
-    return joined.normalize(policies) if conflicts or 0 < len(labelled) < len(corpora) else joined
+    if conflicts or 0 < len(labelled) < len(corpora):
+        joined = joined.normalize(policies)
+    trails = (call for corpus in corpora for call in corpus.trail)
+    return with_trail(joined, *trails, Call("concat", {"corpora": len(corpora)}))

@@ -1,6 +1,6 @@
 """Which policy labels each language of a corpus, and how a build stores that."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -107,9 +107,9 @@ def choose_policies(
     return Policies({language: named.get(language) or standard_policy(language) for language in present})
 
 
-def build_policies(out: PathLike) -> Policies:
-    """The policies that labelled a build, whichever version wrote it."""
-    return Policies({language: _load(out, about) for language, about in _stored(out).items()})
+def build_policies(out: PathLike, unfrozen: Callable[[Path], Policy] | None = None) -> Policies:
+    """The policies that labelled a build, whichever version wrote it. `unfrozen` reads one that ran Python."""
+    return Policies({language: _load(out, about, unfrozen) for language, about in _stored(out).items()})
 
 
 def _named(spec: PolicySpec | Policies | None, present: list[str]) -> dict[str, Policy]:
@@ -139,11 +139,13 @@ def _stored(out: PathLike) -> dict[str, dict[str, Any]]:
     return dict.fromkeys(languages, record["policy"] | {"file": POLICY_FILE})
 
 
-def _load(out: PathLike, about: Mapping[str, Any]) -> Policy:
+def _load(out: PathLike, about: Mapping[str, Any], unfrozen: Callable[[Path], Policy] | None = None) -> Policy:
     name = about["name"]
     if FINGERPRINTS.get(name) == about["fingerprint"]:
         return normalizers.policy(name)
     file = user_path(out) / Path(about["file"]).name
+    if unfrozen and not about["frozen"]:
+        return unfrozen(file)
     if not about["frozen"]:
         raise InputError(f"{out} was labelled by {name}, which ran Python. Pass that policy again, or name another.")
     if not file.is_file() or (policy := normalizers.policy(file)).fingerprint != about["fingerprint"]:

@@ -69,8 +69,11 @@ MATCHED: Columns = {
 # Set on the pieces that a long clip is cut into.
 PIECE: Columns = {"parent_id": pl.String, "parent_offset": pl.Float64, "parent_hash": pl.String}
 
+# `foreign_text` is how unlike its language's other labels a label is spelled, in standard deviations.
+LABELLED: Columns = {"text": pl.String, "foreign_text": pl.Float64}
+
 # A clip table may carry further string columns from the source. Its rows are in source order.
-CLIPS: Columns = {**LISTED, "text": pl.String, **MEASURED, **MATCHED, **PIECE, **LOCATOR}
+CLIPS: Columns = {**LISTED, **LABELLED, **MEASURED, **MATCHED, **PIECE, **LOCATOR}
 
 LEDGER: Columns = {
     "id": pl.String,

@@ -52,3 +52,18 @@ def corpus_of(**columns):
     rows = rows.with_columns(**{name: value for name, value in usual.items() if name not in columns})
     rows = rows.with_columns(text="raw_text", source_split="split", source_file=pl.lit("list.csv"), audio_repairs=[])
     return Corpus(conform(rows, CLIPS), rows.height, Decisions())
+
+
+def manifests(out):
+    return {path.name: path.read_bytes() for path in Path(out).glob("*.jsonl")}
+
+
+def speakers_folder(folder, speakers=6, first=0, language="luo"):
+    """Two clips of each speaker, the second twice as long, listed with no splits."""
+    folder.mkdir(exist_ok=True)
+    lines = ["path,speaker,language,text"]
+    for number in range(2 * first, 2 * (first + speakers)):
+        (folder / f"c{number}.wav").write_bytes(sound(number, 0.5 + number % 2 / 2))
+        lines.append(f"c{number}.wav,s{number // 2},{language},Ber {'a' * (number + 1)} [cs]ahinya.")
+    (folder / "metadata.csv").write_text("\n".join(lines))
+    return folder

@@ -33,4 +33,8 @@ def load(path: PathLike, offset: float = 0.0, duration: float | None = None) -> 
             sound = sound.span(offset, None if duration is None else offset + duration)
     except AudioFault as fault:
         raise InputError(f"Cannot use {path}: {fault.note}.") from fault
-    return sound.at_16_khz.astype(np.float32) / np.float32(32768)
+    return as_floats(sound.at_16_khz)
+
+
+def as_floats(samples: Samples) -> Floats:
+    return samples.astype(np.float32) / np.float32(32768)

@@ -9,6 +9,7 @@ from sentencepiece import SentencePieceProcessor
 from kencorpus.audits import balance, characters, label_fit, leakage, skew, text
 from kencorpus.audits.audio import audio_findings
 from kencorpus.audits.by_language import in_each_language
+from kencorpus.audits.foreign_text import foreign_text
 from kencorpus.audits.overview import overview
 from kencorpus.audits.speech import speech_findings
 from kencorpus.audits.subject import Subject
@@ -74,6 +75,7 @@ def _label_findings(
         text.mojibake(subject),
         *([text.tilde_rate(subject)] if language_facts(subject.language).tilde_vowels else []),
         text.loops(subject),
+        foreign_text(subject.labelled),
         text.speaking_rate(subject),
         characters.tokenizer_coverage(subject.labelled, tokenizer),
     ]

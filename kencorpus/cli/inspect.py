@@ -1,4 +1,4 @@
-"""`why` and `verify`."""
+"""`why`, `verify` and `diff`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +11,7 @@ from kencorpus.cli.output import JsonFlag, show, show_json
 def register(app: typer.Typer) -> None:
     app.command()(why)
     app.command()(verify)
+    app.command()(diff)
 
 
 def why(
@@ -39,3 +40,18 @@ def verify(out: Annotated[Path, typer.Argument(help="A build or a champion.")], 
     else:
         show(report)
     raise typer.Exit(int(report.failed))
+
+
+def diff(
+    old: Annotated[Path, typer.Argument(help="A build.")],
+    new: Annotated[Path, typer.Argument(help="A later build.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Show the rows and settings in which two builds differ, and whether their scores can be compared."""
+    from kencorpus import generations
+
+    difference = generations.diff(old, new)
+    if as_json:
+        show_json(difference.to_dict())
+    else:
+        show(difference)

@@ -1,4 +1,4 @@
-"""`kencorpus policy`: list, show, explain and diff label policies."""
+"""`kencorpus policy`: list, show, explain, diff and suggest label policies."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -6,15 +6,23 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kencorpus.cli.output import JsonFlag, show, show_json
-from kencorpus.errors import CheckFailed, InputError, counted
+from kencorpus.errors import CheckFailed, InputError, counted, name_some
 
 if TYPE_CHECKING:
     import polars as pl
 
     from kencorpus.normalizers import Policy
 
+_DRAFT_FILE = "spelling-draft.toml"
 _SPEC = "A policy's name, a language, a policy file or a build."
 PolicyArgument = Annotated[str, typer.Argument(metavar="POLICY", help=_SPEC)]
+SourceArgument = Annotated[
+    str, typer.Argument(metavar="SOURCE", help="A corpus, a table, or a file with a text a line.")
+]
+LanguageOption = Annotated[
+    str | None, typer.Option(help="The language to read, if the corpus has several or names none.")
+]
+TextColumnOption = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of raw transcripts.")]
 
 
 def register(app: typer.Typer) -> None:
@@ -23,7 +31,8 @@ def register(app: typer.Typer) -> None:
     group.command("show")(show_policy)
     group.command()(explain)
     group.command()(diff)
-    app.add_typer(group, name="policy", help="List, show, explain and compare label policies.")
+    group.command()(suggest)
+    app.add_typer(group, name="policy", help="List, show, explain, compare and draft label policies.")
 
 
 def list_policies(as_json: JsonFlag = False) -> None:
@@ -83,9 +92,9 @@ def explain(
 def diff(
     first: Annotated[str, typer.Argument(metavar="FIRST", help=_SPEC)],
     second: Annotated[str, typer.Argument(metavar="SECOND", help="The policy to compare it with.")],
-    source: Annotated[str, typer.Argument(metavar="SOURCE", help="A corpus, a table, or a file with a text a line.")],
-    language: Annotated[str | None, typer.Option(help="The language to read, if the corpus has several.")] = None,
-    text_column: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of raw transcripts.")] = None,
+    source: SourceArgument,
+    language: LanguageOption = None,
+    text_column: TextColumnOption = None,
     decode: Annotated[
         bool | None, typer.Option(help="Measure hours from the audio. Default: only if the source lists no durations.")
     ] = None,
@@ -112,6 +121,44 @@ def diff(
         show("", f"No duration is known for {counted(untimed, 'row')}, so no hours are counted for them.")
 
 
+def suggest(
+    source: SourceArgument,
+    out: Annotated[Path, typer.Option("--out", "-o", help="The draft policy file to write.")] = Path(_DRAFT_FILE),
+    language: LanguageOption = None,
+    spec: Annotated[
+        str | None, typer.Option("--policy", help="The policy that the draft extends. Default: the language's.")
+    ] = None,
+    text_column: TextColumnOption = None,
+    min_count: Annotated[int, typer.Option(min=1, help="How often a spelling must occur to be listed.")] = 3,
+    top: Annotated[int, typer.Option(min=0, help="How many groups to show. The draft and the JSON have all.")] = 15,
+    as_json: JsonFlag = False,
+) -> None:
+    """List words that seem to be spelled in several ways, and write a draft policy for a speaker to edit."""
+    from kencorpus import normalizers
+    from kencorpus.outputs import check_output, write_output
+
+    check_output(out)
+    rows, _ = _read(source, language, {"text": text_column} if text_column else {}, decode=False)
+    languages = rows["language"].drop_nulls().unique().sort().to_list() if "language" in rows.columns else []
+    if len(languages) > 1:
+        raise InputError(f"{source} holds {name_some(languages, 10)}. A draft is for one: pick it with --language.")
+    language = language or next(iter(languages), None)
+    policy = normalizers.policy(spec) if spec else normalizers.standard_policy(language)
+    found = normalizers.suggest(rows, policy, language=language, min_count=min_count)
+    write_output(out, found.draft())
+    if as_json:
+        show_json({**found.to_dict(), "draft": str(out)})
+        return
+    _show_tables({"": found.summary(top)})
+    groups = counted(found.table["group"].n_unique(), "group")
+    show(
+        "",
+        f"{groups} of spellings. The rarer ones are {found.minority_share:.1%} of {counted(found.words, 'word')}.",
+        *([] if found.language else ["Name a --language to allow for the letters that its writers use alike."]),
+        f"Nothing was changed. Two spellings may be two words, so have a speaker edit {out}. Then pass it as --policy.",
+    )
+
+
 def _read(
     source: str, language: str | None, columns: dict[str, str], decode: bool | None
 ) -> tuple["pl.DataFrame", str | None]:
@@ -128,7 +175,8 @@ def _read(
     if listing.unreadable:
         raise CheckFailed("\n".join(listing.unreadable))
     listed = pl.coalesce("listed_duration", pl.col("span_end") - pl.col("span_start"))
-    rows = listing.rows.filter(pl.col("audio_fault").ne_missing("malformed_row")).select("raw_text", seconds=listed)
+    rows = listing.rows.filter(pl.col("audio_fault").ne_missing("malformed_row"))
+    rows = rows.select("raw_text", "language", "speaker", "dialect", seconds=listed)
     is_timed = rows["seconds"].is_not_null().any()
     if decode is False or (is_timed and not decode):
         return rows, "listed" if is_timed else None

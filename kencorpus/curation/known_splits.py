@@ -15,6 +15,7 @@ from kencorpus.schema import TRAIN, held_out_rank
 from kencorpus.tables.traits import speaker_keys
 
 RESPLIT = "resplit"
+UNDRAWN_FILE = "source_splits.parquet"  # in a recipe, splits that were kept and never drawn
 
 # Unlike the name that copies share, this does not depend on what else the corpus holds.
 _HASH = pl.coalesce("parent_hash", "audio_hash")
@@ -51,7 +52,8 @@ class KnownSplits:
         how = record and record["settings"].get(RESPLIT)
         if file.is_file():
             try:
-                return cls(pl.read_parquet(file, columns=list(_COLUMNS), glob=False), Draw.parse(how or {}))
+                draw = None if file.name == UNDRAWN_FILE else Draw.parse(how or {})
+                return cls(pl.read_parquet(file, columns=list(_COLUMNS), glob=False), draw)
             except pl.exceptions.PolarsError as error:
                 raise InputError(f"{file} is not the {SPLITS_FILE} of a build, or is damaged.") from error
         if not complete_build(path):

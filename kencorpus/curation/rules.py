@@ -42,7 +42,7 @@ def survivors(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
 
 
 def own_rule(clips: pl.DataFrame, table: pl.DataFrame, reason: str, condition: pl.Expr) -> pl.DataFrame:
-    """Drop the rows of `table` that match a user's condition, and mark those already out that do."""
+    """Each clip's `id`, and whether a user's condition has `chosen` it, in `table` or among the rows already out."""
     try:
         matching = table.filter(condition)
     except (pl.exceptions.PolarsError, TypeError) as error:
@@ -51,4 +51,4 @@ def own_rule(clips: pl.DataFrame, table: pl.DataFrame, reason: str, condition: p
     # A cut, a correction or a higher cap can bring those back. A condition may hold only for the table's own rows.
     with suppress(pl.exceptions.PolarsError):
         matching = pl.concat([matching, uncut(clips).filter(condition).join(table, on="id", how="anti")])
-    return decide(matching, "drop", reason, detail=str(condition))
+    return clips.select("id", chosen=pl.col("id").is_in(matching["id"].implode()))

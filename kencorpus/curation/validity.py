@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from kencorpus.audio.endings import FLAGS
+from kencorpus.audits.foreign_text import FOREIGN, foreignness
 from kencorpus.audits.speech import SYMPTOMS
 from kencorpus.ledgers import decide
 from kencorpus.policies import Policies
@@ -25,15 +26,18 @@ class Labels:
         return cls(policies, rows["raw_text"], policies.label(rows["raw_text"], rows["language"]))
 
 
-def label(clips: pl.DataFrame, labels: pl.DataFrame) -> tuple[pl.Series, list[pl.DataFrame]]:
-    """Each row's label, and the repairs, edits, flags and rejections that came with it."""
+def label(clips: pl.DataFrame, labels: pl.DataFrame) -> tuple[list[pl.Series], list[pl.DataFrame]]:
+    """Each row's `text` and `foreign_text`, and the repairs, edits, flags and rejections that came with it."""
     rows = labels.with_columns(clips["id"], clips["raw_text"])
     rows = rows.filter(clips["audio_fault"].ne_missing("malformed_row"))
     texts = {"before": pl.col("raw_text"), "after": pl.col("text")}
     accepted = pl.col("rejected").is_null()
     edited = rows.filter(accepted, pl.col("text") != pl.col("raw_text"))
     flagged = rows.select("id", "flags").filter(pl.col("flags").list.len() > 0).explode("flags")
-    return labels["text"], [
+    usable = labels.select(clips["language"], clips["raw_text"], text=pl.when(accepted).then("text"))
+    foreign = foreignness(usable)
+    return [labels["text"], foreign], [
+        decide(clips.filter(foreign > FOREIGN), "flag", "foreign_text"),
         decide(rows.filter(pl.col("steps").list.contains("mojibake")), "repair", "mojibake", **texts),
         decide(edited, "edit", "label_policy", **texts, detail=pl.col("steps").list.join(", ")),
         decide(rows.filter(~accepted), "drop", pl.col("rejected"), **texts),

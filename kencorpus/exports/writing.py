@@ -15,7 +15,8 @@ from kencorpus.exports.formats import WRITERS, Export
 from kencorpus.exports.manifests import manifest_fingerprint, manifest_rows, write_json_lines
 from kencorpus.exports.summary import Build
 from kencorpus.files import PathLike, write_atomically, write_json
-from kencorpus.ledgers import Ledger, record
+from kencorpus.ledgers import Decisions, Ledger, record
+from kencorpus.ledgers.stored_decisions import write_decisions
 from kencorpus.options import Output
 from kencorpus.policies import Policies
 from kencorpus.reports import Report
@@ -32,6 +33,7 @@ class Draft:
     """A corpus to which every rule has been applied. With a `refusal`, only its ledger and report are written."""
 
     ledger: Ledger
+    decisions: Decisions
     policies: Policies
     report: Report
     settings: dict[str, Any]
@@ -107,9 +109,13 @@ def _describe(draft: Draft, output: Output) -> dict[str, Any]:
 
 
 def _write_accounts(build: Build, draft: Draft, audio_files: pl.DataFrame, staging: Path) -> None:
-    clips = build.ledger.clips.select(*CLIPS).join(audio_files, on="id", how="left", maintain_order="left")
+    # Other columns of the source may be personal data, and stay there.
+    further = dict.fromkeys(["label_misfit", *draft.settings.get("own_columns", [])])
+    clips = build.ledger.clips.select(*CLIPS, pl.selectors.by_name(*further, require_all=False))
+    clips = clips.join(audio_files, on="id", how="left", maintain_order="left")
     clips.rechunk().write_parquet(staging / record.CLIPS_FILE)
     build.ledger.table.rechunk().write_parquet(staging / record.LEDGER_FILE)
+    write_decisions(draft.decisions, staging)
     for language, policy in draft.policies.by_language.items():
         write_atomically(staging / draft.policies.file_of(language), policy.to_toml())
     write_atomically(staging / record.REPORT_FILE, build.to_html())

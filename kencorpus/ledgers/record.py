@@ -10,6 +10,9 @@ from kencorpus.files import PathLike, read_bytes, user_path
 BUILD_FILE, LEDGER_FILE, CLIPS_FILE = "build.json", "ledger.parquet", "clips.parquet"
 POLICY_FILE, REPORT_FILE = "policy.toml", "report.html"
 SPLITS_FILE = "splits.parquet"
+DECISIONS_FILE = "decisions.parquet"
+RECIPE_FILE = "recipe.toml"
+RECIPE_FOLDER = "recipe"
 REFUSED_FOLDER = "refused"
 
 FORMAT = "kencorpus-build"

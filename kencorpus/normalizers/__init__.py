@@ -20,6 +20,7 @@ from kencorpus.normalizers.loading import policy, shipped_policies, standard_pol
 from kencorpus.normalizers.markers import marker_pattern
 from kencorpus.normalizers.mojibake import repair_mojibake
 from kencorpus.normalizers.punctuation import Hyphens, Punctuation, Quotes
+from kencorpus.normalizers.spellings import Spellings, suggest
 from kencorpus.normalizers.step import Step
 from kencorpus.normalizers.vocabulary import alphabet, find_markers, known_markers
 
@@ -40,6 +41,7 @@ __all__ = [
     "Punctuation",
     "Quotes",
     "Reject",
+    "Spellings",
     "Step",
     "UnicodeForm",
     "Whitespace",
@@ -55,4 +57,5 @@ __all__ = [
     "repair_mojibake",
     "shipped_policies",
     "standard_policy",
+    "suggest",
 ]

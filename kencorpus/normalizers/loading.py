@@ -30,6 +30,8 @@ from kencorpus.normalizers.punctuation import Hyphens, Punctuation, Quotes
 from kencorpus.normalizers.released import FINGERPRINTS, released_name
 from kencorpus.normalizers.step import Step, checked
 
+StandIn = Callable[[str, str, str], Function]
+
 GENERIC = "generic"
 STEP_TYPES: tuple[type[Step], ...] = (
     *(Mojibake, Invisible, Whitespace, UnicodeForm, Apostrophes, Lowercase, Characters, Words, Markers),
@@ -89,14 +91,21 @@ def _shipped(name: str) -> Policy:
     return _parse(file.read_text(encoding="utf-8"), policy)
 
 
-def _parse(text: str, find: Callable[[str], Policy]) -> Policy:
+def policy_with_functions(file: Path, stand_in: StandIn) -> Policy:
+    """A stored policy, with what `stand_in` makes of the step's name, function and code for each Python step."""
+    with _naming(str(file)):
+        return _parse(read_text(file), lambda parent: _find(parent, file.parent, 1), stand_in)
+
+
+def _parse(text: str, find: Callable[[str], Policy], stand_in: StandIn | None = None) -> Policy:
     record = _read_record(text)
     parent = find(checked("extends", record["extends"], str)) if "extends" in record else None
     steps = steps_without(parent.steps if parent else (), record.get("without", ()))
     for number, entry in _entries(record, "steps"):
         with _naming(f"step {number}"):
             where = {key: checked(key, entry.pop(key), str) for key in _PLACES if key in entry}
-            steps = place(steps, [_step(entry)], **where) if parent or where else [*steps, _step(entry)]
+            step = _step(entry, stand_in)
+            steps = place(steps, [step], **where) if parent or where else [*steps, step]
     inherited = {"language": parent.language} if parent else {}
     notes: dict[str, Any] = inherited | {key: record[key] for key in _NOTES if key in record}
     loaded = Policy(record["name"], steps, examples=_examples(record), **notes)
@@ -121,8 +130,11 @@ def _read_record(text: str) -> dict[str, Any]:
     return record
 
 
-def _step(entry: dict[str, Any]) -> Step:
+def _step(entry: dict[str, Any], stand_in: StandIn | None) -> Step:
     kind = entry.pop("step", None)
+    if kind == Function.kind and stand_in:
+        function = str(entry.get("function"))
+        return stand_in(str(entry.get("name", function)), function, str(entry.get("code")))
     if kind == Function.kind:
         raise InputError(
             f"It records the Python function {entry.get('function')!r}, and kencorpus never runs code named in a file. "

@@ -1,8 +1,9 @@
-"""Recipes: TOML files of build options. The paper's also hold its published counts, to set beside the user's."""
+"""Recipes: TOML files of build options, or of a notebook's steps. The paper's also hold its published counts."""
 
 import os
 import re
 import tomllib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,19 @@ from typing import Any
 import polars as pl
 
 from kencorpus.errors import InputError
-from kencorpus.files import PathLike, read_text
+from kencorpus.files import PathLike, read_text, user_path
 from kencorpus.ledgers import Ledger, total_seconds
 from kencorpus.options import BuildOptions, Checked
+from kencorpus.recipes.lookups import looked_up_policy
+from kencorpus.recipes.trail import Call
 from kencorpus.reports.terminal import format_cell
 
-_FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 has no steps
+LOOKUPS_SUFFIX = ".parquet"  # beside a policy file, what its Python functions made of each text
+
 _SHIPPED = Path(__file__).parent
-_OWN_KEYS = ("format_version", "description", "published")
-_PATH_OPTIONS = ("policy", "reviews", "splits_from", "aligner", "ctm", "cache")
+_OWN_KEYS = ("format_version", "description", "published", "steps")
+_PATH_OPTIONS = ("policy", "reviews", "splits_from", "aligner", "ctm", "cache", "files", "rows", "values", "recipe")
 _PAPER_REASONS = (
     "empty_transcription",
     "empty_after_normalization",
@@ -44,6 +49,7 @@ class Recipe:
     name: str | None = None
     options: BuildOptions = field(default_factory=BuildOptions)
     published: tuple[Published, ...] = ()
+    steps: tuple[Call, ...] = ()
 
     def comparison(self, ledger: Ledger) -> dict[str, pl.DataFrame]:
         """The counts of the paper's ledgers, the user's beside the published ones."""
@@ -85,7 +91,7 @@ def shipped_recipes() -> dict[str, Path]:
 
 def load_recipe(spec: PathLike) -> Recipe:
     shipped = shipped_recipes()
-    path = shipped.get(str(spec).lower(), Path(spec))
+    path = shipped.get(str(spec).lower(), user_path(spec))
     if not path.is_file():
         raise InputError(f"There is no recipe {spec}. Name a TOML file, or one of: {', '.join(shipped)}.")
     try:
@@ -93,15 +99,24 @@ def load_recipe(spec: PathLike) -> Recipe:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
     values = {key.replace("-", "_").lower(): value for key, value in values.items()}
-    if values.get("format_version", _FORMAT_VERSION) != _FORMAT_VERSION:
-        raise InputError(f"{path}: format_version must be {_FORMAT_VERSION}. A higher one needs a newer kencorpus.")
+    if values.get("format_version", FORMAT_VERSION) not in range(1, FORMAT_VERSION + 1):
+        raise InputError(f"{path}: format_version must be 1 or {FORMAT_VERSION}. A higher one needs a newer kencorpus.")
     given = {key: _beside(path, key, value) for key, value in values.items() if key not in _OWN_KEYS}
     options = BuildOptions.parse(given, str(path))
     rows = values.get("published", [])
     published = tuple(
         Published.parse(row, f"{path}: published") for row in (rows if isinstance(rows, list) else [rows])
     )
-    return Recipe(str(spec).lower() if path in shipped.values() else path.name, options, published)
+    name = str(spec).lower() if path in shipped.values() else path.name
+    return Recipe(name, options, published, tuple(_steps(path, values.get("steps", []))))
+
+
+def _steps(recipe: Path, tables: Any) -> Iterator[Call]:
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise InputError(f"{recipe}: steps must be a list of tables: start each with [[steps]].")
+    for table in tables:
+        step = str(table.pop("step", None))
+        yield Call(step, {key: _beside(recipe, key, value) for key, value in table.items()})
 
 
 def _beside(recipe: Path, key: str, value: Any) -> Any:
@@ -113,5 +128,7 @@ def _beside(recipe: Path, key: str, value: Any) -> Any:
     if isinstance(value, list):
         return [_beside(recipe, key, each) for each in value]
     path = recipe.parent / os.path.expanduser(value)  # noqa: PTH111 - Path.expanduser raises on an unknown user
+    if key == "policy" and path.is_file() and (lookups := path.with_suffix(LOOKUPS_SUFFIX)).is_file():
+        return looked_up_policy(path, lookups)
     is_name = (key == "policy" and not path.is_file()) or (key == "aligner" and not path.exists())
     return value if is_name else path

@@ -26,6 +26,7 @@ _MEANINGS = {
     "digits": "the text has digits in place of the words that were said",
     "spoken_symbol": "the text has a symbol in place of the words that were said",
     "short_label": "the text is very short",
+    "foreign_text": "the text seems to be in another language",
     "loop": "the text repeats itself",
     "lost_letter": "a letter seems to be lost",
     "long_pause": "the words `long pause` may be a note and not speech",

@@ -8,6 +8,7 @@ import xxhash
 
 from kencorpus.files import replacing
 from kencorpus.scanner.fingerprints import Fingerprint, Fingerprints
+from kencorpus.scanner.loans import at_lent_files
 from kencorpus.scanner.matching import MATCHER_VERSION, is_matchable, matching_pairs
 from kencorpus.scanner.plan import NEVER, run_requests
 from kencorpus.scanner.workspace import Workspace
@@ -41,7 +42,7 @@ def fingerprints_of(clips: pl.DataFrame, workspace: Workspace, *others: Workspac
     missing = set(_hashes(clips))
     found = workspace.fingerprints.read(missing)
     missing -= found.keys()
-    for other in others:
+    for other in (*others, *(Workspace(out=out) for out in workspace.lenders)):
         if missing:
             borrowed = other.fingerprints.read(missing)
             workspace.fingerprints.add(Fingerprints.of(borrowed))
@@ -67,7 +68,10 @@ def _hashes(clips: pl.DataFrame) -> pl.Series:
 def _scanned_again(clips: pl.DataFrame, workspace: Workspace) -> dict[str, Fingerprint]:
     """What cannot be read any more is left out, and so is on record as not compared."""
     wholes_first = clips.drop_nulls("audio_file").sort(pl.col("parent_hash").is_not_null())
-    requests = wholes_first.select(*LOCATOR, key=_HASH, convert_up_to=NEVER).unique("key", keep="first")
+    lent = at_lent_files(wholes_first.filter(pl.col("parent_hash").is_null()), workspace).drop("checksum")
+    requests = (
+        pl.concat([lent, wholes_first]).select(*LOCATOR, key=_HASH, convert_up_to=NEVER).unique("key", keep="first")
+    )
     store = workspace.fingerprints
     read = run_requests(requests, workspace.engine, "Fingerprinting audio", None, fingerprints=store).measurements
     # A row may now point at a build's 16 kHz file, whose samples have another hash than its source had.

@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from kencorpus.errors import BuildRefused, name_some
+from kencorpus.scanner.loans import borrow
 from kencorpus.scanner.plan import refuse_unreadable, run_requests
 from kencorpus.scanner.store import AudioStore, checksum
 from kencorpus.scanner.units import CutUnit, cut_unit
@@ -25,6 +26,10 @@ def materialize(rows: pl.DataFrame, workspace: Workspace) -> pl.DataFrame:
     folders = [folder for folder in (store.folder, store.published) if folder]
     files = intact_files(rows["name"], folders, store)
     missing = rows.join(files, on="name", how="anti").unique("name", keep="first", maintain_order=True)
+    if missing.height and workspace.lenders:
+        borrow(missing, workspace)
+        files = pl.concat([files, intact_files(missing["name"], [store.folder], store)])
+        missing = missing.join(files, on="name", how="anti", maintain_order="left")
     if missing.height:
         _convert(missing.filter(pl.col("parent_id").is_null()), workspace)
         _cut(missing.filter(pl.col("parent_id").is_not_null()), workspace)

@@ -1,12 +1,12 @@
 """Divides rows into units of work, and sizes the workers from the shards' footers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import polars as pl
 
 from kencorpus.audio.payloads import UnreadableFile, file_version, open_shard
-from kencorpus.engine import Engine
+from kencorpus.engine import Engine, Result, Unit
 from kencorpus.errors import BuildRefused, name_some
 from kencorpus.scanner.fingerprints import FingerprintStore
 from kencorpus.scanner.store import AudioStore
@@ -40,6 +40,28 @@ def run_requests(
     fingerprints: FingerprintStore | None = None,
 ) -> Outcome:
     """Scan rows that have the columns of a Request."""
+    # With no cache, the workers of a cluster see no folder of ours, and hand their fingerprints back.
+    within_reach = fingerprints if measurements or engine.scheduler is None else None
+
+    def unit_of(some: list[Request]) -> ScanUnit:
+        return ScanUnit(some, measurements, store, overwrite, within_reach)
+
+    results, unreadable = run_units(requests, engine, description, unit_of, scan_unit)
+    if fingerprints:
+        for result in results:
+            fingerprints.add(result.fingerprints)
+    measured = journal.decode(b"".join(result.measurements for result in results), MEASUREMENT)
+    return Outcome(measured, [*unreadable, *(message for result in results for message in result.unreadable)])
+
+
+def run_units(
+    requests: pl.DataFrame,
+    engine: Engine,
+    description: str,
+    unit_of: Callable[[list[Request]], Unit],
+    work: Callable[[Unit], Result],
+) -> tuple[list[Result], list[str]]:
+    """The result of each unit of these requests, and a message for each shard that cannot be opened."""
     sizes, unreadable = _block_sizes(requests)
     blocks = requests.join(sizes, on=["audio_file", "row_group"], nulls_equal=True)
     blocks = blocks.sort("audio_file", "row_group", "row_in_group", "span_start", "key")
@@ -52,24 +74,10 @@ def run_requests(
     target = min(_LARGEST_UNIT, sum(weights) / (engine.worker_count(bytes_per_worker) * _UNITS_PER_WORKER))
     ranges = sorted(_ranges(totals["len"].to_list(), weights, target), key=lambda each: -each.weight)
     rows = blocks.select(Request._fields)
-    # With no cache, the workers of a cluster see no folder of ours, and hand their fingerprints back.
-    within_reach = fingerprints if measurements or engine.scheduler is None else None
-    units = [
-        ScanUnit(list(map(Request._make, some.iter_rows())), measurements, store, overwrite, within_reach)
-        for some in (rows.slice(start, count) for start, count, _ in ranges)
-    ]
-    results = engine.map(
-        scan_unit,
-        units,
-        description=description,
-        weights=[each.weight for each in ranges],
-        bytes_per_worker=bytes_per_worker,
-    )
-    if fingerprints:
-        for result in results:
-            fingerprints.add(result.fingerprints)
-    measured = journal.decode(b"".join(result.measurements for result in results), MEASUREMENT)
-    return Outcome(measured, [*unreadable, *(message for result in results for message in result.unreadable)])
+    units = [unit_of(list(map(Request._make, rows.slice(start, count).iter_rows()))) for start, count, _ in ranges]
+    weights = [each.weight for each in ranges]
+    results = engine.map(work, units, description=description, weights=weights, bytes_per_worker=bytes_per_worker)
+    return results, unreadable
 
 
 def refuse_unreadable(messages: list[str]) -> None:

@@ -54,7 +54,7 @@ def scan_unit(unit: ScanUnit) -> Scanned:
     unreadable = []
     for _, requests in groupby(unit.requests, key=lambda request: request.audio_file):
         try:
-            for payload, sharing in _payloads(list(requests)):
+            for payload, sharing in payloads(list(requests)):
                 work.add(payload, sharing)
                 del payload  # it would keep its whole page in memory while the next is read
         except UnreadableFile as error:
@@ -63,7 +63,7 @@ def scan_unit(unit: ScanUnit) -> Scanned:
     return Scanned(journal.encode(work.measurements), unreadable, Fingerprints.of(work.fingerprints))
 
 
-def _payloads(requests: list[Request]) -> Iterator[tuple[Payload, list[Request]]]:
+def payloads(requests: list[Request]) -> Iterator[tuple[Payload, list[Request]]]:
     """Each payload of one file, with the rows that take their audio from it."""
     first = requests[0]
     if first.audio_column is None:

@@ -1,0 +1,102 @@
+"""Labels that are unlike the rest of their language in this corpus, such as an English remark or a Swahili prompt."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from kencorpus.audits.letter_model import surprises
+from kencorpus.audits.verdicts import judged, unchecked
+from kencorpus.errors import counted
+from kencorpus.normalizers import marker_pattern
+from kencorpus.reports import Finding
+
+FOREIGN = 2.9  # standard deviations above the language's usual label
+
+_FEWEST_LABELS = 100
+_FEWEST_WORDS = 2
+_MOST_WORDS = 20  # enough to know a language by, and a bound on memory
+_FULL_LETTERS = 40  # a shorter label must be odder to count
+_SUSPECT = 2.0  # labels above this are kept out of the next round's model
+_ROUNDS = 3
+# In multiples of the usual word's bits a letter. The cap keeps one loan word from condemning its sentence.
+_ODD_WORD = 1.15
+_ODDEST_WORD = 2.0
+
+_WORD = r"\p{L}[\p{L}\p{M}']*"
+_CS = marker_pattern(["cs", "code switch"])
+_EXCUSED = rf"{_CS}[^\[\]]*{_CS}|[^.!?] (?:\p{{Lu}}\p{{Ll}}[\p{{L}}\p{{M}}']* ?)+"
+
+
+def foreignness(rows: pl.DataFrame) -> pl.Series:
+    """How far each row's `text` is from the others of its `language`, in standard deviations. Null if unknown.
+
+    Words that `raw_text` marks as code-switched, or capitalizes as names, are left out.
+    """
+    keys = ["language", "text"]
+    distinct = rows.select(*keys, "raw_text").drop_nulls("text").unique(keys, keep="first", maintain_order=True)
+    scored = [labels.with_columns(foreign_text=_scores(labels)) for _, labels in distinct.group_by("language")]
+    if not scored:
+        return pl.Series("foreign_text", [None] * rows.height, pl.Float64)
+    joined = rows.select(keys).join(pl.concat(scored), on=keys, how="left", nulls_equal=True, maintain_order="left")
+    return joined["foreign_text"]
+
+
+def foreign_text(rows: pl.DataFrame) -> Finding:
+    """Counts the labels that seem to be in another language. Those not scored when they were labelled are now."""
+    score = pl.col("foreign_text")
+    if rows["foreign_text"].is_null().all():
+        rows = rows.with_columns(foreignness(rows))
+    if rows["foreign_text"].is_null().all():
+        return unchecked("foreign_text", f"No language has {_FEWEST_LABELS} different labels to compare.")
+    odd = rows.filter(score > FOREIGN).sort(-score, "id")
+    speakers = odd["speaker"].drop_nulls().value_counts().sort("count", "speaker", descending=[True, False])
+    most = "".join(f" Speaker {name} has the most: {count:,}." for name, count in speakers.head(1).iter_rows())
+    return judged(
+        "foreign_text",
+        odd.height,
+        odd.select("id", "split", "speaker", score.round(1), "text"),
+        found=f"{counted(odd.height, 'label')} may be in another language, as a remark or prompt is.{most}",
+        remedy=f"Hear them with `kencorpus review`, or drop them by the rule foreign_text > {FOREIGN}.",
+        clear="No label is spelled unlike the rest of its language.",
+    )
+
+
+def _scores(labels: pl.DataFrame) -> pl.Series:
+    words = _words(labels)
+    if words["label"].n_unique() < _FEWEST_LABELS:
+        return pl.Series([None] * labels.height, dtype=pl.Float64)
+    vocabulary = words["word"].unique().sort()
+    word = words["word"].cast(pl.Enum(vocabulary)).to_physical().to_numpy()
+    label = words["label"].rank("dense").to_numpy() - 1
+    letters = (vocabulary.str.len_chars().to_numpy() + 1)[word]
+    is_taught = np.ones(len(word), bool)
+    for _ in range(_ROUNDS):
+        with_all, without_own = surprises(vocabulary, np.bincount(word, is_taught).astype(np.float64))
+        rates = np.where(is_taught, without_own[word], with_all[word]) / letters
+        scores = _deviations(label, letters, rates / np.median(rates))
+        is_taught = (scores < _SUSPECT)[label]
+    unknown = pl.Series([None] * labels.height, dtype=pl.Float64)
+    return unknown.scatter(words["label"].unique().sort(), scores.round(2))
+
+
+def _words(labels: pl.DataFrame) -> pl.DataFrame:
+    """A row for each different `word` of each `label` that has enough to judge."""
+    excused = pl.col("raw_text").fill_null("").str.extract_all(_EXCUSED).list.join(" ").str.to_lowercase()
+    words = pl.col("text").str.slice(0, 15 * _MOST_WORDS).str.to_lowercase().str.extract_all(_WORD)
+    own = words.list.head(_MOST_WORDS).list.set_difference(excused.str.extract_all(_WORD))
+    table = labels.select(word=own.list.sort()).with_row_index("label")
+    return table.filter(pl.col("word").list.len() >= _FEWEST_WORDS).explode("word")
+
+
+def _deviations(
+    label: NDArray[np.uint32], letters: NDArray[np.uint32], odd: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Each label's score, from how `odd` each of its words is."""
+    length = np.bincount(label, letters)
+    mean = np.bincount(label, np.minimum(odd, _ODDEST_WORD) * letters) / length
+    excess = (mean - np.median(mean)) * np.sqrt(np.minimum(length, _FULL_LETTERS))
+    low, high = np.quantile(excess, [0.25, 0.75])
+    # Labels made from one template barely differ, and that must not make a new word look foreign.
+    scores = excess / max((high - low) / 1.349, 0.5)
+    is_mostly_odd = np.bincount(label, (odd > _ODD_WORD) * letters) > length / 2
+    return np.where(is_mostly_odd, scores, np.minimum(scores, _SUSPECT))

@@ -1,0 +1,204 @@
+"""Groups of words that may be one word spelled in several ways, with the evidence for a speaker to judge them by."""
+
+import json
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from string import ascii_lowercase
+from typing import Any
+
+import polars as pl
+
+from kencorpus.languages import language_facts
+from kencorpus.normalizers.definition import FORMAT, Policy
+from kencorpus.normalizers.released import FINGERPRINTS
+
+_TRAITS = ("speaker", "dialect")
+_EXAMPLE_LENGTH = 60
+_ROWS_AT_ONCE = 20_000
+_DRAFT_NOTE = (
+    "A draft, for a speaker of the language to edit. Each line rewrites a spelling as the commonest one of its group. "
+    "Two spellings may be two words, and the commonest may be the wrong one: delete a line, or swap its sides. "
+    "A line starts with # where each speaker has both spellings, or where a tilde tells words apart."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Spellings:
+    """`table` has a row for each spelling, in groups, those with the most minority spellings first.
+
+    Its columns are `group` (the commonest spelling), `spelling`, `count`, `differs_by`, `speakers`, `speakers_of_both`
+    (those who also have the commonest), `dialects` (the count in each) and `example`.
+    """
+
+    table: pl.DataFrame
+    words: int
+    policy: Policy
+    language: str | None
+
+    @property
+    def minority(self) -> pl.DataFrame:
+        return self.table.filter(pl.col("spelling") != pl.col("group"))
+
+    @property
+    def minority_share(self) -> float:
+        """The share of all words that are not the commonest of their group."""
+        return float(self.minority["count"].sum()) / max(self.words, 1)
+
+    def summary(self, groups: int = 15) -> pl.DataFrame:
+        """The first groups for reading, without the columns that this corpus has nothing for."""
+        rows = self.table.filter(pl.col("group").rle_id() < groups)
+        dialect = pl.format("{} {}", *map(pl.element().struct.field, ("dialect", "count")))
+        rows = rows.with_columns(
+            pl.when(pl.col("group").is_first_distinct()).then("group"),
+            pl.col("dialects").list.eval(dialect).list.join(", "),
+            pl.col("example").str.slice(0, _EXAMPLE_LENGTH),
+        )
+        unknown = ["speakers", "speakers_of_both"] if not rows["speakers"].sum() else []
+        unknown += ["dialects"] if rows["dialects"].is_null().all() else []
+        return rows.drop(unknown).rename(lambda name: name.replace("_", " "))
+
+    def to_dict(self) -> dict[str, Any]:
+        groups = [
+            {"commonest": name, "spellings": rows.drop("group").to_dicts()}
+            for (name,), rows in self.table.group_by("group", maintain_order=True)
+        ]
+        return {
+            "policy": self.policy.name,
+            "words": self.words,
+            "minority_share": self.minority_share,
+            "groups": groups,
+        }
+
+    def draft(self) -> str:
+        """A policy file that would rewrite minority spellings, each with its evidence in a comment."""
+        lines = [f"# {line}" for line in textwrap.wrap(_DRAFT_NOTE, 100)]
+        name = "spelling-draft/v1"
+        if self.policy.name in FINGERPRINTS:
+            lines += [f"format = {FORMAT}", f'name = "{name}"', f'extends = "{self.policy.name}"']
+        else:
+            own = self.policy.extend(name)
+            lines.append(own.to_toml().replace(f'fingerprint = "{own.fingerprint}"\n', "", 1).rstrip())
+        step = ["[[steps]]", 'step = "words"', f'name = "spellings_{self.policy.fingerprint[:4]}"']
+        step += [*self._place(), "[steps.map]"]
+        rewrites = list(self._rewrites())
+        if all(line.startswith("#") for line in rewrites):
+            step = [f"# {line}" for line in step]  # a step with no words is refused
+        return "\n".join([*lines, "", *step, *rewrites, ""])
+
+    def _place(self) -> list[str]:
+        """A file that extends nothing has its steps in their order, and the last checks must see the new spelling."""
+        edits = [step.name for step in self.policy.steps if step.kind not in ("flag", "reject")]
+        return [f"after = {_quoted(edits[-1])}"] if edits and self.policy.name not in FINGERPRINTS else []
+
+    def _rewrites(self) -> Iterator[str]:
+        counts = dict(self.table.select("spelling", "count").iter_rows())
+        for row in self.minority.iter_rows(named=True):
+            rewrite = f"{_quoted(row['spelling'])} = {_quoted(row['group'])}"
+            evidence = f"{row['count']:,} against {counts[row['group']]:,}: {_quoted(row['example'][:_EXAMPLE_LENGTH])}"
+            yield f"{'# ' * self._may_be_another_word(row)}{rewrite}  # {evidence}"
+
+    def _may_be_another_word(self, row: dict[str, Any]) -> bool:
+        everyone_has_both = row["speakers_of_both"] == row["speakers"] > 1
+        return everyone_has_both or ("accent" in row["differs_by"] and language_facts(self.language).tilde_vowels)
+
+
+def suggest(rows: pl.DataFrame, policy: Policy, *, language: str | None = None, min_count: int = 3) -> Spellings:
+    """Find likely spelling variants. Nothing is applied, since two spellings may be two words.
+
+    Args:
+        rows: A table with `raw_text`, and `speaker` and `dialect` where they are known, such as `corpus.table`.
+        policy: What labels the texts first. The draft extends it.
+        language: Whose interchangeable letters to allow for. The default is the policy's.
+        min_count: How often a spelling must occur to be listed.
+    """
+    language = language or policy.language
+    labels = policy.label(rows["raw_text"])
+    traits = [rows[name] if name in rows.columns else pl.lit(None, pl.String).alias(name) for name in _TRAITS]
+    texts = labels.with_columns(traits).filter(pl.col("rejected").is_null()).select("text", *_TRAITS)
+    counts = pl.concat(part["spelling"].value_counts() for part in _words(texts))
+    counts = counts.group_by("spelling").agg(pl.col("count").cast(pl.Int64).sum())
+    variants = _variants(counts.filter(pl.col("count") >= min_count), _foldings(language))
+    return Spellings(_with_evidence(variants, texts), int(counts["count"].sum()), policy, language)
+
+
+def _words(texts: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    """A row for each word, some at a time so that memory follows the vocabulary and not the corpus."""
+    numbered = texts.with_row_index("row").select("row", *_TRAITS, spelling=pl.col("text").str.split(" "))
+    for start in range(0, max(texts.height, 1), _ROWS_AT_ONCE):
+        yield numbered.slice(start, _ROWS_AT_ONCE).explode("spelling").drop_nulls("spelling")
+
+
+def _foldings(language: str | None) -> dict[str, dict[str, str]]:
+    """Each way in which two spellings may differ, with the replacements that hide it."""
+    pairs = language_facts(language).same_sounds
+    same_sounds = {f"{first}/{other}": {other: first} for first, other in pairs}
+    return {
+        "apostrophe": {"'": ""},
+        "hyphen": {"-": ""},
+        "accent": {r"\p{M}": ""},
+        **same_sounds,
+        "doubled letter": {f"{letter}{{2,}}": letter for letter in ascii_lowercase},
+    }
+
+
+def _folded(column: str, foldings: dict[str, dict[str, str]], but: str | None = None) -> pl.Expr:
+    word = pl.col(column).str.normalize("NFD")
+    for kind, replacements in foldings.items():
+        for pattern, value in replacements.items() if kind != but else ():
+            word = word.str.replace_all(pattern, value)
+    return word
+
+
+def _variants(counts: pl.DataFrame, foldings: dict[str, dict[str, str]]) -> pl.DataFrame:
+    words = counts.filter(~pl.col("spelling").str.contains(r"\d")).with_columns(key=_folded("spelling", foldings))
+    words = words.filter(pl.col("key").is_duplicated(), pl.col("key") != "")
+    words = words.sort("count", "spelling", descending=[True, False])
+    words = words.with_columns(
+        group=pl.col("spelling").first().over("key"),
+        minority=(pl.col("count").sum() - pl.col("count").max()).over("key"),
+    )
+    kinds = [
+        pl.when(_folded("spelling", foldings, kind) != _folded("group", foldings, kind)).then(pl.lit(kind))
+        for kind in foldings
+    ]
+    words = words.sort("minority", "group", descending=[True, False], maintain_order=True)
+    return words.select(
+        "group", "spelling", "count", differs_by=pl.concat_str(kinds, separator=", ", ignore_nulls=True)
+    )
+
+
+def _with_evidence(variants: pl.DataFrame, texts: pl.DataFrame) -> pl.DataFrame:
+    uses = pl.concat(
+        part.join(variants.select("group", "spelling"), on="spelling")
+        .group_by("group", "spelling", *_TRAITS)
+        .agg(pl.col("row").min(), uses=pl.len())
+        for part in _words(texts)
+    )
+    has_commonest = (pl.col("spelling") == pl.col("group")).any().over("group", "speaker")
+    speakers = pl.col("speaker").drop_nulls()
+    by_spelling = (
+        uses.with_columns(of_both=pl.when(has_commonest, pl.col("spelling") != pl.col("group")).then("speaker"))
+        .group_by("spelling")
+        .agg(
+            pl.col("row").min(),
+            speakers=speakers.n_unique(),
+            speakers_of_both=pl.col("of_both").drop_nulls().n_unique(),
+        )
+    )
+    dialects = (
+        uses.drop_nulls("dialect")
+        .group_by("spelling", "dialect")
+        .agg(count=pl.col("uses").sum())
+        .sort("dialect")
+        .group_by("spelling")
+        .agg(dialects=pl.struct("dialect", "count"))
+    )
+    table = variants.join(by_spelling, on="spelling", how="left", maintain_order="left")
+    table = table.join(dialects, on="spelling", how="left", maintain_order="left")
+    return table.with_columns(example=texts["text"].gather(table["row"])).drop("row")
+
+
+def _quoted(text: str) -> str:
+    """A TOML string on one line. JSON leaves only the delete character unescaped."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,0 +1,1 @@
+"""Clips to hear in a notebook."""

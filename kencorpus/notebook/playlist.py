@@ -1,0 +1,132 @@
+"""A few clips, each with a player, its waveform, its texts and its ledger entries."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from kencorpus.audio.sound import SAMPLE_RATE, Floats
+from kencorpus.errors import InputError, counted, name_some
+from kencorpus.ledgers import Ledger
+from kencorpus.ledgers.reasons import meaning
+from kencorpus.reports import Finding
+from kencorpus.reports.pages import render
+from kencorpus.reviews.page import playable
+from kencorpus.scanner import Workspace
+from kencorpus.scanner.samples import map_samples
+
+Which = pl.Expr | pl.DataFrame | Finding | str | Iterable[str] | None
+
+MOST_CLIPS = 100
+_MOST_SECONDS = 120  # of one clip, since the sound is saved inside the notebook
+_BARS = 300
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Playlist:
+    """What `Corpus.listen` shows. `ids` are the clips shown, of the `matching` that were asked for."""
+
+    cards: list[dict[str, Any]]
+    matching: int
+
+    @property
+    def ids(self) -> list[str]:
+        return [card["id"] for card in self.cards]
+
+    def _repr_html_(self) -> str:
+        return render("notebook/templates/playlist.html", playlist=self, bars=_BARS, most_seconds=_MOST_SECONDS)
+
+    def __repr__(self) -> str:
+        lines = [f"{card['id']} ({card['verdict']}): {card['text']}" for card in self.cards]
+        return "\n".join([f"{len(self.cards):,} of {counted(self.matching, 'clip')}", *lines])
+
+
+def playlist(ledger: Ledger, which: Which, limit: int, workspace: Workspace) -> Playlist:
+    if not 1 <= limit <= MOST_CLIPS:
+        raise InputError(f"limit must be from 1 to {MOST_CLIPS}, since the sound is saved inside the notebook.")
+    matching = _chosen(ledger, which)
+    rows = matching.head(limit)
+    heard = map_samples(rows, _sound, workspace, "Reading audio")
+    entries = ledger.table.join(rows, on="id", how="semi", maintain_order="left").rows_by_key("id", named=True)
+    cards = [
+        {
+            **row,
+            "verdict": _verdict(row),
+            "sound": heard.values.get(row["id"]),
+            "fault": heard.faults.get(row["id"]),
+            "entries": entries.get(row["id"], []),
+        }
+        for row in rows.iter_rows(named=True)
+    ]
+    return Playlist(cards, matching.height)
+
+
+def clip_samples(ledger: Ledger, name: str, workspace: Workspace) -> Floats:
+    heard = map_samples(_named(ledger, [name]), np.asarray, workspace, "Reading audio")
+    for clip, fault in heard.faults.items():
+        raise InputError(f"The clip {clip} has no audio to give: {fault}.")
+    samples: Floats = next(iter(heard.values.values()))
+    return samples
+
+
+def _named(ledger: Ledger, ids: Iterable[str]) -> pl.DataFrame:
+    """The rows of these clips in this order, dropped or not. A name that is no id is looked up as `why` does."""
+    asked = list(dict.fromkeys(map(str, ids)))
+    known = set(ledger.clips.filter(pl.col("id").is_in(asked))["id"])
+    found = [name if name in known else ledger.why(name).clips["id"][0] for name in asked]
+    return pl.DataFrame({"id": found}, {"id": pl.String}).join(ledger.outcomes, on="id", maintain_order="left")
+
+
+def _chosen(ledger: Ledger, which: Which) -> pl.DataFrame:
+    if which is None:
+        return ledger.outcomes.filter(outcome="kept")
+    if isinstance(which, Finding):
+        return _of_evidence(ledger.outcomes, which.evidence)
+    if isinstance(which, pl.DataFrame):
+        return _of_evidence(ledger.outcomes, which)
+    if not isinstance(which, pl.Expr):
+        return _named(ledger, [which] if isinstance(which, str) else which)
+    try:
+        return ledger.outcomes.filter(which)
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"listen needs a true-or-false Polars expression: {str(error).splitlines()[0]}") from error
+
+
+def _of_evidence(rows: pl.DataFrame, evidence: pl.DataFrame) -> pl.DataFrame:
+    """The clips that a table names, in its order. Groups of clips take turns, so that a few show several."""
+    if evidence.is_empty():
+        return rows.clear()
+    if names := [name for name in evidence.columns if name == "id" or name.endswith("_id")]:
+        ids = (
+            evidence.select(id=pl.concat_list(pl.col(names).cast(pl.String))).explode("id").unique(maintain_order=True)
+        )
+        return ids.join(rows, on="id", maintain_order="left")
+    members = _members(rows, evidence)
+    turn = pl.int_range(pl.len()).over("_group", "split")
+    return members.sort(turn, "_group", maintain_order=True).unique("id", maintain_order=True).drop("_group")
+
+
+def _members(rows: pl.DataFrame, evidence: pl.DataFrame) -> pl.DataFrame:
+    keys = [name for name in evidence.columns if rows.schema.get(name) == pl.String == evidence.schema[name]]
+    if not keys:
+        raise InputError(
+            f"This table names no clips: it has {name_some(evidence.columns, 8)}. It needs an `id` column."
+        )
+    groups = evidence.select(keys).with_row_index("_group")
+    return groups.join(rows, on=keys, nulls_equal=True, maintain_order="left_right")
+
+
+def _verdict(row: dict[str, Any]) -> str:
+    if row["outcome"] == "dropped":
+        return f"dropped as {row['reason']}: {meaning(row['reason'])}"
+    return "cut into pieces" if row["outcome"] == "segmented" else f"in {row['split']}"
+
+
+def _sound(samples: Floats) -> dict[str, Any]:
+    """An MP3, and the height of each bar of the waveform out of 100."""
+    samples = samples[: _MOST_SECONDS * SAMPLE_RATE]
+    peaks = np.array([np.abs(part).max(initial=0) for part in np.array_split(samples, _BARS)])
+    heights = np.maximum(np.round(100 * peaks / max(peaks.max(), 1e-4)), 1).astype(int)
+    return {"mp3": playable(samples), "heights": heights.tolist()}

@@ -1,0 +1,71 @@
+import base64
+import io
+import re
+
+import numpy as np
+import polars as pl
+import pytest
+import soundfile
+
+import kencorpus as kc
+from kencorpus.errors import InputError
+from kencorpus.testing import FAULTS, make_corpus
+from tests.helpers import sound, speakers_folder
+
+
+@pytest.fixture(scope="module")
+def corpus(tmp_path_factory):
+    source = speakers_folder(tmp_path_factory.mktemp("heard") / "source", 2)
+    with (source / "metadata.csv").open("a") as rows:
+        rows.write("\ngone.wav,s1,luo,<script>alert(1)</script>")
+    return kc.scan(source, workers=1).curate(max_duration=0.7)
+
+
+def test_a_clip_has_its_sound_waveform_texts_and_entries(corpus):
+    page = corpus.listen("c1")._repr_html_()
+    [mp3] = re.findall(r"base64,([^\"]+)", page)
+    assert soundfile.info(io.BytesIO(base64.b64decode(mp3))).duration == pytest.approx(1, abs=0.1)
+    for shown in ("<svg", "ber aa ahinya", "Ber aa [cs]ahinya.", "dropped as too_long", "the cap is 0.7 s"):
+        assert shown in page
+
+
+def test_a_clip_with_no_audio_says_so_and_its_text_stays_text(corpus):
+    page = corpus.listen(["gone"])._repr_html_()
+    assert "No audio" in page and "<audio" not in page and "<script>" not in page
+    with pytest.raises(InputError, match="gone has no audio"):
+        corpus.audio("gone")
+
+
+def test_the_ways_to_choose(corpus):
+    assert corpus.listen().ids == ["c0", "c2"]
+    assert corpus.listen(["c3", "c0.wav"]).ids == ["c3", "c0"]
+    assert corpus.listen(pl.col("reason") == "too_long").ids == ["c1", "c3"]
+    assert corpus.listen(corpus.table["id"], limit=1).ids == ["c0"]
+    assert corpus.listen(pl.DataFrame({"speaker": ["s1", "s0"], "hours": [2, 1]}), limit=3).ids == ["c2", "c0", "c3"]
+    with pytest.raises(InputError, match="No clip has the id"):
+        corpus.listen("c99")
+
+
+def test_any_finding_s_evidence_can_be_heard(tmp_path):
+    faulty = kc.scan(make_corpus(tmp_path / "source", faults=FAULTS).root, workers=1)
+    findings = [finding for finding in faulty.audit() if finding.evidence.height]
+    assert len(findings) > 10
+    assert [finding.code for finding in findings if not faulty.listen(finding.evidence, limit=1).ids] == []
+
+
+def test_the_pieces_of_a_clip_make_up_its_samples(tmp_path):
+    source = speakers_folder(tmp_path / "source", 1)
+    (source / "c1.wav").write_bytes(sound(1, 6))
+    words = [(0.2, "ber"), (2.2, "aa"), (4.2, "ahinya")]
+    (tmp_path / "words.ctm").write_text("".join(f"c1 1 {start} 1.4 {word}\n" for start, word in words))
+    corpus = kc.scan(source, workers=1).segment(ctm=tmp_path / "words.ctm", max_duration=2.5)
+    pieces = [corpus.audio(piece) for piece in corpus.clips.filter(parent_id="c1")["id"]]
+    assert len(pieces) > 1 and np.array_equal(np.concatenate(pieces), corpus.audio("c1"))
+
+
+def test_audio_that_has_changed_since_the_scan_is_not_played(tmp_path):
+    corpus = kc.scan(speakers_folder(tmp_path / "source", 1), workers=1)
+    assert corpus.audio("c0").dtype == np.float32
+    (tmp_path / "source/c0.wav").write_bytes(sound(99, 0.5))
+    with pytest.raises(InputError, match="no longer the one that was scanned"):
+        corpus.audio("c0")
