@@ -18,6 +18,7 @@ _MOST_WORDS = 20  # enough to know a language by, and a bound on memory
 _FULL_LETTERS = 40  # a shorter label must be odder to count
 _SUSPECT = 2.0  # labels above this are kept out of the next round's model
 _ROUNDS = 3
+_LEAST_SPREAD = 0.75  # about the least in real text; labels made from one template barely differ
 # In multiples of the usual word's bits a letter. The cap keeps one loan word from condemning its sentence.
 _ODD_WORD = 1.15
 _ODDEST_WORD = 2.0
@@ -96,7 +97,6 @@ def _deviations(
     mean = np.bincount(label, np.minimum(odd, _ODDEST_WORD) * letters) / length
     excess = (mean - np.median(mean)) * np.sqrt(np.minimum(length, _FULL_LETTERS))
     low, high = np.quantile(excess, [0.25, 0.75])
-    # Labels made from one template barely differ, and that must not make a new word look foreign.
-    scores = excess / max((high - low) / 1.349, 0.5)
+    scores = excess / max((high - low) / 1.349, _LEAST_SPREAD)
     is_mostly_odd = np.bincount(label, (odd > _ODD_WORD) * letters) > length / 2
     return np.where(is_mostly_odd, scores, np.minimum(scores, _SUSPECT))

@@ -96,14 +96,14 @@ def _as_column(value: Any) -> pl.Expr | pl.Series:
 
 
 def _evaluated(column: Any, clips: pl.DataFrame, table: pl.DataFrame) -> pl.DataFrame:
-    if isinstance(column, pl.Series):
-        if len(column) != table.height:
-            raise InputError(f"{column.name} has {len(column):,} values, and the corpus's table {table.height:,} rows.")
-        return table.select("id", column)
+    if isinstance(column, pl.Series) and len(column) != table.height:
+        raise InputError(f"{column.name} has {len(column):,} values, and the corpus's table {table.height:,} rows.")
     try:
         values = table.select("id", column)
     except (pl.exceptions.PolarsError, TypeError) as error:
         raise InputError(f"This column cannot be computed: {str(error).splitlines()[0]}") from error
+    if isinstance(column, pl.Series):
+        return values
     # A cut, a correction or a higher cap can bring a dropped row back. An expression may hold only for the table.
     with suppress(pl.exceptions.PolarsError):
         others = clips.select("id", column).join(table, on="id", how="anti")
