@@ -20,6 +20,7 @@ from kencorpus.tables.traits import NOT_GIVEN
 _NO_LANGUAGE = re.compile(
     r".*\d.*|data(set)?|audios?|clips|wavs?|files|extras?|more|new|old|default|(un)?scripted|(in)?validated|other"
 )
+_LEAST_SHARE_KNOWN = 0.2
 _DIALECTS = {
     spelling.casefold(): language.name
     for language in LANGUAGES.values()
@@ -38,7 +39,7 @@ def checked_languages(languages: str | Sequence[str] | None) -> tuple[str, ...]:
 
 
 def languages_of_paths(paths: Collection[str], wanted: Collection[str], may_be_codes: bool) -> dict[str, str]:
-    """The language of each path that has one in its folders or its name, which a folder's path ends without.
+    """The language of each path that has one in its folders or its file's name. A folder's path ends in `/`.
 
     A folder that lies beside a language's is another language, whether or not we know its name.
     """
@@ -73,6 +74,8 @@ def _languages_among(names: Collection[str], wanted: Collection[str], may_be_cod
     if not whole:
         in_words = {name: language for name, language in spelt.items() if language}
         return in_words if len(set(in_words.values())) > 1 else {}
+    if len(whole) < len(names) * _LEAST_SHARE_KNOWN and set(whole.values()).isdisjoint(wanted):
+        return {}  # such as one speaker called Zulu among many
     return {
         name: language or _name(name)
         for name, language in spelt.items()
@@ -110,13 +113,13 @@ def pick_languages(listing: Listing, wanted: Sequence[str]) -> Listing:
     spelt = listing.rows["language"]
     names = {value: _name(value) for value in spelt.drop_nulls().unique()}
     names = {value: name for value, name in names.items() if name not in (*NOT_GIVEN, "und", UNKNOWN_LANGUAGE)}
-    names = {value: _as_wanted(name, wanted, set(names.values())) for value, name in names.items()}
+    distinct = set(names.values())
+    names = {value: _as_wanted(name, wanted, distinct) for value, name in names.items()}
     language = pl.col("language")
     stated = language.drop_nulls().n_unique().over("source_file")
     rows = listing.rows.with_columns(spelt.replace_strict(names, default=None, return_dtype=pl.String))
-    rows = rows.with_columns(
-        language.fill_null(pl.when(stated == 1).then(language.drop_nulls().first().over("source_file")))
-    )
+    of_its_file = pl.when(stated == 1).then(language.drop_nulls().first().over("source_file"))
+    rows = rows.with_columns(language.fill_null(of_its_file))
     present = rows["language"].drop_nulls().unique().sort().to_list()
     _refuse_absent(wanted, present)
     if len(only := wanted or present) == 1:
@@ -124,9 +127,8 @@ def pick_languages(listing: Listing, wanted: Sequence[str]) -> Listing:
         rows = rows.with_columns(language.fill_null(pl.when(stated == 0).then(pl.lit(only[0]))))
     if not wanted:
         return replace(listing, rows=rows)
-    is_kept = language.is_in(wanted).fill_null(False) | (
-        language.is_null() & (pl.col("audio_fault") == "malformed_row").fill_null(False)
-    )
+    is_unread = language.is_null() & (pl.col("audio_fault") == "malformed_row")
+    is_kept = (language.is_in(wanted) | is_unread).fill_null(False)
     others = rows.filter(~is_kept).group_by(language.fill_null("no stated language")).len("rows").sort("language")
     count = int(others["rows"].sum())
     left_out = f"{counted(count, 'row')} in {name_some(others['language'])}"

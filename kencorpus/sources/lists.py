@@ -64,9 +64,7 @@ def read_list(path: Path, root: Path, options: ReadOptions, *, quoted: bool = Tr
     name = path.relative_to(root).as_posix()
     rows = pl.concat([rows, _malformed_rows(table)], how="diagonal").sort("source_row")
     rows = rows.with_columns(source_file=pl.lit(name), file_split=pl.lit(split_of_path(name.split("/")), pl.String))
-    reading = _reading(
-        table, is_manifest, has_text_files=table.frame[columns["text"]].ne_missing(listed.frame[columns["text"]]).any()
-    )
+    reading = _reading(table, is_manifest, has_text_files=_names_text_files(listed))
     notices = (*_header_notices(table, named), *span_notices, *encoding_notices(table.encoding, name))
     return Listing(rows, notices, is_manifest=is_manifest, readings=(reading,))
 
@@ -88,11 +86,16 @@ def _header_notices(table: Table, named: Mapping[str, str]) -> list[Finding]:
     return [notice("no_header", 1, message, "If that is wrong, name them by number, as in --column text=2.")]
 
 
+def _names_text_files(table: Table) -> bool:
+    texts = table.field("text")
+    return texts.str.contains(TEXT_FILE).sum() > texts.count() / 2
+
+
 def _with_texts_of_files(table: Table) -> Table:
     """Where the text column names text files, their words. A row whose file is absent keeps its path, to be dropped."""
-    names = table.field("text")
-    if names.str.contains(TEXT_FILE).sum() <= names.count() / 2:
+    if not _names_text_files(table):
         return table
+    names = table.field("text")
     files = locate(names.to_list(), table.path.parent, is_wanted=re.compile(TEXT_FILE).search)
     if sum(map(bool, files)) <= names.count() / 2:
         absent = next(name for name, file in zip(names, files, strict=True) if name and not file)

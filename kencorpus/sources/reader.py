@@ -44,7 +44,8 @@ def read_sources(
     """
     options = _options(language, columns or {}, is_preview)
     paths = each_source(sources)
-    listings = [_read_one(path, options, len(paths) > 1) for path in paths]
+    roots = set(map(_folder_of, paths))
+    listings = [_read_one(path, options, roots) for path in paths]
     if len(paths) > 1:
         listings = _told_apart(listings, _distinct_names(paths), as_splits, options)
     listing = combine(listings)
@@ -65,16 +66,20 @@ def _options(language: str | Sequence[str] | None, columns: Mapping[str, str], i
     return ReadOptions(checked_languages(language), named, ignored, is_preview)
 
 
-def _read_one(source: PathLike, options: ReadOptions, is_one_of_several: bool) -> Listing:
+def _folder_of(source: PathLike) -> Path:
+    path = Path(os.path.abspath(user_path(source)))  # noqa: PTH100 - links are not followed, as in read_source
+    return path if os.path.isdir(path) else path.parent  # noqa: PTH112 - Path raises on over-long names
+
+
+def _read_one(source: PathLike, options: ReadOptions, roots: set[Path]) -> Listing:
     listing = read_source(source, options)
     listing = listing.with_columns(pl.lit(None, pl.String).alias(name) for name in options.ignored if name in _UNSAID)
-    path = Path(os.path.abspath(user_path(source)))  # noqa: PTH100 - links are not followed, as in read_source
-    root = None if listing.origins else path if path.is_dir() else path.parent
+    root = None if listing.origins else _folder_of(source)
     listing = as_release(with_folder_languages(listing, root, options))
-    listing = with_claims(listing, root, options, is_one_of_several)
+    listing = with_claims(listing, root, options, roots - {root})
     if listing.rows["speaker"].is_null().all():
         listing = replace(listing, readings=tuple(replace(each, speakers=None) for each in listing.readings))
-    return replace(listing, origins=listing.origins or (path.resolve().name,))
+    return replace(listing, origins=listing.origins or (user_path(source).resolve().name,))
 
 
 def _distinct_names(paths: Sequence[PathLike]) -> list[Path]:

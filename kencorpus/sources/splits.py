@@ -29,6 +29,7 @@ _CLAIMS = {
     "folder_split": "its audio's folder",
     "name_split": "its name",
 }
+_VERDICT = {"winner": pl.String, "conflict": pl.String}
 _IN_A_READING = {
     "file_split": "the names of files and folders",
     "folder_split": "the audio's folders",
@@ -36,31 +37,33 @@ _IN_A_READING = {
 }
 
 
-def with_claims(listing: Listing, root: Path | None, options: ReadOptions, is_one_of_several: bool) -> Listing:
-    """What the folders and names of one source's audio say of each row. `root` is the source's folder, if local."""
+def with_claims(listing: Listing, root: Path | None, options: ReadOptions, other_roots: Collection[Path]) -> Listing:
+    """What the folders and names of one source's audio say of each row. `root` is its folder, if local."""
     own = pl.col("split").str.strip_chars()
     rows = listing.rows.with_columns(split=pl.when(~own.str.to_lowercase().is_in(NOT_GIVEN)).then(own))
     own_file = pl.when(pl.col("audio_column").is_null()).then("audio_file")
     names = rows.select(file_stem(pl.coalesce("listed_path", own_file)), "id").get_columns()
     rows = rows.with_columns(folder_split=_folder_splits(rows, root), name_split=pl.coalesce(map(_name_splits, names)))
+    said = {split_name(spelling) for name in _CLAIMS for spelling in rows[name].drop_nulls().unique()}
+    if root and len(said) < 2:
+        rows = rows.with_columns(pl.col("file_split").fill_null(pl.lit(_split_of_root(root, other_roots), pl.String)))
     if "split" in options.columns:
         # A column that the user named has the only word.
         rows = rows.with_columns(pl.when(pl.col("split").is_null()).then(name) for name in _IN_A_READING)
-    said = {split_name(spelling) for name in _CLAIMS for spelling in rows[name].drop_nulls().unique()}
-    if root and len(said) < 2 and (split := _split_of_root(root, is_one_of_several)):
-        rows = rows.with_columns(pl.col("file_split").fill_null(split))
-    elif not said:
-        rows = rows.with_columns(split="source_split")
     sources = [phrase for name, phrase in _IN_A_READING.items() if rows[name].is_not_null().any()]
+    if not (said or sources) and rows["source_split"].is_not_null().any():
+        rows = rows.with_columns(split="source_split")
+        sources = ["the column 'source_split'"]
     readings = [replace(each, splits=" and ".join(filter(None, [each.splits, *sources]))) for each in listing.readings]
     return replace(listing, rows=rows, readings=tuple(readings))
 
 
-def _split_of_root(root: Path, is_one_of_several: bool) -> str | None:
+def _split_of_root(root: Path, other_roots: Collection[Path]) -> str | None:
     """A corpus's own folder says nothing, whatever it is called. One beside another split is a part of a corpus."""
     for folder in (root, root.parent):
         split = split_of_name(folder.name)
-        if split and (is_one_of_several or _lies_beside_another_split(folder)):
+        is_one_part = any(not other.is_relative_to(folder) for other in other_roots)
+        if split and (is_one_part or _lies_beside_another_split(folder)):
             return split
     return None
 
@@ -155,25 +158,19 @@ def settle_splits(listing: Listing) -> Listing:
         )
     claims = rows.select(*_CLAIMS).unique(maintain_order=True)
     verdicts = pl.DataFrame([_verdict(row) for row in claims.iter_rows(named=True)], _VERDICT, orient="row")
-    settled = rows.select(*_CLAIMS).join(
-        claims.hstack(verdicts), on=list(_CLAIMS), how="left", nulls_equal=True, maintain_order="left"
-    )
-    blank = rows.filter(settled["winner"].is_null(), pl.col("audio_fault").is_null()).select(
-        "source_file", "source_row"
-    )
+    claims = claims.hstack(verdicts)
+    settled = rows.select(*_CLAIMS).join(claims, on=list(_CLAIMS), how="left", nulls_equal=True, maintain_order="left")
+    is_blank = settled["winner"].is_null() & rows["audio_fault"].is_null()
+    blank = rows.filter(is_blank).select("source_file", "source_row")
     message = f"{counted(blank.height, 'row')} named no split while others do, and went to train."
     listing = listing.noting("rows_without_split", blank.height if names else 0, message, evidence=blank)
+    filed_under = pl.coalesce("file_split", "folder_split")
     return listing.with_columns(
         split=settled["winner"].replace_strict(names, default=TRAIN, return_dtype=pl.String),
-        file_split=pl.coalesce("file_split", "folder_split").replace_strict(
-            names, default=None, return_dtype=pl.String
-        ),
+        file_split=filed_under.replace_strict(names, default=None, return_dtype=pl.String),
         source_split=pl.coalesce("source_split", settled["winner"], pl.lit(TRAIN)),
         split_conflict=settled["conflict"],
     )
-
-
-_VERDICT = {"winner": pl.String, "conflict": pl.String}
 
 
 def _verdict(row: dict[str, str | None]) -> tuple[str | None, str | None]:

@@ -83,10 +83,11 @@ def test_a_row_of_no_stated_language_among_several_is_given_none(tmp_path):
 
 
 def test_speakers_folders_are_not_languages(tmp_path):
-    audio = ["ki/a.wav", "jm/b.wav", "so/c.wav"]
+    folders = ("ki", "jm", "so", "Zulu", "Asha", "Juma")
+    audio = [f"{folder}/{clip}.wav" for folder, clip in zip(folders, "abcdef", strict=True)]
     source = folder_of(tmp_path, *audio, l_csv="path,text\n" + "".join(f"{name},moja\n" for name in audio))
-    assert column("language", source) == dict.fromkeys("abc")
-    assert column("language", source, "swahili") == dict.fromkeys("abc", "swahili")
+    assert column("language", source) == dict.fromkeys("abcdef")
+    assert column("language", source, "swahili") == dict.fromkeys("abcdef", "swahili")
 
 
 def test_sources_that_are_named_for_their_languages_keep_them(tmp_path):

@@ -65,6 +65,8 @@ def test_ids_or_values_that_each_hold_a_splits_name_count(tmp_path, header, held
 def test_a_corpus_called_test_is_not_a_test_set_but_one_part_of_a_corpus_is(tmp_path):
     alone = folder_of(tmp_path / "test", "c.wav", metadata_csv=listing_of(["c.wav"]))
     assert column("split", alone) == {"c": "train"}
+    folder_of(alone, more_csv=listing_of(["b.wav"]))
+    assert set(column("split", [alone / "metadata.csv", alone / "more.csv"]).values()) == {"train"}
     other = folder_of(tmp_path / "elsewhere/more", "a.wav", metadata_csv=listing_of(["a.wav"]))
     assert column("split", [other, alone]) == {"a": "train", "c": "test"}
     (tmp_path / "train").mkdir()
