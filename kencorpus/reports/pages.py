@@ -1,11 +1,15 @@
 """Self-contained HTML. Every value is escaped, so a transcript in a page stays text."""
 
+import re
 from functools import cache
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
 from kencorpus.reports.terminal import format_cell, plain, spoken_length
+
+_CODE = re.compile(r"`([^`\n]+)`|(?<![\w-])(--[a-z]+(?:-[a-z]+)*)")
 
 
 def render(template: str, **context: Any) -> str:
@@ -25,6 +29,20 @@ def excerpt(value: object, limit: int = 240) -> str:
     return plain(text[:limit]).plain + "…" * (len(text) > limit)
 
 
+def prose(text: str) -> Markup:
+    """A message as HTML: what is in backticks, and any option, is code whose words do not break.
+
+    >>> print(prose("<Run> `git lfs`, or use --by."))
+    &lt;Run&gt; <code><span>git</span> <span>lfs</span></code>, or use <code><span>--by</span></code>.
+    """
+
+    def code(match: re.Match[str]) -> str:
+        words = (f"<span>{word}</span>" for word in (match[1] or match[2]).split(" "))
+        return f"<code>{' '.join(words)}</code>"
+
+    return Markup(_CODE.sub(code, escape(plain(text).plain)))
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -34,5 +52,5 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(cell=format_cell, excerpt=excerpt, length_in_words=spoken_length)
+    environment.filters.update(cell=format_cell, excerpt=excerpt, length_in_words=spoken_length, prose=prose)
     return environment
