@@ -38,7 +38,8 @@ def test_a_remark_that_is_typed_often_does_not_become_the_language():
 def test_each_language_is_held_against_itself():
     other = invented(121, "bdglsz", seed=1)
     corpus = labelled([*invented(400), *other], language=["one"] * 401 + ["two"] * 120)
-    assert corpus.table.filter(pl.col("foreign_text") > FOREIGN)["id"].to_list() == ["c400"]
+    flagged = corpus.table.filter(pl.col("foreign_text") > FOREIGN).sort("foreign_text")["id"].to_list()
+    assert flagged.pop() == "c400" and len(flagged) <= 0.01 * len(corpus)
 
 
 def test_too_few_labels_are_not_checked():

@@ -47,7 +47,7 @@ def test_the_ways_to_choose(corpus):
 
 
 def test_any_finding_s_evidence_can_be_heard(tmp_path):
-    faulty = kc.scan(make_corpus(tmp_path / "source", faults=list(FAULTS)).root, workers=1)
+    faulty = kc.scan(make_corpus(tmp_path / "source", faults=list(FAULTS)), workers=1)
     findings = [finding for finding in faulty.audit() if finding.evidence.height]
     assert len(findings) > 10
     assert [finding.code for finding in findings if not faulty.listen(finding.evidence, limit=1).ids] == []
