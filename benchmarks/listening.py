@@ -31,12 +31,13 @@ from benchmarks.alignment import (
     measure_cutting,
     word_middles,
 )
-from kencorpus.alignment.choice import kept_files
+from kencorpus.alignment import choice
 from kencorpus.alignment.fit import Pairing
 from kencorpus.alignment.learned.model import LearnedModel
 from kencorpus.alignment.model import DEFAULT_ALIGNER
 from kencorpus.alignment.transcript import Transcript
 from kencorpus.audio import SAMPLE_RATE, load
+from kencorpus.scanner import materialize
 
 LANGUAGE = "luganda"
 _SWAPPED_SHARE = 0.05
@@ -111,7 +112,7 @@ def report_drops(title: str, ledger: kc.Ledger, clips: Sequence[Clip]) -> None:
 
 def learn(folder: Path, train: Sequence[Clip], suspects: set[str]) -> Path:
     """A build whose train has wrong labels, both the published ones and planted ones."""
-    if not kept_files(folder / "out"):
+    if not choice.kept_files(folder / "out"):
         planted = with_swaps(train, _SWAPPED_SHARE, seed=0)
         source = write_source(folder / "source", {"train": planted})
         with timed("building, with learning and the check"):
@@ -123,12 +124,12 @@ def learn(folder: Path, train: Sequence[Clip], suspects: set[str]) -> Path:
 
 
 def report_label_check(folder: Path, clips: Sequence[Clip], aligner: Path | str, draws: int) -> None:
-    """A fifth of the texts are swapped. Beside them are right texts under noise, which must be kept."""
+    """A tenth of the texts are swapped. Beside them are right texts under noise, which must be kept."""
     chance = np.random.default_rng(0)
     for seed in range(draws):
-        planted = with_swaps(clips, 0.2, seed)
-        # After the first draw, a noisy copy takes the place of every fourth clip.
-        levels = {5: clips[seed::12], 0: clips[seed + 4 :: 12], -5: clips[seed + 8 :: 12]} if seed else {}
+        planted = with_swaps(clips, 0.1, seed)
+        # In every second draw, a noisy copy takes the place of every fourth clip.
+        levels = {5: clips[seed::12], 0: clips[seed + 4 :: 12], -5: clips[seed + 8 :: 12]} if seed % 2 else {}
         noisy = {
             db: [replace(clip, pcm=_pcm(under_babble(clip.samples, db, clips, chance))) for clip in group]
             for db, group in levels.items()
@@ -138,6 +139,7 @@ def report_label_check(folder: Path, clips: Sequence[Clip], aligner: Path | str,
         everything = [*planted, *(clip for group in noisy.values() for clip in group)]
         source = write_source(folder / str(seed), {"train": everything})
         corpus = kc.scan(source, language=LANGUAGE, workers=1, cache=folder / f"cache-{seed}").normalize()
+        materialize(corpus.table, corpus.workspace)
         with timed("checking", corpus.table["duration"].sum()):
             ledger = corpus.check_labels(aligner, drop=True).ledger
         report_drops(f"draw {seed}", ledger, planted)
@@ -189,22 +191,28 @@ def main() -> None:
     parser.add_argument("suspects", type=Path)
     parser.add_argument("--keep", type=Path, help="a folder for the learned aligner, which a later run reuses")
     parser.add_argument("--only", choices=["learned", "pretrained"])
+    parser.add_argument("--minutes", type=float, help="learn from only this much, to see how much is enough")
     options = parser.parse_args()
     clips = read_clips(options.folder)
     suspects = set(pl.read_csv(options.suspects, infer_schema=False)["id"])
     reported = [clip for clip in clips if int(clip.name) % 3 == 0 and clip.name not in suspects]
+    train = [clip for clip in clips if int(clip.name) % 3]
+    if options.minutes:
+        choice.LEAST_SECONDS = 0
+        count = round(len(train) * options.minutes * 60 * SAMPLE_RATE / sum(len(clip.pcm) for clip in train))
+        train = [train[index] for index in np.linspace(0, len(train) - 1, count, dtype=int)]
     with tempfile.TemporaryDirectory() as name, hearing_each_window_once():
         scratch = Path(name)
-        out = learn(options.keep or scratch, [clip for clip in clips if int(clip.name) % 3], suspects)
-        model = LearnedModel(kept_files(out)[0])
+        out = learn(options.keep or scratch, train, suspects)
+        model = LearnedModel(choice.kept_files(out)[0])
         recordings = long_recordings([timed_alone(clip, model) for clip in reported], seed=0)
         if options.only != "pretrained":
             print("\nThe learned aligner")
-            report_label_check(scratch / "labels", reported, out, draws=3)
+            report_label_check(scratch / "labels", reported, out, draws=4)
             report_cutting(scratch / "cuts", recordings, reported, out)
         if options.only != "learned":
             print("\nThe pretrained aligner, on a part of the same")
-            report_label_check(scratch / "few-labels", reported[::6], DEFAULT_ALIGNER, draws=1)
+            report_label_check(scratch / "few-labels", reported[::6], DEFAULT_ALIGNER, draws=2)
             report_cutting(scratch / "few-cuts", recordings[:3], reported, DEFAULT_ALIGNER)
 
 

@@ -42,7 +42,7 @@ Choices = Mapping[str, Choice]
 
 def check_aligner(named: PathLike | None) -> None:
     """Refuse what cannot work, which is quick, before anything slow begins."""
-    require_extra("align", "torch")
+    require_extra("align", "torch", "safetensors")
     if named and not _learned_files(named):
         find_aligner(named)
 
@@ -88,6 +88,11 @@ def files_to_keep(choices: Choices) -> dict[str, bytes]:
 
 def kept_files(out: Path) -> list[Path]:
     return sorted(out.glob(f"aligner-*{SUFFIX}"))
+
+
+def or_kept(named: PathLike | None, out: Path | None) -> PathLike | None:
+    """A build is heard by the aligner that it learned, unless another is named."""
+    return named or (out if out and kept_files(out) else None)
 
 
 def _learned_files(named: PathLike) -> dict[str, Path]:

@@ -52,10 +52,10 @@ class Fit:
 
 @dataclass(frozen=True)
 class _Heard:
-    samples: Floats
     log_probabilities: Floats
     alphabet: Alphabet
     frame_seconds: float
+    samples: Floats | None = None  # for a model that does not hear where pauses begin and end
 
     def paired_with(self, words: Sequence[str]) -> Pairing:
         return Pairing.of(self.log_probabilities, words, self.alphabet)
@@ -94,9 +94,8 @@ def fits(jobs: Sequence[Job], aligner: Aligner, cache: Path, engine: Engine) -> 
 
 def _timeline(job: Job, heard: _Heard) -> list[tuple[Any, ...]]:
     words = job.texts[0]
-    pairing = heard.paired_with(words)
-    spans = align(pairing, words, heard.frame_seconds)
-    if not pairing.is_learned:
+    spans = align(heard.paired_with(words), words, heard.frame_seconds)
+    if heard.samples is not None:
         spans = fit_to_pauses(spans, heard.samples)
     return [(round(span.start, 3), round(span.end, 3), span.words, span.doubt) for span in spans]
 
@@ -157,10 +156,9 @@ def _heard_by_learned(unit: _Unit) -> Iterator[tuple[str, _Heard]]:
 
     model = load_learned(unit.aligner)
     for key, job in unit.jobs.items():
-        samples = audio.load(job.path)
-        heard = model.hear(samples, {job.audio_hash, job.recording})
+        heard = model.hear(audio.load(job.path), {job.audio_hash, job.recording})
         if heard is not None:
-            yield key, _Heard(samples, heard, model.alphabet, model.frame_seconds)
+            yield key, _Heard(heard, model.alphabet, model.frame_seconds)
 
 
 def _heard_by_pretrained(unit: _Unit) -> Iterator[tuple[str, _Heard]]:
@@ -168,4 +166,4 @@ def _heard_by_pretrained(unit: _Unit) -> Iterator[tuple[str, _Heard]]:
     jobs = {key: job for key, job in unit.jobs.items() if model.output_values(job.seconds) <= _MOST_OUTPUT_VALUES}
     clips = [audio.load(job.path) for job in jobs.values()]
     for key, samples, heard in zip(jobs, clips, model.log_probabilities(clips), strict=True):
-        yield key, _Heard(samples, heard, model.alphabet, model.frame_seconds)
+        yield key, _Heard(heard, model.alphabet, model.frame_seconds, samples)

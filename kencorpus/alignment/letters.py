@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -105,6 +105,7 @@ class LearnedAlphabet(Alphabet):
         return best[:, None] - np.column_stack([shortfalls[:, columns], unknown]), best
 
 
+@lru_cache(maxsize=20_000)
 def plain_letters(word: str) -> str:
     """The word's sounds in unaccented Latin letters, where it has any.
 

@@ -35,7 +35,7 @@ def _power(samples: Floats) -> Floats:
     size = round(_STEP * SAMPLE_RATE)
     steps = samples[: len(samples) // size * size].reshape(-1, size)
     # The appended step keeps a clip of a few samples from being empty.
-    power = np.append(np.einsum("ij,ij->i", steps, steps), 0)
+    power = np.concatenate([np.einsum("ij,ij->i", steps, steps), np.zeros(1)])
     return np.convolve(power, np.ones(_SMOOTHED_STEPS), mode="same").astype(np.float32)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from kencorpus.alignment.choice import LANGUAGE, aligner_finding, check_aligner, choose_aligners, kept_files
+from kencorpus.alignment.choice import LANGUAGE, aligner_finding, check_aligner, choose_aligners, or_kept
 from kencorpus.alignment.label_check import SCORE, hear_labels
 from kencorpus.alignment.means import Means
 from kencorpus.audits.label_fit import label_findings
@@ -132,14 +132,10 @@ def _flag_misfits(
     rows: pl.DataFrame, ledger: Ledger, out: Path, aligner: PathLike | None, cache: Path, workspace: Workspace
 ) -> tuple[pl.DataFrame, list[Finding]]:
     """Hear the kept rows, by default with the aligner that the build learned."""
-
-    def paths(some: pl.DataFrame) -> pl.Series:
-        return some["path"]
-
-    means = Means(paths, cache, workspace.engine)
+    means = Means(lambda some: some["path"], cache, workspace.engine)
     kept = with_audio(ledger.outcomes.filter(IS_KEPT), out, workspace).drop_nulls("path")
     wanted = kept.join(rows, on="id", how="semi", maintain_order="left")
-    named = aligner or (out if kept_files(out) else None)
+    named = or_kept(aligner, out)
     choices = choose_aligners(wanted.select(LANGUAGE).to_series(), named, teachers(kept), means)
     hearings = hear_labels(wanted, as_listed(ledger.clips, ledger.table), choices, means)
     flags = pl.concat_list(pl.lit("label_mismatch"), "flags").list.unique(maintain_order=True)

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
@@ -32,7 +33,7 @@ class Schooling:
 
 def sound_mark(samples: Floats) -> str:
     """Knows a clip by its 16 kHz sound, which is all that a build's own copy shares with the source's."""
-    return xxhash.xxh3_64_hexdigest(samples.tobytes())
+    return xxhash.xxh3_64_hexdigest(np.ascontiguousarray(samples).data)
 
 
 def write_archive(path: Path, schooling: Schooling, networks: list[Weights]) -> None:

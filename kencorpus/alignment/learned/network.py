@@ -38,7 +38,8 @@ class Network(nn.Module):
 
     def scores(self, contrasts: Tensor) -> Floats:
         """How well each letter suits each frame of one clip, in nats."""
-        self.eval()
+        if self.training:
+            self.eval()
         with torch.no_grad():
             heard = self(contrasts.to(self.log_shares.device))[0].log_softmax(-1)
         return np.asarray((heard - _RARITY_WEIGHT * self.log_shares).cpu().numpy())
