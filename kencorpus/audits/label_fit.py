@@ -1,5 +1,6 @@
 """The findings of a label check: texts that do not fit their audio, and those that belong to a nearby row."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -45,7 +46,7 @@ def not_listened(subject: Subject) -> Finding:
     total = subject.heard.group_by(LANGUAGE).agg(cost=cost)["cost"].sum()
     remedy = (
         "Run `kencorpus build SOURCE -o OUT --check-labels`, or `kencorpus audit SOURCE --check-labels`. "
-        f"It needs the align extra, and about {spoken_length(60 * np.ceil(total / 60))} of CPU time."
+        f"It needs the align extra, and about {spoken_length(60 * math.ceil(total / 60))} of CPU time."
     )
     return unchecked(CODE, why, remedy)
 

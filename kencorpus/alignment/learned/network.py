@@ -26,7 +26,7 @@ class Network(nn.Module):
         self.head = nn.Conv2d(_WIDTH, letters, 1)
         self.register_buffer("log_shares", torch.zeros(letters))
         # Images one pixel wide, with their channels last, are what a CPU convolves fastest.
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, contrasts: Tensor) -> Tensor:
         """From (clips, steps, bands) to logits of (clips, frames, letters)."""

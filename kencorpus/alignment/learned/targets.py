@@ -93,7 +93,7 @@ def _likelihoods(moments: Floats, targets: Integers, letters: int) -> Floats:
     variances = np.maximum(squares - means**2, 0.05)
     weights = np.hstack([means / variances, -0.5 / variances]).astype(np.float32)
     offsets = -0.5 * (means**2 / variances + np.log(variances)).sum(axis=1)
-    return _product(moments, weights.T) + offsets.astype(np.float32)
+    return np.asarray(_product(moments, weights.T) + offsets.astype(np.float32))
 
 
 def _product(left: Floats, right: Floats) -> Floats:

@@ -39,7 +39,8 @@ def taught(powers: Sequence[Tensor], texts: Sequence[Integers], letters: int, se
             optimizer.update(nn.functional.cross_entropy(network(heard).flatten(0, 1), wanted.flatten()))
         if share < 1:
             lessons = _trusted_lessons(network, powers, texts)
-    return network.cpu()
+    network.cpu()
+    return network
 
 
 def tried(network: Network, powers: Sequence[Tensor], texts: Sequence[Integers]) -> tuple[Floats, list[Integers]]:
@@ -93,7 +94,7 @@ class _Optimizer:
     def update(self, loss: Tensor) -> None:
         rate = _RATE * min((self.done + 1) / _WARM_UPDATES, 1, (1 - self.done / self._updates) / _COOLING_SHARE)
         self._network.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         self._adam.param_groups[0]["lr"] = rate
         self._adam.step()
         for kernel, momentum in self._momenta.items():
