@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from kencorpus.cli.output import JsonFlag, show, show_json
-from kencorpus.errors import CheckFailed, counted
+from kencorpus.errors import CheckFailed, InputError, counted
 
 if TYPE_CHECKING:
     from kencorpus.models.evaluation import Evaluation
@@ -20,7 +20,7 @@ Model = Annotated[
 ]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Prompt = Annotated[str | None, Option(help="The language prompt. Default: the model's or the rows' own, else sw-KE.")]
-DecoderName = Annotated[str | None, Option(help="For Whisper: study (the default), beam or greedy.")]
+DecoderName = Annotated[str | None, Option(help="For Whisper: standard (the default), study, beam or greedy.")]
 BatchSize = Annotated[int, Option(min=1, help="How many clips are decoded at once.")]
 AllowLeak = Annotated[str | None, Option(metavar="REASON", help="Go on despite a leak. The reason goes on record.")]
 
@@ -52,7 +52,7 @@ def finetune(
     batch_size: Annotated[int | None, Option(help="Whisper: clips in a batch.")] = None,
     epochs: Annotated[float | None, Option(help="Whisper: passes over the rows, unless --steps is given.")] = None,
     lora_rank: Annotated[int | None, Option(help="Whisper: the adapter's rank.")] = None,
-    gradient_checkpointing: Annotated[bool | None, Option(help="Whisper: trade time for GPU memory.")] = None,
+    gradient_checkpointing: Annotated[bool | None, Option(help="Trade time for GPU memory.")] = None,
     accumulate: Annotated[int | None, Option(help="Batches in a step.")] = None,
     validation_batch_seconds: Annotated[float | None, Option(help="Audio in a validation batch.")] = None,
     validate_every: Annotated[int | None, Option(help="Steps between validations and checkpoints.")] = None,
@@ -60,6 +60,13 @@ def finetune(
     keep_checkpoints: Annotated[int | None, Option(help="How many of the best checkpoints to keep.")] = None,
     context: Annotated[str | None, Option(help="The attention context, such as 56,13.")] = None,
     prompt: Prompt = None,
+    language_temperature: Annotated[
+        float | None, Option(help="Evens out the languages: 1 draws them by their hours, and 5 almost equally.")
+    ] = None,
+    language_shares: Annotated[
+        list[str] | None,
+        Option("--language-share", metavar="LANGUAGE=SHARE", help="Or repeat this, once for each language."),
+    ] = None,
     fastemit: Annotated[float | None, Option(help="The weight that rewards early tokens.")] = None,
     max_duration: Annotated[float | None, Option(help="A longer clip fails the preflight.")] = None,
     missing_characters: Annotated[
@@ -80,7 +87,7 @@ def finetune(
     given = {name: value for name, value in locals().items() if name not in _NOT_SETTINGS and value is not None}
     from kencorpus.models import finetuning
 
-    given |= {"preset": preset, "allow_markers": allow_markers}
+    given |= {"preset": preset, "allow_markers": allow_markers, "language_shares": _shares(language_shares)}
     if dry_run:
         _show_preflight(finetuning.preflight(source, model, output, **given), as_json, is_all=True)
         return
@@ -171,6 +178,13 @@ def promote(
         raise typer.Exit(1)
 
 
+def _shares(pairs: list[str] | None) -> dict[str, float] | None:
+    try:
+        return {name: float(share) for name, share in (pair.split("=") for pair in pairs or ())} or None
+    except ValueError as error:
+        raise InputError("Write each --language-share as a language and a number, such as kikuyu=0.4.") from error
+
+
 def _show_preflight(report: "Report", as_json: bool, is_all: bool = False) -> None:
     """With --json, a run that goes on prints its record at the end instead, which holds the same findings."""
     if not as_json:
@@ -189,6 +203,9 @@ def _run_summary(run: "Run", folder: Path) -> str:
     if result["base_wer"] is not None:
         verdict = "" if result["validation_wer"] < result["base_wer"] else ", so this run did not improve on it"
         summary += f". The base model had {result['base_wer']:.2%}{verdict}"
+    if len(result["drawn"]) > 1:
+        shares = (f"{name} {one['share']:.1%} ({one['passes']:g} passes)" for name, one in result["drawn"].items())
+        summary += f".\nIt drew {', '.join(shares)}"
     return f"{summary}.\nThe model is {folder / result['model']}."
 
 

@@ -1,6 +1,6 @@
 """Fine-tune, stream, evaluate and promote recognizers.
 
-Only a family's own package, such as `nemotron`, uses torch. `interfaces` is the seam between them and everything else.
+Only the families' packages and the training loop use torch. `interfaces` is the seam between them and the rest.
 """
 
 from importlib import import_module

@@ -1,9 +1,10 @@
 """The rows that a model trains on or is scored on, from anyone's manifests, with what their audio really holds."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
@@ -12,12 +13,26 @@ from kencorpus.audio.sound import Floats
 from kencorpus.digests import fingerprint, sha256_of
 from kencorpus.errors import InputError
 from kencorpus.files import PathLike, user_path
+from kencorpus.languages import language_name
+from kencorpus.ledgers.record import is_build
 from kencorpus.models.manifests import listed_rows, manifests_in, scanned, shards_in, with_source_hashes, workspace_of
 from kencorpus.models.records import Record
-from kencorpus.schema import TEST, TRAIN, VALIDATION
+from kencorpus.schema import TEST, TRAIN, UNKNOWN_LANGUAGE, VALIDATION
 
 # Of the row's own samples, of the recording that a build converted them from, and of the one they were cut from.
 RECORDING_HASHES = ("audio_hash", "source_hash", "parent_hash")
+
+
+class Clip(NamedTuple):
+    id: str
+    file: str
+    offset: float | None
+    seconds: float
+    text: str
+    language: str
+
+    def samples(self) -> Floats:
+        return load(self.file) if self.offset is None else load(self.file, self.offset, self.seconds)
 
 
 @dataclass(frozen=True)
@@ -28,6 +43,7 @@ class Split:
     source: Path
     sha256: str
     rows: pl.DataFrame
+    build: Path | None
 
     @property
     def is_tarred(self) -> bool:
@@ -38,9 +54,11 @@ class Split:
         """Names the recordings, whatever their order, ids and labels."""
         return fingerprint(self.rows["audio_hash"].sort().to_list())
 
-    def clips(self) -> Iterator[Floats]:
-        for path, offset, seconds in self.rows.select("audio_file", "offset", "duration").iter_rows():
-            yield load(path) if offset is None else load(path, offset, seconds)
+    def clips(self) -> list[Clip]:
+        names = {name: language_name(name) for name in self.rows["language"].drop_nulls().unique()}
+        language = pl.col("language").replace(names).fill_null(UNKNOWN_LANGUAGE)
+        rows = self.rows.select("id", "audio_file", "offset", "duration", "text", language)
+        return list(map(Clip._make, rows.iter_rows()))
 
     def only(self, column: str) -> str | None:
         """The value that every row with one has."""
@@ -51,6 +69,7 @@ class Split:
         """The manifest's fingerprint, for the record. `content` changes if any label or sample does."""
         return {
             "manifest": self.source.name,
+            "build": self.build and self.build.name,
             "sha256": self.sha256,
             "rows": self.rows.height,
             "seconds": round(float(self.rows["duration"].sum()), 3),
@@ -127,7 +146,8 @@ def read_splits(sources: Mapping[str, Path], home: Path) -> list[Split]:
         digests = [sha256_of(manifest) for manifest in manifests_in(source)]
         build = home if source.is_relative_to(home) else source.parent
         own = with_source_hashes(rows.filter(split=name), build)
-        splits.append(Split(name, source, fingerprint(digests) if source.is_dir() else digests[0], own))
+        digest = fingerprint(digests) if source.is_dir() else digests[0]
+        splits.append(Split(name, source, digest, own, build if is_build(build) else None))
     return splits
 
 

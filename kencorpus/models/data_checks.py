@@ -5,9 +5,10 @@ from dataclasses import replace
 import polars as pl
 
 from kencorpus.audits import leakage
-from kencorpus.errors import counted, name_some
+from kencorpus.errors import InputError, counted, name_some
 from kencorpus.models.data import TrainingData
 from kencorpus.models.lineage import Lineage
+from kencorpus.models.sampling import language_shares
 from kencorpus.models.settings import Settings
 from kencorpus.normalizers import find_markers
 from kencorpus.reports import Finding, Status
@@ -21,7 +22,7 @@ _ALLOW_LEAK = "To go on all the same, on record, give --allow-leak REASON."
 
 
 def check_rows(data: TrainingData, settings: Settings, allow_markers: bool) -> list[Finding]:
-    rows = data.rows("text", "duration", "listed_duration", "audio_fault", "audio_note", "label_policy")
+    rows = data.rows("text", "duration", "listed_duration", "audio_fault", "audio_note", "language", "label_policy")
     sizes = (f"{split.name}: {counted(split.rows.height, 'row')}, {_hours(split.rows)}" for split in data.used)
     return [
         Finding("manifests", "passed", 0, "; ".join(sizes) + "."),
@@ -40,6 +41,19 @@ def check_leaks(data: TrainingData, lineage: Lineage) -> list[Finding]:
     rows = pl.concat(split.rows for split in (*data.used, *data.held_out))
     earlier = lineage.leaks(rows.filter(pl.col("split") != TRAIN)) if lineage.stages else []
     return [*_between_splits(rows), *earlier]
+
+
+def check_languages(data: TrainingData, settings: Settings) -> list[Finding]:
+    """How the training audio will be shared out, if there is more than one language or a weight was given."""
+    try:
+        shares = language_shares(data.train.clips(), settings)
+    except InputError as error:
+        return [Finding("language_shares", "failed", 1, str(error))]
+    if len(shares) == 1 and settings.language_temperature:
+        message = f"Every training row's language is {next(iter(shares))}, so the temperature changes nothing."
+        return [Finding("language_shares", "warning", 1, message, "A row's language is its `language` key.")]
+    listed = ", ".join(f"{language} {share:.1%}" for language, share in shares.items())
+    return [Finding("language_shares", "passed", 0, f"The audio will be drawn as {listed}.")] if len(shares) > 1 else []
 
 
 def allowed(findings: list[Finding], reason: str | None) -> list[Finding]:
@@ -95,13 +109,14 @@ def _listed_durations(rows: pl.DataFrame) -> Finding:
 
 
 def _policies(rows: pl.DataFrame) -> Finding:
-    names = rows["label_policy"].drop_nulls().unique().sort()
-    if len(names) > 1:
-        message = f"The labels follow {len(names)} policies: {name_some(names)}."
-        return Finding("label_policy", "warning", len(names), message, "Make sure that their conventions agree.")
+    named = rows.select("language", "label_policy").drop_nulls("label_policy").unique().sort("label_policy")
+    if len(mixed := named.filter(pl.col("language").is_duplicated())["label_policy"]):
+        message = f"The labels of one language follow several policies: {name_some(mixed)}."
+        return Finding("label_policy", "warning", len(mixed), message, "Make sure that their conventions agree.")
     if rows["label_policy"].has_nulls():
         return Finding("label_policy", "not_checked", 0, "Some rows name no label policy. Labels are used as they are.")
-    return Finding("label_policy", "passed", 0, f"Every label is under {names[0]}.")
+    names = " or ".join(named["label_policy"].unique(maintain_order=True))
+    return Finding("label_policy", "passed", 0, f"Every label is under {names}.")
 
 
 def _schedule(settings: Settings) -> Finding:

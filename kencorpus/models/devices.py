@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from kencorpus.errors import InputError, KencorpusError
 
@@ -37,15 +38,17 @@ def describe_hardware(device: str, count: int = 1) -> list[str]:
     return [torch.cuda.get_device_name(first + index) for index in range(count)]
 
 
-def choose_precision(precision: str, device: str) -> str:
+def number_type(precision: str, device: str) -> Any:
     """`auto` is mixed precision on a GPU, in bfloat16 where the GPU has it, and 32 bits on a CPU."""
-    if device == "cpu" and precision not in ("auto", "32-true"):
-        raise InputError(f"{precision} needs a GPU: many CPUs lack its operations. Leave out --precision.")
-    if device == "cpu" or precision != "auto":
-        return precision.replace("auto", "32-true")
     import torch
 
-    return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    if device == "cpu" and precision not in ("auto", "32-true"):
+        raise InputError(f"{precision} needs a GPU: many CPUs lack its operations. Leave out --precision.")
+    if device == "cpu" or precision == "32-true":
+        return torch.float32
+    if precision == "auto":
+        precision = "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    return torch.bfloat16 if precision == "bf16-mixed" else torch.float16
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import polars as pl
 from kencorpus.errors import InputError
 from kencorpus.files import FOLDER_MARKER, PathLike, claim_folder, replacing, user_path, write_atomically, write_json
 from kencorpus.models.consultations import consult
-from kencorpus.models.data import Split, read_splits
+from kencorpus.models.data import Clip, Split, read_splits
 from kencorpus.models.data_checks import allowed, check_audio
 from kencorpus.models.devices import explaining_memory
 from kencorpus.models.families import family_of
@@ -172,12 +172,13 @@ def _was_allowed(finding: Finding) -> bool:
 
 
 def _decode(decoder: Decoder, split: Split, batch_size: int) -> _Pass:
-    started, transcripts = time.perf_counter(), []
-    durations = split.rows["duration"]
-    with progress("Transcribing", float(durations.sum())) as advance:
-        for transcript, seconds in zip(decoder.transcribe(split.clips(), batch_size), durations, strict=True):
+    started = time.perf_counter()
+    clips = split.clips()
+    transcripts = []
+    with progress("Transcribing", sum(clip.seconds for clip in clips)) as advance:
+        for transcript, clip in zip(decoder.transcribe(map(Clip.samples, clips), batch_size), clips, strict=True):
             transcripts.append(transcript)
-            advance(seconds)
+            advance(clip.seconds)
     return _Pass(decoder.conditions, transcripts, time.perf_counter() - started)
 
 

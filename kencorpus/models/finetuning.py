@@ -1,28 +1,33 @@
 """Fine-tuning for any family of models: check everything, try one step, train, and export the best checkpoint."""
 
 import shutil
+import signal
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from kencorpus.errors import KencorpusError
 from kencorpus.files import PARTIAL_SUFFIX, PathLike, user_path, write_atomically
 from kencorpus.models import runs
 from kencorpus.models.data import read_training_data
-from kencorpus.models.data_checks import allowed, check_leaks, check_rows
-from kencorpus.models.devices import choose_device, describe_hardware
+from kencorpus.models.data_checks import allowed, check_languages, check_leaks, check_rows
+from kencorpus.models.devices import choose_device, describe_hardware, explaining_memory
 from kencorpus.models.families import family_of
 from kencorpus.models.interfaces import Family, Training
 from kencorpus.models.lineage import Lineage
 from kencorpus.models.location import locate, model_sha256, public_name
 from kencorpus.models.records import Record, json_lines, new_record, versions
 from kencorpus.models.runs import Run
+from kencorpus.models.sampling import drawn
 from kencorpus.models.settings import choose_settings
 from kencorpus.reports import Report
 
 _TITLE = "Preflight"
+_LESS_MEMORY = "Stop other programs on it, and run the same command again."
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,8 @@ def preflight(
     keep_checkpoints: int | None = None,
     context: str | Sequence[int] | None = None,
     prompt: str | None = None,
+    language_temperature: float | None = None,
+    language_shares: Mapping[str, float] | None = None,
     fastemit: float | None = None,
     lora_rank: int | None = None,
     max_duration: float | None = None,
@@ -127,6 +134,8 @@ def finetune(
     keep_checkpoints: int | None = None,
     context: str | Sequence[int] | None = None,
     prompt: str | None = None,
+    language_temperature: float | None = None,
+    language_shares: Mapping[str, float] | None = None,
     fastemit: float | None = None,
     lora_rank: int | None = None,
     max_duration: float | None = None,
@@ -152,6 +161,8 @@ def finetune(
         steps, epochs: How long to train. `epochs` is for Whisper.
         batch_seconds, batch_size: A batch, in padded seconds for Nemotron and in clips for Whisper.
         accumulate: Batches in a step.
+        language_temperature: Draw each language by its hours to the power of 1 / this. 1 changes nothing.
+        language_shares: Or give each language's share of the audio drawn, such as `{"kikuyu": 2, "dholuo": 1}`.
         missing_characters: `refuse`, `drop` or `extend`, for labels that Nemotron's tokenizer cannot write.
     """
     request = _Request.of(**locals())
@@ -167,7 +178,8 @@ def finetune(
         judge(unusable)
     with _checked(request, is_dry=False) as checked:
         judge(checked.report)
-        return _train(folder, checked)
+        with explaining_memory(_LESS_MEMORY), _explaining_interruption():
+            return _train(folder, checked)
 
 
 @contextmanager
@@ -186,6 +198,7 @@ def _checked(request: _Request, is_dry: bool) -> Iterator[_Checked]:
     with tempfile.TemporaryDirectory(prefix="kencorpus-") as scratch:
         training = family.training(base, data, settings, Path(scratch))
         findings += training.check(are_rows_sound)
+        findings += check_languages(training.data, settings) if are_rows_sound else []
         plan = _plan(request, base, family, training, lineage)
         findings += [runs.check_folder(request.folder, plan)] if request.folder else []
         plan["preflight"] = [finding.to_dict() for finding in findings]
@@ -211,13 +224,14 @@ def _plan(request: _Request, base: Path, family: Family, training: Training, lin
 def _train(folder: Path, ready: _Checked) -> Run:
     training, settings = ready.training, ready.training.settings
     hardware = describe_hardware(settings.device, settings.devices)
-    training.try_step()
-    with runs.start(folder, ready.plan, {"versions": versions(ready.family.LIBRARIES), "hardware": hardware}) as run:
+    attempt = {"versions": versions(ready.family.LIBRARIES), "hardware": hardware, "batches": training.try_step()}
+    with runs.start(folder, ready.plan, attempt) as run:
         if training.data.left_out:
             write_atomically(run.folder / runs.LEFT_OUT_FILE, json_lines(training.data.left_out))
         model = run.folder / ready.family.MODEL_NAME
         partial = model.with_name(f".{model.name}{PARTIAL_SUFFIX}")
-        run.record["result"] = asdict(training.train(run, partial))
+        outcome = training.train(run, partial)
+        run.record["result"] = asdict(outcome) | {"drawn": drawn(training.data.train.clips(), settings, outcome.steps)}
         ready.lineage.followed_by(run.record, training.data).store_in(partial)
         if model.is_dir():
             shutil.rmtree(model)  # an attempt was killed between exporting it and saying so
@@ -225,3 +239,18 @@ def _train(folder: Path, ready: _Checked) -> Run:
         run.record["result"] |= {"model": model.name, "model_sha256": model_sha256(model)}
         run.save()
     return run
+
+
+@contextmanager
+def _explaining_interruption() -> Iterator[None]:
+    """A scheduler's SIGTERM ends a run as Ctrl-C does, so that its scratch files are removed."""
+    is_main = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler) if is_main else None
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        advice = "Run the same command again to resume from the last validation."
+        raise KencorpusError(f"Training was interrupted. {advice}") from stop
+    finally:
+        if before is not None:
+            signal.signal(signal.SIGTERM, before)

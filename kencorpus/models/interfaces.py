@@ -11,10 +11,11 @@ from typing import Any, Protocol, runtime_checkable
 import polars as pl
 
 from kencorpus.audio.sound import Floats
-from kencorpus.models.data import TrainingData
+from kencorpus.models.data import Split, TrainingData
 from kencorpus.models.runs import Run
 from kencorpus.models.settings import Settings
 from kencorpus.reports import Finding
+from kencorpus.scoring import Score
 
 
 @dataclass(frozen=True)
@@ -91,11 +92,36 @@ class Training(Protocol):
     def check(self, are_rows_sound: bool) -> list[Finding]:
         """The preflight's checks of the model, and of the data against it. Unsound rows may lack audio or text."""
 
-    def try_step(self) -> None:
-        """One training step that changes nothing, so that a missing library or too little memory shows at once."""
+    def try_step(self) -> dict[str, float] | None:
+        """A training step that changes nothing. Returns the largest batches that fit in memory."""
 
     def train(self, run: Run, destination: Path) -> Outcome:
         """Train, going on from `run.checkpoints` if there are any, and write the best model to `destination`."""
+
+
+class Learner(Protocol):
+    """A family's model, as the training loop sees it."""
+
+    BETAS: tuple[float, float]
+    SUFFIX: str  # of its checkpoints
+    model: Any
+    example: Any  # makes what `loss` takes from a clip and its visit's flag; a loader's processes get a copy
+
+    def move_to(self, device: Any) -> None: ...
+
+    def loss(self, examples: Sequence[Any]) -> Any:
+        """The sum over a batch."""
+
+    def weight(self, examples: Sequence[Any]) -> float:
+        """What the sum over a step is divided by."""
+
+    def transcribe(self, clips: Sequence[Floats]) -> list[str]: ...
+
+    def score(self, split: Split, texts: list[str]) -> Score: ...
+
+    def weights(self) -> dict[str, Any]: ...
+
+    def load(self, weights: dict[str, Any]) -> None: ...
 
 
 class Family(Protocol):

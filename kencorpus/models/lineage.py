@@ -12,6 +12,7 @@ from kencorpus.digests import fingerprint
 from kencorpus.errors import counted, name_some
 from kencorpus.files import read_bytes, write_atomically
 from kencorpus.models.data import RECORDING_HASHES, TrainingData
+from kencorpus.models.location import unzipped
 from kencorpus.models.records import Record, new_record, parse_record
 from kencorpus.reports import Finding
 from kencorpus.schema import TRAIN, VALIDATION
@@ -32,7 +33,7 @@ class Lineage:
     @classmethod
     def of(cls, model: Path) -> "Lineage":
         if model.is_file():
-            content = read_archive(model, LINEAGE_FILE).get(LINEAGE_FILE)
+            content = read_archive(unzipped(model), LINEAGE_FILE).get(LINEAGE_FILE)
         else:
             content = read_bytes(model / LINEAGE_FILE) if (model / LINEAGE_FILE).is_file() else None
         return cls(tuple(parse_record(content, "lineage", model)["stages"]) if content else ())

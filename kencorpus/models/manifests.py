@@ -16,13 +16,12 @@ from kencorpus.schema import LISTED, PIECE, conform
 from kencorpus.sources.listing import Listing, as_rows
 from kencorpus.tables.manifests import manifest_rows
 
-SHARD_NAME = re.compile(r"audio[^/]*_(\d+)[^/]*\.tar")
-
+_SHARD_NAME = re.compile(r"audio[^/]*_(\d+)[^/]*\.tar")
 _OPTIONAL = ("lang", "target_lang", "language", "label_policy", "source_split", "shard_id")
 
 
 def shards_in(folder: Path) -> dict[str, Path]:
-    return {str(int(match[1])): path for path in folder.glob("*.tar") if (match := SHARD_NAME.fullmatch(path.name))}
+    return {str(int(match[1])): path for path in folder.glob("*.tar") if (match := _SHARD_NAME.fullmatch(path.name))}
 
 
 def manifests_in(source: Path) -> list[Path]:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, ClassVar, TypeVar
 
 from kencorpus.errors import InputError
+from kencorpus.languages import language_name
 from kencorpus.schema import DEFAULT_MAX_DURATION
 
 Chosen = TypeVar("Chosen", bound="Settings")
@@ -33,6 +34,9 @@ class Settings:
     keep_checkpoints: int = 3
     max_duration: float = DEFAULT_MAX_DURATION
     prompt: str | None = None  # None takes the manifests' own
+    language_temperature: float | None = None  # each language gets its hours to the power of 1 / this
+    language_shares: Mapping[str, float] | None = None
+    gradient_checkpointing: bool | None = None  # None leaves it to the family
     tarred: bool | None = None  # None trains from a build's tarred shards if it has them
     precision: str = "auto"
     seed: int = 0
@@ -41,6 +45,7 @@ class Settings:
     workers: int | None = None
     wandb: str | None = None  # a project's name
 
+    BATCH_UNIT: ClassVar[str] = "clips"  # or "s", of padded audio
     LONGEST_CLIP: ClassVar[float] = math.inf  # the seconds that the model can hear at once
     MAY_BE_ZERO: ClassVar[tuple[str, ...]] = (
         *("warmup_steps", "min_learning_rate", "weight_decay", "clip_gradients", "patience", "seed", "workers"),
@@ -59,13 +64,45 @@ class Settings:
             value = getattr(self, field.name)
             if field.name in self.CHOICES and value not in self.CHOICES[field.name]:
                 raise InputError(f"{field.name} must be one of {', '.join(self.CHOICES[field.name])}, not {value}.")
-            if field.type in (int, float) or (field.type == int | None and value is not None):
-                self._check_number(field.name, value, whole=field.type is not float)
+            if field.type in (int, float) or (field.type in (int | None, float | None) and value is not None):
+                self._check_number(field.name, value, whole=field.type in (int, int | None))
+        if self.language_shares:
+            if self.language_temperature:
+                raise InputError("Give either --language-temperature or --language-share, not both.")
+            for name, share in self.language_shares.items():
+                self._check_number(f"The share of {name}", share, whole=False)
+            shares = {language_name(name): share for name, share in sorted(self.language_shares.items())}
+            object.__setattr__(self, "language_shares", shares)
+        if (self.language_temperature or 1) < 0.1:
+            raise InputError("language_temperature must be 0.1 or more. 1 keeps the hours' shares, and 5 evens them.")
         if self.max_duration > self.LONGEST_CLIP:
             raise InputError(
                 f"This model hears {self.LONGEST_CLIP:g} s at once, so a longer clip would be cut under its whole "
                 f"label. Build with --max-duration {self.LONGEST_CLIP:g} --segment, and leave out --max-duration here."
             )
+
+    @property
+    def batch(self) -> float:
+        """The most that a device takes at once, in `BATCH_UNIT`."""
+        return 1
+
+    @property
+    def validation_batch(self) -> float:
+        return self.batch
+
+    @property
+    def step_size(self) -> float:
+        return self.batch * self.accumulate
+
+    def rate_at(self, step: int) -> float:
+        """The learning rate of a step, counted from 1."""
+        if step <= self.warmup_steps:
+            return self.learning_rate * step / self.warmup_steps
+        if self.schedule == "constant":
+            return self.learning_rate
+        gone = (step - 1 - self.warmup_steps) / (self.steps - self.warmup_steps)
+        span = self.learning_rate - self.min_learning_rate
+        return self.min_learning_rate + span * (1 + math.cos(math.pi * gone)) / 2
 
     def steps_for(self, rows: int) -> int:
         """The steps of a run on this many rows, unless they are given."""

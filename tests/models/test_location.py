@@ -26,6 +26,15 @@ def test_a_hub_name_stands_for_its_one_archive(snapshot):
         locate("lab/model")
 
 
+def test_a_downloaded_folder_stands_for_its_one_archive(tmp_path):
+    for name in ("README.md", "config.json", "._streaming.nemo", "streaming.nemo"):
+        (tmp_path / name).touch()
+    assert locate(tmp_path) == tmp_path / "streaming.nemo"
+    (tmp_path / "other.nemo").touch()
+    with pytest.raises(InputError, match="holds 2"):
+        locate(tmp_path)
+
+
 def test_a_name_that_is_nowhere_is_explained(snapshot):
     with pytest.raises(InputError, match="Hub did not serve it"):
         locate("lab/absent")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from kencorpus.digests import sha256_of
-from kencorpus.errors import CheckFailed, InputError
+from kencorpus.errors import CheckFailed, InputError, KencorpusError
 from kencorpus.models import evaluate, finetune, preflight
 from kencorpus.models.lineage import Lineage
 from kencorpus.models.runs import Run
@@ -21,7 +21,7 @@ def interrupted(workshop, monkeypatch):
         destination.mkdir()
         raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch, pytest.raises(KencorpusError, match="again to resume"):
         patch.setattr(parrot.Training, "train", stop)
         finetune("data", "base", "run", steps=50)
 

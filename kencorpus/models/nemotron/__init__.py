@@ -2,4 +2,4 @@
 
 from kencorpus.errors import require_extra
 
-require_extra("nemo", "nemo", "torch", "lightning")
+require_extra("nemo", "nemo", "torch")

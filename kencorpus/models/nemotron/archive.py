@@ -3,6 +3,7 @@
 import copy
 import logging
 import pickle
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ import yaml  # type: ignore[import-untyped, unused-ignore]
 from omegaconf import OmegaConf
 
 from kencorpus.errors import InputError, name_some
+from kencorpus.models.location import unzipped
 from kencorpus.schema import DEFAULT_PROMPT
 from kencorpus.storage.tokenizer_files import parse_tokenizer, read_archive
 
@@ -25,6 +27,7 @@ DEFAULT_CONTEXT = (56, 13)
 MAX_SYMBOLS_PER_FRAME = 10
 MODEL_CLASS = "EncDecRNNTBPEModelWithPrompt"
 _CONFIG = "model_config.yaml"
+_LANGUAGE_TAG = re.compile(r"<[a-z]{2,3}-[A-Za-z]{2,4}>")
 
 # A stream equals the offline pass only under these settings. Each maps to NeMo's default and the allowed values.
 _STREAMABLE: dict[str, tuple[Any, tuple[Any, ...]]] = {
@@ -59,7 +62,7 @@ class Archive:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        files = read_archive(path, _CONFIG, ".model")
+        files = read_archive(unzipped(path), _CONFIG, ".model")
         if _CONFIG not in files:
             raise InputError(f"{path} has no {_CONFIG}, so it is not a .nemo archive.")
         try:
@@ -98,6 +101,9 @@ class Archive:
         """The prompt that kencorpus fine-tuned this model with."""
         return str(self.config.fine_tuned_prompt) if "fine_tuned_prompt" in self.config else None
 
+    def text(self, tokens: list[int]) -> str:
+        return " ".join(_LANGUAGE_TAG.sub(" ", self.tokenizer.decode(tokens)).split())
+
     def restore(self, context: Context, overrides: dict[str, Any] | None = None) -> Any:
         """The model on the CPU, fixed to one context and to greedy decoding, with no saved loader or optimizer."""
         config = copy.deepcopy(self.config)
@@ -115,8 +121,9 @@ class Archive:
         }
         for key, value in (fixed | (overrides or {})).items():
             OmegaConf.update(config, key, value, merge=False)
+        plain = str(unzipped(self.path))
         try:
-            return asr_models().ASRModel.restore_from(str(self.path), override_config_path=config, map_location="cpu")
+            return asr_models().ASRModel.restore_from(plain, override_config_path=config, map_location="cpu")
         except (RuntimeError, EOFError, FileNotFoundError, pickle.UnpicklingError) as error:
             raise InputError(f"NeMo cannot restore {self.path}: {str(error)[:300]}\nDownload it again.") from error
 
@@ -143,6 +150,4 @@ def asr_models() -> Any:
         nemo_logging.set_verbosity(logging.ERROR)
         from nemo.collections.asr import models
 
-    for name in ("lightning.pytorch", "lightning.fabric", "pytorch_lightning", "lightning_fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
     return models

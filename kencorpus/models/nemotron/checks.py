@@ -1,18 +1,14 @@
-"""The preflight's checks of the data against the model, and against what NeMo does with it unasked."""
+"""The preflight's checks of the data against the model."""
 
-from collections import Counter
 from dataclasses import replace
 
 import polars as pl
-import soundfile
 
 from kencorpus.audits.characters import tokenizer_coverage
 from kencorpus.errors import counted, name_some
 from kencorpus.models.data import TrainingData
-from kencorpus.models.data_checks import REBUILD, about_rows
+from kencorpus.models.data_checks import about_rows
 from kencorpus.models.nemotron.archive import Archive
-from kencorpus.models.nemotron.loaders import Loaders
-from kencorpus.models.nemotron.settings import NemotronSettings
 from kencorpus.models.runs import LEFT_OUT_FILE
 from kencorpus.reports import Finding
 from kencorpus.schema import DEFAULT_PROMPT
@@ -59,33 +55,6 @@ def check_skip_marks(data: TrainingData) -> Finding:
     return about_rows("skip_marks", rows, "marked for NeMo to skip", remedy, "No row is marked for NeMo to skip.")
 
 
-def check_readable(data: TrainingData) -> Finding:
-    """NeMo reads with libsndfile and trusts headers, so it cannot read all that kencorpus can."""
-    rows = data.rows("audio", "shard", "offset", "duration", "channels").drop_nulls("channels")
-    faults = [_reading_fault(*row) for row in rows.drop("id", "split").iter_rows()]
-    faulty = rows.with_columns(detail=pl.Series(faults, dtype=pl.String)).drop_nulls("detail")
-    return about_rows("audio_format", faulty, "that NeMo would misread", REBUILD, "NeMo can read every clip.")
-
-
-def check_loader(data: TrainingData, loaders: Loaders, settings: NemotronSettings, prompt_index: int) -> Finding:
-    """Run NeMo's own loaders for one pass, and compare what they yield with the manifests."""
-    for split in data.used:
-        if split is data.train:
-            loader = loaders.training(split.rows, settings.batch_seconds, settings.seed, one_pass=True)
-        else:
-            loader = loaders.in_order(split.rows, settings.validation_batch_seconds)
-        ids, prompts = loader.survey()
-        wrong = sorted(set(split.rows["id"]) ^ {name for name, times in Counter(ids).items() if times == 1})
-        if wrong or prompts != {prompt_index}:
-            message = (
-                f"Of {counted(split.rows.height, split.name + ' row')}, NeMo's loader yields {len(ids):,}, with the "
-                f"prompts {sorted(prompts)}. Lost or repeated: {name_some(wrong) or 'none'}."
-            )
-            return Finding("loader_rows", "failed", len(wrong), message, REBUILD)
-    total = sum(split.rows.height for split in data.used)
-    return Finding("loader_rows", "passed", 0, f"NeMo's loader yields each of the {counted(total, 'row')} once.")
-
-
 def check_enough_rows(data: TrainingData, devices: int) -> list[Finding]:
     remedy = "Add rows, or use fewer devices."
     return [
@@ -93,15 +62,3 @@ def check_enough_rows(data: TrainingData, devices: int) -> list[Finding]:
         for name, rows in ((split.name, split.rows.height) for split in data.used)
         if rows < devices
     ]
-
-
-def _reading_fault(audio: str, shard: str | None, offset: float | None, seconds: float, channels: int) -> str | None:
-    if channels > 1:
-        return f"{channels} channels"
-    if shard:
-        return None  # the loader's own pass shows what it loses from a shard
-    try:
-        declared = soundfile.info(audio).duration
-    except soundfile.SoundFileError:
-        return "libsndfile does not know its format"
-    return "its header is wrong" if declared < (offset or 0) + seconds - 0.1 else None

@@ -15,7 +15,7 @@ from kencorpus.models.settings import Settings
 
 NAME = "nemotron"
 MODEL_NAME = "model.nemo"
-LIBRARIES: tuple[str, ...] = ("nemo_toolkit", "torch", "lightning", "lhotse", "numba", "sentencepiece")
+LIBRARIES: tuple[str, ...] = ("nemo_toolkit", "torch", "sentencepiece")
 PRESETS: Mapping[str, Settings] = settings.PRESETS
 
 

@@ -1,4 +1,4 @@
-"""One process a device. Lightning's own launcher would run the caller's script again, or fail in a notebook."""
+"""One process a device. torch's own launchers would run the caller's script again, or fail in a notebook."""
 
 import os
 import pickle
@@ -11,17 +11,22 @@ from pathlib import Path
 import torch
 
 from kencorpus.errors import KencorpusError
+from kencorpus.models.data import TrainingData
 from kencorpus.models.devices import choose_device
+from kencorpus.models.fitter import Fitter
+from kencorpus.models.location import unzipped
 from kencorpus.models.nemotron.archive import Archive
-from kencorpus.models.nemotron.fitting import Job, fit
+from kencorpus.models.nemotron.learner import NemotronLearner
+from kencorpus.models.nemotron.settings import NemotronSettings
 from kencorpus.models.runs import Run
 
 _JOB_FILE = "job.pickle"
 
 
-def fit_on_every_device(job: Job, run: Run) -> None:
-    (job.scratch / _JOB_FILE).write_bytes(pickle.dumps((job, run)))
-    processes = [_start(job, rank) for rank in range(job.settings.devices)]
+def fit_on_every_device(base: Path, data: TrainingData, settings: NemotronSettings, run: Run, scratch: Path) -> None:
+    torch.cuda.empty_cache()  # of the trial step
+    (scratch / _JOB_FILE).write_bytes(pickle.dumps((unzipped(base), data, settings, run)))
+    processes = [_start(scratch, rank, settings.devices) for rank in range(settings.devices)]
     try:
         while not any(statuses := [process.poll() for process in processes]) and None in statuses:
             time.sleep(0.2)
@@ -34,25 +39,25 @@ def fit_on_every_device(job: Job, run: Run) -> None:
         raise KencorpusError("A training process failed, as shown above. Run the same command again to resume.")
 
 
-def _start(job: Job, rank: int) -> "subprocess.Popen[bytes]":
-    threads = max(1, (os.cpu_count() or 1) // job.settings.devices)
-    own = {"LOCAL_RANK": str(rank), "RANK": str(rank), "NODE_RANK": "0", "PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-P", "-m", __name__, str(job.scratch)]
+def _start(scratch: Path, rank: int, devices: int) -> "subprocess.Popen[bytes]":
+    threads = max(1, (os.cpu_count() or 1) // devices)
+    own = {"LOCAL_RANK": str(rank), "RANK": str(rank), "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-P", "-m", __name__, str(scratch)]
     environment = {"OMP_NUM_THREADS": str(threads), **os.environ, **own}
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=2, env=environment)
 
 
 def _work(scratch: Path, rank: int) -> None:
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    job, run = pickle.loads((scratch / _JOB_FILE).read_bytes())
-    is_gpu = choose_device(job.settings.device, job.settings.devices) != "cpu"
+    base, data, settings, run = pickle.loads((scratch / _JOB_FILE).read_bytes())
+    is_gpu = choose_device(settings.device, settings.devices) != "cpu"
     if is_gpu:
         torch.cuda.set_device(rank)
-    # Meeting through a file needs no free port. Lightning uses the group that it finds.
-    meeting, size = (scratch / "meeting").as_uri(), job.settings.devices
-    torch.distributed.init_process_group("nccl" if is_gpu else "gloo", meeting, world_size=size, rank=rank)
+    # Meeting through a file needs no free port.
+    meeting = (scratch / "meeting").as_uri()
+    torch.distributed.init_process_group("nccl" if is_gpu else "gloo", meeting, world_size=settings.devices, rank=rank)
     try:
-        fit(job, job.restore(Archive(job.base)), run, rank)
+        Fitter(NemotronLearner(Archive(base), settings), data, settings, rank).fit(run)
     except KencorpusError as error:
         sys.exit(f"Device {rank}: {error}")
     torch.distributed.destroy_process_group()

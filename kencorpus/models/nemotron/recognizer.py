@@ -1,7 +1,6 @@
 """The streaming recognizer: one loaded model, and any number of streams that each own their caches."""
 
 import copy
-import re
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,7 +24,6 @@ from kencorpus.models.nemotron.stepping import State, Stepper
 
 Audio = bytes | bytearray | memoryview | ArrayLike
 
-_LANGUAGE_TAG = re.compile(r"<[a-z]{2,3}-[A-Za-z]{2,4}>")
 _LOUDEST_FLOAT = 8  # lossy codecs overshoot 1, but never by this much
 
 
@@ -84,7 +82,9 @@ class Recognizer:
             self._advance([clip for clip in active if self._stepper.is_ready(clip.state)])
             for clip in [clip for clip in active if not self._stepper.is_ready(clip.state)]:
                 active.remove(clip)
-                finished[clip.index] = Transcript(self._text(clip.state.tokens), clip.first_token, clip.finalization)
+                finished[clip.index] = Transcript(
+                    self._archive.text(clip.state.tokens), clip.first_token, clip.finalization
+                )
             while next_index in finished:
                 yield finished.pop(next_index)
                 next_index += 1
@@ -93,7 +93,7 @@ class Recognizer:
         """The same clips in one pass each, with no caches. Memory grows with the square of a clip's length."""
         waiting = map(_as_samples, clips)
         while batch := list(islice(waiting, _checked(batch_size))):
-            yield from (Transcript(self._text(tokens)) for tokens in self._stepper.offline(batch)[2])
+            yield from (Transcript(self._archive.text(tokens)) for tokens in self._stepper.offline(batch)[2])
 
     def _whole(self, audio: Audio) -> State:
         state = self._stepper.new_state()
@@ -111,11 +111,8 @@ class Recognizer:
         for clip, samples in zip(clips, needed, strict=True):
             if samples > clip.state.received:
                 clip.finalization += work
-            if clip.first_token is None and clip.state.tokens and self._text(clip.state.tokens):
+            if clip.first_token is None and clip.state.tokens and self._archive.text(clip.state.tokens):
                 clip.first_token = min(samples, clip.state.received) / SAMPLE_RATE + (clip.finalization or work)
-
-    def _text(self, tokens: list[int]) -> str:
-        return " ".join(_LANGUAGE_TAG.sub(" ", self._archive.tokenizer.decode(tokens)).split())
 
 
 @dataclass(eq=False)
@@ -165,7 +162,7 @@ class Stream:
         while self._stepper.is_ready(state):
             self._stepper.step([state])
         if len(state.tokens) > tokens_before:
-            self.text = self._recognizer._text(state.tokens)
+            self.text = self._recognizer._archive.text(state.tokens)
         return self.text
 
 

@@ -16,6 +16,7 @@ class NemotronSettings(Settings):
     fastemit: float = 0.005
     missing_characters: str = "refuse"
 
+    BATCH_UNIT: ClassVar[str] = "s"
     MAY_BE_ZERO: ClassVar[tuple[str, ...]] = (*Settings.MAY_BE_ZERO, "fastemit")
     CHOICES: ClassVar[dict[str, tuple[str, ...]]] = Settings.CHOICES | {
         "missing_characters": ("refuse", "drop", "extend")
@@ -24,6 +25,14 @@ class NemotronSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "context", parse_context(self.context))
+
+    @property
+    def batch(self) -> float:
+        return self.batch_seconds
+
+    @property
+    def validation_batch(self) -> float:
+        return self.validation_batch_seconds
 
 
 PRESETS = {

@@ -80,11 +80,15 @@ class Stepper:
         """NeMo's own pass over whole clips: the prompted encoder rows, how many of each are real, and the tokens."""
         with self.lock, torch.inference_mode():
             self._use_context()
-            signal, lengths = self._batch(clips)
-            prompts = torch.full_like(lengths, self.prompt_index)
-            encoded, rows = self.model(input_signal=signal, input_signal_length=lengths, prompt_indices=prompts)
-            encoded, rows = encoded.transpose(1, 2), rows * (lengths >= self._hop)
+            encoded, rows = self.encode_whole(clips)
+            rows = rows * rows.new_tensor([len(clip) >= self._hop for clip in clips])
             return encoded, rows, self._decode(encoded, rows, [self.new_state() for _ in clips])
+
+    def encode_whole(self, clips: Sequence[Floats]) -> tuple[Any, Any]:
+        signal, lengths = self._batch(clips)
+        prompts = torch.full_like(lengths, self.prompt_index)
+        encoded, rows = self.model(input_signal=signal, input_signal_length=lengths, prompt_indices=prompts)
+        return encoded.mT, rows
 
     def _use_context(self) -> None:
         if tuple(self.model.encoder.att_context_size) != self.context:

@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from kencorpus.models.data import TrainingData
+from kencorpus.models.fitter import Fitter, restore_best
 from kencorpus.models.interfaces import Outcome
-from kencorpus.models.nemotron import checks, fitting, vocabulary
+from kencorpus.models.nemotron import checks, vocabulary
 from kencorpus.models.nemotron.archive import Archive
-from kencorpus.models.nemotron.loaders import COLUMNS
+from kencorpus.models.nemotron.learner import NemotronLearner
 from kencorpus.models.nemotron.processes import fit_on_every_device
 from kencorpus.models.nemotron.settings import NemotronSettings
 from kencorpus.models.runs import Run
@@ -21,33 +21,30 @@ class NemotronTraining:
     def __init__(self, base: Path, data: TrainingData, settings: NemotronSettings, scratch: Path) -> None:
         self.data, self.settings = data, settings
         self._archive, self._scratch = Archive(base), scratch
-        self._model: Any = None
 
     def check(self, are_rows_sound: bool) -> list[Finding]:
         prompt, prompt_finding = checks.choose_prompt(self.data, self._archive, self.settings.prompt)
         self.settings = replace(self.settings, prompt=prompt)
         findings = [prompt_finding, self._cover_labels(), checks.check_skip_marks(self.data)]
-        findings += [checks.check_readable(self.data), *checks.check_enough_rows(self.data, self.settings.devices)]
+        findings += checks.check_enough_rows(self.data, self.settings.devices)
         if not are_rows_sound or any(finding.status == "failed" for finding in findings):
-            waiting = "This check waits for the failures above to be mended."
-            return [*findings, *(Finding(code, "not_checked", 0, waiting) for code in ("model", "loader_rows"))]
-        self._model = self._job().restore(self._archive)
-        loaders, index = self._job().loaders(self._model), self._archive.prompts[prompt]
-        return [*findings, self._restored(), checks.check_loader(self.data, loaders, self.settings, index)]
+            return [*findings, Finding("model", "not_checked", 0, "This check waits for the failures above.")]
+        self._learner = NemotronLearner(self._archive, self.settings)
+        return [*findings, self._restored()]
 
-    def try_step(self) -> None:
-        fitting.try_step(self._job(), self._model)
+    def try_step(self) -> dict[str, float]:
+        self._fitter = Fitter(self._learner, self.data, self.settings)
+        return self._fitter.try_step()
 
     def train(self, run: Run, destination: Path) -> Outcome:
         if self.settings.devices == 1:
-            fitting.fit(self._job(), self._model, run)
+            self._fitter.fit(run)
         else:
-            fit_on_every_device(self._job(), run)
-        return fitting.export_best(self._model, run, destination)
-
-    def _job(self) -> fitting.Job:
-        train, validation = (split.rows.select(COLUMNS) for split in self.data.used)
-        return fitting.Job(self._archive.path, self.settings, train, validation, self._scratch)
+            self._learner.model.cpu()
+            fit_on_every_device(self._archive.path, self.data, self.settings, run, self._scratch)
+        result = restore_best(self._learner, run)
+        self._learner.model.cpu().save_to(str(destination))
+        return result
 
     def _cover_labels(self) -> Finding:
         way_on = self.settings.missing_characters
@@ -62,6 +59,6 @@ class NemotronTraining:
         return finding
 
     def _restored(self) -> Finding:
-        size = sum(weights.numel() for weights in self._model.parameters())
+        size = sum(weights.numel() for weights in self._learner.model.parameters())
         context = ",".join(map(str, self.settings.context))
         return Finding("model", "passed", 0, f"The model restores, with {size:,} parameters, at the context {context}.")

@@ -20,9 +20,11 @@ _GREEDY = {"num_beams": 1, "no_repeat_ngram_size": 0, "repetition_penalty": 1.0,
 # A chunk whose tokens compress by more than the threshold is taken for a loop, and sampled at the next temperature.
 _BEAM = _GREEDY | {"num_beams": 5, "temperature": (0.0, 0.2, 0.4, 0.6, 0.8, 1.0), "compression_ratio_threshold": 2.4}
 _STUDY = _BEAM | {"compression_ratio_threshold": 1.35, "no_repeat_ngram_size": 3, "repetition_penalty": 1.15}
+# Whisper's own configuration bans quotes, colons and brackets, which a label may hold.
+_STANDARD = _BEAM | {"suppress_tokens": []}
 _SEED = 0
 
-DECODERS: dict[str, dict[str, Any]] = {"study": _STUDY, "beam": _BEAM, "greedy": _GREEDY}
+DECODERS: dict[str, dict[str, Any]] = {"standard": _STANDARD, "study": _STUDY, "beam": _BEAM, "greedy": _GREEDY}
 
 
 class WhisperDecoder:
@@ -30,6 +32,7 @@ class WhisperDecoder:
         self._pretrained, self._network, self._language, self._name = pretrained, network, language, name
         if "generate_with_fallback" not in vars(network):
             network.generate_with_fallback = _isolated(network.generate_with_fallback, network.device)
+            network._reorder_cache = _reorder_beams
         processor = pretrained.processor
         with quietly():
             self._pipeline = AutomaticSpeechRecognitionPipeline(
@@ -63,12 +66,18 @@ class WhisperDecoder:
         banned = short.filter(pl.Series([_repeats(tokens, size) for tokens in labels], dtype=pl.Boolean))
         fault = f"whose label repeats a run of {size} tokens, which this decoder forbids"
         passed = f"No label of a clip up to {WINDOW_SECONDS:g} s repeats a run of {size} tokens."
-        return [about_rows("banned_repeats", banned, fault, "Compare with --decoder beam.", passed, "warning")]
+        return [about_rows("banned_repeats", banned, fault, "Leave out --decoder.", passed, "warning")]
 
 
 def _repeats(tokens: list[int], size: int) -> bool:
     runs = [tuple(tokens[start : start + size]) for start in range(len(tokens) - size + 1)]
     return len(set(runs)) < len(runs)
+
+
+def _reorder_beams(cache: Any, beams: Any) -> Any:
+    """The beams of a chunk attend to the same audio, which transformers would copy again at every token."""
+    cache.self_attention_cache.reorder_cache(beams)
+    return cache
 
 
 def _isolated(generate: Callable[..., Any], device: Any) -> Callable[..., Any]:

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from kencorpus.errors import InputError
 from kencorpus.models.data import TrainingData
-from kencorpus.models.devices import choose_device
+from kencorpus.models.devices import choose_device, number_type
 from kencorpus.models.interfaces import Decoder, Decoding, Training
 from kencorpus.models.settings import Settings
 from kencorpus.models.whisper import settings
 from kencorpus.models.whisper.decoding import DECODERS, WhisperDecoder
-from kencorpus.models.whisper.pretrained import Pretrained, number_type
+from kencorpus.models.whisper.pretrained import Pretrained
 
 NAME = "whisper"
 MODEL_NAME = "model"
@@ -27,7 +27,7 @@ def training(base: Path, data: TrainingData, settings: settings.WhisperSettings,
 def decoders(model: Path, asked: Decoding) -> list[Decoder]:
     if asked.contexts or asked.offline:
         raise InputError("Whisper does not stream, so it always hears whole clips. Leave out --context and --offline.")
-    if (name := asked.decoder or "study") not in DECODERS:
+    if (name := asked.decoder or "standard") not in DECODERS:
         raise InputError(f"Whisper has no decoder '{name}'. Choose from {', '.join(DECODERS)}.")
     pretrained, device = Pretrained(model), choose_device(asked.device)
     language = pretrained.language(asked.prompt, pretrained.own_language, asked.manifest_prompt)

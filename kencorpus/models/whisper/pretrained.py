@@ -12,18 +12,12 @@ from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from kencorpus.alignment.model import quietly
 from kencorpus.errors import InputError, name_some
-from kencorpus.models.devices import choose_precision
 from kencorpus.schema import DEFAULT_PROMPT
 
-__all__ = ["Pretrained", "number_type", "quietly"]
+__all__ = ["Pretrained", "quietly"]
 
 _FRAME_TOKENS = 6  # start, language, task, two timestamps and end
 _TIMESTAMPS_A_SECOND = 50
-_NUMBER_TYPES = {"32-true": torch.float32, "bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
-
-
-def number_type(precision: str, device: str) -> Any:
-    return _NUMBER_TYPES[choose_precision(precision, device)]
 
 
 class Pretrained:

@@ -18,7 +18,7 @@ class WhisperSettings(Settings):
     warmup_steps: int = 500
     batch_size: int = 12
     lora_rank: int = 16
-    gradient_checkpointing: bool = True  # on a GPU; a CPU has the memory and lacks the time
+    gradient_checkpointing: bool | None = True  # on a GPU; a CPU has the memory and lacks the time
     weight_decay: float = 0.0
     clip_gradients: float = 1.0
     max_duration: float = WINDOW_SECONDS
@@ -35,8 +35,12 @@ class WhisperSettings(Settings):
                 f"Leave out {', '.join(given)}."
             )
 
+    @property
+    def batch(self) -> float:
+        return self.batch_size
+
     def steps_for(self, rows: int) -> int:
-        return math.ceil(self.epochs * rows / (self.batch_size * self.accumulate))
+        return math.ceil(self.epochs * rows / self.step_size)
 
 
 PRESETS = {"default": WhisperSettings()}

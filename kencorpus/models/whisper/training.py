@@ -1,23 +1,17 @@
 """Whisper's part of one run: its checks, its trial step, and training with export."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
-from kencorpus.errors import InputError, KencorpusError, name_some
+from kencorpus.errors import InputError, name_some
 from kencorpus.models.data import TrainingData
 from kencorpus.models.data_checks import about_rows
-from kencorpus.models.devices import explaining_memory
+from kencorpus.models.fitter import Fitter, restore_best
 from kencorpus.models.interfaces import Outcome
 from kencorpus.models.runs import Run
-from kencorpus.models.validations import outcome
-from kencorpus.models.whisper.batches import Batches
-from kencorpus.models.whisper.decoding import WhisperDecoder
-from kencorpus.models.whisper.fitting import Fitter, with_adapter
+from kencorpus.models.whisper.learner import WhisperLearner
 from kencorpus.models.whisper.pretrained import Pretrained, quietly
 from kencorpus.models.whisper.settings import WhisperSettings
 from kencorpus.reports import Finding
@@ -32,28 +26,24 @@ class WhisperTraining:
             raise InputError(f"{tarred[0]} holds tarred shards, which Whisper does not read. Name plain manifests.")
         self.data, self.settings = data, settings
         self._pretrained = Pretrained(base)
-        self._model: Any = None
 
     def check(self, are_rows_sound: bool) -> list[Finding]:
         findings = [self._choose_language(), self._check_lengths()]
         if not are_rows_sound or any(finding.status == "failed" for finding in findings):
             return [*findings, Finding("model", "not_checked", 0, "This check waits for the failures above.")]
-        self._wer([""] * self.data.validation.rows.height)  # so that a fault in the labels' policy shows now
-        self._model = with_adapter(self._pretrained.load(), self.settings)
-        trained, total = self._model.get_nb_trainable_parameters()
+        validation = self.data.validation
+        score(validation.source, [""] * validation.rows.height)  # so that a fault in the labels' policy shows now
+        self._learner = WhisperLearner(self._pretrained, self.settings)
+        trained, total = self._learner.model.get_nb_trainable_parameters()
         return [*findings, Finding("model", "passed", 0, f"The model loads. LoRA trains {trained:,} of {total:,}.")]
 
-    def try_step(self) -> None:
-        """On the longest labels, which need the most memory. At a rate of zero, no weight changes."""
-        longest = self._token_counts().arg_sort(descending=True).head(self.settings.batch_size)
-        with _explaining():
-            Fitter(self._model, self.settings).step([self._batches()[[(row, True) for row in longest]]], 0.0)
+    def try_step(self) -> dict[str, float]:
+        self._fitter = Fitter(self._learner, self.data, self.settings)
+        return self._fitter.try_step()
 
     def train(self, run: Run, destination: Path) -> Outcome:
-        fitter = Fitter(self._model, self.settings)
-        with _explaining():
-            result = outcome(fitter.fit(self._batches(), self._validate, run))
-        fitter.restore(run, result.best_step)
+        self._fitter.fit(run)
+        result = restore_best(self._learner, run)
         self._export(destination, run.record["base"]["name"])
         return result
 
@@ -85,20 +75,9 @@ class WhisperTraining:
         slices = self.data.train.rows.select(pl.col("text").fill_null("")).iter_slices()
         return pl.Series([len(ids) for rows in slices for ids in self._pretrained.text_tokens(rows["text"].to_list())])
 
-    def _batches(self) -> Batches:
-        return Batches.of(self.data.train.rows, self._pretrained, str(self.settings.prompt))
-
-    def _validate(self) -> float:
-        decoder = WhisperDecoder(self._pretrained, self._model.get_base_model(), str(self.settings.prompt), "greedy")
-        transcripts = decoder.transcribe(self.data.validation.clips(), self.settings.batch_size)
-        return self._wer([transcript.text for transcript in transcripts])
-
-    def _wer(self, texts: list[str]) -> float:
-        return score(self.data.validation.source, texts).wer
-
     def _export(self, destination: Path, base_name: str) -> None:
         """The adapter lies in a folder of its own. Beside the merged weights, transformers would apply it again."""
-        model, adapter = self._model.cpu(), destination / ADAPTER_FOLDER
+        model, adapter = self._learner.model.cpu(), destination / ADAPTER_FOLDER
         model.peft_config["default"].base_model_name_or_path = base_name
         with quietly():
             model.save_pretrained(adapter, save_embedding_layers=False)
@@ -109,13 +88,3 @@ class WhisperTraining:
             generation.forced_decoder_ids = merged.config.forced_decoder_ids = None
             merged.save_pretrained(destination)
             self._pretrained.processor.save_pretrained(destination)
-
-
-@contextmanager
-def _explaining() -> Iterator[None]:
-    try:
-        with explaining_memory("Lower --batch-size, and raise --accumulate to keep the size of a step."):
-            yield
-    except KeyboardInterrupt as stop:
-        advice = "Run the same command again to resume from the last validation."
-        raise KencorpusError(f"Training was interrupted. {advice}") from stop

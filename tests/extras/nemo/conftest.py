@@ -2,6 +2,7 @@ import pytest
 import soundfile
 
 from kencorpus.models import Recognizer
+from kencorpus.models.fitter import Fitter
 from tests.extras.nemo import speech
 
 
@@ -32,6 +33,22 @@ def source(tmp_path_factory):
             lines.append(f"{split}{index}.wav,{clip.text.capitalize()}.,{clip.speaker},{split}")
     (folder / "metadata.csv").write_text("\n".join(lines) + "\n")
     return folder
+
+
+@pytest.fixture
+def on_step(monkeypatch):
+    """Calls a function with the `Fitter` before each training step."""
+    step = Fitter.step
+
+    def watch(function):
+        def watched(fitter, clips, examples, rate):
+            fitter.clips, fitter.rate = clips, rate
+            function(fitter)
+            return step(fitter, clips, examples, rate)
+
+        monkeypatch.setattr(Fitter, "step", watched)
+
+    return watch
 
 
 @pytest.fixture

@@ -2,25 +2,28 @@ import gzip
 import io
 import json
 import os
+import shutil
 import signal
 import tarfile
-from collections import Counter
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
-import polars as pl
 import pytest
-import soundfile
 import torch
 from omegaconf import OmegaConf
 
 from kencorpus.errors import CheckFailed, InputError, KencorpusError
 from kencorpus.models import Recognizer, evaluate, finetune, preflight
+from kencorpus.models.fitter import Fitter
 from kencorpus.models.lineage import Lineage
-from kencorpus.models.nemotron import fitting, vocabulary
+from kencorpus.models.nemotron import vocabulary
 from kencorpus.models.nemotron.archive import Archive, asr_models
+from kencorpus.models.nemotron.learner import NemotronLearner
+from kencorpus.models.nemotron.settings import PRESETS
 from kencorpus.models.runs import Run
 from tests.extras.nemo import speech
+from tests.models.parrot import read_split
 
 QUICK = {"steps": 2, "batch_seconds": 2}
 
@@ -42,17 +45,8 @@ def validations(run):
     return {line["step"]: line["validation_wer"] for line in run.metrics() if "validation_wer" in line}
 
 
-@pytest.fixture
-def on_step(monkeypatch):
-    """Calls a function with the model before each training step, the trial included."""
-
-    def watch(function):
-        def hook(model, *_):
-            function(model)
-
-        monkeypatch.setattr(asr_models().EncDecRNNTBPEModelWithPrompt, "on_train_batch_start", hook)
-
-    return watch
+def same(first, second):
+    return all(torch.equal(first[name], second[name]) for name in first)
 
 
 def test_prompt_and_context_are_the_same_everywhere(tiny_nemo, monkeypatch):
@@ -61,7 +55,7 @@ def test_prompt_and_context_are_the_same_everywhere(tiny_nemo, monkeypatch):
     forward = asr_models().EncDecRNNTBPEModelWithPrompt.forward
 
     def recording(model, **inputs):
-        stage = "train" if model.trainer.training else "validation"
+        stage = "train" if torch.is_grad_enabled() else "validation"
         modes = (model.encoder.training, model.decoder.training, model.joint.training)
         seen.add((stage, str(model.encoder.att_context_size_all), str(model.encoder.att_context_size), *modes))
         prompts.extend(inputs["prompt_indices"].tolist())
@@ -78,17 +72,55 @@ def test_prompt_and_context_are_the_same_everywhere(tiny_nemo, monkeypatch):
     assert len(prompts) > 3 * 9
     exported = asr_models().ASRModel.restore_from(str(run.model))
     assert exported.encoder.att_context_size_all == [[56, 6]]
-    assert "train.jsonl" not in (config := OmegaConf.to_yaml(exported.cfg))
-    assert "rows-" not in config
+    assert "train.jsonl" not in OmegaConf.to_yaml(exported.cfg)
     recognizer = Recognizer("run")
     assert (recognizer.context, recognizer.prompt) == ((56, 6), "so-SO")
 
 
+def test_the_loss_is_nemos_and_nemo_trains_the_exported_model_by_itself(tiny_nemo):
+    from lightning.pytorch import Trainer
+
+    run = finetune("data", tiny_nemo, "run", fastemit=0.1, **QUICK)
+    nemos = asr_models().ASRModel.restore_from(str(run.model))
+    before = nemos.joint.enc.weight.detach().clone()
+    ours = NemotronLearner(Archive(run.model), replace(PRESETS["default"], prompt="sw-KE", fastemit=0.1))
+    examples = [ours.example(clip, False) for clip in read_split(Path("data/validation.jsonl"), "validation").clips()]
+    ours.model.eval()
+    expected = ours.loss(examples) / ours.weight(examples)
+
+    edit_rows(lambda _: {"lang": "sw-KE", "prompt_mode": "langID"}, "validation")
+    prompts = nemos.cfg.model_defaults.prompt_dictionary
+    loader = {"manifest_filepath": "data/validation.jsonl", "use_lhotse": True, "prompt_dictionary": prompts}
+    nemos.setup_training_data(OmegaConf.create(loader | {"batch_size": 9}))
+    trainer = Trainer(max_steps=1, accelerator="cpu", logger=False, enable_checkpointing=False, limit_val_batches=0)
+    nemos.set_trainer(trainer)
+    nemos.spec_augmentation = None
+    nemos.preprocessor.featurizer.dither = 0
+    trainer.fit(nemos)
+    assert trainer.callback_metrics["train_loss"].item() == pytest.approx(expected.item(), rel=1e-3)
+    assert not torch.equal(nemos.joint.enc.weight, before)
+
+
+def test_a_step_is_the_same_in_any_batches_and_with_layers_made_again(tiny_nemo):
+    def gradients(**changes):
+        settings = replace(PRESETS["default"], prompt="sw-KE", clip_gradients=0, **changes)
+        learner = NemotronLearner(Archive(tiny_nemo), settings)
+        learner.model.spec_augmentation = None
+        learner.model.preprocessor.featurizer.dither = 0
+        fitter = Fitter(learner, None, settings)
+        fitter.step(clips, [learner.example(clip, False) for clip in clips], 0.0)
+        return [moments["exp_avg"] for moments in fitter.optimizer.state.values()]
+
+    clips = read_split(Path("data/validation.jsonl"), "validation").clips()
+    whole = gradients(gradient_checkpointing=False)
+    torch.testing.assert_close(gradients(batch_seconds=2, gradient_checkpointing=True), whole, atol=1e-5, rtol=1e-3)
+
+
 def test_the_papers_preset_trains_despite_the_saved_scheduler(tiny_nemo, on_step):
     seen = []
-    on_step(lambda model: seen.append((model._optimizer.param_groups[0]["lr"], model.loss._loss.fastemit_lambda)))
+    on_step(lambda fitter: seen.append(fitter.rate))
     run = finetune("data", tiny_nemo, "run", preset="paper", steps=3, warmup_steps=1, batch_seconds=2)
-    assert seen == [(0.0, 0.005), (2.5e-7, 0.005), (5e-7, 0.005), (5e-7, 0.005)]
+    assert seen == [5e-7] * 3
     before, after = weights_of(tiny_nemo), weights_of(run.model)
     for part in ("encoder.pre_encode", "encoder.layers.1", "decoder", "joint", "prompt_kernel"):
         moved = max((after[name] - before[name]).abs().max() for name in before if name.startswith(part))
@@ -97,9 +129,9 @@ def test_the_papers_preset_trains_despite_the_saved_scheduler(tiny_nemo, on_step
 
 def test_the_best_checkpoint_is_exported_not_the_last(tiny_nemo, on_step):
     @torch.no_grad()
-    def ruin(model):
-        if model.global_step == 2:
-            model.joint.enc.weight.zero_()
+    def ruin(fitter):
+        if 2 in fitter.validations:
+            fitter.learner.model.joint.enc.weight.zero_()
 
     on_step(ruin)
     run = finetune("data", tiny_nemo, "run", steps=9, validate_every=2, batch_seconds=2, keep_checkpoints=1, patience=2)
@@ -110,36 +142,36 @@ def test_the_best_checkpoint_is_exported_not_the_last(tiny_nemo, on_step):
     assert sorted(path.name for path in run.checkpoints.iterdir()) == ["last.ckpt", "step-0000002.ckpt"]
 
 
-@pytest.mark.parametrize(
-    ("stop", "before", "after"), [(signal.SIGINT, 1, 1), (signal.SIGTERM, 2, 2), (signal.SIGINT, 1, 2)]
-)
-def test_an_interrupted_run_resumes(tiny_nemo, on_step, stop, before, after):
-    settings = {"steps": 7, "validate_every": 3, "batch_seconds": 1, "accumulate": before}
-    rates, handler = {}, signal.getsignal(signal.SIGINT)
-
-    def interrupt(model):
-        rates[model.global_step] = model._optimizer.param_groups[0]["lr"]
-        if model.global_step == 4:
-            signal.raise_signal(stop)
-
-    on_step(interrupt)
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_ends_with_the_weights_of_an_unbroken_one(tiny_nemo, on_step, stop):
+    settings = {"steps": 5, "validate_every": 3, "batch_seconds": 1, "accumulate": 2}
+    whole = finetune("data", tiny_nemo, "whole", **settings)
+    handler = signal.getsignal(stop)
+    on_step(lambda fitter: 3 in fitter.validations and signal.raise_signal(stop))
     with pytest.raises(KencorpusError, match="again to resume"):
         finetune("data", tiny_nemo, "first", **settings)
-    assert signal.getsignal(signal.SIGINT) == handler
+    assert signal.getsignal(stop) == handler
     Path("first").rename("moved")
-    resumed, batches = {}, Counter()
+    on_step(lambda _: None)
+    run = finetune("data", tiny_nemo, "moved", **settings, workers=int(stop == signal.SIGTERM))
+    assert (list(validations(run)), len(run.record["attempts"])) == ([0, 3, 5], 2)
+    assert same(*(torch.load(one.checkpoints / "last.ckpt")["weights"] for one in (whole, run)))
 
-    def watch(model):
-        optimizer = model._optimizer
-        if moments := list(optimizer.state.values()):
-            resumed[model.global_step] = (optimizer.param_groups[0]["lr"], int(moments[0]["step"]))
-            batches[model.global_step] += 1
 
-    on_step(watch)
-    run = finetune("data", tiny_nemo, "moved", **settings | {"batch_seconds": before / after, "accumulate": after})
-    assert batches == dict.fromkeys([3, 4, 5, 6], after)
-    assert (resumed[3], resumed[4]) == ((rates[3], 3), (rates[4], 4))
-    assert (list(validations(run)), len(run.record["attempts"])) == ([0, 3, 6, 7], 2)
+def test_a_run_that_0_1_0_left_unfinished_resumes(tiny_nemo, on_step):
+    settings = {"steps": 3, "validate_every": 2, "batch_seconds": 2}
+    on_step(lambda fitter: 2 in fitter.validations and signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KencorpusError):
+        finetune("data", tiny_nemo, "run", **settings)
+    state = torch.load("run/checkpoints/last.ckpt")
+    lightnings = {"optimizer_states": [state["optimizer"]], "callbacks": {"validations": {0: 0.5, 2: -1.0}}}
+    torch.save({"state_dict": state["weights"], **lightnings}, "run/checkpoints/last.ckpt")
+    torch.save({"state_dict": state["weights"]}, "run/checkpoints/step-0000002.ckpt")
+    counts = []
+    on_step(lambda fitter: counts.extend(int(moments["step"]) for moments in fitter.optimizer.state.values()))
+    run = finetune("data", tiny_nemo, "run", **settings)
+    assert (set(counts), run.result["best_step"], run.result["steps"]) == ({2}, 2, 3)
+    assert same(weights_of(run.model), state["weights"])
 
 
 def test_a_run_stopped_while_exporting_needs_no_more_steps(tiny_nemo, monkeypatch, on_step):
@@ -148,17 +180,17 @@ def test_a_run_stopped_while_exporting_needs_no_more_steps(tiny_nemo, monkeypatc
         finetune("data", tiny_nemo, "run", **QUICK)
     assert not Path("run/model.nemo").exists()
     steps = []
-    on_step(lambda model: steps.append(model.global_step))
+    on_step(steps.append)
     assert finetune("data", tiny_nemo, "run", **QUICK).result["steps"] == 2
-    assert steps == [0]  # the trial
+    assert not steps
 
 
 def test_a_new_stage_starts_afresh_from_the_earlier_model(tiny_nemo, on_step):
     first = finetune("data", tiny_nemo, "first", **QUICK)
     starts = []
-    on_step(lambda model: starts.append((len(model._optimizer.state), model.joint.enc.weight.detach().clone())))
+    on_step(lambda one: starts.append((len(one.optimizer.state), one.learner.model.joint.enc.weight.detach().clone())))
     second = finetune("data", "first", "second", **QUICK)
-    moments, weights = starts[1]  # after the trial step, which must change nothing
+    moments, weights = starts[0]  # after the trial step, which must change nothing
     assert moments == 0
     assert torch.equal(weights, weights_of(first.model)["joint.enc.weight"])
     second.model.rename("copy.nemo")
@@ -170,14 +202,24 @@ def test_a_new_stage_starts_afresh_from_the_earlier_model(tiny_nemo, on_step):
         evaluate("data/train.jsonl", "copy.nemo", "scores")
 
 
-def test_the_trial_batch_is_the_heaviest_not_the_longest():
-    rows = pl.DataFrame({"duration": [40.0, 30.0, 35.0, 5.0], "text": ["a" * size for size in (100, 600, 500, 90)]})
-    assert fitting.heaviest(rows, 100)["duration"].to_list() == [30, 35]
-    assert fitting.heaviest(rows, 10)["duration"].to_list() == [30]
+def test_an_overflow_in_16_bits_skips_its_step(tiny_nemo, monkeypatch, on_step):
+    assert Archive(tiny_nemo).config.skip_nan_grad
+    monkeypatch.setattr("kencorpus.models.fitter.number_type", lambda *_: torch.float16)
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # it lacks a 16-bit LSTM on many CPUs
+    seen = []
+
+    def overflow_once(fitter):
+        seen.append(fitter.learner.model.joint.enc.weight.detach().clone())
+        fitter.scaler.update(2.0**40 if len(seen) == 2 else 1.0)
+
+    on_step(overflow_once)
+    run = finetune("data", tiny_nemo, "run", steps=4, batch_seconds=1)
+    assert [line["step"] for line in run.metrics() if line.get("skipped")] == [2]
+    assert [torch.equal(before, after) for before, after in pairwise(seen)] == [False, True, False]
 
 
-def test_a_loss_that_is_not_finite_stops_the_trial(tiny_nemo, on_step):
-    on_step(lambda model: model.joint.enc.weight.data.fill_(float("nan")))
+def test_a_loss_that_is_not_finite_stops_the_trial(tiny_nemo, monkeypatch):
+    monkeypatch.setattr(NemotronLearner, "move_to", lambda self, _: self.model.joint.enc.weight.data.fill_(torch.nan))
     with pytest.raises(KencorpusError, match="not finite"):
         finetune("data", tiny_nemo, "run", **QUICK)
     assert not Path("run").exists()
@@ -205,13 +247,10 @@ def test_an_extended_tokenizer_keeps_what_was_learned(tiny_nemo, recognizer, hel
     assert extended.tokenizer.encode("moja habari") == Archive(tiny_nemo).tokenizer.encode("moja habari")
 
 
-def test_a_model_learns_the_characters_added_to_it(tiny_nemo, on_step):
+def test_a_model_learns_the_characters_added_to_it(tiny_nemo):
     for split, voices in (("train", speech.TRAIN_VOICES), ("validation", speech.VALIDATION_VOICES)):
         speech.write_manifest(Path(f"data/{split}.jsonl"), speech.clips(8, voices, (1, 1), words=["saba"]), text="ũ")
-    fastemit = set()
-    on_step(lambda model: fastemit.add(model.loss._loss.fastemit_lambda))
     finetune("data", tiny_nemo, "run", missing_characters="extend", steps=40, batch_seconds=2, learning_rate=5e-3)
-    assert fastemit == {0.005}
     assert "ũ" in next(Recognizer("run").transcribe([speech.clips(1, ["m7"], (1, 1), words=["saba"])[0].samples])).text
 
 
@@ -221,19 +260,13 @@ def test_a_model_learns_the_characters_added_to_it(tiny_nemo, on_step):
         ({"lang": "kik"}, "prompt"),
         ({"_skipme": True}, "skip_marks"),
         ({"validation_status": "fail"}, "skip_marks"),
-        ({"audio_filepath": "stereo.wav"}, "audio_format"),
-        ({"audio_filepath": "unfinished.wav"}, "audio_format"),
     ],
 )
-def test_what_nemo_would_skip_or_misread_is_refused(tiny_nemo, fields, code):
-    samples, rate = soundfile.read("data/train/train-0.wav")
-    soundfile.write("data/stereo.wav", np.stack([samples, samples], axis=1), rate)
-    whole = Path("data/train/train-0.wav").read_bytes()
-    Path("data/unfinished.wav").write_bytes(whole[:40] + (2000).to_bytes(4, "little") + whole[44:])
+def test_rows_that_should_not_train_are_refused(tiny_nemo, fields, code):
     edit_rows(lambda index: fields if index == 0 else {})
     report = preflight("data", tiny_nemo)
     assert [finding.code for finding in report.findings if finding.status == "failed"] == [code]
-    assert report["loader_rows"].status == "not_checked"
+    assert report["model"].status == "not_checked"
 
 
 def test_rows_that_name_several_prompts_need_a_choice(tiny_nemo):
@@ -266,10 +299,19 @@ def test_an_unfit_model_is_refused(tiny_nemo, old, new, words):
         Recognizer(repacked(tiny_nemo, lambda name, content: content.replace(old, new) if "yaml" in name else content))
 
 
-def test_a_gzipped_archive_works_and_a_cut_one_is_refused(tiny_nemo):
-    Path("zipped.nemo").write_bytes(gzip.compress(tiny_nemo.read_bytes()))
-    assert preflight("data", "zipped.nemo")["model"].status == "passed"
-    Path("cut.nemo").write_bytes(tiny_nemo.read_bytes()[:500_000])
+def test_a_gzipped_archive_is_unzipped_once_and_a_cut_one_is_refused(tiny_nemo, monkeypatch):
+    shutil.copy(tiny_nemo, "zipped.nemo")
+    opened, start = [], gzip.GzipFile.__init__
+
+    def counting(self, name=None, *rest, **options):
+        opened.append(Path(name).name)
+        start(self, name, *rest, **options)
+
+    monkeypatch.setattr(gzip.GzipFile, "__init__", counting)
+    evaluate("data/validation.jsonl", "zipped.nemo", "scores")
+    finetune("data", "zipped.nemo", "run", **QUICK)
+    assert opened.count("zipped.nemo") == 1
+    Path("cut.nemo").write_bytes(tiny_nemo.read_bytes()[:300_000])
     with pytest.raises(InputError, match="not a whole"):
         preflight("data", "cut.nemo")
 
@@ -278,18 +320,16 @@ def test_metrics_go_online_only_on_request(tiny_nemo, on_step):
     import wandb
 
     assert os.environ["WANDB_MODE"] == "disabled"
-    loggers = []
-    on_step(lambda model: loggers.append([type(logger).__name__ for logger in model.trainer.loggers]))
+    online = []
+    on_step(lambda fitter: online.append(fitter._online))
     finetune("data", tiny_nemo, "local", **QUICK)
-    assert (loggers, wandb.run) == ([[]] * 3, None)
+    assert (online, wandb.run) == ([None] * 2, None)
     run = finetune("data", tiny_nemo, "asked", wandb="a-project", **QUICK)
-    assert loggers[-1] == ["WandbLogger"]
-    assert {"loss", "learning_rate"} < run.metrics()[1].keys()
+    assert online[-1].summary["validation_wer"] == validations(run)[2]
 
 
 def test_two_devices_train_one_model_and_validate_each_row_once(tiny_nemo, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if os.uname().sysname == "Darwin" else "lo")
-    # Nine rows in batches of unequal size, on which NeMo's own pooling of the WER would hang.
     settings = {"steps": 4, "validate_every": 2, "batch_seconds": 2, "validation_batch_seconds": 4}
     run = finetune("data", tiny_nemo, "run", devices=2, device="cpu", **settings)
     scored = evaluate("data/validation.jsonl", "run", "scores").score
@@ -314,4 +354,4 @@ def test_a_full_gpu_is_explained(cli, tiny_nemo, monkeypatch, command):
     monkeypatch.setattr(torch.nn.Conv2d, "forward", full)
     outcome = cli(*command.split(), "--model", tiny_nemo, "-o", "result")
     assert outcome.status == 2
-    assert "ran out of memory. Lower --batch-s" in outcome.err
+    assert "The GPU ran out of memory" in outcome.err

@@ -1,13 +1,13 @@
-"""A 130,000-parameter model of Nemotron 3.5's own class, trained in about a minute to know twelve words.
+"""A 150,000-parameter model of Nemotron 3.5's own class, trained in about a minute to know twelve words.
 
-It has the real model's context list, fused joint, FastEmit, Noam scheduler and saved loader settings, since those are
-what lay the traps. It is trained by a plain loop with a compiled loss, because NeMo's loss is not compiled on a CPU.
+It has the real checkpoint's context list, fused joint, FastEmit, `skip_nan_grad`, SpecAugment, two-layer LSTM, Noam
+scheduler, saved loader settings and gzipped archive, since those are what lay the traps.
 """
 
+import gzip
 import tempfile
 from pathlib import Path
 
-import numba
 import numpy as np
 import sentencepiece
 import torch
@@ -15,6 +15,7 @@ from nemo.collections.asr.models import EncDecRNNTBPEModelWithPrompt
 from omegaconf import OmegaConf
 from torch.nn.utils.rnn import pad_sequence
 
+from kencorpus.models.nemotron.loss import transducer_losses
 from tests.extras.nemo import speech
 
 PROMPTS = {"en-US": 0, "sw-KE": 48, "so-SO": 56, "auto": 101}
@@ -23,6 +24,7 @@ CONFIG = """
 sample_rate: 16000
 compute_eval_loss: false
 log_prediction: true
+skip_nan_grad: true
 model_defaults: {enc_hidden: 48, pred_hidden: 48, joint_hidden: 48, initialize_prompt_feature: true, num_prompts: 128}
 tokenizer: {type: bpe}
 train_ds: {manifest_filepath: null, use_lhotse: true, max_duration: 20, batch_duration: 200, quadratic_duration: 15,
@@ -31,6 +33,8 @@ validation_ds: {manifest_filepath: null, use_lhotse: true, batch_size: 2, defer_
 preprocessor: {_target_: nemo.collections.asr.modules.AudioToMelSpectrogramPreprocessor, sample_rate: 16000,
   normalize: NA, window_size: 0.025, window_stride: 0.01, n_fft: 512, features: 40, dither: 1.0e-5, pad_to: 0,
   mel_norm: null, mag_power: 1.0, log_zero_guard_value: 1.0}
+spec_augment: {_target_: nemo.collections.asr.modules.SpectrogramAugmentation, freq_masks: 1, time_masks: 1,
+  freq_width: 3, time_width: 0.02}
 encoder: {_target_: nemo.collections.asr.modules.ConformerEncoder, feat_in: 40, n_layers: 2, d_model: 48, n_heads: 2,
   use_bias: false, subsampling: dw_striding, subsampling_factor: 8, subsampling_conv_channels: 16,
   causal_downsampling: true, ff_expansion_factor: 2, self_attention_model: rel_pos, xscaling: false,
@@ -38,7 +42,7 @@ encoder: {_target_: nemo.collections.asr.modules.ConformerEncoder, feat_in: 40, 
   att_context_style: chunked_limited, conv_kernel_size: 9, conv_norm_type: layer_norm, conv_context_size: causal,
   dropout: 0.0, dropout_pre_encoder: 0.0, dropout_emb: 0.0, dropout_att: 0.0}
 decoder: {_target_: nemo.collections.asr.modules.RNNTDecoder, blank_as_pad: true,
-  prednet: {pred_hidden: 48, pred_rnn_layers: 1, dropout: 0.0}}
+  prednet: {pred_hidden: 48, pred_rnn_layers: 2, dropout: 0.0}}
 joint: {_target_: nemo.collections.asr.modules.RNNTJoint, fuse_loss_wer: true, fused_batch_size: 2,
   jointnet: {joint_hidden: 48, activation: relu, dropout: 0.0}}
 decoding: {strategy: greedy_batch, greedy: {max_symbols: 10}}
@@ -60,7 +64,8 @@ def build(path):
         model = EncDecRNNTBPEModelWithPrompt(config)
         _initialize(model)
         _train(model, short, long)
-        model.save_to(str(path))
+        model.save_to(f"{folder}/plain.nemo")
+        path.write_bytes(gzip.compress(Path(folder, "plain.nemo").read_bytes()))
     return path
 
 
@@ -128,37 +133,7 @@ def _loss(model, ctc_head, examples):
     )
     encoded, blank = encoded.transpose(1, 2), model.decoder.blank_idx
     predicted = model.decoder(targets=tokens, target_length=counts)[0].transpose(1, 2)
-    scores = model.joint.joint(encoded, predicted).log_softmax(-1)
-    stay = scores[..., blank]
-    emit = scores[:, :, :-1].gather(3, tokens[:, None, :, None].expand(-1, scores.shape[1], -1, 1))[..., 0]
-    stay_share, emit_share = _occupancy(stay.detach().numpy(), emit.detach().numpy(), rows.numpy(), counts.numpy())
-    # This sum has the transducer loss's gradient, though not its value.
-    transducer = -(stay * torch.from_numpy(stay_share)).sum() - (emit * torch.from_numpy(emit_share)).sum()
+    transducer = transducer_losses(model.joint, encoded, rows, predicted, tokens, counts, 0).sum()
     ctc_scores = ctc_head(encoded).log_softmax(-1).transpose(0, 1)
     ctc = torch.nn.functional.ctc_loss(ctc_scores, tokens, rows, counts, blank, "sum", zero_infinity=True)
     return (transducer + ctc) / len(examples)
-
-
-@numba.njit
-def _occupancy(stay, emit, rows, counts):
-    """How likely each blank and each label arc of the transducer lattice is to be taken."""
-    stay_share, emit_share = np.zeros_like(stay), np.zeros_like(emit)
-    for clip in range(len(rows)):
-        end, last = rows[clip], counts[clip]
-        before, after = np.full((end + 1, last + 2), -np.inf), np.full((end + 1, last + 2), -np.inf)
-        before[0, 0] = after[end, last] = 0
-        for t in range(end):
-            for u in range(last + 1):
-                before[t + 1, u] = before[t, u] + stay[clip, t, u]
-                if u < last:
-                    before[t, u + 1] = np.logaddexp(before[t, u + 1], before[t, u] + emit[clip, t, u])
-        total = before[end, last]
-        for t in range(end - 1, -1, -1):
-            for u in range(last, -1, -1):
-                by_blank = stay[clip, t, u] + after[t + 1, u]
-                by_label = emit[clip, t, u] + after[t, u + 1] if u < last else -np.inf
-                after[t, u] = np.logaddexp(by_blank, by_label)
-                stay_share[clip, t, u] = np.exp(before[t, u] + by_blank - total)
-                if u < last:
-                    emit_share[clip, t, u] = np.exp(before[t, u] + by_label - total)
-    return stay_share, emit_share

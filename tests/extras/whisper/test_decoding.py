@@ -70,7 +70,7 @@ def test_the_studys_settings_reach_the_search_and_the_report(cli, data, miniatur
         return generate(self, *arguments, generation_config=generation_config, **options)
 
     monkeypatch.setattr(GenerationMixin, "generate", watching)
-    outcome = cli("evaluate", data, "--model", miniature, "-o", "scores")
+    outcome = cli("evaluate", data, "--model", miniature, "-o", "scores", "--decoder", "study")
     study = {"num_beams": 5, "no_repeat_ngram_size": 3, "repetition_penalty": 1.15, "compression_ratio_threshold": 1.35}
     assert (study | {"return_timestamps": True, "language": "sw", "do_sample": False}).items() <= asked[0].items()
     report = json.loads(Path("scores/report.json").read_text("utf-8"))
@@ -99,7 +99,7 @@ def test_the_fallback_is_seeded_and_leaves_nothing_changed(miniature, monkeypatc
         assert torch.initial_seed() == seed
         return texts
 
-    [decoder] = family.decoders(miniature, Decoding())
+    [decoder] = family.decoders(miniature, Decoding(decoder="study"))
     monkeypatch.setattr(GenerationMixin, "generate", pausing_once)
     assert heard(1) == heard(2)
     assert searches[:4] == [5, 1, 5, 1]
@@ -118,9 +118,32 @@ def test_a_fallback_for_one_clip_leaves_its_neighbours_alone(miniature, monkeypa
 def test_labels_that_the_decoder_forbids_are_named(data, miniature):
     rows = [{"id": "twice", "text": "mũndũ na mũndũ"}, {"id": "once", "text": "mũndũ"}]
     manifest = parrot.write_manifest(data / "kikuyu.jsonl", rows)
-    [warning] = [one for one in evaluate(manifest, miniature, "a").checks.findings if one.status == "warning"]
+    study = evaluate(manifest, miniature, "a", decoder="study")
+    [warning] = [one for one in study.checks.findings if one.status == "warning"]
     assert (warning.code, warning.evidence["id"].to_list()) == ("banned_repeats", ["twice"])
-    assert "banned_repeats" not in json.dumps(evaluate(manifest, miniature, "b", decoder="greedy").report)
+    assert "banned_repeats" not in json.dumps(evaluate(manifest, miniature, "b").report)
+
+
+@pytest.mark.parametrize("label", ["mũndũ na mũndũ", 'a: "b" (c)', "ĩĩ ĩĩ ĩĩ"])
+def test_the_default_decoder_writes_any_label_that_the_model_is_sure_of(miniature, label):
+    def written(name):
+        def sure(_, inputs, scores):
+            scores[:, -1, wanted[min(len(steps), len(wanted) - 1)]] += 50
+            steps.append(1)
+
+        [decoder] = family.decoders(miniature, Decoding(decoder=name))
+        wanted, steps = decoder._pretrained.label(label, "sw", 1.0)[2:], []
+        decoder._network.get_output_embeddings().register_forward_hook(sure)
+        return next(decoder.transcribe(noises(1), 1)).text
+
+    assert written(None) == label != written("study")
+
+
+def test_leaving_the_audio_in_place_changes_no_beam(miniature):
+    [decoder] = family.decoders(miniature, Decoding())
+    quick = list(decoder.transcribe(noises(3), 3))
+    del decoder._network._reorder_cache
+    assert quick == list(decoder.transcribe(noises(3), 3))
 
 
 def test_a_run_keeps_its_lineage_as_a_champion_and_as_a_base(cli, data, miniature):

@@ -1,6 +1,6 @@
 import json
-from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -9,12 +9,11 @@ from safetensors.torch import load_file
 
 from kencorpus.errors import CheckFailed, InputError, KencorpusError
 from kencorpus.models import finetune, preflight
+from kencorpus.models.fitter import Fitter
 from kencorpus.models.runs import Run
-from kencorpus.models.whisper.batches import IGNORED, Batches, batch_order
-from kencorpus.models.whisper.fitting import Fitter, learning_rate, with_adapter
+from kencorpus.models.whisper.learner import WhisperLearner
 from kencorpus.models.whisper.pretrained import Pretrained
 from kencorpus.models.whisper.settings import WhisperSettings
-from kencorpus.models.whisper.training import WhisperTraining
 from tests.models import parrot
 from tests.models.parrot import read_split
 
@@ -37,16 +36,18 @@ def validating_as(monkeypatch, *results):
     """Give each validation in turn this WER, or raise this error."""
     remaining = iter(results)
 
-    def validate(_):
+    def score(*_):
         if isinstance(result := next(remaining), BaseException):
             raise result
-        return result
+        return SimpleNamespace(wer=result, words=4)
 
-    monkeypatch.setattr(WhisperTraining, "_validate", validate)
+    monkeypatch.setattr(WhisperLearner, "score", score)
 
 
-def batch_of(data, pretrained):
-    return Batches.of(read_split(data / "train.jsonl", "train").rows, pretrained, "sw")[[(0, True), (1, False)]]
+def learner_and_examples(data, model):
+    learner = WhisperLearner(Pretrained(model), WhisperSettings(prompt="sw"))
+    clips = read_split(data / "train.jsonl", "train").clips()
+    return learner, [learner.example(clips[0], True), learner.example(clips[1], False)]
 
 
 def test_the_defaults_are_the_studys(data, miniature):
@@ -103,10 +104,10 @@ def test_the_best_checkpoint_is_exported_as_an_adapter_and_merged(data, miniatur
     run = finetune(data, miniature, "run", **BRIEF | {"steps": 8, "patience": 1})
     assert (run.result["best_step"], run.result["steps"], run.result["base_wer"]) == (2, 4, 0.9)
     assert same(adapter(run), torch.load(run.checkpoints / "step-0000002.pt"))
-    assert not same(adapter(run), torch.load(run.checkpoints / "last.pt")["adapter"])
+    assert not same(adapter(run), torch.load(run.checkpoints / "last.pt")["weights"])
 
     base = Pretrained(miniature)
-    batch = batch_of(data, base)
+    batch = {name: values[None] for name, values in learner_and_examples(data, miniature)[1][0].items()}
     before, merged = base.load()(**batch), Pretrained(run.model).load()(**batch)
     adapted = PeftModel.from_pretrained(base.load(), run.model / "adapter")(**batch)
     assert torch.allclose(merged.logits, adapted.logits, atol=1e-3)
@@ -125,22 +126,35 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(data, miniature,
     assert same(adapter(resumed), adapter(whole))
 
 
-def test_a_run_that_filled_the_gpu_resumes_in_smaller_batches_of_the_same_rows(data, miniature, monkeypatch):
-    step, labels = Fitter.step, []
+def test_a_small_card_takes_the_same_steps_in_smaller_batches(data, miniature, monkeypatch, capsys):
+    loss = WhisperLearner.loss
 
-    def watched(self, batches, rate):
-        if rate:
-            labels.append([row[row != IGNORED].tolist() for batch in batches for row in batch["labels"]])
-        return step(self, batches, rate)
+    def limited(self, examples):
+        if len(examples) > 3:
+            raise torch.OutOfMemoryError
+        return loss(self, examples)
 
-    monkeypatch.setattr(Fitter, "step", watched)
-    validating_as(monkeypatch, 0.9, 0.8, torch.OutOfMemoryError(), 0.7)
-    with pytest.raises(KencorpusError, match="Lower --batch-size"):
-        finetune(data, miniature, "run", **BRIEF | {"batch_size": 2})
+    parrot.write_manifest(data / "train.jsonl", parrot.rows("train", 12))
+    monkeypatch.setattr(WhisperLearner, "loss", limited)
+    run = finetune(data, miniature, "run", steps=1)
+    assert "Batches of 3 clips fit" in capsys.readouterr().err
+    assert run.record["attempts"][0]["batches"] == {"training": 3, "validation": 12}
+    assert run.result["drawn"]["unknown"]["clips"] == 12
+
+
+def test_a_run_resumes_in_other_batches_of_the_same_step_from_a_checkpoint_of_0_1_0(data, miniature, monkeypatch):
+    step, met = Fitter.step, []
+    monkeypatch.setattr(Fitter, "step", lambda self, clips, *rest: met.append(clips) or step(self, clips, *rest))
+    validating_as(monkeypatch, 0.9, 0.8, KeyboardInterrupt(), 0.7)
+    with pytest.raises(KencorpusError, match="again to resume"):
+        finetune(data, miniature, "run", **BRIEF)
+    state = torch.load("run/checkpoints/last.pt")
+    state["adapter"] = state.pop("weights")
+    torch.save(state, "run/checkpoints/last.pt")
     with pytest.raises(CheckFailed, match=r"batch_size times accumulate \(2, now 1\)"):
         finetune(data, miniature, "run", **BRIEF | {"batch_size": 1})
     run = finetune(data, miniature, "run", **BRIEF | {"batch_size": 1, "accumulate": 2})
-    assert (len(labels), labels[4:]) == (6, labels[2:4])
+    assert (len(met), met[4:]) == (6, met[2:4])
     assert [attempt["settings"]["batch_size"] for attempt in run.record["attempts"]] == [2, 1]
 
 
@@ -156,13 +170,13 @@ def test_labels_are_what_decoding_will_ask_for(miniature):
 
 def test_gradient_checkpointing_reaches_the_encoder_without_a_hook(data, miniature):
     def gradients(is_checkpointed):
-        model = with_adapter(pretrained.load(), WhisperSettings()).train()
+        learner, examples = learner_and_examples(data, miniature)
+        model = learner.model.train()
         if is_checkpointed:
             model.activation_checkpointing_enable()
-        model(**batch_of(data, pretrained), use_cache=False).loss.backward()
+        learner.loss(examples).backward()
         return {name: weights.grad for name, weights in model.named_parameters() if "lora_B" in name}
 
-    pretrained = Pretrained(miniature)
     plain, checkpointed = gradients(False), gradients(True)
     assert all(checkpointed[name].any() for name in plain if ".encoder." in name)
     assert all(torch.allclose(plain[name], checkpointed[name], atol=1e-6) for name in plain)
@@ -171,21 +185,12 @@ def test_gradient_checkpointing_reaches_the_encoder_without_a_hook(data, miniatu
 def test_training_and_validation_both_run_in_mixed_precision(data, miniature, monkeypatch):
     seen, start = set(), Fitter.__init__
 
-    def watching(self, model, settings):
-        start(self, model, settings)
-        model.get_output_embeddings().register_forward_hook(lambda layer, _, out: seen.add((layer.training, out.dtype)))
+    def watching(self, learner, *rest):
+        start(self, learner, *rest)
+        output = learner.model.get_output_embeddings()
+        output.register_forward_hook(lambda layer, _, out: seen.add((layer.training, out.dtype)))
 
-    monkeypatch.setattr("kencorpus.models.whisper.fitting.number_type", lambda *_: torch.bfloat16)
+    monkeypatch.setattr("kencorpus.models.fitter.number_type", lambda *_: torch.bfloat16)
     monkeypatch.setattr(Fitter, "__init__", watching)
     finetune(data, miniature, "run", steps=1, batch_size=1)
     assert seen == {(True, torch.bfloat16), (False, torch.bfloat16)}
-
-
-def test_two_epochs_meet_each_row_once_with_timestamps_and_once_without():
-    visits = [visit for batch in islice(batch_order(9, 3, seed=0), 6) for visit in batch]
-    assert sorted(visits) == [(row, is_timed) for row in range(9) for is_timed in (False, True)]
-
-
-def test_the_rate_rises_and_falls_and_no_step_is_wasted():
-    settings = WhisperSettings(steps=6, warmup_steps=2, learning_rate=1.0)
-    assert [round(learning_rate(settings, step), 2) for step in range(1, 7)] == [0.5, 1, 1, 0.85, 0.5, 0.15]

@@ -1,7 +1,7 @@
+import io
 import json
 import shutil
 from collections import Counter
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ from kencorpus.errors import CheckFailed, InputError
 from kencorpus.ledgers.record import read_build
 from kencorpus.models import evaluate, finetune, preflight
 from kencorpus.models.nemotron.archive import Archive
-from kencorpus.models.nemotron.loaders import Loaders
+from kencorpus.models.nemotron.learner import NemotronLearner
 from tests.extras.nemo import speech
 from tests.models.parrot import read_split
 
@@ -60,66 +60,68 @@ def test_nemos_own_loader_yields_every_row_of_a_build(out, model, split, is_tarr
     assert Counter(clips_in(model.train_dataloader(), model)) == listed_in(out / f"{split}.jsonl")
 
 
-@pytest.mark.parametrize("train", ["train.jsonl", "tarred/train"])
-def test_one_pass_of_our_loaders_is_every_row_once(out, model, tmp_path, train):
-    rows = read_split(out / train, "train").rows
-    loaders = [Loaders(model, "sw-KE", tmp_path, rank=rank, world_size=2) for rank in (0, 1)]
-    shuffled = Loaders(model, "sw-KE", tmp_path).training(rows, 3, seed=0, one_pass=True)
-    shares = [batch for loader in loaders for batch in loader.in_order(rows, 10)]
-    for batches, seconds in ((list(shuffled), 3), (shares, 10)):
-        assert Counter(clips_in(batches, model)) == listed_in(out / "train.jsonl")
-        assert max(batch[0].numel() for batch in batches) <= seconds * 16_000
+@pytest.fixture
+def learned(monkeypatch):
+    """The samples and text of each clip that reaches the loss, the trial's included."""
+    seen, loss = [], NemotronLearner.loss
+
+    def watched(learner, examples):
+        seen.extend((samples, learner.model.tokenizer.ids_to_text(tokens)) for samples, tokens in examples)
+        return loss(learner, examples)
+
+    monkeypatch.setattr(NemotronLearner, "loss", watched)
+    return seen
 
 
-@pytest.mark.parametrize(("train", "workers"), [("train.jsonl", 0), ("tarred/train", 0), ("tarred/train", 2)])
-def test_devices_and_workers_get_different_batches_in_an_order_that_the_seed_fixes(
-    out, model, tmp_path, train, workers
-):
-    rows = read_split(out / train, "train").rows
-
-    def start(rank, seed):
-        loader = Loaders(model, "sw-KE", tmp_path, workers, rank, world_size=2).training(rows, 4, seed)
-        return [tuple(batch[1].tolist()) for batch in islice(loader, 4)]
-
-    first = start(0, seed=0)
-    assert start(0, seed=0) == first
-    assert len({*first, *start(1, seed=0), *start(0, seed=1)}) == 12
+def test_shards_give_the_clips_of_the_plain_manifest(out):
+    plain, tarred = (sorted(read_split(out / name, "train").clips()) for name in ("train.jsonl", "tarred/train"))
+    assert len(plain) == 160
+    for one, other in zip(plain, tarred, strict=True):
+        assert (one.id, one.text) == (other.id, other.text)
+        assert np.array_equal(one.samples(), other.samples())
 
 
-def test_each_pass_has_a_new_order(out, model, tmp_path):
-    rows = read_split(out / "validation.jsonl", "train").rows
-    clips = clips_in(islice(Loaders(model, "sw-KE", tmp_path).training(rows, 4, 0), 25), model)
-    first, second = clips[: len(rows)], clips[len(rows) : 2 * len(rows)]
-    assert first != second
-    assert sorted(first) == sorted(second)
-
-
-@pytest.mark.filterwarnings("ignore:We have exceeded the max_duration")
-def test_keys_that_mislead_nemo_do_not_reach_it(model, tmp_path):
+def test_rows_that_mislead_nemos_loader_train_as_they_are(small, tiny_nemo, learned):
     clip = speech.clips(1, ["m1"], (3, 3))[0]
-    soundfile.write(tmp_path / "clip.wav", clip.samples, 16_000)
-    soundfile.write(tmp_path / "other.flac", soxr.resample(clip.samples[:16_000], 16_000, 44_100), 44_100)
-    soundfile.write(tmp_path / "long.wav", np.resize(clip.samples, 25 * 16_000), 16_000)
+    soundfile.write(small / "clip.wav", clip.samples, 16_000)
+    other = soxr.resample(clip.samples[15_999::-1], 16_000, 44_100)
+    soundfile.write(small / "stereo.flac", np.stack([other, other], axis=1), 44_100)
+    soundfile.write(small / "long.wav", np.resize(clip.samples, 25 * 16_000), 16_000)
     rows = [
         {"audio_filepath": "long.wav", "duration": 25, "text": "moja"},  # over the checkpoint's saved cap
-        {"audio_filepath": "other.flac", "duration": 3, "sample_rate": 8000, "text": "tatu"},
+        {"audio_filepath": "stereo.flac", "duration": 3, "sample_rate": 8000, "text": "tatu"},
         {"audio_filepath": "clip.wav", "offset": 0.6, "duration": 0.5, "sampling_rate": 16_000, "text": "nne"},
     ]
-    pl.DataFrame(rows).write_ndjson(tmp_path / "rows.jsonl")
-    loader = Loaders(model, "sw-KE", tmp_path).in_order(read_split(tmp_path / "rows.jsonl", "train").rows, 10)
-    batches = list(loader)
-    assert clips_in(batches, model) == [("moja", 400_000, 48), ("tatu", 16_000, 48), ("nne", 8_000, 48)]
-    assert np.allclose(batches[-1][0][-1, :8_000], clip.samples[9_600:17_600], atol=1e-4)
+    pl.DataFrame(rows).write_ndjson(small / "train.jsonl")
+    finetune(small, tiny_nemo, "run", steps=1)
+    heard = {text: samples for samples, text in learned}
+    assert {text: len(samples) for text, samples in heard.items()} == {"moja": 400_000, "tatu": 16_000, "nne": 8_000}
+    assert np.allclose(heard["nne"], clip.samples[9_600:17_600], atol=1e-4)
 
 
-def test_rows_that_the_loader_loses_fail_the_preflight(out, tiny_nemo, monkeypatch):
-    make = Loaders._loader
-    monkeypatch.setattr(
-        Loaders, "_loader", lambda self, rows, config, *rest: make(self, rows, config | {"max_duration": 1}, *rest)
-    )
-    finding = preflight(out, tiny_nemo, tarred=False)["loader_rows"]
-    assert finding.status == "failed"
-    assert finding.count == sum(samples > 16_000 for _, samples, _ in listed_in(out / "train.jsonl").elements())
+def test_labels_reach_the_model_whole_under_a_windows_locale(small, tiny_nemo, learned, monkeypatch):
+    def in_cp1252(file, mode="r", buffering=-1, encoding=None, *rest, **options):
+        is_unstated = "b" not in mode and encoding in (None, "locale")
+        return plain_open(file, mode, buffering, "cp1252" if is_unstated else encoding, *rest, **options)
+
+    speech.write_manifest(small / "train.jsonl", speech.clips(2, speech.TRAIN_VOICES, (1, 1)), text="mũndũ")
+    plain_open = io.open
+    with monkeypatch.context() as patch:
+        patch.setattr("builtins.open", in_cp1252)
+        patch.setattr("io.open", in_cp1252)
+        finetune(small, tiny_nemo, "run", steps=1, missing_characters="extend")
+        assert "ũ" in Archive(Path("run/model.nemo")).config.labels
+    assert {text for _, text in learned} == {"mũndũ"}
+
+
+def test_the_record_of_what_was_drawn_is_what_the_model_met(small, tiny_nemo, on_step):
+    rows = pl.read_ndjson(small / "train.jsonl")
+    rows.with_columns(language=pl.Series(["dholuo"] * 2 + ["kikuyu"] * 10)).write_ndjson(small / "train.jsonl")
+    met = Counter()
+    on_step(lambda fitter: met.update(clip.language for clip in fitter.clips))
+    drawn = finetune(small, tiny_nemo, "run", steps=4, batch_seconds=4, language_temperature=100).result["drawn"]
+    assert {language: facts["clips"] for language, facts in drawn.items()} == met
+    assert drawn["dholuo"]["share"] == pytest.approx(0.5, abs=0.1)
 
 
 def test_shards_alone_train_from_a_folder_with_brackets_in_its_name(out, tiny_nemo, tmp_path):

@@ -1,0 +1,71 @@
+"""The exact transducer loss with FastEmit, in plain torch.
+
+NeMo's loss holds the score of every piece at every frame and token: 6 GB for one 40 s clip. The loss needs only two
+of them at each, those of blank and of the next token. So the joint is made a slab of frames at a time, only those two
+are kept, and the backward pass makes each slab again.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.checkpoint import checkpoint
+
+SLAB_SCORES = 2**25  # 128 MiB in 32 bits; a backward pass holds about four times that
+
+
+def transducer_losses(
+    joint: Any, encoded: Tensor, frames: Tensor, predicted: Tensor, tokens: Tensor, lengths: Tensor, fastemit: float
+) -> Tensor:
+    """Each clip's loss, as NeMo gives it.
+
+    Args:
+        joint: NeMo's `RNNTJoint`, whose last piece is blank.
+        encoded, frames: The encoder's rows as (clip, frame, width), and how many of each clip's are real.
+        predicted: The decoder's rows as (clip, token + 1, width).
+        tokens, lengths: The padded labels, and how many of each clip's tokens are real.
+        fastemit: Raises the gradient of every token's arc by this share, which rewards early tokens.
+    """
+    clips = zip(joint.project_encoder(encoded), joint.project_prednet(predicted), tokens, strict=True)
+    arcs = []
+    for (heard, written, label), rows, length in zip(clips, frames.tolist(), lengths.tolist(), strict=True):
+        own = _arcs(joint, heard[:rows], written[: length + 1], label[:length])
+        arcs.append(pad(own, (0, 0, 0, int(predicted.shape[1]) - length - 1)))
+    blank, token = pad_sequence(arcs, batch_first=True).unbind(-1)
+    losses = -_log_likelihoods(blank, token + fastemit * (token - token.detach()), frames, lengths)
+    return losses + fastemit * losses.detach()  # NeMo scales the value too, but not the blanks' gradient
+
+
+def _arcs(joint: Any, heard: Tensor, written: Tensor, label: Tensor) -> Tensor:
+    """The log-probabilities of blank and of the next token, as (frame, token + 1, 2)."""
+    pieces = joint.num_classes_with_blank
+    wanted = pad(label, (0, 1))[:, None]
+    wanted = pad(wanted, (1, 0), value=pieces - 1)
+
+    def slab(frames: Tensor) -> Tensor:
+        scores = joint.joint_net(frames[:, None] + written).log_softmax(-1, dtype=torch.float32)
+        return scores.gather(-1, wanted.expand(len(frames), -1, -1))
+
+    size = max(1, SLAB_SCORES // (len(written) * (pieces + heard.shape[-1])))
+    return torch.cat([checkpoint(slab, frames, use_reentrant=False) for frames in heard.split(size)])
+
+
+def _log_likelihoods(blank: Tensor, token: Tensor, frames: Tensor, lengths: Tensor) -> Tensor:
+    """The sum over all alignments, a token at a time.
+
+    With the blanks' running sum taken out, waiting for any number of frames is one `logcumsumexp`. That sum reaches
+    thousands, so it is kept in 64 bits.
+    """
+    waits = pad(blank.double().cumsum(1), (0, 0, 1, 0))  # at [t], the blanks of all frames before t
+    before = waits[:, :-1]
+    steps = before[..., :-1] + token[..., :-1] - before[..., 1:]
+    last = (frames - 1)[:, None]
+    reached = torch.zeros_like(before[..., 0])
+    ends = [reached.gather(1, last)]
+    for step in steps.unbind(-1):
+        reached = (reached + step).logcumsumexp(1)
+        ends.append(reached.gather(1, last))
+    clips = torch.arange(len(frames), device=frames.device)
+    return (torch.cat(ends, 1)[clips, lengths] + waits[clips, frames, lengths]).float()
