@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import tarfile
@@ -27,6 +28,18 @@ def released(tmp_path):
     with tarfile.open(Path(__file__).parent / "released/0.1.0.tar.xz") as archive:
         archive.extractall(tmp_path / "released", filter="fully_trusted")
     return tmp_path / "released"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _homes(tmp_path_factory):
+    os.environ["KENCORPUS_HOME"] = str(folder := tmp_path_factory.mktemp("homes"))
+    return (folder / str(number) for number in itertools.count())
+
+
+@pytest.fixture(autouse=True)
+def _own_home(_homes, monkeypatch):
+    """No test counts another's consultations, or adds to the user's."""
+    monkeypatch.setenv("KENCORPUS_HOME", str(next(_homes)))
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """The preflight's checks of the data alone, which hold for any family of models."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import polars as pl
@@ -15,8 +16,9 @@ from kencorpus.reports import Finding, Status
 from kencorpus.schema import TRAIN
 from kencorpus.tables.traits import speaker_keys
 
-REBUILD = "`kencorpus build` on the manifest mends such rows or drops them, on record."
+MODEL_NOT_CHECKED = Finding("model", "not_checked", 0, "This check waits for the failures above.")
 
+_REBUILD = "`kencorpus build` on the manifest mends such rows or drops them, on record."
 _DURATION_SLACK_SECONDS = 0.1
 _ALLOW_LEAK = "To go on all the same, on record, give --allow-leak REASON."
 
@@ -56,6 +58,19 @@ def check_languages(data: TrainingData, settings: Settings) -> list[Finding]:
     return [Finding("language_shares", "passed", 0, f"The audio will be drawn as {listed}.")] if len(shares) > 1 else []
 
 
+def choose_prompt(data: TrainingData, asked: str | None, known_as: Callable[[str | None], str]) -> tuple[str, Finding]:
+    """The one prompt of a run. `known_as` gives the model's name for a prompt, or its default for None."""
+    named = [asked] if asked else data.rows("prompt")["prompt"].drop_nulls().unique().to_list()
+    try:
+        prompts = sorted(set(map(known_as, named or [None])))
+    except InputError as error:
+        return "", Finding("prompt", "failed", 1, str(error))
+    if len(prompts) > 1:
+        message = f"The rows name {len(prompts)} prompts, {name_some(prompts)}, and a run uses one."
+        return "", Finding("prompt", "failed", len(prompts), message, "Choose it with --prompt.")
+    return prompts[0], Finding("prompt", "passed", 0, f"Every row gets the prompt {prompts[0]}.")
+
+
 def allowed(findings: list[Finding], reason: str | None) -> list[Finding]:
     """With a reason, each failure becomes a warning that states it."""
     if not (reason and reason.strip()):
@@ -77,13 +92,13 @@ def about_rows(
 
 def check_audio(rows: pl.DataFrame) -> Finding:
     faulty = rows.filter(pl.col("audio_fault") != "silent_audio").with_columns(detail="audio_note")
-    remedy = f"A relative path starts at the manifest's folder. {REBUILD}"
+    remedy = f"A relative path starts at the manifest's folder. {_REBUILD}"
     return about_rows("audio", faulty, "without usable audio", remedy, "Every clip is present and decodes.")
 
 
 def _labels(rows: pl.DataFrame) -> Finding:
     blank = rows.filter(pl.col("text").fill_null("").str.strip_chars() == "")
-    return about_rows("labels", blank, "with no text", REBUILD, "Every row has a label.")
+    return about_rows("labels", blank, "with no text", _REBUILD, "Every row has a label.")
 
 
 def _markers(rows: pl.DataFrame, allow: bool) -> Finding:

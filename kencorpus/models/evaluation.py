@@ -142,7 +142,6 @@ def evaluate(
         "language": split.only("language"),
         "manifest": path.name,
         "manifest_sha256": split.sha256,
-        "audio_fingerprint": split.audio_fingerprint,
         "family": family.NAME,
         "model": public_name(model),
         "model_path": str(located),
@@ -156,7 +155,7 @@ def evaluate(
     }
     scores = [score(path, one.texts, policy=policy, by=by) for one in passes]
     look = {"model": shared["model"], "model_sha256": shared["model_sha256"], "passes": [one.name for one in passes]}
-    shared["consultations"] = consult(split, look)
+    shared |= consult(split, look)
     return _write(folder, split, passes, scores, shared, Report("Checks", tuple(checks)))
 
 

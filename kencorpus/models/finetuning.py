@@ -2,7 +2,6 @@
 
 import shutil
 import signal
-import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -102,8 +101,7 @@ def preflight(
     wandb: str | None = None,
 ) -> Report:
     """Every check that `finetune` would make with the same arguments. It takes no GPU and makes no run."""
-    with _checked(_Request.of(**locals()), is_dry=True) as checked:
-        return checked.report
+    return _checked(_Request.of(**locals()), is_dry=True).report
 
 
 def finetune(
@@ -176,14 +174,13 @@ def finetune(
     # Before the other checks, which take minutes.
     if (unusable := Report(_TITLE, (runs.check_folder(folder),))).failed:
         judge(unusable)
-    with _checked(request, is_dry=False) as checked:
-        judge(checked.report)
-        with explaining_memory(_LESS_MEMORY), _explaining_interruption():
-            return _train(folder, checked)
+    checked = _checked(request, is_dry=False)
+    judge(checked.report)
+    with explaining_memory(_LESS_MEMORY), _explaining_interruption():
+        return _train(folder, checked)
 
 
-@contextmanager
-def _checked(request: _Request, is_dry: bool) -> Iterator[_Checked]:
+def _checked(request: _Request, is_dry: bool) -> _Checked:
     base = locate(request.model)
     family = family_of(base)
     settings = choose_settings(family.PRESETS, request.preset, request.overrides)
@@ -195,14 +192,13 @@ def _checked(request: _Request, is_dry: bool) -> Iterator[_Checked]:
     findings = check_rows(data, settings, request.allow_markers)
     are_rows_sound = not Report(_TITLE, tuple(findings)).failed
     findings += allowed(check_leaks(data, lineage), request.allow_leak)
-    with tempfile.TemporaryDirectory(prefix="kencorpus-") as scratch:
-        training = family.training(base, data, settings, Path(scratch))
-        findings += training.check(are_rows_sound)
-        findings += check_languages(training.data, settings) if are_rows_sound else []
-        plan = _plan(request, base, family, training, lineage)
-        findings += [runs.check_folder(request.folder, plan)] if request.folder else []
-        plan["preflight"] = [finding.to_dict() for finding in findings]
-        yield _Checked(Report(_TITLE, tuple(findings)), family, training, lineage, plan)
+    training = family.training(base, data, settings)
+    findings += training.check(are_rows_sound)
+    findings += check_languages(training.data, settings) if are_rows_sound else []
+    plan = _plan(request, base, family, training, lineage)
+    findings += [runs.check_folder(request.folder, plan)] if request.folder else []
+    plan["preflight"] = [finding.to_dict() for finding in findings]
+    return _Checked(Report(_TITLE, tuple(findings)), family, training, lineage, plan)
 
 
 def _plan(request: _Request, base: Path, family: Family, training: Training, lineage: Lineage) -> Record:

@@ -130,7 +130,7 @@ class Family(Protocol):
     LIBRARIES: tuple[str, ...]  # distributions whose versions go on record
     PRESETS: Mapping[str, Settings]  # one is named `default`
 
-    def training(self, base: Path, data: TrainingData, settings: Any, scratch: Path) -> Training: ...
+    def training(self, base: Path, data: TrainingData, settings: Any) -> Training: ...
 
     def decoders(self, model: Path, asked: Decoding) -> list[Decoder]:
         """A decoder for each set of conditions asked for. The first is the main one."""

@@ -12,11 +12,10 @@ from kencorpus.digests import fingerprint
 from kencorpus.errors import counted, name_some
 from kencorpus.files import read_bytes, write_atomically
 from kencorpus.models.data import RECORDING_HASHES, TrainingData
-from kencorpus.models.location import unzipped
 from kencorpus.models.records import Record, new_record, parse_record
 from kencorpus.reports import Finding
 from kencorpus.schema import TRAIN, VALIDATION
-from kencorpus.storage.tokenizer_files import read_archive
+from kencorpus.storage.tokenizer_files import read_archive, unzipped
 from kencorpus.tables.traits import speaker_keys
 
 LINEAGE_FILE = "kencorpus_lineage.json"

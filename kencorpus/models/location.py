@@ -1,15 +1,9 @@
 """From what a user calls a model to its file or folder, and the digest that identifies it."""
 
-import gzip
 import hashlib
 import re
-import shutil
-import tempfile
-import zlib
-from functools import lru_cache
 from pathlib import Path
 
-from kencorpus.audio.payloads import file_version
 from kencorpus.digests import sha256_of
 from kencorpus.errors import InputError, name_some
 from kencorpus.files import FOLDER_MARKER, PathLike, read_bytes
@@ -42,26 +36,6 @@ def locate(model: PathLike) -> Path:
     if len(archives) > 1:
         raise InputError(f"{model} holds {len(archives)} .nemo files: {name_some(archives)}. Name one of them.")
     return archives[0].absolute() if archives else path.absolute()
-
-
-def unzipped(archive: Path) -> Path:
-    """A `.nemo` file as a plain tar. Each pass over NVIDIA's gzipped one takes 14 s, so it is unzipped only once."""
-    with archive.open("rb") as file:
-        if file.read(2) != b"\x1f\x8b":
-            return archive
-    return Path(_unzipped_folder(archive.absolute(), file_version(str(archive))).name, archive.name)
-
-
-@lru_cache(maxsize=1)
-def _unzipped_folder(archive: Path, version: object) -> "tempfile.TemporaryDirectory[str]":
-    """It is deleted when another takes its place in the cache, or at exit."""
-    folder = tempfile.TemporaryDirectory(prefix="kencorpus-")
-    try:
-        with gzip.open(archive) as zipped, Path(folder.name, archive.name).open("wb") as plain:
-            shutil.copyfileobj(zipped, plain)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{archive} is not a whole .nemo archive. Download or copy it again.") from error
-    return folder
 
 
 def is_whisper(folder: Path) -> bool:

@@ -1,8 +1,12 @@
 """A model's SentencePiece tokenizer, read without NeMo, and the characters that it cannot write."""
 
+import gzip
+import shutil
 import tarfile
+import tempfile
 import zlib
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
 from sentencepiece import SentencePieceProcessor
@@ -35,6 +39,27 @@ def read_archive(path: PathLike, *endings: str) -> dict[str, bytes]:
     except (tarfile.TarError, EOFError, zlib.error) as error:
         raise InputError(f"{path} is not a whole .nemo archive. Download or copy it again.") from error
     return found
+
+
+def unzipped(archive: Path) -> Path:
+    """A `.nemo` file as a plain tar. Each pass over NVIDIA's gzipped one takes 14 s, so it is unzipped only once."""
+    with archive.open("rb") as file:
+        if file.read(2) != b"\x1f\x8b":
+            return archive
+    status = archive.stat()
+    return Path(_unzipped_folder(archive.absolute(), (status.st_size, status.st_ctime_ns)).name, archive.name)
+
+
+@lru_cache(maxsize=1)
+def _unzipped_folder(archive: Path, version: object) -> "tempfile.TemporaryDirectory[str]":
+    """It is deleted when another takes its place in the cache, or at exit."""
+    folder = tempfile.TemporaryDirectory(prefix="kencorpus-")
+    try:
+        with gzip.open(archive) as zipped, Path(folder.name, archive.name).open("wb") as plain:
+            shutil.copyfileobj(zipped, plain)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{archive} is not a whole .nemo archive. Download or copy it again.") from error
+    return folder
 
 
 def parse_tokenizer(files: dict[str, bytes], source: PathLike) -> SentencePieceProcessor:

@@ -11,7 +11,6 @@ WORDS = {"train": "nne", "validation": "tano", "test": "mbili"}
 def workshop(tmp_path, monkeypatch):
     """A current folder with sound manifests in `data/` and an untrained parrot in `base/`."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Path, "home", lambda: tmp_path / "home")
     for module in ("finetuning", "evaluation", "transcription"):
         monkeypatch.setattr(f"kencorpus.models.{module}.family_of", lambda _: parrot)
     for split in ("train", "validation", "test"):

@@ -74,7 +74,7 @@ class Training:
         return Outcome(self.settings.steps, 1, 0.5, 1.0)
 
 
-def training(base, data, settings, scratch):
+def training(base, data, settings):
     return Training(data, settings)
 
 

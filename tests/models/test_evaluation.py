@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 import soundfile
 
+import kencorpus
 from kencorpus.digests import sha256_of
 from kencorpus.errors import CheckFailed, InputError
-from kencorpus.models import evaluate, transcribe
+from kencorpus.models import evaluate, promote, transcribe
 from kencorpus.scoring import score
 from tests.models.parrot import rows, write_manifest, write_model
 
@@ -46,11 +47,27 @@ def test_looks_are_counted_by_recordings_not_by_names_or_labels():
     assert [look.report["consultations"] for look in looks] == [1, 1, 2, 3]
 
 
-def test_looks_at_a_read_only_folder_are_counted_at_home(monkeypatch):
-    evaluate("data", "base", "out")
-    monkeypatch.setattr(os, "access", lambda _, mode: mode != os.W_OK)
-    assert evaluate("data", "base", "out").report["consultations"] == 2
-    assert len(Path("home/.kencorpus/consultations.jsonl").read_text().splitlines()) == 1
+def test_looks_at_a_read_only_folder_are_counted_at_home(monkeypatch, tmp_path):
+    monkeypatch.delenv("KENCORPUS_HOME")
+    monkeypatch.setattr(os.path, "expanduser", lambda path: str(path).replace("~", str(tmp_path / "home")))
+    Path("data/consultations.jsonl").mkdir()  # which even root cannot write to
+    assert [evaluate("data", "base", "out").report["consultations"] for _ in range(2)] == [1, 2]
+    assert len(Path("home/.kencorpus/consultations.jsonl").read_text().splitlines()) == 2
+
+
+def test_looks_go_on_in_another_build_and_the_card_has_them_all(monkeypatch):
+    listed = rows("test", 80, samples=800)
+    write_manifest(Path("data/test.jsonl"), listed)
+    kencorpus.build("data", "first", language="swahili", workers=1)
+    write_manifest(Path("data/test.jsonl"), listed[5:])
+    kencorpus.build("data", "second", language="swahili", audio_format="flac", workers=1)
+    looks = [evaluate(name, "base", f"{name}-scores").report["consultations"] for name in ("first", "second", "data")]
+    assert looks == [1, 2, 3]
+    assert evaluate("first/train.jsonl", "base", "other").report["consultations"] == 1
+    card = promote("first-scores", "champions").champion / "README.md"
+    assert "| Times consulted | 3 |" in card.read_text("utf-8")
+    monkeypatch.setenv("KENCORPUS_HOME", "a-colleagues-home")
+    assert evaluate("second", "base", "again").report["consultations"] == 3  # the two that its own log knows, and this
 
 
 def test_each_context_has_a_folder_and_none_goes_stale():

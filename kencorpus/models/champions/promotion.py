@@ -10,6 +10,7 @@ from filelock import FileLock
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.files import FOLDER_MARKER, PathLike, claim_folder, user_path
 from kencorpus.models.champions.folder import verify_champion, write_champion
+from kencorpus.models.consultations import consultations_now
 from kencorpus.models.data_checks import allowed
 from kencorpus.models.location import CHAMPIONS, champions_in, locate
 from kencorpus.models.records import REPORT_FILE, SCORED_FILE, Record, new_record, now, read_record
@@ -81,6 +82,7 @@ def promote(
     """
     folder = user_path(evaluation)
     report = _read_report(folder)
+    report["consultations"] = consultations_now(report)
     line = user_path(to) / _line_name(name or report["language"] or "unknown")
     if dry_run:
         return _judge(folder, report, line, against, force)
@@ -156,12 +158,11 @@ def _fairness(report: Record) -> Finding:
     if report["allowed_leak"]:
         message = f"The challenger was trained on speakers or recordings of this test ({report['allowed_leak']})."
         return Finding("fair_test", "failed", 1, message, _FORCE)
-    doubts = [check for check in report["checks"] if check["status"] != "passed"]
+    checks = [check for check in report["checks"] if check["status"] != "passed" or "lineage" in check["code"]]
+    statuses = [check["status"] for check in checks if check["status"] != "passed"]
     looks = f"These recordings have been consulted {counted(report['consultations'], 'time')}."
-    if not doubts:
-        return Finding("fair_test", "passed", 0, f"No stage trained on these speakers or recordings. {looks}")
-    status: Status = "warning" if any(check["status"] == "warning" for check in doubts) else "not_checked"
-    return Finding("fair_test", status, len(doubts), " ".join([*(check["message"] for check in doubts), looks]))
+    status: Status = "warning" if "warning" in statuses else "not_checked" if statuses else "passed"
+    return Finding("fair_test", status, len(statuses), " ".join([*(check["message"] for check in checks), looks]))
 
 
 def _improvement(comparison: Comparison) -> Finding:

@@ -16,9 +16,8 @@ import yaml  # type: ignore[import-untyped, unused-ignore]
 from omegaconf import OmegaConf
 
 from kencorpus.errors import InputError, name_some
-from kencorpus.models.location import unzipped
 from kencorpus.schema import DEFAULT_PROMPT
-from kencorpus.storage.tokenizer_files import parse_tokenizer, read_archive
+from kencorpus.storage.tokenizer_files import parse_tokenizer, read_archive, unzipped
 
 Context = tuple[int, int]
 ContextLike = str | Sequence[int]
@@ -84,22 +83,13 @@ class Archive:
         """The context asked for, else the model's longest look-ahead. NeMo would take the first in its list."""
         return parse_context(max(self.contexts, key=lambda context: context[1]) if asked is None else asked)
 
-    def prompt(self, *candidates: str | None) -> str:
-        """The first prompt named, which the model must know."""
-        prompt = next((name for name in candidates if name), DEFAULT_PROMPT)
+    def prompt(self, asked: str | None, default: str | None = None) -> str:
+        """`asked`, else the prompt that kencorpus fine-tuned this model with, else `default`."""
+        prompt = asked or self.config.get("fine_tuned_prompt") or default or DEFAULT_PROMPT
         if prompt not in self.prompts:
-            raise InputError(f"{self.path} has no prompt '{prompt}'. {self.prompt_remedy}")
+            names = sorted(self.prompts, key=lambda name: (name != DEFAULT_PROMPT, name))
+            raise InputError(f"The model has no prompt '{prompt}'. Give --prompt one of {name_some(names, 8)}.")
         return prompt
-
-    @property
-    def prompt_remedy(self) -> str:
-        names = sorted(self.prompts, key=lambda name: (name != DEFAULT_PROMPT, name))
-        return f"Give --prompt one of {name_some(names, 8)}."
-
-    @property
-    def trained_prompt(self) -> str | None:
-        """The prompt that kencorpus fine-tuned this model with."""
-        return str(self.config.fine_tuned_prompt) if "fine_tuned_prompt" in self.config else None
 
     def text(self, tokens: list[int]) -> str:
         return " ".join(_LANGUAGE_TAG.sub(" ", self.tokenizer.decode(tokens)).split())

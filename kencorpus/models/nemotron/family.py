@@ -6,11 +6,11 @@ from pathlib import Path
 
 from kencorpus.audio.sound import Floats
 from kencorpus.errors import InputError
-from kencorpus.models.data import TrainingData
-from kencorpus.models.interfaces import Conditions, Decoder, Decoding, Training, Transcript
+from kencorpus.models.interfaces import Conditions, Decoder, Decoding, Transcript
 from kencorpus.models.nemotron import settings
 from kencorpus.models.nemotron.archive import parse_context
 from kencorpus.models.nemotron.recognizer import Recognizer
+from kencorpus.models.nemotron.training import NemotronTraining
 from kencorpus.models.settings import Settings
 
 NAME = "nemotron"
@@ -18,11 +18,7 @@ MODEL_NAME = "model.nemo"
 LIBRARIES: tuple[str, ...] = ("nemo_toolkit", "torch", "sentencepiece")
 PRESETS: Mapping[str, Settings] = settings.PRESETS
 
-
-def training(base: Path, data: TrainingData, settings: settings.NemotronSettings, scratch: Path) -> Training:
-    from kencorpus.models.nemotron.training import NemotronTraining
-
-    return NemotronTraining(base, data, settings, scratch)
+training = NemotronTraining
 
 
 def decoders(model: Path, asked: Decoding) -> list[Decoder]:

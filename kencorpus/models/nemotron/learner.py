@@ -58,9 +58,8 @@ class NemotronLearner:
         tokens = tokens.to(model.device)
         lengths = tokens.new_tensor([len(label) for label in labels])
         predicted = model.decoder(targets=tokens, target_length=lengths)[0].mT
-        return transducer_losses(
-            model.joint, encoded, frames, predicted, tokens, lengths, self._settings.fastemit
-        ).sum()
+        losses = transducer_losses(model.joint, encoded, frames, predicted, tokens, lengths, self._settings.fastemit)
+        return losses.sum()
 
     def transcribe(self, clips: Sequence[Floats]) -> list[str]:
         return [self._archive.text(tokens) for tokens in self._stepper.offline(clips)[2]]

@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -14,17 +15,19 @@ from kencorpus.errors import KencorpusError
 from kencorpus.models.data import TrainingData
 from kencorpus.models.devices import choose_device
 from kencorpus.models.fitter import Fitter
-from kencorpus.models.location import unzipped
 from kencorpus.models.nemotron.archive import Archive
 from kencorpus.models.nemotron.learner import NemotronLearner
 from kencorpus.models.nemotron.settings import NemotronSettings
 from kencorpus.models.runs import Run
+from kencorpus.storage.tokenizer_files import unzipped
 
 _JOB_FILE = "job.pickle"
 
 
-def fit_on_every_device(base: Path, data: TrainingData, settings: NemotronSettings, run: Run, scratch: Path) -> None:
+def fit_on_every_device(base: Path, data: TrainingData, settings: NemotronSettings, run: Run) -> None:
     torch.cuda.empty_cache()  # of the trial step
+    folder = tempfile.TemporaryDirectory(prefix="kencorpus-")
+    scratch = Path(folder.name)
     (scratch / _JOB_FILE).write_bytes(pickle.dumps((unzipped(base), data, settings, run)))
     processes = [_start(scratch, rank, settings.devices) for rank in range(settings.devices)]
     try:
@@ -35,6 +38,7 @@ def fit_on_every_device(base: Path, data: TrainingData, settings: NemotronSettin
         for process in processes:
             process.kill()
             process.communicate()
+        folder.cleanup()
     if any(statuses):
         raise KencorpusError("A training process failed, as shown above. Run the same command again to resume.")
 

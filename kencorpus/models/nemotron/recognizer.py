@@ -43,10 +43,8 @@ class Recognizer:
         device: str = "auto",
     ) -> None:
         self._archive = archive = Archive(locate(model))
-        self.context, self.prompt = (
-            archive.context(context),
-            archive.prompt(prompt, archive.trained_prompt, default_prompt),
-        )
+        self.context = archive.context(context)
+        self.prompt = archive.prompt(prompt, default_prompt)
         self.device = choose_device(device)
         # The model stays private, because NeMo's `transcribe` would leave it in training mode.
         restored = archive.restore(self.context).to(self.device).eval().requires_grad_(False)
@@ -82,9 +80,8 @@ class Recognizer:
             self._advance([clip for clip in active if self._stepper.is_ready(clip.state)])
             for clip in [clip for clip in active if not self._stepper.is_ready(clip.state)]:
                 active.remove(clip)
-                finished[clip.index] = Transcript(
-                    self._archive.text(clip.state.tokens), clip.first_token, clip.finalization
-                )
+                text = self._archive.text(clip.state.tokens)
+                finished[clip.index] = Transcript(text, clip.first_token, clip.finalization)
             while next_index in finished:
                 yield finished.pop(next_index)
                 next_index += 1

@@ -1,36 +1,48 @@
 """Nemotron's part of one run: its checks, its trial step, and training with export."""
 
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
+from kencorpus.audits.characters import tokenizer_coverage
+from kencorpus.errors import counted
 from kencorpus.models.data import TrainingData
+from kencorpus.models.data_checks import MODEL_NOT_CHECKED, about_rows, choose_prompt
 from kencorpus.models.fitter import Fitter, restore_best
 from kencorpus.models.interfaces import Outcome
-from kencorpus.models.nemotron import checks, vocabulary
+from kencorpus.models.nemotron import vocabulary
 from kencorpus.models.nemotron.archive import Archive
 from kencorpus.models.nemotron.learner import NemotronLearner
 from kencorpus.models.nemotron.processes import fit_on_every_device
 from kencorpus.models.nemotron.settings import NemotronSettings
-from kencorpus.models.runs import Run
+from kencorpus.models.runs import LEFT_OUT_FILE, Run
 from kencorpus.reports import Finding
+
+_WAYS_ON = {
+    "refuse": "Give --missing-characters drop to leave those rows out, on record, or --missing-characters extend "
+    "to add the characters to the tokenizer and keep the old weights.",
+    "drop": f"Those rows are left out, and listed in the run's {LEFT_OUT_FILE}.",
+    "extend": "The tokenizer is extended, and the old weights are kept.",
+}
 
 
 class NemotronTraining:
-    def __init__(self, base: Path, data: TrainingData, settings: NemotronSettings, scratch: Path) -> None:
+    def __init__(self, base: Path, data: TrainingData, settings: NemotronSettings) -> None:
         self.data, self.settings = data, settings
-        self._archive, self._scratch = Archive(base), scratch
+        self._archive = Archive(base)
 
     def check(self, are_rows_sound: bool) -> list[Finding]:
-        prompt, prompt_finding = checks.choose_prompt(self.data, self._archive, self.settings.prompt)
+        prompt, prompt_finding = choose_prompt(self.data, self.settings.prompt, self._archive.prompt)
         self.settings = replace(self.settings, prompt=prompt)
-        findings = [prompt_finding, self._cover_labels(), checks.check_skip_marks(self.data)]
-        findings += checks.check_enough_rows(self.data, self.settings.devices)
+        findings = [prompt_finding, self._cover_labels(), _check_skip_marks(self.data)]
+        findings += _check_enough_rows(self.data, self.settings.devices)
         if not are_rows_sound or any(finding.status == "failed" for finding in findings):
-            return [*findings, Finding("model", "not_checked", 0, "This check waits for the failures above.")]
+            return [*findings, MODEL_NOT_CHECKED]
         self._learner = NemotronLearner(self._archive, self.settings)
-        return [*findings, self._restored()]
+        size = sum(weights.numel() for weights in self._learner.model.parameters())
+        return [*findings, Finding("model", "passed", 0, f"The model restores, with {size:,} parameters.")]
 
     def try_step(self) -> dict[str, float]:
         self._fitter = Fitter(self._learner, self.data, self.settings)
@@ -41,24 +53,44 @@ class NemotronTraining:
             self._fitter.fit(run)
         else:
             self._learner.model.cpu()
-            fit_on_every_device(self._archive.path, self.data, self.settings, run, self._scratch)
+            fit_on_every_device(self._archive.path, self.data, self.settings, run)
         result = restore_best(self._learner, run)
         self._learner.model.cpu().save_to(str(destination))
         return result
 
     def _cover_labels(self) -> Finding:
         way_on = self.settings.missing_characters
-        finding = checks.check_coverage(self.data, self._archive, way_on)
-        if finding.count and way_on == "drop":
+        finding = tokenizer_coverage(self.data.rows("text"), self._archive.tokenizer)
+        if finding.status != "failed":
+            return finding
+        if way_on == "drop":
             rows = finding.evidence.group_by("id", "split").agg(detail=pl.col("character").sort().str.join(" "))
             self.data = self.data.without(rows, "missing_characters")
-        elif finding.count and way_on == "extend":
+        elif way_on == "extend":
             characters = finding.evidence["character"].unique().sort().to_list()
-            extended = self._scratch / "extended.nemo"
+            self._scratch = tempfile.TemporaryDirectory(prefix="kencorpus-")
+            extended = Path(self._scratch.name, "extended.nemo")
             self._archive = vocabulary.extend(self._archive, characters, self.settings.context, extended)
-        return finding
+        return replace(finding, status="failed" if way_on == "refuse" else "warning", remedy=_WAYS_ON[way_on])
 
-    def _restored(self) -> Finding:
-        size = sum(weights.numel() for weights in self._learner.model.parameters())
-        context = ",".join(map(str, self.settings.context))
-        return Finding("model", "passed", 0, f"The model restores, with {size:,} parameters, at the context {context}.")
+
+def _check_skip_marks(data: TrainingData) -> Finding:
+    marks = {"_skipme": ("", "false", "0", "0.0"), "validation_status": ("pass",)}
+    marked = [
+        split.rows.filter(~pl.col(key).is_in(harmless)).select("id", detail=pl.lit(key))
+        for split in data.used
+        for key, harmless in marks.items()
+        if key in split.rows
+    ]
+    remedy = "Remove the rows, or the key if they should be used."
+    rows = pl.concat(marked) if marked else pl.DataFrame()
+    return about_rows("skip_marks", rows, "marked for NeMo to skip", remedy, "No row is marked for NeMo to skip.")
+
+
+def _check_enough_rows(data: TrainingData, devices: int) -> list[Finding]:
+    remedy = "Add rows, or use fewer devices."
+    return [
+        Finding("enough_rows", "failed", 1, f"{counted(rows, name + ' row')} for {counted(devices, 'device')}.", remedy)
+        for name, rows in ((split.name, split.rows.height) for split in data.used)
+        if rows < devices
+    ]

@@ -4,24 +4,20 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from kencorpus.errors import InputError
-from kencorpus.models.data import TrainingData
 from kencorpus.models.devices import choose_device, number_type
-from kencorpus.models.interfaces import Decoder, Decoding, Training
+from kencorpus.models.interfaces import Decoder, Decoding
 from kencorpus.models.settings import Settings
 from kencorpus.models.whisper import settings
 from kencorpus.models.whisper.decoding import DECODERS, WhisperDecoder
 from kencorpus.models.whisper.pretrained import Pretrained
+from kencorpus.models.whisper.training import WhisperTraining
 
 NAME = "whisper"
 MODEL_NAME = "model"
 LIBRARIES: tuple[str, ...] = ("transformers", "peft", "torch", "tokenizers")
 PRESETS: Mapping[str, Settings] = settings.PRESETS
 
-
-def training(base: Path, data: TrainingData, settings: settings.WhisperSettings, scratch: Path) -> Training:
-    from kencorpus.models.whisper.training import WhisperTraining
-
-    return WhisperTraining(base, data, settings)
+training = WhisperTraining
 
 
 def decoders(model: Path, asked: Decoding) -> list[Decoder]:
@@ -30,5 +26,5 @@ def decoders(model: Path, asked: Decoding) -> list[Decoder]:
     if (name := asked.decoder or "standard") not in DECODERS:
         raise InputError(f"Whisper has no decoder '{name}'. Choose from {', '.join(DECODERS)}.")
     pretrained, device = Pretrained(model), choose_device(asked.device)
-    language = pretrained.language(asked.prompt, pretrained.own_language, asked.manifest_prompt)
+    language = pretrained.language(asked.prompt, asked.manifest_prompt)
     return [WhisperDecoder(pretrained, pretrained.load(number_type("auto", device)).to(device), language, name)]

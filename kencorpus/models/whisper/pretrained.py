@@ -48,14 +48,9 @@ class Pretrained:
             raise InputError(f"{self.folder} lacks the weights {name_some(missing, 3)}. Name a whole, merged model.")
         return network
 
-    @property
-    def own_language(self) -> str | None:
-        """The language that a fine-tuned model was saved with."""
-        return getattr(self._generation, "language", None)
-
-    def language(self, *candidates: str | None) -> str:
-        """Whisper's code for the first prompt named. `sw-KE`, `sw`, `<|sw|>` and `Swahili` are all `sw`."""
-        prompt = next((name for name in candidates if name), DEFAULT_PROMPT)
+    def language(self, asked: str | None, default: str | None = None) -> str:
+        """Whisper's code for `asked`, else the model's own, else `default`. `sw-KE` and `Swahili` are `sw`."""
+        prompt = asked or getattr(self._generation, "language", None) or default or DEFAULT_PROMPT
         name = prompt.strip("<|>").lower().replace("_", "-").partition("-")[0]
         code: str = TO_LANGUAGE_CODE.get(name, name)
         if f"<|{code}|>" not in self._generation.lang_to_id:

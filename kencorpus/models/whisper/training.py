@@ -5,9 +5,9 @@ from pathlib import Path
 
 import polars as pl
 
-from kencorpus.errors import InputError, name_some
+from kencorpus.errors import InputError
 from kencorpus.models.data import TrainingData
-from kencorpus.models.data_checks import about_rows
+from kencorpus.models.data_checks import MODEL_NOT_CHECKED, about_rows, choose_prompt
 from kencorpus.models.fitter import Fitter, restore_best
 from kencorpus.models.interfaces import Outcome
 from kencorpus.models.runs import Run
@@ -28,9 +28,11 @@ class WhisperTraining:
         self._pretrained = Pretrained(base)
 
     def check(self, are_rows_sound: bool) -> list[Finding]:
-        findings = [self._choose_language(), self._check_lengths()]
+        prompt, finding = choose_prompt(self.data, self.settings.prompt, self._pretrained.language)
+        self.settings = replace(self.settings, prompt=prompt)
+        findings = [finding, self._check_lengths()]
         if not are_rows_sound or any(finding.status == "failed" for finding in findings):
-            return [*findings, Finding("model", "not_checked", 0, "This check waits for the failures above.")]
+            return [*findings, MODEL_NOT_CHECKED]
         validation = self.data.validation
         score(validation.source, [""] * validation.rows.height)  # so that a fault in the labels' policy shows now
         self._learner = WhisperLearner(self._pretrained, self.settings)
@@ -46,19 +48,6 @@ class WhisperTraining:
         result = restore_best(self._learner, run)
         self._export(destination, run.record["base"]["name"])
         return result
-
-    def _choose_language(self) -> Finding:
-        asked = self.settings.prompt
-        named = [asked] if asked else self.data.rows("prompt")["prompt"].drop_nulls().unique().sort().to_list()
-        try:
-            codes = {self._pretrained.language(name, self._pretrained.own_language) for name in named or [None]}
-        except InputError as error:
-            return Finding("prompt", "failed", 1, str(error))
-        if len(codes) > 1:
-            message = f"The rows name {len(codes)} languages, {name_some(sorted(codes))}, and a run uses one."
-            return Finding("prompt", "failed", len(codes), message, "Choose it with --prompt.")
-        self.settings = replace(self.settings, prompt=codes.pop())
-        return Finding("prompt", "passed", 0, f"Every row gets Whisper's language token {self.settings.prompt}.")
 
     def _check_lengths(self) -> Finding:
         limit = self._pretrained.max_text_tokens

@@ -96,7 +96,7 @@ def test_what_whisper_cannot_do_is_refused(data, miniature, setting, message):
 def test_a_language_that_whisper_lacks_fails_the_preflight(data, miniature):
     parrot.write_manifest(data / "train.jsonl", parrot.rows("train", lang="kln"))
     assert "no language 'kln'" in finding(preflight(data, miniature), "prompt").message
-    assert finding(preflight(data, miniature, prompt="Somali"), "prompt").message.endswith("token so.")
+    assert finding(preflight(data, miniature, prompt="Somali"), "prompt").message.endswith("prompt so.")
 
 
 def test_the_best_checkpoint_is_exported_as_an_adapter_and_merged(data, miniature, monkeypatch):
