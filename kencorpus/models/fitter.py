@@ -51,11 +51,15 @@ class Fitter:
         self.training = Batcher("training", unit, settings.batch, settings.step_size, self._zero_gradients)
         self.validation = Batcher("validation", unit, settings.validation_batch, settings.validation_batch)
 
-    def try_step(self) -> dict[str, float]:
-        """Find the largest batches that fit beside the gradients and the optimizer. No weight changes."""
+    def take_lasting_memory(self) -> None:
+        """Make the gradients and the optimizer's moments. At a rate of zero, no weight changes."""
         for weights in self._weights:
             weights.grad = torch.zeros_like(weights)
-        self.optimizer.step()  # at a rate of zero, this only takes the optimizer's memory
+        self.optimizer.step()
+
+    def try_step(self) -> dict[str, float]:
+        """Find the largest batches that fit beside the gradients and the optimizer."""
+        self.take_lasting_memory()
         self.training.find_limit(self.data.train.clips(), self._try_batch)
         self.validation.find_limit(self.data.validation.clips(), self._transcribe)
         self.optimizer.zero_grad()
