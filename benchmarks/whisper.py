@@ -89,7 +89,7 @@ def measure(folder: Path) -> None:
     run = finetune(folder, BASE, folder / "run", **SETTINGS)
     print(f"Best step {run.result['best_step']} of {run.result['steps']}, after {time.process_time():.0f} CPU seconds")
     before, after = (
-        evaluate(folder, model, folder / name, batch_size=1, device="cpu").score
+        evaluate(folder, model, folder / name, batch_size=1, decoder="study", device="cpu").score
         for name, model in (("before", BASE), ("after", run.folder))
     )
     for name, score in (("Before", before), ("After", after)):
@@ -101,7 +101,9 @@ def measure(folder: Path) -> None:
     ):
         print(f"{name} changes by {value:+.1%} (paired 95% interval over clips, {low:+.1%} to {high:+.1%})")
     print("Speakers are shared between training and test, so this does not show the gain on new voices.")
-    long = evaluate(folder / "long.jsonl", run.folder, folder / "long", batch_size=1, device="cpu").score
+    long = evaluate(
+        folder / "long.jsonl", run.folder, folder / "long", batch_size=1, decoder="study", device="cpu"
+    ).score
     print(f"The long clip, after: CER {long.cer:.1%}, coverage {long.coverage:.2f}")
     for side in ("reference", "hypothesis"):
         print(f"Its {side} ends: {' '.join(long.counts[side][0].split()[-10:])}")

@@ -18,4 +18,4 @@ def test_the_pages_run(cli, source, tiny_nemo, tmp_path, monkeypatch):
         "steps=2000": "steps=1, batch_seconds=2",
     }
     assert run_page("docs/training.md", cli, brief) == 4
-    assert run_page("docs/evaluation.md", cli) == 9
+    assert run_page("docs/evaluation.md", cli) == 10

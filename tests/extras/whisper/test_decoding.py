@@ -202,5 +202,5 @@ def test_the_page_runs(cli, data, miniature):
     (source / "metadata.csv").write_text("\n".join(rows))
     shutil.copy(data / "test0.wav", "interview.wav")
     kencorpus.build(source, "plain", language="kalenjin")
-    evaluate("plain", miniature, "scores/nemotron", decoder="greedy")
+    evaluate("plain/validation.jsonl", miniature, "scores/nemotron", decoder="greedy")
     assert run_page("docs/whisper.md", cli, {"openai/whisper-large-v3-turbo": miniature, " --segment": ""}) == 8
