@@ -304,13 +304,13 @@ def test_a_gzipped_archive_is_unzipped_once_and_a_cut_one_is_refused(tiny_nemo, 
     opened, start = [], gzip.GzipFile.__init__
 
     def counting(self, name=None, *rest, **options):
-        opened.append(Path(name).name)
+        opened.append(Path(name).absolute())
         start(self, name, *rest, **options)
 
     monkeypatch.setattr(gzip.GzipFile, "__init__", counting)
     evaluate("data/validation.jsonl", "zipped.nemo", "scores")
     finetune("data", "zipped.nemo", "run", **QUICK)
-    assert opened.count("zipped.nemo") == 1
+    assert opened.count(Path("zipped.nemo").absolute()) == 1
     Path("cut.nemo").write_bytes(tiny_nemo.read_bytes()[:300_000])
     with pytest.raises(InputError, match="not a whole"):
         preflight("data", "cut.nemo")
