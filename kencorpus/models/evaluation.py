@@ -33,15 +33,13 @@ from kencorpus.models.records import (
 from kencorpus.normalizers import Policy
 from kencorpus.progress import progress
 from kencorpus.reports import Finding, Report
-from kencorpus.schema import TEST, TRAITS
+from kencorpus.schema import TEST
 from kencorpus.scoring import Score, score
 from kencorpus.scoring.display import Shown, View
 
 PAGE_FILE = "report.html"
 
 _KIND = "evaluation"
-# All that a later comparison needs, with both texts as the policy left them.
-_SCORED = ("id", "reference", "hypothesis", "duration", *TRAITS, "code_switching")
 _SUMMARY = ("context", "trained_at_context", "streamed", "wer", "cer", "ns_cer", "real_time_factor")
 
 
@@ -203,9 +201,7 @@ def _write_files(evaluation: Evaluation, split: Split, one: _Pass) -> None:
     hypotheses = split.rows.select(*named, pred_text=pl.Series(one.texts, dtype=pl.String))
     write_atomically(evaluation.folder / HYPOTHESES_FILE, json_lines(hypotheses.to_dicts()))
     with replacing(evaluation.folder / SCORED_FILE) as partial:
-        evaluation.score.counts.select(name for name in _SCORED if name in evaluation.score.counts).write_parquet(
-            partial
-        )
+        evaluation.score.scored.write_parquet(partial)
     evaluation.page.write_html(evaluation.folder / PAGE_FILE)
     write_json(evaluation.folder / REPORT_FILE, evaluation.report)
 

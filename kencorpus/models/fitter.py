@@ -139,8 +139,10 @@ class Fitter:
         workers = settings.workers
         if workers is None:
             workers = min(4, torch.get_num_threads()) if self.device.type == "cuda" else 0
-        loader: Any = DataLoader(_Steps(self.learner.example), None, sampler=own, num_workers=workers, collate_fn=tuple)
-        return iter(loader)
+        loader: Iterable[Any] = DataLoader(
+            _Steps(self.learner.example), None, sampler=own, num_workers=workers, collate_fn=tuple
+        )
+        return loader
 
     def _transcribe(self, clips: Sequence[Clip]) -> list[str]:
         self.learner.model.eval()

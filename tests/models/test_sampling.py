@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 
+import kencorpus
 from kencorpus.errors import InputError
-from kencorpus.models import preflight
+from kencorpus.models import evaluate, preflight, promote
 from kencorpus.models.data import Clip
 from kencorpus.models.sampling import drawn, grouped, steps
 from kencorpus.models.settings import Settings
-from tests.models.parrot import rows, write_manifest
+from tests.models.parrot import rows, write_manifest, write_model
 
 # Kikuyu has 16 times the audio of Dholuo, in longer clips.
 CLIPS = [
@@ -93,6 +94,22 @@ def test_a_run_records_what_it_drew(cli):
     assert record["settings"]["language_shares"] == {"dholuo": 1, "kikuyu": 1}
     assert record["result"]["drawn"]["dholuo"] == {"clips": 20, "seconds": 2, "share": 0.5, "passes": 10}
     assert cli("finetune", "data", "--model", "base", "-o", "other", "--language-share", "kikuyu").status == 2
+
+
+@pytest.mark.usefixtures("two_languages")
+def test_a_build_of_two_languages_is_trained_scored_and_promoted():
+    kencorpus.build("data", "out", workers=1)
+    assert preflight("out", "base")["label_policy"].status == "passed"
+    run = finetune("out", "base", "run", language_temperature=5)
+    assert (run.record["data"]["train"]["build"], list(run.result["drawn"])) == ("out", ["dholuo", "kikuyu"])
+
+    report = evaluate("out", write_model(Path("model"), {3200: "Mũndũ", 1600: "Ng'ato!"}), "scores").report
+    assert {name: rates["wer"] for name, rates in report["languages"].items()} == {"dholuo": 0, "kikuyu": 0.5}
+    assert (report["macro_wer"], report["wer"], len(report["policies"])) == (0.25, pytest.approx(1 / 3), 2)
+    champion = promote("scores", "champions").champion
+    assert champion.parent.name == "multilingual"
+    card = (champion / "README.md").read_text("utf-8")
+    assert "| Mean WER of the languages | 25.00%" in card and "| language | kikuyu | 2 | 50.00%" in card
 
 
 @pytest.mark.usefixtures("two_languages")

@@ -16,16 +16,9 @@ from kencorpus.models.location import CHAMPIONS, champions_in, locate
 from kencorpus.models.records import REPORT_FILE, SCORED_FILE, Record, new_record, now, read_record
 from kencorpus.reports import Finding, Report, Status
 from kencorpus.scoring import Comparison, Score, compare, score
+from kencorpus.scoring.comparability import obstacles
 
-_MUST_MATCH = {
-    "policy_fingerprint": "label policy",
-    "rows_fingerprint": "rows",
-    "audio_fingerprint": "audio",
-    "context": "context",
-    "decoder": "decoder",
-    "streamed": "streaming",
-}
-_SCORES = ("wer", "wer_interval", "cer", "ns_cer", "coverage", "rows", "hours", "split", "consultations")
+_SCORES = ("wer", "wer_interval", "macro_wer", "cer", "ns_cer", "coverage", "rows", "hours", "split", "consultations")
 _FORCE = "To promote it anyway, on record, give --force REASON."
 
 
@@ -83,7 +76,8 @@ def promote(
     folder = user_path(evaluation)
     report = _read_report(folder)
     report["consultations"] = consultations_now(report)
-    line = user_path(to) / _line_name(name or report["language"] or "unknown")
+    unnamed = "multilingual" if len(report.get("languages", ())) > 1 else "unknown"
+    line = user_path(to) / _line_name(name or report["language"] or unnamed)
     if dry_run:
         return _judge(folder, report, line, against, force)
     source = locate(model) if model else _evaluated_model(folder, report)
@@ -134,12 +128,7 @@ def _rival(champion: Path, against: PathLike | None, challenger: Record) -> Path
     report = _read_report(folder)
     if report["model_sha256"] != _read_report(champion)["model_sha256"]:
         raise InputError(f"{folder} is not an evaluation of the champion. Evaluate with --model {champion}.")
-    shown = {"policy_fingerprint": "policy"}
-    if differences := [
-        f"{what} ({report[shown.get(key, key)]} against {challenger[shown.get(key, key)]})"
-        for key, what in _MUST_MATCH.items()
-        if report[key] != challenger[key]
-    ]:
+    if differences := obstacles(report, challenger):
         raise InputError(
             f"The champion and the challenger were evaluated with different {'; '.join(differences)}.\n"
             f"Evaluate {champion} as you did the challenger and name that folder with --against, "
@@ -197,7 +186,7 @@ def _record(champion: Path, model: Path, report: Record, promotion: Promotion) -
         model="model" + ("" if model.is_dir() else model.suffix),
         model_sha256=report["model_sha256"],
         **{key: report[key] for key in ("language", "label_policy", "prompt", "context", "decoder", "streamed")},
-        scores={key: report[key] for key in _SCORES},
+        scores={key: report.get(key) for key in _SCORES},
         lineage=report["lineage"],
         previous=promotion.previous and promotion.previous.name,
         promotion=promotion.outcome(),

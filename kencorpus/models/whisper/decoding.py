@@ -1,12 +1,13 @@
 """Whole clips of any length, heard in overlapping 30 s chunks that transformers' pipeline joins."""
 
 import copy
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import polars as pl
 import torch
-from transformers import AutomaticSpeechRecognitionPipeline
+from transformers import AutomaticSpeechRecognitionPipeline, StoppingCriteriaList
 
 from kencorpus.audio.sound import Floats
 from kencorpus.models.data_checks import about_rows
@@ -22,6 +23,7 @@ _BEAM = _GREEDY | {"num_beams": 5, "temperature": (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 _STUDY = _BEAM | {"compression_ratio_threshold": 1.35, "no_repeat_ngram_size": 3, "repetition_penalty": 1.15}
 # Whisper's own configuration bans quotes, colons and brackets, which a label may hold.
 _STANDARD = _BEAM | {"suppress_tokens": []}
+_LOOP_RATIO = 6  # where `standard` gives up on a loop; real sentences stay under 2
 _SEED = 0
 
 DECODERS: dict[str, dict[str, Any]] = {"standard": _STANDARD, "study": _STUDY, "beam": _BEAM, "greedy": _GREEDY}
@@ -50,6 +52,8 @@ class WhisperDecoder:
 
     def transcribe(self, clips: Iterable[Floats], batch_size: int) -> Iterator[Transcript]:
         fixed = {"language": self._language, "task": "transcribe", "max_length": self._pretrained.max_length}
+        if self._name == "standard":
+            fixed["stopping_criteria"] = StoppingCriteriaList([_is_looping])
         options = {"batch_size": batch_size, "generate_kwargs": DECODERS[self._name] | fixed, **_CHUNKS}
         # The pipeline is lazy only with a true generator, and silently skips a clip that has no samples.
         sounds = (clip if len(clip) else torch.zeros(1).numpy() for clip in clips)
@@ -72,6 +76,12 @@ class WhisperDecoder:
 def _repeats(tokens: list[int], size: int) -> bool:
     runs = [tuple(tokens[start : start + size]) for start in range(len(tokens) - size + 1)]
     return len(set(runs)) < len(runs)
+
+
+def _is_looping(tokens: Any, scores: Any, **_: Any) -> Any:
+    """Left to run for all 448 tokens at each temperature, one loop would cost as much as forty clips."""
+    rows = [row.tobytes() for row in tokens.cpu().numpy().astype("<u2")]
+    return torch.tensor([len(row) > _LOOP_RATIO * len(zlib.compress(row)) for row in rows], device=tokens.device)
 
 
 def _reorder_beams(cache: Any, beams: Any) -> Any:

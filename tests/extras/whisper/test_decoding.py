@@ -139,6 +139,20 @@ def test_the_default_decoder_writes_any_label_that_the_model_is_sure_of(miniatur
     assert written(None) == label != written("study")
 
 
+def test_the_default_decoder_cuts_a_loop_short_and_samples_again():
+    def stuck_at_first(_, inputs, scores):
+        searching = len(scores) > 1
+        scores[:, -1, (start if not steps[searching] else word if searching else end)] += 100
+        steps[searching] += 1
+
+    [decoder] = family.decoders(locate("openai/whisper-tiny"), Decoding())
+    start, word, *_, end = decoder._pretrained.label("kwa", "sw", 1.0)[2:]
+    steps = {True: 0, False: 0}
+    decoder._network.get_output_embeddings().register_forward_hook(stuck_at_first)
+    assert "kwa kwa" not in next(decoder.transcribe(noises(1), 1)).text
+    assert 30 < steps[True] < 100 and steps[False]
+
+
 def test_leaving_the_audio_in_place_changes_no_beam(miniature):
     [decoder] = family.decoders(miniature, Decoding())
     quick = list(decoder.transcribe(noises(3), 3))

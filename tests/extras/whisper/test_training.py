@@ -6,6 +6,7 @@ import pytest
 import torch
 from peft import PeftModel
 from safetensors.torch import load_file
+from transformers import WhisperFeatureExtractor
 
 from kencorpus.errors import CheckFailed, InputError, KencorpusError
 from kencorpus.models import finetune, preflight
@@ -192,5 +193,8 @@ def test_training_and_validation_both_run_in_mixed_precision(data, miniature, mo
 
     monkeypatch.setattr("kencorpus.models.fitter.number_type", lambda *_: torch.bfloat16)
     monkeypatch.setattr(Fitter, "__init__", watching)
+    # Features are made on the CPU, which a GPU's autocast does not reach.
+    outside = torch.autocast("cpu", enabled=False)(WhisperFeatureExtractor.__call__)
+    monkeypatch.setattr(WhisperFeatureExtractor, "__call__", outside)
     finetune(data, miniature, "run", steps=1, batch_size=1)
     assert seen == {(True, torch.bfloat16), (False, torch.bfloat16)}
