@@ -17,10 +17,8 @@ from kencorpus.languages import language_name
 from kencorpus.ledgers.record import is_build
 from kencorpus.models.manifests import listed_rows, manifests_in, scanned, shards_in, with_source_hashes, workspace_of
 from kencorpus.models.records import Record
+from kencorpus.scanner import Workspace
 from kencorpus.schema import TEST, TRAIN, UNKNOWN_LANGUAGE, VALIDATION
-
-# Of the row's own samples, of the recording that a build converted them from, and of the one they were cut from.
-RECORDING_HASHES = ("audio_hash", "source_hash", "parent_hash")
 
 
 class Clip(NamedTuple):
@@ -37,13 +35,14 @@ class Clip(NamedTuple):
 
 @dataclass(frozen=True)
 class Split:
-    """One manifest's rows, in order, with the scanner's columns, `prompt` and the `RECORDING_HASHES`."""
+    """One manifest's rows, in order, with the scanner's columns, `prompt`, `source_hash` and `cut_from`."""
 
     name: str
     source: Path
     sha256: str
     rows: pl.DataFrame
     build: Path | None
+    workspace: Workspace
 
     @property
     def is_tarred(self) -> bool:
@@ -139,7 +138,8 @@ def read_training_data(source: PathLike, validation: PathLike | None, tarred: bo
 def read_splits(sources: Mapping[str, Path], home: Path) -> list[Split]:
     """Read manifests or folders of tarred shards, by split, and scan their audio. `home` may be their build."""
     listed = [listed_rows(source).with_columns(split=pl.lit(name)) for name, source in sources.items()]
-    rows = scanned(pl.concat(listed, how="diagonal"), workspace_of(home))
+    workspace = workspace_of(home)
+    rows = scanned(pl.concat(listed, how="diagonal"), workspace)
     rows = rows.with_columns(prompt=pl.coalesce("target_lang", "lang"))
     splits = []
     for name, source in sources.items():
@@ -147,7 +147,7 @@ def read_splits(sources: Mapping[str, Path], home: Path) -> list[Split]:
         build = home if source.is_relative_to(home) else source.parent
         own = with_source_hashes(rows.filter(split=name), build)
         digest = fingerprint(digests) if source.is_dir() else digests[0]
-        splits.append(Split(name, source, digest, own, build if is_build(build) else None))
+        splits.append(Split(name, source, digest, own, build if is_build(build) else None, workspace))
     return splits
 
 

@@ -41,7 +41,7 @@ def check_rows(data: TrainingData, settings: Settings, allow_markers: bool) -> l
 def check_leaks(data: TrainingData, lineage: Lineage) -> list[Finding]:
     """Leaks between the splits, and from what earlier stages trained on into the rows held out now."""
     rows = pl.concat(split.rows for split in (*data.used, *data.held_out))
-    earlier = lineage.leaks(rows.filter(pl.col("split") != TRAIN)) if lineage.stages else []
+    earlier = lineage.leaks(rows.filter(pl.col("split") != TRAIN), data.train.workspace) if lineage.stages else []
     return [*_between_splits(rows), *earlier]
 
 
@@ -147,11 +147,7 @@ def _schedule(settings: Settings) -> Finding:
 
 
 def _between_splits(rows: pl.DataFrame) -> list[Finding]:
-    clips = rows.with_columns(key=speaker_keys(rows["speaker"])).with_columns(
-        speaker=pl.col("speaker").first().over("key"),
-        audio_hash=pl.coalesce("audio_hash", "source_hash"),
-        parent_hash=pl.coalesce("parent_hash", "source_hash"),
-    )
+    clips = rows.with_columns(key=speaker_keys(rows["speaker"])).with_columns(pl.col("speaker").first().over("key"))
     checks = [leakage.speaker_overlap, leakage.audio_overlap, leakage.text_overlap]
     checks += [leakage.source_split_leak] if clips["source_split"].is_not_null().any() else []
     findings = [check(clips.with_columns(source_file=pl.col("split"))) for check in checks]

@@ -1,6 +1,5 @@
 """Evaluation for any family of models: refuse leaks, decode, score, count the look, and write it all down."""
 
-import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from kencorpus.errors import InputError
-from kencorpus.files import FOLDER_MARKER, PathLike, claim_folder, replacing, user_path, write_atomically, write_json
+from kencorpus.files import FOLDER_MARKER, PathLike, claim_folder, user_path, write_atomically, write_json
 from kencorpus.models.consultations import consult
 from kencorpus.models.data import Clip, Split, read_splits
 from kencorpus.models.data_checks import allowed, check_audio
@@ -31,6 +30,7 @@ from kencorpus.models.records import (
     versions,
 )
 from kencorpus.normalizers import Policy
+from kencorpus.outputs import adopt, new_staging_folder, refuse_changes, swap_in
 from kencorpus.progress import progress
 from kencorpus.reports import Finding, Report
 from kencorpus.schema import TEST
@@ -129,10 +129,11 @@ def evaluate(
     family = family_of(located)
     lineage = Lineage.of(located)
     [split] = read_splits({path.stem: path}, path.parent)
-    checks = [check_audio(split.rows), *allowed(lineage.leaks(split.rows), allow_leak), *lineage.chosen_on(split.rows)]
+    leaks = allowed(lineage.leaks(split.rows, split.workspace), allow_leak)
+    checks = [check_audio(split.rows), *leaks, *lineage.chosen_on(split.rows, split.workspace)]
     Report("Checks", tuple(checks)).raise_on_failure()
     score(path, [""] * split.rows.height, policy=policy, by=by)  # so that a fault in the labels shows before the work
-    folder = claim_folder(out, _KIND)
+    folder = _claim(out)
     decoders = family.decoders(located, Decoding(contexts, prompt, split.only("prompt"), offline, device, decoder))
     checks += decoders[0].check(split.rows) if isinstance(decoders[0], LimitedDecoder) else []
     passes = [_decode(one, split, batch_size) for one in decoders]
@@ -164,6 +165,15 @@ def _manifest_file(path: Path) -> Path:
     return file.absolute()
 
 
+def _claim(out: PathLike) -> Path:
+    folder = claim_folder(out, _KIND)
+    names = (HYPOTHESES_FILE, SCORED_FILE, PAGE_FILE, REPORT_FILE, f"{FOLDER_MARKER}/{_KIND}")
+    further = [path.relative_to(folder).as_posix() for name in names for path in folder.glob(f"context-*/{name}")]
+    adopt(folder, [HYPOTHESES_FILE, SCORED_FILE, PAGE_FILE, *further], written_last=REPORT_FILE)
+    refuse_changes(folder)
+    return folder
+
+
 def _was_allowed(finding: Finding) -> bool:
     return finding.code in ("lineage_speakers", "lineage_recordings") and finding.status == "warning"
 
@@ -182,28 +192,22 @@ def _decode(decoder: Decoder, split: Split, batch_size: int) -> _Pass:
 def _write(
     folder: Path, split: Split, passes: list[_Pass], scores: list[Score], shared: Record, checks: Report
 ) -> Evaluation:
-    """The first pass goes in `folder`, and each other one in a folder inside it. Each report is written last."""
-    (folder / REPORT_FILE).unlink(missing_ok=True)
-    for marker in list(folder.glob(f"context-*/{FOLDER_MARKER}/{_KIND}")):
-        shutil.rmtree(marker.parents[1])
+    """The first pass goes in `folder`, and each other one in a folder inside it. The first's report comes last."""
     reports = [_report(split, one, scored, shared) for one, scored in zip(passes, scores, strict=True)]
-    folders = [folder, *(claim_folder(folder / one.name, _KIND) for one in passes[1:])]
     summaries = [_summary(one, report, passes) for one, report in zip(passes, reports, strict=True)]
-    reports = [report | {"passes": summaries} for report in reports]
-    written = [Evaluation(*parts, checks) for parts in zip(folders, reports, scores, strict=True)]
-    for evaluation, one in reversed(list(zip(written, passes, strict=True))):
-        _write_files(evaluation, split, one)
-    return Evaluation(folder, reports[0], scores[0], checks, tuple(written[1:]))
-
-
-def _write_files(evaluation: Evaluation, split: Split, one: _Pass) -> None:
     named = ["id", "audio_filepath", *(["offset"] if split.rows["offset"].is_not_null().any() else [])]
-    hypotheses = split.rows.select(*named, pred_text=pl.Series(one.texts, dtype=pl.String))
-    write_atomically(evaluation.folder / HYPOTHESES_FILE, json_lines(hypotheses.to_dicts()))
-    with replacing(evaluation.folder / SCORED_FILE) as partial:
-        evaluation.score.scored.write_parquet(partial)
-    evaluation.page.write_html(evaluation.folder / PAGE_FILE)
-    write_json(evaluation.folder / REPORT_FILE, evaluation.report)
+    staging = new_staging_folder(folder)
+    written = []
+    for one, scored, report, summary in zip(passes, scores, reports, summaries, strict=True):
+        written.append(Evaluation(folder / summary["folder"], report | {"passes": summaries}, scored, checks))
+        own = staging / summary["folder"]
+        hypotheses = split.rows.select(*named, pred_text=pl.Series(one.texts, dtype=pl.String))
+        write_atomically(own / HYPOTHESES_FILE, json_lines(hypotheses.to_dicts()))
+        scored.scored.write_parquet(own / SCORED_FILE)
+        written[-1].page.write_html(own / PAGE_FILE)
+        write_json(own / REPORT_FILE, written[-1].report)
+    swap_in(staging, folder, order=lambda name: name == REPORT_FILE)
+    return replace(written[0], others=tuple(written[1:]))
 
 
 def _report(split: Split, one: _Pass, scored: Score, shared: Record) -> Record:

@@ -1,107 +1,132 @@
-"""Which runs made a model, and whose voices they heard. It is stored inside the model, so a copy keeps it."""
+"""Which runs made a model, and what they heard. It is stored inside the model, so a copy keeps it."""
 
 import io
 import json
 import tarfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
+from kencorpus.audits.recordings import what_was_compared
 from kencorpus.digests import fingerprint
 from kencorpus.errors import counted, name_some
-from kencorpus.files import read_bytes, write_atomically
-from kencorpus.models.data import RECORDING_HASHES, TrainingData
+from kencorpus.files import write_atomically
+from kencorpus.models.data import TrainingData
 from kencorpus.models.records import Record, new_record, parse_record
 from kencorpus.reports import Finding
+from kencorpus.scanner import Fingerprints, Workspace, fingerprints_of, matched_in
 from kencorpus.schema import TRAIN, VALIDATION
 from kencorpus.storage.tokenizer_files import read_archive, unzipped
 from kencorpus.tables.traits import speaker_keys
 
 LINEAGE_FILE = "kencorpus_lineage.json"
 
+_SOUNDS = ".kencorpus.npz"  # ends the name of each stage's and split's fingerprints
 _STAGE_KEYS = ("name", "family", "base", "preset", "settings", "overrides", "data", "allowed", "attempts", "result")
+# Of the row's own samples, of the recording that a build converted them from, and of the one it cut them from.
+_HASHES = ("audio_hash", "source_hash", "cut_from")
+_KINDS = {"speakers": "speaker ids", "recordings": "recordings"}
 
 
 @dataclass(frozen=True)
 class Lineage:
     """One stage a run, oldest first. A model that kencorpus did not train has none."""
 
-    stages: tuple[Record, ...] = ()
+    stages: tuple[Record, ...]
+    sounds: Mapping[str, bytes]
 
     @classmethod
     def of(cls, model: Path) -> "Lineage":
         if model.is_file():
-            content = read_archive(unzipped(model), LINEAGE_FILE).get(LINEAGE_FILE)
+            files = read_archive(unzipped(model), LINEAGE_FILE, _SOUNDS)
         else:
-            content = read_bytes(model / LINEAGE_FILE) if (model / LINEAGE_FILE).is_file() else None
-        return cls(tuple(parse_record(content, "lineage", model)["stages"]) if content else ())
+            paths = [*model.glob(LINEAGE_FILE), *model.glob(f"*{_SOUNDS}")]
+            files = {path.name: path.read_bytes() for path in paths}
+        content = files.pop(LINEAGE_FILE, None)
+        return cls(tuple(parse_record(content, "lineage", model)["stages"]) if content else (), files)
 
     def followed_by(self, run: Record, data: TrainingData) -> "Lineage":
-        heard = {TRAIN: _heard(data.train.rows), VALIDATION: _heard(data.validation.rows)}
-        return Lineage((*self.stages, {key: run[key] for key in _STAGE_KEYS} | {"heard": heard}))
+        stage = {key: run[key] for key in _STAGE_KEYS} | {"heard": {one.name: _heard(one.rows) for one in data.used}}
+        sounds = {
+            f"{split.name}-{len(self.stages)}{_SOUNDS}": fingerprints_of(split.rows, split.workspace).to_bytes()
+            for split in data.used
+        }
+        return Lineage((*self.stages, stage), {**self.sounds, **sounds})
 
     def store_in(self, model: Path) -> None:
         """Add the lineage to a freshly exported folder or uncompressed archive."""
-        content = json.dumps(new_record("lineage", stages=self.stages)).encode()
-        if model.is_dir():
-            write_atomically(model / LINEAGE_FILE, content)
-            return
-        member = tarfile.TarInfo(f"./{LINEAGE_FILE}")
-        member.size = len(content)
-        with tarfile.open(model, "a") as archive:
-            archive.addfile(member, io.BytesIO(content))
+        record = json.dumps(new_record("lineage", stages=self.stages)).encode()
+        for name, content in {LINEAGE_FILE: record, **self.sounds}.items():
+            if model.is_dir():
+                write_atomically(model / name, content)
+                continue
+            member = tarfile.TarInfo(f"./{name}")
+            member.size = len(content)
+            with tarfile.open(model, "a") as archive:
+                archive.addfile(member, io.BytesIO(content))
 
     def summary(self) -> list[Record]:
         """The stages without their long lists of speakers and recordings."""
         return [{key: value for key, value in stage.items() if key != "heard"} for stage in self.stages]
 
-    def leaks(self, rows: pl.DataFrame) -> list[Finding]:
-        """Whether any stage trained on the speakers or recordings of these held-out rows."""
-        if not self.stages:
-            message = "kencorpus did not train this model, so it cannot tell which {} the model has heard."
-            return [
-                Finding(f"lineage_{kind}s", "not_checked", 0, message.format(f"{kind}s"))
-                for kind in ("speaker", "recording")
-            ]
-        return [self._trained_on(rows, "speakers"), self._trained_on(rows, "recordings")]
+    def leaks(self, rows: pl.DataFrame, workspace: Workspace) -> list[Finding]:
+        """Whether any stage trained on the speaker ids or recordings of these held-out rows."""
+        return [self._trained_on(kind, rows, workspace) for kind in _KINDS]
 
-    def chosen_on(self, rows: pl.DataFrame) -> list[Finding]:
-        """A warning if any stage picked its best checkpoint on these rows' speakers or recordings."""
-        met = rows.filter(self._met(VALIDATION, "speakers", rows) | self._met(VALIDATION, "recordings", rows))
-        if met.is_empty():
+    def chosen_on(self, rows: pl.DataFrame, workspace: Workspace) -> list[Finding]:
+        """A warning if any stage picked its best checkpoint on these rows' speaker ids or recordings."""
+        each = [met for kind in _KINDS for met in self._met(VALIDATION, kind, rows, workspace)]
+        if (met := rows.filter(pl.any_horizontal(False, *each))).is_empty():
             return []
         message = (
-            f"{counted(met.height, 'row')} share a speaker or recording with the validation rows on which this model's "
-            "checkpoint was chosen, so the score is optimistic."
+            f"{counted(met.height, 'row')} share a speaker id or recording with the validation rows on which this "
+            "model's checkpoint was chosen, so the score is optimistic."
         )
         return [Finding("lineage_validation", "warning", met.height, message, "Report the test split instead.", met)]
 
-    def _trained_on(self, rows: pl.DataFrame, kind: str) -> Finding:
-        code, met = f"lineage_{kind}", rows.filter(self._met(TRAIN, kind, rows))
-        if met.height:
-            runs = [stage["name"] for stage in self.stages if Lineage((stage,))._met(TRAIN, kind, met).any()]
+    def _trained_on(self, kind: str, rows: pl.DataFrame, workspace: Workspace) -> Finding:
+        code = f"lineage_{kind}"
+        if not self.stages:
+            message = f"kencorpus did not train this model, so it cannot tell which {kind} the model has heard."
+            return Finding(code, "not_checked", 0, message)
+        each = self._met(TRAIN, kind, rows, workspace)
+        if (met := rows.filter(pl.any_horizontal(each))).height:
+            runs = [stage["name"] for stage, own in zip(self.stages, each, strict=True) if own.any()]
             names = met["speaker"].unique().sort() if kind == "speakers" else met["id"]
             message = (
-                f"The model was trained, in {name_some(runs)}, on the {kind} of "
+                f"The model was trained, in {name_some(runs)}, on the {_KINDS[kind]} of "
                 f"{counted(met.height, 'held-out row')}: {name_some(names)}."
             )
             remedy = "Use rows that no stage trained on, or go on, on record, with --allow-leak REASON."
             return Finding(code, "failed", met.height, message, remedy, met)
-        unnamed = rows["speaker"].has_nulls() or any(stage["heard"][TRAIN]["unnamed_rows"] for stage in self.stages)
-        if kind == "speakers" and unnamed:
-            return Finding(code, "not_checked", 0, "Some held-out or training rows name no speaker.")
-        message = f"No stage trained on these {kind}. What {self.stages[0]['base']['name']} heard before is unknown."
-        return Finding(code, "passed", 0, message)
+        if kind == "recordings":
+            return Finding(code, "passed", 0, f"None of these recordings was found in training. {self._limits(rows)}")
+        if rows["speaker"].has_nulls() or any(stage["heard"][TRAIN]["unnamed_rows"] for stage in self.stages):
+            return Finding(code, "not_checked", 0, "Some held-out or training rows have no speaker id.")
+        return Finding(code, "passed", 0, "No stage trained on these speaker ids. Voices were not compared.")
 
-    def _met(self, split: str, kind: str, rows: pl.DataFrame) -> pl.Series:
-        known = [name for stage in self.stages for name in stage["heard"][split][kind]]
-        names = _speaker_hashes(rows).to_frame() if kind == "speakers" else rows.select(RECORDING_HASHES)
-        return names.select(pl.any_horizontal(pl.all().is_in(known)).fill_null(False)).to_series()
+    def _limits(self, rows: pl.DataFrame) -> str:
+        older = [one["name"] for at, one in enumerate(self.stages) if f"{TRAIN}-{at}{_SOUNDS}" not in self.sounds]
+        by_sound = what_was_compared(rows) + " " if len(older) < len(self.stages) else ""
+        exact = f"For {name_some(older)}, which kept no fingerprints, only an exact copy would show. " if older else ""
+        return f"{by_sound}{exact}What {self.stages[0]['base']['name']} heard before is unknown."
+
+    def _met(self, split: str, kind: str, rows: pl.DataFrame, workspace: Workspace) -> list[pl.Series]:
+        """For each stage, whether each row's speaker id or recording was in that split of its data."""
+        names = _speaker_hashes(rows).to_frame() if kind == "speakers" else rows.select(*_HASHES, "whole_hash")
+        each = []
+        for number, stage in enumerate(self.stages):
+            is_known = pl.any_horizontal(pl.all().is_in(stage["heard"][split][kind])).fill_null(False)
+            each.append(names.select(is_known).to_series())
+            if kind == "recordings" and (sounds := self.sounds.get(f"{split}-{number}{_SOUNDS}")):
+                each[-1] |= matched_in(rows, Fingerprints.from_bytes(sounds), workspace)
+        return each
 
 
 def _heard(rows: pl.DataFrame) -> Record:
-    recordings = pl.concat([rows[column] for column in RECORDING_HASHES])
+    recordings = pl.concat([rows[column] for column in _HASHES])
     return {
         "speakers": _speaker_hashes(rows).drop_nulls().unique().sort().to_list(),
         "recordings": recordings.drop_nulls().unique().sort().to_list(),
@@ -113,4 +138,4 @@ def _speaker_hashes(rows: pl.DataFrame) -> pl.Series:
     """Models get shared, so they do not hold speakers' ids as written."""
     keys = speaker_keys(rows["speaker"])
     hashes = {key: fingerprint(key) for key in keys.drop_nulls().unique()}
-    return pl.Series("speaker", [hashes.get(key) for key in keys], pl.String)
+    return keys.replace_strict(hashes, default=None, return_dtype=pl.String)

@@ -16,7 +16,7 @@ _VERSION = re.compile(r"v(\d+)")
 _WHISPER = re.compile(rb'"model_type"\s*:\s*"whisper"')
 _CONFIG_FILE = "config.json"
 # What is downloaded of a model that is a folder, and what identifies it. whisper-large-v3 holds its weights twice.
-_MODEL_FILES, _SPARE_FILES = ["*.json", "*.txt", "*.safetensors"], ["*.fp32*", ".*", "onnx/*"]
+_MODEL_FILES, _SPARE_FILES = ["*.json", "*.txt", "*.safetensors", "*.kencorpus.npz"], ["*.fp32*", ".*", "onnx/*"]
 
 
 def locate(model: PathLike) -> Path:

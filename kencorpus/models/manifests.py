@@ -12,7 +12,7 @@ from kencorpus.audio.payloads import part_of
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers.record import CLIPS_FILE, is_build
 from kencorpus.scanner import Workspace, measure
-from kencorpus.schema import LISTED, PIECE, conform
+from kencorpus.schema import LISTED, conform
 from kencorpus.sources.listing import Listing, as_rows
 from kencorpus.tables.manifests import manifest_rows
 
@@ -55,7 +55,7 @@ def workspace_of(build: Path) -> Workspace:
 
 
 def scanned(rows: pl.DataFrame, workspace: Workspace) -> pl.DataFrame:
-    """Listed rows with the scanner's columns. A span's `parent_hash` is that of its whole recording."""
+    """Listed rows with the scanner's columns."""
     negative = pl.when(pl.col("offset") < 0).then(pl.lit("the offset is negative"))
     note = pl.when(pl.col("audio_file").is_null()).then("audio_note").otherwise(negative)
     located = rows.select(
@@ -67,20 +67,17 @@ def scanned(rows: pl.DataFrame, workspace: Workspace) -> pl.DataFrame:
         audio_fault=pl.when(note.is_not_null()).then(pl.lit("missing_audio")),
         audio_note=note,
     )
-    clips = measure(Listing(as_rows(located)), workspace).drop(*LISTED, *PIECE, "text")
-    recordings = located.drop_nulls(["span_start", "audio_file"]).select("audio_file").unique()
-    wholes = measure(Listing(as_rows(recordings)), workspace).select("audio_file", "audio_hash").rows()
-    parent_hash = pl.col("audio_file").replace_strict(dict(wholes), default=None, return_dtype=pl.String)
-    return rows.with_columns(*clips, parent_hash=pl.when(pl.col("offset").is_not_null()).then(parent_hash))
+    return rows.with_columns(*measure(Listing(as_rows(located)), workspace).drop(*LISTED, "text"))
 
 
 def with_source_hashes(rows: pl.DataFrame, build: Path) -> pl.DataFrame:
     """A build names each file by the hash of its source, which matches that source in anyone's manifest."""
-    rows = rows.with_columns(source_hash=pl.col("audio").str.extract(r"(?:^|[/\\])([0-9a-f]{32})\.(?:wav|flac)$"))
+    named = pl.col("audio").str.extract(r"(?:^|[/\\])([0-9a-f]{32})\.(?:wav|flac)$")
+    rows = rows.with_columns(source_hash=named, cut_from=pl.lit(None, pl.String))
     if not (is_build(build) and (build / CLIPS_FILE).is_file()):
         return rows
     clips = pl.read_parquet(build / CLIPS_FILE, glob=False, columns=["id", "audio_hash", "parent_hash"])
-    return rows.update(clips.unique("id").rename({"audio_hash": "source_hash"}), on="id")
+    return rows.update(clips.unique("id").rename({"audio_hash": "source_hash", "parent_hash": "cut_from"}), on="id")
 
 
 def _in_files(rows: pl.DataFrame, manifest: Path) -> pl.DataFrame:

@@ -78,6 +78,17 @@ def test_each_context_has_a_folder_and_none_goes_stale():
     assert not Path("out/context-56-3").exists()
 
 
+def test_a_changed_file_is_never_replaced_and_a_foreign_one_stays():
+    evaluate("data", "base", "out", contexts=["56,13", "56,3"])
+    Path("out/context-56-3/notes.txt").write_text("mine")
+    evaluate("data", "base", "out")
+    assert [path.name for path in Path("out/context-56-3").iterdir()] == ["notes.txt"]
+    Path("out/hypotheses.jsonl").write_text("edited")
+    with pytest.raises(InputError, match="would be lost"):
+        evaluate("data", "base", "out")
+    assert Path("out/hypotheses.jsonl").read_text() == "edited"
+
+
 def test_faults_show_before_any_look_is_counted():
     with pytest.raises(InputError, match="will not be overwritten"):
         evaluate("data", "base", "data")

@@ -3,12 +3,14 @@ import shutil
 from pathlib import Path
 
 import pytest
+import soundfile
 
 from kencorpus.digests import sha256_of
 from kencorpus.errors import CheckFailed, InputError, KencorpusError
 from kencorpus.models import evaluate, finetune, preflight
 from kencorpus.models.lineage import Lineage
 from kencorpus.models.runs import Run
+from kencorpus.testing import voice, wav_bytes
 from tests.models import parrot
 from tests.models.parrot import rows, write_manifest
 
@@ -136,6 +138,41 @@ def test_evaluation_refuses_what_any_stage_trained_on(cli, row, code):
     assert f"{code}: The model was trained, in first," in outcome.err
     report = evaluate("leaky.jsonl", "second", "scores", allow_leak="to see the fit").report
     assert (report["allowed_leak"], report["consultations"]) == ("to see the fit", 1)
+
+
+@pytest.fixture
+def spoken(workshop):
+    """A training clip that is long enough to be known by its sound, and `copy.mp3`, a quieter part of it."""
+    samples = voice(4.0, 1, 16_000)
+    Path("data/long.wav").write_bytes(wav_bytes(samples, 16_000))
+    soundfile.write("data/copy.mp3", soundfile.read("data/long.wav")[0][8_000:] / 2, 16_000)
+    write_manifest(Path("data/train.jsonl"), [*rows("train"), {"id": "long", "speaker": "train-0"}])
+    return {"id": "copy", "speaker": "someone", "audio_filepath": "copy.mp3"}
+
+
+def test_the_preflight_knows_a_copy_by_its_sound(spoken):
+    write_manifest(Path("data/test.jsonl"), [spoken])
+    finding = preflight("data", "base")["audio_overlap"]
+    assert (finding.status, sorted(finding.evidence["id"])) == ("failed", ["copy", "long"])
+
+
+def test_the_lineage_knows_a_copy_by_its_sound_and_says_what_it_compared(spoken):
+    finetune("data", "base", "first")
+    finetune(second_corpus(), "first", "second")
+    write_manifest(Path("data/leaky.jsonl"), [spoken, *rows("clean")])
+    with pytest.raises(CheckFailed, match="in first, on the recordings of 1 held-out row: copy"):
+        evaluate("data/leaky.jsonl", "second", "scores")
+    checks = evaluate("data", "second", "scores").checks
+    assert "4 clips could match only an exact copy" in checks["lineage_recordings"].message
+    assert "speaker ids. Voices were not compared." in checks["lineage_speakers"].message
+
+
+def test_other_spans_of_a_recording_are_no_leak_as_in_a_build(spoken):
+    for split, offset in (("train", 0.0), ("test", 2.0)):
+        span = {"audio_filepath": "long.wav", "offset": offset, "duration": 2.0, "speaker": split}
+        write_manifest(Path(f"data/{split}.jsonl"), [span])
+    finetune("data", "base", "run")
+    assert evaluate("data", "run", "scores").checks["lineage_recordings"].status == "passed"
 
 
 def test_rows_that_chose_the_checkpoint_draw_a_warning():

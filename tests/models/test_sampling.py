@@ -7,7 +7,7 @@ import pytest
 
 import kencorpus
 from kencorpus.errors import InputError
-from kencorpus.models import evaluate, preflight, promote
+from kencorpus.models import evaluate, finetune, preflight, promote
 from kencorpus.models.data import Clip
 from kencorpus.models.sampling import drawn, grouped, steps
 from kencorpus.models.settings import Settings

@@ -49,6 +49,12 @@ def test_the_lineage_still_finds_a_leak(cli):
     assert "s2" in outcome.out + outcome.err
 
 
+def test_a_lineage_with_no_fingerprints_says_so():
+    message = evaluate("plain", "run", "again").checks["lineage_recordings"].message
+    assert "only an exact copy would show" in message
+    assert "by their sound" not in message
+
+
 def test_a_run_is_the_base_of_another():
     assert [stage["name"] for stage in finetune("plain", "run", "next").record["lineage"]] == ["run"]
 

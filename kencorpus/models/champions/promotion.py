@@ -145,7 +145,7 @@ def _score(folder: Path) -> Score:
 
 def _fairness(report: Record) -> Finding:
     if report["allowed_leak"]:
-        message = f"The challenger was trained on speakers or recordings of this test ({report['allowed_leak']})."
+        message = f"The challenger was trained on speaker ids or recordings of this test ({report['allowed_leak']})."
         return Finding("fair_test", "failed", 1, message, _FORCE)
     checks = [check for check in report["checks"] if check["status"] != "passed" or "lineage" in check["code"]]
     statuses = [check["status"] for check in checks if check["status"] != "passed"]

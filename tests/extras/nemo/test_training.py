@@ -198,7 +198,7 @@ def test_a_new_stage_starts_afresh_from_the_earlier_model(tiny_nemo, on_step):
     assert [stage["name"] for stage in stages] == ["first", "second"]
     assert stages[1]["base"]["sha256"] == first.result["model_sha256"]
     assert stages[1]["attempts"][0]["versions"]["nemo_toolkit"] == "3.0.0"
-    with pytest.raises(CheckFailed, match="trained, in first, second, on the speakers"):
+    with pytest.raises(CheckFailed, match="trained, in first, second, on the speaker ids"):
         evaluate("data/train.jsonl", "copy.nemo", "scores")
 
 
