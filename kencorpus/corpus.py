@@ -178,7 +178,7 @@ class Corpus:
                 `outcome` and `reason` too. The default is the kept rows.
             limit: How many of them to show.
         """
-        return playlist(self.ledger, which, limit, self.workspace)
+        return playlist(self.ledger, lambda: self.curate().ledger, which, limit, self.workspace)
 
     @recorded
     def curate(

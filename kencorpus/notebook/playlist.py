@@ -1,6 +1,6 @@
 """A few clips, each with a player, its waveform, its texts and its ledger entries."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,7 +43,13 @@ class Playlist:
         return "\n".join([f"{len(self.cards):,} of {counted(self.matching, 'clip')}", *lines])
 
 
-def playlist(ledger: Ledger, which: Which, limit: int, workspace: Workspace) -> Playlist:
+def playlist(
+    ledger: Ledger, foreseen: Callable[[], Ledger], which: Which, limit: int, workspace: Workspace
+) -> Playlist:
+    """`foreseen` gives the ledger that a build would have, whose losses an audit counts before they happen."""
+    which = which.evidence if isinstance(which, Finding) else which
+    if isinstance(which, pl.DataFrame) and "reason" in which.columns and "id" not in which.columns:
+        ledger = foreseen()
     if not 1 <= limit <= MOST_CLIPS:
         raise InputError(f"limit must be from 1 to {MOST_CLIPS}, since the sound is saved inside the notebook.")
     matching = _chosen(ledger, which)
@@ -79,11 +85,9 @@ def _named(ledger: Ledger, ids: Iterable[str]) -> pl.DataFrame:
     return pl.DataFrame({"id": found}, {"id": pl.String}).join(ledger.outcomes, on="id", maintain_order="left")
 
 
-def _chosen(ledger: Ledger, which: Which) -> pl.DataFrame:
+def _chosen(ledger: Ledger, which: pl.Expr | pl.DataFrame | str | Iterable[str] | None) -> pl.DataFrame:
     if which is None:
         return ledger.outcomes.filter(outcome="kept")
-    if isinstance(which, Finding):
-        return _of_evidence(ledger.outcomes, which.evidence)
     if isinstance(which, pl.DataFrame):
         return _of_evidence(ledger.outcomes, which)
     if not isinstance(which, pl.Expr):
@@ -109,13 +113,20 @@ def _of_evidence(rows: pl.DataFrame, evidence: pl.DataFrame) -> pl.DataFrame:
 
 
 def _members(rows: pl.DataFrame, evidence: pl.DataFrame) -> pl.DataFrame:
-    keys = [name for name in evidence.columns if rows.schema.get(name) == pl.String == evidence.schema[name]]
-    if not keys:
-        raise InputError(
-            f"This table names no clips: it has {name_some(evidence.columns, 8)}. It needs an `id` column."
-        )
-    groups = evidence.select(keys).with_row_index("_group")
-    return groups.join(rows, on=keys, nulls_equal=True, maintain_order="left_right")
+    groups = [_traits(group, rows) for group in evidence.head(MOST_CLIPS).iter_rows(named=True)]
+    if not any(groups):
+        columns = name_some(evidence.columns, 8)
+        raise InputError(f"This table names no clips: it has {columns}. It needs an `id` column.")
+    return pl.concat(rows.filter(traits).with_columns(_group=place) for place, traits in enumerate(groups) if traits)
+
+
+def _traits(group: dict[str, Any], rows: pl.DataFrame) -> list[pl.Expr]:
+    """What the clips of one row of evidence have in common. One cell may name a column, and the next its value."""
+    for name, value in (("column", "value"), ("kind", "name")):
+        if name in group and value in group:
+            group = group | {{"shard": "source_file"}.get(group[name], group[name]): group[value]}
+    shared = {name: value for name, value in group.items() if name in rows.columns and isinstance(value, str)}
+    return [pl.col(name).cast(pl.String).fill_null("unknown") == value for name, value in shared.items()]
 
 
 def _verdict(row: dict[str, Any]) -> str:
