@@ -24,7 +24,7 @@ _MARKS_AT_ONCE = 64
 _LEAST_NOVELTY = 0.1
 _SLOPE = np.convolve([1, 4, 6, 4, 1], [1, 0, 0, 0, -1]).astype(np.float32) / 16
 _ONES = np.ones(BANDS, np.float32)
-_AROUND = 2 * np.arange(_STEPS) - _STEPS
+_AROUND = 2 * np.arange(_STEPS)[:, None] - _STEPS
 
 
 def _cosines(length: int, orders: range) -> NDArray[np.float64]:
@@ -44,7 +44,7 @@ def _transforms() -> tuple[Floats, Floats, NDArray[np.intp]]:
 _OVER_TIME, _OVER_BANDS, _KEPT = _transforms()
 # Each band is heard down to a tenth of its own mean, and no further than 25 dB below the mean of all.
 _FLOORS = (0.1 * np.eye(BANDS) + 0.003 / BANDS).astype(np.float32)
-_MEAN = np.full((1, _STEPS), 1 / _STEPS, np.float32)
+_MEAN = np.full(_STEPS, 1 / _STEPS, np.float32)
 
 
 def find_marks(power: Floats) -> Marks:
@@ -67,14 +67,22 @@ def find_marks(power: Floats) -> Marks:
     is_clear = np.empty(len(frames), bool)
     for first in range(0, len(frames), _MARKS_AT_ONCE):
         some = slice(first, first + _MARKS_AT_ONCE)
-        patches = smooth.take(frames[some, None] + _AROUND, axis=0)
-        means = _MEAN @ patches
-        is_clear[some] = (patches[:, _STEPS // 2] - _FAINTEST * means[:, 0]) @ _ONES > 0
-        patches += (means @ _FLOORS).repeat(_STEPS, axis=1)
-        ripples = _OVER_TIME @ np.log(patches, out=patches) @ _OVER_BANDS
-        signs = ripples.reshape(len(patches), -1).take(_KEPT, axis=1) > 0
-        marks["key"][some], marks["rest"][some] = np.packbits(signs).view("<u8").reshape(-1, 2).T
+        bits, is_clear[some] = _describe(smooth, frames[some])
+        marks["key"][some] = bits[:, 0]
+        marks["rest"][some] = bits[:, 1]
     return marks[is_clear]
+
+
+def _describe(smooth: Floats, frames: NDArray[np.intp]) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
+    """The bits of a mark at each frame, and whether it is loud enough to last."""
+    # One row for each step, with the bands of all the marks side by side, so that each transform is one product.
+    patches = smooth.take(_AROUND + frames, axis=0).reshape(_STEPS, -1)
+    means = (_MEAN @ patches).reshape(-1, BANDS)
+    is_clear = (patches[_STEPS // 2].reshape(-1, BANDS) - _FAINTEST * means) @ _ONES > 0
+    patches += (means @ _FLOORS).ravel()
+    ripples = (_OVER_TIME @ np.log(patches, out=patches)).reshape(-1, BANDS) @ _OVER_BANDS
+    signs = (ripples > 0).reshape(_RIPPLES, -1, BANDS)[_KEPT // BANDS, :, _KEPT % BANDS]
+    return np.packbits(signs.T.ravel()).view("<u8").reshape(-1, 2), is_clear
 
 
 def _edges(loudness: Floats) -> NDArray[np.intp]:
@@ -96,4 +104,8 @@ def _only_repeats(loudness: Floats, edges: NDArray[np.intp]) -> bool:
     period = periods[len(periods) // 2]
     after_a_period = (loudness[period:] - loudness[:-period]).ravel()
     after_half = (loudness[period // 2 :] - loudness[: -(period // 2)]).ravel()
-    return bool(np.square(after_a_period).mean() < _LEAST_NOVELTY * np.square(after_half).mean())
+    return _mean_square(after_a_period) < _LEAST_NOVELTY * _mean_square(after_half)
+
+
+def _mean_square(values: Floats) -> float:
+    return float(np.einsum("i,i", values, values)) / len(values)

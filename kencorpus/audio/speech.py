@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from kencorpus.audio.bands import BANDS
+from kencorpus.audio.bands import BANDS, FRAME
 from kencorpus.audio.sound import SAMPLE_RATE, Sound
 
 _SHORTEST_SECONDS = 0.25
@@ -21,11 +21,13 @@ _BELOW_PEAK = 10**-3.5
 _HANGOVER = np.ones(7, np.float32)  # stops and gaps of up to 0.2 s are part of speech
 _LOWEST_RATIO = 0.1
 
-_SPECTRA = 48
-_WINDOW = np.blackman(128).astype(np.float32)
-_FIRST_BIN = 2  # those below it hold any constant offset
+_SPECTRA = np.arange(48).reshape(3, -1)  # in products small enough that BLAS starts no threads
+_HERTZ = np.arange(375, SAMPLE_RATE // 2 + 1, 125)  # any lower would hear a constant offset
+_WINDOW = np.blackman(FRAME)
+_ANGLES = 2 * np.pi * np.arange(FRAME)[:, None] * _HERTZ / SAMPLE_RATE
+_TONES = (_WINDOW[:, None] * np.hstack([np.cos(_ANGLES), np.sin(_ANGLES)])).astype(np.float32)
 _SPECTRUM_RANGE = 10**-5.5
-_SPECTRUM_FLOOR = 0.5 * float(_WINDOW @ _WINDOW)  # above what rounding and dither add
+_SPECTRUM_FLOOR = 0.5 * float(_WINDOW @ _WINDOW) * _SPECTRA.size  # above what rounding and dither add
 
 
 def speech_and_noise(sound: Sound) -> tuple[float | None, float | None]:
@@ -53,9 +55,9 @@ def bandwidth(sound: Sound) -> tuple[int | None]:
     """The highest frequency, up to 8 kHz, that is within 55 dB of the strongest in spectra from all over the clip."""
     if sound.seconds < _SHORTEST_SECONDS:
         return (None,)
-    size = len(_WINDOW)
-    frames = sound.at_16_khz[: len(sound.at_16_khz) // size * size].reshape(-1, size)
-    some = frames[:: math.ceil(len(frames) / _SPECTRA)]
-    spectrum = np.square(np.abs(np.fft.rfft(some * _WINDOW))).sum(axis=0)[_FIRST_BIN:]
-    heard = np.flatnonzero(spectrum > max(_SPECTRUM_RANGE * spectrum.max(), _SPECTRUM_FLOOR * len(some)))
-    return (int(heard[-1] + _FIRST_BIN) * SAMPLE_RATE // size if len(heard) else 0,)
+    frames = sound.at_16_khz[: len(sound.at_16_khz) // FRAME * FRAME].reshape(-1, FRAME)
+    some = frames.take(_SPECTRA * len(frames) // _SPECTRA.size, axis=0).astype(np.float32)
+    parts = (some @ _TONES).reshape(-1, len(_HERTZ))
+    spectrum = np.einsum("ij,ij->j", parts, parts)
+    heard = _HERTZ[spectrum > max(_SPECTRUM_RANGE * spectrum.max(), _SPECTRUM_FLOOR)]
+    return (int(heard[-1]) if len(heard) else 0,)

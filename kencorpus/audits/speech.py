@@ -11,7 +11,7 @@ from kencorpus.reports import Finding
 _MEASURES = ("snr_db", "speech_share", "bandwidth_hz")
 _LEAST_SNR_DB = 3
 _LEAST_SPEECH_SHARE = 0.2
-_TELEPHONE_HZ = 4500  # 4 kHz, and what a resampler lets through above it
+_TELEPHONE_HZ = 5000  # 4 kHz, and what a resampler lets through above it
 _TELEPHONE_RATE = 8000
 _FEWEST_CLIPS_OF_A_SPEAKER = 3
 
@@ -43,7 +43,7 @@ SYMPTOMS = {
         "No clip is mostly silence.",
     ),
     "narrow_band": Symptom(
-        (pl.col("bandwidth_hz") <= _TELEPHONE_HZ) & (pl.col("sample_rate") > _TELEPHONE_RATE) & ~_HAS_NO_SPEECH,
+        (pl.col("bandwidth_hz") < _TELEPHONE_HZ) & (pl.col("sample_rate") > _TELEPHONE_RATE) & ~_HAS_NO_SPEECH,
         "bandwidth_hz",
         "the audio has only the telephone band, under a higher sample rate",
         "They went through a telephone or a low rate. Score them apart with --by bandwidth_hz.",

@@ -10,7 +10,7 @@ UNKNOWN = "unknown"
 _EDGES: dict[str, tuple[Sequence[float], str]] = {
     "snr_db": ((10, 20, 30, 40), " dB"),
     "speech_share": ((0.2, 0.5, 0.8), ""),
-    "bandwidth_hz": ((4500, 7000), " Hz"),
+    "bandwidth_hz": ((5000, 7000), " Hz"),
 }
 RANGED = tuple(_EDGES)
 

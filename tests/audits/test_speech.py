@@ -68,7 +68,7 @@ def test_the_measures_serve_rules_and_groupings(built):
     corpus = kc.scan(built.out.with_name("source"))
     assert len(corpus) - len(corpus.drop(no_speech=pl.col("speech_share") == 0)) == 3
     groups = corpus.audit(by="bandwidth_hz").overview.balance["bandwidth_hz"]
-    assert {"under 4500 Hz", "7000+ Hz"} <= set(groups["value"])
+    assert {"under 5000 Hz", "7000+ Hz"} <= set(groups["value"])
 
 
 def test_snr_follows_the_noise_that_is_added(tmp_path):
