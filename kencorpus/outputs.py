@@ -159,7 +159,7 @@ def swap_in(
     for parent in _parents(new):
         (folder / parent).mkdir(exist_ok=True)
     for name in sorted(new.keys() - same, key=order):
-        (staging / name).rename(folder / name)
+        shutil.move(staging / name, folder / name)  # a rename, unless a subfolder links to another disk
     for parent in reversed(_parents(old - new.keys())):
         with suppress(OSError):
             (folder / parent).rmdir()

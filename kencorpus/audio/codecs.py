@@ -1,4 +1,4 @@
-"""Everything but 16-bit WAV, through libsndfile and FFmpeg. Runs only in the child of `isolation.py`."""
+"""Everything but 16-bit WAV, through libsndfile or else FFmpeg. Runs only in the child of `isolation.py`."""
 
 import io
 import math
@@ -6,31 +6,17 @@ import re
 from contextlib import suppress
 from typing import Any
 
-import av
-import numpy as np
 import soundfile
 
-from kencorpus.audio import wav
-from kencorpus.audio.endings import OPEN_ENDING, check_ending, noting
+from kencorpus.audio import ffmpeg, wav
+from kencorpus.audio.endings import LOSSY_SLACK_SECONDS, OPEN_ENDING, check_ending, noting
 from kencorpus.audio.frames import Frames
 from kencorpus.audio.joins import length_tag
-from kencorpus.audio.sound import BLOCK, AudioFault, Sound, check_length, check_rate, cut_short
+from kencorpus.audio.sound import BLOCK, AudioFault, Sound, check_length, check_rate
 
-# Playlist formats would let a payload make FFmpeg open other files or addresses.
-_CONTAINERS = "matroska,webm,mov,mp4,m4a,3gp,ogg,aac,mp3,amr,asf,wav,flac,caf"
-_CONTAINERS_WITH_A_LENGTH = ("matroska", "mov", "flac")
-_LOSSY_SLACK_SECONDS = 0.25  # encoder delay and padding
 _UNKNOWN_LENGTH = 2**62
 _NIST_LENGTH = re.compile(rb"NIST_1A.*?sample_count -i (\d{1,15})", re.DOTALL)
 _SHORT_CHUNK = re.compile(r"(?:SSND|data|Data Size) *: (\d+) \(should be (\d+)\)")
-_PYAV = int(av.__version__.partition(".")[0])
-# Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
-_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if _PYAV < 19 else {}
-# Phones store a pause as frames of these types, 20 ms each, which FFmpeg's decoders refuse.
-_AMR_PAUSES = {"amrnb": (8, 15), "amrwb": (9, 15)}
-_AMR_FRAMES_A_SECOND = 50
-_LONGEST_FRAME_BYTES = 2048
-_END_TAG = re.compile(rb"ID3[\x02-\x04]\0|APETAGEX|LYRICSBEGIN|TAG.{125}\0*\Z", re.DOTALL)
 _LAST_OGG_PAGE = 4
 
 
@@ -38,7 +24,7 @@ def check_decoders() -> None:
     """Raise or crash now if a library cannot decode sound audio, so that no clip is blamed for that."""
     probe = wav.header(3200, 16_000) + bytes(3200)
     decode(probe, math.inf)
-    _decode_with_ffmpeg(probe, math.inf)
+    ffmpeg.decode(probe, math.inf)
 
 
 def decode(data: bytes, limit: float) -> Sound:
@@ -50,12 +36,12 @@ def _decode(data: bytes, limit: float) -> Sound:
     try:
         file = soundfile.SoundFile(io.BytesIO(data))
     except soundfile.SoundFileError:
-        return _decode_with_ffmpeg(data, limit)
+        return ffmpeg.decode(data, limit)
     with file:
         # For an MP3 with no length tag, libsndfile guesses the length and stops reading there.
         guessed = file.format == "MP3" and not length_tag(data)
         if guessed or file.frames >= _UNKNOWN_LENGTH:
-            return _decode_with_ffmpeg(data, limit)
+            return ffmpeg.decode(data, limit)
         return _decode_with_libsndfile(file, data, limit)
 
 
@@ -71,8 +57,8 @@ def _decode_with_libsndfile(file: Any, data: bytes, limit: float) -> Sound:
     if file.format == "OGG" and frames.count < file.frames:
         # libsndfile gives up at a last page that is trimmed but not marked as the last.
         with suppress(AudioFault):
-            sound = _decode_with_ffmpeg(data, limit)
-    if file.format in ("MP3", "OGG") and sound.seconds >= declared - _LOSSY_SLACK_SECONDS:
+            sound = ffmpeg.decode(data, limit)
+    if file.format in ("MP3", "OGG") and sound.seconds >= declared - LOSSY_SLACK_SECONDS:
         return sound
     return check_ending(sound, declared)
 
@@ -96,97 +82,3 @@ def _check_last_ogg_page(data: bytes, sound: Sound) -> Sound:
     if len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
         raise AudioFault("truncated_audio", "the Ogg stream ends in the middle of a page", sound.seconds)
     return sound if page[5] & _LAST_OGG_PAGE else noting(sound, OPEN_ENDING)
-
-
-class _Payload(io.BytesIO):
-    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        """A damaged file can point outside itself. FFmpeg expects -1 for that, and PyAV would pass on an exception."""
-        try:
-            return super().seek(offset, whence)
-        except (ValueError, OverflowError):
-            return -1
-
-
-def _decode_with_ffmpeg(data: bytes, limit: float) -> Sound:
-    options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
-    try:
-        container = av.open(_Payload(data), "r", container_options=options, **_LENIENT_TAGS)
-    except av.FFmpegError as error:
-        raise AudioFault("decode_error", f"no decoder knows these {len(data):,} bytes as audio") from error
-    with container:
-        if not container.streams.audio or not container.streams.audio[0].codec_context:
-            raise AudioFault("decode_error", "the container holds no audio that can be decoded")
-        stream = container.streams.audio[0]
-        declared = _declared_seconds(container, stream)
-        check_length(declared, limit)
-        sound, unread = _decode_stream(container, stream, data, limit)
-    if sound.seconds < declared - _LOSSY_SLACK_SECONDS:
-        raise cut_short(sound.seconds, declared)
-    unread = _END_TAG.split(unread, maxsplit=1)[0].strip(b"\0")
-    if len(unread) > _LONGEST_FRAME_BYTES:
-        raise _damaged()
-    return noting(sound, OPEN_ENDING) if unread else sound
-
-
-def _declared_seconds(container: Any, stream: Any) -> float:
-    if not container.format.name.startswith(_CONTAINERS_WITH_A_LENGTH):
-        return 0.0
-    if stream.duration and stream.time_base:
-        return float(stream.duration * stream.time_base)
-    return container.duration / 1e6 if container.duration and len(container.streams) == 1 else 0.0
-
-
-def _decode_stream(container: Any, stream: Any, data: bytes, limit: float) -> tuple[Sound, bytes]:
-    """The sound, and the packets after it that could not be decoded."""
-    to_float: Any = av.AudioResampler(format="flt")
-    codec = stream.codec_context
-    frames = Frames(is_lossy=not codec.name.startswith("pcm_f"))
-    setups = set()
-    unread = bytearray()
-    rate = codec.sample_rate
-    read_up_to = 0
-    try:
-        for packet in container.demux(stream):
-            start = len(data) if packet.pos is None else packet.pos
-            # In bare AAC, FFmpeg passes over damage in silence.
-            if container.format.name == "aac" and read_up_to and not _END_TAG.match(data, read_up_to):
-                unread += data[read_up_to:start]
-            read_up_to = start + packet.size
-            if packet.size and codec.name in _AMR_PAUSES and bytes(packet)[0] >> 3 & 15 in _AMR_PAUSES[codec.name]:
-                frames.add(np.zeros((rate // _AMR_FRAMES_A_SECOND, 1), np.float32))
-                check_length(frames.count / rate, limit)
-                continue
-            if _PYAV >= 19 and container.format.name.startswith("mov"):
-                _keep_end_padding(packet)
-            try:
-                decoded = packet.decode()
-            except av.FFmpegError:
-                unread += bytes(packet)
-                continue
-            for frame in decoded:
-                setups.add((frame.sample_rate, frame.layout.name, frame.format.name))
-                if len(setups) > 1:
-                    raise AudioFault("decode_error", "the sample rate or the channels change part of the way through")
-                if unread and packet.size:
-                    raise _damaged()
-                check_rate(rate := frame.sample_rate)
-                for floats in to_float.resample(frame):
-                    frames.add(floats.to_ndarray().reshape(floats.samples, -1))
-                check_length(frames.count / rate, limit)
-    except av.FFmpegError:
-        unread += data[read_up_to:]
-    if not frames.count:
-        raise AudioFault("decode_error", "the stream gave no samples")
-    return frames.sound(rate), bytes(unread)
-
-
-def _keep_end_padding(packet: Any) -> None:
-    """Only newer FFmpeg trims the last frame of an M4A. A clip's hash names it in reviews, and must not change."""
-    if packet.has_sidedata("skip_samples"):
-        skips = packet.get_sidedata("skip_samples")
-        skips.update(bytes(skips)[:4].ljust(skips.data_size, b"\0"))
-        packet.set_sidedata(skips)
-
-
-def _damaged() -> AudioFault:
-    return AudioFault("decode_error", "the stream is damaged part of the way through")

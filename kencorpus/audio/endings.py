@@ -14,6 +14,7 @@ FLAGS = {
     OPEN_ENDING: "the file's last frame is cut, or is not marked as the last",
 }
 
+LOSSY_SLACK_SECONDS = 0.25  # encoder delay and padding
 _RECORDER_BUFFER_SECONDS = 0.13  # 2,048 samples at 16 kHz
 
 

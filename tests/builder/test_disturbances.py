@@ -61,7 +61,7 @@ def test_a_full_disk_leaves_the_previous_build_usable(two_builds, tmp_path, monk
 def test_a_kill_while_files_are_swapped_never_mixes_two_builds(two_builds, tmp_path, monkeypatch, moment):
     source, old, expected = two_builds
     out = shutil.copytree(old, tmp_path / "out")
-    Power(monkeypatch, SystemExit(), (Path, "rename"), (Path, "unlink")).left = moment
+    Power(monkeypatch, SystemExit(), (shutil, "move"), (Path, "unlink")).left = moment
     with pytest.raises(SystemExit):
         kc.build(source, out, **REBUILD)
     present = {path.name: path.read_bytes() for path in out.glob("*.jsonl")}
