@@ -16,12 +16,12 @@ from kencorpus.curation.segments import check_timings
 from kencorpus.curation.strata import Stratify, stratum_columns
 from kencorpus.curation.validity import Labels
 from kencorpus.errors import InputError
-from kencorpus.exports.folder import refuse_to_replace, writing_to
+from kencorpus.exports.folder import make_whole, refuse_to_replace, writing_to
 from kencorpus.exports.summary import Build
 from kencorpus.exports.writing import Draft, write_build
 from kencorpus.files import PathLike
 from kencorpus.ledgers.record import complete_build
-from kencorpus.options import BuildOptions, Format, Output, Rules, SpeakerOverlap
+from kencorpus.options import BuildOptions, Discard, Format, Output, Rules, SpeakerOverlap
 from kencorpus.policies import Policies, PolicySpec, choose_policies
 from kencorpus.recipes.bundle import with_recipe
 from kencorpus.recipes.recipe import Recipe, load_recipe
@@ -56,6 +56,7 @@ def build(  # type: ignore[misc]
     resplit: bool | None = None,
     splits_from: PathLike | None = None,
     redraw: bool | None = None,
+    discard: Discard | Sequence[Discard] | None = None,
     shares: Mapping[str, float] | None = None,
     disjoint_prompts: bool | None = None,
     hours: float | None = None,
@@ -94,6 +95,7 @@ def build(  # type: ignore[misc]
         resplit: Make new splits that share no speaker. [False]
         splits_from: A build whose speakers keep their splits, as those of `out` always do.
         redraw: Forget the splits of `out`, and report what moves. [False]
+        discard: What a rebuild of `out` may lose: earlier "reviews", or "audio" whose source is gone.
         shares: Each new split's share of the hours. [0.8, 0.1 and 0.1]
         disjoint_prompts: Drop rows so that no held-out sentence is in train. [False]
         hours: Keep a sample of this many training hours.
@@ -123,6 +125,7 @@ def build(  # type: ignore[misc]
         resplit=resplit,
         splits_from=splits_from,
         redraw=redraw,
+        discard=discard,
         shares=shares,
         disjoint_prompts=disjoint_prompts,
         hours=hours,
@@ -150,6 +153,7 @@ def build(  # type: ignore[misc]
 
 def _build(source: Sources, out: PathLike, chosen: BuildOptions, given: Recipe) -> Build:
     listing = read_sources(source, chosen.language, chosen.columns)
+    make_whole(out)
     refuse_to_replace(listing.rows, out)
     _check_before_scanning(listing.rows, chosen)
     policies = choose_policies(listing.rows["language"], chosen.policy, complete_build(out))

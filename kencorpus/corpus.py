@@ -23,6 +23,7 @@ from kencorpus.curation.rules import apply_rules, own_rule, survivors
 from kencorpus.curation.strata import Stratify
 from kencorpus.engine import Engine
 from kencorpus.errors import InputError, counted
+from kencorpus.exports.folder import make_whole
 from kencorpus.exports.summary import Build
 from kencorpus.exports.writing import Draft, write_build
 from kencorpus.files import PathLike, claim_folder, user_path
@@ -30,7 +31,7 @@ from kencorpus.ledgers import Decisions, Ledger, decide, total_seconds
 from kencorpus.ledgers.record import complete_build
 from kencorpus.normalizers import Policy
 from kencorpus.notebook.playlist import Playlist, Which, clip_samples, playlist
-from kencorpus.options import Draw, Format, Output, Rules, SpeakerOverlap
+from kencorpus.options import Discard, Draw, Format, Output, Rules, SpeakerOverlap
 from kencorpus.policies import Policies, PolicySpec, choose_policies
 from kencorpus.recipes.bundle import with_recipe
 from kencorpus.recipes.trail import Call, recorded, with_trail
@@ -396,6 +397,7 @@ class Corpus:
         prompt: str = DEFAULT_PROMPT,
         seed: int = 0,
         redraw: bool = False,
+        discard: Discard | Sequence[Discard] | None = None,
         max_duration: float | None = None,
         cap_test: bool | None = None,
         speaker_overlap: SpeakerOverlap | None = None,
@@ -405,10 +407,11 @@ class Corpus:
 
         Args:
             out: A new folder, or an earlier build to replace, whose speakers then keep their splits.
-            format, audio_format, prompt, seed, redraw: As for `kc.build`.
+            format, audio_format, prompt, seed, redraw, discard: As for `kc.build`.
             max_duration, cap_test, speaker_overlap, repair: As for `curate`.
         """
-        output = Output().updated(format=format, audio_format=audio_format, prompt=prompt, seed=seed)
+        output = Output().updated(format=format, audio_format=audio_format, prompt=prompt, seed=seed, discard=discard)
+        make_whole(out)
         corpus = self
         if not self.policies:
             corpus = self.normalize(choose_policies(self.clips["language"], earlier=complete_build(out)))

@@ -15,6 +15,7 @@ from kencorpus.schema import DEFAULT_MAX_DURATION, DEFAULT_PROMPT, TEST, TRAIN, 
 from kencorpus.tables.splits import split_name
 
 Format = Literal["nemo", "nemo-tarred", "lhotse", "audiofolder"]
+Discard = Literal["reviews", "audio"]
 SpeakerOverlap = Literal["refuse", "drop", "allow"]
 
 _DEFAULT_SHARES = {TRAIN: 0.8, VALIDATION: 0.1, TEST: 0.1}
@@ -30,6 +31,10 @@ def _no_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("Input should be a number")
     return value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
 
 
 _Positive = Annotated[float, pydantic.Field(gt=0), pydantic.BeforeValidator(_no_boolean)]
@@ -140,6 +145,7 @@ class Output(Checked):
     audio_format: AudioFormat = "wav"
     prompt: str = DEFAULT_PROMPT
     seed: _Whole = 0  # shuffles tarred shards
+    discard: Annotated[list[Discard], pydantic.BeforeValidator(_listed)] = pydantic.Field(default_factory=list)
 
     @pydantic.field_validator("prompt")
     @classmethod

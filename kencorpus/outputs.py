@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from kencorpus.digests import sha256_of
 from kencorpus.errors import InputError, name_some
 from kencorpus.files import FOLDER_MARKER, PathLike, user_path, write_atomically, write_json
 
@@ -20,6 +21,8 @@ UNKNOWN = "unknown"  # in place of a digest, for a file of ours that cannot be v
 
 _COPYING_SECONDS = 2  # by which the times of files may differ once their folder has been copied
 _RECEIPTS_FILE = f"{FOLDER_MARKER}/written.json"
+_PLAN_FILE = f"{FOLDER_MARKER}/swap.json"
+_STAGING_FOLDER = f"{FOLDER_MARKER}/staging"
 _FORMAT_VERSION = 1
 _PAGE_SUFFIXES = (".html", ".htm")
 
@@ -46,11 +49,6 @@ def write_output(path: PathLike, content: str | bytes) -> None:
         return
     write_atomically(file, data)
     write_atomically(_sidecar(file), hashlib.sha256(data).hexdigest())
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _seal(page: bytes) -> bytes:
@@ -121,7 +119,8 @@ def refuse_changes(folder: Path, changed: Collection[str] | None = None, way_on:
 
 def new_staging_folder(folder: Path) -> Path:
     """An empty folder in which the next files of `folder` are made, out of readers' sight."""
-    staging = folder / FOLDER_MARKER / "staging"
+    finish_swap(folder)
+    staging = folder / _STAGING_FOLDER
     shutil.rmtree(staging, ignore_errors=True)
     staging.mkdir()
     return staging
@@ -138,7 +137,8 @@ def swap_in(
 ) -> None:
     """Replace our files in `folder` with the staged ones, and leave all others where they are.
 
-    Every old file leaves before a new one comes. A kill can leave a file missing, but never a mix of old and new.
+    Every old file leaves before a new one comes. A kill never leaves a mix of old and new, and the next run
+    finishes the swap.
 
     Args:
         order: A sort key of names. The files that come last leave first.
@@ -154,17 +154,47 @@ def swap_in(
     _refuse_foreign(folder, new.keys() - old - same)
     ours = {name: digests for name, digests in new.items() if name in old or name not in same}
     write_receipts(folder, receipts | {name: receipts.get(name, []) + digests for name, digests in ours.items()})
-    for name in sorted(old - same, key=order, reverse=True):
+    plan = {
+        "leaving": sorted(old - same, key=order, reverse=True),
+        "arriving": sorted(new.keys() - same, key=order),
+        "given_up": list(given_up),
+        "receipts": {name: digests for name, digests in receipts.items() if name not in old} | ours,
+    }
+    write_json(folder / _PLAN_FILE, plan)
+    _carry_out(plan, folder)
+
+
+def is_half_swapped(folder: Path) -> bool:
+    return (folder / _PLAN_FILE).exists()
+
+
+def finish_swap(folder: Path) -> None:
+    """Complete a swap that was interrupted, so that what reads the folder next finds it whole."""
+    if is_half_swapped(folder):
+        plan = json.loads((folder / _PLAN_FILE).read_bytes())
+        moving = set(plan["leaving"] + plan["arriving"]) - set(plan["given_up"])
+        refuse_changes(folder, [name for name in changed_files(folder) if name in moving])
+        _carry_out(plan, folder)
+
+
+def _carry_out(plan: dict[str, Any], folder: Path) -> None:
+    """Safe to run again from the start, wherever it stopped."""
+    staging = folder / _STAGING_FOLDER
+    staged = set(_files_in(staging))
+    arrived = set(plan["arriving"]) - staged
+    leaving = [name for name in plan["leaving"] if name not in arrived and _stays_inside(name)]
+    for name in leaving:
         (folder / name).unlink(missing_ok=True)
-    for parent in _parents(new):
+    for parent in _parents(staged):
         (folder / parent).mkdir(exist_ok=True)
-    for name in sorted(new.keys() - same, key=order):
+    for name in filter(staged.__contains__, plan["arriving"]):
         shutil.move(staging / name, folder / name)  # a rename, unless a subfolder links to another disk
-    for parent in reversed(_parents(old - new.keys())):
+    for parent in reversed(_parents(leaving)):
         with suppress(OSError):
             (folder / parent).rmdir()
-    shutil.rmtree(staging)
-    write_receipts(folder, {name: digests for name, digests in receipts.items() if name not in old} | ours)
+    write_receipts(folder, plan["receipts"])
+    (folder / _PLAN_FILE).unlink()
+    shutil.rmtree(staging, ignore_errors=True)
 
 
 def _files_in(folder: Path) -> list[str]:

@@ -17,7 +17,7 @@ from kencorpus.cli.build import (
     policy_spec,
 )
 from kencorpus.cli.output import JsonFlag, show, show_json
-from kencorpus.errors import InputError
+from kencorpus.outputs import check_output
 
 
 def register(app: typer.Typer) -> None:
@@ -53,8 +53,8 @@ def audit(
     as_json: JsonFlag = False,
 ) -> None:
     """Check a source, manifests or a build for leaks, skew and faults. Exits 1 if a check fails."""
-    if html and (html.is_dir() or (html.exists() and html.suffix.lower() not in (".html", ".htm"))):
-        raise InputError(f"--html would overwrite {html}, which is not a page. Name a file such as audit.html.")
+    if html:
+        check_output(html)
     from kencorpus import auditor
 
     report = auditor.audit(

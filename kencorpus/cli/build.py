@@ -110,6 +110,10 @@ def build(
     aligner: AlignerName = None,
     ctm: Annotated[Path | None, typer.Option(help="Word timings for --segment, in place of a model.")] = None,
     reviews: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Replay reviewers' decisions.")] = None,
+    discard: Annotated[
+        list[str] | None,
+        typer.Option(metavar="reviews|audio", help="Let OUT lose review decisions, or clips whose source is gone."),
+    ] = None,
     format: Annotated[
         Any, typer.Option(parser=str, metavar="nemo|nemo-tarred|lhotse|audiofolder", help="[default: nemo]")
     ] = None,
@@ -142,6 +146,7 @@ def build(
             resplit=resplit,
             splits_from=splits_from,
             redraw=redraw,
+            discard=discard or None,
             shares=pairs("--share", share),
             disjoint_prompts=disjoint_prompts,
             hours=hours,

@@ -37,11 +37,21 @@ def writing_to(out: PathLike) -> Iterator[Path]:
     except filelock.Timeout as error:
         raise InputError(f"Another build is writing to {out}. Wait for it, or name another folder.") from error
     try:
+        outputs.finish_swap(folder)
         earlier_build(folder)  # refuses a newer format before any work is done
         _adopt_from_0_1_0(folder)
+        # Edited manifests wait, as the reviews of this build may hold their edits.
+        outputs.refuse_changes(folder, [name for name in outputs.changed_files(folder) if not name.endswith(".jsonl")])
         yield folder
     finally:
         lock.release()
+
+
+def make_whole(out: PathLike) -> None:
+    """A rebuild keeps OUT's splits, policies and reviews, so a swap that a kill cut short is finished first."""
+    if outputs.is_half_swapped(user_path(out)):
+        with writing_to(out):
+            pass
 
 
 def _adopt_from_0_1_0(out: Path) -> None:
@@ -73,9 +83,6 @@ def refuse_to_replace(clips: pl.DataFrame, out: PathLike) -> None:
     places = [*files.str.replace(r"[^/\\]*$", "").unique(), *filter(os.path.islink, files)]
     if any(Path(place).resolve().is_relative_to(home) for place in places for home in ours):
         raise InputError(f"The source's audio is in {out}, and a source is never modified. Name another OUT.")
-
-
-new_staging_folder = outputs.new_staging_folder
 
 
 def place_audio(files: pl.DataFrame, out: Path, workspace: Workspace) -> pl.DataFrame:

@@ -9,8 +9,8 @@ from typing import Any
 import polars as pl
 
 from kencorpus.digests import sha256_of
-from kencorpus.errors import BuildRefused
-from kencorpus.exports import folder
+from kencorpus.errors import BuildRefused, InputError
+from kencorpus.exports import folder, hand_edits, losses
 from kencorpus.exports.formats import WRITERS, Export
 from kencorpus.exports.manifests import manifest_fingerprint, manifest_rows, write_json_lines
 from kencorpus.exports.summary import Build
@@ -18,6 +18,7 @@ from kencorpus.files import PathLike, write_atomically, write_json
 from kencorpus.ledgers import Decisions, Ledger, record
 from kencorpus.ledgers.stored_decisions import write_decisions
 from kencorpus.options import Output
+from kencorpus.outputs import new_staging_folder
 from kencorpus.policies import Policies
 from kencorpus.reports import Report
 from kencorpus.scanner import Workspace, materialize
@@ -47,16 +48,26 @@ def write_build(draft: Draft, out: PathLike, output: Output, workspace: Workspac
     validate(draft.ledger.table, "ledger")
     folder.refuse_to_replace(draft.ledger.clips, out)
     with folder.writing_to(out) as path:
-        staging = folder.new_staging_folder(path)
+        staging = new_staging_folder(path)
         if draft.refusal:
             refused = _write_refusal(draft, output, staging, path)
             raise BuildRefused(f"{draft.refusal}\nNo manifests were written. The ledger and report are in {refused}.")
-        return _write_complete(
-            draft, output, staging, replace(workspace, out=path, audio_format=output.audio_format), path
-        )
+        workspace = replace(workspace, out=path, audio_format=output.audio_format)
+        return _write_complete(draft, output, staging, workspace, path)
+
+
+def _check_earlier_build(draft: Draft, output: Output, out: Path) -> list[str]:
+    """Refuse to lose anything of the build in `out`. Returns its changed files whose edits the new build has."""
+    try:
+        earlier = Ledger.read(out)
+    except InputError:
+        return []
+    losses.refuse_losses(out, earlier, draft.ledger, output.discard)
+    return hand_edits.carried_over(out, earlier, draft.ledger)
 
 
 def _write_complete(draft: Draft, output: Output, staging: Path, workspace: Workspace, out: Path) -> Build:
+    given_up = _check_earlier_build(draft, output, out)
     kept = draft.ledger.outcomes.filter(pl.col("outcome") == "kept")
     files = materialize(kept, workspace)
     files = files.select("name").join(folder.place_audio(files, out, workspace), on="name", maintain_order="left")
@@ -76,7 +87,7 @@ def _write_complete(draft: Draft, output: Output, staging: Path, workspace: Work
         write_atomically(staging / name, content)
     build = Build(out, about, draft.ledger, draft.report, draft.tables)
     _write_accounts(build, draft, kept.select("id", "audio_filepath", "audio_checksum"), staging)
-    folder.swap_in(staging, out)
+    folder.swap_in(staging, out, given_up)
     folder.tidy_audio(files["name"], out, workspace)
     return build
 
@@ -101,7 +112,7 @@ def _describe(draft: Draft, output: Output) -> dict[str, Any]:
         "refusal": draft.refusal,
         "rows": draft.ledger.rows,
         **draft.policies.to_dict(),
-        "settings": {**draft.settings, **dict(output)},
+        "settings": {**draft.settings, **output.model_dump(exclude={"discard"})},
         "manifests": {},
         "findings": draft.report.to_dict()["findings"],
         "versions": {"kencorpus": __version__, **{name: version(name) for name in _LIBRARIES}},

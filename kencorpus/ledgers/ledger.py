@@ -32,7 +32,9 @@ class Ledger:
             table = pl.scan_parquet(user_path(out) / LEDGER_FILE, glob=False).drop(without, strict=False).collect()
             clips = pl.scan_parquet(user_path(out) / CLIPS_FILE, glob=False).drop(without, strict=False).collect()
         except (pl.exceptions.PolarsError, FileNotFoundError) as error:
-            raise InputError(f"The ledger in {out} is missing or damaged. Run the build again.") from error
+            raise InputError(
+                f"The ledger in {out} is missing or damaged. Delete it and run the build again."
+            ) from error
         # An older build lacks the later measures.
         return cls(table, conform(clips, CLIPS).drop(without, strict=False))
 

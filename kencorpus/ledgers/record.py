@@ -37,7 +37,7 @@ def read_build(out: PathLike) -> dict[str, Any]:
         record: dict[str, Any] = json.loads(read_bytes(path))
         is_newer = record["format_version"] > FORMAT_VERSION
     except (ValueError, KeyError, TypeError) as error:
-        raise DamagedBuild(f"{path} is damaged ({error}). Run the build again.") from error
+        raise DamagedBuild(f"{path} is damaged ({error}). Delete it and run the build again.") from error
     if is_newer:
         raise InputError(f"{out} has format version {record['format_version']}, from a newer kencorpus. Upgrade.")
     return record

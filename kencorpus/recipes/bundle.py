@@ -22,7 +22,7 @@ from kencorpus.recipes.trail import Call
 from kencorpus.reviews.file import read_reviews
 
 _HEADING = f"# To make this build again: kencorpus build SOURCE --recipe {RECIPE_FILE} -o NEW_OUT\n"
-_OF_THIS_MACHINE = ("cache", "workers", "scheduler", "redraw", "dry_run")
+_OF_THIS_MACHINE = ("cache", "workers", "scheduler", "redraw", "discard", "dry_run")
 
 
 def with_recipe(draft: Draft, options: Mapping[str, Any], trail: Sequence[Call] = ()) -> Draft:

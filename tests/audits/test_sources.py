@@ -103,7 +103,7 @@ def test_a_cache_saves_the_build_its_scan(folder, tmp_path, cli):
         (["--tokenizer", "out/train.jsonl"], "neither a .nemo archive"),
         (["--aligner", "x"], "does nothing without"),
         (["--policy", "kalenjin/v9"], "kalenjin/v9"),
-        (["--html", "out/train.jsonl"], "would overwrite"),
+        (["--html", "out/train.jsonl"], "will not be overwritten"),
     ],
 )
 def test_bad_options_are_named(folder, cli, monkeypatch, options, words):

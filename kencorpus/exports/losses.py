@@ -1,0 +1,56 @@
+"""What replacing a build would lose besides changed files: reviewers' decisions, and audio whose source is gone."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import polars as pl
+
+from kencorpus.audio.payloads import file_version
+from kencorpus.errors import InputError, counted, name_some
+from kencorpus.ledgers import Ledger
+from kencorpus.ledgers.record import RECIPE_FOLDER, read_build
+from kencorpus.options import Discard
+from kencorpus.reviews.replay import KEPT, OUTDATED, REASON
+
+
+def refuse_losses(out: Path, old: Ledger, new: Ledger, discard: Collection[Discard]) -> None:
+    if "reviews" not in discard and (undone := _undone_decisions(old, new)):
+        files = [file["name"] for file in read_build(out)["settings"].get("reviews", [])]
+        copies = out / RECIPE_FOLDER / "reviews"
+        where = f" Their copies are in {copies}." if copies.is_dir() else ""
+        raise InputError(
+            f"This would undo what reviewers decided about {counted(len(undone), 'clip')} in {out}: "
+            f"{name_some(undone)}.\nGive --reviews for each file of the last build too: {name_some(files, 20)}."
+            f"{where} Or name another folder, or pass --discard reviews to undo those decisions."
+        )
+    if "audio" not in discard and (orphans := _last_copies(out, old, new)).height:
+        raise InputError(
+            f"{out} may hold the only audio of {counted(orphans.height, 'clip')} that the source no longer gives: "
+            f"{name_some(orphans['id'])}. The first came from {orphans['audio_file'][0]}.\n"
+            "Restore the source, or name another folder, or pass --discard audio to build without them."
+        )
+
+
+def _undone_decisions(old: Ledger, new: Ledger) -> list[str]:
+    """Clips whose decision or correction is gone. A later decision, or one that no longer fits, is no loss."""
+
+    def ids(ledger: Ledger, condition: pl.Expr) -> set[str]:
+        return set(ledger.table.filter(condition)["id"])
+
+    reason = pl.col("reason")
+    decided = ids(old, reason.is_in([REASON, KEPT])) - ids(new, reason.is_in([REASON, KEPT, OUTDATED]))
+    corrected = ids(old, (reason == REASON) & (pl.col("action") == "edit")) - ids(new, reason.is_in([REASON, OUTDATED]))
+    return new.clips.filter(pl.col("id").is_in(list(decided | corrected)))["id"].to_list()
+
+
+def _last_copies(out: Path, old: Ledger, new: Ledger) -> pl.DataFrame:
+    """Clips of the old build whose source file is gone or spoiled. One that was moved or recorded again is not."""
+    sound = new.clips.filter(pl.col("audio_fault").is_null())
+    left_out = old.clips.drop_nulls("audio_filepath").filter(
+        ~pl.coalesce("parent_hash", "audio_hash").is_in(sound["audio_hash"].implode()),
+        ~pl.coalesce("parent_id", "id").is_in(sound["id"].implode()),
+    )
+    gone = [file for file in left_out["audio_file"].unique() if not file_version(file)]
+    is_spoiled = pl.coalesce("parent_id", "id").is_in(new.clips["id"].implode())
+    orphans = left_out.filter(pl.col("audio_file").is_in(gone) | is_spoiled)
+    return orphans.filter(pl.Series([(out / name).exists() for name in orphans["audio_filepath"]], dtype=pl.Boolean))
