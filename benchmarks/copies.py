@@ -56,7 +56,12 @@ def main() -> None:
         ["Corpus", "Clips", "Compared by sound", "Pairs matched"], [unaltered(*each) for each in prints.items()]
     )
     if options.clips:
-        results = [found_among(corpora[name], prints[name], options.clips, random) for name in SPEECH]
+        results = [
+            found_among(
+                [path.name for path in audio_files(data / name)], corpora[name], prints[name], options.clips, random
+            )
+            for name in SPEECH
+        ]
         rows = [[kind, *(result[kind] for result in results)] for kind in results[0]]
         print_table(["Copy", *SPEECH], rows)
     if options.hours:
@@ -65,9 +70,12 @@ def main() -> None:
         print_table(headings, list(growth(bands, sorted(options.hours), matcher)))
 
 
+def audio_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if is_audio_name(path.name) and not path.name.startswith("."))
+
+
 def read_clips(folder: Path) -> list[Samples]:
-    files = sorted(path for path in folder.rglob("*") if is_audio_name(path.name) and not path.name.startswith("."))
-    return [decode(path.read_bytes()).at_16_khz for path in files]
+    return [decode(path.read_bytes()).at_16_khz for path in audio_files(folder)]
 
 
 def fingerprint(samples: Samples) -> Fingerprint:
@@ -104,7 +112,7 @@ def through(rate: int, samples: Samples) -> Samples:
     return Sound(resampled, rate).at_16_khz
 
 
-def ways_to_copy(clips: list[Samples], random: np.random.Generator) -> dict[str, Callable[[Samples], Samples]]:
+def ways_to_copy(random: np.random.Generator) -> dict[str, Callable[[Samples], Samples]]:
     def cut(samples: Samples, length: int) -> Samples:
         start = random.integers(len(samples) - length + 1)
         return samples[start : start + length]
@@ -114,8 +122,7 @@ def ways_to_copy(clips: list[Samples], random: np.random.Generator) -> dict[str,
 
     def inside(samples: Samples) -> Samples:
         # Backwards, so that what surrounds the copy is speech-like and no copy itself.
-        before, after = (clips[random.integers(len(clips))][::-1] for _ in range(2))
-        return np.concatenate([before, samples, after])
+        return np.concatenate([samples[::-1], samples, samples[::-1]])
 
     return {
         "MP3, 32 kbit/s": lambda samples: recoded(samples, "mp3", "libmp3lame", 32_000),
@@ -133,20 +140,20 @@ def ways_to_copy(clips: list[Samples], random: np.random.Generator) -> dict[str,
 
 
 def found_among(
-    clips: list[Samples], prints: list[Fingerprint], count: int, random: np.random.Generator
+    names: list[str], clips: list[Samples], prints: list[Fingerprint], count: int, random: np.random.Generator
 ) -> dict[str, str]:
-    """Each kind of copy is planted in the whole corpus. A match with any clip but its original is false."""
+    """Each kind of copy is planted in the whole corpus. Matches with any clip but its original are listed."""
     chosen = random.permutation([number for number, clip in enumerate(clips) if len(clip) >= SHORTEST])[:count]
     originals = {str(number): each for number, each in enumerate(prints)}
     results = {}
-    false = 0
-    for kind, copy in ways_to_copy(clips, random).items():
+    others = set()
+    for kind, copy in ways_to_copy(random).items():
         copies = {f"{number} copied": fingerprint(copy(clips[number])) for number in chosen}
         pairs = matching_pairs(Fingerprints.of(originals | copies)).filter(pl.col("name") < pl.col("other"))
-        found = pairs.filter(pl.col("other") == pl.col("name") + " copied").height
-        false += pairs.height - found
-        results[kind] = f"{found / len(chosen):.1%}"
-    return {**results, "False matches": str(false)}
+        numbers = pairs.select(pl.col("name", "other").str.strip_suffix(" copied")).rows()
+        others |= {" and ".join(names[int(number)] for number in pair) for pair in numbers if pair[0] != pair[1]}
+        results[kind] = f"{sum(one == other for one, other in numbers) / len(chosen):.1%}"
+    return {**results, "Matches with another clip": "; ".join(sorted(others)) or "none"}
 
 
 def growth(bands: np.ndarray, sizes: list[int], matcher: ProcessPoolExecutor) -> Iterator[list[object]]:

@@ -28,7 +28,7 @@ _AROUND = 2 * np.arange(_STEPS)[:, None] - _STEPS
 
 
 def _cosines(length: int, orders: range) -> NDArray[np.float64]:
-    return np.cos(np.pi * (np.arange(length) + 0.5) * np.array(orders)[:, None] / length)
+    return np.cos(np.outer(orders, np.arange(length) + 0.5) * np.pi / length, dtype=np.float64)
 
 
 def _transforms() -> tuple[Floats, Floats, NDArray[np.intp]]:

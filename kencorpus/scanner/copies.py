@@ -84,7 +84,7 @@ def _matches(hashes: pl.Series, prints: Fingerprints) -> pl.DataFrame:
     pairs = matching_pairs(prints)
     names = pl.Series("hash", prints.names, pl.String).filter(pl.Series(is_matchable(prints)))
     groups = _groups(pairs.filter("same"))
-    unmatchable = hashes.filter(~hashes.is_in(names.implode())).to_frame()
+    unmatchable = hashes.filter(~hashes.is_in(pl.concat([names, pairs["name"]]).implode())).to_frame()
 
     def sound_id(column: str) -> pl.Expr:
         return pl.col(column).replace(groups["hash"], groups["sound_id"])

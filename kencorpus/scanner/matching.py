@@ -20,8 +20,6 @@ from kencorpus.scanner.fingerprints import Fingerprints
 # Raise this when the same fingerprints would match differently.
 MATCHER_VERSION = 1
 
-SHORTEST_MATCH_SECONDS = 1.0
-
 # `start` and `end` are the overlap, in seconds of `name`. Recordings are the `same` if neither has any other sound.
 PAIRS = {"name": pl.String, "other": pl.String, "start": pl.Float64, "end": pl.Float64, "same": pl.Boolean}
 
@@ -30,9 +28,9 @@ _MIXER = 0x9E3779B97F4A7C15
 _NEIGHBOURS = 4  # with which a mark is paired, of the many that a jingle may give it
 _AT_ONCE = 1 << 19
 _SLACK_FRAMES = 2
-_SHORTEST_FRAMES = SHORTEST_MATCH_SECONDS * FRAMES_A_SECOND - _SLACK_FRAMES
+_SHORTEST_FRAMES = 0.8 * FRAMES_A_SECOND
 _MOST_BITS = 32  # by which two marks differ and still agree. What they stay under it is their evidence
-_FEWEST_MARKS = 4  # with fewer, there cannot be evidence enough
+_FEWEST_MARKS = 6  # with fewer, only a nearly perfect copy gives evidence enough
 _LEAST_EVIDENCE = 100  # one person saying one word twice reaches 70
 _EVIDENCE_OWED = 4  # by each mark of the overlap, agreeing or not
 _EVIDENCE_OWED_IF_STAGGERED = 14  # where each has sound that the other lacks, a shared tune is as likely as a copy
