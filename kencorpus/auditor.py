@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from kencorpus.alignment.choice import check_aligner
+from kencorpus.alignment.choice import check_aligner, or_kept
 from kencorpus.audits.examination import examine
 from kencorpus.audits.recorded import recorded_findings
 from kencorpus.audits.subject import By, Stage, Subject, grouping_columns
@@ -65,7 +65,7 @@ def audit(
     workspace = open_workspace(cache, workers, scheduler)
     corpus = Corpus.of(listing, measure(listing, workspace), workspace)
     stage: Stage = "raw" if chosen else corpus.stage
-    notices = (corpus.normalize(chosen).check_labels(aligner) if check_labels else corpus).notices
+    notices = (corpus.normalize(chosen).check_labels(or_kept(aligner, out)) if check_labels else corpus).notices
     ledger = _with_history(corpus.clips, out) if out else _with_recorded_moves(_with_origins(corpus.ledger), paths)
     if out:
         chosen, notices = chosen or _policies_of(out), (*notices, *recorded_findings(out, notices))

@@ -75,6 +75,9 @@ LABELLED: Columns = {"text": pl.String, "foreign_text": pl.Float64}
 # A clip table may carry further string columns from the source. Its rows are in source order.
 CLIPS: Columns = {**LISTED, **LABELLED, **MEASURED, **MATCHED, **PIECE, **LOCATOR}
 
+# One name for all the copies of a recording, and for the pieces that it was cut into.
+RECORDING = pl.coalesce("sound_id", "parent_hash", "audio_hash")
+
 LEDGER: Columns = {
     "id": pl.String,
     "action": pl.String,

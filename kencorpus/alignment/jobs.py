@@ -12,7 +12,6 @@ from kencorpus import audio
 from kencorpus.alignment.devices import device, gpu_count
 from kencorpus.alignment.fit import Pairing
 from kencorpus.alignment.judgement import align, label_misfit
-from kencorpus.alignment.learned.lessons import RECORDING
 from kencorpus.alignment.learned.school import WORKER_BYTES
 from kencorpus.alignment.letters import Alphabet
 from kencorpus.alignment.model import Aligner, load_model, unload_model, working_bytes
@@ -21,6 +20,7 @@ from kencorpus.alignment.timeline import TOO_LARGE, Span
 from kencorpus.alignment.viterbi import Floats
 from kencorpus.digests import fingerprint
 from kencorpus.engine import Engine
+from kencorpus.schema import RECORDING
 from kencorpus.storage.journal import Journal
 
 # Raise this with any change that could move a word or a score.

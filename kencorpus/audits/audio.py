@@ -3,13 +3,13 @@
 import polars as pl
 
 from kencorpus.audio import SAMPLE_RATE
-from kencorpus.audits.recordings import RECORDING
 from kencorpus.audits.shares import percent, seconds
 from kencorpus.audits.subject import Subject
 from kencorpus.audits.verdicts import commonest, judged, unchecked
 from kencorpus.errors import counted
 from kencorpus.ledgers.reasons import CONFLICTING_LABELS
 from kencorpus.reports import Finding
+from kencorpus.schema import RECORDING
 
 _CLIPPED_SHARE = 0.01
 _QUIET_RMS_DB = -55

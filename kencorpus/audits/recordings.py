@@ -5,13 +5,11 @@ import math
 import polars as pl
 
 from kencorpus.errors import counted
-from kencorpus.schema import CLIPS, conform, in_split_order
+from kencorpus.schema import CLIPS, RECORDING, conform, in_split_order
 
 SPAN_SLACK_SECONDS = 0.05  # neighbouring segments, with their times rounded, do not overlap
 
-# One name for all the copies of a recording, and for the pieces that it was cut into.
-RECORDING = pl.coalesce("sound_id", "parent_hash", "audio_hash")
-# The same, but a piece stands only for itself.
+# As RECORDING, but a piece stands only for itself.
 WHOLE_RECORDING = pl.when(pl.col("parent_hash").is_null()).then(RECORDING).otherwise("audio_hash")
 
 _SAMPLES = pl.coalesce("parent_hash", "audio_hash")

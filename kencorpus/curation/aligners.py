@@ -3,12 +3,11 @@
 import polars as pl
 
 from kencorpus.alignment.choice import LANGUAGE, Choices, choose_aligners
-from kencorpus.alignment.learned.lessons import RECORDING
 from kencorpus.alignment.means import Means
 from kencorpus.files import PathLike
 from kencorpus.ledgers import Decisions
 from kencorpus.scanner import Workspace, materialize
-from kencorpus.schema import TRAIN
+from kencorpus.schema import RECORDING, TRAIN
 
 
 def aligners_for(

@@ -4,14 +4,13 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from kencorpus.audits.recordings import RECORDING
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.files import PathLike, user_path
 from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.record import SPLITS_FILE, complete_build, earlier_build
 from kencorpus.options import Draw
 from kencorpus.reports import Finding
-from kencorpus.schema import TRAIN, held_out_rank
+from kencorpus.schema import RECORDING, TRAIN, held_out_rank
 from kencorpus.tables.traits import speaker_keys
 
 RESPLIT = "resplit"

@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from kencorpus.audits.recordings import RECORDING, as_a_copy, held_out_elsewhere
+from kencorpus.audits.recordings import as_a_copy, held_out_elsewhere
 from kencorpus.ledgers import Decisions, decide
 from kencorpus.ledgers.reasons import CONFLICTING_LABELS
-from kencorpus.schema import TRAIN, held_out_rank
+from kencorpus.schema import RECORDING, TRAIN, held_out_rank
 from kencorpus.sources.reader import preferred_first
 
 _WHOLE = pl.coalesce("parent_id", "id")

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import polars as pl
 
 from kencorpus.audits.by_language import merged
-from kencorpus.audits.recordings import RECORDING
 from kencorpus.curation import prompts
 from kencorpus.curation.dealing import Dealer
 from kencorpus.curation.known_splits import RESPLIT, KnownSplits
@@ -15,7 +14,7 @@ from kencorpus.errors import counted
 from kencorpus.ledgers import Decisions, decide
 from kencorpus.options import Draw, Rules
 from kencorpus.reports import Finding
-from kencorpus.schema import TRAIN, UNKNOWN_LANGUAGE, held_out_rank
+from kencorpus.schema import RECORDING, TRAIN, UNKNOWN_LANGUAGE, held_out_rank
 
 KEPT_SPLITS = "kept_splits"
 

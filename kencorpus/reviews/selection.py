@@ -6,13 +6,13 @@ from typing import Any, Literal, get_args
 import polars as pl
 import xxhash
 
-from kencorpus.audits.recordings import RECORDING
 from kencorpus.audits.speech import SYMPTOMS
 from kencorpus.curation.strata import stratum_columns
 from kencorpus.errors import InputError, name_some
 from kencorpus.ledgers.reasons import REASONS
 from kencorpus.reviews import replay
 from kencorpus.reviews.candidates import IS_KEPT
+from kencorpus.schema import RECORDING
 
 Kind = Literal["flagged", "dropped", "worst", "random", "balanced", "held"]
 KINDS: tuple[str, ...] = get_args(Kind)

@@ -9,11 +9,10 @@ import polars as pl
 from kencorpus.alignment.letters import DIGIT, UNINTELLIGIBLE, plain_letters
 from kencorpus.alignment.transcript import Transcript
 from kencorpus.alignment.viterbi import Integers
+from kencorpus.schema import RECORDING
 
 # The number of no letter. One stands before, between and after a text's words, where it may be skipped.
 SILENCE = 0
-
-RECORDING = pl.coalesce("sound_id", "parent_hash", "audio_hash")
 
 LONGEST_SECONDS = 20
 MOST_SECONDS = 3 * 3600

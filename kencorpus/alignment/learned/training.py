@@ -24,7 +24,8 @@ _SUSPECT = 0.5
 def taught(powers: Sequence[Tensor], texts: Sequence[Integers], letters: int, seed: int, device: str) -> Network:
     """A network that has learned these clips, given as their band powers and their letters' numbers."""
     chance = np.random.default_rng(seed)
-    network = _untaught(letters, chance).to(device)
+    network = _untaught(letters, chance)
+    network.to(device)
     sounds = [contrasts(clip[None]).view(-1, STEPS_PER_FRAME, BANDS).mean(dim=1).numpy() for clip in powers]
     lessons = list(zip(powers, first_targets(sounds, texts, letters), strict=True))
     updates = min(_MOST_UPDATES, _PASSES * sum(map(len, sounds)) // (STRETCHES * FRAMES))
