@@ -116,11 +116,11 @@ def read_training_data(source: PathLike, validation: PathLike | None, tarred: bo
     is_whole = path.is_dir() and not shards_in(path)
     train = _find(path, TRAIN, tarred) if is_whole else path
     checking = user_path(validation).absolute() if validation else _find(path, VALIDATION) if is_whole else None
-    if train is None or not train.exists():
-        kind = (
-            "tarred shards. Build it with --format nemo-tarred" if tarred else f"{TRAIN}.jsonl. Name a build's folder"
-        )
-        raise InputError(f"{source} has no {kind}." if path.exists() else f"There is no {source}. Check the path.")
+    if not path.exists():
+        raise InputError(f"There is no {source}. Check the path.")
+    if train is None:
+        way_on = "tarred shards. Build it with --format nemo-tarred" if tarred else f"{TRAIN}.jsonl. Name a build"
+        raise InputError(f"{source} has no {way_on}.")
     if checking is None:
         raise InputError(
             f"{source} has no validation rows, by which the best checkpoint is chosen. "

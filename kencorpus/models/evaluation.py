@@ -146,7 +146,7 @@ def evaluate(
         "model_path": str(located),
         "model_sha256": model_sha256(located),
         "batch_size": batch_size,
-        "allowed_leak": allow_leak if any(_was_allowed(finding) for finding in checks) else None,
+        "allowed_leak": allow_leak if any(finding.status == "warning" for finding in leaks) else None,
         "checks": [finding.to_dict() for finding in checks],
         "lineage": lineage.summary(),
         "versions": versions(family.LIBRARIES),
@@ -172,10 +172,6 @@ def _claim(out: PathLike) -> Path:
     adopt(folder, [HYPOTHESES_FILE, SCORED_FILE, PAGE_FILE, *further], written_last=REPORT_FILE)
     refuse_changes(folder)
     return folder
-
-
-def _was_allowed(finding: Finding) -> bool:
-    return finding.code in ("lineage_speakers", "lineage_recordings") and finding.status == "warning"
 
 
 def _decode(decoder: Decoder, split: Split, batch_size: int) -> _Pass:

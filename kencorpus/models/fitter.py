@@ -4,8 +4,8 @@ import copy
 import math
 import random
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import chain, islice
 from typing import Any
 
@@ -75,7 +75,7 @@ class Fitter:
         done = max(self.validations, default=0)
         losses = []
         skipped = 0
-        with progress("Training", settings.steps - done) as advance, self._online_log(run):
+        with progress("Training", settings.steps - done) as advance, self._online_log(run) as self._online:
             if not self.validations:
                 self._validate(run, 0)
             for step, batch in zip(range(done + 1, settings.steps + 1), self._loader(done), strict=False):
@@ -132,17 +132,14 @@ class Fitter:
     def _autocast(self, cache_enabled: bool = True) -> Any:
         return torch.autocast(self.device.type, self._dtype, self._dtype != torch.float32, cache_enabled)
 
-    def _loader(self, done: int) -> Iterable[tuple[list[Clip], list[Any]]]:
+    def _loader(self, done: int) -> Any:
         settings = self.settings
         every_step = sampling.steps(self.data.train.clips(), settings)
         own = islice(every_step, done * settings.devices + self.rank, None, settings.devices)
         workers = settings.workers
         if workers is None:
             workers = min(4, torch.get_num_threads()) if self.device.type == "cuda" else 0
-        loader: Iterable[Any] = DataLoader(
-            _Steps(self.learner.example), None, sampler=own, num_workers=workers, collate_fn=tuple
-        )
-        return loader
+        return DataLoader(_Steps(self.learner.example), None, sampler=own, num_workers=workers, collate_fn=tuple)
 
     def _transcribe(self, clips: Sequence[Clip]) -> list[str]:
         self.learner.model.eval()
@@ -190,15 +187,12 @@ class Fitter:
         if self._online:
             self._online.log(metrics, step=step)
 
-    @contextmanager
-    def _online_log(self, run: Run) -> Iterator[None]:
+    def _online_log(self, run: Run) -> Any:
         if self.rank or not self.settings.wandb:
-            yield
-            return
+            return nullcontext()
         import wandb
 
-        with wandb.init(project=self.settings.wandb, name=run.record["name"], dir=run.folder) as self._online:
-            yield
+        return wandb.init(project=self.settings.wandb, name=run.record["name"], dir=run.folder)
 
 
 def restore_best(learner: Learner, run: Run) -> Outcome:

@@ -83,10 +83,8 @@ def _file_faults(champion: Path) -> list[str]:
 
 
 def _model_faults(champion: Path) -> list[str]:
-    record, report = (
-        read_record(champion / CHAMPION_FILE, "champion"),
-        read_record(champion / REPORT_FILE, "evaluation"),
-    )
+    record = read_record(champion / CHAMPION_FILE, "champion")
+    report = read_record(champion / REPORT_FILE, "evaluation")
     model = champion / Path(record["model"]).name
     is_same = model.exists() and model_sha256(model) == record["model_sha256"] == report["model_sha256"]
     return [] if is_same else [f"{model} is not the model that was evaluated"]

@@ -12,7 +12,7 @@ from kencorpus.files import PathLike
 from kencorpus.models.champions.folder import is_champion, verify_champion
 from kencorpus.models.devices import explaining_memory
 from kencorpus.models.location import locate, newest_champion
-from kencorpus.models.records import CHAMPION_FILE, Record, read_record
+from kencorpus.models.records import CHAMPION_FILE, read_record
 
 if TYPE_CHECKING:
     from kencorpus.models.nemotron.recognizer import Recognizer
@@ -49,7 +49,9 @@ class ServedModel:
 def load(model: PathLike, context: str | Sequence[int] | None, prompt: str | None, device: str) -> ServedModel:
     """A champion is checked first, and runs as it was evaluated unless `context` or `prompt` says otherwise."""
     champion = _champion_at(Path(model).expanduser())
-    record = _verified(champion) if champion else {}
+    if champion:
+        verify_champion(champion).raise_on_failure()
+    record = read_record(champion / CHAMPION_FILE, "champion") if champion else {}
     archive = _streaming_archive(champion or model)
     from kencorpus.models.nemotron.recognizer import Recognizer
 
@@ -66,11 +68,6 @@ def _champion_at(path: Path) -> Path | None:
     if champion is None and is_champion(path):
         raise InputError(f"One process serves one language. Name one of the folders in {path}.")
     return champion
-
-
-def _verified(champion: Path) -> Record:
-    verify_champion(champion).raise_on_failure()
-    return read_record(champion / CHAMPION_FILE, "champion")
 
 
 def _streaming_archive(model: PathLike) -> Path:

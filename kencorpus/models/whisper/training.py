@@ -15,7 +15,6 @@ from kencorpus.models.whisper.learner import WhisperLearner
 from kencorpus.models.whisper.pretrained import Pretrained, quietly
 from kencorpus.models.whisper.settings import WhisperSettings
 from kencorpus.reports import Finding
-from kencorpus.scoring import score
 
 ADAPTER_FOLDER = "adapter"
 
@@ -33,9 +32,8 @@ class WhisperTraining:
         findings = [finding, self._check_lengths()]
         if not are_rows_sound or any(finding.status == "failed" for finding in findings):
             return [*findings, MODEL_NOT_CHECKED]
-        validation = self.data.validation
-        score(validation.source, [""] * validation.rows.height)  # so that a fault in the labels' policy shows now
         self._learner = WhisperLearner(self._pretrained, self.settings)
+        self._learner.score(self.data.validation, [""] * self.data.validation.rows.height)  # a bad policy shows now
         trained, total = self._learner.model.get_nb_trainable_parameters()
         return [*findings, Finding("model", "passed", 0, f"The model loads. LoRA trains {trained:,} of {total:,}.")]
 
