@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from kencorpus.languages import language_name
 from kencorpus.ledgers.record import is_build
 from kencorpus.models.manifests import listed_rows, manifests_in, scanned, shards_in, with_source_hashes, workspace_of
 from kencorpus.models.records import Record
-from kencorpus.scanner import Workspace
+from kencorpus.scanner import Workspace, materialize
 from kencorpus.schema import TEST, TRAIN, UNKNOWN_LANGUAGE, VALIDATION
 
 
@@ -53,11 +54,16 @@ class Split:
         """Names the recordings, whatever their order, ids and labels."""
         return fingerprint(self.rows["audio_hash"].sort().to_list())
 
+    @cached_property
     def clips(self) -> list[Clip]:
         names = {name: language_name(name) for name in self.rows["language"].drop_nulls().unique()}
         language = pl.col("language").replace(names).fill_null(UNKNOWN_LANGUAGE)
-        rows = self.rows.select("id", "audio_file", "offset", "duration", "text", language)
-        return list(map(Clip._make, rows.iter_rows()))
+        # Each span of a compressed recording would decode all of it again, so those get files in the cache.
+        is_slow = pl.col("audio_file").is_duplicated() & ~pl.col("audio").str.contains(r"(?i)\.wav$")
+        spans = self.rows.filter(is_slow).drop_nulls("audio_hash")
+        files = spans.select("id", audio_file=materialize(spans, self.workspace)["path"], offset=0.0)
+        rows = self.rows.update(files, on="id")
+        return list(map(Clip._make, rows.select("id", "audio_file", "offset", "duration", "text", language).rows()))
 
     def only(self, column: str) -> str | None:
         """The value that every row with one has."""

@@ -48,7 +48,7 @@ def check_leaks(data: TrainingData, lineage: Lineage) -> list[Finding]:
 def check_languages(data: TrainingData, settings: Settings) -> list[Finding]:
     """How the training audio will be shared out, if there is more than one language or a weight was given."""
     try:
-        shares = language_shares(data.train.clips(), settings)
+        shares = language_shares(data.train.clips, settings)
     except InputError as error:
         return [Finding("language_shares", "failed", 1, str(error))]
     if len(shares) == 1 and settings.language_temperature:

@@ -32,7 +32,7 @@ from kencorpus.models.records import (
 from kencorpus.normalizers import Policy
 from kencorpus.outputs import adopt, new_staging_folder, refuse_changes, swap_in
 from kencorpus.progress import progress
-from kencorpus.reports import Finding, Report
+from kencorpus.reports import Report
 from kencorpus.schema import TEST
 from kencorpus.scoring import Score, score
 from kencorpus.scoring.display import Shown, View
@@ -124,7 +124,9 @@ def evaluate(
         policy, by: As in `kencorpus.score`.
         allow_leak: A reason, kept on record, to score rows that the model's lineage trained on.
     """
-    path = _manifest_file(user_path(manifest))
+    path = user_path(manifest).absolute()
+    if not (path := path / f"{TEST}.jsonl" if path.is_dir() else path).is_file():
+        raise InputError(f"There is no {path}. Name a manifest, or a build that has a test split.")
     located = locate(model)
     family = family_of(located)
     lineage = Lineage.of(located)
@@ -158,13 +160,6 @@ def evaluate(
     return _write(folder, split, passes, scores, shared, Report("Checks", tuple(checks)))
 
 
-def _manifest_file(path: Path) -> Path:
-    file = path / f"{TEST}.jsonl" if path.is_dir() else path
-    if not file.is_file():
-        raise InputError(f"There is no {file}. Name a manifest, or a build that has a test split.")
-    return file.absolute()
-
-
 def _claim(out: PathLike) -> Path:
     folder = claim_folder(out, _KIND)
     names = (HYPOTHESES_FILE, SCORED_FILE, PAGE_FILE, REPORT_FILE, f"{FOLDER_MARKER}/{_KIND}")
@@ -176,7 +171,7 @@ def _claim(out: PathLike) -> Path:
 
 def _decode(decoder: Decoder, split: Split, batch_size: int) -> _Pass:
     started = time.perf_counter()
-    clips = split.clips()
+    clips = split.clips
     transcripts = []
     with progress("Transcribing", sum(clip.seconds for clip in clips)) as advance:
         for transcript, clip in zip(decoder.transcribe(map(Clip.samples, clips), batch_size), clips, strict=True):

@@ -227,7 +227,7 @@ def _train(folder: Path, ready: _Checked) -> Run:
         model = run.folder / ready.family.MODEL_NAME
         partial = model.with_name(f".{model.name}{PARTIAL_SUFFIX}")
         outcome = training.train(run, partial)
-        run.record["result"] = asdict(outcome) | {"drawn": drawn(training.data.train.clips(), settings, outcome.steps)}
+        run.record["result"] = asdict(outcome) | {"drawn": drawn(training.data.train.clips, settings, outcome.steps)}
         ready.lineage.followed_by(run.record, training.data).store_in(partial)
         if model.is_dir():
             shutil.rmtree(model)  # an attempt was killed between exporting it and saying so

@@ -60,8 +60,8 @@ class Fitter:
     def try_step(self) -> dict[str, float]:
         """Find the largest batches that fit beside the gradients and the optimizer."""
         self.take_lasting_memory()
-        self.training.find_limit(self.data.train.clips(), self._try_batch)
-        self.validation.find_limit(self.data.validation.clips(), self._transcribe)
+        self.training.find_limit(self.data.train.clips, self._try_batch)
+        self.validation.find_limit(self.data.validation.clips, self._transcribe)
         self.optimizer.zero_grad()
         self.optimizer.state.clear()
         if self.training.limit < self.settings.batch:
@@ -134,7 +134,7 @@ class Fitter:
 
     def _loader(self, done: int) -> Any:
         settings = self.settings
-        every_step = sampling.steps(self.data.train.clips(), settings)
+        every_step = sampling.steps(self.data.train.clips, settings)
         own = islice(every_step, done * settings.devices + self.rank, None, settings.devices)
         workers = settings.workers
         if workers is None:
@@ -147,7 +147,7 @@ class Fitter:
             return self.learner.transcribe([clip.samples() for clip in clips])
 
     def _validate(self, run: Run, step: int) -> None:
-        every_clip = self.data.validation.clips()
+        every_clip = self.data.validation.clips
         own = sorted(every_clip, key=lambda clip: -clip.seconds)[self.rank :: self.settings.devices]
         texts = chain.from_iterable(self.validation.run(own, lambda batch: self._transcribe(own[batch])))
         shares = [dict(zip(own, texts, strict=True))] * self.settings.devices

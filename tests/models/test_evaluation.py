@@ -10,7 +10,7 @@ from kencorpus.digests import sha256_of
 from kencorpus.errors import CheckFailed, InputError
 from kencorpus.models import evaluate, promote, transcribe
 from kencorpus.scoring import score
-from tests.models.parrot import rows, write_manifest, write_model
+from tests.models.parrot import read_split, rows, write_manifest, write_model
 
 pytestmark = pytest.mark.usefixtures("workshop")
 
@@ -34,6 +34,15 @@ def test_spans_with_no_ids_are_scored_apart():
     write_manifest(Path("data/spans.jsonl"), listed)
     assert evaluate("data/spans.jsonl", write_model(Path("model"), {320: "moja", 800: "mbili"}), "out").score.wer == 0
     assert score("data/spans.jsonl", "out/hypotheses.jsonl").wer == 0
+
+
+def test_the_spans_of_a_compressed_recording_do_not_each_decode_it():
+    samples = soundfile.read("data/test0.wav", dtype="float32")[0]
+    soundfile.write("data/long.flac", samples, 16_000)
+    listed = [{"audio_filepath": "long.flac", "offset": at, "duration": 0.05} for at in (0.05, 0.0)]
+    clips = read_split(write_manifest(Path("data/spans.jsonl"), listed), "test").clips
+    Path("data/long.flac").unlink()
+    assert [clip.samples().tolist() for clip in clips] == [samples[800:].tolist(), samples[:800].tolist()]
 
 
 def test_a_silent_clip_is_scored_like_any_other():

@@ -163,7 +163,7 @@ def test_the_lineage_knows_a_copy_by_its_sound_and_says_what_it_compared(spoken)
     with pytest.raises(CheckFailed, match="in first, on the recordings of 1 held-out row: copy"):
         evaluate("data/leaky.jsonl", "second", "scores")
     checks = evaluate("data", "second", "scores").checks
-    assert "4 clips could match only an exact copy" in checks["lineage_recordings"].message
+    assert "4 clips, too short" in checks["lineage_recordings"].message
     assert "speaker ids. Voices were not compared." in checks["lineage_speakers"].message
 
 

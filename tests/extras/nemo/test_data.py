@@ -74,7 +74,7 @@ def learned(monkeypatch):
 
 
 def test_shards_give_the_clips_of_the_plain_manifest(out):
-    plain, tarred = (sorted(read_split(out / name, "train").clips()) for name in ("train.jsonl", "tarred/train"))
+    plain, tarred = (sorted(read_split(out / name, "train").clips) for name in ("train.jsonl", "tarred/train"))
     assert len(plain) == 160
     for one, other in zip(plain, tarred, strict=True):
         assert (one.id, one.text) == (other.id, other.text)

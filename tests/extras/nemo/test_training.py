@@ -84,7 +84,7 @@ def test_the_loss_is_nemos_and_nemo_trains_the_exported_model_by_itself(tiny_nem
     nemos = asr_models().ASRModel.restore_from(str(run.model))
     before = nemos.joint.enc.weight.detach().clone()
     ours = NemotronLearner(Archive(run.model), replace(PRESETS["default"], prompt="sw-KE", fastemit=0.1))
-    examples = [ours.example(clip, False) for clip in read_split(Path("data/validation.jsonl"), "validation").clips()]
+    examples = [ours.example(clip, False) for clip in read_split(Path("data/validation.jsonl"), "validation").clips]
     ours.model.eval()
     expected = ours.loss(examples) / ours.weight(examples)
 
@@ -111,7 +111,7 @@ def test_a_step_is_the_same_in_any_batches_and_with_layers_made_again(tiny_nemo)
         fitter.step(clips, [learner.example(clip, False) for clip in clips], 0.0)
         return [moments["exp_avg"] for moments in fitter.optimizer.state.values()]
 
-    clips = read_split(Path("data/validation.jsonl"), "validation").clips()
+    clips = read_split(Path("data/validation.jsonl"), "validation").clips
     whole = gradients(gradient_checkpointing=False)
     torch.testing.assert_close(gradients(batch_seconds=2, gradient_checkpointing=True), whole, atol=1e-5, rtol=1e-3)
 

@@ -47,7 +47,7 @@ def validating_as(monkeypatch, *results):
 
 def learner_and_examples(data, model):
     learner = WhisperLearner(Pretrained(model), WhisperSettings(prompt="sw"))
-    clips = read_split(data / "train.jsonl", "train").clips()
+    clips = read_split(data / "train.jsonl", "train").clips
     return learner, [learner.example(clips[0], True), learner.example(clips[1], False)]
 
 
