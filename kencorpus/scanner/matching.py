@@ -27,7 +27,7 @@ _MASKS = [(0xFFFF << 16 * one) | (0xFFFF << 16 * other) for one, other in combin
 _MIXER = 0x9E3779B97F4A7C15
 _NEIGHBOURS = 4  # with which a mark is paired, of the many that a jingle may give it
 _AT_ONCE = 1 << 19
-_SLACK_FRAMES = 2
+_SLACK_FRAMES = 1  # with more, a newsreader who repeats a sentence can match
 _SHORTEST_FRAMES = 0.8 * FRAMES_A_SECOND
 _MOST_BITS = 32  # by which two marks differ and still agree. What they stay under it is their evidence
 _FEWEST_MARKS = 6  # with fewer, only a nearly perfect copy gives evidence enough
@@ -36,7 +36,7 @@ _EVIDENCE_OWED = 4  # by each mark of the overlap, agreeing or not
 _EVIDENCE_OWED_IF_STAGGERED = 14  # where each has sound that the other lacks, a shared tune is as likely as a copy
 _LOOSE_MARKS = 7  # that may disagree in a row: those at either end also hear what lies beyond it
 _LOOSE_SHARE = 0.1
-_LEAST_SHARE = 0.6
+_LEAST_SHARE = 0.65
 _STRAY_MARKS = 3  # that a recording may have beyond the overlap, and still be all in it
 
 _BITS_SET = np.unpackbits(np.arange(2**16, dtype=np.uint16).view(np.uint8)).reshape(-1, 16).sum(axis=1, dtype=np.uint8)
