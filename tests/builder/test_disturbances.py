@@ -34,14 +34,15 @@ class Power:
 
 @pytest.fixture(scope="module")
 def two_builds(tmp_path_factory):
-    """One source built with its official splits, and resplit, so that a mix of the two would leak."""
+    """One source built, and built again in that folder so that every manifest changes."""
     small = make_corpus(tmp_path_factory.mktemp("swap") / "source", 12, ["too_long"])
-    old, new = kc.build(small, small.with_name("old")), kc.build(small, small.with_name("new"), **REBUILD)
+    old = kc.build(small, small.with_name("old"))
+    new = kc.build(small, shutil.copytree(old.out, small.with_name("new")), **REBUILD)
     assert manifest(old.out, "test") != manifest(new.out, "test")
     return small, old.out, visible_files(new.out)
 
 
-REBUILD = {"resplit": True, "max_duration": 60}
+REBUILD = {"resplit": True, "max_duration": 60, "policy": "none"}
 
 
 @pytest.mark.parametrize("moment", [1, 2, 3])

@@ -32,14 +32,10 @@ class Built:
     command: list
 
 
-@pytest.fixture(params=["fresh", "0.1.0"])
-def built(request, cli):
-    """A build with reviews, and the command that makes it again."""
-    released = request.getfixturevalue("released")
+@pytest.fixture
+def built(released):
+    """A build of release 0.1.0 with reviews, and the command that makes it again."""
     command = ["build", released / "source", "-o", released / "plain", "--reviews", released / "decisions.csv"]
-    if request.param == "fresh":
-        shutil.rmtree(released / "plain")
-        assert cli(*command).status == 0
     return Built(released / "plain", command)
 
 
@@ -51,7 +47,10 @@ def offered(outcome):
     return re.search(r"add: --reviews (\S+)", outcome.err)[1]
 
 
-def test_edited_labels_and_deleted_rows_are_offered_as_a_review_file_that_works(built, cli):
+@pytest.mark.parametrize("is_fresh", [False, True])
+def test_edited_labels_and_deleted_rows_are_offered_as_a_review_file_that_works(built, cli, is_fresh):
+    if is_fresh:
+        assert cli(*built.command).status == 0
     first, second, *others = manifest(built.out)
     rewrite(built.out / "train.jsonl", [first | {"text": "kongoi ng'alek"}, *others])
     edited = visible_files(built.out)
