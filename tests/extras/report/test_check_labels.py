@@ -1,6 +1,5 @@
-from tests.extras.alignment.test_running import save_letter_model
-
 from kencorpus.testing import make_corpus
+from tests.extras.alignment.test_jobs import save_letter_model
 
 
 def test_an_audit_can_hold_labels_against_the_audio(tmp_path, cli):
