@@ -1,4 +1,4 @@
-"""A CTC model from the hub or a folder, run over audio in windows."""
+"""A pretrained CTC model from the hub or a folder, run over audio in windows."""
 
 import threading
 from collections import defaultdict
@@ -30,7 +30,10 @@ _MOST_THREADS = 4
 _BYTES_BESIDE_WEIGHTS = 1500 * 1024**2
 _MODEL_FILES = {".json", ".safetensors", ".bin", ".model", ".txt"}
 _LOADING = threading.Lock()
-_REMEDY = f"Name a CTC model in the transformers format, on the hub or in a folder, such as {DEFAULT_ALIGNER}."
+_REMEDY = (
+    f"Name a CTC model in the transformers format, on the hub or in a folder, such as {DEFAULT_ALIGNER}, "
+    "or a build that learned an aligner."
+)
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def examine(subject: Subject, notices: Sequence[Finding], tokenizer: SentencePie
         *audio_findings(subject),
         *speech_findings(subject.heard),
     ]
-    if not any(notice.code == label_fit.CODE and notice.status != "not_checked" for notice in notices):
+    if not any(notice.code == label_fit.CODE for notice in notices):
         findings.append(label_fit.not_listened(subject))
     codes = {finding.code for finding in findings}
     others = (notice for notice in notices if notice.code not in codes)

@@ -36,7 +36,7 @@ def label_findings(hearings: Sequence[Hearing], drops: bool) -> list[Finding]:
 
 def not_listened(subject: Subject) -> Finding:
     """Says how to have the labels checked, and what that would cost."""
-    why = "Nobody has listened: no transcript was held against its audio."
+    why = "The corpus was not listened to, so a transcript on the wrong clip would pass."
     if subject.heard.is_empty():
         return unchecked(CODE, why, "With the audio in place, --check-labels does that.")
     seconds = pl.col("duration")
