@@ -13,7 +13,7 @@ from kencorpus.normalizers import policy as find_policy
 from kencorpus.policies import Policies, PolicySpec
 from kencorpus.reports import Finding
 from kencorpus.reports.terminal import spoken_length
-from kencorpus.schema import MAX_TEXT_CHARACTERS, TRAITS
+from kencorpus.schema import MAX_TEXT_CHARACTERS, TRAITS, UNKNOWN_LANGUAGE
 from kencorpus.scoring.counts import as_words, for_policy, is_blank
 from kencorpus.scoring.origin import EDITED, Origin, origin_of, with_totals
 from kencorpus.scoring.pairs import Pairs
@@ -22,6 +22,7 @@ from kencorpus.scoring.wordings import nearest_wordings
 from kencorpus.tables.traits import unify_groups, unify_speakers
 
 _LABELS_RETRIED = 2000
+_ROWS_AT_ONCE = 50_000
 # [cs], (cs) or the bare word that some policies leave of them.
 _CODE_SWITCH = r"(?i)(?:^|[\s\[(<])cs(?:$|[\s\])>])"
 
@@ -92,18 +93,18 @@ def label_pairs(pairs: Pairs, named: PolicySpec | None, by: Sequence[str] = ()) 
     origin = origin_of(pairs.file)
     table = _with_groups(pairs.table)
     policies = row_policies(replace(pairs, table=table), named, origin)
-    table = table.with_columns(hypothesis=as_words(policies.label(_hypotheses(pairs), table["language"])["text"]))
+    _refuse_long_hypotheses(pairs)
+    table = table.with_columns(hypothesis=_labelled(table["hypothesis"], table["language"], policies)["text"])
     if pairs.has_wordings:
         nearest = nearest_wordings(table["reference"], table["hypothesis"], policies.of(None))
         table = table.with_columns(wordings="reference", reference=nearest)
     column, given, labels = _reference_labels(replace(pairs, table=table), policies, origin, is_default=named is None)
-    # A blank reference is silence, against which a hypothesis can still be wrong.
-    is_kept = labels["rejected"].is_null() | is_blank(given)
+    is_kept = labels["rejected"].is_null()
     excluded = table.select("id", "duration", reason=labels["rejected"], text=given).filter(~is_kept)
     if not is_kept.any():
         reasons = name_some(excluded["reason"].unique().sort())
         raise InputError(f"{policies.name} rejects every reference ({reasons}). Name another policy.")
-    kept = table.with_columns(reference=as_words(labels["text"])).filter(is_kept)
+    kept = table.with_columns(reference=labels["text"]).filter(is_kept)
     removed = None
     if origin and origin.has_ledger:
         try:
@@ -154,20 +155,30 @@ def _reference_labels(
     elif raw is not None and pairs.label_policies:
         # A label need not survive a second pass of its own policy, so `text` has one only if it is not a label yet.
         if origin and not origin.is_edited:
-            return column, texts, find_policy("none").label(for_policy(texts))
+            return column, texts, _labelled(texts, languages, Policies({UNKNOWN_LANGUAGE: find_policy("none")}))
         texts = raw.zip_with((policies.label(raw, languages)["text"] == texts).fill_null(False), texts)
-    texts = for_policy(texts)
-    return column, texts, policies.label(texts, languages)
+    return column, texts, _labelled(texts, languages, policies)
 
 
-def _hypotheses(pairs: Pairs) -> pl.Series:
+def _labelled(texts: pl.Series, languages: pl.Series, policies: Policies) -> pl.DataFrame:
+    """Each `text` as it is scored, and why it is `rejected`. Every step copies the texts, so they go in batches."""
+    batches = []
+    for start in range(0, len(texts), _ROWS_AT_ONCE):
+        given = for_policy(texts.slice(start, _ROWS_AT_ONCE))
+        labels = policies.label(given, languages.slice(start, _ROWS_AT_ONCE))
+        # A blank reference is silence, against which a hypothesis can still be wrong.
+        rejected = pl.when(~is_blank(given)).then("rejected")
+        batches.append(labels.select(rejected, text=as_words(labels["text"])))
+    return pl.concat(batches)
+
+
+def _refuse_long_hypotheses(pairs: Pairs) -> None:
     texts = pairs.table["hypothesis"]
     if len(ids := pairs.table["id"].filter(texts.str.len_chars() > MAX_TEXT_CHARACTERS)):
         raise InputError(
             f"{pairs.hypotheses} has over {MAX_TEXT_CHARACTERS:,} characters for {counted(len(ids), 'clip')}: "
             f"{name_some(ids)}. Cut the recordings into shorter clips, or limit the decoder's output."
         )
-    return for_policy(texts)
 
 
 def _only_language(table: pl.DataFrame, policies: Policies) -> str | None:
@@ -194,7 +205,7 @@ def _edited(pairs: Pairs, origin: Origin | None) -> list[Finding]:
 def _unsettled(table: pl.DataFrame, policies: Policies) -> list[Finding]:
     """A policy that changes its own labels charges errors to a model that has learned them exactly."""
     sample = table.select("id", "reference", "language").gather_every(-(-table.height // _LABELS_RETRIED))
-    again = as_words(policies.label(sample["reference"], sample["language"])["text"])
+    again = _labelled(sample["reference"], sample["language"], policies)["text"]
     moved = sample.select("id", "reference").filter(again != sample["reference"])
     if moved.is_empty():
         return []

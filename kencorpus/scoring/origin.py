@@ -55,9 +55,10 @@ class Origin:
             table = table.with_columns(found.select(pl.selectors.by_name(names)).collect())
         if self.split == TRAIN or SEEN_IN_TRAIN in table:
             return table
-        in_train = clips.filter(pl.col("split") == TRAIN, _IS_KEPT).select("text")
-        own = clips.filter(pl.col("split") == self.split).select("id", "text")
-        seen = own.join(in_train, on="text", how="semi").select("id").collect()["id"]
+        label = pl.col("text").hash()
+        in_train = clips.filter(pl.col("split") == TRAIN, _IS_KEPT).select(label).collect(engine="streaming")["text"]
+        own = clips.filter(pl.col("split") == self.split, label.is_in(in_train.implode()))
+        seen = own.select("id").collect(engine="streaming")["id"]
         answer = pl.when(pl.col("id").is_in(seen.implode())).then(pl.lit("yes")).otherwise(pl.lit("no"))
         return table.with_columns(answer.alias(SEEN_IN_TRAIN))
 
