@@ -9,7 +9,7 @@ import numpy as np
 from kencorpus.audio.sound import BLOCK, AudioFault, Sound
 from kencorpus.audio.speech import bandwidth, speech_and_noise
 
-Value = float | int | bytes | None
+Value = float | int | None
 
 _FULL_SCALE = 32768
 _CLIPPED_FROM = 32735  # 99.9% of full scale
@@ -20,7 +20,7 @@ _SHORTEST_SECONDS = 0.01
 class Measure(NamedTuple):
     """Columns of the clip table, and the function that gives one value for each. An older build has them as nulls."""
 
-    columns: Mapping[str, type[float | int | bytes]]
+    columns: Mapping[str, type[float | int]]
     take: Callable[[Sound], Sequence[Value]]
     version: int = 1  # Raise it when `take` would give other values, so that caches are made again.
 

@@ -26,7 +26,7 @@ _HERTZ = np.arange(375, SAMPLE_RATE // 2 + 1, 125)  # any lower would hear a con
 _WINDOW = np.blackman(FRAME)
 _ANGLES = 2 * np.pi * np.arange(FRAME)[:, None] * _HERTZ / SAMPLE_RATE
 _TONES = (_WINDOW[:, None] * np.hstack([np.cos(_ANGLES), np.sin(_ANGLES)])).astype(np.float32)
-_SPECTRUM_RANGE = 10**-5.5
+_SPECTRUM_RANGE = 1e-6
 _SPECTRUM_FLOOR = 0.5 * float(_WINDOW @ _WINDOW) * _SPECTRA.size  # above what rounding and dither add
 
 
@@ -52,7 +52,7 @@ def _decibels(ratio: float) -> float:
 
 
 def bandwidth(sound: Sound) -> tuple[int | None]:
-    """The highest frequency, up to 8 kHz, that is within 55 dB of the strongest in spectra from all over the clip."""
+    """The highest frequency, up to 8 kHz, that is within 60 dB of the strongest in spectra from all over the clip."""
     if sound.seconds < _SHORTEST_SECONDS:
         return (None,)
     frames = sound.at_16_khz[: len(sound.at_16_khz) // FRAME * FRAME].reshape(-1, FRAME)

@@ -39,6 +39,7 @@ _LOOSE_SHARE = 0.1
 _LEAST_SHARE = 0.65
 _STRAY_MARKS = 3  # that a recording may have beyond the overlap, and still be all in it
 
+# NumPy 1 cannot count bits.
 _BITS_SET = np.unpackbits(np.arange(2**16, dtype=np.uint16).view(np.uint8)).reshape(-1, 16).sum(axis=1, dtype=np.uint8)
 
 Integers = NDArray[np.int64]

@@ -1,6 +1,5 @@
 """A cache of keyed records that many processes add to, and that survives being killed at any moment."""
 
-import base64
 import io
 import json
 import secrets
@@ -48,18 +47,10 @@ def _decoded(lines: bytes, schema: Mapping[str, Any]) -> "pl.DataFrame | None":
 
 
 def encode(records: Iterable[Mapping[str, Any]]) -> bytes:
-    return "".join(json.dumps(record, allow_nan=False, default=_base64) + "\n" for record in records).encode()
-
-
-def _base64(value: bytes) -> str:
-    return base64.b64encode(value).decode()
+    return "".join(json.dumps(record, allow_nan=False) + "\n" for record in records).encode()
 
 
 def decode(lines: bytes, schema: Mapping[str, Any]) -> "pl.DataFrame":
     import polars as pl
 
-    if not lines:
-        return pl.DataFrame(schema=schema)
-    binary = [name for name, dtype in schema.items() if dtype == pl.Binary]
-    records = pl.read_ndjson(io.BytesIO(lines), schema={**schema, **dict.fromkeys(binary, pl.String)})
-    return records.with_columns(pl.col(name).str.decode("base64") for name in binary)
+    return pl.read_ndjson(io.BytesIO(lines), schema=schema) if lines else pl.DataFrame(schema=schema)

@@ -3,7 +3,6 @@ import polars as pl
 import kencorpus as kc
 from kencorpus.audio import measures
 from kencorpus.scanner import measurement
-from kencorpus.storage.journal import Journal
 from kencorpus.testing import write_anv
 from tests.helpers import clip
 
@@ -21,9 +20,3 @@ def test_a_cache_from_before_a_measure_is_not_trusted(tmp_path, monkeypatch):
         earlier.setattr(measurement, "MEASURES", [])
         assert kc.scan(source, cache=tmp_path / "cache").table["rms_db"][0] is None
     assert kc.scan(source, cache=tmp_path / "cache").table["rms_db"][0] < 0
-
-
-def test_the_cache_holds_binary_measures(tmp_path):
-    records = [{"marks": bytes(range(256))}, {"marks": b""}, {"marks": None}]
-    Journal(tmp_path).append(records)
-    assert Journal(tmp_path).read({"marks": pl.Binary}).to_dicts() == records
