@@ -53,8 +53,8 @@ def _edits_in(manifest: Path, ledger: Ledger, record: dict[str, Any]) -> tuple[l
     untouched = rows.join(written, on=_OTHER_KEYS, how="semi", nulls_equal=True)
     now = rows.unique("id", keep="last").select("id", new_label="text", new_raw_text="raw_text")
     both = clips.select("id", "raw_text", "audio_hash", label="text").join(now, "id", "left", maintain_order="left")
-    new_text = pl.when(pl.col("new_label").ne_missing(pl.col("label"))).then(pl.col("new_label").fill_null(""))
-    new_text = new_text.when(pl.col("new_raw_text") != pl.col("raw_text")).then("new_raw_text")
+    label = pl.when(pl.col("new_label").ne_missing(pl.col("label"))).then(pl.col("new_label").fill_null(""))
+    new_text = label.when(pl.col("new_raw_text") != pl.col("raw_text")).then("new_raw_text")
     edited = both.with_columns(text=new_text).drop_nulls("text")
     # A deleted row has no label left, just as a row whose label was emptied.
     decision = pl.when(pl.col("text").str.contains(r"\S")).then(pl.lit(CORRECT)).otherwise(pl.lit(DROP))
