@@ -92,14 +92,19 @@ def _ending(data: memoryview, start: int, declared: int) -> Ending:
             return Ending.UNFINISHED
         return Ending.CUT if end > len(data) + 1 else Ending.AS_STATED
     rest = data[end:]
+    riff_end = _riff_end(data)
     if not rest or _is_metadata(rest) or (declared % 2 and _is_metadata(rest[1:])):
-        return Ending.AS_STATED
+        return Ending.TAIL if riff_end > end + 8 and _may_be_samples(data[riff_end:]) else Ending.AS_STATED
     if not declared:
         return Ending.UNFINISHED
-    if len(rest) <= _LONGEST_PADDING or not _NOT_ZERO.search(rest):
+    if not _may_be_samples(rest):
         return Ending.AS_STATED
-    # Some writers count the RIFF size from the file's start, or leave out the pad byte.
-    return Ending.TAIL if abs(_riff_end(data) - end) <= 8 else Ending.UNFINISHED
+    # Writers differ on how much of the header the RIFF size counts.
+    return Ending.TAIL if declared <= riff_end <= end + 8 else Ending.UNFINISHED
+
+
+def _may_be_samples(rest: memoryview) -> bool:
+    return len(rest) > _LONGEST_PADDING and bool(_NOT_ZERO.search(rest)) and not _is_metadata(rest)
 
 
 def _riff_end(data: memoryview) -> int:

@@ -78,6 +78,13 @@ def test_an_earlier_take_after_the_stated_end_is_left_out(subtype):
     assert (whole.seconds, whole.repairs) == (5.0, ("wav_header",))
 
 
+@pytest.mark.parametrize(("counted", "chunk"), [(0, b""), (44, b""), (48, b"LIST\4\0\0\0INFO")])
+def test_an_earlier_take_is_known_however_the_riff_size_is_counted(counted, chunk):
+    riff = b"RIFF" + struct.pack("<I", FIRST.nbytes + counted)
+    sound = decode(riff + written(FIRST)[8:] + chunk + SECOND.tobytes())
+    assert (sound.seconds, sound.repairs) == (2.0, ("wav_tail",))
+
+
 @pytest.mark.parametrize("kind", ["wav", "wav of 24 bits", "aiff", "nist", "rf64"])
 def test_a_file_that_lacks_one_recorder_buffer_is_kept_and_one_that_lacks_more_is_not(kind):
     whole = ENCODERS[kind](FIRST)
