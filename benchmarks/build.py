@@ -17,10 +17,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--peers", nargs="*", choices=TOOLS[1:], default=TOOLS[1:])
+    parser.add_argument("--share", type=float, default=1, help="of the full corpus, for a machine with less memory")
     options = parser.parse_args()
     rounds = options.rounds
     tools = (TOOLS[0], *options.peers)
-    full, tiny = write_corpus(FOLDER / "full", FULL), write_corpus(FOLDER / "tiny", TINY)
+    shards = tuple((split, kind, round(clips * options.share), seconds) for split, kind, clips, seconds in FULL)
+    full = write_corpus(FOLDER / ("full" if shards == FULL else f"share-{options.share}"), shards)
+    tiny = write_corpus(FOLDER / "tiny", TINY)
     for tool in tools:
         finished(tool, tiny)  # fills the caches of compiled code, which only a first ever run pays for
     finished("kencorpus", full)
