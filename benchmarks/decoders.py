@@ -73,7 +73,7 @@ def main() -> None:
     for name, score in scores.items():
         change = kc.compare(scores[options.decoders[0]], score).difference
         gap = "{:+.1%} ({:+.1%} to {:+.1%})".format(change.cer, *change.cer_interval)
-        loops = score.counts["repetition_loop"].sum()
+        loops = score.flags["repetition_loop"].sum()
         print(f"| {name} | {score.wer:.1%} | {score.cer:.1%} | {gap} | {loops} | {seconds[name]:.0f} |")
 
 

@@ -79,7 +79,7 @@ def _repeats(tokens: list[int], size: int) -> bool:
 
 
 def _is_looping(tokens: Any, scores: Any, **_: Any) -> Any:
-    """Left to run for all 448 tokens at each temperature, one loop would cost as much as forty clips."""
+    """Left to run for all 448 tokens at each temperature, one loop would cost as much as thirty clips."""
     rows = [row.tobytes() for row in tokens.cpu().numpy().astype("<u2")]
     return torch.tensor([len(row) > _LOOP_RATIO * len(zlib.compress(row)) for row in rows], device=tokens.device)
 

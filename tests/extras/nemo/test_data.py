@@ -18,6 +18,7 @@ from kencorpus.models import evaluate, finetune, preflight
 from kencorpus.models.nemotron.archive import Archive
 from kencorpus.models.nemotron.learner import NemotronLearner
 from tests.extras.nemo import speech
+from tests.helpers import manifest
 from tests.models.parrot import read_split
 
 
@@ -42,8 +43,8 @@ def clips_in(batches, model):
     ]
 
 
-def listed_in(manifest):
-    rows = [json.loads(line) for line in manifest.read_text().splitlines()]
+def listed_in(path):
+    rows = [json.loads(line) for line in path.read_text().splitlines()]
     return Counter((row["text"], round(row["duration"] * 16_000), 48) for row in rows)
 
 
@@ -75,7 +76,7 @@ def learned(monkeypatch):
 
 def test_shards_give_the_clips_of_the_plain_manifest(out):
     plain, tarred = (sorted(read_split(out / name, "train").clips) for name in ("train.jsonl", "tarred/train"))
-    assert len(plain) == 160
+    assert len(plain) == len(manifest(out)) > 150
     for one, other in zip(plain, tarred, strict=True):
         assert (one.id, one.text) == (other.id, other.text)
         assert np.array_equal(one.samples(), other.samples())
@@ -128,7 +129,8 @@ def test_shards_alone_train_from_a_folder_with_brackets_in_its_name(out, tiny_ne
     copy = tmp_path / "Kalenjin (1) [copy]"
     shutil.copytree(out / "tarred", copy / "tarred")
     run = finetune(copy, tiny_nemo, copy / "run", steps=2, batch_seconds=2)
-    assert [(facts["tarred"], facts["rows"]) for facts in run.record["data"].values()] == [(True, 160), (True, 21)]
+    for split, facts in run.record["data"].items():
+        assert (facts["tarred"], facts["rows"]) == (True, len(manifest(out, split)))
     with pytest.raises(CheckFailed, match="lineage_recordings"):
         evaluate(out / "train.jsonl", run.folder, tmp_path / "scores")
 

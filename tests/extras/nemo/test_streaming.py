@@ -203,7 +203,7 @@ def test_language_tags_are_not_text(recognizer):
     tokenizer = recognizer._archive.tokenizer
     tokens = [*tokenizer.encode("moja"), tokenizer.piece_to_id("<en-US>"), *tokenizer.encode("tatu")]
     assert "<en-US>" in tokenizer.decode(tokens)
-    assert recognizer._text(tokens) == "moja tatu"
+    assert recognizer._archive.text(tokens) == "moja tatu"
 
 
 def test_a_shorter_look_ahead_speaks_sooner(recognizer, held_out):
