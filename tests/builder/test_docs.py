@@ -11,7 +11,9 @@ from tests.helpers import clip
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/building.md", "docs/ledger.md", "docs/splits.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/building.md", "docs/ledger.md", "docs/splits.md", "docs/generations.md"]
+)
 def test_the_examples_run(page, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     kc.build(make_corpus("Kalenjin", 12), "out")
