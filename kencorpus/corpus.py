@@ -115,6 +115,8 @@ class Corpus:
                 none is named has its standard one.
         """
         chosen = choose_policies(self.clips["language"], policy)
+        if self.review_files and chosen != self.policies and replay.depends_on_policy(self.decisions):
+            return replace(self, policies=chosen).apply_reviews()
         labels = validity.Labels.of(self.clips, chosen, self.labels)
         columns, labelling = validity.label(self.clips, labels.table)
         faults = validity.audio_faults(self.clips, self.rules.repair)
@@ -211,7 +213,7 @@ class Corpus:
         files = (*self.review_files, *(Path(file).expanduser().absolute() for file in files))
         if not files:
             return self
-        clips, decisions, findings, settings = replay.replay(self.clips, self.decisions, files)
+        clips, decisions, findings, settings = replay.replay(self.clips, self.decisions, files, self.policies)
         corpus = replace(self, clips=clips, decisions=decisions, review_files=files)._noting(findings, reviews=settings)
         return corpus.normalize(self.policies) if self.policies else corpus
 

@@ -8,11 +8,12 @@ import polars as pl
 
 from kencorpus.audits.label_fit import SHIFTED
 from kencorpus.audits.recordings import WHOLE_RECORDING
+from kencorpus.curation.pieces import NAMESAKE_NUMBER
 from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.reasons import CONFLICTING_LABELS, REASONS, Rank, rank_of
 from kencorpus.policies import build_policies
 from kencorpus.reviews import replay
-from kencorpus.schema import UNKNOWN_LANGUAGE
+from kencorpus.schema import RECORDING, UNKNOWN_LANGUAGE
 from kencorpus.scoring import score
 from kencorpus.scoring.inputs import Texts
 from kencorpus.scoring.pairs import read_pairs
@@ -22,36 +23,52 @@ IS_KEPT = pl.col("outcome") == "kept"
 _BEYOND_A_CORRECTION = (Rank.ROW, Rank.AUDIO, Rank.COPY, Rank.LEAK, Rank.NOT_SAMPLED)
 # Added to each label's length, so that one wrong word in a tiny clip does not outrank a wholly wrong sentence.
 _DAMPING_CHARACTERS = 10
+_MOST_RIVALS = 4
 
 
 def candidates(ledger: Ledger, settings: Mapping[str, Any]) -> pl.DataFrame:
     """Clips with sound, with `flags`, `is_reviewed`, `is_held`, `needs_text`, `is_recoverable` and `review_note`.
 
     `conflict` tells of another label that the clip's recording has. `suggested_text` is a nearby row's, which fits it.
+    `proposals` are reviewers' corrections that were not used, and `rivals` the other clips of a `conflict`.
     """
     reason, action = pl.col("reason"), pl.col("action")
-    is_review = reason.is_in([replay.REASON, replay.KEPT])
+    is_review = reason.is_in([replay.REASON, replay.KEPT, replay.PROPOSAL])
+    # Of the others, only the policy's rejections carry a text: the label that it made.
+    offers_text = reason.is_in([SHIFTED, replay.PROPOSAL])
     facts = ledger.table.group_by("id").agg(
         flags=reason.filter(action == "flag", ~is_review).unique(maintain_order=True),
         is_reviewed=is_review.any(),
         is_held=reason.is_in([replay.QUARANTINED, replay.CONFLICT]).any(),
         review_note=pl.col("detail").filter(reason == replay.REASON, action != "edit").first(),
         conflict=pl.col("detail").filter(reason == CONFLICTING_LABELS).first(),
-        # Only the policy's rejections carry the label that it made.
-        needs_text=(action.is_in(["drop", "flag"]) & pl.col("after").is_not_null() & (reason != SHIFTED)).any(),
+        needs_text=(action.is_in(["drop", "flag"]) & pl.col("after").is_not_null() & ~offers_text).any(),
+        proposals=pl.struct(source="detail", text="after").filter(reason == replay.PROPOSAL),
         suggested_text=pl.col("after").filter(reason == SHIFTED).first(),
         _is_blocked=(reason.is_in(_obstacles(settings)) | ((reason == replay.REASON) & (action != "edit"))).any(),
     )
     rows = ledger.outcomes.filter(pl.col("audio_fault").is_null()).join(facts, "id", "left", maintain_order="left")
     rows = rows.with_columns(pl.col("flags").fill_null([]), pl.selectors.boolean().fill_null(False))
+    rows = rows.join(_rivals(rows), "id", "left", maintain_order="left")
     is_doubted_piece = (pl.col("outcome") == "dropped") & pl.col("parent_id").is_not_null()
     is_doubted_label = reason.is_in([CONFLICTING_LABELS, "label_mismatch"]).fill_null(False)
     can_be_settled = pl.col("needs_text") | is_doubted_piece | is_doubted_label
     is_recoverable = can_be_settled & ~pl.col("_is_blocked") & ~_would_leak(settings)
     return rows.with_columns(
+        shares_its_name=pl.col("audio_hash").n_unique().over(pl.col("id").str.replace(NAMESAKE_NUMBER, "")) > 1,
         is_recoverable=is_recoverable & (pl.col("outcome") == "dropped"),
         needs_text=pl.col("needs_text") | (is_doubted_piece & (rank_of(reason) == int(Rank.TEXT))),
     ).drop("_is_blocked")
+
+
+def _rivals(rows: pl.DataFrame) -> pl.DataFrame:
+    labelled = rows.drop_nulls("conflict").select("id", "text", "raw_text", recording=RECORDING)
+    labels = labelled.unique(["recording", "text"], keep="first", maintain_order=True)
+    labels = labels.group_by("recording", maintain_order=True).head(_MOST_RIVALS + 1)
+    pairs = labelled.join(labels, "recording", maintain_order="left_right").filter(
+        pl.col("text") != pl.col("text_right")
+    )
+    return pairs.group_by("id").agg(rivals=pl.struct(source="id_right", text="raw_text_right").head(_MOST_RIVALS))
 
 
 def _obstacles(settings: Mapping[str, Any]) -> list[str]:

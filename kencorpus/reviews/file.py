@@ -42,18 +42,18 @@ NEEDS_GUARD = (
 )
 _HASH_PREFIX = "xxh3:"
 
-_FIELDS = {
+FIELDS = {
     **{name: (name,) for name in (*ANSWERS, "round", "audio_hash", "text_hash", "letters", "format")},
     "id": ("id", "clip_id", "clip"),
     "text": ("correction", "corrected_text", "text"),
     "note": ("note", "notes", "comment"),
 }
-_SPELLINGS = {
+SPELLINGS = {
     spelling: decision
     for decision, done in zip(DECISIONS, ("kept", "corrected", "quarantined", "dropped"), strict=True)
     for spelling in (decision, decision[0], done)
 }
-_SPREADSHEET_ERROR = re.compile(r"#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|NULL!|N/A|ERROR!)|Err:\d+")
+SPREADSHEET_ERROR = re.compile(r"#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|NULL!|N/A|ERROR!)|Err:\d+")
 
 
 @dataclass(frozen=True)
@@ -143,15 +143,15 @@ def _csv_files(path: Path) -> list[Path]:
 
 
 def _read(path: Path) -> ReviewFile:
-    table = read_table(path, _FIELDS, required=("id", "decision"))
+    table = read_table(path, FIELDS, required=("id", "decision"))
     _refuse_newer(path, table.field("format").drop_nulls().unique())
     if table.malformed:
         line, cause, _ = table.malformed[0]
         raise InputError(f"{path}, line {line}: {cause}.")
-    columns = [table.field(name).fill_null("") for name in _FIELDS]
+    columns = [table.field(name).fill_null("") for name in FIELDS]
     opinions = []
     for line, *cells in zip(table.lines, *columns, strict=True):
-        row = {name: one_line(unguarded(cell)) for name, cell in zip(_FIELDS, cells, strict=True)}
+        row = {name: one_line(unguarded(cell)) for name, cell in zip(FIELDS, cells, strict=True)}
         if fault := _fault(row):
             raise InputError(f"{path}, line {line}: {fault}.")
         if row["decision"] or row["text"]:
@@ -169,7 +169,7 @@ def _refuse_newer(path: Path, formats: Iterable[str]) -> None:
 
 
 def _fault(row: Mapping[str, str]) -> str | None:
-    decision, text = _SPELLINGS.get(row["decision"].lower()), row["text"]
+    decision, text = SPELLINGS.get(row["decision"].lower()), row["text"]
     if not row["decision"]:
         return None
     if decision is None:
@@ -184,7 +184,7 @@ def _fault(row: Mapping[str, str]) -> str | None:
         return "the decision is correct, but the column `text` is empty. Write the right words there, or choose keep"
     if len(text) > MAX_TEXT_CHARACTERS:
         return f"the text is over {MAX_TEXT_CHARACTERS:,} characters. Check its quotes"
-    if _SPREADSHEET_ERROR.fullmatch(text):
+    if SPREADSHEET_ERROR.fullmatch(text):
         return f"the text is {text}: a spreadsheet took it for a formula. Type it again with {GUARD} before it"
     return None
 
@@ -192,5 +192,5 @@ def _fault(row: Mapping[str, str]) -> str | None:
 def _opinion(row: Mapping[str, str], path: Path, line: int) -> Opinion:
     remarks = "".join(f"; {name}: {row[name]}" for name in ("reviewer", *QUESTIONS, "note") if row[name])
     heard, read = (row[name].lower().removeprefix(_HASH_PREFIX) for name in ("audio_hash", "text_hash"))
-    decision, round_number = _SPELLINGS.get(row["decision"].lower(), ""), int(re.split("[.,eE]", row["round"])[0] or 1)
+    decision, round_number = SPELLINGS.get(row["decision"].lower(), ""), int(re.split("[.,eE]", row["round"])[0] or 1)
     return Opinion(row["id"], decision, row["text"], round_number, heard, read, remarks, path.name, line)

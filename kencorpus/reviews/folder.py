@@ -12,12 +12,12 @@ import polars as pl
 from kencorpus import outputs
 from kencorpus.audio import load
 from kencorpus.audio.conversion import encode
-from kencorpus.digests import fingerprint
 from kencorpus.errors import InputError
 from kencorpus.files import FOLDER_MARKER, PathLike, claim_folder, read_bytes, user_path, write_atomically, write_json
+from kencorpus.normalizers import Policy
 from kencorpus.progress import progress
 from kencorpus.reviews.file import blank_row, to_csv
-from kencorpus.reviews.page import card, playable, render_page
+from kencorpus.reviews.page import playable, render_page
 
 PAGE_FILE, SHEET_FILE, RECORD_FILE = "index.html", "sheet.csv", "review.json"
 FORMAT, FORMAT_VERSION = "kencorpus-review-folder", 1
@@ -52,7 +52,9 @@ def _refuse_newer(path: Path) -> None:
         raise InputError(f"{path.parent} was written by a newer kencorpus. Upgrade, or name another folder.")
 
 
-def write_folder(folder: Path, clips: pl.DataFrame, about: Mapping[str, Any]) -> dict[str, Any]:
+def write_folder(
+    folder: Path, clips: pl.DataFrame, policies: Mapping[str, Policy], about: Mapping[str, Any]
+) -> dict[str, Any]:
     """Write `clips`, each with its `path` and `round`. Returns the content of review.json."""
     names = [f"audio/{number:04}.wav" for number in range(1, clips.height + 1)]
     clips = clips.with_columns(audio=pl.Series(names), label="text")
@@ -61,9 +63,7 @@ def write_folder(folder: Path, clips: pl.DataFrame, about: Mapping[str, Any]) ->
     rows = clips.to_dicts()
     shown = ("id", "audio", "raw_text", "label", "hypothesis", "chosen_as")
     cells = [blank_row({name: row[name] for name in shown}, row["audio_hash"], row["round"]) for row in rows]
-    languages = clips["language"].drop_nulls().unique().sort().to_list()
-    # Browsers give all local files one storage, so each folder's work goes under a key of its own.
-    page = render_page(folder.name, fingerprint(str(folder.resolve())), list(map(card, rows, cells)), sounds, languages)
+    page = render_page(folder, clips, cells, sounds, policies)
     listed = clips.select("id", "audio", "audio_hash", "chosen_as", "why").to_dicts()
     record = {"format": FORMAT, "format_version": FORMAT_VERSION, **about, "clips": listed}
     write_atomically(staging / SHEET_FILE, to_csv(cells))

@@ -3,13 +3,22 @@
 import re
 import unicodedata
 
+import polars as pl
+
 from kencorpus.errors import InputError
 from kencorpus.languages import LANGUAGES
 from kencorpus.reviews.file import CORRECT, ReviewFile, one_line
 
 # Latin letters and accents that Windows-1252 lacks.
 WIDE_LETTER = r"[\u0100-\u0151\u0154-\u015f\u0162-\u0177\u0180-\u0191\u0193-\u02af\u0300-\u036f\u1e00-\u1eff]"
-WIDE_LANGUAGES = [name for name, language in LANGUAGES.items() if language.wide_letters]
+_WIDE_LANGUAGES = [name for name, language in LANGUAGES.items() if language.wide_letters]
+_SHARE_OF_A_WIDE_CORPUS = 0.02
+
+
+def has_wide_letters(clips: pl.DataFrame) -> bool:
+    """Whether any correction of these clips can be expected to have letters that Windows-1252 lacks."""
+    is_wide = pl.col("language").is_in(_WIDE_LANGUAGES) | pl.col("raw_text").str.contains(WIDE_LETTER)
+    return clips.filter(is_wide).height > _SHARE_OF_A_WIDE_CORPUS * clips.height
 
 
 def refuse_lost_letters(file: ReviewFile, originals: dict[str, str | None], corpus_is_wide: bool) -> None:

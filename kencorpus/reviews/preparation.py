@@ -17,6 +17,8 @@ from kencorpus.errors import InputError, counted, name_some
 from kencorpus.files import FOLDER_MARKER, PathLike
 from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.record import read_build
+from kencorpus.normalizers import Policy
+from kencorpus.policies import build_policies
 from kencorpus.reports import Finding, Report
 from kencorpus.reviews.candidates import IS_KEPT, candidates, hypothesis_scores
 from kencorpus.reviews.clip_audio import with_audio
@@ -77,11 +79,19 @@ def review(
         report = Report("Review", (*findings, _audio_finding(chosen)))
         chosen = chosen.drop_nulls("path")
         about = {"policy": build["policy"], "seed": seed, **report.to_dict()}
-        record = write_folder(target, chosen, about)
+        record = write_folder(target, chosen, _known_policies(out), about)
     shown = chosen.select(
         "id", "chosen_as", "why", "split", "duration", "raw_text", "text", "hypothesis", "suggested_text"
     )
     return Review(target, shown, report, record)
+
+
+def _known_policies(out: Path) -> Mapping[str, Policy]:
+    """A build whose policy ran Python, or has been lost, can still be reviewed, with fewer hints."""
+    try:
+        return build_policies(out).by_language
+    except InputError:
+        return {}
 
 
 def _listed(names: Names) -> list[str]:

@@ -14,6 +14,7 @@ from kencorpus.curation.pieces import NAMESAKE_NUMBER
 from kencorpus.errors import counted, name_some
 from kencorpus.files import PathLike
 from kencorpus.ledgers import Decisions, decide
+from kencorpus.policies import Policies, choose_policies
 from kencorpus.reports import Finding
 from kencorpus.reviews.file import (
     CORRECT,
@@ -25,30 +26,33 @@ from kencorpus.reviews.file import (
     ReviewFile,
     read_reviews,
 )
-from kencorpus.reviews.letters import WIDE_LANGUAGES, WIDE_LETTER, refuse_lost_letters
+from kencorpus.reviews.letters import has_wide_letters, refuse_lost_letters
 from kencorpus.reviews.verdicts import Verdict, settle
 from kencorpus.tables.delimited import AUDIO_NAME
 
 REASON = "review"
 KEPT, QUARANTINED, CONFLICT, OUTDATED = "review_kept", "review_quarantine", "review_conflict", "review_outdated"
+PROPOSAL = "review_proposal"
 
 _STEP = "reviews"
 _ALIGNERS_STEPS = ("segment", misfits.STEP)
 _ENTRY = dict.fromkeys(("id", "action", "reason", "before", "after", "detail"), pl.String)
-_SHARE_OF_A_WIDE_CORPUS = 0.02
 
 Verdicts = dict[str, Verdict]
 Entry = tuple[str, str, str, str | None, str | None, str]
 
 
 def replay(
-    clips: pl.DataFrame, decisions: Decisions, files: Iterable[PathLike]
+    clips: pl.DataFrame, decisions: Decisions, files: Iterable[PathLike], policies: Policies | None = None
 ) -> tuple[pl.DataFrame, Decisions, list[Finding], list[dict[str, Any]]]:
-    """The corrected clips, the decisions, the findings and a record of the files. Replaces any earlier replay."""
+    """The corrected clips, the decisions, the findings and a record of the files. Replaces any earlier replay.
+
+    Reviewers agree if `policies`, by default the standard ones, make one label of their texts.
+    """
     reviews = read_reviews(files)
     originals, decisions = _undo(clips, decisions)
     ids = _resolve_ids(originals, reviews)
-    verdicts = _verdicts(originals, reviews, ids)
+    verdicts = _verdicts(originals, reviews, ids, choose_policies(clips["language"], policies))
     verdicts |= _corrections_of_copies(originals, verdicts)
     overtaken = _hold_overtaken(clips, verdicts)
     texts = {clip: verdict.text for clip, verdict in verdicts.items() if verdict.corrections}
@@ -59,6 +63,11 @@ def replay(
     unknown = [opinion for file in reviews for opinion in file.opinions if opinion.id not in ids]
     findings = _findings(verdicts, unknown, overtaken)
     return _with_texts(clips, _texts_replaced(originals, texts)), decisions, findings, list(map(_record, reviews))
+
+
+def depends_on_policy(decisions: Decisions) -> bool:
+    """Whether some clip has several texts, which may be one label under one policy and two under another."""
+    return not decisions.frame.filter(step=_STEP, reason=PROPOSAL).is_empty()
 
 
 def _undo(clips: pl.DataFrame, decisions: Decisions) -> tuple[pl.DataFrame, Decisions]:
@@ -111,11 +120,10 @@ def _clip_at(path: PureWindowsPath, namesakes: Sequence[tuple[str, str | None, s
     return meant[0][0] if len({audio_hash for _, _, audio_hash in meant}) == 1 else None
 
 
-def _verdicts(clips: pl.DataFrame, reviews: Sequence[ReviewFile], ids: dict[str, str]) -> Verdicts:
-    rows = clips.filter(pl.col("id").is_in(list(ids.values()))).select("id", "raw_text", "audio_hash")
-    facts = {clip: (text, audio_hash) for clip, text, audio_hash in rows.iter_rows()}
-    is_wide = pl.col("language").is_in(WIDE_LANGUAGES) | pl.col("raw_text").str.contains(WIDE_LETTER)
-    corpus_is_wide = clips.filter(is_wide).height > _SHARE_OF_A_WIDE_CORPUS * clips.height
+def _verdicts(clips: pl.DataFrame, reviews: Sequence[ReviewFile], ids: dict[str, str], policies: Policies) -> Verdicts:
+    rows = clips.filter(pl.col("id").is_in(list(ids.values()))).select("id", "raw_text", "audio_hash", "language")
+    facts = {clip: (text, audio_hash, policies.of(language)) for clip, text, audio_hash, language in rows.iter_rows()}
+    corpus_is_wide = has_wide_letters(clips)
     texts = {given: facts[clip][0] for given, clip in ids.items()}
     opinions = defaultdict(list)
     for file in reviews:
@@ -164,6 +172,8 @@ def _entries(clip: str, verdict: Verdict, original: str | None) -> Iterator[Entr
     if verdict.decision in (KEEP, QUARANTINE):
         flag = CONFLICT if verdict.is_conflict else KEPT if verdict.decision == KEEP else QUARANTINED
         yield clip, "flag", flag, None, None, basis if flag == KEPT else "left out until a later review settles it"
+    for opinion in verdict.proposals:
+        yield clip, "flag", PROPOSAL, None, opinion.text, str(opinion)
     for opinion, change in verdict.outdated:
         yield clip, "flag", OUTDATED, None, None, f"not applied, because {change}: {opinion}"
 
@@ -241,9 +251,8 @@ def _tally(verdicts: Verdicts) -> Finding:
             "review_applied", "warning", 0, "No review decision was applied.", "Check that the file has some."
         )
     parts = ", ".join(f"{counts[decision]:,} {decision}" for decision in DECISIONS)
-    return Finding(
-        "review_applied", "passed", counts.total(), f"Reviews of {counted(counts.total(), 'clip')}: {parts}."
-    )
+    message = f"Applied the reviews of {counted(counts.total(), 'clip')}: {parts}."
+    return Finding("review_applied", "passed", counts.total(), message)
 
 
 def _warning(code: str, cases: list[tuple[str, str]], what: str, remedy: str) -> Finding:

@@ -69,10 +69,10 @@ def choose(rows: pl.DataFrame, kinds: Sequence[str], count: int, balance_by: str
     }
     chosen = _take_turns({kind: queues[kind].iter_rows() for kind in kinds or KINDS}, count)
     frame = pl.DataFrame(chosen, dict.fromkeys(("id", "chosen_as", "why"), pl.String), orient="row")
-    return _with_rivals(rows.join(frame, on="id", maintain_order="right"), rows).head(count)
+    return _with_rivals(rows.join(frame, on="id", maintain_order="right"), rows, count)
 
 
-def _with_rivals(chosen: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
+def _with_rivals(chosen: pl.DataFrame, rows: pl.DataFrame, count: int) -> pl.DataFrame:
     """The clips that give one recording different labels come one after another, to be judged together."""
     chosen = chosen.with_row_index("_place")
     in_conflict = pl.col("conflict").is_not_null()
@@ -80,11 +80,12 @@ def _with_rivals(chosen: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
     rivals = (
         rows.filter(in_conflict).with_columns(_recording=RECORDING).join(places, "_recording", maintain_order="left")
     )
-    why = pl.format(
-        "One recording has two labels: {}. Keep or correct the one that fits, and drop the other.", "conflict"
-    )
+    why = pl.lit("One recording has two labels. Keep or correct the one that fits, and drop the other.")
     rivals = rivals.with_columns(why=why).select(chosen.columns)
-    return pl.concat([chosen.filter(~in_conflict), rivals]).sort("_place", maintain_order=True).drop("_place")
+    joined = pl.concat([chosen.filter(~in_conflict), rivals]).sort("_place", maintain_order=True)
+    # The end of the page parts no rivals, unless they are all that it has.
+    ends = joined.with_row_index("_row").select(pl.col("_row").max().over("_place")).to_series()
+    return joined.filter((ends < count) | (pl.col("_place") == 0)).head(count).drop("_place")
 
 
 def _default_balance(rows: pl.DataFrame, kinds: Sequence[str]) -> list[str]:

@@ -58,6 +58,14 @@ def test_only_rows_that_a_correction_can_save_are_offered(out, tmp_path):
     assert chosen(review(out, tmp_path, pick="dropped")).keys() == {"unclear", "blank"}
 
 
+def test_rival_labels_are_never_parted(tmp_path):
+    clips = [clip(0), clip(1), clip(2, id="one"), clip(3, id="other", audio=sound(2))]
+    out = built(tmp_path, clips, workers=1).out
+    for count, rivals in ((2, []), (3, ["one", "other"])):
+        ids = list(chosen(review(out, tmp_path / "review", pick="random,dropped", clips=count, workers=1)))
+        assert sorted(ids[1:]) == rivals
+
+
 def test_balance_reaches_the_rare_domain(out, tmp_path):
     assert "c10" in chosen(review(out, tmp_path, pick="balanced", clips=2))
 

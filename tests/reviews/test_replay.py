@@ -89,6 +89,30 @@ def test_conflicts_are_quarantined_in_any_order(reviewed):
         assert corpus.clips["raw_text"][1] == "one two 1"
 
 
+def test_reviewers_agree_when_the_label_is_the_same(reviewed):
+    first = ["c0,correct,nĩ wega mũno", "c1,keep", "c2,correct,a b c", "c3,correct,a b c"]
+    second = ["c0,correct,Nĩ wega mũno.", "c1,correct,One two 1!", "c2,correct,a b [?] c", "c3,correct,a-b c"]
+    for files in ((first, second), (second, first)):
+        corpus = reviewed(plain(4), *files)
+        assert corpus.table["raw_text"].to_list() == ["Nĩ wega mũno.", "one two 1"]
+        assert warnings(corpus) == {"review_conflict": ["c2", "c3"]}
+    assert labels(corpus.normalize("none")) == {}
+    assert labels(corpus.normalize("none").normalize()) == labels(corpus)
+
+
+def test_a_round_that_settled_what_is_now_an_agreement_still_holds(reviewed):
+    lines = ["c0,correct,A b c.,,1", "c0,correct,a b c,,1", f"c0,keep,,{text_hash('one two 0')},2"]
+    corpus = reviewed(plain(1), lines, header="id,decision,text,text_hash,round")
+    assert (labels(corpus), warnings(corpus)) == ({"c0": "one two 0"}, {})
+
+
+def test_why_shows_each_correction_until_the_clip_is_settled(reviewed):
+    lines = ["c0,correct,a b c,1", "c0,correct,a b d,1", "c0,quarantine,,2", "c0,correct,a b e,3"]
+    for rounds, is_shown in ((2, True), (3, True), (4, False)):
+        story = repr(reviewed(plain(1), lines[:rounds], header="id,decision,text,round").ledger.why("c0"))
+        assert ("a b c" in story, "a b d" in story) == (is_shown, is_shown)
+
+
 def test_a_later_round_builds_on_the_one_before(reviewed):
     first = ["c0,correct,a b c,,1", "c1,keep,,,1", "c1,drop,,,1", "c2,correct,d e f,,1"]
     second = [f"c0,keep,,{text_hash('a b c')},2", "c1,keep,,,2", "c2,drop,,,2"]

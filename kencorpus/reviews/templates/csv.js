@@ -1,75 +1,125 @@
-// Saves and loads the file that curation/review_files.py describes.
-const DETAILS = ["note", "intelligible", "faithful", "label_right", "error_kind"];
+// Writes and reads the file that reviews/file.py describes, with the names and patterns given there.
+class Unreadable extends Error {}
 
-const oneLine = (text) => (text ?? "").normalize("NFC").replace(/[\s\x00-\x1f\x85]+/g, " ").trim();
+const SEPARATORS = ["\t", ",", ";", "|"];
+
 const guarded = (text) => oneLine(text).replace(new RegExp(data.needsGuard, "gi"), `$&${data.guard}`);
-const unguarded = (cell) => oneLine((cell ?? "").replace(new RegExp(`(^|;)${data.guard}`, "gi"), "$1"));
+const unguarded = (cell) => oneLine(oneLine(cell).replace(new RegExp(`(^|;)${data.guard}`, "gi"), "$1"));
 
-function savedCells(card) {
-  const answer = work.answer(card);
-  const typed = Object.fromEntries(DETAILS.map((name) => [name, answer[name]]));
-  if (answer.decision) {
-    typed.decision = answer.decision;
-    typed.reviewer = answer.reviewer || work.get("reviewer", "");
-    typed.text = answer.decision === "correct" ? answer.text : "";
-  }
-  return data.columns.map((name) => (name in typed ? guarded(typed[name]) : card.cells[name]));
+// A decision that was taken back keeps its row and its reviewer, so that another device learns of it.
+function savedRows(card) {
+  const answers = work.shown(card).filter((answer) => hasWork(answer) || "decision" in answer);
+  return (answers.length ? answers : [{}]).map((answer) =>
+    data.columns.map((name) => (data.answers.includes(name) ? guarded(answer[name]) : card.cells[name])),
+  );
 }
 
 function csvFile() {
   const line = (cells) => cells.map((cell) => `"${cell.replaceAll('"', '""')}"`).join(",") + "\r\n";
-  const words = ["review", data.name === "review" ? "" : data.name, work.get("reviewer", "")];
+  const words = ["review", data.name === "review" ? "" : data.name, work.name()];
   const name = words.join(" ").trim().replace(/[^\p{L}\p{N}]+/gu, "-").slice(0, 80);
-  const lines = [data.columns, ...data.cards.map(savedCells)].map(line);
+  const lines = [data.columns, ...cards.flatMap(savedRows)].map(line);
   return new File(["\ufeff", ...lines], `${name}.csv`, { type: "text/csv" });
 }
 
-function parseCsv(text, separator) {
-  const cell = new RegExp(`(?:"((?:[^"]|"")*)"|([^${separator}\\r\\n]*))(${separator}|\\r\\n?|\\n|$)`, "gy");
-  const rows = [[]];
-  for (const [, quoted, bare, end] of text.matchAll(cell)) {
-    rows.at(-1).push(quoted?.replaceAll('""', '"') ?? bare);
-    if (end !== separator) rows.push([]);
+function decoded(bytes) {
+  const utf16 = { "255,254": "utf-16le", "254,255": "utf-16be" }[bytes.slice(0, 2).join()];
+  try {
+    return new TextDecoder(utf16 ?? "utf-8", { fatal: true }).decode(bytes);
+  } catch {
+    if (utf16) throw new Unreadable("It is cut short or damaged.");
+    const isFromAnOldMac = bytes.includes(13) && !bytes.includes(10);
+    return new TextDecoder(isFromAnOldMac ? "macintosh" : "windows-1252").decode(bytes);
   }
-  return rows;
 }
 
-// The rows under the header, as objects. A spreadsheet may have changed the separator.
-function csvRecords(text) {
-  for (const separator of ",;\t") {
-    const rows = parseCsv(text, separator);
-    const names = (row) => row.map((cell) => cell.trim().toLowerCase());
-    const start = rows.findIndex((row) => names(row).includes("id") && names(row).includes("decision"));
-    if (start < 0) continue;
-    const header = names(rows[start]);
-    return rows.slice(start + 1).map((row) => Object.fromEntries(header.map((name, at) => [name, unguarded(row[at])])));
+// The rows that are not blank, each with its `cells` and its first `line`.
+function parsed(text, separator) {
+  const cell = new RegExp(`(?: *"((?:[^"]|"")*)" *|([^${separator}\\n]*))([${separator}\\n]|$)`, "gy");
+  const rows = [{ line: 1, cells: [] }];
+  let line = 1;
+  for (const [whole, quoted, bare, end] of text.replace(/\r*\n|\r/g, "\n").matchAll(cell)) {
+    rows.at(-1).cells.push(unguarded(quoted?.replaceAll('""', '"') ?? bare));
+    line += whole.split("\n").length - 1;
+    if (end !== separator) rows.push({ line, cells: [] });
   }
-  return null;
+  return rows.filter((row) => row.cells.some(Boolean));
 }
 
-function whyUnreadable(records) {
-  if (!records) return "It has no id and decision columns. Choose a CSV that this page saved.";
-  if (records.some((row) => row.format?.match(/^kencorpus-review-(\d+)$/)?.[1] > data.formatVersion)) {
-    return "It comes from a newer page.";
-  }
-  const isDamaged = (row) => (row.letters && row.letters !== data.letters) || row.text?.includes("\ufffd");
-  if (records.some(isDamaged)) return "It has lost letters such as ĩ and ũ. Choose a copy saved as CSV UTF-8.";
-  const decided = records.filter((row) => row.decision);
-  const odd = decided.find((row) => !data.decisions.includes(row.decision.toLowerCase()));
-  if (odd) return `The decision for ${odd.id} is not one of ${data.decisions.join(", ")}.`;
-  const empty = decided.find((row) => row.decision.toLowerCase() === "correct" && !row.text);
-  return empty ? `The correction for ${empty.id} has no text.` : null;
-}
-
-// Pairs of a card and its answer, for the rows that were decided about these very sounds and texts, in this round.
-function loadedAnswers(records) {
-  const cards = new Map(data.cards.map((card) => [unguarded(card.cells.id), card]));
-  return records.flatMap((row) => {
-    const card = cards.get(row.id);
-    if (!card || ["audio_hash", "text_hash"].some((name) => row[name] && row[name] !== card.cells[name])) return [];
-    // Saved from here, an earlier round's decision would overrule the reviewers who disagreed with it.
-    if (row.round && parseInt(row.round) !== parseInt(card.cells.round)) return [];
-    const kept = Object.fromEntries([...DETAILS, "text", "reviewer"].map((name) => [name, row[name] ?? ""]));
-    return [[card, { ...kept, decision: row.decision.toLowerCase() }]];
+// Each field that the header has, with its place.
+function placesIn(header) {
+  const key = (name) => name.toLowerCase().replace(/[^\p{L}\p{N}]/gu, "");
+  const spellings = [header.map(key), header.map((name) => key(name.replace(/[([].*?[)\]]/g, "")))];
+  const places = Object.entries(data.fields).map(([field, names]) => {
+    const found = spellings.flatMap((keys) => names.map((name) => keys.indexOf(key(name))));
+    return [field, found.find((place) => place >= 0)];
   });
+  return new Map(places.filter(([, place]) => place !== undefined));
+}
+
+const isHeader = ({ cells }) => ["id", "decision"].every((field) => placesIn(cells).has(field));
+
+// The rows under the header, as objects of the fields that it names.
+function recordsIn(text) {
+  if (/^(PK\x03\x04|ÐÏ\x11à|\s*(\[\s*)?\{)/.test(text)) {
+    throw new Unreadable("It is a workbook or JSON. Save it as CSV UTF-8, and load that.");
+  }
+  for (const separator of SEPARATORS) {
+    const rows = parsed(text, separator);
+    const start = rows.slice(0, 50).findIndex(isHeader);
+    if (start < 0) continue;
+    const header = rows[start].cells;
+    const body = rows.slice(start + 1).filter(({ cells }) => cells.join() !== header.join());
+    const slid = body.find(({ cells }) => cells.slice(header.findLastIndex(Boolean) + 1).some(Boolean));
+    if (slid) throw new Unreadable(`Line ${slid.line} has more fields than the header. Put quotes round its text.`);
+    const places = [...placesIn(header)];
+    return body.map(({ line, cells }) => ({
+      ...Object.fromEntries(places.map(([field, place]) => [field, cells[place] ?? ""])),
+      line,
+    }));
+  }
+  throw new Unreadable("It has no id and decision columns. Choose a CSV that this page saved.");
+}
+
+function checked(record) {
+  if (record.format?.match(/^kencorpus-review-(\d+)$/i)?.[1] > data.formatVersion) {
+    throw new Unreadable("It comes from a newer page.");
+  }
+  if (!record.decision) return record;
+  const refusal = (fault) => new Unreadable(`On line ${record.line}, ${fault}.`);
+  const spelling = record.decision.toLowerCase();
+  if (!Object.hasOwn(data.spellings, spelling)) throw refusal(`the decision is none of ${data.decisions.join(", ")}`);
+  if (!record.id) throw refusal("there is a decision but no id");
+  const decision = data.spellings[spelling];
+  if (decision === "correct" && !record.text) throw refusal("the correction has no text");
+  if (decision === "correct" && new RegExp(`^(?:${data.spreadsheetError})$`).test(record.text)) {
+    throw refusal(`a spreadsheet took the correction for a formula. Type it again with ${data.guard} before it`);
+  }
+  return { ...record, decision };
+}
+
+// As reviews/letters.py does. Saved again from this page, the loss could no longer be seen.
+function refuseLostLetters(text, rows) {
+  const isWide = (words) => new RegExp(data.wideLetter).test(words);
+  const isDamaged = rows.some((row) => row.letters && row.letters.toLowerCase() !== data.letters);
+  const canHoldThem = isWide(text) && !isDamaged;
+  for (const { card, line, text: correction } of rows.filter((row) => row.decision === "correct")) {
+    const expectsThem = data.isWide || isWide(card.rawText);
+    const isLost = (expectsThem && isDamaged) || showsLoss(correction, card.rawText, expectsThem || isDamaged);
+    const hasNewGap = correction.split("\ufffd").length > card.rawText.split("\ufffd").length;
+    if ((isLost && !canHoldThem) || hasNewGap) {
+      throw new Unreadable(`Line ${line} may have lost letters such as ĩ and ũ. Choose a copy saved as CSV UTF-8.`);
+    }
+  }
+}
+
+function showsLoss(correction, original, isLikely) {
+  const words = (text) => oneLine(text).toLowerCase().replaceAll("[?]", " ").match(/[\p{L}\p{N}_?]+/gu) ?? [];
+  const before = words(original);
+  const added = new Set(words(correction).filter((word) => !before.includes(word)));
+  if ([...added].some((word) => (isLikely ? /\?/ : /\?[^?]|ng\?/).test(word))) return true;
+  const wide = before.filter((word) => new RegExp(data.wideLetter).test(word));
+  const flattened = new Set(wide.map((word) => word.normalize("NFD").replace(/[\u0300-\u036f]/g, "")));
+  const found = [...flattened].filter((word) => added.has(word));
+  return flattened.size > 0 && found.length >= Math.min(2, flattened.size);
 }

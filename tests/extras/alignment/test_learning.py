@@ -125,7 +125,7 @@ def test_a_builds_aligner_is_reused(source, built, tmp_path, no_learning, named)
 def test_review_offers_the_nearby_text_and_a_reviewer_outranks_the_check(source, built, tmp_path, no_learning):
     review = kc.review(built.out, tmp_path / "review", pick="dropped", clips=2)
     assert dict(review.clips.select("id", "suggested_text").rows()) == {f"c{n}": tones.sentence(n) for n in (11, 12)}
-    assert f'"suggestedText": "{tones.sentence(11)}"' in (review.folder / "index.html").read_text(encoding="utf-8")
+    assert f'"text": "{tones.sentence(11)}"' in (review.folder / "index.html").read_text(encoding="utf-8")
     decisions = tmp_path / "decisions.csv"
     decisions.write_text(f"id,decision,corrected_text\nc11,correct,{tones.sentence(11)}\nc44,keep,\nc0,drop,\n")
     cache = source.parents[1] / "cache"

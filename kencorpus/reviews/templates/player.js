@@ -1,0 +1,48 @@
+// The sound of the present clip, and how much of it has been heard.
+const audio = element("audio");
+const SLOW = 0.7;
+const SECONDS_TO_REJECT = 1;
+const secondsHeard = new Map(); // by card, on earlier visits
+let loadedCard = null;
+
+function heardSoFar() {
+  let seconds = secondsHeard.get(loadedCard) ?? 0;
+  for (let range = 0; range < audio.played.length; range++) {
+    seconds += audio.played.end(range) - audio.played.start(range);
+  }
+  return seconds;
+}
+
+// To vouch for a text takes half of the clip. A bad recording is known sooner.
+function hasHeardEnough(decision) {
+  const half = loadedCard.seconds / 2;
+  const needed = ["keep", "correct"].includes(decision) ? half : Math.min(half, SECONDS_TO_REJECT);
+  return Boolean(audio.error) || heardSoFar() >= needed;
+}
+
+function loadSound() {
+  if (loadedCard) secondsHeard.set(loadedCard, heardSoFar());
+  loadedCard = current();
+  const bytes = Uint8Array.from(atob(element(`sound-${position}`).textContent), (letter) => letter.charCodeAt(0));
+  URL.revokeObjectURL(audio.src);
+  audio.src = URL.createObjectURL(new Blob([bytes], { type: "audio/mpeg" }));
+}
+
+function play() {
+  // Moving on interrupts a start, and a phone may want a tap first. Neither is a fault.
+  audio.play().catch((error) => error.name === "NotSupportedError" && say("This browser cannot play the sound."));
+}
+
+const playOrPause = () => (audio.paused ? play() : audio.pause());
+
+function playAgain() {
+  audio.currentTime = 0;
+  play();
+}
+
+function toggleSlow() {
+  const isSlow = audio.defaultPlaybackRate === 1;
+  audio.playbackRate = audio.defaultPlaybackRate = isSlow ? SLOW : 1;
+  element("slow").setAttribute("aria-pressed", isSlow);
+  focusCard();
+}

@@ -1,0 +1,151 @@
+// Draws the present clip and the list of clips.
+const DONE = { keep: "kept", correct: "corrected", quarantine: "quarantined", drop: "dropped" };
+const scroller = element("scroller");
+let isReadToTheEnd = false;
+
+const outcome = (card) => work.decisions(card).map((decision) => DONE[decision]).join(" and ");
+
+// With the focus left on a button, Space would press it again, for the next clip.
+const focusCard = () => element("card").focus({ preventScroll: true });
+
+function say(message) {
+  element("message").textContent = message;
+  element("undo").hidden = !work.lastChange?.size;
+}
+
+function fromTemplate(name, texts) {
+  const copy = element(`${name}-template`).content.cloneNode(true);
+  for (const [selector, text] of Object.entries(texts)) copy.querySelector(selector).textContent = text;
+  return copy.firstElementChild;
+}
+
+// The texts that one key makes the correction: the build's, other reviewers', and one's own earlier ones.
+function offersFor(card) {
+  const answer = work.of(card);
+  const offers = [
+    ...card.offers,
+    ...work.others(card).map((other) => ({ caption: `${other.reviewer || "Someone"} wrote`, text: other.text })),
+    ...(answer.earlier ?? []).map((text) => ({ caption: "You wrote earlier", text })),
+  ];
+  return offers.filter((offer) => offer.text && offer.text !== answer.text);
+}
+
+function drawOffers(card) {
+  const rows = offersFor(card).map((offer, place) => {
+    const row = fromTemplate("offer", { dt: offer.caption, dd: offer.text, kbd: place < 9 ? place + 1 : "" });
+    row.querySelector(".use").addEventListener("click", () => useOffer(place));
+    row.querySelector(".edit").addEventListener("click", () => edit(offer.text));
+    return row;
+  });
+  element("offers").replaceChildren(...rows);
+}
+
+function remark(answer) {
+  return `${answer.reviewer || "No name"}: ${[DONE[answer.decision], answer.note].filter(Boolean).join("; ")}`;
+}
+
+function draw(message = "") {
+  const card = current();
+  const answer = work.of(card);
+  const isEditing = isBeingEdited(answer);
+  const texts = {
+    position: `Clip ${position + 1} of ${cards.length}`,
+    outcome: [outcome(card), work.name() && `you are ${work.name()}`].filter(Boolean).join(" · "),
+    why: card.why,
+    about: card.about,
+    "raw-text": card.rawText,
+    label: card.label,
+    hypothesis: card.hypothesis,
+    correction: answer.text,
+    others: work.others(card).map(remark).join("\n"),
+  };
+  for (const [id, text] of Object.entries(texts)) element(id).textContent = text ?? "";
+  element("app").classList.toggle("editing", isEditing);
+  element("hypothesis-row").hidden = card.hypothesis === null;
+  element("correction-row").hidden = answer.decision !== "correct" || isEditing;
+  // The label was made from the transcript, so it is true only while that stands.
+  element("label-row").hidden = card.needsText || isEditing || work.decisions(card).some((each) => each !== "keep");
+  element("needs-text").hidden = !card.needsText || answer.decision === "correct";
+  element("clear").hidden = !answer.decision;
+  element("previous").disabled = position === 0;
+  element("next").disabled = position === cards.length - 1;
+  for (const name of DETAILS) {
+    const field = element(name);
+    // A loaded file may have an answer that is not on the list.
+    const isUnlisted = field.options && ![...field.options].some((option) => option.value === (answer[name] ?? ""));
+    if (isUnlisted) field.add(new Option(answer[name]));
+    field.value = answer[name] ?? "";
+  }
+  for (const name of data.decisions) element(name).setAttribute("aria-pressed", name === answer.decision);
+  drawEditor(card, answer);
+  drawOffers(card);
+  drawReviewers();
+  drawProgress();
+  say(message);
+  fitTexts();
+}
+
+function drawProgress() {
+  const decided = cards.length - cards.filter(isUndecided).length;
+  element("progress").value = decided;
+  element("count").textContent = `${decided} of ${cards.length} done`;
+  element("save").classList.toggle("main", storage.get("unsaved", false));
+}
+
+function fitTexts() {
+  const judged = element("judged");
+  judged.classList.remove("tight");
+  judged.classList.toggle("tight", judged.offsetHeight > scroller.clientHeight);
+  isReadToTheEnd = false;
+  drawKeep();
+}
+
+function pixelsOutOfView(part = element("judged")) {
+  return part.getBoundingClientRect().bottom - scroller.getBoundingClientRect().bottom;
+}
+
+// Until the end of what is judged has been in view, "Read on" stands in the place of Keep.
+function drawKeep() {
+  if (pixelsOutOfView() < 2) isReadToTheEnd = true;
+  element("keep").disabled = current().needsText;
+  element("keep").hidden = !isReadToTheEnd;
+  element("read-on").hidden = isReadToTheEnd;
+}
+
+function readOn() {
+  scroller.scrollBy(0, Math.min(Math.ceil(pixelsOutOfView()), scroller.clientHeight * 0.8));
+  pauseDecisions();
+  drawKeep();
+  focusCard();
+}
+
+function isListed(card, filter) {
+  if (filter === "undecided") return isUndecided(card);
+  if (filter === "noted") return work.shown(card).some((answer) => answer.note);
+  return !filter || work.decisions(card).includes(filter);
+}
+
+function drawList() {
+  const rows = [...cards.entries()]
+    .filter(([, card]) => isListed(card, element("filter").value))
+    .map(([place, card]) => {
+      const text = work.of(card).text || card.startingText;
+      const row = fromTemplate("entry", { b: place + 1, span: text.slice(0, 120), i: outcome(card) });
+      row.setAttribute("aria-current", place === position);
+      row.addEventListener("click", () => {
+        element("list").close();
+        goTo(place);
+      });
+      return row;
+    });
+  element("entries").replaceChildren(...rows);
+}
+
+function openList() {
+  drawList();
+  element("list").showModal();
+  element("entries").querySelector("[aria-current=true]")?.scrollIntoView({ block: "center" });
+}
+
+scroller.addEventListener("scroll", drawKeep);
+addEventListener("resize", fitTexts);
