@@ -8,9 +8,10 @@ DEMO := .venv-demo/$(BIN)
 CORE := .venv/$(BIN)
 MODELS := .venv-models/$(BIN)
 BENCHMARKS ?=
-CORE_TESTS := -m pytest -q -n auto --maxprocesses 4 --dist worksteal tests kencorpus --doctest-modules \
-	--ignore tests/extras --ignore tests/install --ignore tests/kills \
-	--ignore kencorpus/models --ignore kencorpus/__main__.py
+# Only these are imported, as other modules may need torch.
+DOCTESTS := $(filter-out kencorpus/models/%,$(shell grep -rl --include='*.py' '>>> ' kencorpus))
+CORE_TESTS := -m pytest -q -n auto --maxprocesses 4 --dist worksteal tests --doctest-modules $(DOCTESTS) \
+	--ignore tests/extras --ignore tests/install --ignore tests/kills
 
 .PHONY: demo test test-lowest test-newest lint test-kills test-install test-models bench
 
