@@ -1,12 +1,14 @@
 """Whether two scores can be compared: they must rest on the same policy, rows, audio and way of decoding."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from kencorpus.digests import fingerprint
 from kencorpus.files import PathLike, user_path
+from kencorpus.ledgers.record import is_build, read_build
 from kencorpus.schema import TEST
 from kencorpus.scoring.basis import label_pairs
 from kencorpus.scoring.counts import rows_fingerprint
@@ -45,12 +47,20 @@ def conditions_of(build: PathLike) -> dict[str, Any] | None:
     path = user_path(build)
     if not (manifest := path / f"{TEST}.jsonl" if path.is_dir() else path).is_file():
         return None
-    rows, basis = label_pairs(read_references(manifest), None)
+    pairs = read_references(manifest)
+    recorded = read_build(manifest.parent)["policy"] if is_build(manifest.parent) else None
+    if recorded and not recorded["frozen"]:
+        # A policy that ran Python cannot be loaded, but its labels and its fingerprint are on record.
+        rows, _ = label_pairs(replace(pairs, is_column_chosen=True), "none")
+        policy = recorded
+    else:
+        rows, basis = label_pairs(pairs, None)
+        policy = {"name": basis.policies.name, "fingerprint": basis.policies.fingerprint}
     # A build names each file after its samples.
     sounds = rows.select(file_stem(pl.col("audio_filepath")).sort()).to_series()
     return {
-        "policy": basis.policies.name,
-        "policy_fingerprint": basis.policies.fingerprint,
+        "policy": policy["name"],
+        "policy_fingerprint": policy["fingerprint"],
         "rows": rows.height,
         "rows_fingerprint": rows_fingerprint(rows["id"], rows["reference"]),
         "build_audio_fingerprint": fingerprint(sounds.to_list()),

@@ -35,6 +35,7 @@ _FIELDS: Fields = {
     **{name: (name,) for name in ("raw_text", "label_policy", "language")},
 }
 _JSON_VALUE = r'^(?:\[+(?:\{"|").*\]|\{"[^"]*": .*\})$'
+_SCLITE_SUFFIXES = (".stm", ".ctm", ".trn")
 _FOOTER = re.compile(r"```|(grand )?totals?:?|sum", re.IGNORECASE)
 
 
@@ -117,7 +118,7 @@ def _read_file(path: Path, role: Role, fields: Fields, segments: Sequence[Segmen
     suffix = path.suffix.lower()
     if suffix == ".json" or suffix not in LIST_SUFFIXES:
         lines, _ = read_lines(path)
-        if suffix != ".json" and not _starts_like_a_table(lines, fields):
+        if suffix in _SCLITE_SUFFIXES or (suffix != ".json" and not _starts_like_a_table(lines, fields)):
             return _read_lines(path, lines, role, segments)
         if (rows := _texts_in_json("\n".join(lines), role)) is not None:
             return _side(_as_frame(rows, role, fields), str(path), fields, path)
@@ -140,7 +141,8 @@ def _read_lines(path: Path, lines: list[str], role: Role, segments: Sequence[Seg
     texts = pl.Series(role, lines if lines[-1] else lines[:-1], pl.String)
     if (table := sclite_table(path, texts)) is not None:
         return side_of(table, has_wordings=True)
-    return with_ids_in_lines(side_of(texts.to_frame(), headers={}, is_lines=True))
+    is_trn = path.suffix.lower() == ".trn"
+    return with_ids_in_lines(side_of(texts.to_frame(), headers={}, is_lines=True, has_wordings=is_trn))
 
 
 def _without_footer(table: Table) -> pl.DataFrame:

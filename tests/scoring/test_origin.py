@@ -61,6 +61,16 @@ def test_builds_of_0_1_0_tell_of_drops_and_moves_and_can_be_held_against_each_ot
     assert conditions_of(released / "refused") is None
 
 
+def test_a_build_whose_policy_ran_python_still_has_conditions(built, tmp_path):
+    def voiced(text):
+        return text.replace("k", "g")
+
+    mine = kc.policy("kalenjin").extend("mine/v1", voiced)
+    out = kc.build(built, tmp_path / "out", policy=mine, workers=1).out
+    assert obstacles(conditions_of(out), score_of(out, policy=mine).to_dict()) == []
+    assert obstacles(conditions_of(built), conditions_of(out))[0].startswith("label policy")
+
+
 def test_without_a_build_nothing_is_claimed():
     result = kc.score(["a"], ["a"])
     assert (result.to_dict()["removed"], "not known" in repr(result)) == (None, True)

@@ -101,6 +101,11 @@ def test_systems_that_chose_other_wordings_can_be_compared(write):
     assert compare(score(said, ["a c", "d e"]), score(said, ["b x", "e"])).difference.wer == pytest.approx(1 / 3)
 
 
+def test_a_comment_is_no_header_and_a_trn_file_needs_no_ids(write):
+    assert score(write("a.stm", ";; file, channel, speaker, start, end, text\nnews 1 x 0 1 a, b\n"), ["a b"]).wer == 0
+    assert score(write("a.trn", "(uh) ni { a / b }\n"), ["ni b"]).wer == 0
+
+
 def test_braces_and_brackets_mean_nothing_in_other_files(write):
     assert score(write("said.txt", "{ a / b } (uh)\n"), ["a"], policy="none").words == 6
 
