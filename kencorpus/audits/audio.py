@@ -28,8 +28,8 @@ def audio_faults(subject: Subject) -> Finding:
     """Counts the rows still present whose audio is missing, undecodable, cut short or silent."""
     rows = subject.present.drop_nulls("audio_fault").select("id", "split", fault="audio_fault", cause="audio_note")
     if subject.is_text_only:
-        why = f"None of the audio is here, so only text and metadata were audited. For one, {rows['cause'].first()!s}."
-        remedy = "If it should be, check the paths: a relative one starts at its list's folder."
+        why = f"None of the audio is here, so a build keeps no clip. For one, {rows['cause'].first()!s}."
+        remedy = "Fetch the audio, or mend the paths: a relative one starts at its list's folder."
         return unchecked("audio_faults", why if rows.height else "No audio could be read.", remedy)
     return judged(
         "audio_faults",
@@ -52,7 +52,7 @@ def conflicting_labels(subject: Subject) -> Finding:
         count,
         rows.select("recording", "id", "split", "text"),
         found=f"{counted(count, 'recording')} with different labels on {counted(rows.height, 'clip')}.",
-        remedy="A build keeps them out of train. `kencorpus review` offers them together; --check-labels may decide.",
+        remedy="Settle them in `kencorpus review`, or try --check-labels. Until then a build keeps them out of train.",
         clear="No recording was found under two labels.",
     )
 

@@ -19,6 +19,7 @@ from kencorpus.languages import language_facts
 from kencorpus.ledgers.reasons import kind_of
 from kencorpus.normalizers import alphabet
 from kencorpus.reports import Finding, Report
+from kencorpus.reports.harm import harm_rank
 
 
 def examine(subject: Subject, notices: Sequence[Finding], tokenizer: SentencePieceProcessor | None) -> Report:
@@ -43,7 +44,8 @@ def examine(subject: Subject, notices: Sequence[Finding], tokenizer: SentencePie
         findings.append(label_fit.not_listened(subject))
     codes = {finding.code for finding in findings}
     others = (notice for notice in notices if notice.code not in codes)
-    return Report("Audit", (*findings, *others), overview(subject, characters.joined(list(inventories.values()))))
+    worst_first = tuple(sorted([*findings, *others], key=harm_rank))
+    return Report("Audit", worst_first, overview(subject, characters.joined(list(inventories.values()))))
 
 
 def _losses_and_balance(subject: Subject) -> list[Finding]:

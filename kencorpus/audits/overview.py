@@ -3,7 +3,7 @@
 import polars as pl
 
 from kencorpus.audits.balance import breakdown
-from kencorpus.audits.shares import seconds
+from kencorpus.audits.shares import known_seconds, seconds
 from kencorpus.audits.subject import Subject
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers.reasons import kind_of, meaning
@@ -20,14 +20,16 @@ def overview(subject: Subject, characters: pl.DataFrame) -> Overview:
     return Overview(
         description=_describe(subject),
         is_timed=subject.is_timed,
-        is_forecast=subject.is_forecast,
+        losses_are_timed=subject.losses_are_timed,
+        lacks_audio=subject.is_text_only,
+        is_forecast=subject.is_forecast or subject.stage == "raw",
         splits=_splits(subject.present),
-        fates=_fates(subject.rows),
+        fates=_fates(subject.fates),
         kept_by={
-            name: _kept_by(subject.rows, known[name]) for name in ("language", "type", "dialect") if name in known
+            name: _kept_by(subject.fates, known[name]) for name in ("language", "type", "dialect") if name in known
         },
         balance={name: breakdown(subject.present, column) for name, column in known.items()},
-        durations=_durations(subject.rows),
+        durations=_durations(subject.fates),
         cap=subject.settings.get("max_duration"),
         characters=characters,
     )
@@ -35,12 +37,11 @@ def overview(subject: Subject, characters: pl.DataFrame) -> Overview:
 
 def _describe(subject: Subject) -> str:
     rows = subject.present
-    length = spoken_length(rows.select(seconds()).item()) + (", as listed" if subject.is_text_only else "")
     speakers = rows["speaker"].drop_nulls().n_unique()
     languages = [name.capitalize() for name in subject.by_language if name != UNKNOWN_LANGUAGE]
     parts = [
         counted(rows.height, "clip"),
-        f"({length})" if subject.is_timed else "",
+        _length(subject),
         f"of {name_some(languages, 10)}" if languages else "",
         f"from {counted(speakers, 'speaker')}" if speakers else "",
     ]
@@ -49,13 +50,25 @@ def _describe(subject: Subject) -> str:
         "labelled": f"Text is labelled by {subject.policies.name}.",
         "final": "Text is judged as it stands.",
     }[subject.stage]
-    alone = " All are in one split, so none can leak." if rows["split"].n_unique() == 1 else ""
+    alone = " All are in one split." if rows["split"].n_unique() == 1 else ""
     return f"{' '.join(filter(None, parts))}.{alone} {labels}"
 
 
+def _length(subject: Subject) -> str:
+    rows = subject.present
+    if not (timed := rows["seconds"].count()):
+        return ""
+    length = spoken_length(rows.select(seconds()).item()) + (", as listed" if subject.is_text_only else "")
+    return f"({length})" if timed == rows.height else f"({length} in the {timed:,} of known length)"
+
+
 def _splits(rows: pl.DataFrame) -> pl.DataFrame:
-    totals = rows.group_by("split").agg(seconds(), clips=pl.len(), speakers=pl.col("speaker").drop_nulls().n_unique())
+    totals = rows.group_by("split").agg(*_sizes(), speakers=pl.col("speaker").drop_nulls().n_unique())
     return totals.sort(held_out_rank(pl.col("split")), "split")
+
+
+def _sizes() -> list[pl.Expr]:
+    return [known_seconds(), pl.len().alias("clips"), pl.col("seconds").null_count().alias("untimed")]
 
 
 def _fates(rows: pl.DataFrame) -> pl.DataFrame:
@@ -63,7 +76,7 @@ def _fates(rows: pl.DataFrame) -> pl.DataFrame:
     is_kept = pl.col("loss").is_null()
     kind = pl.when(is_kept).then(pl.lit("kept")).otherwise(kind_of(pl.col("loss")))
     fates = rows.group_by(kind=kind, name=pl.coalesce("loss", "split"))
-    totals = fates.agg(pl.col("weight").sum(), seconds(), clips=pl.len())
+    totals = fates.agg(pl.col("weight").sum(), *_sizes())
     is_lost = pl.col("kind") != "kept"
     order = pl.when(is_lost).then(-pl.col("weight")).otherwise(held_out_rank(pl.col("name")))
     totals = totals.sort(is_lost, order, "name")
@@ -73,7 +86,7 @@ def _fates(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _kept_by(rows: pl.DataFrame, column: str) -> pl.DataFrame:
     kept = pl.col("weight").filter(pl.col("loss").is_null()).sum()
-    totals = rows.group_by(value=column).agg(pl.col("weight").sum(), seconds(), clips=pl.len(), kept=kept)
+    totals = rows.group_by(value=column).agg(pl.col("weight").sum(), clips=pl.len(), kept=kept)
     return totals.sort(-pl.col("weight"), "value", nulls_last=True)
 
 

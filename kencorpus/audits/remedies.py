@@ -1,9 +1,12 @@
-"""The ways out of a leak, each with what it would cost. One that would leave no training rows is not offered."""
+"""The ways out of a fault, each with what it would cost. One that would leave no training rows is not offered."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import polars as pl
 
 from kencorpus.errors import counted
-from kencorpus.schema import TRAIN, held_out_rank, in_split_order
+from kencorpus.schema import TRAIN, VALIDATION, held_out_rank, in_split_order
 
 NEW_SPLITS_COST = "gives up the source's test set, and so any comparison with scores on it"
 
@@ -25,6 +28,14 @@ def for_shared_sentences(rows: pl.DataFrame) -> str:
     if cost:
         return f"Score them apart, or build with --disjoint-prompts, which costs {cost}."
     return "Say so beside any score."
+
+
+def for_long_clips(splits: Iterable[str], settings: Mapping[str, Any]) -> str:
+    """For clips of these splits that are over the cap. Test clips are never cut."""
+    raising = "A higher --max-duration keeps the long clips whole, which takes more GPU memory."
+    if settings.get("segment") or {TRAIN, VALIDATION}.isdisjoint(splits):
+        return raising
+    return f"{raising} --segment cuts them into pieces, which takes the align extra and minutes of CPU time."
 
 
 def _cost(rows: pl.DataFrame, is_lost: pl.Expr) -> str | None:

@@ -7,6 +7,11 @@ import polars as pl
 
 FEWEST_CLIPS = 10
 
+# A clip table gives 0 s to audio that could not be read. Only digital silence is known to be so short.
+KNOWN_DURATION = pl.when((pl.col("duration") > 0) | (pl.col("audio_fault") == "silent_audio").fill_null(True)).then(
+    "duration"
+)
+
 
 @dataclass(frozen=True)
 class Mix:
@@ -39,6 +44,11 @@ class Mix:
 def seconds() -> pl.Expr:
     """The sum of `seconds`, in whole microseconds so that it does not depend on the order of adding."""
     return (pl.col("seconds") * 1e6).round().cast(pl.Int64).sum() / 1e6
+
+
+def known_seconds() -> pl.Expr:
+    """As `seconds`, but null if no length is known."""
+    return pl.when(pl.col("seconds").count() > 0).then(seconds())
 
 
 def percent(share: pl.Expr) -> pl.Expr:

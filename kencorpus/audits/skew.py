@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from kencorpus.audits.balance import SPEAKER_TRAITS
-from kencorpus.audits.shares import FEWEST_CLIPS, Mix, percent, seconds
+from kencorpus.audits.remedies import for_long_clips
+from kencorpus.audits.shares import FEWEST_CLIPS, Mix, known_seconds, percent, seconds
 from kencorpus.audits.subject import GROUPINGS, HARMLESS_LOSSES, Subject
 from kencorpus.audits.verdicts import judged, unchecked
 from kencorpus.errors import counted, name_some
@@ -84,34 +85,44 @@ def _heads(rows: pl.DataFrame) -> list[tuple[int, str]]:
 
 def hours_lost(subject: Subject) -> Finding:
     """Counts the rows lost, or that a build would lose. It warns if they are over a tenth of the hours or clips."""
-    # Rows that a sample passed over stay in the whole, or a small sample would make any loss look large.
-    rows = subject.rows.filter(pl.col("loss").ne_missing("duplicate_audio"))
-    lost, whole = rows.filter(~pl.col("loss").is_in(HARMLESS_LOSSES)), int(rows["weight"].sum()) or 1
+    rows = subject.fates
+    lost = rows.filter(~pl.col("loss").is_in(HARMLESS_LOSSES))
     if lost.is_empty():
         return Finding("hours_lost", "passed", 0, "No row is lost, copies and sampling aside.")
-    share, reasons = int(lost["weight"].sum()) / whole, _totals(lost, "reason")
+    whole = int(rows["weight"].sum()) or 1
+    reasons = _totals(lost, "reason")
     amounts = (f"{reason} {_amount(subject, clips, length)}" for reason, clips, length, _ in reasons.iter_rows())
-    aside = ", copies and sampling aside" if subject.rows["loss"].is_in(HARMLESS_LOSSES).any() else ""
+    share = f"{int(lost['weight'].sum()) / whole:.1%} of {'the hours' if subject.losses_are_timed else 'them'}"
     message = (
         f"{'A build would lose' if subject.is_forecast else 'Curation lost'} {lost.height:,} of "
-        f"{counted(rows.height, 'clip')}, {share:.1%} of the {subject.unit}{aside}: {name_some(amounts, 3)}."
+        f"{counted(rows.height, 'clip')}, {share}: {name_some(amounts, 3)}."
     )
+    if (dropped := rows["loss"].count()) > lost.height:
+        message += f" With {dropped - lost.height:,} left out as copies or by sampling, that makes {dropped:,}."
     remedy = "After a build, `kencorpus why OUT CLIP_ID` tells of any one."
     if reasons["reason"][0] == "too_long":
-        remedy = "--segment recovers long clips and takes an aligner. A higher --max-duration takes more GPU memory."
+        remedy = for_long_clips(lost.filter(loss="too_long")["split"], subject.settings)
     evidence = _totals(lost, "reason", "type", "dialect").with_columns(weight=percent(pl.col("weight") / whole))
-    evidence = evidence.rename({"weight": "% of all"}).drop([] if subject.is_timed else ["seconds"])
-    is_much = max(share, lost.height / rows.height) > _TOLERABLE_LOSS
-    return Finding("hours_lost", "warning" if is_much else "passed", lost.height, message, remedy, evidence)
+    evidence = evidence.rename({"weight": "% of all"}).drop([] if subject.losses_are_timed else ["seconds"])
+    return Finding(
+        "hours_lost", "warning" if _is_much(lost, rows) else "passed", lost.height, message, remedy, evidence
+    )
+
+
+def _is_much(lost: pl.DataFrame, rows: pl.DataFrame) -> bool:
+    # Rows that a sample passed over stay in the whole, or a small sample would make any loss look large.
+    whole = rows.filter(pl.col("loss").ne_missing("duplicate_audio"))
+    in_time = lost.select(seconds()).item() > _TOLERABLE_LOSS * whole.select(seconds()).item()
+    return bool(in_time or lost.height > _TOLERABLE_LOSS * whole.height)
 
 
 def _totals(lost: pl.DataFrame, *by: str) -> pl.DataFrame:
     groups = lost.rename({"loss": "reason"}).group_by(pl.col(*by).fill_null("unknown"))
-    return groups.agg(pl.len().alias("clips"), seconds(), pl.col("weight").sum()).sort(-pl.col("weight"), *by)
+    return groups.agg(pl.len().alias("clips"), known_seconds(), pl.col("weight").sum()).sort(-pl.col("weight"), *by)
 
 
-def _amount(subject: Subject, clips: int, length: float) -> str:
-    return spoken_length(length) if subject.is_timed and length else counted(clips, "clip")
+def _amount(subject: Subject, clips: int, length: float | None) -> str:
+    return spoken_length(length) if subject.losses_are_timed and length else counted(clips, "clip")
 
 
 def curation_skew(subject: Subject) -> Finding:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import polars as pl
 
 from kencorpus.audits.leakage import is_unheard
+from kencorpus.audits.shares import KNOWN_DURATION
 from kencorpus.errors import InputError
 from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.reasons import Rank, rank_of
@@ -27,6 +28,7 @@ GROUPINGS = ("dialect", "gender", "type", "domain")
 HARMLESS_LOSSES = ("duplicate_audio", "not_sampled")
 
 _LONGEST_CREDIBLE_SECONDS = 86_400
+_MOST_UNTIMED_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +104,17 @@ class Subject:
         """Whether shares are of hours, and not of clips."""
         return _is_timed(self.rows)
 
+    @cached_property
+    def losses_are_timed(self) -> bool:
+        """Whether losses are shares of hours. Those would hide many lost clips of unknown length."""
+        return self.rows["seconds"].null_count() <= _MOST_UNTIMED_SHARE * self.rows.height
+
+    @cached_property
+    def fates(self) -> pl.DataFrame:
+        """`rows`, weighted for shares of loss. With no audio here, a build keeps none of them."""
+        absent = pl.lit("missing_audio" if self.is_text_only else None, pl.String)
+        return self.rows.with_columns(pl.coalesce("loss", absent), _weight(self.losses_are_timed))
+
     @property
     def rules(self) -> Rules:
         return Rules.of(self.settings)
@@ -117,7 +130,7 @@ class Subject:
     @property
     def is_forecast(self) -> bool:
         """Whether some of the losses are yet to happen."""
-        return bool(self.rows["unread"].any() or self.present["loss"].is_not_null().any())
+        return bool(self.is_text_only or self.rows["unread"].any() or self.present["loss"].is_not_null().any())
 
     @property
     def language(self) -> str | None:
@@ -152,7 +165,8 @@ def _is_text_only(rows: pl.DataFrame) -> bool:
 
 
 def _is_timed(rows: pl.DataFrame) -> bool:
-    return 2 * rows["seconds"].null_count() <= rows.height
+    lengths = rows["seconds"].filter(rows["present"])
+    return 2 * lengths.null_count() <= len(lengths)
 
 
 def _with_labels(
@@ -185,8 +199,12 @@ def _flags_loops(policy: Policy) -> bool:
 def _with_weights(rows: pl.DataFrame) -> pl.DataFrame:
     listed = pl.coalesce("listed_duration", pl.col("span_end") - pl.col("span_start"))
     assumed = pl.when(pl.col("duration") > 0).then("duration").otherwise(listed.clip(0, _LONGEST_CREDIBLE_SECONDS))
-    # Where other audio is present, a missing file is a fault, and adds no hours.
-    rows = rows.with_columns(seconds=assumed if _is_text_only(rows) else pl.col("duration"))
-    # Whole numbers, so that no sum depends on the order of adding.
+    # Where other audio is present, a missing file is a fault, and its length is unknown.
+    rows = rows.with_columns(seconds=assumed if _is_text_only(rows) else KNOWN_DURATION)
+    return rows.with_columns(_weight(_is_timed(rows)))
+
+
+def _weight(is_timed: bool) -> pl.Expr:
+    """Whole numbers, so that no sum depends on the order of adding."""
     milliseconds = (pl.col("seconds").fill_null(0) * 1000).round()
-    return rows.with_columns(weight=(milliseconds if _is_timed(rows) else pl.lit(1)).cast(pl.Int64))
+    return (milliseconds if is_timed else pl.lit(1)).cast(pl.Int64).alias("weight")

@@ -3,7 +3,7 @@
 import polars as pl
 
 from kencorpus.audits.leakage import speaker_overlap
-from kencorpus.audits.remedies import NEW_SPLITS_COST, for_shared_speakers
+from kencorpus.audits.remedies import NEW_SPLITS_COST, for_long_clips, for_shared_speakers
 from kencorpus.audits.verdicts import tally
 from kencorpus.curation.rules import contenders
 from kencorpus.errors import counted, name_some
@@ -15,7 +15,7 @@ from kencorpus.schema import TRAIN
 _WAYS_TO_TRAIN = {
     "speaker_overlap": f"--resplit in place of --speaker-overlap drop makes new splits, which {NEW_SPLITS_COST}.",
     "text_overlap": "Without --disjoint-prompts they stay, and scores then hold only for known sentences.",
-    "too_long": "--segment cuts them, which takes an aligner. A higher --max-duration takes more memory to train.",
+    "too_long": for_long_clips([TRAIN], {}),
 }
 
 

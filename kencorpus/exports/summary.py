@@ -1,6 +1,6 @@
 """What a build returns, and how it is summed up in a terminal, a notebook and a page."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +8,18 @@ import polars as pl
 from rich.console import Group, RenderableType
 
 from kencorpus.audio.decoding import LFS_NOTE
+from kencorpus.audits.remedies import for_long_clips
+from kencorpus.audits.shares import KNOWN_DURATION
 from kencorpus.errors import counted
 from kencorpus.ledgers import Ledger, total_seconds
 from kencorpus.reports import Report
-from kencorpus.reports.findings import FORMAT_VERSION, digest
+from kencorpus.reports.findings import FORMAT_VERSION
 from kencorpus.reports.pages import render
-from kencorpus.reports.terminal import frame_table, plain, spoken_length, to_text
-from kencorpus.schema import TRAIN, UNKNOWN_LANGUAGE, VALIDATION
+from kencorpus.reports.terminal import frame_table, known_length, plain, spoken_length, to_text
+from kencorpus.schema import UNKNOWN_LANGUAGE, in_split_order
+
+_MOST_TOLD = 5  # findings that a terminal gives in full
+_NOTED_IF_PASSED = ("kept_splits", "review_applied", "aligner")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,18 +52,45 @@ class Build:
         rows, policy = self.rows, self.record["policy"]
         return (
             f"Kept {rows['kept']:,} of {counted(rows['seen'], 'row')} ({spoken_length(seconds)}) and dropped "
-            f"{rows['dropped']:,}, under the label policy {policy['name']} ({policy['fingerprint']})."
+            f"{rows['dropped']:,}, under the label policy {policy['name']} ({policy['fingerprint']}).{self._pieces()}"
         )
+
+    def _pieces(self) -> str:
+        """Ties the count of source rows to that of clips, where the two differ."""
+        outcomes = self.ledger.outcomes["outcome"]
+        if not (cut := (outcomes == "segmented").sum()):
+            return ""
+        kept, dropped = ((outcomes == outcome).sum() for outcome in ("kept", "dropped"))
+        pieces = self.ledger.clips["parent_id"].count()
+        return (
+            f" Cutting made {counted(pieces, 'piece')} of {counted(int(cut), 'row')}, "
+            f"so there are {counted(int(kept + dropped), 'clip')}: {kept:,} kept and {dropped:,} dropped."
+        )
+
+    @property
+    def account(self) -> pl.DataFrame:
+        """The ledger's summary with a column of clips for each split, so that each reason takes one line."""
+        clips = self.ledger.clips.with_columns(untimed=KNOWN_DURATION.is_null())
+        totals = replace(self.ledger, clips=clips).summary(["split", "untimed"])
+        splits = in_split_order(totals["split"])
+        rows = pl.col("rows")
+        lines = totals.group_by("outcome", "reason").agg(
+            *(rows.filter(split=split).sum().replace(0, None).alias(f"in {split}") for split in splits),
+            length=pl.struct(pl.col("hours").sum() * 3600, rows.filter("untimed").sum()),
+        )
+        lines = (
+            self.ledger.summary(by=[])
+            .select("outcome", "reason")
+            .join(lines, on=["outcome", "reason"], nulls_equal=True, maintain_order="left")
+        )
+        lengths = [known_length(*row) for row in lines["length"].struct.unnest().iter_rows()]
+        return lines.with_columns(length=pl.Series(lengths, dtype=pl.String))
 
     @property
     def notes(self) -> list[str]:
         """What a user should know about this result beyond its findings."""
-        kept = [finding.message for finding in self.report.having("passed") if finding.code == "kept_splits"]
-        return [
-            note
-            for note in (*kept, self._policy_note(), self._aligner_note(), self._cap_note(), self._lfs_note())
-            if note
-        ]
+        passed = [finding.message for finding in self.report.having("passed") if finding.code in _NOTED_IF_PASSED]
+        return [note for note in (*passed, self._policy_note(), self._cap_note(), self._lfs_note()) if note]
 
     def _policy_note(self) -> str | None:
         generic = [name for name, about in self.record["policies"].items() if about["name"].startswith("generic/")]
@@ -70,19 +102,16 @@ class Build:
             return "The source does not say its language, so the generic policy was used. Name it with --language."
         return None
 
-    def _aligner_note(self) -> str | None:
-        """One that failed to learn is told among the warnings."""
-        return next((finding.message for finding in self.report.having("passed") if finding.code == "aligner"), None)
-
     def _cap_note(self) -> str | None:
         lost = self.ledger.outcomes.filter(pl.col("outcome") == "dropped", pl.col("reason") == "too_long")
         if lost.is_empty():
             return None
-        can_cut = lost["split"].is_in([TRAIN, VALIDATION]).any() and not self.record["settings"].get("segment")
+        ways = for_long_clips(lost["split"], self.record["settings"])
+        if any(finding.remedy == ways for finding in self.report.judgement.problems[:_MOST_TOLD]):
+            return None
         return (
             f"Over the cap of {self.record['settings']['max_duration']:g} s: {counted(lost.height, 'clip')}, "
-            f"{spoken_length(lost.select(total_seconds()).item())}. To recover them, "
-            f"{'cut them into pieces with --segment, or ' if can_cut else ''}raise --max-duration."
+            f"{spoken_length(lost.select(total_seconds()).item())}. {ways}"
         )
 
     def _lfs_note(self) -> str | None:
@@ -98,14 +127,17 @@ class Build:
         return render("exports/templates/notebook.html", build=self)
 
     def __rich__(self) -> Group:
-        parts: list[RenderableType] = [plain(self.understanding), "", frame_table(self.ledger.summary()), ""]
+        parts: list[RenderableType] = [plain(self.understanding), frame_table(self.account), ""]
         for title, table in self.tables.items():
             parts += [frame_table(table, title), ""]
-        # The table and the note on the cap say more than `hours_lost` does.
-        faults = [finding for finding in self.report.having("warning", "failed") if finding.code != "hours_lost"]
-        parts.append(digest(self.report.having("not_checked"), faults))
-        written = f"Wrote {', '.join(self.record['manifests'])}, the ledger and report.html to {self.out}"
-        return Group(*parts, *map(plain, self.notes), "", plain(self.headline, "bold"), plain(written))
+        problems = self.report.judgement.problems
+        parts.append(self.report.digest([], problems[:_MOST_TOLD]))
+        if rest := [finding.code for finding in problems[_MOST_TOLD:]]:
+            parts.append(plain(f"report.html also tells of {', '.join(rest)}."))
+        parts += [*map(plain, self.notes), "", plain(self.headline, "bold"), self.report.conclusion()]
+        manifests = (f"{name} ({spoken_length(about['seconds'])})" for name, about in self.record["manifests"].items())
+        written = f"Wrote {', '.join(manifests)}, the ledger and report.html to {self.out}"
+        return Group(*parts, plain(written))
 
     def __repr__(self) -> str:
         return to_text(self)

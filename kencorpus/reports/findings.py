@@ -3,7 +3,8 @@
 import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, Literal
@@ -18,6 +19,7 @@ from kencorpus.outputs import write_output
 from kencorpus.reports.overview import Overview
 from kencorpus.reports.pages import render
 from kencorpus.reports.terminal import plain, to_text
+from kencorpus.reports.verdict import Verdict, judge
 
 Status = Literal["passed", "warning", "failed", "not_checked"]
 
@@ -25,7 +27,6 @@ Status = Literal["passed", "warning", "failed", "not_checked"]
 FORMAT_VERSION = 1
 
 _CODES_WIDTH = 100
-_ALWAYS_TOLD = ("_overlap", "audio_faults", "label_fit")
 # From the most pressing to the least.
 _STYLES: dict[Status, str] = {"failed": "bold red", "warning": "yellow", "not_checked": "cyan", "passed": "green"}
 
@@ -87,14 +88,24 @@ class Report:
         words["warning"] = counted(counts["warning"], "warning")
         return ", ".join(words[status] for status in _STYLES if counts[status])
 
+    @cached_property
+    def judgement(self) -> Verdict:
+        return judge(self)
+
     @property
     def verdict(self) -> str:
-        """The report in one line."""
-        if failed := self.having("failed"):
-            return f"Failed: {', '.join(dict.fromkeys(finding.code.replace('_', ' ') for finding in failed))}"
-        if warnings := self.having("warning"):
-            return f"Nothing failed; {counted(len(warnings), 'warning')} to read"
-        return "No fault found by the checks that could run" if self.having("not_checked") else "Every check passed"
+        """The report in one line. An audit's says whether the corpus is safe to train on."""
+        return self.judgement.headline
+
+    @property
+    def not_ruled_out(self) -> list[str]:
+        """The grave faults that no check could look for."""
+        return list(self.judgement.not_ruled_out)
+
+    @property
+    def next_step(self) -> str | None:
+        """The remedy of the most harmful finding."""
+        return self.judgement.lead.remedy if self.judgement.lead else None
 
     def raise_on_failure(self) -> None:
         if self.failed:
@@ -104,7 +115,14 @@ class Report:
         findings = {"findings": [finding.to_dict() for finding in self.findings]}
         if self.overview is None:
             return findings
-        return {"format_version": FORMAT_VERSION, "status": self.status, **findings, **self.overview.to_dict()}
+        verdict = {"verdict": self.verdict, "not_ruled_out": self.not_ruled_out, "next_step": self.next_step}
+        return {
+            "format_version": FORMAT_VERSION,
+            "status": self.status,
+            **verdict,
+            **findings,
+            **self.overview.to_dict(),
+        }
 
     def to_html(self) -> str:
         """One page that needs no network."""
@@ -120,23 +138,35 @@ class Report:
         heading = plain(self.title, "bold")
         if self.overview is None:
             return Group(heading, *self.findings)
-        # In a terminal the last lines are read first.
-        findings = digest(self.having("passed", "not_checked"), self.having("warning", "failed"))
-        verdict = plain(f"{self.verdict} ({self.tally}).", f"bold {_STYLES[self.status]}")
-        return Group(heading, self.overview, findings, "", verdict)
+        named = [one for one in self.having("passed", "not_checked") if one not in self.judgement.problems]
+        return Group(heading, self.overview, self.digest(named, self.judgement.problems), "", self.conclusion())
+
+    def digest(self, named: Sequence[Finding], told: Sequence[Finding]) -> Group:
+        """Without the remedy that the conclusion gives."""
+        step = self.next_step
+        return digest(named, [replace(one, remedy="") if one.remedy == step else one for one in told])
+
+    def conclusion(self) -> Group:
+        """For the end of a terminal's output, which is read first."""
+        verdict = self.judgement
+        lines = [plain(f"{verdict.headline} ({self.tally}).", f"bold {_STYLES[verdict.tone]}")]
+        if verdict.not_ruled_out:
+            lines[0].append(f" Not ruled out: {'; '.join(verdict.not_ruled_out)}.", "not bold default")
+        if verdict.lead:
+            lines.append(plain(f"Next step, for {verdict.lead.code}: {verdict.lead.remedy}"))
+        return Group(*lines)
 
     def __repr__(self) -> str:
         return to_text(self)
 
 
 def digest(named: Sequence[Finding], told: Sequence[Finding]) -> Group:
-    """Some findings by their codes, and then others in full. Unchecked leaks, audio and labels are always told."""
-    leaks = [finding for finding in named if finding.status == "not_checked" and finding.code.endswith(_ALWAYS_TOLD)]
+    """Some findings by their codes, and then others in full."""
     lines = []
-    for status, findings in groupby((one for one in named if one not in leaks), attrgetter("status")):
+    for status, findings in groupby(named, attrgetter("status")):
         first, *rest = textwrap.wrap(", ".join(finding.code for finding in findings), _CODES_WIDTH)
         lines += [_beside(_badge(status), plain(first)), *(_beside(Text(), plain(line)) for line in rest)]
-    for finding in (*leaks, *told):
+    for finding in told:
         lines.append(_beside(_badge(finding.status), plain(finding.code, "bold"), plain(f": {finding.message}")))
         if finding.remedy:
             lines.append(_beside(Text(), plain(finding.remedy, "dim")))

@@ -7,7 +7,7 @@ import polars as pl
 from rich.console import Group, RenderableType
 
 from kencorpus.errors import counted
-from kencorpus.reports.terminal import frame_table, plain, spoken_length
+from kencorpus.reports.terminal import frame_table, known_length, plain
 
 _COLOURS = 6  # as many as the style sheet has
 _KEPT_SHADES = 3
@@ -25,27 +25,33 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Overview:
-    """`weight` is what shares are taken of: time, or clips if the corpus is not `is_timed`."""
+    """`weight` is what shares are taken of: time, or clips if the corpus is not `is_timed`.
+
+    `seconds` sums the lengths that are known, and is null if none is. `untimed` counts the other clips.
+    """
 
     description: str
     is_timed: bool
+    losses_are_timed: bool  # the same, for `fates` and `kept_by`
+    lacks_audio: bool
     is_forecast: bool  # whether the losses are yet to happen
-    splits: pl.DataFrame  # split, seconds, clips, speakers
-    fates: pl.DataFrame  # kind, name (a split or a reason), weight, seconds, clips, meaning
-    kept_by: dict[str, pl.DataFrame]  # value, weight, seconds, clips, kept
+    splits: pl.DataFrame  # split, seconds, clips, untimed, speakers
+    fates: pl.DataFrame  # kind, name (a split or a reason), weight, seconds, clips, untimed, meaning
+    kept_by: dict[str, pl.DataFrame]  # value, weight, clips, kept
     balance: dict[str, pl.DataFrame]  # split, value, weight, seconds, clips, speakers, share
     durations: pl.DataFrame  # clips, kept, lost, start, end
     cap: float | None
     characters: pl.DataFrame  # character, name, count, expected
 
-    def amount(self, row: dict[str, Any]) -> str:
-        return spoken_length(row["seconds"]) if self.is_timed else counted(row["clips"], "clip")
+    @property
+    def kept_clips(self) -> int:
+        return int(self.fates.filter(kind="kept")["clips"].sum())
 
     def fate_parts(self) -> list[tuple[Part, dict[str, Any]]]:
         total, parts = int(self.fates["weight"].sum()) or 1, []
         for number, row in enumerate(self.fates.iter_rows(named=True)):
             colour = f"kept{number % _KEPT_SHADES}" if row["kind"] == "kept" else row["kind"]
-            parts.append((Part(row["name"], colour, row["weight"] / total, self.amount(row)), row))
+            parts.append((Part(row["name"], colour, row["weight"] / total, counted(row["clips"], "clip")), row))
         return parts
 
     def legend(self, name: str) -> dict[str, str]:
@@ -84,17 +90,18 @@ class Overview:
     def to_dict(self) -> dict[str, Any]:
         """`seconds` is null where durations are unknown."""
 
-        def rows(frame: pl.DataFrame) -> list[dict[str, Any]]:
-            timed = frame if self.is_timed else frame.with_columns(seconds=None)
-            return timed.drop("weight", strict=False).to_dicts()
+        def rows(frame: pl.DataFrame, is_timed: bool = True) -> list[dict[str, Any]]:
+            timed = frame if is_timed else frame.with_columns(seconds=None)
+            return timed.drop("weight", "untimed", strict=False).to_dicts()
 
         lost = self.fates.filter(pl.col("kind") != "kept").drop("meaning").rename({"name": "reason"})
-        balance = {name: rows(groups) for name, groups in self.balance.items()}
+        balance = {name: rows(groups, self.is_timed) for name, groups in self.balance.items()}
         return {"splits": rows(self.splits), "lost": rows(lost), "balance": balance}
 
     def __rich__(self) -> Group:
-        splits = self.splits.select("split", pl.col("seconds").alias("hours") / 3600, "clips", "speakers")
-        splits = splits.drop(*[] if self.is_timed else ["hours"], *[] if splits["speakers"].sum() else ["speakers"])
+        lengths = [known_length(*row) for row in self.splits.select("seconds", "untimed").iter_rows()]
+        splits = self.splits.select("split", "clips", pl.Series("length", lengths, pl.String), "speakers")
+        splits = splits.drop([] if splits["speakers"].sum() else ["speakers"])
         parts: list[RenderableType] = [plain(self.description), "", frame_table(splits), ""]
         if self.balance and self.splits.height:
             parts += [frame_table(self._shares()), ""]

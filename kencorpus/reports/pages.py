@@ -7,9 +7,12 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from kencorpus.reports.terminal import format_cell, plain, spoken_length
+from kencorpus.reports.terminal import format_cell, known_length, plain, spoken_length
 
-_CODE = re.compile(r"`([^`\n]+)`|(?<![\w-])(--[a-z]+(?:-[a-z]+)*)")
+# A backtick within a word is someone's apostrophe, as in ng`ato.
+_COMMAND = r"(?<![^\s(])`([\w-][^`\n]*)`(?!\w)"
+_OPTION = r"(?<![\w-])(--(?:by|speaker-overlap) \w+|--[a-z]+(?:-[a-z]+)*(?: \w+=\w+)?)"
+_CODE = re.compile(f"{_COMMAND}|{_OPTION}")
 
 
 def render(template: str, **context: Any) -> str:
@@ -53,4 +56,5 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(cell=format_cell, excerpt=excerpt, length_in_words=spoken_length, prose=prose)
+    environment.globals.update(known_length=known_length)
     return environment

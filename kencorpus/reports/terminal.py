@@ -34,12 +34,25 @@ def spoken_length(seconds: float) -> str:
     return f"{seconds / 3600:,.2f} h"
 
 
+def known_length(seconds: float | None, untimed: int) -> str:
+    """The length of some clips, of which `untimed` have none that is known.
+
+    >>> known_length(42, 0), known_length(42, 3), known_length(None, 3)
+    ('42.0 s', 'over 42.0 s', 'unknown')
+    """
+    if untimed and not seconds:
+        return "unknown"
+    return "over " * bool(untimed) + spoken_length(seconds or 0)
+
+
 def frame_table(frame: pl.DataFrame, title: str = "") -> Table:
     """A whole frame as a rich table, numbers to the right."""
     heading = plain(title, "bold") if title else None
     table = Table(title=heading, title_justify="left", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name, dtype in frame.schema.items():
-        table.add_column(plain(name), justify="right" if dtype.is_numeric() else "left", overflow="fold")
+        table.add_column(
+            plain(name), justify="right" if dtype.is_numeric() or name == "length" else "left", overflow="fold"
+        )
     for row in frame.iter_rows():
         table.add_row(*(plain(format_cell(value)) for value in row))
     return table

@@ -40,7 +40,7 @@ def test_several_files_are_several_splits_and_need_no_audio(tmp_path):
     assert (outcome(report, "speaker_overlap"), outcome(report, "text_overlap")) == (("failed", 1), ("warning", 1))
     assert [(row["split"], row["seconds"]) for row in report.to_dict()["splits"]] == [("first", 32), ("second", 2)]
     assert {report[code].status for code in AUDIO_CHECKS} == {"not_checked"}
-    assert outcome(report, "hours_lost") == ("passed", 0)
+    assert outcome(report, "hours_lost") == ("warning", 3)
 
 
 def test_lines_that_give_no_clip_are_reported_and_hide_nothing_else(tmp_path):

@@ -9,10 +9,11 @@ from starlette.responses import JSONResponse, Response
 
 from kencorpus.models.serving.service import Service
 
+_SCRIPTS = ("page", "controls", "transcript", "utterance", "watchdog", "microphone", "capture", "resampler")
 _PAGE_FILES = {
     "index.html": "text/html",
     "page.css": "text/css",
-    **dict.fromkeys(("page.js", "microphone.js", "capture.js", "resampler.js"), "text/javascript"),
+    **{f"{name}.js": "text/javascript" for name in _SCRIPTS},
 }
 _HEADERS = {
     "Content-Security-Policy": (

@@ -1,12 +1,38 @@
 """The report in a real Chromium."""
 
+import io
+import re
+
 import pytest
+from PIL import Image
 
 import kencorpus as kc
 from kencorpus.testing import FAULTS, make_corpus
 from tests.audits.makers import audit_of
 
 HOSTILE = '</td><script>document.title="run"</script><img src="x.png">' + "W" * 300
+A4_WIDTH = 718  # pixels, within margins of 1 cm
+UNSEEN = """cells => cells
+  .filter(cell => !cell.checkVisibility() || cell.getBoundingClientRect().right > innerWidth + 1)
+  .map(cell => cell.textContent)"""
+CLIPPED = """boxes => boxes
+  .filter(box => getComputedStyle(box).overflow !== "visible" && !box.closest(".bar, label"))
+  .map(box => box.className)"""
+# Text whose contrast with its background is under the 4.5 that WCAG asks for.
+FAINT = """elements => {
+  const light = (colour) => colour.match(/[\\d.]+/g).slice(0, 3)
+    .map((value) => value / 255)
+    .map((value) => (value <= 0.04045 ? value / 12.92 : ((value + 0.055) / 1.055) ** 2.4))
+    .reduce((sum, value, index) => sum + value * [0.2126, 0.7152, 0.0722][index], 0.05);
+  const paper = (element) => {
+    const colour = getComputedStyle(element).backgroundColor;
+    return colour.startsWith("rgba") ? paper(element.parentElement) : colour;
+  };
+  return elements.filter((element) => {
+    const ratio = light(getComputedStyle(element).color) / light(paper(element));
+    return Math.max(ratio, 1 / ratio) < 4.5;
+  }).map((element) => element.textContent);
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -17,6 +43,13 @@ def pages(tmp_path_factory):
     kc.build(folder / "in", folder / "built", speaker_overlap="drop")
     columns = dict.fromkeys(("raw_text", "speaker", "dialect"), HOSTILE)
     audit_of(2, **columns, split=["train", "test"]).write_html(folder / "hostile/report.html")
+    speakers = [f"speaker {number}" for number in range(20)] * 2
+    texts = [
+        f"ber ahinya [x{number}] {'kendo ' * 3}{number} " + "nyathi ma ber ahinya e piny ka" for number in range(40)
+    ]
+    leaky = audit_of(speaker=speakers, raw_text=texts, split=["train"] * 20 + ["test"] * 20)
+    leaky.write_html(folder / "leaky/report.html")
+    audit_of(split=["train", "test"]).write_html(folder / "nameless/report.html")
     return folder
 
 
@@ -30,10 +63,11 @@ def visit(browser, path, width=1100):
 
 
 @pytest.mark.parametrize("width", [1100, 360])
-@pytest.mark.parametrize("name", ["built", "refused", "hostile"])
+@pytest.mark.parametrize("name", ["built", "refused", "hostile", "nameless"])
 def test_the_verdict_is_on_the_first_screen_and_nothing_spills_sideways(browser, pages, name, width):
     page = visit(browser, pages / name, width)
     assert page.locator("h1").bounding_box()["y"] < 100
+    assert page.locator(".verdict").bounding_box()["height"] < 640
     assert page.evaluate("document.documentElement.scrollWidth") == width
 
 
@@ -49,7 +83,7 @@ def test_bars_are_as_wide_as_their_shares(browser, pages):
     share = (
         ledger.filter(reason="too_long")["hours"].sum() / ledger.filter(ledger["outcome"] != "repaired")["hours"].sum()
     )
-    whole, part = (page.locator(selector).bounding_box()["width"] for selector in (".wide .bar", ".wide .scope"))
+    whole, part = (page.locator(selector).bounding_box()["width"] for selector in (".whole .bar", ".whole .scope"))
     assert part / whole == pytest.approx(share, abs=0.01)
 
 
@@ -58,3 +92,61 @@ def test_a_problem_leads_to_its_evidence(browser, pages):
     assert page.locator("h1").inner_text().startswith("Refused")
     page.get_by_role("link", name="speaker_overlap").click()
     assert page.locator(":target td").all_inner_texts()[1::3] == ["train", "test"]
+
+
+def test_the_first_screen_says_that_a_leak_was_not_ruled_out(browser, pages):
+    verdict = visit(browser, pages / "nameless", 360).locator(".verdict").inner_text()
+    for words in ("a leak was not ruled out", "speakers in two splits", "Add a speaker column"):
+        assert words in verdict
+
+
+def test_a_phone_shows_that_a_table_goes_on(browser, pages):
+    page = visit(browser, pages / "leaky", 360)
+    speakers = page.locator("details", has_text="speaker_overlap")
+    assert speakers.locator("tbody tr:visible").count() == 12
+    speakers.get_by_text("Show 28 more of its 40 rows").click()
+    assert speakers.locator("tbody tr:visible").count() == 40
+
+    box = page.locator("details", has_text="unknown_markers").locator(".scroll")
+    assert box.evaluate("box => box.scrollWidth > box.clientWidth + 30")
+    box.locator("table").evaluate("table => table.style.visibility = 'hidden'")
+    left, right = edges(box)
+    assert left > 250 > 200 > right
+    box.evaluate("box => box.scrollLeft = box.scrollWidth")
+    left, right = edges(box)
+    assert right > 250 > 200 > left
+
+
+def edges(box):
+    """How bright the two sides of an element are."""
+    picture = Image.open(io.BytesIO(box.screenshot())).convert("L")
+    return [picture.getpixel((x, picture.height // 2)) for x in (1, picture.width - 2)]
+
+
+@pytest.mark.parametrize("name", ["built", "refused", "hostile", "leaky"])
+def test_print_holds_all_that_the_page_holds(browser, pages, name):
+    page = browser.new_page(viewport={"width": A4_WIDTH, "height": 1000})
+    page.goto((pages / name / "report.html").as_uri())
+    page.emulate_media(media="print")
+    assert page.locator("td, details p, .inventory span").evaluate_all(UNSEEN) == []
+    assert page.locator("main *").evaluate_all(CLIPPED) == []
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_text_can_be_read_in_either_theme(browser, pages, scheme):
+    page = visit(browser, pages / "refused")
+    page.emulate_media(color_scheme=scheme)
+    assert (max(edges(page.locator("body"))) < 40) == (scheme == "dark")
+    assert page.locator("h1, p, td, th, a, b, label, .badge").evaluate_all(FAINT) == []
+
+
+@pytest.mark.parametrize("name", ["built", "refused"])
+def test_commands_are_code_and_no_option_is_broken(browser, pages, name):
+    page = visit(browser, pages / name)
+    prose = " ".join(page.locator(".verdict, .problems, details > p").all_inner_texts())
+    options = page.locator("code span", has_text="--")
+    assert "`" not in prose
+    assert len(re.findall("--[a-z]", prose)) == options.count() > 3
+    for width in range(300, 420, 9):
+        page.set_viewport_size({"width": width, "height": 640})
+        assert max(options.evaluate_all("words => words.map(word => word.getBoundingClientRect().height)")) < 24

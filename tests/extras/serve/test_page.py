@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 
 import numpy as np
 import pytest
@@ -81,6 +82,102 @@ def test_a_missing_or_expired_token_is_explained_and_a_new_link_mends_it(server,
     expect(status).to_contain_text("Press Start", **WAIT)
     page.get_by_role("button", name="Start").tap()
     expect(page.get_by_role("log")).to_contain_text(re.compile(r"\w"), **WAIT)
+
+
+def start_talking(server, page):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.goto(server.link())
+    page.get_by_role("button", name="Start").tap()
+    expect(page.get_by_role("log")).to_contain_text(re.compile(r"\w"), **WAIT)
+
+
+def stop_talking(page):
+    page.get_by_role("button", name="Stop").tap()
+    expect(page.get_by_role("status")).to_have_text("Done.", **WAIT)
+    return page.get_by_role("log").inner_text()
+
+
+@pytest.fixture
+def running():
+    """While it is cleared, whatever waits for it hangs."""
+    event = threading.Event()
+    event.set()
+    yield event
+    event.set()
+
+
+def test_a_server_that_hangs_is_told_of_and_given_up_and_the_text_can_be_copied(server, page, running, monkeypatch):
+    status = page.get_by_role("status")
+    text, health = server.service.model.recognizer._text, server.service.health
+    monkeypatch.setattr(server.service.model.recognizer, "_text", lambda tokens: running.wait() and text(tokens))
+    monkeypatch.setattr(server.service, "health", lambda: running.wait() and health())  # holds the event loop
+    page.clock.install()
+    start_talking(server, page)
+
+    running.clear()
+    expect(status).to_contain_text("not answering", **WAIT)
+    running.set()
+    expect(status).to_contain_text("Listening", **WAIT)
+
+    running.clear()
+    expect(status).to_contain_text("not answering", **WAIT)
+    page.get_by_role("button", name="Stop").tap()
+    page.get_by_role("button", name="Copy").tap()
+    assert page.evaluate("navigator.clipboard.readText()").strip() == page.get_by_role("log").inner_text().strip() != ""
+    page.clock.run_for(20_000)
+    expect(status).to_contain_text("stopped answering")
+    expect(page.get_by_role("button", name="Start")).to_be_enabled()
+    expect(page.get_by_role("log")).not_to_be_empty()
+
+
+def test_a_model_that_hangs_in_a_live_server_is_told_of(server, page, running, monkeypatch):
+    text = server.service.model.recognizer._text
+    monkeypatch.setattr(server.service.model.recognizer, "_text", lambda tokens: running.wait() and text(tokens))
+    start_talking(server, page)
+    running.clear()
+    page.get_by_role("button", name="Stop").tap()
+    expect(page.get_by_role("status")).to_contain_text("slow to finish", **WAIT)
+    running.set()
+    expect(page.get_by_role("status")).to_have_text("Done.", **WAIT)
+
+
+def test_the_text_outlasts_a_reload_and_clear_can_be_undone(server, page):
+    log = page.get_by_role("log")
+    start_talking(server, page)
+    page.reload()  # in mid-sentence
+    expect(log).not_to_be_empty()
+    first = log.inner_text()
+    page.get_by_role("button", name="Clear").dblclick()
+    page.reload()
+    expect(log).to_be_empty()
+    start_talking(server, page)
+    second = stop_talking(page)
+    page.get_by_role("button", name="Undo").tap()
+    assert log.locator("p").all_inner_texts() == [first, second]
+
+
+def test_one_press_makes_one_change_and_keeps_the_focus(server, page):
+    talk, status, sockets = page.locator("#talk"), page.get_by_role("status"), []
+    page.on("websocket", lambda socket: sockets.append(socket))
+    page.goto(server.link())
+    ended = re.compile("Done|No words were")
+
+    talk.dblclick(delay=60)
+    expect(status).to_contain_text("Listening", **WAIT)
+    talk.dblclick(delay=60)
+    expect(status).to_contain_text(ended, **WAIT)
+    for outcome in ("Listening", ended):
+        expect(talk).to_be_enabled(**WAIT)
+        page.keyboard.press("Space")
+        expect(status).to_contain_text(outcome, **WAIT)
+        expect(talk).to_be_focused()
+
+    expect(talk).to_be_enabled(**WAIT)
+    page.keyboard.down("Enter")
+    expect(page.get_by_role("log").locator(".live")).not_to_be_empty(**WAIT)
+    expect(talk).to_be_enabled(**WAIT)
+    page.keyboard.down("Enter")  # still held, so it repeats
+    assert (talk.inner_text(), len(sockets)) == ("Stop", 3)
 
 
 RESAMPLE = """async ([rate, hertz]) => {
