@@ -58,13 +58,13 @@ class Build:
     def _pieces(self) -> str:
         """Ties the count of source rows to that of clips, where the two differ."""
         outcomes = self.ledger.outcomes["outcome"]
-        if not (cut := (outcomes == "segmented").sum()):
+        cut, kept, dropped = (int((outcomes == name).sum()) for name in ("segmented", "kept", "dropped"))
+        if not cut:
             return ""
-        kept, dropped = ((outcomes == outcome).sum() for outcome in ("kept", "dropped"))
         pieces = self.ledger.clips["parent_id"].count()
         return (
-            f" Cutting made {counted(pieces, 'piece')} of {counted(int(cut), 'row')}, "
-            f"so there are {counted(int(kept + dropped), 'clip')}: {kept:,} kept and {dropped:,} dropped."
+            f" Cutting made {counted(pieces, 'piece')} of {counted(cut, 'row')}, "
+            f"so there are {counted(kept + dropped, 'clip')}: {kept:,} kept and {dropped:,} dropped."
         )
 
     @property
