@@ -226,3 +226,14 @@ def test_an_audit_finds_pieces_of_one_clip_in_two_manifests(source, tmp_path):
     rows.slice(1).write_ndjson(tmp_path / "train.jsonl")
     overlap = kc.audit([tmp_path / "train.jsonl", tmp_path / "test.jsonl"], workers=1)["audio_overlap"]
     assert (overlap.status, overlap.count) == ("failed", 1)
+
+
+def test_a_summary_ties_its_source_rows_to_its_clips(source, tmp_path):
+    listed, ctm = source({"a": edited({}), "b": edited({})}, splits={"b": "test"})
+    built = kc.build(listed, tmp_path / "out", segment=True, ctm=ctm, max_duration=CAP, workers=1)
+    pieces = pl.read_ndjson(built.manifests["train"]).height
+    clips = built.report.overview.fates["clips"].sum()
+    assert pieces > 1
+    for text in (repr(built), built.to_html()):
+        assert " of 2 rows " in text
+        assert f"Cutting made {pieces} pieces of 1 row, so there are {clips} clips" in text

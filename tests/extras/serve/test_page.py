@@ -10,6 +10,7 @@ import soundfile
 import soxr
 from playwright.sync_api import expect
 
+from kencorpus.models.nemotron.recognizer import Stream
 from tests.extras.browser import chromium
 from tests.extras.nemo import speech
 from tests.extras.serve.client import PATIENCE, token
@@ -60,7 +61,7 @@ def test_the_printed_link_shows_what_the_microphone_hears(server, page):
 
 def test_text_stays_text_and_fits_a_phone(server, page, monkeypatch):
     hostile = '<img src="x" onerror="document.title=1"> ng\'ato mũndũ ' + "W" * 3000
-    monkeypatch.setattr(server.service.model.recognizer, "_text", lambda tokens: hostile)
+    monkeypatch.setattr(Stream, "feed", lambda stream, audio: hostile)
     monkeypatch.setattr(server.service.model, "language", "<b>x</b>")
     page.goto(server.link())
     page.get_by_role("button", name="Start").tap()
@@ -98,18 +99,19 @@ def stop_talking(page):
 
 
 @pytest.fixture
-def running():
-    """While it is cleared, whatever waits for it hangs."""
+def running(server, monkeypatch):
+    """While it is cleared, the model hangs."""
     event = threading.Event()
     event.set()
+    feed = Stream.feed
+    monkeypatch.setattr(Stream, "feed", lambda stream, audio: event.wait() and feed(stream, audio))
     yield event
     event.set()
 
 
 def test_a_server_that_hangs_is_told_of_and_given_up_and_the_text_can_be_copied(server, page, running, monkeypatch):
     status = page.get_by_role("status")
-    text, health = server.service.model.recognizer._text, server.service.health
-    monkeypatch.setattr(server.service.model.recognizer, "_text", lambda tokens: running.wait() and text(tokens))
+    health = server.service.health
     monkeypatch.setattr(server.service, "health", lambda: running.wait() and health())  # holds the event loop
     page.clock.install()
     start_talking(server, page)
@@ -130,9 +132,7 @@ def test_a_server_that_hangs_is_told_of_and_given_up_and_the_text_can_be_copied(
     expect(page.get_by_role("log")).not_to_be_empty()
 
 
-def test_a_model_that_hangs_in_a_live_server_is_told_of(server, page, running, monkeypatch):
-    text = server.service.model.recognizer._text
-    monkeypatch.setattr(server.service.model.recognizer, "_text", lambda tokens: running.wait() and text(tokens))
+def test_a_model_that_hangs_in_a_live_server_is_told_of(server, page, running):
     start_talking(server, page)
     running.clear()
     page.get_by_role("button", name="Stop").tap()
