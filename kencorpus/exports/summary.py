@@ -13,8 +13,8 @@ from kencorpus.audits.shares import KNOWN_DURATION
 from kencorpus.errors import counted
 from kencorpus.ledgers import Ledger, total_seconds
 from kencorpus.reports import Report
-from kencorpus.reports.findings import FORMAT_VERSION
 from kencorpus.reports.pages import render
+from kencorpus.reports.report import FORMAT_VERSION
 from kencorpus.reports.terminal import frame_table, known_length, plain, spoken_length, to_text
 from kencorpus.schema import UNKNOWN_LANGUAGE, in_split_order
 

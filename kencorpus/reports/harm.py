@@ -1,9 +1,6 @@
 """The order of an audit's findings by the harm that they do, which pages, terminals and JSON all follow."""
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from kencorpus.reports.findings import Finding
+from kencorpus.reports.findings import Finding
 
 # Each group maps a code to what a verdict says when that check finds something.
 LEAKS = {
@@ -57,7 +54,7 @@ _ORDER = (
 )
 
 
-def harm_rank(finding: "Finding") -> int:
+def harm_rank(finding: Finding) -> int:
     """The lower, the more harm."""
     if finding.code == "label_fit" and finding.status == "not_checked":
         return _ORDER.index(_UNHEARD)

@@ -1,13 +1,12 @@
 """What a report says first: whether the corpus is safe to train on, what was not ruled out, and the next step."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from kencorpus.errors import counted
+from kencorpus.reports.findings import Finding, Status
 from kencorpus.reports.harm import LEAKS, UNUSABLE_ROWS, WRONG_SUPERVISION, harm_rank
-
-if TYPE_CHECKING:
-    from kencorpus.reports.findings import Finding, Report, Status
+from kencorpus.reports.overview import Overview
 
 _PHRASES = LEAKS | UNUSABLE_ROWS | WRONG_SUPERVISION
 # What may still be wrong when one of these checks could not run.
@@ -27,38 +26,36 @@ class Verdict:
     """`problems` are the findings to tell in full, worst first. The remedy of `lead` is the next step."""
 
     headline: str
-    tone: "Status"
-    problems: tuple["Finding", ...]
+    tone: Status
+    problems: tuple[Finding, ...]
     not_ruled_out: tuple[str, ...] = ()
-    lead: "Finding | None" = None
+    lead: Finding | None = None
 
 
-def judge(report: "Report") -> Verdict:
-    if report.overview is None:
-        return Verdict(_of_checks(report), report.status, tuple(report.having("failed", "warning")))
-    doubts = [one for one in report.having("not_checked") if one.code in _DOUBTS]
-    if report.overview.splits.height < 2:
+def judge(findings: Sequence[Finding], overview: Overview) -> Verdict:
+    failed = [one for one in findings if one.status == "failed"]
+    warned = [one for one in findings if one.status == "warning"]
+    doubts = [one for one in findings if one.status == "not_checked" and one.code in _DOUBTS]
+    if overview.splits.height < 2:
         doubts = [one for one in doubts if one.code not in LEAKS]
-    absence = [one for one in doubts if one.code == "audio_faults" and report.overview.lacks_audio]
-    others = sorted((one for one in (*report.having("warning"), *doubts) if one not in absence), key=harm_rank)
-    problems = (*absence, *report.having("failed"), *others)
-    headline, tone, causes = _of_corpus(problems, report.overview.kept_clips, bool(absence))
+    absence = [one for one in doubts if one.code == "audio_faults" and overview.lacks_audio]
+    others = sorted((one for one in (*warned, *doubts) if one not in absence), key=harm_rank)
+    problems = (*absence, *failed, *others)
+    headline, tone, causes = _of_corpus(problems, overview.kept_clips, bool(absence))
     not_ruled_out = [_DOUBTS[one.code] for one in doubts]
-    if report.overview.splits.height == 1:
+    if overview.splits.height == 1:
         not_ruled_out.append(_OUTSIDE_LEAK)
     return Verdict(headline, tone, problems, tuple(not_ruled_out), _lead([*causes, *problems]))
 
 
-def _lead(findings: list["Finding"]) -> "Finding | None":
+def _lead(findings: list[Finding]) -> Finding | None:
     lead = next((one for one in findings if one.remedy), None)
     if lead and lead.status == "warning" and lead.code in UNUSABLE_ROWS:
         return replace(lead, remedy=_BUILD)
     return lead
 
 
-def _of_corpus(
-    problems: tuple["Finding", ...], kept_clips: int, lacks_audio: bool
-) -> tuple[str, "Status", list["Finding"]]:
+def _of_corpus(problems: tuple[Finding, ...], kept_clips: int, lacks_audio: bool) -> tuple[str, Status, list[Finding]]:
     """The headline, its tone and the findings that it rests on."""
     failed = [one for one in problems if one.status == "failed"]
     warned = [one for one in problems if one.status == "warning"]
@@ -81,18 +78,10 @@ def _of_corpus(
     return "Safe to train on, as far as was checked", "warning" if warned else "passed", []
 
 
-def _phrase(finding: "Finding") -> str:
+def _phrase(finding: Finding) -> str:
     phrase = _PHRASES.get(finding.code, f"{finding.code} failed")
     return phrase.replace("{clips}", f"it has {counted(finding.count, 'clip')}")
 
 
 def _sentence(opening: str, *reasons: str) -> str:
     return f"{opening}: {', and '.join(reasons[:2])}"
-
-
-def _of_checks(report: "Report") -> str:
-    if failed := report.having("failed"):
-        return f"Failed: {', '.join(dict.fromkeys(finding.code.replace('_', ' ') for finding in failed))}"
-    if warnings := report.having("warning"):
-        return f"Nothing failed; {counted(len(warnings), 'warning')} to read"
-    return "No fault found by the checks that could run" if report.having("not_checked") else "Every check passed"

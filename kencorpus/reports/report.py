@@ -1,0 +1,140 @@
+"""Findings with their verdict, as text, as a page and in a notebook."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from rich.console import Group
+
+from kencorpus.errors import CheckFailed, counted
+from kencorpus.files import PathLike
+from kencorpus.outputs import write_output
+from kencorpus.reports.findings import STYLES, Finding, Status, digest
+from kencorpus.reports.overview import Overview
+from kencorpus.reports.pages import render
+from kencorpus.reports.terminal import plain, to_text
+from kencorpus.reports.verdict import Verdict, judge
+
+# Of a report's page and of its JSON.
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Report:
+    """Findings, as text, as a page and in a notebook. An audit's also has the `overview` that its charts show."""
+
+    title: str
+    findings: tuple[Finding, ...]
+    overview: Overview | None = field(default=None, compare=False)
+
+    def __getitem__(self, code: str) -> Finding:
+        return {finding.code: finding for finding in self.findings}[code]
+
+    def __contains__(self, code: object) -> bool:
+        return any(finding.code == code for finding in self.findings)
+
+    def __iter__(self) -> Iterator[Finding]:
+        return iter(self.findings)
+
+    def having(self, *statuses: Status) -> list[Finding]:
+        """The findings with these statuses, in their order."""
+        return [finding for status in statuses for finding in self.findings if finding.status == status]
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.having("failed"))
+
+    @property
+    def status(self) -> Status:
+        """The worst that any check found. A check that could not run found nothing."""
+        ran = self.having("failed", "warning", "passed")
+        return ran[0].status if ran else "not_checked"
+
+    @property
+    def tally(self) -> str:
+        counts = Counter(finding.status for finding in self.findings)
+        words = {status: f"{count:,} {status.replace('_', ' ')}" for status, count in counts.items()}
+        words["warning"] = counted(counts["warning"], "warning")
+        return ", ".join(words[status] for status in STYLES if counts[status])
+
+    @cached_property
+    def judgement(self) -> Verdict:
+        if self.overview is None:
+            return Verdict(self._outcome(), self.status, tuple(self.having("failed", "warning")))
+        return judge(self.findings, self.overview)
+
+    def _outcome(self) -> str:
+        if failed := self.having("failed"):
+            return f"Failed: {', '.join(dict.fromkeys(finding.code.replace('_', ' ') for finding in failed))}"
+        if warnings := self.having("warning"):
+            return f"Nothing failed; {counted(len(warnings), 'warning')} to read"
+        return "No fault found by the checks that could run" if self.having("not_checked") else "Every check passed"
+
+    @property
+    def verdict(self) -> str:
+        """The report in one line. An audit's says whether the corpus is safe to train on."""
+        return self.judgement.headline
+
+    @property
+    def not_ruled_out(self) -> list[str]:
+        """The grave faults that no check could look for."""
+        return list(self.judgement.not_ruled_out)
+
+    @property
+    def next_step(self) -> str | None:
+        """The remedy of the most harmful finding."""
+        return self.judgement.lead.remedy if self.judgement.lead else None
+
+    def raise_on_failure(self) -> None:
+        if self.failed:
+            raise CheckFailed("\n".join(map(to_text, self.having("failed"))))
+
+    def to_dict(self) -> dict[str, Any]:
+        findings = {"findings": [finding.to_dict() for finding in self.findings]}
+        if self.overview is None:
+            return findings
+        verdict = {"verdict": self.verdict, "not_ruled_out": self.not_ruled_out, "next_step": self.next_step}
+        return {
+            "format_version": FORMAT_VERSION,
+            "status": self.status,
+            **verdict,
+            **findings,
+            **self.overview.to_dict(),
+        }
+
+    def to_html(self) -> str:
+        """One page that needs no network."""
+        return render("reports/templates/report.html", report=self, version=FORMAT_VERSION)
+
+    def write_html(self, path: PathLike) -> None:
+        write_output(path, self.to_html())
+
+    def _repr_html_(self) -> str:
+        return render("reports/templates/notebook.html", report=self)
+
+    def __rich__(self) -> Group:
+        heading = plain(self.title, "bold")
+        if self.overview is None:
+            return Group(heading, *self.findings)
+        named = [one for one in self.having("passed", "not_checked") if one not in self.judgement.problems]
+        return Group(heading, self.overview, self.digest(named, self.judgement.problems), "", self.conclusion())
+
+    def digest(self, named: Sequence[Finding], told: Sequence[Finding]) -> Group:
+        """Without the remedy that the conclusion gives."""
+        step = self.next_step
+        return digest(named, [replace(one, remedy="") if one.remedy == step else one for one in told])
+
+    def conclusion(self) -> Group:
+        """For the end of a terminal's output, which is read first."""
+        verdict = self.judgement
+        lines = [plain(f"{verdict.headline} ({self.tally}).", f"bold {STYLES[verdict.tone]}")]
+        if verdict.not_ruled_out:
+            lines[0].append(f" Not ruled out: {'; '.join(verdict.not_ruled_out)}.", "not bold default")
+        if verdict.lead:
+            lines.append(plain(f"Next step, for {verdict.lead.code}: {verdict.lead.remedy}"))
+        return Group(*lines)
+
+    def __repr__(self) -> str:
+        return to_text(self)
