@@ -11,7 +11,7 @@ from kencorpus.reviews.preparation import review
 from kencorpus.testing import make_corpus, write_anv
 from tests.doc_examples import run_page
 from tests.helpers import clip, entries, manifest, sound
-from tests.reviews.sheets import filled, rows_of
+from tests.reviews.sheets import filled, rows_of, typed
 
 CLIPS = [
     *(clip(number) for number in range(10)),
@@ -64,6 +64,12 @@ def test_rival_labels_are_never_parted(tmp_path):
     for count, rivals in ((2, []), (3, ["one", "other"])):
         ids = list(chosen(review(out, tmp_path / "review", pick="random,dropped", clips=count, workers=1)))
         assert sorted(ids[1:]) == rivals
+
+
+def test_a_build_says_how_many_reviews_it_applied(tmp_path):
+    file = typed(tmp_path / "a.csv", "c0,keep,", "c1,correct,a b c", "c9,drop,")
+    summary = repr(built(tmp_path, CLIPS[:3], reviews=file, workers=1))
+    assert "Applied the reviews of 2 clips: 1 keep, 1 correct, 0 quarantine, 0 drop." in summary
 
 
 def test_balance_reaches_the_rare_domain(out, tmp_path):
