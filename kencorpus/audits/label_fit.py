@@ -22,7 +22,7 @@ SHIFTED = "shifted_labels"
 # A run goes on over a row that was not heard, or whose own text is lost.
 _LONGEST_STEP_IN_A_RUN = 2
 # CPU seconds to learn an aligner, and for an hour of audio with it or the pretrained one. See docs/segmenting.md.
-_TO_LEARN, _LEARNED_HOUR, _PRETRAINED_HOUR = 240, 6, 1000
+_TO_LEARN, _LEARNED_HOUR, _PRETRAINED_HOUR = 240, 11, 750
 
 
 def label_findings(hearings: Sequence[Hearing], drops: bool) -> list[Finding]:
