@@ -11,7 +11,7 @@ from tests.helpers import corpus_of
 
 def test_build_spells_out_and_describes_every_option():
     parameters = set(inspect.signature(kc.build).parameters)
-    assert parameters == {"source", "out", "recipe", *BuildOptions.model_fields}
+    assert parameters == {"source", "out", "recipe", "dry_run", *BuildOptions.model_fields}
     assert [name for name in parameters if f" {name}: " not in kc.build.__doc__] == []
 
 

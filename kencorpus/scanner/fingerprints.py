@@ -3,7 +3,7 @@
 import io
 import secrets
 import zipfile
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -18,6 +18,9 @@ from kencorpus.files import replacing
 
 # Raise this when the same sound would get other marks. Models keep fingerprints, so old ones need a migration.
 FINGERPRINT_VERSION = 1
+
+# A part never changes. Without this, each scan in a notebook would read the parts of all the scans before it.
+_NAMES_IN_PARTS: dict[str, list[str]] = {}
 
 
 class Fingerprint(NamedTuple):
@@ -78,14 +81,17 @@ class FingerprintStore:
             with replacing(self.folder / f"{secrets.token_hex(12)}.npz") as partial:
                 partial.write_bytes(prints.to_bytes())
 
-    def read(self, wanted: Container[str]) -> dict[str, Fingerprint]:
+    def read(self, wanted: Set[str]) -> dict[str, Fingerprint]:
         """Those that it has. A damaged part is deleted, so that its clips are read again."""
         found = {}
         for path in self.folder.glob("*.npz"):
+            if path.name in _NAMES_IN_PARTS and wanted.isdisjoint(_NAMES_IN_PARTS[path.name]):
+                continue
             try:
                 part = Fingerprints.from_bytes(path.read_bytes())
             except InputError:
                 path.unlink(missing_ok=True)
                 continue
+            _NAMES_IN_PARTS[path.name] = part.names
             found.update({name: each for name, each in part.items() if name in wanted})
         return found

@@ -64,10 +64,10 @@ def test_markers_survive_only_a_policy_that_leaves_them():
 
 
 def test_unknown_markers_are_told_from_known_ones_and_from_speech():
-    texts = ["a [Sneeze] b", "c [sneeze] [CS]d[cs", "e (HIV) f (kata gi)", *(f"w{n} (beep) x" for n in range(5))]
+    texts = ["a [Yawn] b", "c [yawn] [CS]d[cs", "e (HIV) f (kata gi)", *(f"w{n} (beep) x" for n in range(5))]
     assert audit_of(raw_text=texts)["unknown_markers"].evidence.select("marker", "clips").rows() == [
         ("(beep)", 5),
-        ("[sneeze]", 2),
+        ("[yawn]", 2),
     ]
 
 

@@ -64,7 +64,9 @@ def test_workers_and_the_step_by_step_way_give_the_same_bytes(faulty, tmp_path):
     source, built = faulty
     assert visible_files(kc.build(source, tmp_path / "two", workers=2).out) == visible_files(built.out)
     stepwise, expected = visible_files(kc.scan(source).export(tmp_path / "steps").out), visible_files(built.out)
-    assert {name for name in expected | stepwise if stepwise.get(name) != expected.get(name)} <= {"build.json"}
+    # Those two tell how it was made.
+    different = {name for name in expected | stepwise if stepwise.get(name) != expected.get(name)}
+    assert different <= {"build.json", "recipe.toml"}
 
 
 @settings(max_examples=12)

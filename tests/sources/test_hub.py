@@ -191,6 +191,7 @@ def test_flat_shards_in_several_languages(hub, tmp_path):
         write_shard(tmp_path / f"repo/{code}/a #1?/test-00000-of-00001.parquet", [clip(0, split="")], language)
     hub.publish(tmp_path / "repo")
     assert read_sources(ADDRESS).rows["language"].to_list() == ["kalenjin", "dholuo"]
+    hub.requests.clear()
     assert kc.scan(ADDRESS, language="luo").table.select("split", "duration").rows() == [("test", 1.0)]
     assert not any(seen.path.startswith("kln") for seen in hub.requests)
 
