@@ -27,6 +27,8 @@ _MASKS = [(0xFFFF << 16 * one) | (0xFFFF << 16 * other) for one, other in combin
 _MIXER = 0x9E3779B97F4A7C15
 _NEIGHBOURS = 4  # with which a mark is paired, of the many that a jingle may give it
 _AT_ONCE = 1 << 19
+_MOST_BITS_OF_A_SEED = 20  # by which two marks differ, and are still worth laying their recordings side by side
+_MOST_KEY_BITS_OF_A_SEED = 7
 _SLACK_FRAMES = 1  # with more, a newsreader who repeats a sentence can match
 _SHORTEST_FRAMES = 0.8 * FRAMES_A_SECOND
 _MOST_BITS = 32  # by which two marks differ and still agree. What they stay under it is their evidence
@@ -39,7 +41,6 @@ _LOOSE_SHARE = 0.1
 _LEAST_SHARE = 0.65
 _STRAY_MARKS = 3  # that a recording may have beyond the overlap, and still be all in it
 
-# NumPy 1 cannot count bits.
 _BITS_SET = np.unpackbits(np.arange(2**16, dtype=np.uint16).view(np.uint8)).reshape(-1, 16).sum(axis=1, dtype=np.uint8)
 
 Integers = NDArray[np.int64]
@@ -94,21 +95,22 @@ class _Tape:
 def _candidates(tape: _Tape) -> pl.DataFrame:
     """Recordings `one` and `other` with a mark alike, and the frame of `one` at which `other` would start."""
     found = pl.DataFrame(schema=dict.fromkeys(("one", "other", "offset"), pl.Int32))
+    keys = tape.marks["key"]
     for mask in _MASKS:
         parts = [found]
         for ones, others in _marks_that_share(tape, mask):
-            marks, other_marks = tape.marks[ones], tape.marks[others]
-            pairs = pl.DataFrame(
-                {
-                    "one": tape.owners[ones],
-                    "other": tape.owners[others],
-                    "offset": marks["frame"] - other_marks["frame"],
-                }
-            )
-            is_alike = _differing_bits(marks, other_marks) <= _MOST_BITS
-            parts.append(pairs.filter(is_alike, pl.col("one") != pl.col("other")))
+            # Chance pairs grow with the square of the hours, so most must fall to the cheapest test.
+            is_near = _bits_set(keys[ones] ^ keys[others]) <= _MOST_KEY_BITS_OF_A_SEED
+            parts.append(_laid_side_by_side(tape, ones[is_near], others[is_near]))
         found = pl.concat(parts).unique()
     return found.sort(pl.all())
+
+
+def _laid_side_by_side(tape: _Tape, ones: Integers, others: Integers) -> pl.DataFrame:
+    offsets = tape.marks["frame"][ones] - tape.marks["frame"][others]
+    pairs = pl.DataFrame({"one": tape.owners[ones], "other": tape.owners[others], "offset": offsets})
+    is_alike = _differing_bits(tape.marks, ones, others) <= _MOST_BITS_OF_A_SEED
+    return pairs.filter(is_alike, pl.col("one") != pl.col("other"))
 
 
 def _marks_that_share(tape: _Tape, mask: int) -> Iterator[tuple[Integers, Integers]]:
@@ -204,7 +206,7 @@ def _agreements(tape: _Tape, overlaps: pl.DataFrame) -> pl.DataFrame:
     marks = rows["mark"].to_numpy()
     expected = tape.times[marks] + rows["shift"].to_numpy()
     partners = np.searchsorted(tape.times, expected - _SLACK_FRAMES).clip(max=len(tape.marks) - 1)
-    bits = _differing_bits(tape.marks[marks], tape.marks[partners])
+    bits = _differing_bits(tape.marks, marks, partners)
     agrees = (np.abs(tape.times[partners] - expected) <= _SLACK_FRAMES) & (bits <= _MOST_BITS)
     agreeing = rows.with_columns(partner=partners, bits=bits).filter(agrees)
     return agreeing.group_by("row").agg(
@@ -218,8 +220,14 @@ def _agreements(tape: _Tape, overlaps: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _differing_bits(ones: Marks, others: Marks) -> Integers:
+def _differing_bits(marks: Marks, ones: Integers, others: Integers) -> Integers:
     """Of 128. Unrelated marks differ in about 64."""
-    counts = [_BITS_SET.take((ones[half] ^ others[half]).view(np.uint16)) for half in ("key", "rest")]
-    bits: Integers = (counts[0] + counts[1]).reshape(-1, 4).sum(axis=1, dtype=np.int64)
+    keys, rests = (_bits_set(marks[half][ones] ^ marks[half][others]) for half in ("key", "rest"))
+    return keys + rests
+
+
+def _bits_set(numbers: NDArray[np.uint64]) -> Integers:
+    """NumPy 1 cannot count bits."""
+    quarters = _BITS_SET.take(numbers.view(np.uint16))
+    bits: Integers = (quarters[::4] + quarters[1::4] + quarters[2::4] + quarters[3::4]).astype(np.int64)
     return bits
