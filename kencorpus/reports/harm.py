@@ -29,12 +29,11 @@ WRONG_SUPERVISION = {
     "markers": "some labels hold markers",
     "unknown_markers": "some labels may hold markers",
     "tilde_rate": "some transcripts lack their tildes",
-    "characters": "some labels hold odd characters",
-    "foreign_text": "some labels may be in another language",
-    "mostly_silent": "some clips are mostly silence",
 }
 
 _UNHEARD = "label_fit, when nobody has listened"
+# Sound corpora raise a few of these too, so they do not decide a verdict.
+_HINTS = ("characters", "foreign_text", "mostly_silent")
 _MISREAD_SOURCE = (
     *("split_against_file", "rows_without_split", "speaker_conflict", "policy_conflict", "no_header"),
     *("file_encoding", "unused_times", "unjoinable_csv", "malformed_csv_line", "listed_durations", "aligner"),
@@ -49,7 +48,7 @@ _SKEW = ("curation_skew", "dominant_speakers", "split_targets", "_balance", "sha
 _AS_ASKED = ("kept_splits", "sample_size", "shards_sampled", "other_languages", "other_lists", "unvalidated_clips")
 
 _ORDER = (
-    *(*LEAKS, *UNUSABLE_ROWS, *WRONG_SUPERVISION, _UNHEARD),
+    *(*LEAKS, *UNUSABLE_ROWS, *WRONG_SUPERVISION, _UNHEARD, *_HINTS),
     *(*_MISREAD_SOURCE, *_LOST_ROWS, _UNLISTED, *_POOR_SOUND, *_SKEW, *_AS_ASKED),
 )
 

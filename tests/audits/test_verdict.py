@@ -52,6 +52,13 @@ def test_the_verdict_and_the_next_step(columns, verdict, step):
         assert "wrong transcripts" in text
 
 
+def test_listening_comes_before_a_mere_hint():
+    report = audit_of(**TWO_SPEAKERS, snr_db=30.0, bandwidth_hz=8000.0, speech_share=0.1)
+    assert report["mostly_silent"].status == "warning"
+    assert report.verdict.startswith("Safe to train on")
+    assert "--check-labels" in report.next_step
+
+
 def test_one_split_cannot_leak_but_says_nothing_of_a_test_set_elsewhere():
     assert audit_of(2).not_ruled_out == ["wrong transcripts", "a leak into a test set that is kept elsewhere"]
 
