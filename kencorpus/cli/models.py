@@ -61,7 +61,7 @@ def finetune(
     context: Annotated[str | None, Option(help="The attention context, such as 56,13.")] = None,
     prompt: Prompt = None,
     language_temperature: Annotated[
-        float | None, Option(help="Evens out the languages: 1 draws them by their hours, and 5 almost equally.")
+        float | None, Option(help="1 draws the languages by their hours, and a higher one evens them out.")
     ] = None,
     language_shares: Annotated[
         list[str] | None,
