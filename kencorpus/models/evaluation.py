@@ -16,7 +16,7 @@ from kencorpus.models.data import Clip, Split, read_splits
 from kencorpus.models.data_checks import allowed, check_audio
 from kencorpus.models.devices import explaining_memory
 from kencorpus.models.families import family_of
-from kencorpus.models.interfaces import Conditions, Decoder, Decoding, LimitedDecoder, Transcript
+from kencorpus.models.interfaces import Conditions, Decoder, Decoding, Transcript
 from kencorpus.models.lineage import Lineage
 from kencorpus.models.location import locate, model_sha256, public_name
 from kencorpus.models.records import (
@@ -137,7 +137,7 @@ def evaluate(
     score(path, [""] * split.rows.height, policy=policy, by=by)  # so that a fault in the labels shows before the work
     folder = _claim(out)
     decoders = family.decoders(located, Decoding(contexts, prompt, split.only("prompt"), offline, device, decoder))
-    checks += decoders[0].check(split.rows) if isinstance(decoders[0], LimitedDecoder) else []
+    checks += decoders[0].check(split.rows) if hasattr(decoders[0], "check") else []
     passes = [_decode(one, split, batch_size) for one in decoders]
     shared = {
         "language": split.only("language"),

@@ -6,6 +6,7 @@ import random
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -48,7 +49,8 @@ class Fitter:
         )
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self._dtype == torch.float16)
         unit = settings.BATCH_UNIT
-        self.training = Batcher("training", unit, settings.batch, settings.step_size, self._zero_gradients)
+        undo = partial(self.optimizer.zero_grad, set_to_none=False)
+        self.training = Batcher("training", unit, settings.batch, settings.step_size, undo)
         self.validation = Batcher("validation", unit, settings.validation_batch, settings.validation_batch)
 
     def take_lasting_memory(self) -> None:
@@ -125,9 +127,6 @@ class Fitter:
     def _try_batch(self, clips: Sequence[Clip]) -> None:
         examples = [self.learner.example(clip, True) for clip in clips]
         self._backward(examples, self.learner.weight(examples))
-
-    def _zero_gradients(self) -> None:
-        self.optimizer.zero_grad(set_to_none=False)
 
     def _autocast(self, cache_enabled: bool = True) -> Any:
         return torch.autocast(self.device.type, self._dtype, self._dtype != torch.float32, cache_enabled)

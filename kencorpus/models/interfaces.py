@@ -6,9 +6,7 @@ A family is a module that satisfies `Family`. `families.family_of` picks it, and
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
-
-import polars as pl
+from typing import Any, Protocol
 
 from kencorpus.audio.sound import Floats
 from kencorpus.models.data import Split, TrainingData
@@ -39,21 +37,13 @@ class Conditions:
 
 
 class Decoder(Protocol):
-    """A loaded model under fixed conditions."""
+    """A loaded model under fixed conditions. One that cannot write every text also has `check(rows)`, which warns."""
 
     @property
     def conditions(self) -> Conditions: ...
 
     def transcribe(self, clips: Iterable[Floats], batch_size: int) -> Iterator[Transcript]:
         """One transcript for each 16 kHz clip, in order."""
-
-
-@runtime_checkable
-class LimitedDecoder(Protocol):
-    """A decoder that cannot write every text."""
-
-    def check(self, rows: pl.DataFrame) -> list[Finding]:
-        """Warnings about the rows whose labels are out of its reach."""
 
 
 @dataclass(frozen=True)

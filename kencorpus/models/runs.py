@@ -80,14 +80,10 @@ def start(folder: Path, plan: Record, attempt: Record) -> Iterator[Run]:
         attempts = [*earlier, {"started": now(), **attempt, "settings": own}]
         run = Run(folder.absolute(), plan | {"attempts": attempts, "result": None})
         run.save()
-        _sweep(run)
+        # What a killed attempt was in the middle of writing can be gigabytes.
+        for partial in [*run.folder.glob(".*.partial"), *run.checkpoints.glob(".*.partial")]:
+            shutil.rmtree(partial) if partial.is_dir() else partial.unlink()
         yield run
-
-
-def _sweep(run: Run) -> None:
-    """Remove what a killed attempt was in the middle of writing, which can be gigabytes."""
-    for partial in [*run.folder.glob(".*.partial"), *run.checkpoints.glob(".*.partial")]:
-        shutil.rmtree(partial) if partial.is_dir() else partial.unlink()
 
 
 def _check_unlocked(folder: Path, plan: Record | None) -> Finding:

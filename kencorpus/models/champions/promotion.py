@@ -80,7 +80,9 @@ def promote(
     line = user_path(to) / _line_name(name or report["language"] or unnamed)
     if dry_run:
         return _judge(folder, report, line, against, force)
-    source = locate(model) if model else _evaluated_model(folder, report)
+    source = locate(model) if model else folder / str(report["model_path"])
+    if not source.exists():
+        raise InputError(f"The evaluated model is no longer at {source}. Say where it is with --model.")
     with FileLock(claim_folder(to, CHAMPIONS) / FOLDER_MARKER / "lock"):
         promotion = _judge(folder, report, line, against, force)
         if promotion.report.failed:
@@ -101,12 +103,6 @@ def _line_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w .-]{0,99}", name):
         raise InputError(f"'{name[:100]}' cannot name a folder of champions. Give --name with letters and digits.")
     return name
-
-
-def _evaluated_model(folder: Path, report: Record) -> Path:
-    if not (path := folder / str(report["model_path"])).exists():
-        raise InputError(f"The evaluated model is no longer at {path}. Say where it is with --model.")
-    return path
 
 
 def _judge(folder: Path, report: Record, line: Path, against: PathLike | None, force: str | None) -> Promotion:

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
-from torch.utils.checkpoint import checkpoint
 
 SLAB_SCORES = 2**25  # 128 MiB in 32 bits; a backward pass holds about four times that
 
@@ -31,25 +30,49 @@ def transducer_losses(
     clips = zip(joint.project_encoder(encoded), joint.project_prednet(predicted), tokens, strict=True)
     arcs = []
     for (heard, written, label), rows, length in zip(clips, frames.tolist(), lengths.tolist(), strict=True):
-        own = _arcs(joint, heard[:rows], written[: length + 1], label[:length])
+        own = _Arcs.apply(joint, label[:length], heard[:rows], written[: length + 1], *joint.joint_net.parameters())
         arcs.append(pad(own, (0, 0, 0, int(predicted.shape[1]) - length - 1)))
     blank, token = pad_sequence(arcs, batch_first=True).unbind(-1)
     losses = -_log_likelihoods(blank, token + fastemit * (token - token.detach()), frames, lengths)
     return losses + fastemit * losses.detach()  # NeMo scales the value too, but not the blanks' gradient
 
 
-def _arcs(joint: Any, heard: Tensor, written: Tensor, label: Tensor) -> Tensor:
-    """The log-probabilities of blank and of the next token, as (frame, token + 1, 2)."""
-    pieces = joint.num_classes_with_blank
-    wanted = pad(label, (0, 1))[:, None]
-    wanted = pad(wanted, (1, 0), value=pieces - 1)
+class _Arcs(torch.autograd.Function):
+    """The log-probabilities of blank and of the next token, as (frame, token + 1, 2). No slab outlives its turn."""
 
-    def slab(frames: Tensor) -> Tensor:
-        scores = joint.joint_net(frames[:, None] + written).log_softmax(-1, dtype=torch.float32)
-        return scores.gather(-1, wanted.expand(len(frames), -1, -1))
+    @staticmethod
+    def forward(ctx: Any, joint: Any, label: Tensor, heard: Tensor, written: Tensor, *weights: Tensor) -> Tensor:
+        pieces = joint.num_classes_with_blank
+        wanted = pad(pad(label, (0, 1))[:, None], (1, 0), value=pieces - 1)
+        kind = heard.device.type
+        autocast = torch.autocast(kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind), False)
+        seed = int(torch.randint(2**31, ()))
 
-    size = max(1, SLAB_SCORES // (len(written) * (pieces + heard.shape[-1])))
-    return torch.cat([checkpoint(slab, frames, use_reentrant=False) for frames in heard.split(size)])
+        def slab(start: int, frames: Tensor, written: Tensor) -> Tensor:
+            with autocast, torch.random.fork_rng([heard.device] if heard.is_cuda else []):
+                torch.manual_seed(seed + start)  # both passes drop the same units
+                scores = joint.joint_net(frames[:, None] + written).log_softmax(-1, dtype=torch.float32)
+            return scores.gather(-1, wanted.expand(len(frames), -1, -1))
+
+        ctx.slab = slab
+        ctx.size = max(1, SLAB_SCORES // (len(written) * (pieces + heard.shape[-1])))
+        ctx.save_for_backward(heard, written, *weights)
+        arcs = heard.new_empty(len(heard), len(written), 2, dtype=torch.float32)
+        for start in range(0, len(heard), ctx.size):
+            arcs[start : start + ctx.size] = slab(start, heard[start : start + ctx.size], written)
+        return arcs
+
+    @staticmethod
+    @torch.enable_grad()
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        heard, written, *weights = ctx.saved_tensors
+        inputs = [heard.detach().requires_grad_(), written.detach().requires_grad_(), *weights]
+        totals = [torch.zeros_like(one, dtype=torch.float32) for one in inputs]
+        for start in range(0, len(heard), ctx.size):
+            arcs = ctx.slab(start, inputs[0][start : start + ctx.size], inputs[1])
+            parts = torch.autograd.grad(arcs, inputs, gradient[start : start + ctx.size])
+            totals = [total.add_(part) for total, part in zip(totals, parts, strict=True)]
+        return None, None, *totals
 
 
 def _log_likelihoods(blank: Tensor, token: Tensor, frames: Tensor, lengths: Tensor) -> Tensor:

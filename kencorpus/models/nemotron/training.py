@@ -37,7 +37,9 @@ class NemotronTraining:
         prompt, prompt_finding = choose_prompt(self.data, self.settings.prompt, self._archive.prompt)
         self.settings = replace(self.settings, prompt=prompt)
         findings = [prompt_finding, self._cover_labels(), _check_skip_marks(self.data)]
-        findings += _check_enough_rows(self.data, self.settings.devices)
+        if (fewest := min(split.rows.height for split in self.data.used)) < self.settings.devices:
+            message = f"A split has {counted(fewest, 'row')} for {counted(self.settings.devices, 'device')}."
+            findings.append(Finding("enough_rows", "failed", 1, message, "Add rows, or use fewer devices."))
         if not are_rows_sound or any(finding.status == "failed" for finding in findings):
             return [*findings, MODEL_NOT_CHECKED]
         self._learner = NemotronLearner(self._archive, self.settings)
@@ -85,12 +87,3 @@ def _check_skip_marks(data: TrainingData) -> Finding:
     remedy = "Remove the rows, or the key if they should be used."
     rows = pl.concat(marked) if marked else pl.DataFrame()
     return about_rows("skip_marks", rows, "marked for NeMo to skip", remedy, "No row is marked for NeMo to skip.")
-
-
-def _check_enough_rows(data: TrainingData, devices: int) -> list[Finding]:
-    remedy = "Add rows, or use fewer devices."
-    return [
-        Finding("enough_rows", "failed", 1, f"{counted(rows, name + ' row')} for {counted(devices, 'device')}.", remedy)
-        for name, rows in ((split.name, split.rows.height) for split in data.used)
-        if rows < devices
-    ]

@@ -49,15 +49,17 @@ def test_value_and_gradients_are_nemos(monkeypatch, fastemit, slab):
 def test_the_backward_pass_drops_the_units_that_the_forward_pass_dropped(monkeypatch):
     monkeypatch.setattr(loss, "SLAB_SCORES", 100)
     joint = joint_of(dropout=0.5)
-    batch = batch_of([6, 4], [3, 2])
+    encoded, *rest = batch_of([6, 4], [3, 2])
 
-    def seeded():
+    def seeded(encoded):
         torch.manual_seed(1)
-        return gradients(loss.transducer_losses(joint, *batch, 0.005), joint, batch)
+        return loss.transducer_losses(joint, encoded, *rest, 0).sum()
 
-    made_again = seeded()
-    monkeypatch.setattr(loss, "checkpoint", lambda slab, frames, **_: slab(frames))
-    torch.testing.assert_close(made_again, seeded())
+    [gradient] = torch.autograd.grad(seeded(encoded), encoded)
+    nudge = 0.01 * gradient / gradient.norm()
+    slope = (seeded(encoded + nudge) - seeded(encoded - nudge)) / 0.02
+    assert slope.item() == pytest.approx(gradient.norm().item(), rel=0.01)
+    assert seeded(encoded) != loss.transducer_losses(joint, encoded, *rest, 0).sum()
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -82,4 +84,4 @@ def test_no_tensor_of_every_piece_is_larger_than_a_slab_or_is_kept(monkeypatch):
     losses.sum().backward()
     assert sum(made) >= 2 * 200 * 51 * (PIECES + 1)
     assert max(made) <= 5_000
-    assert not [tensor for tensor in kept if tensor.shape[-1:] == (PIECES + 1,)]
+    assert not [tensor for tensor in kept if tensor.dim() > 1 and tensor.shape[-1] == PIECES + 1]
