@@ -80,11 +80,11 @@ class Fitter:
         with progress("Training", settings.steps - done) as advance, self._online_log(run) as self._online:
             if not self.validations:
                 self._validate(run, 0)
-            for step, batch in zip(range(done + 1, settings.steps + 1), self._loader(done), strict=False):
+            for step, (clips, examples) in zip(range(done + 1, settings.steps + 1), self._loader(done), strict=False):
                 if self._is_out_of_patience():
                     break
                 _seed(settings.seed + step * settings.devices + self.rank)  # a resumed run drops the same units
-                loss = self.step(*batch, settings.rate_at(step))
+                loss = self.step(clips, examples, settings.rate_at(step))
                 losses += [] if loss is None else [loss]
                 skipped = skipped + 1 if loss is None else 0
                 if skipped > _MOST_SKIPPED_IN_A_ROW:

@@ -23,11 +23,14 @@ _ANOTHER_FOLDER = "Name a new folder with -o."
 
 @dataclass(frozen=True)
 class Run:
+    """A run's `folder`, and the `record` that its run.json holds."""
+
     folder: Path
     record: Record
 
     @classmethod
     def read(cls, folder: PathLike) -> "Run":
+        """The run in `folder`, finished or not."""
         return cls(user_path(folder).absolute(), read_record(user_path(folder) / RUN_FILE, "run"))
 
     @property
@@ -44,6 +47,7 @@ class Run:
         return self.folder / str(self.result["model"])
 
     def save(self) -> None:
+        """Write the record to run.json."""
         write_json(self.folder / RUN_FILE, self.record)
 
     def log(self, step: int, **metrics: float) -> None:
@@ -52,6 +56,7 @@ class Run:
             file.write(json_lines([{"step": step, **metrics, "attempt": len(self.record["attempts"]), "time": now()}]))
 
     def metrics(self) -> list[Record]:
+        """The lines of metrics.jsonl."""
         path = self.folder / METRICS_FILE
         lines = path.read_text("utf-8").splitlines() if path.exists() else []
         return [json.loads(line) for line in lines if line.endswith("}")]

@@ -46,6 +46,7 @@ class Promotion:
         return self.slices.filter(pl.col("difference") > 0).select(shown) if self.comparison else pl.DataFrame()
 
     def to_dict(self) -> Record:
+        """What `promote --json` prints."""
         return {
             "promoted": self.champion is not None,
             "champion": self.champion and str(self.champion),
@@ -54,6 +55,7 @@ class Promotion:
         }
 
     def outcome(self) -> Record:
+        """The comparison and findings, as a champion keeps them."""
         difference = self.comparison and self.comparison.difference.to_dict()
         return {"difference": difference, "slices": self.slices.to_dicts(), **self.report.to_dict()}
 
