@@ -44,9 +44,10 @@ def not_listened(subject: Subject) -> Finding:
     hours = seconds.sum() / 3600
     cost = pl.when(can_learn).then(_TO_LEARN + _LEARNED_HOUR * hours).otherwise(_PRETRAINED_HOUR * hours)
     total = subject.heard.group_by(LANGUAGE).agg(cost=cost)["cost"].sum()
+    length = counted(math.ceil(total / 60), "minute") if total < 3600 else spoken_length(total)
     remedy = (
         "Run `kencorpus build SOURCE -o OUT --check-labels`, or `kencorpus audit SOURCE --check-labels`. "
-        f"It needs the align extra, and about {spoken_length(60 * math.ceil(total / 60))} of CPU time."
+        f"It needs the align extra, and about {length} of CPU time."
     )
     return unchecked(CODE, why, remedy)
 
