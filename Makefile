@@ -13,7 +13,7 @@ DOCTESTS := $(filter-out kencorpus/models/%,$(shell grep -rl --include='*.py' '>
 CORE_TESTS := -m pytest -q -n auto --maxprocesses 4 --dist worksteal tests --doctest-modules $(DOCTESTS) \
 	--ignore tests/extras --ignore tests/install --ignore tests/kills
 
-.PHONY: demo test test-lowest test-newest lint test-kills test-install test-models bench
+.PHONY: demo test test-lowest test-newest lint docs test-kills test-install test-models bench
 
 demo: .venv-demo/ready
 	$(DEMO)/kencorpus demo
@@ -29,6 +29,10 @@ lint: .venv/ready
 	$(CORE)/ruff format --check .
 	$(CORE)/mypy
 	$(CORE)/lint-imports
+
+# The API reference. It fails if a public name has no docstring.
+docs: .venv/ready
+	$(CORE)/python docs/api.py docs/api
 
 test-kills: .venv/ready
 	$(CORE)/python -m pytest -q tests/kills

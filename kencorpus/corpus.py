@@ -72,6 +72,7 @@ class Corpus:
 
     @classmethod
     def of(cls, listing: Listing, clips: pl.DataFrame, workspace: Workspace) -> "Corpus":
+        """@private The corpus of a listing whose clips have been measured."""
         return cls(
             validate(clips, "clips"),
             listing.rows.height,

@@ -35,6 +35,7 @@ class Difference:
     obstacles: list[str]  # why scores on the two test sets cannot be compared
 
     def count(self, change: str) -> int:
+        """How many rows have this `change`, such as "added"."""
         return self.rows.filter(change=change).height
 
     @property
@@ -49,6 +50,7 @@ class Difference:
         return totals.sort(order, held_out_rank(pl.col("split")), "split", "reason")
 
     def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
         return {
             "format_version": FORMAT_VERSION,
             **{change: self.count(change) for change in CHANGES},

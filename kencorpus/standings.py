@@ -38,9 +38,11 @@ class Results:
     notes: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
         return {"format_version": FORMAT_VERSION, "results": self.table.to_dicts(), "notes": list(self.notes)}
 
     def to_markdown(self) -> str:
+        """The table and its notes as Markdown."""
         cells = self._cells()
         rows = [map(_escaped, cells.columns), ["---"] * cells.width, *(map(_escaped, row) for row in cells.rows())]
         table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
@@ -54,9 +56,11 @@ class Results:
         return output.getvalue()
 
     def write_markdown(self, path: PathLike) -> None:
+        """Write `to_markdown` to a file."""
         write_output(path, self.to_markdown())
 
     def write_csv(self, path: PathLike) -> None:
+        """Write `to_csv` to a file."""
         # Without the byte-order mark, Excel reads ĩ as two letters.
         write_output(path, self.to_csv().encode("utf-8-sig"))
 

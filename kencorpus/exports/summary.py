@@ -121,6 +121,7 @@ class Build:
         )
 
     def to_html(self) -> str:
+        """The build's report as one offline page."""
         return render("exports/templates/build.html", build=self, version=FORMAT_VERSION)
 
     def _repr_html_(self) -> str:

@@ -50,6 +50,7 @@ class PolicyDiff:
         return pl.DataFrame([(*change, count) for change, count in commonest], schema=schema, orient="row")
 
     def to_dict(self, top: int = 20) -> dict[str, Any]:
+        """What `--json` prints."""
         return {
             "first": {"name": self.first.name, "fingerprint": self.first.fingerprint},
             "second": {"name": self.second.name, "fingerprint": self.second.fingerprint},

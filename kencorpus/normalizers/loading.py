@@ -64,6 +64,7 @@ def standard_policy(language: str | None) -> Policy:
 
 
 def shipped_policies() -> list[Policy]:
+    """Every policy that comes with kencorpus."""
     return [_shipped(name) for name in FINGERPRINTS]
 
 

@@ -59,6 +59,7 @@ class Spellings:
         return rows.drop(unknown).rename(lambda name: name.replace("_", " "))
 
     def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
         groups = [
             {"commonest": name, "spellings": rows.drop("group").to_dicts()}
             for (name,), rows in self.table.group_by("group", maintain_order=True)

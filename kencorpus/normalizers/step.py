@@ -89,7 +89,8 @@ class Edit(Step):
     """A step that rewrites text."""
 
     @abstractmethod
-    def edit(self, text: str) -> str: ...
+    def edit(self, text: str) -> str:
+        """The text after this step."""
 
     def on_text(self, text: str) -> tuple[str, bool]:
         edited = self.edit(text) if self._gate.search(text) else text

@@ -32,6 +32,7 @@ class Finding:
     evidence: pl.DataFrame = field(default_factory=pl.DataFrame, compare=False, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
+        """The finding without its evidence."""
         return {name: getattr(self, name) for name in ("code", "status", "count", "message", "remedy")}
 
     def __rich__(self) -> Text:

@@ -88,10 +88,12 @@ class Report:
         return self.judgement.lead.remedy if self.judgement.lead else None
 
     def raise_on_failure(self) -> None:
+        """Raise CheckFailed if any check failed. Warnings pass."""
         if self.failed:
             raise CheckFailed("\n".join(map(to_text, self.having("failed"))))
 
     def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
         findings = {"findings": [finding.to_dict() for finding in self.findings]}
         if self.overview is None:
             return findings
@@ -109,6 +111,7 @@ class Report:
         return render("reports/templates/report.html", report=self, version=FORMAT_VERSION)
 
     def write_html(self, path: PathLike) -> None:
+        """Write the report as one offline page."""
         write_output(path, self.to_html())
 
     def _repr_html_(self) -> str:

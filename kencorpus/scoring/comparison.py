@@ -40,11 +40,14 @@ class Difference:
         return verdict(self.wer, self.p_value)
 
     def to_dict(self) -> dict[str, Any]:
+        """The fields and the verdict, ready for JSON."""
         return json_ready(vars(self) | {"verdict": self.verdict})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Shown):
+    """Two systems' scores on the same rows, and their paired difference."""
+
     first: Score
     second: Score
 

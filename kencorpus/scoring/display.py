@@ -58,19 +58,23 @@ class Shown(ABC):
     """Printed, a result is brief. In a notebook or a page it has its slices and error analysis too."""
 
     @abstractmethod
-    def view(self, details: bool) -> View: ...
+    def view(self, details: bool) -> View:
+        """@private What terminals and pages show."""
 
     @abstractmethod
-    def to_dict(self, details: bool = False) -> dict[str, Any]: ...
+    def to_dict(self, details: bool = False) -> dict[str, Any]:
+        """The figures, ready for JSON. `details` adds slices and error analysis."""
 
     def to_html(self) -> str:
         """One self-contained page, with aligned differences for the worst clips."""
         return render("scoring/templates/page.html", view=self.view(True), align=align)
 
     def write_html(self, path: PathLike) -> None:
+        """Write `to_html` to a file."""
         write_output(path, self.to_html())
 
     def for_terminal(self, details: bool = True) -> Group:
+        """@private The view as rich renders it."""
         return Group(*_terminal_parts(self.view(details)))
 
     def __rich__(self) -> Group:

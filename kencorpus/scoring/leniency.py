@@ -21,6 +21,7 @@ class LenientScore:
     ignores: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
+        """The rate, its interval and what it ignores, ready for JSON."""
         return json_ready({"lenient_wer": self.wer, "lenient_wer_interval": self.wer_interval, "ignores": self.ignores})
 
     def __str__(self) -> str:

@@ -217,6 +217,7 @@ class Score(Shown):
         return lenient_score(self.counts, named or self.basis.language)
 
     def total(self, column: str) -> int:
+        """The sum of one column of `counts` over all clips."""
         return int(self.counts[column].sum())
 
     def worst(self, count: int = _LISTED) -> pl.DataFrame:
@@ -281,12 +282,14 @@ class Score(Shown):
         return f"{size} (fingerprint {self.rows_fingerprint}); intervals resample {self.resampled}"
 
     def basis_lines(self) -> list[str]:
+        """@private The lines that say what was scored."""
         lines = [self.rows_line, self.basis.policy_line, self.basis.removed_line]
         if SEEN_IN_TRAIN in self.counts and (seen := (self.counts[SEEN_IN_TRAIN] == "yes").sum()):
             lines.append(f"Rows whose sentence is also in train: {seen:,} of {self.rows:,} ({SEEN_IN_TRAIN})")
         return lines
 
     def lenient_lines(self, prefix: str = "") -> list[str]:
+        """@private The lenient rate's line, if it was asked for."""
         return [f"{prefix}{self.lenient}"] if self.lenient_as else []
 
 

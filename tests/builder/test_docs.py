@@ -4,6 +4,8 @@ import pytest
 
 import kencorpus as kc
 from kencorpus.ledgers.reasons import REASONS
+from kencorpus.normalizers import Flag, Reject, shipped_policies
+from kencorpus.reports import harm
 from kencorpus.testing import make_corpus, write_anv
 from tests.doc_examples import ROOT, run_page
 from tests.helpers import clip
@@ -24,6 +26,19 @@ def test_the_examples_run(page, tmp_path, monkeypatch, cli):
 def test_every_drop_reason_is_documented():
     page = (ROOT / "docs/ledger.md").read_text(encoding="utf-8")
     assert [reason for reason in REASONS if f"`{reason}`" not in page] == []
+
+
+def test_every_finding_of_an_audit_is_documented():
+    text = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in ("audits.md", "review.md"))
+    codes = set(harm._ORDER) - {harm._UNHEARD, harm._UNLISTED, "_balance"}
+    assert sorted(code for code in codes if f"`{code}`" not in text) == []
+
+
+def test_every_flag_and_reason_of_a_shipped_policy_is_documented():
+    page = (ROOT / "docs/ledger.md").read_text(encoding="utf-8")
+    codes = {step.code for policy in shipped_policies() for step in policy.steps if isinstance(step, Flag | Reject)}
+    assert "digits" in codes
+    assert sorted(code for code in codes if f"`{code}`" not in page) == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

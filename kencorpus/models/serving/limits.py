@@ -10,6 +10,8 @@ _ROOM_FOR_A_TOKEN = 4096
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
+    """The caps on streams and sockets."""
+
     max_streams: int = 16
     max_session_seconds: float = 1800  # of audio, and on the clock
     max_idle_seconds: float = 30
