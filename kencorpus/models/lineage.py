@@ -126,10 +126,9 @@ class Lineage:
 
 
 def _heard(rows: pl.DataFrame) -> Record:
-    recordings = pl.concat([rows[column] for column in _HASHES])
     return {
         "speakers": _speaker_hashes(rows).drop_nulls().unique().sort().to_list(),
-        "recordings": recordings.drop_nulls().unique().sort().to_list(),
+        "recordings": pl.concat(rows[column] for column in _HASHES).drop_nulls().unique().sort().to_list(),
         "unnamed_rows": rows["speaker"].null_count(),
     }
 

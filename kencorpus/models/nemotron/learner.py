@@ -54,8 +54,7 @@ class NemotronLearner:
         model = self.model
         clips, labels = zip(*examples, strict=True)
         encoded, frames = self._stepper.encode_whole(clips)
-        tokens = pad_sequence([torch.tensor(label, dtype=torch.long) for label in labels], batch_first=True)
-        tokens = tokens.to(model.device)
+        tokens = pad_sequence([frames.new_tensor(label, dtype=torch.long) for label in labels], batch_first=True)
         lengths = tokens.new_tensor([len(label) for label in labels])
         predicted = model.decoder(targets=tokens, target_length=lengths)[0].mT
         losses = transducer_losses(model.joint, encoded, frames, predicted, tokens, lengths, self._settings.fastemit)
