@@ -25,6 +25,7 @@ _CLIP_FIELD: Fields = {"clip": ("path",)}
 _DURATION_FIELDS: Fields = {"clip": ("clip", "filename"), "milliseconds": ("duration[ms]",)}
 _PART_IN_NAME = r"(?:^|[^a-z])((?:in)?validated|other)(?:[-_]?\d[^/]*\.|\.|/[^a-z/]*\.)parquet$"
 _UNASSIGNED = "unassigned"
+_COST_OF_ALL = "A model trained on that build must never be scored on the official test set."
 
 
 def is_common_voice(path: Path) -> bool:
@@ -64,7 +65,14 @@ def read_releases(root: Path, lists: list[str], options: ReadOptions) -> Listing
 
 def read_clips(path: Path, root: Path, options: ReadOptions) -> Listing:
     """Every row of one list."""
-    return _with_traits(read_list(path, root, options, quoted=False), path.parent, options)
+    listing = _with_traits(read_list(path, root, options, quoted=False), path.parent, options)
+    test = path.with_name("test.tsv")
+    if path.name != _VALIDATED or not (test.is_file() and is_common_voice(test)):
+        return listing
+    count = listing.rows.join(_clip_ids(test, root), on="id", how="semi").height
+    message = f"{path.name} holds {counted(count, 'clip')} of the official test set, which may now be in train."
+    remedy = f"{_COST_OF_ALL} To keep the official splits, name the release's folder."
+    return listing.noting("official_test_clips", count, message, remedy)
 
 
 def _opening(path: Path) -> str:
@@ -93,7 +101,7 @@ def _read_scripted(paths: dict[str, Path], root: Path, options: ReadOptions) -> 
     if not (unread := sorted(paths.keys() - names, key=lambda name: (name != _VALIDATED, name))):
         return listing
     left = pl.concat(_clip_ids(paths[name], root) for name in unread).unique("id", keep="first", maintain_order=True)
-    remedy = "To use every validated clip, name validated.tsv itself and add --resplit."
+    remedy = f"To use every validated clip, name validated.tsv itself and add --resplit. {_COST_OF_ALL}"
     left = left.join(listing.rows, on="id", how="anti", maintain_order="left")
     return _noting_left_out(listing, left, remedy if _VALIDATED in unread else "Name a list itself to read that one.")
 
@@ -133,7 +141,7 @@ def as_release(listing: Listing) -> Listing:
     )
     left = listing.rows.filter(is_left).join(rows, on="id", how="anti", maintain_order="left")
     left = left.filter(pl.col("id").is_null() | pl.col("id").is_first_distinct())
-    remedy = "To use every validated clip, name the files that hold only those and add --resplit."
+    remedy = f"To use every validated clip, name the files that hold only those and add --resplit. {_COST_OF_ALL}"
     return _noting_left_out(replace(listing, rows=rows), left, remedy)
 
 

@@ -27,10 +27,12 @@ from kencorpus.sources.lists import read_list
 from kencorpus.sources.recordings import Recordings
 from kencorpus.sources.shard_trees import is_shard, read_shard_tree
 from kencorpus.sources.shards import holds_audio
+from kencorpus.sources.side_lists import with_side_splits
 from kencorpus.sources.transcript_kinds import BESIDE, is_timed, transcript_kinds
 from kencorpus.sources.transcripts import read_lhotse, read_transcripts
 from kencorpus.sources.walk import files_under
-from kencorpus.tables.contents import NoTextColumn
+from kencorpus.tables.columns import naming
+from kencorpus.tables.contents import NoTextColumn, kind_of
 from kencorpus.tables.splits import split_of_folders
 from kencorpus.tables.tabular import NoHeader
 
@@ -152,4 +154,20 @@ def _read_tables(root: Path, files: list[str], options: ReadOptions) -> Listing:
         alike = [kind for kind in kinds if read < {file.name for file in kind.files}]
         if alike and not options.columns:
             return read_transcripts(alike, files, options)
+    if _may_be_a_list_of_names(listing):
+        kinds = transcript_kinds(files, Recordings(root, files))
+        beside = [kind for kind in kinds if kind.format == BESIDE and kind.sample]
+        if beside and "text" not in options.columns:
+            choices = f"{naming(text=beside[0].name)} for those files, or name the list itself as the source"
+            raise InputError(
+                f"{name_some(sorted(read))} has no header and one word a row, and the clips in {root} have "
+                f"{beside[0].name} files too. Choose which is the text: add {choices}."
+            )
+    if "split" not in options.columns:
+        listing = with_side_splits(listing, root, files)
     return noting_unread(listing, name_some(sorted(read)), list(filter(is_timed, files)))
+
+
+def _may_be_a_list_of_names(listing: Listing) -> bool:
+    has_no_header = any(notice.code == "no_header" for notice in listing.notices)
+    return has_no_header and kind_of(listing.rows["raw_text"]) == "word"

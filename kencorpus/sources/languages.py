@@ -13,7 +13,7 @@ from kencorpus.errors import InputError, counted, name_some
 from kencorpus.languages import LANGUAGES, known_language, language_name
 from kencorpus.schema import UNKNOWN_LANGUAGE
 from kencorpus.sources.listing import Listing, ReadOptions
-from kencorpus.tables.language_names import is_code, language_in
+from kencorpus.tables.language_names import language_in, spelt_out
 from kencorpus.tables.splits import split_in
 from kencorpus.tables.traits import NOT_GIVEN
 
@@ -113,8 +113,7 @@ def pick_languages(listing: Listing, wanted: Sequence[str]) -> Listing:
     spelt = listing.rows["language"]
     names = {value: _name(value) for value in spelt.drop_nulls().unique()}
     names = {value: name for value, name in names.items() if name not in (*NOT_GIVEN, "und", UNKNOWN_LANGUAGE)}
-    distinct = set(names.values())
-    names = {value: _as_wanted(name, wanted, distinct) for value, name in names.items()}
+    names = {value: _as_wanted(name, wanted) for value, name in names.items()}
     language = pl.col("language")
     stated = language.drop_nulls().n_unique().over("source_file")
     rows = listing.rows.with_columns(spelt.replace_strict(names, default=None, return_dtype=pl.String))
@@ -136,13 +135,11 @@ def pick_languages(listing: Listing, wanted: Sequence[str]) -> Listing:
     return replace(listing, rows=rows.filter(is_kept)).noting("other_languages", count, message, evidence=others)
 
 
-def _as_wanted(name: str, wanted: Sequence[str], present: Collection[str]) -> str:
-    """We know only our own languages' codes. `lg` is taken for `luganda` where each is the only one in question."""
-    if len(wanted) != 1 or len(present) != 1 or {name, *wanted} & LANGUAGES.keys():
+def _as_wanted(name: str, wanted: Collection[str]) -> str:
+    """A language's code and its name are one language, spelt as the user spells it."""
+    if name in wanted:
         return name
-    code, spelt_out = sorted([name, wanted[0]], key=is_code, reverse=True)
-    letters = ".*".join(re.split("[-_]", code)[0]) if is_code(code) else None
-    return wanted[0] if letters and re.search(letters, spelt_out) else name
+    return next((each for each in wanted if spelt_out(each) == spelt_out(name)), name)
 
 
 def _refuse_absent(wanted: Sequence[str], present: Sequence[str]) -> None:

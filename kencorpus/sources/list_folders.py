@@ -6,13 +6,15 @@ from pathlib import Path, PurePosixPath
 
 from kencorpus.audio import is_audio_name
 from kencorpus.errors import InputError, name_some
+from kencorpus.schema import TRAIN
 from kencorpus.sources.anv import is_side_file
 from kencorpus.sources.common_voice import is_common_voice, read_clips
 from kencorpus.sources.listing import Listing, ReadOptions, combine
 from kencorpus.sources.lists import read_list, unlisted_notices
 from kencorpus.sources.shard_trees import is_shard
+from kencorpus.sources.splits import distinctive_folders, with_loose_splits
 from kencorpus.tables.contents import NoTextColumn
-from kencorpus.tables.splits import split_of_path
+from kencorpus.tables.splits import split_name, split_of_path
 from kencorpus.tables.tabular import LIST_SUFFIXES, NoHeader
 from kencorpus.tables.workbooks import WORKBOOK_SUFFIXES
 
@@ -101,13 +103,21 @@ def _must_be_read(name: str) -> bool:
 
 def _choose_lists(root: Path, names: list[str]) -> list[str]:
     """One list per split if they are named so, else the only list or the one with the usual name, in each folder."""
-    by_split = [name for name in names if split_of_path(name.split("/"))]
+    folders = distinctive_folders([name.rpartition("/")[0] for name in names])
+    plain = [split_of_path(name.split("/")) for name in names]
+    splits = dict(zip(names, with_loose_splits(plain, folders), strict=True))
+    by_split = list(filter(splits.get, names))
     # `test_predictions.csv` beside `metadata.csv` is not the corpus.
     if not any(map(has_usual_name, by_split)) and any(map(has_usual_name, names)):
         by_split = []
+    if by_split and TRAIN not in {split_name(splits[name] or "") for name in by_split}:
+        # Beside `test.csv` alone, `metadata.csv` has the training rows.
+        homes = {PurePosixPath(name).parent for name in by_split}
+        usual = [name for name in names if has_usual_name(name) and not splits[name]]
+        by_split += [name for name in usual if PurePosixPath(name).parent in homes]
     groups: dict[tuple[str, str | None], list[str]] = {}
     for name in by_split or names:
-        split = split_of_path(name.split("/")) if by_split else None
+        split = splits[name] if by_split else None
         groups.setdefault((str(PurePosixPath(name).parent), split), []).append(name)
     chosen = []
     for (_, split), group in groups.items():

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
+from kencorpus.audio import is_audio_name
 from kencorpus.errors import InputError, name_some
 from kencorpus.schema import held_out_rank
 from kencorpus.sources.listing import Listing
@@ -23,8 +24,20 @@ _LISTS = re.compile(r".*(split|speaker|utt2spk|meta).*", re.IGNORECASE)
 _MOST_TRIED = 500
 
 
-def with_side_lists(listing: Listing, names: Sequence[str], recordings: Recordings) -> Listing:
-    """With what any such lists among `names` say of the recordings."""
+def with_side_splits(listing: Listing, root: Path, files: Sequence[str]) -> Listing:
+    """For a table that names no splits, those that a `test.txt` or `splits.csv` among the folder's files gives."""
+    if listing.rows["split"].count() or listing.rows["file_split"].count():
+        return listing
+    read = set(listing.rows["source_file"].unique())
+    others = [name for name in files if name not in read and not is_audio_name(name)]
+    return with_side_lists(listing, others, Recordings(root, files), traits=()) if others else listing
+
+
+def with_side_lists(
+    listing: Listing, names: Sequence[str], recordings: Recordings, traits: Sequence[str] = _TRAITS
+) -> Listing:
+    """With the splits and `traits` that any such lists among `names` give the recordings."""
+    fields = ("split", *traits)
     likely = [name for name in names if _may_be_a_list(name, recordings)]
     said = {name: _read(name, recordings) for name in sorted(likely, key=lambda name: name.count("/"))[:_MOST_TRIED]}
     said = {name: frame for name, frame in said.items() if frame.height}
@@ -38,13 +51,14 @@ def with_side_lists(listing: Listing, names: Sequence[str], recordings: Recordin
     joined = listing.rows.select("audio_file").join(known, on="audio_file", how="left", maintain_order="left")
 
     def telling(field: str) -> str | None:
-        return name_some((name for name, frame in said.items() if frame[field].count()), 3) or None
+        tellers = [name for name, frame in said.items() if field in fields and frame[field].count()]
+        return name_some(tellers, 3) or None
 
     readings = tuple(
         replace(each, speakers=each.speakers or telling("speaker"), splits=each.splits or telling("split"))
         for each in listing.readings
     )
-    listing = listing.with_columns(pl.coalesce(field, joined[field]) for field in ("split", *_TRAITS))
+    listing = listing.with_columns(pl.coalesce(field, joined[field]) for field in fields)
     return replace(listing, readings=readings)
 
 

@@ -43,6 +43,7 @@ def with_claims(listing: Listing, root: Path | None, options: ReadOptions, other
     rows = listing.rows.with_columns(split=pl.when(~own.str.to_lowercase().is_in(NOT_GIVEN)).then(own))
     own_file = pl.when(pl.col("audio_column").is_null()).then("audio_file")
     names = rows.select(file_stem(pl.coalesce("listed_path", own_file)), "id").get_columns()
+    rows = rows.with_columns(pl.col("file_split").fill_null(_splits_of_lists_folders(rows)))
     rows = rows.with_columns(folder_split=_folder_splits(rows, root), name_split=pl.coalesce(map(_name_splits, names)))
     said = {split_name(spelling) for name in _CLAIMS for spelling in rows[name].drop_nulls().unique()}
     if root and len(said) < 2:
@@ -88,15 +89,34 @@ def _folder_splits(rows: pl.DataFrame, root: Path | None) -> pl.Series:
         [*_parts(listed or "")[shared:], *found.get((list_folder, folder), [])]
         for list_folder, folder, listed in places.iter_rows()
     ]
-    splits = list(map(split_of_folders, folders))
-    # `sw_train` may be anything, until there is a `sw_dev` too. A `sw_test` beside other folders is held out.
+    splits = with_loose_splits(list(map(split_of_folders, folders)), folders)
+    places = places.with_columns(split=pl.Series(splits, dtype=pl.String))
+    return paths.join(places, on=paths.columns, how="left", nulls_equal=True, maintain_order="left")["split"]
+
+
+def _splits_of_lists_folders(rows: pl.DataFrame) -> pl.Series:
+    """For lists, shards and transcripts that lie in folders such as `sw_train/` and `sw_test/`."""
+    paths = rows.select("file_split", folder=_folder(pl.col("source_file")).fill_null(""))
+    places = paths.unique()
+    splits = with_loose_splits(places["file_split"].to_list(), distinctive_folders(places["folder"].to_list()))
+    places = places.with_columns(split=pl.Series(splits, dtype=pl.String))
+    return paths.join(places, on=paths.columns, how="left", nulls_equal=True, maintain_order="left")["split"]
+
+
+def distinctive_folders(folders: Collection[str]) -> list[list[str]]:
+    """Each folder's parts, below those that all share."""
+    shared = _shared_folders(folders)
+    return [_parts(folder)[shared:] for folder in folders]
+
+
+def with_loose_splits(splits: list[str | None], folders: list[list[str]]) -> list[str | None]:
+    """`sw_train` may be anything, until there is a `sw_dev` too. A `sw_test` beside other folders is held out."""
     loose = [
         split or next(filter(None, map(split_in, parts[::-1])), None)
         for split, parts in zip(splits, folders, strict=True)
     ]
-    are_splits = _are_a_partition(loose) or {None, TEST} <= set(loose)
-    places = places.with_columns(split=pl.Series(loose if are_splits else splits, dtype=pl.String))
-    return paths.join(places, on=paths.columns, how="left", nulls_equal=True, maintain_order="left")["split"]
+    are_splits = any(splits) or _are_a_partition(loose) or {None, TEST} <= set(loose)
+    return loose if are_splits else splits
 
 
 def _found_folders(places: Collection[tuple[str, str]], root: Path) -> dict[tuple[str, str], list[str]]:

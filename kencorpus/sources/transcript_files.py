@@ -9,7 +9,7 @@ import polars as pl
 from kencorpus.sources.listing import Listing, as_rows, encoding_notices, first_fault
 from kencorpus.sources.recordings import Recordings, id_of
 from kencorpus.sources.utterances import Parser, Utterance
-from kencorpus.tables.splits import split_in, split_of_folders, split_of_name, split_of_path
+from kencorpus.tables.splits import split_of_folders, split_of_name, split_of_path
 from kencorpus.tables.tabular import read_lines
 
 # People place the ends of turns loosely.
@@ -92,12 +92,7 @@ def _splits(files: Sequence[TranscriptFile]) -> dict[str, str | None]:
     own = {file.name: split_of_name(_stem(file.name)) for file in files if file.is_named_for_audio}
     differ = len(set(own.values())) > 1
     splits |= {name: (differ and split) or split_of_folders(name.split("/")[:-1]) for name, split in own.items()}
-    if not any(splits.values()):
-        return splits
-    # Beside `train/` and `dev/`, a `dev_unverified/` is held out too.
-    return {
-        name: split or next(filter(None, map(split_in, name.split("/")[:-1])), None) for name, split in splits.items()
-    }
+    return splits
 
 
 def _stem(name: str) -> str:

@@ -46,6 +46,8 @@ FIELDS: Fields = {
 
 _TIMES = ("duration", "offset", "start", "end")
 _UNITS = {("ms", "msec", "millis", "milliseconds"): 1000, ("min", "mins", "minutes"): 1 / 60}
+# Praat's `tmin` and `xmin` are where a span starts, and not minutes.
+_MINIMUM = re.compile(r"(?i)(?<![a-z])[tx]_?min\W*$")
 # `Start (samples)` is not `start`.
 _NOTE = re.compile(r"(?i)[(\[](?!\s*(?:sample|frame))[^][()]*[)\]]")
 _PLAIN = ("id", "speaker", "split", "source_split", "language", "dialect", "gender", "type", "domain")
@@ -116,6 +118,8 @@ def field_values(frame: pl.DataFrame, columns: Mapping[str, str], named: Collect
 def in_seconds(values: pl.Series, header: str) -> pl.Series:
     """Times in the unit that their header names, as text in seconds. What is no time stays as it is."""
     values = values.cast(pl.String)
+    if _MINIMUM.search(header):
+        return values
     for ending, to_a_second in _UNITS.items():
         if header_key(header).endswith(ending):
             return (seconds(values) / to_a_second).cast(pl.String).fill_null(values).alias(values.name)

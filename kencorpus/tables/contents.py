@@ -29,7 +29,11 @@ _PATTERNS: dict[Kind, str] = {
     "code": r"^\S*[\d_]\S*$",
     "text": r"\s",
 }
-_FLAGS = {"true": True, "1": True, "1.0": True, "yes": True, "false": False, "0": False, "0.0": False, "no": False}
+_FLAGS = {
+    **dict.fromkeys(("true", "t", "1", "1.0", "yes", "y", "x"), True),
+    **dict.fromkeys(("false", "f", "0", "0.0", "no", "n"), False),
+}
+_NESTED_SPLIT = r'(?is)^\{.*"(?:\w*split|subset|set|partition)":\s*"([^"]*)"'
 # Languages in such a column are not the one that is spoken.
 _NOT_SPOKEN = re.compile(r"nativ|mother|first|l1|ethnic|tribe|communit|target|tgt|transl|prompt")
 
@@ -60,10 +64,15 @@ def _mostly(sample: pl.Series, holds: Callable[[str], object]) -> bool:
 
 
 def _are_splits(sample: pl.Series) -> bool:
-    if sample.n_unique() > _MOST_GROUPS:
+    if sample.n_unique() > _MOST_GROUPS or sample.str.starts_with("{").any():
         return False
+    sample = sample.str.replace(r"(?i)^trn$", TRAIN)
     named = set(map(split_of_name, sample.unique()))
-    if TEST in named and sample.n_unique() <= _MOST_SPLITS and sample.is_duplicated().any():
+    if (
+        TEST in {standard_split(name) for name in named if name}
+        and sample.n_unique() <= _MOST_SPLITS
+        and sample.is_duplicated().any()
+    ):
         return True
     worded = set(map(split_in, sample.unique()))
     if sample.n_unique() <= _MOST_SPLITS and None not in worded and len(worded) > 1 and " " not in "".join(sample):
@@ -88,11 +97,13 @@ def with_found_columns(
     _refuse_wordless_text(frame, columns["text"], "text" in named or "label_policy" in frame, where)
     found = dict(columns)
     if "split" not in named:
-        frame = frame.with_columns(_flag_as_split(values) for values in frame)
+        frame = frame.with_columns(*map(_flag_as_split, frame), *_nested_splits(frame))
         header = _split_column(frame, columns, named, where)
         found = {field: other for field, other in found.items() if field != "split" and other != header}
         found |= {"split": header} if header else {}
     if "split" in found:
+        if "split" not in named:
+            _refuse_merged_cells(frame[found["split"]], where)
         frame = frame.with_columns(_with_a_training_split(frame[found["split"]]))
     if "language" not in found and "language" not in named:
         found |= _language_column(frame, found, where)
@@ -114,12 +125,29 @@ def _refuse_wordless_text(frame: pl.DataFrame, header: str, is_confirmed: bool, 
     raise NoTextColumn(f"The column {header!r} of {where} holds {holds}, such as {example!r:.60}, not words. {advice}")
 
 
+def _refuse_merged_cells(splits: pl.Series, where: object) -> None:
+    """A spreadsheet saves a merged cell's value on its first row alone, and the rest of a test set would train."""
+    filled = splits.replace("", None).drop_nulls()
+    if 1 < len(filled) < len(splits) / 2 and filled.is_unique().all() and splits[0]:
+        raise InputError(
+            f"The column {splits.name!r} of {where} names each split once, as merged cells do. Write the split on "
+            f"every row. If the blank rows are for training, add {naming(split=splits.name)}."
+        )
+
+
 def _with_a_training_split(values: pl.Series) -> pl.Series:
     """Where no value is plainly train, `sw_train` is. Any other name would be held out."""
     names = values.drop_nulls().unique().head(_MOST_GROUPS)
     if TRAIN in map(split_name, names):
         return values
     return values.replace([name for name in names if standard_split(split_in(name) or "") == TRAIN], TRAIN)
+
+
+def _nested_splits(frame: pl.DataFrame) -> list[pl.Series]:
+    """A column for each cell such as `{"split": "test"}`."""
+    objects = [values for values in frame if values.dtype == pl.String and values.str.starts_with("{").any()]
+    splits = (values.str.extract(_NESTED_SPLIT).alias(f"{values.name}.split") for values in objects)
+    return [values for values in splits if values.count()]
 
 
 def _flag_as_split(values: pl.Series) -> pl.Series:

@@ -16,11 +16,35 @@ _OTHERS = frozenset(
         yoruba zulu""",
     )
 )
+# ISO 639-1 and 639-3.
+_OTHERS_BY_CODE = {
+    code: name
+    for name, codes in re.findall(
+        r"(\w+):(\S+)",
+        """acholi:ach afrikaans:af,afr akan:ak,aka amharic:am,amh arabic:ar,ara ateso:teo bambara:bm,bam bemba:bem
+        bukusu:bxk chichewa:ny,nya chinese:zh,zho dagbani:dag dawida:dav dinka:din ekegusii:guz english:en,eng
+        french:fr,fra fula:ff,ful german:de,deu giriama:nyf hausa:ha,hau hindi:hi,hin igbo:ig,ibo italian:it,ita
+        kabyle:kab kamba:kam kanuri:kr,kau kikongo:kg,kon kimeru:mer kinyarwanda:rw,kin kirundi:rn,run
+        lingala:ln,lin logooli:rag luganda:lg,lug lugbara:lgg luhya:luy lusoga:xog malagasy:mg,mlg oromo:om,orm
+        pokomo:pkb portuguese:pt,por runyankole:nyn russian:ru,rus sepedi:nso sesotho:st,sot setswana:tn,tsn
+        shona:sn,sna spanish:es,spa tigrinya:ti,tir twi:tw wolof:wo,wol xhosa:xh,xho yoruba:yo,yor zulu:zu,zul""",
+    )
+    for code in codes.split(",")
+}
 _CODE = re.compile(r"[a-z]{2,3}([-_]([a-z]{2}|latn))?", re.IGNORECASE)
 
 
 def is_code(name: str) -> bool:
     return bool(_CODE.fullmatch(name))
+
+
+def spelt_out(name: str) -> str:
+    """The name for the code of a language that is not one of ours.
+
+    >>> spelt_out("lg"), spelt_out("yo_ng"), spelt_out("hausa")
+    ('luganda', 'yoruba', 'hausa')
+    """
+    return _OTHERS_BY_CODE.get(re.split("[-_]", name)[0], name) if is_code(name) else name
 
 
 def language_in(name: str, may_be_code: bool = False) -> str | None:

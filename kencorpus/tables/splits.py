@@ -10,14 +10,14 @@ from kencorpus.tables.language_names import language_in
 _STANDARD = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("validation", "dev", "val", "valid", "development"), VALIDATION),
-    **dict.fromkeys(("test", "testing", "dev_test", "devtest"), TEST),
+    **dict.fromkeys(("test", "testing", "tst", "dev_test", "devtest"), TEST),
 }
 _HELD_OUT = re.compile(r"eval\d*|evaluation|holdout|heldout")
 # Words beside a split's name that leave no doubt that it is one.
 _QUALIFIER = re.compile(
     r"sets?|data|dataset|list|split|clean|other|wavs?|audios?|clips|files|cv|valid|h|public|private"
 )
-MAY_NAME_A_SPLIT = re.compile(r"(?i)train|test|dev|val|out")
+MAY_NAME_A_SPLIT = re.compile(r"(?i)train|te?st|dev|val|out")
 _HUB_SHARD = re.compile(r"(?P<split>.+)-\d{5}-of-\d{5}(-\w+)?")
 _RESERVED_ON_WINDOWS = re.compile(r"con|prn|aux|nul|(com|lpt)\d")
 
@@ -33,7 +33,8 @@ def split_name(spelling: str) -> str:
     ['validation', 'test', 'true_test', 'x', 'train', 'test']
     """
     safe = re.sub(r"[^\w-]+", "_", unicodedata.normalize("NFKC", spelling).strip().lower()).strip("_")[:60] or "unnamed"
-    if standard_split(split_of_name(safe) or "") == TRAIN:
+    # As a folder or a suffix, `trn` may as well mean transcripts.
+    if safe == "trn" or standard_split(split_of_name(safe) or "") == TRAIN:
         return TRAIN
     return standard_split(_bare(safe)) or (f"{safe}_" if _RESERVED_ON_WINDOWS.fullmatch(safe) else safe)
 

@@ -93,3 +93,10 @@ def test_speakers_folders_are_not_languages(tmp_path):
 def test_sources_that_are_named_for_their_languages_keep_them(tmp_path):
     sources = [folder_of(tmp_path / name, l_csv=f"path,text\n{name[0]}.wav,moja") for name in ("swahili", "yoruba")]
     assert column("language", sources, "swahili") == {"s": "swahili"}
+
+
+def test_a_code_is_known_and_never_guessed_from_its_letters(tmp_path):
+    lingala = folder_of(tmp_path / "one", l_csv="path,text,locale\na.wav,mbote,ln")
+    advice(lingala, "holds no luganda", language="luganda")
+    both = folder_of(tmp_path / "two", l_csv="path,text,locale\na.wav,mbote,ln\nb.wav,gyebale,lg")
+    assert column("language", both, "luganda") == {"b": "luganda"}

@@ -194,3 +194,17 @@ def test_notes_and_tables_of_numbers_beside_a_list_do_not_stop_it(tmp_path):
     beside = {"notes_txt": "so, So, on\nand, or, on", "classes_csv": "path,label\nu0.wav,1\nu1.wav,2"}
     source = folder_of(tmp_path, *AUDIO, l_csv="path,text\nu0.wav,mvua inanyesha\nu1.wav,jua linawaka", **beside)
     assert column("raw_text", source) == WORDS
+
+
+@pytest.mark.parametrize("header", ["tmin,tmax", "xmin,xmax", "t_min,t_max"])
+def test_praats_times_are_seconds(tmp_path, header):
+    source = folder_of(tmp_path, "a.wav", l_csv=f"path,text,{header}\na.wav,moja,0.1,0.3\na.wav,mbili,0.3,0.5")
+    assert list(column("span_start", source).values()) == [0.1, 0.3]
+
+
+def test_a_list_of_names_does_not_hide_the_text_beside_each_clip(tmp_path):
+    source = folder_of(
+        tmp_path, "a.wav", "b.wav", a_txt="mvua kubwa", b_txt="jua kali", who_csv="a.wav,amina\nb.wav,juma"
+    )
+    advice(source, r"one word a row.* --column text=\.txt ")
+    assert column("raw_text", source, columns={"text": ".txt"}) == {"a": "mvua kubwa", "b": "jua kali"}

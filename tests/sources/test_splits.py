@@ -135,3 +135,36 @@ def test_a_parquet_copy_of_common_voice_is_read_as_a_release(tmp_path, form):
 def test_a_column_called_split_that_holds_no_splits_can_be_set_aside(tmp_path):
     source = folder_of(tmp_path, l_csv="path,text,split\n" + "".join(f"{n}.wav,moja,part{n}\n" for n in range(60)))
     assert set(column("split", source, columns=advice(source, "over 50 splits")[-1]).values()) == {"train"}
+
+
+@pytest.mark.parametrize("folders", [("sw_train", "sw_dev", "sw_test"), ("train", "dev_unverified", "test_unseen")])
+@pytest.mark.parametrize("own_list", [True, False])
+def test_loosely_named_folders_that_hold_their_own_text_are_splits(tmp_path, folders, own_list):
+    for name, clip in zip(folders, SPLITS, strict=True):
+        text = {"metadata_csv": listing_of([f"{clip}.wav"])} if own_list else {f"{clip}_txt": "habari yako"}
+        folder_of(tmp_path / "my_test_corpus" / name, f"{clip}.wav", **text)
+    assert column("split", tmp_path) == SPLITS
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"test_txt": "c.wav"},
+        {"folds_csv": "path,split\na.wav,train\nc.wav,test"},
+        {"metadata_test_csv": listing_of(["c.wav"])},
+        {"metadata_csv": listing_of(["a.wav"]), "test_csv": listing_of(["c.wav"])},
+        {"metadata_csv": listing_of(["a.wav", "c.wav"], "path,text,fold", (",trn", ",tst"))},
+        {"metadata_csv": listing_of(["a.wav", "c.wav"], "path,text,is_test", (",N", ",Y"))},
+        {"metadata_csv": listing_of(["a.wav", "c.wav"], "path,text,meta", (",", ',"{""split"": ""test""}"'))},
+    ],
+)
+def test_a_test_set_is_found_wherever_it_is_named(tmp_path, files):
+    source = folder_of(tmp_path, "a.wav", "c.wav", **{"metadata_csv": listing_of(["a.wav", "c.wav"]), **files})
+    assert column("split", source) == {"a": "train", "c": "test"}
+
+
+def test_splits_in_merged_cells_are_refused(tmp_path):
+    cells = ("train", "", "", "test", "")
+    source = folder_of(tmp_path, l_csv="path,text,split\n" + "".join(f"{n}.wav,moja,{cells[n]}\n" for n in range(5)))
+    [columns] = advice(source, "merged cells")
+    assert list(column("split", source, columns=columns).values()) == ["train", "train", "train", "test", "train"]
