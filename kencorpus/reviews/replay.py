@@ -221,7 +221,7 @@ def _findings(verdicts: Verdicts, unknown: Sequence[Opinion], overtaken: list[tu
             OUTDATED,
             [(clip, f"{change} since {opinion}") for clip, verdict in each for opinion, change in verdict.outdated],
             "whose audio or text has changed since review, so the decision was not applied",
-            "Review them again.",
+            "Review them again. Until then, those that were dropped, quarantined or corrected are left out.",
         ),
         _warning(
             "review_unknown_id",

@@ -43,7 +43,27 @@ def settle(opinions: Sequence[Opinion], text: str | None, audio_hash: str | None
         if valid := _applicable(verdict, same_round, audio_hash):
             _decide(verdict, valid, policy)
             verdict.outdated.clear()  # the clip has been heard as it is now
+    if audio_hash:
+        _hold_if_objected_to(verdict)
     return verdict
+
+
+def _hold_if_objected_to(verdict: Verdict) -> None:
+    """A recording that is only saved or decoded anew is as wrong as it was, so it stays out until it is heard again."""
+    outdated = [opinion for opinion, _ in verdict.outdated if opinion.decision]
+    objections = [opinion for opinion in outdated if _objects_to(opinion, verdict.text)]
+    if not objections or verdict.removes:
+        return
+    since = [opinion for opinion in outdated if opinion.round > objections[-1].round]
+    if not _vouch_for(since, verdict.text):
+        verdict.decision = QUARANTINE
+        verdict.basis = objections
+
+
+def _objects_to(opinion: Opinion, text: str | None) -> bool:
+    if opinion.decision == CORRECT:
+        return opinion.text != one_line(text) and opinion.text_hash in ("", text_hash(text))
+    return opinion.decision in (DROP, QUARANTINE)
 
 
 def _vouch_for(opinions: list[Opinion], text: str | None) -> bool:

@@ -125,7 +125,7 @@ def test_what_cannot_be_applied_is_reported(reviewed):
     lines = ["c0,correct,a b c,old,", "c1,drop,,old,", f"c2,keep,,h2,{text_hash('older words')}", "c9,drop,,,"]
     lines += ["c3,keep,other words,,", "c4,keep,One two 4.,,", "c5,drop,,old,", "c5,keep,,xxh3:h5,"]
     corpus = reviewed(plain(6), lines, header="id,decision,text,audio_hash,text_hash")
-    assert labels(corpus) == {f"c{number}": f"one two {number}" for number in range(6)}
+    assert labels(corpus) == {f"c{number}": f"one two {number}" for number in range(2, 6)}
     expected = {"review_outdated": ["c0", "c1", "c2"], "review_unknown_id": ["c9"], "review_unused_text": ["c3"]}
     assert warnings(corpus) == expected
     assert corpus.ledger.table.filter(reason="review_outdated")["id"].to_list() == ["c0", "c1", "c2"]
@@ -184,3 +184,14 @@ def test_a_decision_that_cannot_bring_its_clip_back_is_reported(reviewed):
     finding = reviewed(corpus, lines).audit()["review_left_out"]
     assert (finding.status, finding.evidence["id"].to_list()) == ("warning", ["c0", "c1", "c2"])
     assert reviewed(corpus, lines[3:]).audit()["review_left_out"].status == "passed"
+
+
+def test_a_clip_whose_audio_changed_comes_back_only_if_it_was_last_found_right(reviewed):
+    first, second, third = (text_hash(f"one two {number}") for number in range(3))
+    lines = [f"c0,drop,,old,{first},1", f"c0,keep,,old,{first},2"]
+    lines += [f"c1,correct,a b c,old,{second},1", f"c1,keep,,old,{text_hash('a b c')},2"]
+    lines += [f"c2,keep,,old,{third},1", f"c2,drop,,old,{third},2"]
+    lines += [f"c3,correct,one two 3,old,{text_hash('since mended')},1", "c4,drop,,old,,1", "c4,keep,,h4,,2"]
+    corpus = reviewed(plain(5), lines, header="id,decision,text,audio_hash,text_hash,round")
+    assert list(labels(corpus)) == ["c0", "c3", "c4"]
+    assert corpus.ledger.table.filter(reason="review_quarantine")["id"].to_list() == ["c1", "c2"]
