@@ -84,17 +84,22 @@ class KnownSplits:
         return KnownSplits(pl.concat([self.table, unknown]), self.draw or older.draw)
 
     def homes(self, rows: pl.DataFrame) -> pl.Series:
-        """The split that each row had, by its speaker, or else its recording or a copy of that. Null for a new one."""
+        """The split that each row had, by its speaker, or else its recording or a copy of that. Null for a new one.
+
+        A new one that shares part of its sound with a training clip is in train, as earlier models have heard it.
+        """
         keys = _keys(rows)
         # With no speaker to go by, an id stands for a recording that has since been saved in another form.
         gone = self.table.filter(pl.col("speaker").is_null()).join(keys, on="recording", how="anti")
         by_id = pl.when(pl.col("speaker").is_null()).then(_home("id", gone))
         by_speaker = _home("speaker", self._settled_speakers)
         by_recording = _home("recording", self.table)
-        by_copy = _home("sound", keys.select("sound", split=by_recording).drop_nulls())
+        sounds = keys.select("sound", split=by_recording).drop_nulls()
+        by_copy = _home("sound", sounds)
+        by_overlap = pl.when(_overlaps_any(rows, sounds.filter(split=TRAIN)["sound"])).then(pl.lit(TRAIN))
         # A copy that was dropped from train stays there, and cannot take the held-out one's place.
         by_row = _home("id", self.table.join(keys, on=["id", "recording"], how="semi"))
-        return keys.select(pl.coalesce(by_speaker, by_row, by_recording, by_copy, by_id)).to_series()
+        return keys.select(pl.coalesce(by_speaker, by_row, by_recording, by_copy, by_id, by_overlap)).to_series()
 
     def forsaken_homes(self, rows: pl.DataFrame) -> pl.Series:
         """For a source's own splits: the more held-out split of a speaker or recording that is no longer there."""
@@ -137,6 +142,12 @@ class KnownSplits:
 def _keys(rows: pl.DataFrame) -> pl.DataFrame:
     whole = pl.coalesce("parent_id", "id")
     return rows.select(speaker_keys(rows["speaker"]), "split", id=whole, recording=_HASH, sound=RECORDING)
+
+
+def _overlaps_any(rows: pl.DataFrame, sounds: pl.Series) -> pl.Series:
+    parts = rows.select("sound_overlaps").with_row_index("row").drop_nulls().explode("sound_overlaps")
+    found = parts.filter(pl.col("sound_overlaps").struct.field("sound_id").is_in(sounds.implode()))
+    return pl.int_range(rows.height, dtype=pl.UInt32, eager=True).is_in(found["row"].implode())
 
 
 def _home(key: str, places: pl.DataFrame) -> pl.Expr:

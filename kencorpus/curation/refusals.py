@@ -12,6 +12,7 @@ from kencorpus.ledgers.reasons import Rank, meaning, rank_of
 from kencorpus.options import Rules
 from kencorpus.schema import TRAIN
 
+_STRAY_SHARE = 0.01
 _WAYS_TO_TRAIN = {
     "speaker_overlap": f"--resplit in place of --speaker-overlap drop makes new splits, which {NEW_SPLITS_COST}.",
     "text_overlap": "Without --disjoint-prompts they stay, and scores then hold only for known sentences.",
@@ -22,7 +23,11 @@ _WAYS_TO_TRAIN = {
 def refusal(ledger: Ledger, decisions: Decisions, rules: Rules) -> str | None:
     if not ledger.rows["kept"]:
         return _nothing_kept(ledger)
-    return shared_speaker_refusal(ledger.clips, decisions, rules) or _no_training_rows(ledger)
+    return (
+        shared_speaker_refusal(ledger.clips, decisions, rules)
+        or _no_training_rows(ledger, ledger.outcomes)
+        or _untrained_language(ledger, decisions)
+    )
 
 
 def shared_speaker_refusal(clips: pl.DataFrame, decisions: Decisions, rules: Rules) -> str | None:
@@ -41,21 +46,39 @@ def shared_speaker_refusal(clips: pl.DataFrame, decisions: Decisions, rules: Rul
     return "\n".join([opening, *(f"  {option:<24} {effect}" for option, effect in ways.items())])
 
 
-def _no_training_rows(ledger: Ledger) -> str | None:
-    train = ledger.outcomes.filter(split=TRAIN)
+def _untrained_language(ledger: Ledger, decisions: Decisions) -> str | None:
+    """A few stray rows are no language of the corpus, and what the user left out is no loss."""
+    rows = ledger.outcomes.drop_nulls("language")
+    is_kept = pl.col("outcome") == "kept"
+    is_trained = (is_kept & (pl.col("split") == TRAIN)).any()
+    counts = is_kept.any() | (pl.len() > _STRAY_SHARE * rows.height)
+    untrained = rows.group_by("language").agg(is_at_fault=counts & ~is_trained).filter("is_at_fault")
+    for language in untrained["language"].sort():
+        unwanted = decisions.drops().filter(pl.col("step").is_in(["user", "sample"]))
+        own = rows.filter(language=language).join(unwanted, on="id", how="anti", maintain_order="left")
+        if objection := _no_training_rows(ledger, own, language):
+            return objection
+    return None
+
+
+def _no_training_rows(ledger: Ledger, rows: pl.DataFrame, language: str | None = None) -> str | None:
+    train = rows.filter(split=TRAIN)
     if train.filter(outcome="kept").height:
         return None
     # A line that gives no clip names no split either.
     lost = train.filter(pl.col("outcome") == "dropped", rank_of(pl.col("reason")) != int(Rank.ROW))
-    moved = ledger.table.filter(action="move", before=TRAIN)
+    moved = ledger.table.filter(action="move", before=TRAIN).join(rows, on="id", how="semi")
     if lost.is_empty() and moved.is_empty():
         return None
-    lines = ["Refused: no training row would be left, though the source has some."]
-    lines += [f"  {counted(rows, 'row')} {reason}: {meaning(reason)}" for reason, rows in tally(lost["reason"])]
+    where = f" in {language}" if language else ""
+    lines = [f"Refused: no training row{where} would be left, though the source has some."]
+    lines += [f"  {counted(count, 'row')} {reason}: {meaning(reason)}" for reason, count in tally(lost["reason"])]
     lines += [way for reason, way in _WAYS_TO_TRAIN.items() if reason in lost["reason"]]
     if moved.height:
         lines.append(f"  {counted(moved.height, 'row')} moved to held-out splits")
         lines.append("If an earlier build held their speakers out, --redraw deals afresh, and gives up its test set.")
+    if language:
+        return "\n".join([*lines, f"To build without {language}, name each of the other languages with --language."])
     return "\n".join([*lines, "To build a test set alone, name only its files as the source."])
 
 

@@ -215,3 +215,29 @@ def test_a_build_with_no_training_rows_is_refused_and_never_advised():
 def test_english_digits_are_refused_without_a_training_set(real_data, tmp_path, cli):
     outcome = cli("build", real_data / "english-digits", "-o", tmp_path / "out", "--speaker-overlap", "drop")
     assert (outcome.status, "no training row would be left" in outcome.err) == (1, True)
+
+
+def test_new_clips_that_overlap_training_clips_are_not_held_out():
+    speakers = [f"s{n}" for n in range(40)]
+    overlaps = [[{"sound_id": f"h{(n + 20) % 40}", "start": 0.0, "end": 1.0}] for n in range(40)]
+    before = corpus_of(duration=2.0, speaker=speakers[:20]).resplit()
+    after = corpus_of(duration=2.0, speaker=speakers, sound_overlaps=overlaps).in_splits(Draw(), known(before))
+    heard = [n for n, split in enumerate(before.clips["split"]) if split == "train"]
+    assert set(after.clips["split"].gather([n + 20 for n in heard])) == {"train"}
+
+
+@pytest.mark.parametrize(("durations", "held_out"), [([50.0] * 3, ()), ([50.0, 2.0, 2.0], (1, 2))])
+def test_one_language_left_with_no_training_rows_is_refused(durations, held_out):
+    corpus = corpus_of(
+        language=["dholuo"] * 3 + ["kikuyu"] * 3,
+        duration=[*durations, 2.0, 2.0, 2.0],
+        split=["test" if n in held_out else "train" for n in range(6)],
+    )
+    assert "no training row in dholuo" in corpus.draft().refusal
+    assert corpus.draft(max_duration=60).refusal is None
+    assert corpus.drop(unwanted=pl.col("language") == "dholuo").draft().refusal is None
+
+
+def test_a_stray_row_of_another_language_refuses_nothing():
+    corpus = corpus_of(language=["english"] + ["kikuyu"] * 200, duration=[50.0] + [2.0] * 200)
+    assert corpus.draft().refusal is None
