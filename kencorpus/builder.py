@@ -180,10 +180,13 @@ def _as_run(options: BuildOptions, draft: Draft) -> dict[str, Any]:
 
 def _replay(source: Sources, out: PathLike, chosen: BuildOptions, given: Recipe) -> Build:
     """A notebook's recipe. Its steps have the place of the options that curate."""
-    allowed = {*Output.model_fields, *Rules.model_fields, "cache", "workers", "scheduler", "splits_from", "redraw"}
+    allowed = {*Output.model_fields, *Rules.model_fields, "reviews", "splits_from", "redraw"}
+    allowed |= {"cache", "workers", "scheduler"}
     if others := [name for name in chosen.stated if name not in allowed]:
         raise InputError(f"{given.name} is a list of steps, so {others[0]} cannot be set beside it. Edit its steps.")
     corpus = replay(each_source(source), given, chosen, _curated)
+    if chosen.review_files:
+        corpus = corpus.apply_reviews(*chosen.review_files)
     return corpus.export(out, **dict(chosen.output), **chosen.rules.stated, redraw=chosen.redraw)
 
 

@@ -8,16 +8,19 @@ import polars as pl
 from kencorpus.audio.payloads import file_version
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers import Ledger
-from kencorpus.ledgers.record import RECIPE_FOLDER, read_build
+from kencorpus.ledgers.record import read_build
 from kencorpus.options import Discard
 from kencorpus.reviews.replay import KEPT, OUTDATED, REASON
 
 
 def refuse_losses(out: Path, old: Ledger, new: Ledger, discard: Collection[Discard]) -> None:
     if "reviews" not in discard and (undone := _undone_decisions(old, new)):
-        files = [file["name"] for file in read_build(out)["settings"].get("reviews", [])]
-        copies = out / RECIPE_FOLDER / "reviews"
-        where = f" Their copies are in {copies}." if copies.is_dir() else ""
+        record = read_build(out)
+        applied = {file["sha256"]: file["name"] for file in record["settings"].get("reviews", [])}
+        files = list(applied.values())
+        # A build made by `open` keeps those of its own source deeper in its recipe.
+        copies = {(out / name).parent for name, digest in record["files"].items() if digest in applied}
+        where = f" Their copies are in {name_some(sorted(copies), 20)}." if copies else ""
         raise InputError(
             f"This would undo what reviewers decided about {counted(len(undone), 'clip')} in {out}: "
             f"{name_some(undone)}.\nGive --reviews for each file of the last build too: {name_some(files, 20)}."

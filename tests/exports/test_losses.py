@@ -185,3 +185,16 @@ def test_a_build_whose_cache_is_deleted_meanwhile_resumes(source, out, tmp_path,
     assert visible_files(kc.build(source, out, cache=cache).out) == first
     with pytest.raises(kc.KencorpusError, match="not a kencorpus cache"):
         kc.build(source, out, cache=audio_folder(tmp_path / "mine", "audio/a.wav"))
+
+
+def test_the_advice_works_on_a_build_that_was_opened_and_exported_in_place(source, out, tmp_path):
+    for name in ("c0", "c1"):
+        (tmp_path / f"{name}.csv").write_text(f"id,decision\n{name},drop\n")
+    kc.build(source, out, workers=1, reviews=tmp_path / "c0.csv")
+    kc.open(out, workers=1).export(out)
+    kc.build(source, out, workers=1, recipe=out / "recipe.toml", reviews=tmp_path / "c1.csv")
+    with pytest.raises(ValueError, match="would undo") as refusal:
+        kc.build(source, out, workers=1)
+    copies = re.search(r"Their copies are in (.*)\. Or", str(refusal.value))[1].split(", ")
+    kc.build(source, out, workers=1, reviews=copies)
+    assert [row["id"] for row in manifest(out)] == ["c2", "c3"]
