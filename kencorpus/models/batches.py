@@ -38,8 +38,7 @@ class Batcher:
             return results
         self.undo()
         torch.cuda.empty_cache()
-        parts = math.floor(self.whole / self._padded(clips[batch]) + 1e-6) + 1
-        self.limit = self.whole / parts
+        self.limit = self.whole / (math.floor(self.whole / self._padded(clips[batch]) + 1e-6) + 1)
         print(f"Memory is short, so {self.name} goes on in batches of up to {self.size}.", file=sys.stderr)
         return self.run(clips, work)
 

@@ -82,10 +82,9 @@ def _log_likelihoods(blank: Tensor, token: Tensor, frames: Tensor, lengths: Tens
     thousands, so it is kept in 64 bits.
     """
     waits = pad(blank.double().cumsum(1), (0, 0, 1, 0))  # at [t], the blanks of all frames before t
-    before = waits[:, :-1]
-    steps = before[..., :-1] + token[..., :-1] - before[..., 1:]
+    steps = waits[:, :-1, :-1] + token[..., :-1] - waits[:, :-1, 1:]
     last = (frames - 1)[:, None]
-    reached = torch.zeros_like(before[..., 0])
+    reached = torch.zeros_like(waits[:, :-1, 0])
     ends = [reached.gather(1, last)]
     for step in steps.unbind(-1):
         reached = (reached + step).logcumsumexp(1)
