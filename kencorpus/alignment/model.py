@@ -29,6 +29,8 @@ _GPU_BATCH_SAMPLES, _GPU_BATCH_WINDOWS = 200 * SAMPLE_RATE, 32
 _MOST_THREADS = 4
 _BYTES_BESIDE_WEIGHTS = 1500 * 1024**2
 _MODEL_FILES = {".json", ".safetensors", ".bin", ".model", ".txt"}
+# Left unsaid, transformers offers to run the Python files of a model, which a recipe can name.
+_NO_CODE: dict[str, Any] = {"trust_remote_code": False}
 _LOADING = threading.Lock()
 _REMEDY = (
     f"Name a CTC model in the transformers format, on the hub or in a folder, such as {DEFAULT_ALIGNER}, "
@@ -71,7 +73,8 @@ def working_bytes(aligner: Aligner) -> int:
     import transformers
 
     with _explaining(aligner.name), quietly(), torch.device("meta"):
-        outline = transformers.AutoModelForCTC.from_config(transformers.AutoConfig.from_pretrained(aligner.name))
+        config = transformers.AutoConfig.from_pretrained(aligner.name, **_NO_CODE)
+        outline = transformers.AutoModelForCTC.from_config(config, **_NO_CODE)
     return _BYTES_BESIDE_WEIGHTS + 4 * int(outline.num_parameters())
 
 
@@ -105,9 +108,11 @@ class CtcModel:
         import transformers
 
         with _explaining(name), quietly():
-            self._network, loading = transformers.AutoModelForCTC.from_pretrained(name, output_loading_info=True)
-            self._extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
-            tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+            self._network, loading = transformers.AutoModelForCTC.from_pretrained(
+                name, output_loading_info=True, **_NO_CODE
+            )
+            self._extractor = transformers.AutoFeatureExtractor.from_pretrained(name, **_NO_CODE)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, **_NO_CODE)
         if any("head" in key for key in loading["missing_keys"]):
             raise InputError(f"The aligner {name} was never trained to recognise speech. {_REMEDY}")
         if self._extractor.sampling_rate != SAMPLE_RATE:

@@ -26,7 +26,7 @@ class Pretrained:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         with self._reading():
-            config = AutoConfig.from_pretrained(folder)
+            config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
             self.processor = WhisperProcessor.from_pretrained(folder)
             self._generation = GenerationConfig.from_pretrained(folder)
         if not getattr(self._generation, "lang_to_id", None):
