@@ -32,11 +32,27 @@ def evaluate(clips: pl.DataFrame, table: pl.DataFrame, given: Sequence[Any], nam
             'with_columns needs a column, as in with_columns(words=pl.col("text").str.count_matches(" ")).'
         )
     values = clips.select("id")
-    for part in parts:
+    for part in (_with_pieces(part, clips) for part in parts):
         known = clips.select("id", *(name for name in part.columns if name != "id" and name in clips.columns))
         whole = pl.concat([part, known.join(part, on="id", how="anti")], how="diagonal_relaxed")
         values = values.drop(set(part.columns) - {"id"}, strict=False).join(whole, on="id", maintain_order="left")
-    return values
+    return _with_renamed_speakers(values, clips, table) if "speaker" in values.columns else values
+
+
+def _with_pieces(part: pl.DataFrame, clips: pl.DataFrame) -> pl.DataFrame:
+    """What is said of a clip that was cut holds for its pieces, unless they are named too."""
+    pieces = clips.select("id", _parent="parent_id").join(part, on="id", how="anti")
+    return pl.concat([part, pieces.join(part, left_on="_parent", right_on="id").select(part.columns)])
+
+
+def _with_renamed_speakers(values: pl.DataFrame, clips: pl.DataFrame, table: pl.DataFrame) -> pl.DataFrame:
+    """A speaker whose rows in `table` all get one id has it in their other rows too, which may yet come back."""
+    old = pl.col("_old")
+    new = pl.col("speaker")
+    rows = values.with_columns(new.cast(pl.String), _old=clips["speaker"])
+    names = rows.join(table, on="id", how="semi").select(old, new).unique().filter(old.is_unique()).drop_nulls()
+    renamed = pl.when(old == new).then(old.replace(names["_old"], names["speaker"])).otherwise(new)
+    return rows.with_columns(speaker=renamed).drop("_old")
 
 
 def measure(

@@ -65,3 +65,15 @@ def test_joining_two_ids_of_one_person_is_on_record_and_shows_their_leak(tmp_pat
 def test_what_cannot_be_done(corpus, change, message):
     with pytest.raises(InputError, match=message):
         change(corpus)
+
+
+def test_a_speaker_s_new_id_reaches_rows_that_come_back(corpus):
+    joined = corpus.curate(max_duration=0.7).with_columns(speaker=["s1", "s1", "s2"])
+    assert joined.curate(max_duration=30).table["speaker"].to_list() == ["s1"] * 4 + ["s2"] * 2
+
+
+def test_what_is_said_of_a_cut_clip_reaches_its_pieces(corpus, tmp_path):
+    (tmp_path / "words.ctm").write_text("c1 1 0.1 0.1 ber\nc1 1 0.25 0.1 aa\nc1 1 0.7 0.2 ahinya\n")
+    cut = corpus.segment(ctm=tmp_path / "words.ctm", max_duration=0.7)
+    pieces = cut.with_columns(pl.DataFrame({"id": ["c1"], "speaker": ["s2"]})).clips.filter(parent_id="c1")
+    assert set(pieces["speaker"]) == {"s2"}
