@@ -7,7 +7,7 @@ from typing import Any, Literal, overload
 
 import polars as pl
 
-from kencorpus.alignment.choice import check_aligner
+from kencorpus.alignment.choice import check_aligner, for_a_recipe
 from kencorpus.audio.conversion import AudioFormat
 from kencorpus.corpus import Corpus, open_workspace
 from kencorpus.curation.known_splits import KnownSplits
@@ -113,6 +113,11 @@ def build(  # type: ignore[misc]
         scheduler: A Dask cluster's address or client.
     """
     given = load_recipe(recipe) if recipe else Recipe()
+    if given.options.scheduler and scheduler is None:
+        raise InputError(
+            f"{given.name} names the scheduler {given.options.scheduler}, which could run code on this machine. "
+            "If it is yours, name it with --scheduler. If not, delete that line."
+        )
     chosen = given.options.updated(
         language=language,
         columns=columns,
@@ -173,6 +178,7 @@ def _build(source: Sources, out: PathLike, chosen: BuildOptions, given: Recipe) 
 def _as_run(options: BuildOptions, draft: Draft) -> dict[str, Any]:
     """Every option, so that neither a later release's defaults nor what `out` held before has a say in a replay."""
     values = dict(options) | {"policy": draft.policies, "reviews": options.review_files}
+    values["aligner"] = for_a_recipe(options.aligner, draft.files)
     if drawn := draft.settings.get("resplit"):
         values |= {"resplit": True, "shares": drawn["shares"], "disjoint_prompts": drawn["disjoint_prompts"]}
     return values

@@ -423,7 +423,7 @@ class Corpus:
         )
         earlier = KnownSplits.at(out, redraw=redraw)
         kept = corpus if redraw else corpus._keeping(earlier)
-        draft = kept._noting(earlier.moves(kept.table)).draft()
+        draft = kept._noting(earlier.then(corpus.known).moves(kept.table)).draft()
         return write_build(with_recipe(draft, dict(output), corpus.trail), out, output, self.workspace)
 
     def __len__(self) -> int:

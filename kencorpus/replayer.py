@@ -73,7 +73,7 @@ def _start(call: Call, sources: Sequence[PathLike], machine: dict[str, Any], cur
         return _called(scan, sources, arguments | machine)
     if "recipe" in arguments:
         earlier = load_recipe(arguments["recipe"])
-        options = earlier.options.updated(**machine)
+        options = earlier.options.model_copy(update=machine)
         corpus = replay(sources, earlier, options, curate) if earlier.steps else curate(sources, options)
         return with_trail(
             corpus, Call("open", {"recipe": files_of(arguments["recipe"].parent), "sources": len(sources)})

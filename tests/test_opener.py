@@ -71,3 +71,32 @@ def test_a_build_of_the_first_release(released, name, tmp_path):
     assert len(corpus.audio(corpus.table["id"][0])) == round(16_000 * corpus.table["duration"][0])
     again = corpus.normalize(corpus.policy).export(tmp_path / "again").out
     assert kc.diff(released / name, again).rows.is_empty()
+
+
+def test_it_can_be_reviewed_again_after_an_export_over_itself(out, tmp_path):
+    (tmp_path / "later.csv").write_text("id,decision\nc4,drop\n")
+    corpus = kc.open(out)
+    corpus.export(out)
+    assert corpus.apply_reviews(tmp_path / "later.csv").table["text"].to_list() == ["oyawore uru"]
+
+
+def test_with_its_recipe_edited_its_reviews_stand_and_it_is_the_source_of_a_replay(out, tmp_path):
+    (out / "recipe/reviews/round.csv").write_text("id,decision\nc0,keep\n")
+    (tmp_path / "later.csv").write_text("id,decision\nc4,drop\n")
+    second = kc.open(out).apply_reviews(tmp_path / "later.csv").export(tmp_path / "second").out
+    assert [row["text"] for row in manifest(second)] == ["oyawore uru"]
+    assert manifests(kc.build(out, tmp_path / "again", recipe=second / "recipe.toml").out) == manifests(second)
+
+
+def test_speakers_who_are_joined_share_a_split_from_then_on(tmp_path):
+    source = speakers_folder(tmp_path / "source", 4)
+    first = kc.build(source, tmp_path / "first", resplit=True, shares={"train": 0.5, "test": 0.5}, workers=1).out
+    one, other = (manifest(first, split)[0]["speaker"] for split in ("train", "test"))
+    second = kc.open(first).with_columns(speaker=pl.col("speaker").replace(one, other)).export(tmp_path / "second")
+    assert kc.open(second.out).table.filter(speaker=other)["split"].to_list() == ["test"] * 4
+    assert second.report["moved_splits"].evidence.height == 2
+    with pytest.raises(InputError, match="undo the speakers that were set for 2 clips"):
+        kc.build(source, second.out, workers=1)
+    before = manifests(second.out)
+    assert manifests(kc.build(source, second.out, recipe=second.out / "recipe.toml", workers=1).out) == before
+    kc.build(source, second.out, discard="reviews", workers=1)

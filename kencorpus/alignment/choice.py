@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import polars as pl
 
@@ -90,6 +90,17 @@ def kept_files(out: Path) -> list[Path]:
     return sorted(out.glob(f"aligner-*{SUFFIX}"))
 
 
+def kept_choices(out: Path) -> Choices:
+    """The aligners that a build holds. Their weights are not read, so this needs no extra."""
+    why = "was heard by the aligner that an earlier build learned"
+    return {_served_language(file): Choice(_learned(file), why) for file in kept_files(out)}
+
+
+def for_a_recipe(named: PathLike | None, learned: Mapping[str, bytes]) -> PathLike | Mapping[str, bytes] | None:
+    """A pretrained model is only named. Learned ones go along, since another processor would learn other weights."""
+    return named if named and not _files_at(user_path(named)) else learned
+
+
 def or_kept(named: PathLike | None, out: Path | None) -> PathLike | None:
     """A build is heard by the aligner that it learned, unless another is named."""
     return named or (out if out and kept_files(out) else None)
@@ -98,12 +109,23 @@ def or_kept(named: PathLike | None, out: Path | None) -> PathLike | None:
 def _learned_files(named: PathLike) -> dict[str, Path]:
     """By language, if a learned aligner's file or a build is named."""
     path = user_path(named)
-    files = [path] if path.suffix == SUFFIX and not path.is_dir() else kept_files(path)
+    files = _files_at(path)
     if not files and is_build(path):
         raise InputError(
             f"The build in {named} learned no aligner. Leave out --aligner, to learn one or use the pretrained one."
         )
-    return {read_archive(file)[0].language: file.absolute() for file in files}
+    for file in files:
+        read_archive(file)  # refuses a damaged one
+    return {_served_language(file): file.absolute() for file in files}
+
+
+def _files_at(path: Path) -> list[Path]:
+    return [path] if path.suffix == SUFFIX and not path.is_dir() else kept_files(path)
+
+
+def _served_language(file: Path) -> str:
+    """The language that it heard in its build, which need not be the one that it learned from."""
+    return unquote(file.stem.removeprefix("aligner-"))
 
 
 def _file_for(language: str, kept: Mapping[str, Path], named: PathLike) -> Path | None:

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from kencorpus.alignment.choice import LANGUAGE, Choices, choose_aligners
+from kencorpus.alignment.choice import LANGUAGE, Choices, choose_aligners, kept_choices
 from kencorpus.alignment.means import Means
 from kencorpus.files import PathLike
 from kencorpus.ledgers import Decisions
@@ -13,10 +13,14 @@ from kencorpus.schema import RECORDING, TRAIN
 def aligners_for(
     rows: pl.DataFrame, named: PathLike | None, clips: pl.DataFrame, decisions: Decisions, workspace: Workspace
 ) -> Choices:
-    """An aligner for each language of `rows`, which are some of `clips`."""
+    """An aligner for each language of `rows`, which are some of `clips`. An opened build keeps its own."""
     removed = decisions.drops().filter(step="user")
     listed = as_listed(clips, decisions.frame).join(removed, on="id", how="anti")
-    return choose_aligners(rows.select(LANGUAGE).to_series(), named, teachers(listed), means_in(workspace))
+    languages = set(rows.select(LANGUAGE).to_series())
+    lenders = () if named else workspace.lenders
+    lent = {language: choice for out in lenders for language, choice in kept_choices(out).items()}
+    choices = {**lent, **choose_aligners(languages - lent.keys(), named, teachers(listed), means_in(workspace))}
+    return {language: choices[language] for language in sorted(languages)}
 
 
 def teachers(clips: pl.DataFrame) -> pl.DataFrame:

@@ -126,7 +126,7 @@ class KnownSplits:
             return []
         ways = moved.group_by("was", "now").len().sort(-held_out_rank(pl.col("was")), "was", "now")
         told = name_some((f"{count:,} from {was} to {now}" for was, now, count in ways.iter_rows()), 12)
-        message = f"Since the last build in this folder, {counted(moved.height, 'row')} changed split: {told}."
+        message = f"Since the earlier build, {counted(moved.height, 'row')} changed split: {told}."
         remedy = "Scores on the two cannot be compared. Never score a model trained on one with the other's test set."
         return [Finding("moved_splits", "warning", moved.height, message, remedy, moved)]
 

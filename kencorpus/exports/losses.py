@@ -1,4 +1,4 @@
-"""What replacing a build would lose besides changed files: reviewers' decisions, and audio whose source is gone."""
+"""What replacing a build would lose besides changed files: people's decisions, and audio whose source is gone."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -8,7 +8,7 @@ import polars as pl
 from kencorpus.audio.payloads import file_version
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers import Ledger
-from kencorpus.ledgers.record import read_build
+from kencorpus.ledgers.record import RECIPE_FILE, read_build
 from kencorpus.options import Discard
 from kencorpus.reviews.replay import KEPT, OUTDATED, REASON
 
@@ -25,6 +25,12 @@ def refuse_losses(out: Path, old: Ledger, new: Ledger, discard: Collection[Disca
             f"This would undo what reviewers decided about {counted(len(undone), 'clip')} in {out}: "
             f"{name_some(undone)}.\nGive --reviews for each file of the last build too: {name_some(files, 20)}."
             f"{where} Or name another folder, or pass --discard reviews to undo those decisions."
+        )
+    if "reviews" not in discard and (parted := _undone_speakers(old, new)):
+        raise InputError(
+            f"This would undo the speakers that were set for {counted(len(parted), 'clip')} in {out}, so one person "
+            f"could be in two splits: {name_some(parted)}.\nSet them again with with_columns, or give --recipe "
+            f"{out / RECIPE_FILE}. Or name another folder, or pass --discard reviews to undo them."
         )
     if "audio" not in discard and (orphans := _last_copies(out, old, new)).height:
         raise InputError(
@@ -44,6 +50,14 @@ def _undone_decisions(old: Ledger, new: Ledger) -> list[str]:
     decided = ids(old, reason.is_in([REASON, KEPT])) - ids(new, reason.is_in([REASON, KEPT, OUTDATED]))
     corrected = ids(old, (reason == REASON) & (pl.col("action") == "edit")) - ids(new, reason.is_in([REASON, OUTDATED]))
     return new.clips.filter(pl.col("id").is_in(list(decided | corrected)))["id"].to_list()
+
+
+def _undone_speakers(old: Ledger, new: Ledger) -> list[str]:
+    """Clips that have the source's speaker again, with no word from the user."""
+    edits, later = (ledger.table.filter(action="edit", reason="speaker") for ledger in (old, new))
+    firsts = edits.unique("id", keep="first").join(later, on="id", how="anti").select("id", speaker="before")
+    changed = firsts.join(old.clips, on=["id", "speaker"], how="anti", nulls_equal=True)
+    return new.clips.join(changed, on=["id", "speaker"], how="semi", nulls_equal=True)["id"].sort().to_list()
 
 
 def _last_copies(out: Path, old: Ledger, new: Ledger) -> pl.DataFrame:

@@ -39,6 +39,11 @@ def read_decisions(out: Path, ledger: Ledger, settings: Mapping[str, Any]) -> De
         raise InputError(f"{out / DECISIONS_FILE} is missing or damaged. Run the build again.") from error
 
 
+def with_fixed_reviews(decisions: Decisions) -> Decisions:
+    """Reviewers' decisions stand and cannot be taken back, as in format 1."""
+    return Decisions(decisions.frame.with_columns(pl.col("step").replace("reviews", "earlier_reviews")))
+
+
 def _worked_out(ledger: Ledger, settings: Mapping[str, Any]) -> Decisions:
     """Format 1 has only the ledger, in which a row's further faults are flags."""
     action = pl.col("action")

@@ -10,6 +10,7 @@ import polars as pl
 import tomli_w
 
 from kencorpus.curation.known_splits import UNDRAWN_FILE, KnownSplits
+from kencorpus.errors import InputError
 from kencorpus.exports.writing import Draft
 from kencorpus.files import read_bytes, user_path
 from kencorpus.ledgers.record import RECIPE_FILE, RECIPE_FOLDER, SPLITS_FILE
@@ -19,7 +20,7 @@ from kencorpus.policies import Policies
 from kencorpus.recipes.lookups import lookups_of
 from kencorpus.recipes.recipe import FORMAT_VERSION, LOOKUPS_SUFFIX
 from kencorpus.recipes.trail import Call
-from kencorpus.reviews.file import read_reviews
+from kencorpus.reviews.file import ReviewFile, read_reviews
 
 _HEADING = f"# To make this build again: kencorpus build SOURCE --recipe {RECIPE_FILE} -o NEW_OUT\n"
 _OF_THIS_MACHINE = ("cache", "workers", "scheduler", "redraw", "discard", "dry_run")
@@ -61,8 +62,7 @@ class _Bundle:
 
     def values(self, given: Mapping[str, Any]) -> dict[str, Any]:
         stated = {key: value for key, value in given.items() if key not in _OF_THIS_MACHINE and not _is_absent(value)}
-        values = {key: self._value(key, value) for key, value in stated.items()}
-        return values | self._aligner(stated)
+        return {key: self._value(key, value) for key, value in stated.items()}
 
     def splits(self) -> _Place | None:
         """Splits depend on the builds that came before, so they are kept as they turned out."""
@@ -72,17 +72,6 @@ class _Bundle:
             return None
         return _Place(self._add({UNDRAWN_FILE: _parquet(KnownSplits.of(self.draft.ledger, None).table)}))
 
-    def _aligner(self, stated: Mapping[str, Any]) -> dict[str, str]:
-        """Learned aligners go with the recipe, since another processor would learn slightly other ones."""
-        step = stated.get("step")
-        cuts = (step == "segment" or stated.get("segment")) and "ctm" not in stated
-        listens = cuts or step == "check_labels" or stated.get("check_labels")
-        files = {name: content for name, content in self.draft.files.items() if name.endswith(".safetensors")}
-        used = [self.draft.settings.get(name, {}).get("aligner") for name in ("segment", "check_labels")]
-        if not (listens and files) or set(used) - {None, "learned"}:
-            return {}
-        return {"aligner": self._add(files, "aligners/").rpartition("/")[0]}
-
     def _value(self, key: str, value: Any) -> Any:
         if isinstance(value, Policies):
             return self._policies(value)
@@ -90,13 +79,23 @@ class _Bundle:
             return self._add({f"{key}.parquet": _parquet(value)})
         if key == "recipe":
             return self._add(value, "earlier/")
+        if key == "aligner" and isinstance(value, Mapping):
+            return self._add(value, "aligners/").rpartition("/")[0]
         if key in ("reviews", "files"):
-            return [self._add({file.path.name: read_bytes(file.path)}, "reviews/") for file in read_reviews(value)]
+            return [self._review(file) for file in read_reviews(value)]
         if key == "splits_from" and not isinstance(value, _Place):
             return self._add({SPLITS_FILE: _parquet(KnownSplits.read(value).table)})
         if key == "ctm":
             return self._timings(user_path(value))
         return _plain(value)
+
+    def _review(self, file: ReviewFile) -> str:
+        if file.sha256 not in {review["sha256"] for review in self.draft.settings.get("reviews", [])}:
+            raise InputError(
+                f"{file.path} has changed since it was applied, so the build would not have its new decisions. "
+                "Run the build again, or in Python call apply_reviews again."
+            )
+        return self._add({file.path.name: read_bytes(file.path)}, "reviews/")
 
     def _policies(self, policies: Policies) -> str | dict[str, str]:
         names = {language: self._policy(policy) for language, policy in policies.by_language.items()}

@@ -13,6 +13,7 @@ import polars as pl
 from kencorpus.errors import InputError
 from kencorpus.files import PathLike, read_text, user_path
 from kencorpus.ledgers import Ledger, total_seconds
+from kencorpus.ledgers.record import RECIPE_FOLDER
 from kencorpus.options import BuildOptions, Checked
 from kencorpus.recipes.lookups import looked_up_policy
 from kencorpus.recipes.trail import Call
@@ -116,7 +117,15 @@ def _steps(recipe: Path, tables: Any) -> Iterator[Call]:
         raise InputError(f"{recipe}: steps must be a list of tables: start each with [[steps]].")
     for table in tables:
         step = str(table.pop("step", None))
+        if "recipe" in table and not _is_bundled(table["recipe"]):
+            raise InputError(f"{recipe}: the recipe of an opened build must be a file in {RECIPE_FOLDER}/.")
         yield Call(step, {key: _beside(recipe, key, value) for key, value in table.items()})
+
+
+def _is_bundled(place: Any) -> bool:
+    """Its folder is copied into the new build, and a recipe that named itself would never end."""
+    parts = Path(str(place)).parts
+    return isinstance(place, str) and parts[:1] == (RECIPE_FOLDER,) and ".." not in parts
 
 
 def _beside(recipe: Path, key: str, value: Any) -> Any:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
+from kencorpus.alignment.choice import files_to_keep, for_a_recipe
+
 Arguments = ParamSpec("Arguments")
 Subject = TypeVar("Subject")
 
@@ -28,6 +30,8 @@ def recorded(
     def recording(self: Any, /, *values: Arguments.args, **named: Arguments.kwargs) -> Subject:
         result: Any = method(self, *values, **named)
         given = signature.bind(self, *values, **named).arguments
+        if "aligner" in signature.parameters and not given.get("ctm"):
+            given["aligner"] = for_a_recipe(given.get("aligner"), files_to_keep(result.aligners))
         calls = [Call(step, {name: copy.copy(value) for name, value in given.items() if name != "self"})]
         # A default policy is written out, since a later release may have another.
         labelling = Call("normalize", {"policy": result.policies})

@@ -113,6 +113,8 @@ def test_a_build_of_the_first_release_is_the_source_of_what_was_made_from_it(rel
         ('step = "curate"\nmax_duration = "long"', {}, "step 2 .*max_duration"),
         ('step = "scan"', {}, "makes 2 corpora"),
         ('step = "drop_rows"\nreason = "a"\nwhere = ""\nrows = "gone.parquet"', {}, "whole folder"),
+        ('step = "open"\nrecipe = "recipe.toml"', {}, "must be a file in recipe/"),
+        ('step = "open"\nrecipe = "recipe/../recipe.toml"', {}, "must be a file in recipe/"),
         ('step = "curate"', {"resplit": True}, "resplit cannot be set"),
     ],
 )
@@ -120,3 +122,18 @@ def test_a_recipe_that_cannot_be_followed(source, tmp_path, steps, options, mess
     (tmp_path / "recipe.toml").write_text(f'[[steps]]\nstep = "scan"\n[[steps]]\n{steps}')
     with pytest.raises(InputError, match=message):
         kc.build(source, tmp_path / "out", recipe=tmp_path / "recipe.toml", workers=1, **options)
+
+
+def test_only_the_user_names_a_scheduler(source, tmp_path, monkeypatch):
+    monkeypatch.setattr("kencorpus.engine._connect", None)
+    (tmp_path / "recipe.toml").write_text('scheduler = "theirs"')
+    with pytest.raises(InputError, match="name it with --scheduler"):
+        kc.build(source, tmp_path / "out", recipe=tmp_path / "recipe.toml")
+
+
+def test_a_review_file_that_changed_after_it_was_applied_is_not_passed_off(corpus, review, tmp_path):
+    reviewed = corpus.apply_reviews(review)
+    review.write_text("id,decision\nc1,drop\n")
+    with pytest.raises(InputError, match="has changed since it was applied"):
+        reviewed.export(tmp_path / "out")
+    assert "c1" not in {row["id"] for row in manifest(reviewed.apply_reviews().export(tmp_path / "out").out)}

@@ -122,6 +122,20 @@ def test_a_builds_aligner_is_reused(source, built, tmp_path, no_learning, named)
     assert again.record["files"][FILE] == built.record["files"][FILE]
 
 
+def test_an_opened_build_keeps_and_uses_its_aligner(built, tmp_path, no_learning):
+    opened = kc.open(built.out, workers=1)
+    assert opened.export(tmp_path / "out").record["files"][FILE] == built.record["files"][FILE]
+    assert opened.check_labels().aligners["kikuyu"].aligner.file == built.out / FILE
+
+
+def test_a_recipe_has_the_aligner_that_each_step_used(source, built, tmp_path, no_learning):
+    corpus = kc.scan(source, language="somali", workers=1).segment(built.out / FILE, max_duration=20)
+    first = corpus.export(tmp_path / "first")
+    again = kc.build(source, tmp_path / "again", recipe=first.out / "recipe.toml", workers=1)
+    assert again.record["manifests"] == first.record["manifests"]
+    assert 'aligner = "recipe/aligners"' in (built.out / "recipe.toml").read_text()
+
+
 def test_review_offers_the_nearby_text_and_a_reviewer_outranks_the_check(source, built, tmp_path, no_learning):
     review = kc.review(built.out, tmp_path / "review", pick="dropped", clips=2)
     assert dict(review.clips.select("id", "suggested_text").rows()) == {f"c{n}": tones.sentence(n) for n in (11, 12)}
