@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Literal, overload
 
 import polars as pl
@@ -20,9 +21,9 @@ from kencorpus.exports.folder import make_whole, refuse_to_replace, writing_to
 from kencorpus.exports.summary import Build
 from kencorpus.exports.writing import Draft, write_build
 from kencorpus.files import PathLike
-from kencorpus.ledgers.record import complete_build
+from kencorpus.ledgers.record import RECIPE_FOLDER, complete_build
 from kencorpus.options import BuildOptions, Discard, Format, Output, Rules, SpeakerOverlap
-from kencorpus.policies import Policies, PolicySpec, choose_policies
+from kencorpus.policies import Policies, PolicySpec, choose_policies, laid_over
 from kencorpus.recipes.bundle import with_recipe
 from kencorpus.recipes.recipe import Recipe, load_recipe
 from kencorpus.replayer import replay
@@ -153,7 +154,23 @@ def build(  # type: ignore[misc]
         raise InputError("Name the folder to build in with --out, or see how the source is read with --dry-run.")
     if chosen.redraw and splits_from is None:
         chosen = chosen.model_copy(update={"splits_from": None})
+    if reviews is not None:
+        chosen = chosen.model_copy(update={"reviews": _with_earlier_rounds(chosen, given)})
     return _replay(source, out, chosen, given) if given.steps else _build(source, out, chosen, given)
+
+
+def _with_earlier_rounds(chosen: BuildOptions, given: Recipe) -> list[Path]:
+    """The review files that a build keeps with its recipe still apply, unless one of the same name is given."""
+    names = {file.path.name for file in read_reviews(chosen.review_files)}
+    bundled = [file for file in given.options.review_files if f"/{RECIPE_FOLDER}/reviews/" in f"/{file.as_posix()}"]
+    return [*(file for file in bundled if file.name not in names), *chosen.review_files]
+
+
+def _policy(languages: pl.Series, chosen: BuildOptions, recipes: BuildOptions) -> PolicySpec | Policies | None:
+    """A `policy` or `language` beside a recipe leaves the other languages with the recipe's policies."""
+    if recipes.policy is None or (chosen.policy, chosen.language) == (recipes.policy, recipes.language):
+        return chosen.policy
+    return laid_over(languages, None if chosen.policy == recipes.policy else chosen.policy, recipes.policy)
 
 
 def _build(source: Sources, out: PathLike, chosen: BuildOptions, given: Recipe) -> Build:
@@ -161,7 +178,8 @@ def _build(source: Sources, out: PathLike, chosen: BuildOptions, given: Recipe) 
     make_whole(out)
     refuse_to_replace(listing.rows, out)
     _check_before_scanning(listing.rows, chosen)
-    policies = choose_policies(listing.rows["language"], chosen.policy, complete_build(out))
+    languages = listing.rows["language"]
+    policies = choose_policies(languages, _policy(languages, chosen, given.options), complete_build(out))
     earlier = KnownSplits.at(out, redraw=chosen.redraw)
     known = KnownSplits.read(chosen.splits_from) if chosen.splits_from else KnownSplits()
     known = known if chosen.redraw else known.then(earlier)

@@ -96,7 +96,7 @@ def choose_policies(
 
     A single policy that was written for one of several languages is named for that language alone.
     """
-    present = languages.fill_null(UNKNOWN_LANGUAGE).unique().sort().to_list() or [UNKNOWN_LANGUAGE]
+    present = _present(languages)
     named = _named(spec, present)
     stored = _stored(earlier) if earlier else {}
     if present == [UNKNOWN_LANGUAGE] and len(stored) == 1:
@@ -107,9 +107,22 @@ def choose_policies(
     return Policies({language: named.get(language) or standard_policy(language) for language in present})
 
 
+def laid_over(languages: pl.Series, spec: PolicySpec | None, recipes: PolicySpec) -> Policies:
+    """The policies in `spec`, and for the other languages that are here those of a recipe."""
+    present = _present(languages)
+    named = _named(spec, present)
+    if isinstance(recipes, Mapping):
+        recipes = {language: each for language, each in recipes.items() if language_name(language) in present}
+    return Policies(named if named.keys() >= set(present) else _named(recipes, present) | named)
+
+
 def build_policies(out: PathLike, unfrozen: Callable[[Path], Policy] | None = None) -> Policies:
     """The policies that labelled a build, whichever version wrote it. `unfrozen` reads one that ran Python."""
     return Policies({language: _load(out, about, unfrozen) for language, about in _stored(out).items()})
+
+
+def _present(languages: pl.Series) -> list[str]:
+    return languages.fill_null(UNKNOWN_LANGUAGE).unique().sort().to_list() or [UNKNOWN_LANGUAGE]
 
 
 def _named(spec: PolicySpec | Policies | None, present: list[str]) -> dict[str, Policy]:

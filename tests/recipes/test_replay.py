@@ -137,3 +137,16 @@ def test_a_review_file_that_changed_after_it_was_applied_is_not_passed_off(corpu
     with pytest.raises(InputError, match="has changed since it was applied"):
         reviewed.export(tmp_path / "out")
     assert "c1" not in {row["id"] for row in manifest(reviewed.apply_reviews().export(tmp_path / "out").out)}
+
+
+def test_what_is_given_beside_a_build_s_recipe_changes_only_itself(source, review, tmp_path):
+    sources = [source, speakers_folder(tmp_path / "other", 1, first=6, language="kln")]
+    policy = {"luo": "none", "kalenjin": "kalenjin/clean-v3"}
+    recipe = kc.build(sources, tmp_path / "out", policy=policy, reviews=review, workers=1).out / "recipe.toml"
+    (tmp_path / "later.csv").write_text("id,decision\nc1,drop\n")
+    changes = {"policy": "kalenjin/standard-v1", "reviews": tmp_path / "later.csv"}
+    second = kc.build(sources, tmp_path / "second", recipe=recipe, workers=1, **changes)
+    assert second.record["policy"]["name"] == "none + kalenjin/standard-v1"
+    assert second.ledger.table.filter(action="drop")["id"].to_list() == ["c0", "c1"]
+    alone = kc.build(sources, tmp_path / "alone", recipe=recipe, language="kln", workers=1)
+    assert alone.record["policy"]["name"] == "kalenjin/clean-v3"
