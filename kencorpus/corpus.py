@@ -463,7 +463,7 @@ def open_workspace(cache: PathLike | None, workers: int | None, scheduler: Any) 
 def concat(*corpora: Corpus) -> Corpus:
     """One corpus from several, with their ledgers. Leak rules then apply across them, as does the strictest cap.
 
-    Each language keeps the policy that labelled it. One that the corpora label differently has its standard policy.
+    Each language keeps the policy that labelled it. Two policies for one language are refused.
     """
     if not corpora:
         raise InputError("concat needs at least one corpus.")
@@ -473,7 +473,7 @@ def concat(*corpora: Corpus) -> Corpus:
     clips, decisions = joining.join([clips for clips, _ in parts], [corpus.decisions for corpus in corpora])
     clips = with_matches(clips, *(corpus.workspace for corpus in corpora))
     labelled = [policies for _, policies in parts if policies]
-    policies, conflicts = joining.join_policies(labelled)
+    policies = joining.join_policies(labelled)
     settings = {key: [each for corpus in corpora for each in corpus.settings.get(key, [])] for key in _LISTED_SETTINGS}
     lenders = tuple(out for corpus in corpora for out in corpus.workspace.lenders)
     joined = replace(
@@ -486,12 +486,12 @@ def concat(*corpora: Corpus) -> Corpus:
         is_manifest=all(corpus.is_manifest for corpus in corpora),
         rules=Rules.strictest([corpus.rules for corpus in corpora]),
         settings={**settings, "concatenated": [dict(corpus.settings) for corpus in corpora]},
-        notices=(*(notice for corpus in corpora for notice in corpus.notices), *conflicts),
+        notices=tuple(notice for corpus in corpora for notice in corpus.notices),
         aligners={language: choice for corpus in corpora for language, choice in corpus.aligners.items()},
         review_files=tuple(file for corpus in corpora for file in corpus.review_files),
         strays=pl.concat([corpus.strays for corpus in corpora]),
     )
-    if conflicts or 0 < len(labelled) < len(corpora):
+    if 0 < len(labelled) < len(corpora):
         joined = joined.normalize(policies)
     trails = (call for corpus in corpora for call in corpus.trail)
     return with_trail(joined, *trails, Call("concat", {"corpora": len(corpora)}))

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from kencorpus.errors import name_some
+from kencorpus.errors import InputError
 from kencorpus.ledgers import Decisions
 from kencorpus.normalizers import Policy
 from kencorpus.policies import Policies
-from kencorpus.reports import Finding
 from kencorpus.schema import UNKNOWN_LANGUAGE
 from kencorpus.sources.reader import with_unique_ids
 from kencorpus.tables.traits import unify_traits
@@ -38,17 +37,16 @@ def with_policy_language(clips: pl.DataFrame, policies: Policies | None) -> tupl
     return clips.with_columns(language=pl.lit(language)), Policies({language: policies.of(None)})
 
 
-def join_policies(several: Sequence[Policies]) -> tuple[Policies, list[Finding]]:
-    """Each language's policy, leaving out the languages on which the corpora disagree."""
-    found: dict[str, set[Policy]] = {}
+def join_policies(several: Sequence[Policies]) -> Policies:
+    """Each language's policy, of which a build can have only one."""
+    found: dict[str, Policy] = {}
     for policies in several:
         for language, policy in policies.by_language.items():
-            found.setdefault(language, set()).add(policy)
-    agreed = Policies(
-        {language: next(iter(found[language])) for language in sorted(found) if len(found[language]) == 1}
-    )
-    if not (disputed := sorted(found.keys() - agreed.by_language.keys())):
-        return agreed, []
-    message = f"The corpora label {name_some(disputed)} by different policies, so the standard one took their place."
-    remedy = "One language has one policy in a build. Call normalize on each with the one you want."
-    return agreed, [Finding("policy_conflict", "warning", len(disputed), message, remedy)]
+            if (first := found.setdefault(language, policy)) != policy:
+                rows = "rows of no stated language" if language == UNKNOWN_LANGUAGE else language
+                raise InputError(
+                    f"The corpora label {rows} by different policies, {first.name} and {policy.name}, and a language "
+                    "has one policy in a build. Before joining them, call normalize on each with the one you want, "
+                    "or scan each with its own language."
+                )
+    return Policies(dict(sorted(found.items())))

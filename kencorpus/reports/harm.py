@@ -36,7 +36,7 @@ _UNHEARD = "label_fit, when nobody has listened"
 # Sound corpora raise a few of these too, so they do not decide a verdict.
 _HINTS = ("characters", "foreign_text", "mostly_silent")
 _MISREAD_SOURCE = (
-    *("split_against_file", "rows_without_split", "speaker_conflict", "policy_conflict", "no_header"),
+    *("split_against_file", "rows_without_split", "speaker_conflict", "no_header"),
     *("file_encoding", "unused_times", "unjoinable_csv", "malformed_csv_line", "listed_durations", "aligner"),
 )
 _LOST_ROWS = (

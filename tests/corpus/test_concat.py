@@ -39,7 +39,9 @@ def test_a_speaker_in_one_corpus_train_and_the_others_test_refuses_the_build(joi
 def test_steps_already_taken_follow_their_rows(tmp_path):
     first = kc.scan(write_shard(tmp_path / "a.parquet", [clip(0), clip(1)])).normalize("none")
     second = kc.scan(write_shard(tmp_path / "b.parquet", [clip(2, id="c0"), clip(3, id="c1")])).normalize()
-    build = kc.concat(first, second.drop(mine=second.table["id"] == "c0")).export(tmp_path / "out")
+    with pytest.raises(ValueError, match="call normalize on each"):
+        kc.concat(first, second)
+    build = kc.concat(first.normalize(), second.drop(mine=second.table["id"] == "c0")).export(tmp_path / "out")
     assert entries(build, "drop") == {"c0~2": "mine"}
     assert {row["text"][:6] for row in manifest(build.out)} == {"kongoi"}
 
