@@ -9,7 +9,15 @@ import pyarrow as pa
 from kencorpus.audio.payloads import UnreadableFile, file_version, open_shard
 from kencorpus.errors import InputError
 from kencorpus.sources.listing import Listing, Reading, ReadOptions, as_rows, first_fault, rejection
-from kencorpus.tables.columns import field_values, fields_with, file_stem, match_columns, naming, plain_fields
+from kencorpus.tables.columns import (
+    FIELDS,
+    field_values,
+    fields_with,
+    file_stem,
+    match_columns,
+    naming,
+    plain_fields,
+)
 from kencorpus.tables.contents import kind_of, with_found_columns
 from kencorpus.tables.parquet_columns import as_text, audio_columns, is_list_of_texts, is_scalar
 from kencorpus.tables.splits import split_of_path
@@ -49,7 +57,8 @@ def _read_rows(shard: Any, location: str, options: ReadOptions) -> tuple[pl.Data
         columns |= match_columns(wrapped, {"text": fields_with(named)["text"]})
         scalars += [name for name in wrapped if name == columns.get("text")]
     has_path = pa.types.is_struct(schema.field(audio).type) and "path" in schema.field(audio).type.names
-    table = shard.read(columns=[*scalars, f"{audio}.path"] if has_path else scalars, use_threads=False).flatten()
+    inner = [f"{audio}.path"] * has_path + _nested_splits(schema)
+    table = shard.read(columns=[*scalars, *inner], use_threads=False).flatten()
     frame = as_text(table.replace_schema_metadata(schema.metadata))
     if missing := [field for field in ("text", *options.columns) if field not in (*columns, "audio")]:
         wordy = [values.name for values in frame if missing[0] == "text" == kind_of(values)]
@@ -70,6 +79,17 @@ def _read_rows(shard: Any, location: str, options: ReadOptions) -> tuple[pl.Data
     used = [header for field, header in columns.items() if field != "decision"]
     extras = frame.select(frame[name] for name in scalars if name not in used)
     return as_rows(rows, extras), Reading.of_columns("parquet shards", columns)
+
+
+def _nested_splits(schema: Any) -> list[str]:
+    """Such as `split` inside a column of `metadata`."""
+    return [
+        f"{field.name}.{inner.name}"
+        for field in schema
+        if pa.types.is_struct(field.type)
+        for inner in field.type
+        if is_scalar(inner.type) and inner.name.lower().rpartition("_")[2] in FIELDS["split"]
+    ]
 
 
 def holds_audio(location: str, options: ReadOptions) -> bool:

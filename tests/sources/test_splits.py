@@ -168,3 +168,8 @@ def test_splits_in_merged_cells_are_refused(tmp_path):
     source = folder_of(tmp_path, l_csv="path,text,split\n" + "".join(f"{n}.wav,moja,{cells[n]}\n" for n in range(5)))
     [columns] = advice(source, "merged cells")
     assert list(column("split", source, columns=columns).values()) == ["train", "train", "train", "test", "train"]
+
+
+def test_a_split_inside_a_shards_struct_counts(tmp_path):
+    shard(tmp_path / "0.parquet", "a", "c", meta=[{"age": 30, "split": split} for split in ("train", "test")])
+    assert column("split", tmp_path) == {"a": "train", "c": "test"}
