@@ -1,0 +1,25 @@
+import shutil
+from pathlib import Path
+
+import polars as pl
+
+import kencorpus as kc
+from tests.doc_examples import run_page
+
+
+def test_the_tutorial_runs(real_data, cli, tmp_path, monkeypatch):
+    """On clips around the one that it asks about. They are too few to learn from, so the pretrained aligner listens."""
+    monkeypatch.chdir(tmp_path)
+    source = real_data / "luganda-read"
+    rows = pl.read_csv(source / "metadata.csv").filter(
+        pl.col("path").is_between(pl.lit("audio/4460"), pl.lit("audio/4470"))
+    )
+    Path("luganda/audio").mkdir(parents=True)
+    rows.write_csv("luganda/metadata.csv")
+    for path in rows["path"]:
+        shutil.copy(source / path, Path("luganda") / path)
+
+    assert run_page("docs/tutorial.md", cli, {"--language luganda": "--language luganda --workers 1"}) == 9
+
+    assert kc.Ledger.read("out").table.filter(id="4467", reason="label_mismatch").height
+    assert pl.read_ndjson("heard.jsonl")["id"].equals(pl.read_ndjson("out/test.jsonl")["id"])
