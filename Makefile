@@ -13,12 +13,15 @@ DOCTESTS := $(filter-out kencorpus/models/%,$(shell grep -rl --include='*.py' '>
 CORE_TESTS := -m pytest -q -n auto --maxprocesses 4 --dist worksteal tests --doctest-modules $(DOCTESTS) \
 	--ignore tests/extras --ignore tests/install --ignore tests/kills
 
-.PHONY: demo test test-lowest test-newest lint docs test-kills test-install test-models bench
+.PHONY: demo test test-all test-lowest test-newest lint docs test-kills test-install test-models bench
 
 demo: .venv-demo/ready
 	$(DEMO)/kencorpus demo
 
 test: .venv/ready
+	$(CORE)/python $(CORE_TESTS) -m 'not slow'
+
+test-all: .venv/ready
 	$(CORE)/python $(CORE_TESTS)
 
 test-lowest test-newest: test-%: .venv-%/ready

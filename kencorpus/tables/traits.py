@@ -13,6 +13,7 @@ _DIALECTS = {name: others for language in LANGUAGES.values() for name, others in
 NOT_GIVEN = (
     *("", "-", "--", "?", "-1", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none"),
     *("unknown", "unk", "<unk>", "unspecified", "undefined", "anonymous", "not known", "not specified"),
+    *("unknown speaker", "unknown_speaker", "speaker unknown", "speaker_unknown"),
 )
 _GENDERS = {"female": ("f", "woman", "female_feminine"), "male": ("m", "man", "male_masculine")}
 

@@ -13,6 +13,8 @@ from kencorpus.scanner import store
 from kencorpus.testing import make_corpus
 from tests.helpers import manifest, visible_files
 
+pytestmark = pytest.mark.slow
+
 
 class Power:
     """Makes the nth call of some functions fail, as a full disk or a kill would at that moment."""

@@ -5,6 +5,8 @@ import pytest
 import kencorpus as kc
 from tests.helpers import entries
 
+pytestmark = pytest.mark.slow
+
 
 def test_swahili_radio(real_data, tmp_path):
     built = kc.build(real_data / "swahili-radio/metadata.csv", tmp_path / "out", language="swahili")

@@ -17,6 +17,8 @@ from kencorpus.scanner.store import AudioStore
 from kencorpus.testing import write_anv, write_shard
 from tests.helpers import clip, manifest, sound, visible_files
 
+pytestmark = pytest.mark.slow
+
 SECOND_SHARD = "train/scripted/audios/train_scripted_001.parquet"
 
 

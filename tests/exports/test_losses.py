@@ -12,6 +12,8 @@ import kencorpus as kc
 from kencorpus.scanner import units
 from tests.helpers import audio_folder, manifest, visible_files
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def source(tmp_path):

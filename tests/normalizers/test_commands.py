@@ -131,6 +131,7 @@ def test_the_docs_page(cli, tmp_path):
     checks["test_manifests"]()
 
 
+@pytest.mark.slow
 def test_the_notebook(tmp_path, monkeypatch):
     run_notebook("custom_policy.ipynb", tmp_path, monkeypatch)
     assert policy(tmp_path / "my-lab.toml").apply("Bik tukul").text == "bik tugul"

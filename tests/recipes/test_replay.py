@@ -11,6 +11,8 @@ from kencorpus.errors import InputError
 from kencorpus.normalizers import Words
 from tests.helpers import manifest, speakers_folder
 
+pytestmark = pytest.mark.slow
+
 SHARES = {"train": 0.5, "validation": 0.25, "test": 0.25}
 
 

@@ -10,6 +10,8 @@ import kencorpus as kc
 from kencorpus.testing import checks
 from tests.helpers import manifest, visible_files
 
+pytestmark = pytest.mark.slow
+
 FORMATS = ("nemo", "nemo-tarred", "lhotse", "audiofolder")
 SPLITS = ("train", "validation", "test")
 

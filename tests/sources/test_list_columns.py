@@ -164,6 +164,8 @@ def test_times_in_samples_are_not_seconds_and_times_of_cut_clips_cut_nothing(tmp
         ('"{""text"": ""moja""}"', None),
         ("txt/u1.txt", None),
         ("#NAME?", None),
+        ("NaN", None),
+        ("Nan da nan", "Nan da nan"),
     ],
 )
 def test_a_cell_gives_its_words_or_its_row_is_dropped(tmp_path, cell, words):
@@ -173,7 +175,7 @@ def test_a_cell_gives_its_words_or_its_row_is_dropped(tmp_path, cell, words):
     assert words in (None, row["raw_text"])
 
 
-@pytest.mark.parametrize("blank", ["N/A", "unknown", "-", "None", "?"])
+@pytest.mark.parametrize("blank", ["N/A", "unknown", "Unknown Speaker", "-", "None", "?"])
 def test_a_speaker_who_is_not_given_is_unknown(tmp_path, blank):
     source = folder_of(tmp_path, l_csv=f"path,text,speaker\nu0.wav,moja,{blank}\nu1.wav,mbili,Asha")
     assert column("speaker", source) == {"u0": None, "u1": "Asha"}
