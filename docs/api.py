@@ -13,7 +13,7 @@ import kencorpus
 
 # A page for each module, with the names of its `__all__`, or those given here.
 PAGES = {
-    "kencorpus": dir(kencorpus),
+    "kencorpus": sorted(dir(kencorpus), key=str.swapcase),  # functions before classes
     "kencorpus.audio": ["load", "AudioFault"],
     "kencorpus.exports.summary": ["Build"],
     "kencorpus.generations": ["Difference"],
@@ -71,6 +71,7 @@ def main(folder):
         undocumented = [name for page, names in PAGES.items() for name in publish(page, names)]
     if undocumented:
         sys.exit("These public names have no docstring:\n" + "\n".join(undocumented))
+    kencorpus.__doc__ += "\n\nOther pages:\n\n" + "".join(f"- `{page}`\n" for page in list(PAGES)[1:])
     warnings.filterwarnings("error", module="pdoc", message=".*does not resolve")
     pdoc.render.configure(docformat="google", show_source=False, footer_text=f"kencorpus {kencorpus.__version__}")
     pdoc.pdoc(*PAGES, output_directory=Path(folder))
