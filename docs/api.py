@@ -5,6 +5,7 @@ import sys
 import warnings
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from unittest import mock
 
 import pdoc
@@ -31,7 +32,7 @@ PAGES = {
     "kencorpus.standings": ["Results"],
     "kencorpus.testing": None,
 }
-# Public classes import these, which import torch or the web server. Only signatures are read, so mocks will do.
+# Public classes import these, which import torch or the web server. Only signatures are read, so stand-ins will do.
 NEED_AN_EXTRA = [
     "kencorpus.models.nemotron.archive",
     "kencorpus.models.nemotron.stepping",
@@ -40,6 +41,15 @@ NEED_AN_EXTRA = [
     "kencorpus.models.serving.service",
     "kencorpus.models.serving.tokens",
 ]
+
+
+class StandIn(ModuleType):
+    """A module in which every name is an empty class of that name."""
+
+    def __getattr__(self, name):
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return type(name, (), {"__module__": self.__name__})
 
 
 def publish(module_name, names):
@@ -66,7 +76,7 @@ def lacks_docstring(value):
 
 
 def main(folder):
-    sys.modules.update({name: mock.MagicMock() for name in NEED_AN_EXTRA})
+    sys.modules.update({name: StandIn(name) for name in NEED_AN_EXTRA})
     with mock.patch("kencorpus.errors.require_extra"):
         undocumented = [name for page, names in PAGES.items() for name in publish(page, names)]
     if undocumented:
