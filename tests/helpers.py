@@ -55,7 +55,7 @@ def corpus_of(**columns):
 
 
 def manifests(out):
-    return {path.name: path.read_bytes() for path in Path(out).glob("*.jsonl")}
+    return {path.name: path.read_bytes() for path in Path(out).glob("*.jsonl") if path.stem != "consultations"}
 
 
 def speakers_folder(folder, speakers=6, first=0, language="luo"):

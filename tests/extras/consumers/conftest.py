@@ -9,7 +9,7 @@ from tests.helpers import clip
 def corpus(tmp_path_factory):
     """Values that loaders like to mistake for numbers or dates, and split names that they like to merge."""
     splits = ["train"] * 34 + ["dev", "dev_test", "train-extra", "all"]
-    speakers = {"train": "007", "dev": "7", "dev_test": "NA"}
+    speakers = {"train": "007", "dev": "7", "dev_test": "1e3"}
     clips = [
         clip(
             number,

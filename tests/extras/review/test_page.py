@@ -372,7 +372,7 @@ def test_a_held_clip_offers_each_correction_and_no_earlier_round(open_page, work
 def test_rival_labels_and_a_nearby_rows_text_are_taken_with_one_key(open_page, tmp_path):
     texts = ["Mũndũ nĩ mwega.", "Nĩ wega mũno."]
     rivals = [clip(number, text=text, audio=sound(0)) for number, text in enumerate(texts)]
-    sources = [write_anv(tmp_path / "a", rivals, "Kikuyu"), write_anv(tmp_path / "b", [clip(2)], "Maasai")]
+    sources = [write_anv(tmp_path / "a", [*rivals, clip(3)], "Kikuyu"), write_anv(tmp_path / "b", [clip(2)], "Maasai")]
     out = build(sources, tmp_path / "out", workers=1).out
     ledger = pl.read_parquet(out / "ledger.parquet")
     shifted = ledger.filter(id="c2").head(1).with_columns(action=pl.lit("flag"), reason=pl.lit("shifted_labels"))

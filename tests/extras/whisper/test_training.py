@@ -42,7 +42,14 @@ def validating_as(monkeypatch, *results):
             raise result
         return SimpleNamespace(wer=result, words=4)
 
-    monkeypatch.setattr(WhisperLearner, "score", score)
+    validate = Fitter._validate
+
+    def scripted(fitter, run, step):
+        with monkeypatch.context() as patch:
+            patch.setattr(WhisperLearner, "score", score)
+            validate(fitter, run, step)
+
+    monkeypatch.setattr(Fitter, "_validate", scripted)
 
 
 def learner_and_examples(data, model):
@@ -60,8 +67,7 @@ def test_the_defaults_are_the_studys(data, miniature):
     assert (config["r"], config["base_model_name_or_path"]) == (16, "miniature")
     assert set(config["target_modules"]) == {"q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"}
     assert [line["step"] for line in run.metrics() if "validation_wer" in line] == [0, 5]
-    texts = [path.read_text("utf-8") for path in run.model.rglob("*.*") if path.suffix != ".safetensors"]
-    assert not any(str(miniature.parent) in text for text in texts)
+    assert not any(bytes(miniature.parent) in path.read_bytes() for path in run.model.rglob("*.*"))
 
 
 def test_the_preflight_names_long_clips_and_labels(cli, data, miniature):
