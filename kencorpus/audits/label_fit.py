@@ -43,7 +43,7 @@ def not_listened(subject: Subject) -> Finding:
     can_learn = seconds.filter(pl.col("split") == TRAIN, seconds <= LONGEST_SECONDS).sum() >= LEAST_SECONDS
     hours = seconds.sum() / 3600
     cost = pl.when(can_learn).then(_TO_LEARN + _LEARNED_HOUR * hours).otherwise(_PRETRAINED_HOUR * hours)
-    total = subject.heard.group_by(LANGUAGE).agg(cost=cost)["cost"].sum()
+    total = float(subject.heard.group_by(LANGUAGE).agg(cost=cost)["cost"].sum())
     length = counted(math.ceil(total / 60), "minute") if total < 3600 else spoken_length(total)
     remedy = (
         "Run `kencorpus build SOURCE -o OUT --check-labels`, or `kencorpus audit SOURCE --check-labels`. "

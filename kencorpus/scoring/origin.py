@@ -8,7 +8,8 @@ from typing import Any
 import polars as pl
 
 from kencorpus.digests import sha256_of
-from kencorpus.ledgers.record import CLIPS_FILE, LEDGER_FILE, is_build, read_build
+from kencorpus.ledgers.record import CLIPS_FILE, is_build, read_build
+from kencorpus.ledgers.removals import has_ledger, removals
 from kencorpus.schema import TRAIN
 
 SEEN_IN_TRAIN = "seen_in_train"
@@ -27,22 +28,15 @@ class Origin:
 
     @property
     def has_ledger(self) -> bool:
-        """A training machine may be given only the manifests and `build.json`."""
-        return all((self.folder / name).is_file() for name in (LEDGER_FILE, CLIPS_FILE))
+        return has_ledger(self.folder)
 
     def removed(self, present: pl.Series) -> pl.DataFrame:
         """The `id`, `reason` and `duration` of each row that was dropped, moved away, or deleted by hand."""
-        entries = self._scan(LEDGER_FILE)
-        clips = self._scan(CLIPS_FILE)
-        is_here = pl.col("split") == self.split
-        is_dropped = (pl.col("action") == "drop") & is_here
-        is_moved = (pl.col("action") == "move") & (pl.col("before") == self.split) & ~is_here
-        # The pieces of a clip that was cut and then lost have entries of their own.
-        is_cut = pl.col("id").is_in(clips.select("parent_id").drop_nulls().collect()["parent_id"].implode())
         duration = pl.col("seconds").replace(0, None)  # audio that could not be read has no known length
-        parts = [entries.filter((is_dropped & ~is_cut) | is_moved).select("id", "reason", duration=duration)]
+        is_absent = ~pl.col("id").is_in(present.implode())
+        parts = [removals(self.folder, self.split).filter(is_absent).select("id", "reason", duration=duration)]
         if self.is_edited:
-            deleted = clips.filter(is_here, _IS_KEPT, ~pl.col("id").is_in(present.implode()))
+            deleted = self._scan(CLIPS_FILE).filter(_IS_KEPT, is_absent, split=self.split)
             parts.append(deleted.select("id", reason=pl.lit(EDITED), duration="duration"))
         return pl.concat(parts).unique("id", keep="first", maintain_order=True).collect()
 

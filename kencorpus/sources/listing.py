@@ -87,7 +87,8 @@ class Listing:
     def with_strays(self, rows: pl.DataFrame, reason: str, why: str) -> "Listing":
         """With a ledger entry for each of these rows, which are not among the rows seen."""
         detail = pl.lit(f"{why}, so it is not among the rows seen")
-        entries = rows.with_columns(action=pl.lit("flag"), reason=pl.lit(reason), seconds=0.0, detail=detail)
+        seconds = pl.col("seconds") if "seconds" in rows.columns else 0.0
+        entries = rows.with_columns(action=pl.lit("flag"), reason=pl.lit(reason), seconds=seconds, detail=detail)
         return replace(self, strays=pl.concat([self.strays, conform(entries, LEDGER).select(*LEDGER)]))
 
 

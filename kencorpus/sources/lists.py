@@ -10,7 +10,7 @@ import polars as pl
 from kencorpus.audio import is_audio_name
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.reports import Finding
-from kencorpus.sources.edited_labels import with_edited_labels
+from kencorpus.sources.built_manifests import with_earlier_removals, with_edited_labels
 from kencorpus.sources.fairseq import WORD_FILES
 from kencorpus.sources.list_columns import has_header, read_columns
 from kencorpus.sources.listing import (
@@ -66,7 +66,8 @@ def read_list(path: Path, root: Path, options: ReadOptions, *, quoted: bool = Tr
     rows = rows.with_columns(source_file=pl.lit(name), file_split=pl.lit(split_of_path(name.split("/")), pl.String))
     reading = _reading(table, is_manifest, has_text_files=_names_text_files(listed))
     notices = (*_header_notices(table, named), *span_notices, *encoding_notices(table.encoding, name))
-    return Listing(rows, notices, is_manifest=is_manifest, readings=(reading,))
+    listing = Listing(rows, notices, is_manifest=is_manifest, readings=(reading,))
+    return with_earlier_removals(listing, path) if is_manifest else listing
 
 
 def _reading(table: Table, is_manifest: bool, has_text_files: bool) -> Reading:

@@ -40,6 +40,13 @@ def test_every_row_that_was_dropped_from_the_split_is_told(built):
         assert "Rows removed from this split: 5, at least 4.0 s (review 2, label_mismatch 1," in shown
 
 
+def test_a_build_made_from_a_build_still_tells_of_them(built, tmp_path):
+    second = kc.build(built, tmp_path / "second", workers=1).out
+    third = kc.build([second / "train.jsonl", second / "test.jsonl"], tmp_path / "third", workers=1).out
+    assert score_of(third).removed == score_of(built).removed
+    assert not kc.verify(third).failed
+
+
 def test_rows_deleted_by_hand_or_rejected_by_another_policy_are_told(built, tmp_path):
     out = shutil.copytree(built, tmp_path / "out")
     (out / "test.jsonl").write_bytes((out / "test.jsonl").read_bytes().partition(b"\n")[2])
