@@ -22,7 +22,7 @@ _ENTITY = r"&(?:#\d+|#x[0-9a-fA-F]+|amp|quot|apos|nbsp|lt|gt|[lr][sd]quo|[A-Za-z
 _TAG = r"""(?i)</?(?:p|b|i|u|s|br|em|strong|span|div|font)(?:\s+[\w-]+=(?:"[^"]*"|'[^']*'|[^\s>]+))*\s*/?>"""
 _IS_MARKUP = r"(?i)</(?:p|b|i|u|s|em|strong|span|div|font)>|<br\s*/?>"
 # What spreadsheets, pandas and databases write in a cell that has no value.
-_NO_VALUE = r"^(?:#(?:NAME\?|REF!|VALUE!|N/A|DIV/0!|NULL!|NUM!|ERROR!)|NaN|nan|N/A|<NA>|NULL)$"
+_NO_VALUE = r"^(?:#(?:NAME\?|REF!|VALUE!|N/A|DIV/0!|NULL!|NUM!|ERROR!)|(?-i:NaN|N/A|<NA>|NULL))$"
 _NO_WORDS = rf"{PATH}|^\S*[/\\]{TEXT_FILE.removeprefix('(?i)^')}|{_NO_VALUE}"
 
 
