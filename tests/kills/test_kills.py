@@ -46,7 +46,7 @@ def writing_seconds(source):
 @pytest.fixture(scope="module")
 def older_build(source):
     """It shares no manifest with the default build, and lacks most of that one's audio."""
-    return kc.build(source, source.with_name("older"), workers=1, max_duration=3, resplit=True).out
+    return kc.build(source, source.with_name("older"), workers=1, hours=0.01, prompt="en-US").out
 
 
 @posix_only
@@ -88,7 +88,8 @@ def test_ctrl_c_during_start_up_gives_a_message(source, tmp_path, is_far_enough)
     with starting_build(source, tmp_path, is_far_enough) as process:
         os.killpg(process.pid, signal.SIGINT)
         assert process.communicate()[1] == "kencorpus: Interrupted.\n"
-        assert process.returncode == 130
+        # Python ends by the signal if that came inside an `exec`, as when a dataclass is made. A shell shows 130 too.
+        assert process.returncode in (130, -signal.SIGINT)
 
 
 def test_a_dead_worker_does_not_stop_the_build(source, undisturbed, tmp_path):
