@@ -21,7 +21,7 @@ from kencorpus.options import Rules
 from kencorpus.policies import Policies, PolicySpec, build_policies, choose_policies
 from kencorpus.reports import Report
 from kencorpus.scanner import measure
-from kencorpus.schema import CLIPS, LEDGER, conform
+from kencorpus.schema import CLIPS, LEDGER, SOURCE_HASH, conform
 from kencorpus.sources.reader import Sources, each_source, read_sources
 from kencorpus.storage.tokenizer_files import load_tokenizer
 
@@ -87,9 +87,7 @@ def _with_origins(ledger: Ledger) -> Ledger:
     if not (builds := [Ledger.read(folder).clips for folder in folders]):
         return ledger
     name = r"([0-9a-f]{32})\.\w+$"
-    known = pl.concat(builds).select(
-        pl.col("audio_filepath").str.extract(name), pl.coalesce("parent_hash", "audio_hash")
-    )
+    known = pl.concat(builds).select(pl.col("audio_filepath").str.extract(name), SOURCE_HASH)
     origins = dict(known.drop_nulls().iter_rows())
     origin = pl.col("audio_file").str.extract(name).replace_strict(origins, default=None, return_dtype=pl.String)
     return replace(

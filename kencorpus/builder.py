@@ -22,7 +22,7 @@ from kencorpus.exports.summary import Build
 from kencorpus.exports.writing import Draft, write_build
 from kencorpus.files import PathLike
 from kencorpus.ledgers.record import RECIPE_FOLDER, complete_build
-from kencorpus.options import BuildOptions, Discard, Format, Output, Rules, SpeakerOverlap
+from kencorpus.options import MACHINE_OPTIONS, BuildOptions, Discard, Format, Output, Rules, SpeakerOverlap
 from kencorpus.policies import Policies, PolicySpec, choose_policies, laid_over
 from kencorpus.recipes.bundle import with_recipe
 from kencorpus.recipes.recipe import Recipe, load_recipe
@@ -204,8 +204,7 @@ def _as_run(options: BuildOptions, draft: Draft) -> dict[str, Any]:
 
 def _replay(source: Sources, out: PathLike, chosen: BuildOptions, given: Recipe) -> Build:
     """A notebook's recipe. Its steps have the place of the options that curate."""
-    allowed = {*Output.model_fields, *Rules.model_fields, "reviews", "splits_from", "redraw"}
-    allowed |= {"cache", "workers", "scheduler"}
+    allowed = {*Output.model_fields, *Rules.model_fields, "reviews", "splits_from", "redraw", *MACHINE_OPTIONS}
     if others := [name for name in chosen.stated if name not in allowed]:
         raise InputError(f"{given.name} is a list of steps, so {others[0]} cannot be set beside it. Edit its steps.")
     corpus = replay(each_source(source), given, chosen, _curated)

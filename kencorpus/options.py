@@ -18,6 +18,9 @@ Format = Literal["nemo", "nemo-tarred", "lhotse", "audiofolder"]
 Discard = Literal["reviews", "audio"]
 SpeakerOverlap = Literal["refuse", "drop", "allow"]
 
+# They say where and how a build runs, and have no bearing on its result.
+MACHINE_OPTIONS = ("cache", "workers", "scheduler")
+
 _DEFAULT_SHARES = {TRAIN: 0.8, VALIDATION: 0.1, TEST: 0.1}
 _NEEDS = {
     "shares": ("resplit",),

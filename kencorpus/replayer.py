@@ -13,7 +13,7 @@ from kencorpus.curation.known_splits import KnownSplits
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.files import PathLike
 from kencorpus.ledgers.record import is_build
-from kencorpus.options import BuildOptions
+from kencorpus.options import MACHINE_OPTIONS, BuildOptions
 from kencorpus.recipes.bundle import files_of
 from kencorpus.recipes.recipe import Recipe, load_recipe
 from kencorpus.recipes.trail import Call, with_trail
@@ -34,12 +34,11 @@ _METHODS: dict[str, Callable[..., Corpus]] = {
     "set_columns": Corpus._set_columns,
 }
 _STARTS = ("scan", "open")
-_OF_THIS_MACHINE = ("cache", "workers", "scheduler")
 
 
 def replay(sources: Sequence[PathLike], recipe: Recipe, options: BuildOptions, curate: Curate) -> Corpus:
     """The corpus that was exported. `sources` are in the order in which the notebook read them."""
-    machine = {name: getattr(options, name) for name in _OF_THIS_MACHINE}
+    machine = {name: getattr(options, name) for name in MACHINE_OPTIONS}
     shares = iter(_shared_out(sources, recipe))
     corpora: list[Corpus] = []
     for number, call in enumerate(recipe.steps, 1):

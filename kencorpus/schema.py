@@ -72,6 +72,10 @@ PIECE: Columns = {"parent_id": pl.String, "parent_offset": pl.Float64, "parent_h
 # `foreign_text` is how unlike its language's other labels a label is spelled, in standard deviations.
 LABELLED: Columns = {"text": pl.String, "foreign_text": pl.Float64}
 
+# The samples that a row came from: a piece's are its parent's. Unlike `sound_id`, this depends on no other row.
+SOURCE_HASH = pl.coalesce("parent_hash", "audio_hash")
+LANGUAGE = pl.col("language").fill_null(UNKNOWN_LANGUAGE)
+
 # A clip table may carry further string columns from the source. Its rows are in source order.
 CLIPS: Columns = {**LISTED, **LABELLED, **MEASURED, **MATCHED, **PIECE, **LOCATOR}
 

@@ -18,10 +18,9 @@ from kencorpus.files import PathLike, user_path
 from kencorpus.ledgers.record import is_build
 from kencorpus.reports import Finding
 from kencorpus.reports.terminal import spoken_length
-from kencorpus.schema import UNKNOWN_LANGUAGE
+from kencorpus.schema import LANGUAGE, UNKNOWN_LANGUAGE
 
 CODE = "aligner"
-LANGUAGE = pl.col("language").fill_null(UNKNOWN_LANGUAGE)
 
 # docs/segmenting.md has the measurements behind these two.
 LEAST_SECONDS = 15 * 60

@@ -7,11 +7,12 @@ import numpy as np
 import polars as pl
 
 from kencorpus.alignment.calibration import Limits, Words, wrong_texts
-from kencorpus.alignment.choice import LANGUAGE, Choices
+from kencorpus.alignment.choice import Choices
 from kencorpus.alignment.jobs import Fit, fits, jobs_for
 from kencorpus.alignment.means import Means
 from kencorpus.alignment.model import Aligner
 from kencorpus.alignment.transcript import Transcript
+from kencorpus.schema import LANGUAGE
 
 SCORE = "label_misfit"
 

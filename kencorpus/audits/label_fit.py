@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from kencorpus.alignment.choice import LANGUAGE, LEAST_SECONDS
+from kencorpus.alignment.choice import LEAST_SECONDS
 from kencorpus.alignment.label_check import SCORE, Hearing
 from kencorpus.alignment.learned.lessons import LONGEST_SECONDS
 from kencorpus.audits.subject import Subject
@@ -14,7 +14,7 @@ from kencorpus.audits.verdicts import judged, unchecked
 from kencorpus.errors import counted, name_some
 from kencorpus.reports import Finding
 from kencorpus.reports.terminal import spoken_length
-from kencorpus.schema import TRAIN
+from kencorpus.schema import LANGUAGE, TRAIN
 
 CODE = "label_fit"
 SHIFTED = "shifted_labels"

@@ -5,14 +5,13 @@ import math
 import polars as pl
 
 from kencorpus.errors import counted
-from kencorpus.schema import CLIPS, RECORDING, conform, in_split_order
+from kencorpus.schema import CLIPS, RECORDING, SOURCE_HASH, conform, in_split_order
 
 SPAN_SLACK_SECONDS = 0.05  # neighbouring segments, with their times rounded, do not overlap
 
 # As RECORDING, but a piece stands only for itself.
 WHOLE_RECORDING = pl.when(pl.col("parent_hash").is_null()).then(RECORDING).otherwise("audio_hash")
 
-_SAMPLES = pl.coalesce("parent_hash", "audio_hash")
 _SHARED = {"row": pl.UInt32, "id": pl.String, "other_row": pl.UInt32, "overlap": pl.String}
 _NEEDED = (
     *("id", "split", "duration", "snr_db", "audio_hash", "parent_hash", "whole_hash", "sound_id", "sound_overlaps"),
@@ -25,7 +24,9 @@ def held_out_elsewhere(clips: pl.DataFrame) -> pl.DataFrame:
 
     Each has its `row` number, its `id`, the `other_row` that stays, and their `overlap` in words.
     """
-    rows = _needed(clips).with_row_index("row").with_columns(recording=RECORDING, samples=_SAMPLES, file=_whole_file())
+    rows = (
+        _needed(clips).with_row_index("row").with_columns(recording=RECORDING, samples=SOURCE_HASH, file=_whole_file())
+    )
     may_share = [pl.col(name).is_duplicated() & pl.col(name).is_not_null() for name in ("recording", "file")]
     rows = rows.filter(pl.any_horizontal(*may_share, pl.col("sound_overlaps").is_not_null()) | _is_overlapped())
     held_out = rows.clear()
@@ -41,13 +42,13 @@ def held_out_elsewhere(clips: pl.DataFrame) -> pl.DataFrame:
 def as_a_copy(other: pl.Expr, split: pl.Expr, samples: pl.Expr) -> pl.Expr:
     """Says that a row is all of the same recording as the row `other` of `split`, whose hash is `samples`."""
     by_sound = pl.format(", by its sound: all {} s of it overlap", pl.col("duration").round(2))
-    by_sound = pl.when(samples != _SAMPLES).then(by_sound)
+    by_sound = pl.when(samples != SOURCE_HASH).then(by_sound)
     return pl.concat_str(pl.format("the same recording as {} in {}", other, split), by_sound, ignore_nulls=True)
 
 
 def what_was_compared(clips: pl.DataFrame) -> str:
     """A sentence that says how far the lack of a match between these rows can be trusted."""
-    rows = _needed(clips).filter(_SAMPLES.is_not_null())
+    rows = _needed(clips).filter(SOURCE_HASH.is_not_null())
     unmatched = rows.filter(pl.col("sound_id").is_null())
     if unmatched.is_empty():
         return "Clips were compared by their sound."
@@ -66,7 +67,7 @@ def _needed(clips: pl.DataFrame) -> pl.DataFrame:
 def _whole_file() -> pl.Expr:
     """One name for a file, its copies and its links: the hash of its samples, or its path if they were not read."""
     path = pl.when(pl.col("audio_column").is_null()).then(pl.coalesce("audio_file", "absent_file"))
-    samples = pl.coalesce("whole_hash", pl.when(pl.col("span_start").is_null()).then(_SAMPLES))
+    samples = pl.coalesce("whole_hash", pl.when(pl.col("span_start").is_null()).then(SOURCE_HASH))
     return pl.when(path.is_null()).then(samples).otherwise(pl.coalesce(samples.drop_nulls().first().over(path), path))
 
 

@@ -2,12 +2,12 @@
 
 import polars as pl
 
-from kencorpus.alignment.choice import LANGUAGE, Choices, choose_aligners, kept_choices
+from kencorpus.alignment.choice import Choices, choose_aligners, kept_choices
 from kencorpus.alignment.means import Means
 from kencorpus.files import PathLike
 from kencorpus.ledgers import Decisions
 from kencorpus.scanner import Workspace, materialize
-from kencorpus.schema import RECORDING, TRAIN
+from kencorpus.schema import LANGUAGE, RECORDING, TRAIN
 
 
 def aligners_for(

@@ -10,14 +10,12 @@ from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.record import SPLITS_FILE, complete_build, earlier_build
 from kencorpus.options import Draw
 from kencorpus.reports import Finding
-from kencorpus.schema import RECORDING, TRAIN, held_out_rank
+from kencorpus.schema import RECORDING, SOURCE_HASH, TRAIN, held_out_rank
 from kencorpus.tables.traits import speaker_keys
 
 RESPLIT = "resplit"
 UNDRAWN_FILE = "source_splits.parquet"  # in a recipe, splits that were kept and never drawn
 
-# Unlike the name that copies share, this does not depend on what else the corpus holds.
-_HASH = pl.coalesce("parent_hash", "audio_hash")
 
 # Of source rows. `speaker` is a key, and `reason` says why it was dropped, if it was.
 _COLUMNS = dict.fromkeys(("id", "speaker", "recording", "split", "reason"), pl.String)
@@ -113,7 +111,7 @@ class KnownSplits:
     def sentence_homes(self, rows: pl.DataFrame) -> pl.Series:
         """The split to which an earlier build gave each row's sentence, if it left it in only one."""
         holders = self.table.filter(pl.col("reason").ne_missing("text_overlap"))
-        held = rows.select("text", "split", recording=_HASH).join(holders, on=["recording", "split"], how="semi")
+        held = rows.select("text", "split", recording=SOURCE_HASH).join(holders, on=["recording", "split"], how="semi")
         return rows.select(_home("text", held.filter(pl.col("split").n_unique().over("text") == 1))).to_series()
 
     def moves(self, kept: pl.DataFrame) -> list[Finding]:
@@ -141,7 +139,7 @@ class KnownSplits:
 
 def _keys(rows: pl.DataFrame) -> pl.DataFrame:
     whole = pl.coalesce("parent_id", "id")
-    return rows.select(speaker_keys(rows["speaker"]), "split", id=whole, recording=_HASH, sound=RECORDING)
+    return rows.select(speaker_keys(rows["speaker"]), "split", id=whole, recording=SOURCE_HASH, sound=RECORDING)
 
 
 def _overlaps_any(rows: pl.DataFrame, sounds: pl.Series) -> pl.Series:

@@ -5,7 +5,7 @@ import polars as pl
 from kencorpus.audits.recordings import as_a_copy, held_out_elsewhere
 from kencorpus.ledgers import Decisions, decide
 from kencorpus.ledgers.reasons import CONFLICTING_LABELS
-from kencorpus.schema import RECORDING, TRAIN, held_out_rank
+from kencorpus.schema import RECORDING, SOURCE_HASH, TRAIN, held_out_rank
 from kencorpus.sources.reader import preferred_first
 
 _WHOLE = pl.coalesce("parent_id", "id")
@@ -17,10 +17,7 @@ def copies(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
     """Keep each recording once, in the most held-out split. The pieces of a long clip stay or go together."""
     rows = _best_first(clips, decisions)
     kept = _WHOLE.first().over("_recording")
-    home, samples, words = (
-        value.first().over("_recording")
-        for value in (pl.col("split"), pl.coalesce("parent_hash", "audio_hash"), _WORDS)
-    )
+    home, samples, words = (value.first().over("_recording") for value in (pl.col("split"), SOURCE_HASH, _WORDS))
     differs = pl.when(pl.col("parent_id").is_null(), words != _WORDS).then(pl.lit("; its label differs"))
     rows = rows.with_columns(_note=pl.concat_str(as_a_copy(kept, home, samples), differs, ignore_nulls=True))
     return decide(rows.filter(kept != _WHOLE), "drop", "duplicate_audio", detail=pl.col("_note"))

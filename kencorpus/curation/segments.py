@@ -9,7 +9,7 @@ import polars as pl
 
 from kencorpus.alignment import ctm as ctms
 from kencorpus.alignment import jobs
-from kencorpus.alignment.choice import LANGUAGE, Choices, aligner_settings, check_aligner
+from kencorpus.alignment.choice import Choices, aligner_settings, check_aligner
 from kencorpus.alignment.timeline import Span
 from kencorpus.alignment.transcript import Transcript
 from kencorpus.curation.cutter import Cutter
@@ -20,6 +20,7 @@ from kencorpus.files import PathLike
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Finding
 from kencorpus.scanner import Workspace, materialize
+from kencorpus.schema import LANGUAGE
 
 
 def cut_long_clips(

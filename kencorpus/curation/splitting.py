@@ -14,11 +14,10 @@ from kencorpus.errors import counted
 from kencorpus.ledgers import Decisions, decide
 from kencorpus.options import Draw, Rules
 from kencorpus.reports import Finding
-from kencorpus.schema import RECORDING, TRAIN, UNKNOWN_LANGUAGE, held_out_rank
+from kencorpus.schema import LANGUAGE, RECORDING, TRAIN, held_out_rank
 
 KEPT_SPLITS = "kept_splits"
 
-_LANGUAGE = pl.col("language").fill_null(UNKNOWN_LANGUAGE)
 _NO_SPEAKERS = Finding(
     "split_speakers",
     "warning",
@@ -37,7 +36,7 @@ class Placed(NamedTuple):
 def resplit(clips: pl.DataFrame, decisions: Decisions, rules: Rules, draw: Draw, known: KnownSplits) -> Placed:
     """Deal the speakers that are not `known`, within each language."""
     # A row of unknown speaker could be anyone's, so it is never held out while others are known.
-    has_speakers = pl.col("speaker").is_not_null().any().over(_LANGUAGE)
+    has_speakers = pl.col("speaker").is_not_null().any().over(LANGUAGE)
     rows = clips.with_columns(_group=pl.when(has_speakers).then("speaker").otherwise(RECORDING))
     weighed = _weighed(rows, decisions)
     dealers = _dealers(weighed, draw)
@@ -79,7 +78,7 @@ def _weighed(rows: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
 def _dealers(weighed: pl.DataFrame, draw: Draw) -> dict[str, Dealer]:
     """The smallest language comes first, as it has the least choice of the speakers that it shares with others."""
     asked = stratum_columns(weighed, draw.stratify)
-    sizes = weighed.group_by(_LANGUAGE).len().sort("len", "language")
+    sizes = weighed.group_by(LANGUAGE).len().sort("len", "language")
     return {language: Dealer(draw.targets, asked, draw.seed) for language in sizes["language"]}
 
 
@@ -97,7 +96,7 @@ def _deal(
         return pl.when(pl.col("_group").is_null()).then(pl.col("_known").fill_null(TRAIN)).otherwise(of_its_group)
 
     for language, dealer in dealers.items():
-        homes |= dealer.place_speakers(weighed.filter(language == _LANGUAGE).with_columns(_home=home()), rules)
+        homes |= dealer.place_speakers(weighed.filter(language == LANGUAGE).with_columns(_home=home()), rules)
     return rows.select(home().fill_null(TRAIN)).to_series()
 
 
@@ -132,7 +131,7 @@ def _cost_of_a_new_draw(clips: pl.DataFrame, decisions: Decisions) -> list[Findi
 
 
 def _judged(kept: pl.DataFrame, dealers: dict[str, Dealer]) -> list[Finding]:
-    parts = {language: kept.filter(language == _LANGUAGE) for language in sorted(dealers)}
+    parts = {language: kept.filter(language == LANGUAGE) for language in sorted(dealers)}
     nameless = {language: _NO_SPEAKERS for language, rows in parts.items() if rows["speaker"].is_null().all()}
     targets = {language: dealers[language].judge(rows) for language, rows in parts.items()}
     if len(parts) == 1:

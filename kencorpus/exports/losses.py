@@ -11,6 +11,7 @@ from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.record import RECIPE_FILE, read_build
 from kencorpus.options import Discard
 from kencorpus.reviews.replay import KEPT, OUTDATED, REASON
+from kencorpus.schema import SOURCE_HASH
 
 
 def refuse_losses(out: Path, old: Ledger, new: Ledger, discard: Collection[Discard]) -> None:
@@ -64,7 +65,7 @@ def _last_copies(out: Path, old: Ledger, new: Ledger) -> pl.DataFrame:
     """Clips of the old build whose source file is gone or spoiled. One that was moved or recorded again is not."""
     sound = new.clips.filter(pl.col("audio_fault").is_null())
     left_out = old.clips.drop_nulls("audio_filepath").filter(
-        ~pl.coalesce("parent_hash", "audio_hash").is_in(sound["audio_hash"].implode()),
+        ~SOURCE_HASH.is_in(sound["audio_hash"].implode()),
         ~pl.coalesce("parent_id", "id").is_in(sound["id"].implode()),
     )
     gone = [file for file in left_out["audio_file"].unique() if not file_version(file)]

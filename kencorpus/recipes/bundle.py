@@ -16,6 +16,7 @@ from kencorpus.files import read_bytes, user_path
 from kencorpus.ledgers.record import RECIPE_FILE, RECIPE_FOLDER, SPLITS_FILE
 from kencorpus.normalizers import Policy
 from kencorpus.normalizers.released import FINGERPRINTS
+from kencorpus.options import MACHINE_OPTIONS
 from kencorpus.policies import Policies
 from kencorpus.recipes.lookups import lookups_of
 from kencorpus.recipes.recipe import FORMAT_VERSION, LOOKUPS_SUFFIX
@@ -23,7 +24,7 @@ from kencorpus.recipes.trail import Call
 from kencorpus.reviews.file import ReviewFile, read_reviews
 
 _HEADING = f"# To make this build again: kencorpus build SOURCE --recipe {RECIPE_FILE} -o NEW_OUT\n"
-_OF_THIS_MACHINE = ("cache", "workers", "scheduler", "redraw", "discard", "dry_run")
+_OF_THIS_RUN = (*MACHINE_OPTIONS, "redraw", "discard", "dry_run")
 
 
 def with_recipe(draft: Draft, options: Mapping[str, Any], trail: Sequence[Call] = ()) -> Draft:
@@ -61,7 +62,7 @@ class _Bundle:
     files: dict[str, bytes] = field(default_factory=dict)
 
     def values(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        stated = {key: value for key, value in given.items() if key not in _OF_THIS_MACHINE and not _is_absent(value)}
+        stated = {key: value for key, value in given.items() if key not in _OF_THIS_RUN and not _is_absent(value)}
         return {key: self._value(key, value) for key, value in stated.items()}
 
     def splits(self) -> _Place | None:

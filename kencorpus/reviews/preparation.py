@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from kencorpus.alignment.choice import LANGUAGE, aligner_finding, check_aligner, choose_aligners, or_kept
+from kencorpus.alignment.choice import aligner_finding, check_aligner, choose_aligners, or_kept
 from kencorpus.alignment.label_check import SCORE, hear_labels
 from kencorpus.alignment.means import Means
 from kencorpus.audits.label_fit import label_findings
@@ -26,7 +26,7 @@ from kencorpus.reviews.folder import claim, write_folder
 from kencorpus.reviews.selection import checked_kinds, choose, named
 from kencorpus.reviews.summary import Review
 from kencorpus.scanner import Workspace
-from kencorpus.schema import in_split_order
+from kencorpus.schema import LANGUAGE, in_split_order
 from kencorpus.scoring.inputs import Texts
 
 DEFAULT_CLIPS = 100

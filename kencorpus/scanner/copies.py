@@ -12,10 +12,8 @@ from kencorpus.scanner.loans import at_lent_files
 from kencorpus.scanner.matching import MATCHER_VERSION, is_matchable, matching_pairs
 from kencorpus.scanner.plan import NEVER, run_requests
 from kencorpus.scanner.workspace import Workspace
-from kencorpus.schema import LOCATOR, MATCHED, conform
+from kencorpus.schema import LOCATOR, MATCHED, SOURCE_HASH, conform
 
-# A piece has its parent's locator, and is known by its parent's sound.
-_HASH = pl.coalesce("parent_hash", "audio_hash")
 _FOREIGN = "~"  # starts the names of fingerprints from elsewhere, as no hash does
 
 
@@ -49,7 +47,7 @@ def fingerprints_of(clips: pl.DataFrame, workspace: Workspace, *others: Workspac
             found |= borrowed
             missing -= borrowed.keys()
     if missing:
-        found |= _scanned_again(clips.filter(_HASH.is_in(list(missing))), workspace)
+        found |= _scanned_again(clips.filter(SOURCE_HASH.is_in(list(missing))), workspace)
     return Fingerprints.of(found)
 
 
@@ -58,11 +56,11 @@ def matched_in(clips: pl.DataFrame, heard: Fingerprints, workspace: Workspace) -
     own = dict(fingerprints_of(clips, workspace).items())
     pairs = matching_pairs(Fingerprints.of(own | {_FOREIGN + name: each for name, each in heard.items()}))
     matched = pairs.filter(pl.col("other").str.starts_with(_FOREIGN))["name"]
-    return clips.select(_HASH.is_in(matched.implode()).fill_null(False)).to_series()
+    return clips.select(SOURCE_HASH.is_in(matched.implode()).fill_null(False)).to_series()
 
 
 def _hashes(clips: pl.DataFrame) -> pl.Series:
-    return clips.select(hash=_HASH).to_series().drop_nulls().unique().sort()
+    return clips.select(hash=SOURCE_HASH).to_series().drop_nulls().unique().sort()
 
 
 def _scanned_again(clips: pl.DataFrame, workspace: Workspace) -> dict[str, Fingerprint]:
@@ -70,7 +68,9 @@ def _scanned_again(clips: pl.DataFrame, workspace: Workspace) -> dict[str, Finge
     wholes_first = clips.drop_nulls("audio_file").sort(pl.col("parent_hash").is_not_null())
     lent = at_lent_files(wholes_first.filter(pl.col("parent_hash").is_null()), workspace).drop("checksum")
     requests = (
-        pl.concat([lent, wholes_first]).select(*LOCATOR, key=_HASH, convert_up_to=NEVER).unique("key", keep="first")
+        pl.concat([lent, wholes_first])
+        .select(*LOCATOR, key=SOURCE_HASH, convert_up_to=NEVER)
+        .unique("key", keep="first")
     )
     store = workspace.fingerprints
     read = run_requests(requests, workspace.engine, "Fingerprinting audio", None, fingerprints=store).measurements
@@ -113,6 +113,8 @@ def _groups(pairs: pl.DataFrame) -> pl.DataFrame:
 
 
 def _joined(clips: pl.DataFrame, matches: pl.DataFrame) -> pl.DataFrame:
-    rows = clips.select(hash=_HASH).join(matches.with_columns(is_listed=True), "hash", "left", maintain_order="left")
+    rows = clips.select(hash=SOURCE_HASH).join(
+        matches.with_columns(is_listed=True), "hash", "left", maintain_order="left"
+    )
     found = rows.select("sound_overlaps", sound_id=pl.when("is_listed").then("sound_id").otherwise("hash"))
     return clips.with_columns(found)

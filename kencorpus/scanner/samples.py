@@ -11,14 +11,14 @@ import polars as pl
 from kencorpus.audio.conversion import as_floats
 from kencorpus.audio.decoding import decode
 from kencorpus.audio.payloads import Payload, UnreadableFile
-from kencorpus.audio.sound import MAX_RECORDING_SECONDS, SAMPLE_RATE, AudioFault, Floats, Samples
+from kencorpus.audio.sound import MAX_RECORDING_SECONDS, AudioFault, Floats, Samples
 from kencorpus.errors import InputError
 from kencorpus.scanner.loans import at_lent_files
 from kencorpus.scanner.plan import run_units
 from kencorpus.scanner.store import checksum
-from kencorpus.scanner.units import Request, payloads
+from kencorpus.scanner.units import Request, payloads, piece_of
 from kencorpus.scanner.workspace import Workspace
-from kencorpus.schema import LOCATOR
+from kencorpus.schema import LOCATOR, SOURCE_HASH
 
 _CHANGED = "its file is no longer the one that was scanned"
 
@@ -50,7 +50,7 @@ def map_samples(rows: pl.DataFrame, function: Callable[[Floats], Any], workspace
 
 
 def _run(rows: pl.DataFrame, function: Callable[[Floats], Any], workspace: Workspace, description: str) -> Heard:
-    rows = rows.drop_nulls("audio_file").with_columns(audio_hash=pl.coalesce("parent_hash", "audio_hash"))
+    rows = rows.drop_nulls("audio_file").with_columns(audio_hash=SOURCE_HASH)
     clips = {clip: _Clip(*facts) for clip, *facts in rows.select("id", *_Clip._fields).iter_rows()}
 
     def unit_of(requests: list[Request]) -> _Unit:
@@ -117,4 +117,4 @@ def _clips_of(
 def _part(samples: Samples, clip: _Clip) -> Samples:
     if clip.parent_offset is None:
         return samples
-    return samples[round(clip.parent_offset * SAMPLE_RATE) : round((clip.parent_offset + clip.duration) * SAMPLE_RATE)]
+    return piece_of(samples, clip.parent_offset, clip.duration)

@@ -13,7 +13,7 @@ from kencorpus.audio.isolation import CRASH_NOTE
 from kencorpus.audio.marks import find_marks
 from kencorpus.audio.measures import take_measures
 from kencorpus.audio.payloads import Payload, UnreadableFile, file_payload, open_shard, shard_payloads
-from kencorpus.audio.sound import MAX_CLIP_SECONDS, MAX_RECORDING_SECONDS, SAMPLE_RATE, AudioFault, Sound
+from kencorpus.audio.sound import MAX_CLIP_SECONDS, MAX_RECORDING_SECONDS, SAMPLE_RATE, AudioFault, Samples, Sound
 from kencorpus.scanner.fingerprints import Fingerprint, Fingerprints, FingerprintStore
 from kencorpus.scanner.store import AudioStore, Receipt
 from kencorpus.storage import journal
@@ -151,9 +151,12 @@ class CutUnit:
     store: AudioStore
 
 
+def piece_of(samples: Samples, start: float, seconds: float) -> Samples:
+    return samples[round(start * SAMPLE_RATE) : round((start + seconds) * SAMPLE_RATE)]
+
+
 def cut_unit(unit: CutUnit) -> None:
     samples = decode(file_payload(unit.parent_file)).samples
     unit.store.receipts.append(
-        unit.store.put(audio_hash, samples[round(start * SAMPLE_RATE) : round((start + seconds) * SAMPLE_RATE)])
-        for audio_hash, start, seconds in unit.pieces
+        unit.store.put(audio_hash, piece_of(samples, start, seconds)) for audio_hash, start, seconds in unit.pieces
     )

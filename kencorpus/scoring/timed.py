@@ -11,7 +11,7 @@ import polars as pl
 
 from kencorpus.alignment.ctm import ctm_rows
 from kencorpus.errors import InputError, name_some
-from kencorpus.sources.stm import Segment, parse_stm
+from kencorpus.sources.stm import PRONUNCIATION, Segment, parse_stm
 from kencorpus.tables.tabular import refuse_malformed
 
 _LINES_TRIED = 50
@@ -20,7 +20,6 @@ _CTM_LINE = re.compile(rf"\S+\s+\S+\s+(?:{_TIME})\s+(?:{_TIME})\s+\S+(?:\s+\S+){
 _STM_LINE = re.compile(rf"\S+\s+\S+\s+\S+\s+(?:{_TIME})\s+(?:{_TIME})(?:\s.*)?")
 _DECIMAL = re.compile(r"\s\d*[.,]\d+(?:\s|$)")
 _SUBTITLES_OR_TIERS = re.compile(r'\d:\d\d[.,]\d+ +--> +\d|^File type = "ooTextFile|<ANNOTATION_DOCUMENT')
-_PRONUNCIATION = re.compile(r"(?<=\w)\(\d\)")
 
 
 def timed_format(path: Path, lines: Sequence[str]) -> str | None:
@@ -52,7 +51,7 @@ def segment_table(segments: Sequence[Segment], text_column: str) -> pl.DataFrame
     rows = [
         {
             "id": _id(segment),
-            text_column: _PRONUNCIATION.sub("", segment.text),
+            text_column: PRONUNCIATION.sub("", segment.text),
             "speaker": segment.speaker,
             "gender": next((label for label in segment.labels if label in ("female", "male")), None),
             "duration": round(segment.end - segment.start, 6),

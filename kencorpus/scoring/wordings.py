@@ -12,13 +12,13 @@ import polars as pl
 from kencorpus.errors import InputError
 from kencorpus.normalizers import Policy
 from kencorpus.scoring.counts import as_words, for_policy
+from kencorpus.sources.stm import OPTIONAL_WORD
 
 # The errors of some reference words against each start of a hypothesis, from the empty one to the whole.
 Costs = npt.NDArray[np.int64]
 
-_OPTION = re.compile(r"(?<!\S)\(([^()\s]+)\)(?!\S)")
 _CHOICE = re.compile(r"\{([^{}]*/[^{}]*)\}")
-_EITHER = re.compile(f"{_CHOICE.pattern}|{_OPTION.pattern}")
+_EITHER = re.compile(f"{_CHOICE.pattern}|{OPTIONAL_WORD.pattern}")
 _BROKEN_CHOICE = re.compile(r"\{[^}]*\s/\s|\s/\s[^{]*\}|(?<!\S)[{}](?!\S)")
 _NO_WORD = "@"
 
@@ -27,7 +27,7 @@ def one_wording(hypothesis: str, file: str) -> str:
     """A recognizer that could offer several wordings would have the scorer pick the right one for it."""
     if found := _CHOICE.search(hypothesis):
         raise InputError(f"A hypothesis in {file} offers several wordings: {found[0]:.60}. Keep one of them.")
-    return _OPTION.sub(r"\1", hypothesis)
+    return OPTIONAL_WORD.sub(r"\1", hypothesis)
 
 
 def nearest_wordings(references: pl.Series, hypotheses: pl.Series, policy: Policy) -> pl.Series:
@@ -52,7 +52,7 @@ def _parts(reference: str) -> list[list[str]]:
     for choice, option, plain in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
         ways = [option, ""] if option else [way.strip() for way in choice.split("/")]
         parts += [["" if way == _NO_WORD else way for way in ways], [plain]]
-    if any(_BROKEN_CHOICE.search(way) or _OPTION.search(way) for way in chain(*parts)):
+    if any(_BROKEN_CHOICE.search(way) or OPTIONAL_WORD.search(way) for way in chain(*parts)):
         raise InputError(
             f"The reference {reference!r:.120} has braces that do not pair up, or a choice inside a choice. "
             "Write each wording in full, as in { a b / a / @ }."

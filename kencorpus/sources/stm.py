@@ -14,8 +14,8 @@ _FIRST_IN_BRACKETS = re.compile(r"<([^<>\s]*)>\s*")
 _USUAL_LABELS = ("", "o", "na")
 _GAPS = ("inter_segment_gap", "excluded_region")
 _ALTERNATIVES = re.compile(r"\{[^{}/]*/[^{}]*\}")
-_OPTIONAL_WORD = re.compile(r"(?<!\S)\(([^()\s]+)\)(?!\S)")
-_PRONUNCIATION = re.compile(r"(?<=\w)\(\d\)")
+OPTIONAL_WORD = re.compile(r"(?<!\S)\(([^()\s]+)\)(?!\S)")
+PRONUNCIATION = re.compile(r"(?<=\w)\(\d\)")
 
 
 class Segment(NamedTuple):
@@ -76,7 +76,7 @@ def stm_utterances(path: Path, lines: list[str]) -> Iterator[Utterance]:
 def _utterance(segment: Segment) -> Utterance:
     utterance = Utterance(
         segment.line,
-        _PRONUNCIATION.sub("", _OPTIONAL_WORD.sub(r"\1", segment.text)),
+        PRONUNCIATION.sub("", OPTIONAL_WORD.sub(r"\1", segment.text)),
         recording=segment.recording,
         channel=segment.channel,
         start=segment.start,
