@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import shutil
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,11 +24,18 @@ def real_data():
 
 
 @pytest.fixture
-def released(tmp_path):
-    """A fresh copy of all that release 0.1.0 stored. `released/README.md` lists it."""
-    with tarfile.open(Path(__file__).parent / "released/0.1.0.tar.xz") as archive:
+def release_number():
+    """The release that `released` unpacks. To choose another, parametrize a test by `release_number`."""
+    return "0.1.0"
+
+
+@pytest.fixture
+def released(release_number, tmp_path):
+    """A fresh copy of all that a release stored. `released/README.md` lists it."""
+    with tarfile.open(Path(__file__).parent / f"released/{release_number}.tar.xz") as archive:
         archive.extractall(tmp_path / "released", filter="fully_trusted")
-    return tmp_path / "released"
+    yield tmp_path / "released"
+    shutil.rmtree(tmp_path / "released", ignore_errors=True)  # The copies of a whole run would fill gigabytes.
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -140,15 +140,19 @@ def anonymous(member):
     return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
-if __name__ == "__main__":
-    assert kc.__version__ == "0.1.0"
+def make_archive(version, *steps):
+    """Run the steps in ROOT, and pack what they leave into the file that the command line names."""
+    assert kc.__version__ == version
     archive = Path(sys.argv[1]).absolute()
     ROOT.mkdir()
     os.chdir(ROOT)
-    write_inputs()
-    make_builds()
-    make_models()
+    for step in steps:
+        step()
     with tarfile.open(archive, "w:xz") as file:
         for path in sorted(ROOT.iterdir()):
             file.add(path, path.name, filter=anonymous)
     shutil.rmtree(ROOT)
+
+
+if __name__ == "__main__":
+    make_archive("0.1.0", write_inputs, make_builds, make_models)

@@ -1,19 +1,27 @@
-"""Builds, recipes, reviews and scores of 0.1.0. Later versions may add fields, so each test compares only the old."""
+"""What every release stores of builds, reviews and scores. Fields may be added, so each test compares only the old."""
 
-import json
+import csv
 from pathlib import Path
 
-import polars as pl
 import pytest
 
 import kencorpus as kc
 from kencorpus.testing import checks
 from tests.helpers import manifest, visible_files
+from tests.released.samples import (
+    ALIGNED,
+    BUILDS_OF_EVERY_RELEASE,
+    FORMATS,
+    RELEASES,
+    SOURCES,
+    assert_holds,
+    assert_is_the_build,
+    manifests,
+    read_json,
+    stored_entries,
+)
 
-pytestmark = pytest.mark.slow
-
-FORMATS = ("nemo", "nemo-tarred", "lhotse", "audiofolder")
-SPLITS = ("train", "validation", "test")
+BUILDS = [*(("0.1.0", out) for out in BUILDS_OF_EVERY_RELEASE), *(("0.2.0", out) for out in (*SOURCES, *ALIGNED))]
 
 
 @pytest.fixture(autouse=True)
@@ -21,51 +29,73 @@ def _in_the_samples(released, monkeypatch):
     monkeypatch.chdir(released)
 
 
-def read_json(path):
-    return json.loads(Path(path).read_bytes())
+def every_build(*quick):
+    """All are slow but the `quick` builds of 0.2.0."""
+    cases = [
+        pytest.param(release, out, marks=() if release == "0.2.0" and out in quick else pytest.mark.slow)
+        for release, out in BUILDS
+    ]
+    return pytest.mark.parametrize(("release_number", "out"), cases)
 
 
-def manifests(out):
-    return [row | {"split": split} for split in SPLITS for row in manifest(out, split)]
+def every_release(test):
+    return pytest.mark.slow(pytest.mark.parametrize("release_number", RELEASES)(test))
 
 
-def assert_holds(rows, old_rows):
-    """The same rows in the same order, each with at least its old fields."""
-    assert [{key: row[key] for key in old} for row, old in zip(rows, old_rows, strict=True)] == old_rows
-
-
-@pytest.mark.parametrize("out", ["plain", *FORMATS])
+@every_build()
 def test_a_build_verifies_and_is_left_unchanged(cli, out):
     before = visible_files(out)
 
     verified = cli("verify", out)
 
     assert verified.status == 0, verified.out
-    checks.assert_splits_disjoint(out)
-    checks.assert_labels_follow(out, f"{out}/policy.toml")
-    checks.assert_no_markers(out)
+    checks.assert_splits_disjoint(out, speakers=out not in ALIGNED)
+    if Path(out, "policy.toml").exists() and out != "function":
+        checks.assert_labels_follow(out, f"{out}/policy.toml")
+    if out != "languages":  # Its Dholuo policy keeps markers as words.
+        checks.assert_no_markers(out)
     assert visible_files(out) == before
 
 
+@every_build("notebook", "aligned")
+def test_a_build_opens_and_is_exported_again(out):
+    before, rows, entries = visible_files(out), manifests(out), stored_entries(out)
+    settings = read_json(f"{out}/build.json")["settings"]
+
+    corpus = kc.open(out, workers=1)
+    corpus.export("again", **{name: settings[name] for name in ("format", "audio_format", "prompt", "seed")})
+
+    kept = [(row["id"], row["split"], row["text"]) for row in rows]
+    assert sorted(corpus.table.select("id", "split", "text").rows()) == sorted(kept)
+    assert_holds(corpus.ledger.table.to_dicts(), entries.to_dicts())
+    assert_is_the_build("again", rows, entries)
+    assert kc.diff(out, "again").rows.is_empty()
+    assert visible_files(out) == before
+
+
+@every_release
 def test_verify_still_finds_damage(cli, released):
     (released / "nemo" / manifest("nemo")[0]["audio_filepath"]).write_bytes(b"RIFF")
     assert cli("verify", "nemo").status == 1
 
 
+@every_release
 @pytest.mark.parametrize("out", ["plain", "nemo", "refused"])
 def test_a_ledger_opens_whole(out):
-    stored = pl.read_parquet(f"{out}/ledger.parquet")
+    stored = stored_entries(out)
     ledger = kc.Ledger.read(out)
     assert ledger.table.select(stored.columns).equals(stored)
     assert ledger.summary(by="speaker").height
 
 
+@every_release
 def test_why_tells_of_reviews_pieces_and_moves(cli):
     told = {"corrected": "Betut ab ra", "story": "story-003", "test-3": "resplit", "copy": "duplicate_audio"}
     for clip, expected in told.items():
         assert expected in cli("why", "nemo", clip).out
 
 
+@every_release
 @pytest.mark.parametrize("out", FORMATS)
 def test_the_recipe_rebuilds_into_its_build(cli, out):
     before = manifests(out)
@@ -79,6 +109,7 @@ def test_the_recipe_rebuilds_into_its_build(cli, out):
     assert not kc.verify(out).failed
 
 
+@every_release
 def test_a_rebuild_keeps_the_policy_and_replays_the_review_file():
     before = manifests("plain")
     built = kc.build("source", "plain", language="kalenjin", reviews=["decisions.csv"], workers=1)
@@ -90,27 +121,32 @@ def test_a_rebuild_keeps_the_policy_and_replays_the_review_file():
     ]
 
 
+@every_release
 def test_a_refused_build_can_be_built_over():
     assert kc.build("source", "refused", language="kalenjin", workers=1).rows["seen"] == 17
 
 
+@every_release
 @pytest.mark.parametrize("source", ["nemo", "audiofolder/audiofolder"])
 def test_a_build_is_a_source(source):
     table = kc.scan(source, workers=1).table
     assert set(table.select("id", "split").rows()) == {(row["id"], row["split"]) for row in manifests("nemo")}
 
 
+@every_release
 def test_a_users_policy_keeps_its_fingerprint():
     recorded = read_json("nemo/build.json")["policy"]["fingerprint"]
     assert kc.policy("my-lab.toml").fingerprint == kc.policy("nemo/policy.toml").fingerprint == recorded
 
 
+@every_release
 def test_a_build_is_scored_under_its_users_policy():
     heard = {row["id"]: row["raw_text"] for row in manifest("nemo", "test")}
     result = kc.score("nemo", heard)
     assert (result.policy, result.wer) == ("my-lab/kalenjin-v1", 0)
 
 
+@every_release
 def test_a_score_keeps_its_keys_and_figures(cli):
     stored = read_json("score.json")
     again = cli("score", "plain", "challenger", "--json").json
@@ -124,9 +160,12 @@ def test_a_score_keeps_its_keys_and_figures(cli):
     assert_holds([again], [stored])
 
 
+@every_release
 def test_a_review_folder_is_written_again_for_the_next_round(cli, released):
     reviewed = cli("review", "plain", "-o", "review", "--id", "kept-1", "--id", "test-2")
 
     assert reviewed.status == 0, reviewed.err
     assert [clip["id"] for clip in read_json("review/review.json")["clips"]] == ["kept-1", "test-2"]
+    with Path("review/sheet.csv").open(encoding="utf-8-sig", newline="") as sheet:
+        assert {row["id"]: row["round"] for row in csv.DictReader(sheet)}["kept-1"] == "2"
     assert (released / "review/index.html").is_file()
