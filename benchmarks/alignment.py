@@ -24,9 +24,9 @@ import soundfile
 import xxhash
 
 import kencorpus as kc
-from kencorpus.alignment.devices import device
-from kencorpus.alignment.fit import Pairing
-from kencorpus.alignment.model import CtcModel, find_aligner, load_model
+from kencorpus.alignment.context import device
+from kencorpus.alignment.forced_alignment import Pairing
+from kencorpus.alignment.pretrained import CtcModel, find_aligner, load_model
 from kencorpus.alignment.viterbi import TOKEN, Stakes, best_route
 from kencorpus.audio import SAMPLE_RATE, load
 from kencorpus.scanner import materialize

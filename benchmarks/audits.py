@@ -18,10 +18,10 @@ import polars as pl
 import sentencepiece
 
 from benchmarks.labels import cpu_seconds, made_up_words
-from kencorpus.corpus import Corpus
+from kencorpus.corpus.corpus import Corpus
 from kencorpus.ledgers import Decisions
+from kencorpus.ledgers.schema import CLIPS, conform
 from kencorpus.normalizers import policy
-from kencorpus.schema import CLIPS, conform
 
 DIALECTS = {"Ki-Muranga": 0.45, "Gĩ-Kabete": 0.25, "Ki-Mathira": 0.2, "Kirinyaga": 0.1}
 DOMAINS = ["Agriculture and Food", "Everyday Scenarios", "Healthcare", "News and Media"]

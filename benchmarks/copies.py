@@ -24,10 +24,9 @@ import soxr
 
 from benchmarks.building.tools import print_table
 from kencorpus.audio import is_audio_name
-from kencorpus.audio.bands import FRAMES_A_SECOND
 from kencorpus.audio.decoding import decode
-from kencorpus.audio.marks import find_marks
-from kencorpus.audio.sound import SAMPLE_RATE, Samples, Sound, quantize
+from kencorpus.audio.landmarks import find_marks
+from kencorpus.audio.sound import FRAMES_A_SECOND, SAMPLE_RATE, Samples, Sound, quantize
 from kencorpus.scanner import Workspace, with_matches
 from kencorpus.scanner.fingerprints import Fingerprint, Fingerprints
 from kencorpus.scanner.matching import is_matchable, matching_pairs

@@ -19,9 +19,8 @@ import torch
 
 import kencorpus as kc
 from benchmarks.whisper import POLICY, read_clips
-from kencorpus.models.location import locate
-from kencorpus.models.whisper.decoding import DECODERS, WhisperDecoder
-from kencorpus.models.whisper.pretrained import Pretrained
+from kencorpus.models.records import locate
+from kencorpus.models.whisper.decoding import DECODERS, Pretrained, WhisperDecoder
 
 
 class SharedEncoder:

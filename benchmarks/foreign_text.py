@@ -14,7 +14,7 @@ import polars as pl
 
 from benchmarks.building.tools import print_table
 from kencorpus.audits.foreign_text import FOREIGN, foreignness
-from kencorpus.files import read_text
+from kencorpus.base.files import read_text
 from kencorpus.normalizers import standard_policy
 
 DRAWS = 10

@@ -18,7 +18,7 @@ from benchmarks.building.tools import print_table
 from benchmarks.labels import cpu_seconds
 from kencorpus.exports.manifests import manifest_fingerprint, manifest_rows, write_json_lines
 from kencorpus.ledgers import record
-from kencorpus.ledgers.stored_decisions import write_decisions
+from kencorpus.ledgers.built import write_decisions
 from kencorpus.normalizers import suggest
 from kencorpus.testing import make_corpus
 

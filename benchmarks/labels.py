@@ -14,7 +14,7 @@ from collections.abc import Callable
 import polars as pl
 from whisper_normalizer.basic import BasicTextNormalizer
 
-from kencorpus.files import read_text
+from kencorpus.base.files import read_text
 from kencorpus.normalizers import policy
 
 ONSETS = ["", "b", "ch", "g", "k", "l", "m", "n", "ny", "r", "t", "th", "w", "y"] * 3 + ["ng'", "ng’"]

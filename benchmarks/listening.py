@@ -32,9 +32,9 @@ from benchmarks.alignment import (
     word_middles,
 )
 from kencorpus.alignment import choice
-from kencorpus.alignment.fit import Pairing
-from kencorpus.alignment.learned.model import LearnedModel
-from kencorpus.alignment.model import DEFAULT_ALIGNER
+from kencorpus.alignment.forced_alignment import Pairing
+from kencorpus.alignment.learned.network import LearnedModel
+from kencorpus.alignment.pretrained import DEFAULT_ALIGNER
 from kencorpus.alignment.transcript import Transcript
 from kencorpus.audio import SAMPLE_RATE, load
 from kencorpus.scanner import materialize

@@ -21,7 +21,7 @@ def write_build(folder, count):
 
     import kencorpus as kc
     from benchmarks.scoring import invent_pairs
-    from kencorpus.digests import sha256_of
+    from kencorpus.base.files import sha256_of
     from kencorpus.testing import make_corpus
 
     out = kc.build(make_corpus(folder / "source", 12, language="Kikuyu"), folder / "out", workers=1).out

@@ -20,11 +20,10 @@ from omegaconf import OmegaConf
 from kencorpus.audio import SAMPLE_RATE
 from kencorpus.models.data import Clip
 from kencorpus.models.devices import choose_device
-from kencorpus.models.fitter import Fitter
 from kencorpus.models.nemotron.archive import Archive, asr_models
-from kencorpus.models.nemotron.learner import NemotronLearner
-from kencorpus.models.nemotron.loss import transducer_losses
+from kencorpus.models.nemotron.learner import NemotronLearner, transducer_losses
 from kencorpus.models.nemotron.settings import PRESETS
+from kencorpus.models.training_loop import Fitter
 
 PIECES, PARAMETERS = 13_087, 637_997_088
 FRAMES_A_SECOND, TOKENS_A_SECOND = 12.5, 5.8  # Kikuyu's rate of tokens

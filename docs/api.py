@@ -17,9 +17,9 @@ PAGES = {
     "kencorpus": sorted(dir(kencorpus), key=str.swapcase),  # functions before classes
     "kencorpus.audio": ["load", "AudioFault"],
     "kencorpus.exports.summary": ["Build"],
-    "kencorpus.generations": ["Difference"],
+    "kencorpus.corpus.diff": ["Difference"],
     "kencorpus.models": None,
-    "kencorpus.models.champions.promotion": ["Promotion"],
+    "kencorpus.models.champions": ["Promotion"],
     "kencorpus.models.evaluation": ["Evaluation"],
     "kencorpus.models.nemotron.recognizer": ["Stream"],
     "kencorpus.models.runs": ["Run"],
@@ -27,19 +27,19 @@ PAGES = {
     "kencorpus.models.transcription": ["Transcription"],
     "kencorpus.normalizers": None,
     "kencorpus.reports": ["Finding"],
-    "kencorpus.reviews.summary": ["Review"],
+    "kencorpus.reviews.preparation": ["Review"],
     "kencorpus.scoring": None,
-    "kencorpus.standings": ["Results"],
+    "kencorpus.models.results": ["Results"],
     "kencorpus.testing": None,
 }
 # Public classes import these, which import torch or the web server. Only signatures are read, so stand-ins will do.
 NEED_AN_EXTRA = [
     "kencorpus.models.nemotron.archive",
     "kencorpus.models.nemotron.stepping",
-    "kencorpus.models.serving.network",
-    "kencorpus.models.serving.routes",
-    "kencorpus.models.serving.service",
-    "kencorpus.models.serving.tokens",
+    "kencorpus.models.serving.server",
+    "kencorpus.models.serving.server",
+    "kencorpus.models.serving.admission",
+    "kencorpus.models.serving.admission",
 ]
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import polars as pl
 
-from kencorpus.corpus import Corpus
+from kencorpus.corpus.corpus import Corpus
 from kencorpus.ledgers import Decisions
-from kencorpus.schema import CLIPS, conform
+from kencorpus.ledgers.schema import CLIPS, conform
 from kencorpus.testing import Clip, voice, wav_bytes
 
 

@@ -7,18 +7,17 @@ from urllib.parse import quote, unquote
 
 import polars as pl
 
+from kencorpus.alignment.context import Means
 from kencorpus.alignment.learned.archive import SUFFIX, read_archive
-from kencorpus.alignment.learned.lessons import LONGEST_SECONDS, Lessons
-from kencorpus.alignment.learned.school import learn
-from kencorpus.alignment.means import Means
-from kencorpus.alignment.model import DEFAULT_ALIGNER, Aligner, find_aligner
-from kencorpus.digests import sha256_of
+from kencorpus.alignment.learned.train import learn
+from kencorpus.alignment.learned.training_set import LONGEST_SECONDS, Lessons
+from kencorpus.alignment.pretrained import DEFAULT_ALIGNER, Aligner, find_aligner
+from kencorpus.base.files import PathLike, sha256_of, user_path
 from kencorpus.errors import InputError, KencorpusError, require_extra
-from kencorpus.files import PathLike, user_path
 from kencorpus.ledgers.record import is_build
+from kencorpus.ledgers.schema import LANGUAGE, UNKNOWN_LANGUAGE
 from kencorpus.reports import Finding
 from kencorpus.reports.terminal import spoken_length
-from kencorpus.schema import LANGUAGE, UNKNOWN_LANGUAGE
 
 CODE = "aligner"
 

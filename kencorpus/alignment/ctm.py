@@ -8,7 +8,6 @@ from pathlib import Path
 
 from rapidfuzz.distance import Indel
 
-from kencorpus.alignment.letters import DIGIT, UNINTELLIGIBLE, plain_letters
 from kencorpus.alignment.timeline import (
     LEAST_SHARE_MATCHED,
     MARKED,
@@ -19,9 +18,9 @@ from kencorpus.alignment.timeline import (
     is_marked,
     with_margins,
 )
-from kencorpus.alignment.transcript import spoken_form
+from kencorpus.alignment.transcript import DIGIT, UNINTELLIGIBLE, plain_letters, spoken_form
+from kencorpus.base.files import PathLike, read_text, user_path
 from kencorpus.errors import InputError
-from kencorpus.files import PathLike, read_text, user_path
 
 _SECONDS = r"(\d{1,9}(?:[.,]\d*)?(?:[eE]-?\d{1,2})?|\.\d+)"
 _LINE = re.compile(rf"(\S+)\s+(\S+)\s+{_SECONDS}\s+{_SECONDS}\s+(\S+)")

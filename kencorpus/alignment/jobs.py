@@ -9,19 +9,17 @@ from typing import Any
 import polars as pl
 
 from kencorpus import audio
-from kencorpus.alignment.devices import device, gpu_count
-from kencorpus.alignment.fit import Pairing
-from kencorpus.alignment.judgement import align, label_misfit
-from kencorpus.alignment.learned.school import WORKER_BYTES
-from kencorpus.alignment.letters import Alphabet
-from kencorpus.alignment.model import Aligner, load_model, unload_model, working_bytes
-from kencorpus.alignment.pauses import fit_to_pauses
-from kencorpus.alignment.timeline import TOO_LARGE, Span
+from kencorpus.alignment.context import device, gpu_count
+from kencorpus.alignment.forced_alignment import Pairing, align, label_misfit
+from kencorpus.alignment.learned.train import WORKER_BYTES
+from kencorpus.alignment.pretrained import Aligner, load_model, unload_model, working_bytes
+from kencorpus.alignment.timeline import TOO_LARGE, Span, fit_to_pauses
+from kencorpus.alignment.transcript import Alphabet
 from kencorpus.alignment.viterbi import Floats
-from kencorpus.digests import fingerprint
-from kencorpus.engine import Engine
-from kencorpus.schema import RECORDING
-from kencorpus.storage.journal import Journal
+from kencorpus.base.engine import Engine
+from kencorpus.base.files import fingerprint
+from kencorpus.base.journal import Journal
+from kencorpus.ledgers.schema import RECORDING
 
 # Raise this with any change that could move a word or a score.
 VERSION = 1
@@ -152,7 +150,7 @@ def _work(unit: _Unit) -> dict[str, str]:
 
 
 def _heard_by_learned(unit: _Unit) -> Iterator[tuple[str, _Heard]]:
-    from kencorpus.alignment.learned.model import load_learned
+    from kencorpus.alignment.learned.network import load_learned
 
     model = load_learned(unit.aligner)
     for key, job in unit.jobs.items():

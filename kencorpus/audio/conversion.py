@@ -1,4 +1,7 @@
-"""Between files and 16 kHz mono samples."""
+"""Between files and 16 kHz mono samples.
+
+Which files are taken for audio when nothing lists them. A listed file is decoded whatever its name.
+"""
 
 import io
 from typing import Literal
@@ -9,8 +12,27 @@ from kencorpus.audio import wav
 from kencorpus.audio.decoding import decode
 from kencorpus.audio.payloads import file_payload
 from kencorpus.audio.sound import MAX_CLIP_SECONDS, MAX_RECORDING_SECONDS, SAMPLE_RATE, AudioFault, Floats, Samples
+from kencorpus.base.files import PathLike
 from kencorpus.errors import InputError
-from kencorpus.files import PathLike
+
+# fmt: off
+AUDIO_SUFFIXES = (
+    "wav", "flac", "mp3", "ogg", "oga", "opus", "m4a", "mp4", "aac", "webm", "aif", "aiff", "sph", "amr",
+    "3gp", "3gpp", "aifc", "au", "awb", "caf", "mka", "nist", "rf64", "w64", "weba", "wma",
+)
+# fmt: on
+
+_ENDINGS = tuple(f".{suffix}" for suffix in AUDIO_SUFFIXES)
+
+
+def is_audio_name(name: str) -> bool:
+    """Whether a file's name or path says that it holds audio of a kind that kencorpus decodes.
+
+    >>> is_audio_name("clips/U1.SPH"), is_audio_name("u1.wav.txt")
+    (True, False)
+    """
+    return name.lower().endswith(_ENDINGS)
+
 
 AudioFormat = Literal["wav", "flac"]
 

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from kencorpus.audio import joins, wav
-from kencorpus.audio.endings import check_ending, noting
 from kencorpus.audio.isolation import decode_in_child
 from kencorpus.audio.sound import (
     MAX_CLIP_SECONDS,
@@ -18,8 +17,10 @@ from kencorpus.audio.sound import (
     WAV_TAIL,
     AudioFault,
     Sound,
+    check_ending,
     check_length,
     downmix,
+    noting,
 )
 
 LFS_POINTER = b"version https://git-lfs"

@@ -43,7 +43,7 @@ def _file_and_part(location: str) -> tuple[str, tuple[int, int] | None]:
 def file_version(location: str) -> tuple[int, str] | None:
     """A file's size and a mark that names it and changes whenever its content does, or None if it is not there."""
     if is_on_hub(location):
-        from kencorpus.storage.hub_files import HubFile
+        from kencorpus.base.hub import HubFile
 
         # With no commit in the mark, a new commit costs only the shards that it changed.
         file = HubFile.at(location)
@@ -95,7 +95,7 @@ def _shard_source(location: str) -> AbstractContextManager[tuple[Any, Any]]:
     """What pyarrow should open, and the shard's footer if that is already known."""
     if not is_on_hub(location):
         return nullcontext((location, None))
-    from kencorpus.storage.hub_shards import opened
+    from kencorpus.base.hub import opened
 
     return opened(location)
 

@@ -3,12 +3,11 @@
 import polars as pl
 
 from kencorpus.audits.remedies import NEW_SPLITS_COST
-from kencorpus.audits.shares import FEWEST_CLIPS, Mix, percent, seconds
-from kencorpus.audits.subject import Subject
-from kencorpus.audits.verdicts import judged, unchecked
+from kencorpus.audits.subject import FEWEST_CLIPS, Mix, Subject, percent, seconds
 from kencorpus.errors import counted, name_some
+from kencorpus.ledgers.schema import held_out_rank, in_split_order
 from kencorpus.reports import Finding
-from kencorpus.schema import held_out_rank, in_split_order
+from kencorpus.reports.findings import judged, unchecked
 
 # Models serve the groups of these that they heard least the worst, so they are held to more.
 SPEAKER_TRAITS = ("dialect", "gender")

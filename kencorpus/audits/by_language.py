@@ -7,8 +7,8 @@ import polars as pl
 
 from kencorpus.audits.balance import breakdown
 from kencorpus.audits.subject import Subject
+from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE
 from kencorpus.reports import Finding
-from kencorpus.schema import UNKNOWN_LANGUAGE
 
 _PRESSING_FIRST = ("failed", "warning", "not_checked", "passed")
 

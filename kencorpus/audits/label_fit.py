@@ -7,14 +7,14 @@ import numpy as np
 import polars as pl
 
 from kencorpus.alignment.choice import LEAST_SECONDS
-from kencorpus.alignment.label_check import SCORE, Hearing
-from kencorpus.alignment.learned.lessons import LONGEST_SECONDS
+from kencorpus.alignment.learned.training_set import LONGEST_SECONDS
+from kencorpus.alignment.misfits import SCORE, Hearing
 from kencorpus.audits.subject import Subject
-from kencorpus.audits.verdicts import judged, unchecked
 from kencorpus.errors import counted, name_some
+from kencorpus.ledgers.schema import LANGUAGE, TRAIN
 from kencorpus.reports import Finding
+from kencorpus.reports.findings import judged, unchecked
 from kencorpus.reports.terminal import spoken_length
-from kencorpus.schema import LANGUAGE, TRAIN
 
 CODE = "label_fit"
 SHIFTED = "shifted_labels"

@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from kencorpus.errors import counted
-from kencorpus.schema import TRAIN, VALIDATION, held_out_rank, in_split_order
+from kencorpus.ledgers.schema import TRAIN, VALIDATION, held_out_rank, in_split_order
 
 NEW_SPLITS_COST = "gives up the source's test set, and so any comparison with scores on it"
 

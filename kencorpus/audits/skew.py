@@ -6,13 +6,21 @@ import polars as pl
 
 from kencorpus.audits.balance import SPEAKER_TRAITS
 from kencorpus.audits.remedies import for_long_clips
-from kencorpus.audits.shares import FEWEST_CLIPS, Mix, known_seconds, percent, seconds
-from kencorpus.audits.subject import GROUPINGS, HARMLESS_LOSSES, Subject
-from kencorpus.audits.verdicts import judged, unchecked
+from kencorpus.audits.subject import (
+    FEWEST_CLIPS,
+    GROUPINGS,
+    HARMLESS_LOSSES,
+    Mix,
+    Subject,
+    known_seconds,
+    percent,
+    seconds,
+)
 from kencorpus.errors import counted, name_some
+from kencorpus.ledgers.schema import in_split_order
 from kencorpus.reports import Finding
+from kencorpus.reports.findings import judged, unchecked
 from kencorpus.reports.terminal import spoken_length
-from kencorpus.schema import in_split_order
 
 _HEADS = (0.1, 0.25, 0.5)
 _HEAD_GAP, _HEAD_STANDARD_ERRORS = 0.15, 2.5

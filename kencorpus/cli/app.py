@@ -2,18 +2,23 @@
 
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, NoReturn
 
 import typer
 
-from kencorpus.cli import audit, build, inspect, models, policy, results, review, score, serve
+from kencorpus.base.version import __version__
+from kencorpus.cli import build, inspect, models, policy, score
 from kencorpus.errors import KencorpusError
-from kencorpus.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _commands in (build, inspect, audit, policy, results, review, score, models, results, serve):
-    _commands.register(app)
+_COMMANDS: list[Callable[..., None]] = [
+    *(build.demo, build.build, inspect.why, inspect.verify, inspect.diff, inspect.audit, inspect.review, score.score),
+    *(models.finetune, models.evaluate, models.transcribe, models.promote, models.results, models.serve),
+]
+for _command in _COMMANDS:
+    app.command()(_command)
+policy.register(app)
 
 
 def _print_version(asked: bool) -> None:

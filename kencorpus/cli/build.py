@@ -14,7 +14,7 @@ from kencorpus.errors import InputError
 
 if TYPE_CHECKING:
     from kencorpus.exports.summary import Build
-    from kencorpus.sources.preview import Preview
+    from kencorpus.sources.reader import Preview
 
 Sources = Annotated[
     list[str], typer.Argument(metavar="SOURCE...", help="A corpus folder, list, manifest or earlier OUT.")
@@ -38,11 +38,6 @@ AlignerName = Annotated[
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
 
 _DEMO_SOURCE = "synthetic-source"
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(demo)
-    app.command()(build)
 
 
 def languages(names: list[str] | None) -> str | list[str] | None:
@@ -128,7 +123,7 @@ def build(
 ) -> None:
     """Turn a raw corpus into NeMo manifests, with a ledger that accounts for every row."""
     with _rare_garbage_collection():
-        from kencorpus import builder
+        from kencorpus.corpus import build as builder
 
         result = builder.build(
             source,
@@ -183,10 +178,10 @@ def demo(
     as_json: JsonFlag = False,
 ) -> None:
     """Make a small synthetic corpus with typical faults, and build it. Needs no network."""
-    from kencorpus import builder
+    from kencorpus.corpus import build as builder
     from kencorpus.exports.folder import writing_to
     from kencorpus.ledgers.record import is_build, read_build
-    from kencorpus.testing.demo import write_demo_source
+    from kencorpus.testing.corpora import write_demo_source
 
     if is_build(out) and read_build(out)["settings"].get("sources") != [_DEMO_SOURCE]:
         raise InputError(f"{out} holds a build of your own, which the demo would replace. Name another folder.")

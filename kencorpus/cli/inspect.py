@@ -1,17 +1,84 @@
-"""`why`, `verify` and `diff`."""
+"""`review`.
+
+`why`, `verify` and `diff`.
+
+`audit`.
+"""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from kencorpus.base.outputs import check_output
+from kencorpus.cli.build import (
+    AlignerName,
+    Columns,
+    Language,
+    Scheduler,
+    Sources,
+    Workers,
+    languages,
+    pairs,
+    policy_spec,
+)
 from kencorpus.cli.output import JsonFlag, show, show_json
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(why)
-    app.command()(verify)
-    app.command()(diff)
+def audit(
+    source: Sources,
+    language: Language = None,
+    column: Columns = None,
+    policy: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[LANGUAGE=]POLICY",
+            help="Judge the text as this policy labels it. [default: the language's; none for manifests]",
+        ),
+    ] = None,
+    max_duration: Annotated[
+        float | None, typer.Option(help="The cap whose cost to show. [default: 39.99, or a build's own]")
+    ] = None,
+    tokenizer: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="A .nemo archive or SentencePiece model to check against.")
+    ] = None,
+    by: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Show the balance by this column too.")] = None,
+    check_labels: Annotated[
+        bool, typer.Option("--check-labels", help="Rank clips by how badly their text fits their audio.")
+    ] = False,
+    aligner: AlignerName = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report, with its evidence.")] = None,
+    cache: Annotated[Path | None, typer.Option(help="Keep the scan here, for a build to reuse.")] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Check a source, manifests or a build for leaks, skew and faults. Exits 1 if a check fails."""
+    if html:
+        check_output(html)
+    from kencorpus.corpus import audit as auditor
+
+    report = auditor.audit(
+        source,
+        language=languages(language),
+        columns=pairs("--column", column),
+        policy=policy_spec(policy),
+        max_duration=max_duration,
+        tokenizer=tokenizer,
+        by=by or (),
+        check_labels=check_labels,
+        aligner=aligner,
+        cache=cache,
+        workers=workers,
+        scheduler=scheduler,
+    )
+    if html:
+        report.write_html(html)
+    if as_json:
+        show_json(report.to_dict())
+    else:
+        show(report, f"Wrote {html}" if html else "For charts and the rows behind each finding, add --html audit.html")
+    raise typer.Exit(int(report.failed))
 
 
 def why(
@@ -31,8 +98,8 @@ def why(
 
 def verify(out: Annotated[Path, typer.Argument(help="A build or a champion.")], as_json: JsonFlag = False) -> None:
     """Check that every file is as it was written, that the ledger balances and that no split leaks."""
-    from kencorpus.exports import verification
-    from kencorpus.models.champions.folder import is_champion, verify_champion
+    from kencorpus.exports import verify as verification
+    from kencorpus.models.champions import is_champion, verify_champion
 
     report = verify_champion(out) if is_champion(out) else verification.verify(out)
     if as_json:
@@ -48,10 +115,57 @@ def diff(
     as_json: JsonFlag = False,
 ) -> None:
     """Show the rows and settings in which two builds differ, and whether their scores can be compared."""
-    from kencorpus import generations
+    from kencorpus.corpus import diff as generations
 
     difference = generations.diff(old, new)
     if as_json:
         show_json(difference.to_dict())
     else:
         show(difference)
+
+
+def review(
+    out: Annotated[Path, typer.Argument(help="A build.")],
+    folder: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="A new folder for the page and clips.")],
+    clips: Annotated[int, typer.Option("--clips", "-n", help="How many clips.")] = 100,
+    pick: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KIND", help="flagged, dropped, worst, random, balanced or held. [default: all]"),
+    ] = None,
+    ids: Annotated[list[str] | None, typer.Option("--id", metavar="CLIP_ID", help="Review just these clips.")] = None,
+    split: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Choose only from this split.")] = None,
+    hypotheses: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A recognizer's output, to show and to find the worst by.")
+    ] = None,
+    balance_by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="What `balanced` evens out. [default: domain]")
+    ] = None,
+    check_labels: Annotated[
+        bool, typer.Option("--check-labels", help="First flag clips whose text fits their audio badly.")
+    ] = False,
+    aligner: AlignerName = None,
+    seed: Annotated[int, typer.Option(help="Another seed draws other clips.")] = 0,
+    workers: Workers = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write an offline page on which a native speaker keeps, corrects, quarantines or drops clips."""
+    from kencorpus.reviews import preparation
+
+    result = preparation.review(
+        out,
+        folder,
+        clips=clips,
+        pick=pick,
+        ids=ids,
+        split=split,
+        hypotheses=hypotheses,
+        balance_by=balance_by,
+        check_labels=check_labels,
+        aligner=aligner,
+        seed=seed,
+        workers=workers,
+    )
+    if as_json:
+        show_json(result.record)
+    else:
+        show(result)

@@ -135,7 +135,7 @@ def suggest(
 ) -> None:
     """List words that seem to be spelled in several ways, and write a draft policy for a speaker to edit."""
     from kencorpus import normalizers
-    from kencorpus.outputs import check_output, write_output
+    from kencorpus.base.outputs import check_output, write_output
 
     check_output(out)
     rows, _ = _read(source, language, {"text": text_column} if text_column else {}, decode=False)
@@ -166,7 +166,7 @@ def _read(
     import polars as pl
 
     from kencorpus.sources.reader import read_sources
-    from kencorpus.tables.tabular import NoHeader
+    from kencorpus.sources.tables.tabular import NoHeader
 
     try:
         listing = read_sources(source, language, columns)
@@ -180,7 +180,7 @@ def _read(
     is_timed = rows["seconds"].is_not_null().any()
     if decode is False or (is_timed and not decode):
         return rows, "listed" if is_timed else None
-    from kencorpus.corpus import scan
+    from kencorpus.corpus.corpus import scan
 
     clips = scan(source, language=language, columns=columns).table
     clips = clips.filter(pl.col("audio_fault").ne_missing("malformed_row"))
@@ -192,8 +192,8 @@ def _read_texts(path: Path, columns: dict[str, str]) -> "pl.DataFrame":
     """A file that names no audio: a table's text column, or else its lines."""
     import polars as pl
 
-    from kencorpus.tables.columns import fields_with
-    from kencorpus.tables.tabular import LIST_SUFFIXES, NoHeader, read_lines, read_table
+    from kencorpus.sources.tables.headers import fields_with
+    from kencorpus.sources.tables.tabular import LIST_SUFFIXES, NoHeader, read_lines, read_table
 
     if columns or path.suffix.lower() in LIST_SUFFIXES:
         try:

@@ -5,14 +5,10 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from kencorpus.base.outputs import check_output
 from kencorpus.cli.build import policy_spec
 from kencorpus.cli.output import JsonFlag, show, show_json
 from kencorpus.errors import InputError
-from kencorpus.outputs import check_output
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(score)
 
 
 def score(

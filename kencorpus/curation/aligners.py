@@ -3,11 +3,11 @@
 import polars as pl
 
 from kencorpus.alignment.choice import Choices, choose_aligners, kept_choices
-from kencorpus.alignment.means import Means
-from kencorpus.files import PathLike
+from kencorpus.alignment.context import Means
+from kencorpus.base.files import PathLike
 from kencorpus.ledgers import Decisions
+from kencorpus.ledgers.schema import LANGUAGE, RECORDING, TRAIN
 from kencorpus.scanner import Workspace, materialize
-from kencorpus.schema import LANGUAGE, RECORDING, TRAIN
 
 
 def aligners_for(

@@ -6,11 +6,11 @@ import polars as pl
 
 from kencorpus.errors import InputError
 from kencorpus.ledgers import Decisions
+from kencorpus.ledgers.policies import Policies
+from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE
+from kencorpus.ledgers.traits import unify_traits
 from kencorpus.normalizers import Policy
-from kencorpus.policies import Policies
-from kencorpus.schema import UNKNOWN_LANGUAGE
 from kencorpus.sources.reader import with_unique_ids
-from kencorpus.tables.traits import unify_traits
 
 
 def join(tables: Sequence[pl.DataFrame], decisions: Sequence[Decisions]) -> tuple[pl.DataFrame, Decisions]:

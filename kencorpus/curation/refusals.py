@@ -4,13 +4,13 @@ import polars as pl
 
 from kencorpus.audits.leakage import speaker_overlap
 from kencorpus.audits.remedies import NEW_SPLITS_COST, for_long_clips, for_shared_speakers
-from kencorpus.audits.verdicts import tally
 from kencorpus.curation.rules import contenders
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers import Decisions, Ledger
-from kencorpus.ledgers.reasons import Rank, meaning, rank_of
-from kencorpus.options import Rules
-from kencorpus.schema import TRAIN
+from kencorpus.ledgers.decisions import Rank, meaning, rank_of
+from kencorpus.ledgers.schema import TRAIN
+from kencorpus.ledgers.settings import Rules
+from kencorpus.reports.findings import tally
 
 _STRAY_SHARE = 0.01
 _WAYS_TO_TRAIN = {

@@ -1,15 +1,91 @@
-"""The rules that every export applies: invalid audio, copies, shared speakers and the duration cap."""
+"""Which rows a build would lose, found by running a build's own rules over what an audit sees.
+
+The rules that every export applies: invalid audio, copies, shared speakers and the duration cap.
+
+Recordings and speakers that are in two places, and recordings under two labels.
+"""
 
 from contextlib import suppress
+from dataclasses import replace
 
 import polars as pl
 
-from kencorpus.curation import leaks
-from kencorpus.curation.validity import audio_faults, sound_flags
+from kencorpus.audits.leakage import as_a_copy, held_out_elsewhere
+from kencorpus.audits.subject import Subject
+from kencorpus.curation.labels import audio_faults, sound_flags
 from kencorpus.errors import InputError
 from kencorpus.ledgers import Decisions, decide
-from kencorpus.ledgers.reasons import Rank
-from kencorpus.options import Rules
+from kencorpus.ledgers.decisions import CONFLICTING_LABELS, Rank
+from kencorpus.ledgers.schema import RECORDING, SOURCE_HASH, TRAIN, held_out_rank
+from kencorpus.ledgers.settings import Rules
+from kencorpus.sources.reader import preferred_first
+
+_WHOLE = pl.coalesce("parent_id", "id")
+# Labels that differ only in case, spaces or punctuation do not contradict each other.
+_WORDS = pl.col("text").str.to_lowercase().str.replace_all(r"[\s\p{P}]", "")
+
+
+def copies(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
+    """Keep each recording once, in the most held-out split. The pieces of a long clip stay or go together."""
+    rows = _best_first(clips, decisions)
+    kept = _WHOLE.first().over("_recording")
+    home, samples, words = (value.first().over("_recording") for value in (pl.col("split"), SOURCE_HASH, _WORDS))
+    differs = pl.when(pl.col("parent_id").is_null(), words != _WORDS).then(pl.lit("; its label differs"))
+    rows = rows.with_columns(_note=pl.concat_str(as_a_copy(kept, home, samples), differs, ignore_nulls=True))
+    return decide(rows.filter(kept != _WHOLE), "drop", "duplicate_audio", detail=pl.col("_note"))
+
+
+def conflicts(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
+    """Of one recording's different labels, one is wrong. None trains until a reviewer or a label check has decided.
+
+    `clips` are the valid rows, with those dropped as copies. A recording that is held out is only flagged.
+    """
+    rows = _best_first(clips.filter(pl.col("parent_id").is_null()), decisions)
+    is_copy = pl.col("id").is_in(decisions.drops().filter(step="copies")["id"].implode())
+    rows = rows.with_columns(_words=_WORDS).sort(is_copy, maintain_order=True)
+    best = {name: pl.col(name).first().over("_recording") for name in ("id", "split", "_words", "_trust")}
+    contradicts = (pl.col("_words") != best["_words"]) & (pl.col("_trust") >= best["_trust"]) & (best["_trust"] < 1)
+    rival = pl.col("id").filter(pl.col("_contradicts")).first().over("_recording")
+    rows = rows.with_columns(_contradicts=contradicts).with_columns(
+        _rival=pl.when(rival.is_null() | (pl.col("_words") == best["_words"])).then(rival).otherwise(best["id"]),
+        _action=pl.when(best["split"] == TRAIN).then(pl.lit("drop")).otherwise(pl.lit("flag")),
+    )
+    rivals = rows.select(_rival="id", _rival_split="split", _rival_text="text")
+    rows = rows.join(rivals, on="_rival", maintain_order="left")
+    note = pl.format('the same recording is {} in {}, labelled "{}"', "_rival", "_rival_split", "_rival_text")
+    return decide(rows, "flag", CONFLICTING_LABELS, detail=note).with_columns(action=rows["_action"])
+
+
+def _best_first(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
+    """The rows of recordings that have several, with `_recording` and `_trust`.
+
+    `_trust` is 1 for a label that a reviewer kept or corrected, -1 for one that a label check doubts, and else 0.
+    """
+    rows = clips.with_columns(_recording=RECORDING)
+    rows = rows.filter(pl.col("_recording").is_duplicated(), pl.col("_recording").is_not_null())
+    rows = rows.filter(_WHOLE.n_unique().over("_recording") > 1)
+    made = decisions.frame
+    heard = pl.concat([made.filter(reason="review_kept"), made.filter(reason="review", action="edit")])
+    is_heard, is_doubted = (
+        pl.col("id").is_in(some["id"].implode()) for some in (heard, made.filter(reason="label_mismatch"))
+    )
+    rows = rows.with_columns(_trust=pl.when(is_heard).then(1).when(is_doubted).then(-1).otherwise(0))
+    rank, split, is_misfiled = preferred_first()
+    return rows.sort(rank, split, -pl.col("_trust"), is_misfiled, maintain_order=True)
+
+
+def overlaps(clips: pl.DataFrame) -> pl.DataFrame:
+    """Drop a row that shares part of its audio with a row of a more held-out split."""
+    return decide(held_out_elsewhere(clips), "drop", "duplicate_audio", detail=pl.col("overlap"))
+
+
+def shared_speakers(clips: pl.DataFrame) -> pl.DataFrame:
+    """Drop each speaker from all but the most held-out of their splits."""
+    rows = clips.filter(pl.col("speaker").is_not_null())
+    homes = rows.select("speaker", _home="split").unique().sort(-held_out_rank(pl.col("_home")), "_home")
+    rows = rows.join(homes.unique("speaker", keep="first"), on="speaker", maintain_order="left")
+    note = pl.format("speaker {} is also in {}", "speaker", "_home")
+    return decide(rows.filter(pl.col("split") != pl.col("_home")), "drop", "speaker_overlap", detail=note)
 
 
 def apply_rules(clips: pl.DataFrame, decisions: Decisions, rules: Rules) -> Decisions:
@@ -17,11 +93,11 @@ def apply_rules(clips: pl.DataFrame, decisions: Decisions, rules: Rules) -> Deci
     decisions = decisions.without("conflicts", "spans", "speakers").redo("audio", *audio_faults(clips, rules.repair))
     decisions = decisions.redo("sound", *sound_flags(uncut(clips)))
     valid = contenders(clips, decisions.without("copies"))
-    decisions = decisions.add("conflicts", leaks.conflicts(valid, decisions))
-    decisions = decisions.add("copies", leaks.copies(contenders(clips, decisions), decisions))
-    decisions = decisions.add("spans", leaks.overlaps(contenders(clips, decisions)))
+    decisions = decisions.add("conflicts", conflicts(valid, decisions))
+    decisions = decisions.add("copies", copies(contenders(clips, decisions), decisions))
+    decisions = decisions.add("spans", overlaps(contenders(clips, decisions)))
     if rules.speaker_overlap == "drop":
-        decisions = decisions.add("speakers", leaks.shared_speakers(contenders(clips, decisions)))
+        decisions = decisions.add("speakers", shared_speakers(contenders(clips, decisions)))
     too_long = uncut(clips).filter(rules.is_too_long())
     return decisions.redo("cap", decide(too_long, "drop", "too_long", detail=f"the cap is {rules.max_duration:g} s"))
 
@@ -52,3 +128,16 @@ def own_rule(clips: pl.DataFrame, table: pl.DataFrame, reason: str, condition: p
     with suppress(pl.exceptions.PolarsError):
         matching = pl.concat([matching, uncut(clips).filter(condition).join(table, on="id", how="anti")])
     return clips.select("id", chosen=pl.col("id").is_in(matching["id"].implode()))
+
+
+def with_foreseen_losses(subject: Subject) -> Subject:
+    rows = subject.present
+    if subject.is_text_only:
+        rows = rows.with_columns(duration="seconds", audio_fault=pl.lit(None, pl.String))
+    rejections = decide(rows.drop_nulls("rejected"), "drop", pl.col("rejected"))
+    decisions = apply_rules(rows, Decisions().add("policy", rejections), subject.rules)
+    conflicts = decisions.frame.filter(reason=CONFLICTING_LABELS).drop("step")
+    subject = replace(subject, entries=pl.concat([subject.entries, conflicts], how="diagonal"))
+    counted = decisions.drops().sort("rank", maintain_order=True).unique("id", keep="first")
+    foreseen = subject.rows.select("id").join(counted, on="id", how="left", maintain_order="left")
+    return replace(subject, rows=subject.rows.with_columns(pl.coalesce("loss", foreseen["reason"])))

@@ -11,13 +11,12 @@ from pathlib import Path
 import filelock
 import polars as pl
 
-from kencorpus import outputs
-from kencorpus.digests import sha256_of
+from kencorpus.base import outputs
+from kencorpus.base.files import FOLDER_MARKER, PARTIAL_SUFFIX, PathLike, claim_folder, replacing, sha256_of, user_path
 from kencorpus.errors import InputError
-from kencorpus.files import FOLDER_MARKER, PARTIAL_SUFFIX, PathLike, claim_folder, replacing, user_path
 from kencorpus.ledgers.record import BUILD_FILE, REFUSED_FOLDER, earlier_build
 from kencorpus.scanner import Workspace
-from kencorpus.scanner.materialization import intact_files
+from kencorpus.scanner.clip_audio import intact_files
 from kencorpus.scanner.store import AudioStore
 from kencorpus.scanner.workspace import AUDIO_FOLDER
 

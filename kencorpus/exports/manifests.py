@@ -1,14 +1,18 @@
-"""NeMo manifests: their rows, their bytes and their fingerprints."""
+"""What the writer of a further format is given.
+
+NeMo manifests: their rows, their bytes and their fingerprints.
+"""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from kencorpus.digests import sha256_of
+from kencorpus.base.files import sha256_of
 from kencorpus.ledgers import total_seconds
-from kencorpus.schema import MANIFEST, UNKNOWN_LANGUAGE, validate
+from kencorpus.ledgers.schema import MANIFEST, UNKNOWN_LANGUAGE, validate
 
 # JSON allows these raw, but str.splitlines() and some editors would cut the row at them.
 _LINE_BREAKS = {"\x85": "\\u0085", "\u2028": "\\u2028", "\u2029": "\\u2029"}
@@ -47,3 +51,16 @@ def manifest_fingerprint(rows: pl.DataFrame, path: Path) -> dict[str, Any]:
         distinct_paths=pl.col("audio_filepath").n_unique(),
     )
     return {**totals.row(0, named=True), "sha256": sha256_of(path)}
+
+
+@dataclass(frozen=True, eq=False)
+class Export:
+    """Each split's manifest rows, whose audio is already in `out`. What is written to `staging` is moved to `out`.
+
+    A writer adds to `record`, the content of build.json, what a loader needs to know.
+    """
+
+    splits: dict[str, pl.DataFrame]
+    out: Path
+    staging: Path
+    record: dict[str, Any]

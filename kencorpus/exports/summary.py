@@ -9,14 +9,14 @@ from rich.console import Group, RenderableType
 
 from kencorpus.audio.decoding import LFS_NOTE
 from kencorpus.audits.remedies import for_long_clips
-from kencorpus.audits.shares import KNOWN_DURATION
+from kencorpus.audits.subject import KNOWN_DURATION
 from kencorpus.errors import counted
 from kencorpus.ledgers import Ledger, total_seconds
+from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE, in_split_order
 from kencorpus.reports import Report
 from kencorpus.reports.pages import render
 from kencorpus.reports.report import FORMAT_VERSION
 from kencorpus.reports.terminal import frame_table, known_length, plain, spoken_length, to_text
-from kencorpus.schema import UNKNOWN_LANGUAGE, in_split_order
 
 _MOST_TOLD = 5  # findings that a terminal gives in full
 _NOTED_IF_PASSED = ("kept_splits", "review_applied", "aligner")

@@ -8,23 +8,22 @@ from typing import Any
 
 import polars as pl
 
-from kencorpus.digests import sha256_of
+from kencorpus.base.files import PathLike, sha256_of, write_atomically, write_json
+from kencorpus.base.outputs import new_staging_folder
+from kencorpus.base.version import __version__
 from kencorpus.errors import BuildRefused, InputError
-from kencorpus.exports import folder, hand_edits, losses
+from kencorpus.exports import folder, guards
 from kencorpus.exports.formats import WRITERS, Export
 from kencorpus.exports.manifests import manifest_fingerprint, manifest_rows, write_json_lines
 from kencorpus.exports.summary import Build
-from kencorpus.files import PathLike, write_atomically, write_json
 from kencorpus.ledgers import Decisions, Ledger, record
-from kencorpus.ledgers.stored_decisions import write_decisions
-from kencorpus.options import Output
-from kencorpus.outputs import new_staging_folder
-from kencorpus.policies import Policies
+from kencorpus.ledgers.built import write_decisions
+from kencorpus.ledgers.policies import Policies
+from kencorpus.ledgers.schema import CLIPS, in_split_order, validate
+from kencorpus.ledgers.settings import Output
 from kencorpus.reports import Report
 from kencorpus.scanner import Workspace, materialize
 from kencorpus.scanner.workspace import AUDIO_FOLDER
-from kencorpus.schema import CLIPS, in_split_order, validate
-from kencorpus.version import __version__
 
 _LIBRARIES = ("av", "ftfy", "numpy", "polars", "pyarrow", "regex", "soundfile", "soxr", "xxhash")
 
@@ -62,8 +61,8 @@ def _check_earlier_build(draft: Draft, output: Output, out: Path) -> list[str]:
         earlier = Ledger.read(out)
     except InputError:
         return []
-    losses.refuse_losses(out, earlier, draft.ledger, output.discard)
-    return hand_edits.carried_over(out, earlier, draft.ledger)
+    guards.refuse_losses(out, earlier, draft.ledger, output.discard)
+    return guards.carried_over(out, earlier, draft.ledger)
 
 
 def _write_complete(draft: Draft, output: Output, staging: Path, workspace: Workspace, out: Path) -> Build:

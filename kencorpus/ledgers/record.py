@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from kencorpus.base.files import PathLike, read_bytes, user_path
 from kencorpus.errors import InputError
-from kencorpus.files import PathLike, read_bytes, user_path
 
 BUILD_FILE, LEDGER_FILE, CLIPS_FILE = "build.json", "ledger.parquet", "clips.parquet"
 POLICY_FILE, REPORT_FILE = "policy.toml", "report.html"

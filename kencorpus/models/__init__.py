@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kencorpus.models.champions.promotion import promote as promote
+    from kencorpus.models.champions import promote as promote
     from kencorpus.models.evaluation import evaluate as evaluate
     from kencorpus.models.finetuning import finetune as finetune
     from kencorpus.models.finetuning import preflight as preflight
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that checking a champion needs no torch.
 _HOMES = {
-    "promote": "champions.promotion",
+    "promote": "champions",
     "evaluate": "evaluation",
     "finetune": "finetuning",
     "preflight": "finetuning",

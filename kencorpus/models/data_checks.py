@@ -7,14 +7,14 @@ import polars as pl
 
 from kencorpus.audits import leakage
 from kencorpus.errors import InputError, counted, name_some
+from kencorpus.ledgers.schema import TRAIN
+from kencorpus.ledgers.traits import speaker_keys
 from kencorpus.models.data import TrainingData
 from kencorpus.models.lineage import Lineage
 from kencorpus.models.sampling import language_shares
 from kencorpus.models.settings import Settings
 from kencorpus.normalizers import find_markers
 from kencorpus.reports import Finding, Status
-from kencorpus.schema import TRAIN
-from kencorpus.tables.traits import speaker_keys
 
 MODEL_NOT_CHECKED = Finding("model", "not_checked", 0, "This check waits for the failures above.")
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from kencorpus.errors import InputError
 from kencorpus.models.interfaces import Family
-from kencorpus.models.location import is_whisper
+from kencorpus.models.records import is_whisper
 
 
 def family_of(model: Path) -> Family:

@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from kencorpus.base.files import PARTIAL_SUFFIX, PathLike, user_path, write_atomically
 from kencorpus.errors import KencorpusError
-from kencorpus.files import PARTIAL_SUFFIX, PathLike, user_path, write_atomically
 from kencorpus.models import runs
 from kencorpus.models.data import read_training_data
 from kencorpus.models.data_checks import allowed, check_languages, check_leaks, check_rows
@@ -18,8 +18,7 @@ from kencorpus.models.devices import choose_device, describe_hardware, explainin
 from kencorpus.models.families import family_of
 from kencorpus.models.interfaces import Family, Training
 from kencorpus.models.lineage import Lineage
-from kencorpus.models.location import locate, model_sha256, public_name
-from kencorpus.models.records import Record, json_lines, new_record, versions
+from kencorpus.models.records import Record, json_lines, locate, model_sha256, new_record, public_name, versions
 from kencorpus.models.runs import Run
 from kencorpus.models.sampling import drawn
 from kencorpus.models.settings import choose_settings

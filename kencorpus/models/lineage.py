@@ -9,17 +9,16 @@ from pathlib import Path
 
 import polars as pl
 
-from kencorpus.audits.recordings import what_was_compared
-from kencorpus.digests import fingerprint
+from kencorpus.audits.leakage import what_was_compared
+from kencorpus.base.files import fingerprint, write_atomically
+from kencorpus.base.tokenizers import read_archive, unzipped
 from kencorpus.errors import counted, name_some
-from kencorpus.files import write_atomically
+from kencorpus.ledgers.schema import TRAIN, VALIDATION
+from kencorpus.ledgers.traits import speaker_keys
 from kencorpus.models.data import TrainingData
 from kencorpus.models.records import Record, new_record, parse_record
 from kencorpus.reports import Finding
 from kencorpus.scanner import Fingerprints, Workspace, fingerprints_of, matched_in
-from kencorpus.schema import TRAIN, VALIDATION
-from kencorpus.storage.tokenizer_files import read_archive, unzipped
-from kencorpus.tables.traits import speaker_keys
 
 LINEAGE_FILE = "kencorpus_lineage.json"
 

@@ -1,16 +1,21 @@
-"""What the JSON records of runs, evaluations and champions have in common."""
+"""From what a user calls a model to its file or folder, and the digest that identifies it.
 
+What the JSON records of runs, evaluations and champions have in common.
+"""
+
+import hashlib
 import json
 import platform
+import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from kencorpus.errors import InputError
-from kencorpus.files import read_bytes
-from kencorpus.version import __version__
+from kencorpus.base.files import FOLDER_MARKER, PathLike, read_bytes, sha256_of
+from kencorpus.base.version import __version__
+from kencorpus.errors import InputError, name_some
 
 Record = dict[str, Any]
 
@@ -52,3 +57,103 @@ def now() -> str:
 
 def versions(libraries: Iterable[str]) -> dict[str, str]:
     return {"kencorpus": __version__, "python": platform.python_version()} | {name: version(name) for name in libraries}
+
+
+CHAMPIONS = "champions"  # the kind of folder that `promote` claims
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_VERSION = re.compile(r"v(\d+)")
+_WHISPER = re.compile(rb'"model_type"\s*:\s*"whisper"')
+_CONFIG_FILE = "config.json"
+# What is downloaded of a model that is a folder, and what identifies it. whisper-large-v3 holds its weights twice.
+_MODEL_FILES, _SPARE_FILES = ["*.json", "*.txt", "*.safetensors", "*.kencorpus.npz"], ["*.fp32*", ".*", "onnx/*"]
+
+
+def locate(model: PathLike) -> Path:
+    """The model's own file or folder, given that, a run, a champion, a line of champions or a hub name."""
+    path = Path(model).expanduser()
+    if not path.exists():
+        if _HUB_NAME.fullmatch(str(model)) and path.suffix != ".nemo" and not path.parent.is_dir():
+            return _download(str(model))
+        raise InputError(f"There is no model at {model}. Name its file or folder, a run, a champion or a hub name.")
+    if (path / RUN_FILE).is_file():
+        if not (result := read_record(path / RUN_FILE, "run")["result"]):
+            raise InputError(f"The run {path} has not finished. Run its finetune command again to resume it.")
+        return locate(path.absolute() / result["model"])
+    if champion := newest_champion(path):
+        return locate(champion.absolute() / read_record(champion / CHAMPION_FILE, "champion")["model"])
+    archives = [] if path.is_file() or is_whisper(path) else sorted(path.glob("[!.]*.nemo"))
+    if len(archives) > 1:
+        raise InputError(f"{model} holds {len(archives)} .nemo files: {name_some(archives)}. Name one of them.")
+    return archives[0].absolute() if archives else path.absolute()
+
+
+def is_whisper(folder: Path) -> bool:
+    return (folder / _CONFIG_FILE).is_file() and bool(_WHISPER.search(read_bytes(folder / _CONFIG_FILE)))
+
+
+def public_name(model: PathLike) -> str:
+    """A hub name, or the end of a path, so that a shared record does not show the layout of someone's disk."""
+    path = Path(model).expanduser()
+    if not path.exists():
+        return str(model)
+    whole = path.absolute()
+    says_little = whole.stem == "model" or _VERSION.fullmatch(whole.name)
+    return "/".join(whole.parts[-2:]) if says_little else whole.name
+
+
+def newest_champion(path: Path) -> Path | None:
+    """`path` if it is a champion; if it is a line of them, such as `champions/kalenjin`, the one that reigns."""
+    return path if _is_one_champion(path) else next(reversed(champions_in(path)), None)
+
+
+def champions_in(line: Path) -> list[Path]:
+    """The champions of one line, oldest first."""
+    folders = [path for path in line.glob("v*") if _VERSION.fullmatch(path.name) and _is_one_champion(path)]
+    return sorted(folders, key=lambda folder: int(folder.name[1:]))
+
+
+def _is_one_champion(path: Path) -> bool:
+    """One that has lost its record still counts, or its predecessor would reign again unnoticed."""
+    is_in_line = _VERSION.fullmatch(path.name) and (path.absolute().parent.parent / FOLDER_MARKER / CHAMPIONS).exists()
+    return (path / CHAMPION_FILE).is_file() or bool(is_in_line and path.is_dir())
+
+
+def model_sha256(model: Path) -> str:
+    """A file's SHA-256. For a folder, that of the checksums of the files that are read, so that a clone matches."""
+    if model.is_file():
+        return sha256_of(model)
+    from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined, unused-ignore]
+
+    names = filter_repo_objects(file_names(model), allow_patterns=_MODEL_FILES, ignore_patterns=_SPARE_FILES)
+    return hashlib.sha256(checksum_list(model, list(names)).encode()).hexdigest()
+
+
+def checksum_list(folder: Path, names: list[str] | None = None) -> str:
+    """These files, or every file under `folder`, as `sha256sum` would list it."""
+    return "".join(f"{sha256_of(folder / name)}  {name}\n" for name in names or file_names(folder))
+
+
+def file_names(folder: Path) -> list[str]:
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+
+
+def _download(name: str) -> Path:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import HFValidationError
+
+    try:
+        folder = Path(snapshot_download(name, allow_patterns=["*.nemo", _CONFIG_FILE]))
+        if is_whisper(folder):
+            return Path(snapshot_download(name, allow_patterns=_MODEL_FILES, ignore_patterns=_SPARE_FILES))
+    except (OSError, HFValidationError) as error:
+        raise InputError(
+            f"{name} is not a path here, and the Hugging Face Hub did not serve it ({type(error).__name__}). "
+            "Check the name, run `hf auth login` if the model is gated, or download its file and name that."
+        ) from error
+    if len(archives := sorted(folder.rglob("*.nemo"))) != 1:
+        raise InputError(
+            f"{name} holds {len(archives)} .nemo files, not one, and no whole Whisper model. "
+            "Download the right model and name it."
+        )
+    return archives[0]

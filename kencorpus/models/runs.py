@@ -10,8 +10,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from kencorpus.base.files import FOLDER_MARKER, PathLike, claim_folder, user_path, write_json
 from kencorpus.errors import InputError, name_some
-from kencorpus.files import FOLDER_MARKER, PathLike, claim_folder, user_path, write_json
 from kencorpus.models.records import RUN_FILE, Record, json_lines, now, read_record
 from kencorpus.models.settings import MOVABLE, fixed_for_a_run
 from kencorpus.reports import Finding

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, TypeVar
 
 from kencorpus.errors import InputError
 from kencorpus.languages import language_name
-from kencorpus.schema import DEFAULT_MAX_DURATION
+from kencorpus.ledgers.schema import DEFAULT_MAX_DURATION
 
 Chosen = TypeVar("Chosen", bound="Settings")
 

@@ -9,17 +9,16 @@ import polars as pl
 from kencorpus import audio
 from kencorpus.audio import is_audio_name
 from kencorpus.audio.sound import Floats
+from kencorpus.base.files import PathLike, user_path
+from kencorpus.base.outputs import check_output, write_output
+from kencorpus.base.progress import progress
 from kencorpus.errors import InputError
-from kencorpus.files import PathLike, user_path
 from kencorpus.models.devices import explaining_memory
 from kencorpus.models.families import family_of
 from kencorpus.models.interfaces import Decoding
-from kencorpus.models.location import locate
-from kencorpus.models.records import json_lines
-from kencorpus.outputs import check_output, write_output
-from kencorpus.progress import progress
-from kencorpus.sources.walk import files_under
-from kencorpus.tables.manifests import manifest_rows
+from kencorpus.models.records import json_lines, locate
+from kencorpus.sources.paths import files_under
+from kencorpus.sources.tables.tabular import manifest_rows
 
 
 @dataclass

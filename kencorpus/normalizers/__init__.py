@@ -16,13 +16,19 @@ from kencorpus.normalizers.edits import (
     Words,
 )
 from kencorpus.normalizers.labelling import Label
-from kencorpus.normalizers.loading import policy, shipped_policies, standard_policy
+from kencorpus.normalizers.loading import (
+    alphabet,
+    find_markers,
+    known_markers,
+    policy,
+    shipped_policies,
+    standard_policy,
+)
 from kencorpus.normalizers.markers import marker_pattern
 from kencorpus.normalizers.mojibake import repair_mojibake
 from kencorpus.normalizers.punctuation import Hyphens, Punctuation, Quotes
 from kencorpus.normalizers.spellings import Spellings, suggest
 from kencorpus.normalizers.step import Step
-from kencorpus.normalizers.vocabulary import alphabet, find_markers, known_markers
 
 __all__ = [
     "Apostrophes",

@@ -9,8 +9,8 @@ from typing import Any
 import polars as pl
 from rapidfuzz.distance import Levenshtein
 
+from kencorpus.base.files import PathLike
 from kencorpus.errors import InputError
-from kencorpus.files import PathLike
 from kencorpus.normalizers.definition import Policy
 from kencorpus.normalizers.labelling import as_column
 from kencorpus.normalizers.loading import policy

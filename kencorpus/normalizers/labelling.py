@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from kencorpus.base.files import MAX_TEXT_CHARACTERS
 from kencorpus.errors import InputError
 from kencorpus.normalizers.characters import SPACE, compiled
 from kencorpus.normalizers.conditions import Flag, Reject
 from kencorpus.normalizers.step import Edit, Step
-from kencorpus.schema import MAX_TEXT_CHARACTERS
 
 EMPTY, EMPTIED, OVER_LIMIT = "empty_transcription", "empty_after_normalization", "over_limit"
 UNINTELLIGIBLE = "unintelligible_marker"

@@ -1,4 +1,7 @@
-"""Finds a policy by name, language or path, and reads policy files. Nothing that a file names is imported or run."""
+"""What the standard policies know about markers and alphabets, for audits and checks to reuse.
+
+Finds a policy by name, language or path, and reads policy files. Nothing that a file names is imported or run.
+"""
 
 import os
 import tomllib
@@ -10,10 +13,12 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
+from kencorpus.base.files import PathLike, read_text
 from kencorpus.errors import InputError
-from kencorpus.files import PathLike, read_text
 from kencorpus.normalizers.conditions import Flag, Reject
-from kencorpus.normalizers.definition import FORMAT, Example, Policy, place, steps_without
+from kencorpus.normalizers.definition import FINGERPRINTS, FORMAT, Example, Policy, place, released_name, steps_without
 from kencorpus.normalizers.edits import (
     Apostrophes,
     Characters,
@@ -26,8 +31,8 @@ from kencorpus.normalizers.edits import (
     Whitespace,
     Words,
 )
+from kencorpus.normalizers.markers import BRACKET
 from kencorpus.normalizers.punctuation import Hyphens, Punctuation, Quotes
-from kencorpus.normalizers.released import FINGERPRINTS, released_name
 from kencorpus.normalizers.step import Step, checked
 
 StandIn = Callable[[str, str, str], Function]
@@ -186,3 +191,34 @@ def _naming(where: str, when: bool = True) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{where}: {error}" if when else str(error)) from error
+
+
+def alphabet(language: str | None) -> str | None:
+    """The small letters and accents of a language, loan letters included, or None if kencorpus has no list.
+
+    >>> alphabet("kik")
+    'abcdefghijklmnopqrstuvwxyzĩũ'
+    """
+    return standard_policy(language).alphabet
+
+
+def known_markers() -> tuple[str, ...]:
+    """The names of the markers that the standard policies remove. `marker_pattern` makes a pattern of them."""
+    return tuple(_marker_step().names)
+
+
+def find_markers(texts: pl.Series) -> pl.Series:
+    """For each text, the list of known markers in it as they were typed, mistyped ones too.
+
+    >>> find_markers(pl.Series(["ak [CS]bank[cs ko (HIV)", None])).to_list()
+    [['[CS]', '[cs'], []]
+    """
+    pattern, texts = _marker_step().pattern, texts.cast(pl.String)
+    rows = texts.str.contains(BRACKET).arg_true()
+    found = pl.Series([[], *map(pattern.findall, texts.gather(rows))], dtype=pl.List(pl.String))
+    positions = pl.zeros(len(texts), pl.UInt32, eager=True).scatter(rows, pl.int_range(1, len(found), eager=True))
+    return found.gather(positions).alias("markers")
+
+
+def _marker_step() -> Markers:
+    return next(step for step in policy(GENERIC).steps if isinstance(step, Markers))

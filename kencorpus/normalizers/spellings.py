@@ -10,8 +10,7 @@ from typing import Any
 import polars as pl
 
 from kencorpus.languages import language_facts
-from kencorpus.normalizers.definition import FORMAT, Policy
-from kencorpus.normalizers.released import FINGERPRINTS
+from kencorpus.normalizers.definition import FINGERPRINTS, FORMAT, Policy
 
 _TRAITS = ("speaker", "dialect")
 _EXAMPLE_LENGTH = 60

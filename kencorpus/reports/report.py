@@ -8,9 +8,9 @@ from typing import Any
 
 from rich.console import Group
 
+from kencorpus.base.files import PathLike
+from kencorpus.base.outputs import write_output
 from kencorpus.errors import CheckFailed, counted
-from kencorpus.files import PathLike
-from kencorpus.outputs import write_output
 from kencorpus.reports.findings import STYLES, Finding, Status, digest
 from kencorpus.reports.overview import Overview
 from kencorpus.reports.pages import render

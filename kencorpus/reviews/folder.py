@@ -9,14 +9,22 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from kencorpus import outputs
 from kencorpus.audio import load
 from kencorpus.audio.conversion import encode
+from kencorpus.base import outputs
+from kencorpus.base.files import (
+    FOLDER_MARKER,
+    PathLike,
+    claim_folder,
+    read_bytes,
+    user_path,
+    write_atomically,
+    write_json,
+)
+from kencorpus.base.progress import progress
+from kencorpus.curation.reviews.file import blank_row, to_csv
 from kencorpus.errors import InputError
-from kencorpus.files import FOLDER_MARKER, PathLike, claim_folder, read_bytes, user_path, write_atomically, write_json
 from kencorpus.normalizers import Policy
-from kencorpus.progress import progress
-from kencorpus.reviews.file import blank_row, to_csv
 from kencorpus.reviews.page import playable, render_page
 
 PAGE_FILE, SHEET_FILE, RECORD_FILE = "index.html", "sheet.csv", "review.json"

@@ -1,33 +1,73 @@
-"""From a build to a review folder."""
+"""From a build to a review folder.
+
+What `review` returns.
+"""
 
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import polars as pl
+from rich.console import Group
 
 from kencorpus.alignment.choice import aligner_finding, check_aligner, choose_aligners, or_kept
-from kencorpus.alignment.label_check import SCORE, hear_labels
-from kencorpus.alignment.means import Means
+from kencorpus.alignment.context import Means
+from kencorpus.alignment.misfits import SCORE, hear_labels
 from kencorpus.audits.label_fit import label_findings
+from kencorpus.base.engine import Engine
+from kencorpus.base.files import FOLDER_MARKER, PathLike
 from kencorpus.curation.aligners import as_listed, teachers
-from kencorpus.engine import Engine
 from kencorpus.errors import InputError, counted, name_some
-from kencorpus.files import FOLDER_MARKER, PathLike
-from kencorpus.ledgers import Ledger
+from kencorpus.ledgers import Ledger, total_seconds
+from kencorpus.ledgers.policies import build_policies
 from kencorpus.ledgers.record import read_build
+from kencorpus.ledgers.schema import LANGUAGE, in_split_order
 from kencorpus.normalizers import Policy
-from kencorpus.policies import build_policies
 from kencorpus.reports import Finding, Report
-from kencorpus.reviews.candidates import IS_KEPT, candidates, hypothesis_scores
-from kencorpus.reviews.clip_audio import with_audio
-from kencorpus.reviews.folder import claim, write_folder
-from kencorpus.reviews.selection import checked_kinds, choose, named
-from kencorpus.reviews.summary import Review
+from kencorpus.reports.terminal import frame_table, plain, spoken_length, to_text
+from kencorpus.reviews.folder import PAGE_FILE, SHEET_FILE, claim, write_folder
+from kencorpus.reviews.selection import IS_KEPT, candidates, checked_kinds, choose, hypothesis_scores, named
 from kencorpus.scanner import Workspace
-from kencorpus.schema import LANGUAGE, in_split_order
+from kencorpus.scanner.clip_audio import with_audio
 from kencorpus.scoring.inputs import Texts
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Review:
+    """A written review folder. `clips` are in the page's order, and `record` is the content of `review.json`."""
+
+    folder: Path
+    clips: pl.DataFrame
+    report: Report
+    record: dict[str, Any]
+
+    @property
+    def page(self) -> Path:
+        return self.folder / PAGE_FILE
+
+    @property
+    def sheet(self) -> Path:
+        return self.folder / SHEET_FILE
+
+    def __rich__(self) -> Group:
+        kinds = self.clips.group_by("chosen_as", maintain_order=True).agg(clips=pl.len(), minutes=total_seconds() / 60)
+        length, size = spoken_length(self.clips.select(total_seconds()).item()), self.page.stat().st_size / 1e6
+        return Group(
+            frame_table(kinds),
+            "",
+            *(finding for finding in self.report.findings if finding.status != "passed"),
+            plain(f"Wrote {counted(self.clips.height, 'clip')} ({length}) to {self.page} ({size:.1f} MB).", "bold"),
+            plain(
+                "That one file holds the audio too. Send it to a reviewer, "
+                "then run your last build command again with one more --reviews THEIR.csv"
+            ),
+        )
+
+    def __repr__(self) -> str:
+        return to_text(self)
+
 
 DEFAULT_CLIPS = 100
 # Days of work for one reviewer, and a page of about 150 MB.

@@ -1,9 +1,9 @@
 """The two steps that touch audio in bulk: measuring every row, and making sure that kept rows have 16 kHz files."""
 
+from kencorpus.scanner.clip_audio import materialize
 from kencorpus.scanner.copies import fingerprints_of, matched_in, with_matches
 from kencorpus.scanner.fingerprints import Fingerprints
-from kencorpus.scanner.materialization import materialize
-from kencorpus.scanner.measurement import measure
+from kencorpus.scanner.scan import measure
 from kencorpus.scanner.workspace import Workspace
 
 __all__ = ["Fingerprints", "Workspace", "fingerprints_of", "matched_in", "materialize", "measure", "with_matches"]

@@ -6,13 +6,13 @@ import numpy as np
 import polars as pl
 import xxhash
 
-from kencorpus.files import replacing
+from kencorpus.base.files import replacing
+from kencorpus.ledgers.schema import LOCATOR, MATCHED, SOURCE_HASH, conform
+from kencorpus.scanner.clip_audio import at_lent_files
 from kencorpus.scanner.fingerprints import Fingerprint, Fingerprints
-from kencorpus.scanner.loans import at_lent_files
 from kencorpus.scanner.matching import MATCHER_VERSION, is_matchable, matching_pairs
 from kencorpus.scanner.plan import NEVER, run_requests
 from kencorpus.scanner.workspace import Workspace
-from kencorpus.schema import LOCATOR, MATCHED, SOURCE_HASH, conform
 
 _FOREIGN = "~"  # starts the names of fingerprints from elsewhere, as no hash does
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kencorpus.audio.marks import MARK, Marks
+from kencorpus.audio.landmarks import MARK, Marks
+from kencorpus.base.files import replacing
 from kencorpus.errors import InputError
-from kencorpus.files import replacing
 
 # Raise this when the same sound would get other marks. Models keep fingerprints, so old ones need a migration.
 FINGERPRINT_VERSION = 1

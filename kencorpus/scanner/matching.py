@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from kencorpus.audio.bands import FRAMES_A_SECOND
-from kencorpus.audio.marks import Marks
+from kencorpus.audio.landmarks import Marks
+from kencorpus.audio.sound import FRAMES_A_SECOND
 from kencorpus.scanner.fingerprints import Fingerprints
 
 # Raise this when the same fingerprints would match differently.

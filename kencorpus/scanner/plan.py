@@ -6,13 +6,13 @@ from typing import NamedTuple
 import polars as pl
 
 from kencorpus.audio.payloads import UnreadableFile, file_version, open_shard
-from kencorpus.engine import Engine, Result, Unit
+from kencorpus.base import journal
+from kencorpus.base.engine import Engine, Result, Unit
 from kencorpus.errors import BuildRefused, name_some
+from kencorpus.ledgers.schema import MEASURED
 from kencorpus.scanner.fingerprints import FingerprintStore
 from kencorpus.scanner.store import AudioStore
 from kencorpus.scanner.units import Request, ScanUnit, scan_unit
-from kencorpus.schema import MEASURED
-from kencorpus.storage import journal
 
 MEASUREMENT = {"key": pl.String, **MEASURED}
 NEVER = -1.0  # the `convert_up_to` of a row that is only measured

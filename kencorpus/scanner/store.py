@@ -10,8 +10,8 @@ import xxhash
 
 from kencorpus.audio.conversion import AudioFormat, encode
 from kencorpus.audio.sound import Samples
-from kencorpus.files import PARTIAL_SUFFIX
-from kencorpus.storage.journal import Journal
+from kencorpus.base.files import PARTIAL_SUFFIX
+from kencorpus.base.journal import Journal
 
 # Raise this when conversion would give other bytes. Files with no receipt of this version are made again.
 _CONVERTER_VERSION = 1

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from kencorpus.audio.decoding import decode
 from kencorpus.audio.isolation import CRASH_NOTE
-from kencorpus.audio.marks import find_marks
+from kencorpus.audio.landmarks import find_marks
 from kencorpus.audio.measures import take_measures
 from kencorpus.audio.payloads import Payload, UnreadableFile, file_payload, open_shard, shard_payloads
 from kencorpus.audio.sound import MAX_CLIP_SECONDS, MAX_RECORDING_SECONDS, SAMPLE_RATE, AudioFault, Samples, Sound
+from kencorpus.base import journal
 from kencorpus.scanner.fingerprints import Fingerprint, Fingerprints, FingerprintStore
 from kencorpus.scanner.store import AudioStore, Receipt
-from kencorpus.storage import journal
 
 _AUDIO_SECONDS_BETWEEN_SAVES = 1800
 

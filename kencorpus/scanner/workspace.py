@@ -8,9 +8,9 @@ from functools import cache
 from pathlib import Path
 
 from kencorpus.audio.conversion import AudioFormat
-from kencorpus.engine import Engine
+from kencorpus.base.engine import Engine
+from kencorpus.base.files import FOLDER_MARKER
 from kencorpus.errors import InputError
-from kencorpus.files import FOLDER_MARKER
 from kencorpus.scanner.fingerprints import FINGERPRINT_VERSION, FingerprintStore
 from kencorpus.scanner.store import AudioStore
 

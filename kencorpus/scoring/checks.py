@@ -1,13 +1,124 @@
-"""The ways in which a score can mislead, each as a finding."""
+"""The ways in which a score can mislead, each as a finding.
+
+Flags on hypotheses whose length shows a decoding fault rather than a hard clip.
+
+Finds spellings that one side uses throughout and the other side never does, such as `ch` against `c`.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
 
 import polars as pl
+from rapidfuzz.distance import Levenshtein
 
 from kencorpus.errors import counted, name_some
+from kencorpus.normalizers import is_loop
 from kencorpus.reports import Finding
 from kencorpus.scoring.basis import Basis
-from kencorpus.scoring.conventions import convention_table
-from kencorpus.scoring.flags import HIGH_COVERAGE, LOW_COVERAGE
 from kencorpus.scoring.intervals import effective_count, resampling_unit, speaker_count
+from kencorpus.scoring.mistakes import Swap
+
+_SAMPLE_CLIPS, _SAMPLE_CHARACTERS = 2000, 1000
+_FEWEST_TIMES, _LEAST_SHARE_OF_ERRORS = 3, 0.02
+_LONGEST_EDIT = 2
+_NEARLY_NEVER = 0.1
+_PAST_CHANCE_TIMES, _HABIT_SHARE = 20, 0.25
+_SCHEMA = {"reference": pl.String, "hypothesis": pl.String, "times": pl.Int64, "only_in": pl.String}
+
+
+def convention_table(counts: pl.DataFrame) -> pl.DataFrame:
+    """Each such pair of spellings, with the times that one stood for the other in a sample of the clips."""
+    sample = counts[counts["id"].arg_sort().gather_every(-(-counts.height // _SAMPLE_CLIPS))]
+    said, heard = (sample[side].str.head(_SAMPLE_CHARACTERS).to_list() for side in ("reference", "hypothesis"))
+    sightings: dict[Swap, list[tuple[str, str]]] = {}
+    for edit, neighbours in (found for pair in zip(said, heard, strict=True) for found in _small_edits(*pair)):
+        sightings.setdefault(edit, []).append(neighbours)
+    errors = sample.select(pl.col("errors").clip(0, _SAMPLE_CHARACTERS // 5).sum()).item()
+    fewest = max(_FEWEST_TIMES, _LEAST_SHARE_OF_ERRORS * errors)
+    texts = "\n".join(said), "\n".join(heard)
+    rows = []
+    for edit, seen in sightings.items():
+        spellings = _spellings(edit, seen) if len(seen) >= fewest else ()
+        found = ((*swap, times, _only_in(swap, times, *texts)) for swap, times in spellings if times >= fewest)
+        rows += [row for row in found if row[-1]][:1]
+    return pl.DataFrame(rows, _SCHEMA, orient="row").sort(-pl.col("times"), "reference", "hypothesis")
+
+
+def _small_edits(said: str, heard: str) -> Iterator[tuple[Swap, tuple[str, str]]]:
+    """Each edit of a letter or two inside a word, with the reference's letters before and after it."""
+    for kind, start, end, heard_start, heard_end in Levenshtein.opcodes(said, heard).as_list():
+        old, new = said[start:end], heard[heard_start:heard_end]
+        if kind != "equal" and max(len(old), len(new)) <= _LONGEST_EDIT and " " not in old + new:
+            yield (old, new), (said[max(start - 1, 0) : start].strip(), said[end : end + 1].strip())
+
+
+def _spellings(edit: Swap, seen: list[tuple[str, str]]) -> list[tuple[Swap, int]]:
+    """Ways to describe an edit, the clearest first: an added `h` is better told as `c` against `ch`."""
+    old, new = edit
+    before = Counter((letter + old, letter + new) for letter, _ in seen if letter)
+    after = Counter((old + letter, new + letter) for _, letter in seen if letter)
+    in_context = (before + after).most_common(2)
+    has_one_context = not (old and new) and in_context and in_context[0][1] >= 0.7 * len(seen)
+    return [*in_context, (edit, len(seen))] if has_one_context else [(edit, len(seen)), *in_context]
+
+
+def _only_in(swap: Swap, times: int, references: str, hypotheses: str) -> str | None:
+    """The side that has a spelling to itself, and mostly through this swap."""
+    for side, (spelling, counterpart), own, other in (
+        ("references", swap, references, hypotheses),
+        ("hypotheses", swap[::-1], hypotheses, references),
+    ):
+        is_own = spelling and times >= own.count(spelling) / 3 and other.count(spelling) <= _NEARLY_NEVER * times
+        # A few slips on a common letter can also make a spelling that the other side lacks.
+        is_habit = not counterpart or times >= min(_PAST_CHANCE_TIMES, _HABIT_SHARE * other.count(counterpart))
+        if is_own and is_habit:
+            return side
+    return None
+
+
+LOW_COVERAGE, HIGH_COVERAGE = 0.6, 1.4
+FLAGS = ("truncation", "repetition_loop", "over_generation")
+
+_SHORT_REFERENCE_WORDS = 4
+# Joining or splitting words moves coverage too, so the count of letters must agree with it.
+_FEW_LETTERS, _MANY_LETTERS = 0.75, 1.25
+_LEAST_LOOP_CHARACTERS, _LONG_LOOP_CHARACTERS = 6, 40
+
+
+def flag_clips(counts: pl.DataFrame) -> pl.DataFrame:
+    """One true-or-false column for each of `FLAGS`."""
+    words, heard_words = pl.col("words"), pl.col("hypothesis_words")
+    letters = pl.col("ns_characters")
+    heard_letters = pl.col("hypothesis").str.len_chars().cast(pl.Int64) - (heard_words - 1).clip(0)
+    overlong = heard_letters > _MANY_LETTERS * letters
+    flags = counts.select(
+        truncation=(heard_words < LOW_COVERAGE * words) & (heard_letters < _FEW_LETTERS * letters),
+        is_long=overlong | (heard_letters - letters >= _LONG_LOOP_CHARACTERS),
+        over_generation=(words <= _SHORT_REFERENCE_WORDS) & (heard_words >= 2 * words) & overlong,
+    )
+    loops = [
+        (is_loop(heard) and not is_loop(said)) or (is_long and _excess_is_repeats(said, heard))
+        for said, heard, is_long in zip(counts["reference"], counts["hypothesis"], flags["is_long"], strict=True)
+    ]
+    return flags.with_columns(repetition_loop=pl.Series(loops, dtype=pl.Boolean)).select(FLAGS)
+
+
+def _excess_is_repeats(reference: str, hypothesis: str) -> bool:
+    """Whether repeating itself explains at least half of what the hypothesis has in excess.
+
+    >>> [_excess_is_repeats("nĩ wega", heard) for heard in ("nĩ wega wega wega wega", "nĩ wega mũno gũkuona rĩngĩ")]
+    [True, False]
+    """
+    # In a long text, short runs of letters recur by chance.
+    run = 4 if len(hypothesis) < 60 else 10
+    repeated = _repeated_runs(hypothesis, run) - _repeated_runs(reference, run)
+    return repeated >= max(_LEAST_LOOP_CHARACTERS, (len(hypothesis) - len(reference)) / 2)
+
+
+def _repeated_runs(text: str, length: int) -> int:
+    runs = [text[start : start + length] for start in range(len(text) - length + 1)]
+    return len(runs) - len(set(runs))
+
 
 _FEW_SPEAKERS, _FEW_EFFECTIVE_SPEAKERS = 20, 10
 _FLAG_TEXTS = {

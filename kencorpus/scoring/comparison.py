@@ -1,20 +1,85 @@
-"""Two systems on the same clips: the paired difference, its interval and its p-value."""
+"""One set of hypotheses under two policies: how much of a change in WER the labels alone would cause.
 
+Two systems on the same clips: the paired difference, its interval and its p-value.
+
+Whether two scores can be compared: they must rest on the same policy, rows, audio and way of decoding.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import polars as pl
 
+from kencorpus.base.files import PathLike, fingerprint, user_path
 from kencorpus.errors import InputError, counted, name_some
+from kencorpus.ledgers.policies import PolicySpec
+from kencorpus.ledgers.record import is_build, read_build
+from kencorpus.ledgers.schema import TEST
 from kencorpus.reports import Finding
-from kencorpus.scoring import sections
-from kencorpus.scoring.comparability import obstacles
-from kencorpus.scoring.counts import RATES
-from kencorpus.scoring.display import FORMAT_VERSION, Shown, View, json_ready
+from kencorpus.scoring import display
+from kencorpus.scoring.basis import label_pairs
+from kencorpus.scoring.counts import RATES, rows_fingerprint
+from kencorpus.scoring.display import FORMAT_VERSION, Shown, View, change_in_words, json_ready, points, with_interval
+from kencorpus.scoring.inputs import Texts
 from kencorpus.scoring.intervals import Estimate, Interval, estimate_difference, resampling_unit
-from kencorpus.scoring.scores import Score
+from kencorpus.scoring.pairs import Missing, read_pairs, read_references
+from kencorpus.scoring.scores import Score, score_pairs
 from kencorpus.scoring.slices import SECOND_WER, WER, difference_table, macro_estimate, verdict
+from kencorpus.sources.tables.headers import file_stem
+
+# What must be equal, what it is called, and the key that shows a difference best.
+_CONDITIONS = {
+    "policy_fingerprint": ("label policy", "policy"),
+    "rows_fingerprint": ("rows or labels", "rows"),
+    "audio_fingerprint": ("audio", None),
+    "build_audio_fingerprint": ("audio", None),
+    "context": ("context", "context"),
+    "decoder": ("decoder", "decoder"),
+    "streamed": ("streaming", "streamed"),
+}
+
+
+def obstacles(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    """What differs between two scores' JSON, evaluations' reports or results of `conditions_of`. Empty if nothing.
+
+    >>> old = {"policy": "clean-v2", "policy_fingerprint": "a1", "rows": 40, "rows_fingerprint": "b1"}
+    >>> obstacles(old, old | {"policy": "clean-v3", "policy_fingerprint": "a2", "rows_fingerprint": "b2"})
+    ['label policy (clean-v2 against clean-v3)', 'rows or labels']
+    """
+    found = []
+    for key, (name, shown) in _CONDITIONS.items():
+        if key in first and key in second and first[key] != second[key]:
+            is_telling = shown and first[shown] != second[shown]
+            found.append(f"{name} ({first[shown]} against {second[shown]})" if shown and is_telling else name)
+    return found
+
+
+def conditions_of(build: PathLike) -> dict[str, Any] | None:
+    """What any score on a build's test split, or on one of its manifests, would rest on. None with no test split."""
+    path = user_path(build)
+    if not (manifest := path / f"{TEST}.jsonl" if path.is_dir() else path).is_file():
+        return None
+    pairs = read_references(manifest)
+    recorded = read_build(manifest.parent)["policy"] if is_build(manifest.parent) else None
+    if recorded and not recorded["frozen"]:
+        # A policy that ran Python cannot be loaded, but its labels and its fingerprint are on record.
+        rows, _ = label_pairs(replace(pairs, is_column_chosen=True), "none")
+        policy = recorded
+    else:
+        rows, basis = label_pairs(pairs, None)
+        policy = {"name": basis.policies.name, "fingerprint": basis.policies.fingerprint}
+    # A build names each file after its samples.
+    sounds = rows.select(file_stem(pl.col("audio_filepath")).sort()).to_series()
+    return {
+        "policy": policy["name"],
+        "policy_fingerprint": policy["fingerprint"],
+        "rows": rows.height,
+        "rows_fingerprint": rows_fingerprint(rows["id"], rows["reference"]),
+        "build_audio_fingerprint": fingerprint(sounds.to_list()),
+    }
+
 
 _PAIRED = ("reference", "hypothesis", *dict.fromkeys(column for columns in RATES.values() for column in columns))
 _VERDICTS = {"better": "The second is better", "worse": "The second is worse", "unclear": "No clear difference"}
@@ -103,34 +168,34 @@ class Comparison(Shown):
     def view(self, details: bool) -> View:
         first = self.first
         second = self.second
-        names = sections.distinct_names([first.basis.hypotheses, second.basis.hypotheses])
+        names = display.distinct_names([first.basis.hypotheses, second.basis.hypotheses])
         lines = [
-            f"{_VERDICTS[self.difference.verdict]}: {sections.change_in_words(self.estimates['wer'])}",
-            f"First, {names[0]}: WER {sections.with_interval(first.wer, first.wer_interval)}",
-            f"Second, {names[1]}: WER {sections.with_interval(second.wer, second.wer_interval)}",
+            f"{_VERDICTS[self.difference.verdict]}: {display.change_in_words(self.estimates['wer'])}",
+            f"First, {names[0]}: WER {display.with_interval(first.wer, first.wer_interval)}",
+            f"Second, {names[1]}: WER {display.with_interval(second.wer, second.wer_interval)}",
             *first.lenient_lines("First: "),
             *second.lenient_lines("Second: "),
             *first.basis_lines(),
         ]
         rates = [
             (
-                sections.RATE_NAMES[name],
-                *(sections.percent(side.estimates[name].value) for side in (first, second)),
-                sections.points(change.value),
-                sections.span(change.low, change.high, signed=True),
+                display.RATE_NAMES[name],
+                *(display.percent(side.estimates[name].value) for side in (first, second)),
+                display.points(change.value),
+                display.span(change.low, change.high, signed=True),
             )
             for name, change in self.estimates.items()
             if name in second.estimates
         ]
-        tables = list(sections.difference_tables(self.slices, first.resampled)) if details or self.by else []
-        tables += sections.paired_error_tables(first.error_kinds, second.error_kinds) if details else []
+        tables = list(display.difference_tables(self.slices, first.resampled)) if details or self.by else []
+        tables += display.paired_error_tables(first.error_kinds, second.error_kinds) if details else []
         return View(
             f"{names[0]} (first) against {names[1]} (second)",
-            sections.table_of("", ("", "first", "second", "change", sections.INTERVAL), rates),
+            display.table_of("", ("", "first", "second", "change", display.INTERVAL), rates),
             lines,
             warnings_of(first, second),
             tables,
-            list(sections.changed_clips(self.clips)) if details else [],
+            list(display.changed_clips(self.clips)) if details else [],
         )
 
 
@@ -180,3 +245,89 @@ def _row_difference(first: Score, second: Score) -> str:
         for what, rows in differences.items()
         if rows.height
     )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PolicyEffect(Shown):
+    """`second.wer - first.wer` is `difference.wer`, from rewritten labels, plus `row_effect`, from rejected rows."""
+
+    first: Score
+    second: Score
+
+    @cached_property
+    def shared(self) -> Comparison:
+        """The two scores over just the rows that both policies keep."""
+        first, second = (
+            replace(own, counts=own.counts.join(other.counts.select("id"), on="id", how="semi", maintain_order="left"))
+            for own, other in ((self.first, self.second), (self.second, self.first))
+        )
+        return Comparison(first, second)
+
+    @property
+    def difference(self) -> Difference:
+        return self.shared.difference
+
+    @property
+    def row_effect(self) -> float:
+        return self.second.wer - self.first.wer - self.difference.wer
+
+    @property
+    def relabelled_rows(self) -> int:
+        return int((self.shared.clips["reference"] != self.shared.clips["second_reference"]).sum())
+
+    def to_dict(self, details: bool = False) -> dict[str, Any]:
+        whole = {"first": self.first.to_dict(details), "second": self.second.to_dict(details)}
+        rows = {"shared_rows": self.shared.first.rows, "relabelled_rows": self.relabelled_rows}
+        return whole | self.shared.changes(details) | rows | json_ready({"row_effect": self.row_effect})
+
+    def view(self, details: bool) -> View:
+        lines = [
+            f"The table covers the {counted(self.shared.first.rows, 'row')} that both policies keep, "
+            f"of which {self.relabelled_rows:,} get different labels",
+            f"Label effect: {change_in_words(self.shared.estimates['wer'])}",
+            f"Row effect, from rows that only one policy keeps: {points(self.row_effect)} WER points",
+        ]
+        for name, side in (("First", self.first), ("Second", self.second)):
+            wer = with_interval(side.wer, side.wer_interval)
+            lines += [f"{name}: WER {wer}. {side.basis.policy_line}. {side.rows_line}"]
+            lines += side.lenient_lines(f"{name}: ")
+        return replace(
+            self.shared.view(details),
+            title=f"{self.first.name} under {self.first.policy} (first) and {self.second.policy} (second)",
+            lines=[*lines, self.first.basis.removed_line],
+            warnings=warnings_of(self.first, self.second),
+        )
+
+
+def policy_effect(
+    references: Texts,
+    hypotheses: Texts | None = None,
+    *,
+    first: PolicySpec | None = None,
+    second: PolicySpec,
+    by: str | Sequence[str] | None = None,
+    missing: Missing = "error",
+    lenient: bool | str = False,
+    reference_column: str | None = None,
+    hypothesis_column: str | None = None,
+) -> PolicyEffect:
+    """Score the same hypotheses under two policies, each applied to the references' raw text.
+
+    Args:
+        first: The policy to start from. By default the references' own.
+        second: The policy whose effect is measured.
+
+    The other parameters are those of `score`.
+    """
+    pairs = read_pairs(references, hypotheses, missing, reference_column, hypothesis_column)
+    if pairs.label_policies and "raw_text" not in pairs.table and not reference_column:
+        raise InputError(
+            f"{pairs.references} has labels that a policy has already rewritten, and no raw_text to start again from. "
+            "Use the manifest that the build wrote."
+        )
+    under_second = score_pairs(pairs, second, by, lenient)
+    # With a policy named for no language, each row has its own, and still starts from its raw text.
+    effect = PolicyEffect(score_pairs(pairs, first or {}, by, lenient), under_second)
+    if not effect.shared.first.rows:
+        raise InputError(f"{effect.first.policy} and {effect.second.policy} keep no row in common to compare.")
+    return effect

@@ -1,20 +1,27 @@
-"""How any scoring result appears in a terminal, a notebook, a page and JSON. All show the same `View`."""
+"""The parts of a view: slices, error analysis and single clips, as formatted figures and words.
+
+How any scoring result appears in a terminal, a notebook, a page and JSON. All show the same `View`.
+"""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import Any
 
 import polars as pl
 from rapidfuzz.distance import Levenshtein
 from rich.console import Group, RenderableType
 
-from kencorpus.files import PathLike
-from kencorpus.outputs import write_output
+from kencorpus.base.files import PathLike
+from kencorpus.base.outputs import write_output
+from kencorpus.errors import counted
+from kencorpus.ledgers.traits import RANGED
 from kencorpus.reports import Finding
 from kencorpus.reports.pages import render
 from kencorpus.reports.terminal import frame_table, plain, to_text
+from kencorpus.scoring.intervals import Estimate, Unit
 from kencorpus.scoring.mistakes import kind_of, separate, stretches
 
 FORMAT_VERSION = 1
@@ -154,3 +161,196 @@ def _sides(clip: Clip) -> Iterator[tuple[str, str]]:
 
 def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[:most]}…"
+
+
+INTERVAL = "95% interval"
+RATE_NAMES = {"wer": "WER", "cer": "CER", "ns_cer": "NS-CER", "coverage": "Coverage", "macro_wer": "Macro WER"}
+LISTED = 25
+
+_CELL_CHARACTERS = 80
+_TOO_WIDE = "too wide"
+
+
+def slice_tables(slices: pl.DataFrame, gaps: pl.DataFrame, unit: Unit) -> Iterator[Table]:
+    for by, groups in _by_slice(slices.filter(pl.col("by") != "language"), "wer"):
+        rows = [
+            (
+                _group(row, unit),
+                f"{row['rows']:,}",
+                percent(row["wer"]),
+                span(row["wer_low"], row["wer_high"]),
+                *(percent(row[name]) for name in ("cer", "coverage")),
+            )
+            for row in groups.to_dicts()
+        ]
+        table = table_of(f"By {spoken(by)}", (" ", "rows", "WER", INTERVAL, "CER", "coverage"), rows)
+        notes = [*map(_gap, gaps.filter(by=by).to_dicts()), *_resampling_note(groups, unit)]
+        yield _with_bars(replace(table, note=" ".join(notes)), groups.select("wer_low", "wer", "wer_high"))
+
+
+def language_tables(languages: pl.DataFrame) -> Iterator[Table]:
+    rows = []
+    for row in languages.to_dicts():
+        rates = [(percent(row[name]), span(*row[f"{name}_interval"] or (None, None))) for name in ("wer", "cer")]
+        rows.append((row["language"], f"{row['rows']:,}", *rates[0], *rates[1]))
+    if len(rows) > 1:
+        table = table_of("By language", (" ", "rows", "WER", INTERVAL, "CER", f"{INTERVAL} "), rows)
+        yield replace(table, note="Macro WER is the mean of the known languages' WERs, whatever their sizes.")
+
+
+def difference_tables(slices: pl.DataFrame, unit: Unit) -> Iterator[Table]:
+    for by, groups in _by_slice(slices, "difference"):
+        rows = [
+            (
+                _group(row, unit),
+                f"{row['rows']:,}",
+                points(row["difference"]),
+                span(row["low"], row["high"], signed=True),
+                percent(row["first_wer"]),
+                percent(row["second_wer"]),
+                row["verdict"],
+            )
+            for row in groups.to_dicts()
+        ]
+        table = table_of(
+            f"WER by {spoken(by)}", (" ", "rows", "change", INTERVAL, "first", "second", "second is"), rows
+        )
+        noted = replace(table, note=" ".join(_resampling_note(groups, unit)))
+        yield _with_bars(noted, groups.select("low", "difference", "high"), mark_zero=True)
+
+
+def _by_slice(slices: pl.DataFrame, badness: str) -> Iterator[tuple[str, pl.DataFrame]]:
+    """Bands stay in their own order. Other groups come worst first, since a terminal shows only the first few."""
+    for (by,), groups in slices.group_by("by", maintain_order=True):
+        banded = by in ("duration", "reference_length", *RANGED) or groups["group"].str.contains(r"\d to -?\d").any()
+        yield by, groups if banded else groups.sort(badness, descending=True, nulls_last=True, maintain_order=True)
+
+
+def _group(row: dict[str, Any], unit: Unit) -> str:
+    is_exception = row["resampled"] != unit and row["by"] != "speaker"
+    return f"{row['group']}{' *' if is_exception else ''}"
+
+
+def _resampling_note(groups: pl.DataFrame, unit: Unit) -> list[str]:
+    if (groups["resampled"] == unit).all():
+        return []
+    if groups["by"][0] == "speaker":
+        return ["These intervals resample each speaker's clips."]
+    return ["* Fewer than two speakers, so intervals for this group resample clips."]
+
+
+def _gap(gap: dict[str, Any]) -> str:
+    bounds = span(gap["gap_low"], gap["gap_high"], signed=True)
+    size = f"{points(gap['gap'])} WER points ({bounds})"
+    if gap["gap_low"] is None or bounds == _TOO_WIDE:
+        size = "too few clips or speakers to measure it"
+    return f"Gap, {gap['worst']} minus {gap['best']}: {size}."
+
+
+def error_tables(kinds: pl.DataFrame, confusions: pl.DataFrame) -> Iterator[Table]:
+    if confusions.is_empty():
+        return
+    kinds = kinds.filter(pl.col("errors") > 0).sort("errors", descending=True, maintain_order=True)
+    rows = [(spoken(kind), f"{errors:,}", percent(share)) for kind, errors, share in kinds.iter_rows()]
+    yield table_of("Kinds of word error", ("kind", "errors", "share"), rows)
+    frequent = confusions.head(LISTED).iter_rows()
+    cells = [(said or "-", heard or "-", spoken(kind), f"{times:,}") for said, heard, kind, times, _ in frequent]
+    yield table_of("Most frequent confusions", ("reference", "hypothesis", "kind", "times"), cells, labels=3)
+
+
+def paired_error_tables(first: pl.DataFrame, second: pl.DataFrame) -> Iterator[Table]:
+    counts = zip(first["kind"], first["errors"], second["errors"], strict=True)
+    if rows := [(spoken(kind), f"{old:,}", f"{new:,}", f"{new - old:+,}") for kind, old, new in counts if old or new]:
+        yield table_of("Kinds of word error", ("kind", "first", "second", "change"), rows)
+
+
+def worst_clips(worst: pl.DataFrame) -> Iterator[tuple[str, list[Clip]]]:
+    clips = []
+    for clip in worst.to_dicts():
+        size = f"{counted(clip['errors'], 'error')} in {counted(clip['words'], 'word')}"
+        heading = ", ".join([f"{clip['id']}: {size}", *map(spoken, clip["flags"])])
+        clips.append(Clip(heading, [("hypothesis", clip["reference"], clip["hypothesis"])]))
+    if clips:
+        yield "Worst clips", clips
+
+
+def changed_clips(paired: pl.DataFrame) -> Iterator[tuple[str, list[Clip]]]:
+    for title, sign in (("Clips that got worse", 1), ("Clips that got better", -1)):
+        change = (pl.col("second_errors") - pl.col("errors")) * sign
+        clips = []
+        for clip in paired.filter(change > 0).sort(-change, "id").head(LISTED // 2).to_dicts():
+            heading = f"{clip['id']}: {counted(clip['errors'], 'error')}, then {clip['second_errors']:,}"
+            first = ("first", clip["reference"], clip["hypothesis"])
+            clips.append(Clip(heading, [first, ("second", clip["second_reference"], clip["second_hypothesis"])]))
+        if clips:
+            yield title, clips
+
+
+def change_in_words(change: Estimate) -> str:
+    if change.p_value is None:
+        return f"{points(change.value)} WER points, with too few clips for an interval"
+    p_value = "p < 0.001" if change.p_value < 0.001 else f"p = {change.p_value:.3f}"
+    return f"{points(change.value)} WER points ({span(change.low, change.high, signed=True)}), {p_value}"
+
+
+def table_of(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1) -> Table:
+    cells = [[shortened(cell, _CELL_CHARACTERS) for cell in row] for row in rows]
+    return Table(title, pl.DataFrame(cells, {name or " ": pl.String for name in header}, orient="row"), labels)
+
+
+def _with_bars(table: Table, figures: pl.DataFrame, mark_zero: bool = False) -> Table:
+    """Put each row's low end, estimate and high end on one axis. A very wide interval runs off its end."""
+    centres = [0.0, *figures.to_series(1).drop_nulls()]
+    reach = (max(centres) - min(centres)) or 1
+    start, end = min(centres) - (reach if mark_zero else 0), max(centres) + reach / (1 if mark_zero else 2)
+
+    def place(value: float) -> float:
+        return min(max((value - start) / (end - start), 0), 1)
+
+    bars = [None if None in row else (place(row[0]), place(row[1]), place(row[2])) for row in figures.iter_rows()]
+    return replace(table, bars=bars, zero=place(0) if mark_zero else None)
+
+
+def distinct_names(paths: Sequence[str], fewest_parts: int = 2) -> list[str]:
+    """The ends of some paths, as long as it takes to tell them apart.
+
+    >>> [PurePath(name).parts for name in distinct_names(["runs/a/eval/heard.jsonl", "runs/b/eval/heard.jsonl"])]
+    [('a', 'eval', 'heard.jsonl'), ('b', 'eval', 'heard.jsonl')]
+    """
+    parts = [PurePath(path).parts for path in paths]
+    names = []
+    for own in parts:
+        length = fewest_parts
+        while any(other != own and other[-length:] == own[-length:] for other in parts):
+            length += 1
+        names.append(str(PurePath(*own[-length:])))
+    return names
+
+
+def with_interval(rate: float | None, interval: Sequence[float] | None) -> str:
+    return f"{percent(rate)} ({span(interval[0], interval[1])})" if interval else percent(rate)
+
+
+def percent(rate: float | None) -> str:
+    return "n/a" if rate is None or math.isnan(rate) else f"{rate:.2%}"
+
+
+def points(change: float | None) -> str:
+    return "n/a" if change is None or math.isnan(change) else f"{change * 100:+z.2f}"
+
+
+def span(low: float | None, high: float | None, signed: bool = False) -> str:
+    """An interval of over 100 points says nothing, unless all of it is far from zero.
+
+    >>> span(0.1, 0.25), span(-10.5, 27.5), span(2.5, 4.2)
+    ('10.00 to 25.00', 'too wide', '250.00 to 420.00')
+    """
+    if low is None or high is None:
+        return "n/a"
+    if high - low > max(1, low, -high):
+        return _TOO_WIDE
+    return f"{points(low)} to {points(high)}" if signed else f"{low * 100:.2f} to {high * 100:.2f}"
+
+
+def spoken(name: str) -> str:
+    return name.replace("_", " ")

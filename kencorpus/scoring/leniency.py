@@ -6,10 +6,9 @@ from typing import Any
 import polars as pl
 
 from kencorpus.languages import language_facts
-from kencorpus.scoring.display import json_ready
+from kencorpus.scoring.display import json_ready, with_interval
 from kencorpus.scoring.intervals import Interval, estimate_rates, resampling_unit
 from kencorpus.scoring.mistakes import errors_in, joined, separate, stretches, without_marks
-from kencorpus.scoring.sections import with_interval
 
 
 @dataclass(frozen=True)

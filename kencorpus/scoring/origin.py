@@ -7,10 +7,10 @@ from typing import Any
 
 import polars as pl
 
-from kencorpus.digests import sha256_of
+from kencorpus.base.files import sha256_of
+from kencorpus.ledgers.built import has_ledger, removals
 from kencorpus.ledgers.record import CLIPS_FILE, is_build, read_build
-from kencorpus.ledgers.removals import has_ledger, removals
-from kencorpus.schema import TRAIN
+from kencorpus.ledgers.schema import TRAIN
 
 SEEN_IN_TRAIN = "seen_in_train"
 EDITED = "manifest_edited"

@@ -9,7 +9,7 @@ import polars as pl
 
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.scoring.inputs import KEYS, Side, Texts, read_side, with_ids_in_lines
-from kencorpus.tables.columns import file_stem, seconds
+from kencorpus.sources.tables.headers import file_stem, seconds
 
 Missing = Literal["error", "empty"]
 

@@ -8,15 +8,14 @@ from typing import Any
 import polars as pl
 
 from kencorpus.errors import counted
-from kencorpus.policies import PolicySpec
+from kencorpus.ledgers.policies import PolicySpec
+from kencorpus.ledgers.schema import TRAITS
 from kencorpus.reports import Finding
-from kencorpus.schema import TRAITS
-from kencorpus.scoring import sections
+from kencorpus.scoring import display
 from kencorpus.scoring.basis import Basis, label_pairs
-from kencorpus.scoring.checks import check_score
+from kencorpus.scoring.checks import FLAGS, check_score, flag_clips
 from kencorpus.scoring.counts import EDITS, RATES, count_edits, rate, rows_fingerprint
 from kencorpus.scoring.display import FORMAT_VERSION, Shown, View, json_ready
-from kencorpus.scoring.flags import FLAGS, flag_clips
 from kencorpus.scoring.inputs import Texts
 from kencorpus.scoring.intervals import Estimate, Interval, Unit, estimate_rates, resampling_unit, speaker_count
 from kencorpus.scoring.leniency import LenientScore, lenient_score
@@ -251,28 +250,28 @@ class Score(Shown):
 
     def view(self, details: bool) -> View:
         rates = [
-            (sections.RATE_NAMES[name], sections.percent(rate.value), sections.span(rate.low, rate.high))
+            (display.RATE_NAMES[name], display.percent(rate.value), display.span(rate.low, rate.high))
             for name, rate in self.estimates.items()
         ]
         edits = (
             f"{counted(self.substitutions, 'substitution')}, {counted(self.deletions, 'deletion')} and "
             f"{counted(self.insertions, 'insertion')} in {counted(self.words, 'reference word')}"
         )
-        tables = list(sections.language_tables(self.languages))
-        tables += sections.slice_tables(self.slices, self.gaps, self.resampled) if details or self.by else []
-        tables += sections.error_tables(self.error_kinds, self.confusions) if details else []
+        tables = list(display.language_tables(self.languages))
+        tables += display.slice_tables(self.slices, self.gaps, self.resampled) if details or self.by else []
+        tables += display.error_tables(self.error_kinds, self.confusions) if details else []
         return View(
             f"Score of {self.name}",
-            sections.table_of("", ("", "rate", sections.INTERVAL), rates),
+            display.table_of("", ("", "rate", display.INTERVAL), rates),
             [edits, *self.lenient_lines(), *self.basis_lines()],
             self.warnings,
             tables,
-            list(sections.worst_clips(self.worst(sections.LISTED))) if details else [],
+            list(display.worst_clips(self.worst(display.LISTED))) if details else [],
         )
 
     @property
     def name(self) -> str:
-        return sections.distinct_names([self.basis.hypotheses])[0]
+        return display.distinct_names([self.basis.hypotheses])[0]
 
     @property
     def rows_line(self) -> str:

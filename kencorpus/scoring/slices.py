@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from kencorpus.errors import InputError
+from kencorpus.ledgers.traits import RANGED, UNKNOWN, in_ranges
 from kencorpus.scoring.counts import RATES
 from kencorpus.scoring.intervals import (
     Estimate,
@@ -19,7 +20,6 @@ from kencorpus.scoring.intervals import (
     speaker_count,
 )
 from kencorpus.scoring.origin import SEEN_IN_TRAIN
-from kencorpus.tables.ranges import RANGED, UNKNOWN, in_ranges
 
 STANDARD = (
     *("language", SEEN_IN_TRAIN, "dialect", "gender", "type", "domain"),

@@ -11,8 +11,8 @@ import polars as pl
 
 from kencorpus.alignment.ctm import ctm_rows
 from kencorpus.errors import InputError, name_some
-from kencorpus.sources.stm import PRONUNCIATION, Segment, parse_stm
-from kencorpus.tables.tabular import refuse_malformed
+from kencorpus.sources.layouts.timed_text import PRONUNCIATION, Segment, parse_stm
+from kencorpus.sources.tables.tabular import refuse_malformed
 
 _LINES_TRIED = 50
 _TIME = r"\d*[.,]\d+|\d+"

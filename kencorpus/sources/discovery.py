@@ -1,20 +1,29 @@
-"""Recognises a source's format from what is there."""
+"""Recognises a source's format from what is there.
+
+Archives are not read. This says what one holds, and gives the commands that unpack it with its split kept.
+"""
 
 import os
 import re
+import shlex
+import tarfile
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import polars as pl
 
 from kencorpus.audio import is_audio_name
-from kencorpus.errors import InputError, name_some
-from kencorpus.files import PathLike, user_path
+from kencorpus.base.files import PathLike, user_path
+from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers.record import is_build, read_build
-from kencorpus.sources.archives import is_archive, packed
-from kencorpus.sources.common_voice import read_releases, release_lists
-from kencorpus.sources.kaldi import KALDI_FILES, is_kaldi, kaldi_folders, read_kaldi
-from kencorpus.sources.lhotse import lhotse_manifests
-from kencorpus.sources.list_folders import (
+from kencorpus.ledgers.split_names import split_of_folders, split_of_path
+from kencorpus.sources.inference.columns import NoTextColumn, kind_of
+from kencorpus.sources.inference.splits import with_side_splits
+from kencorpus.sources.layouts.common_voice import read_releases, release_lists
+from kencorpus.sources.layouts.kaldi import KALDI_FILES, is_kaldi, kaldi_folders, read_kaldi
+from kencorpus.sources.layouts.lhotse import lhotse_manifests
+from kencorpus.sources.layouts.list_folders import (
     NoList,
     SeveralLists,
     has_usual_name,
@@ -22,19 +31,51 @@ from kencorpus.sources.list_folders import (
     read_any_list,
     read_lists,
 )
+from kencorpus.sources.layouts.lists import read_list
+from kencorpus.sources.layouts.shards import holds_audio, is_shard, read_shard_tree
+from kencorpus.sources.layouts.transcript_kinds import BESIDE, is_timed, transcript_kinds
+from kencorpus.sources.layouts.transcripts import read_lhotse, read_transcripts
 from kencorpus.sources.listing import Listing, ReadOptions, combine
-from kencorpus.sources.lists import read_list
-from kencorpus.sources.recordings import Recordings
-from kencorpus.sources.shard_trees import is_shard, read_shard_tree
-from kencorpus.sources.shards import holds_audio
-from kencorpus.sources.side_lists import with_side_splits
-from kencorpus.sources.transcript_kinds import BESIDE, is_timed, transcript_kinds
-from kencorpus.sources.transcripts import read_lhotse, read_transcripts
-from kencorpus.sources.walk import files_under
-from kencorpus.tables.columns import naming
-from kencorpus.tables.contents import NoTextColumn, kind_of
-from kencorpus.tables.splits import split_of_folders
-from kencorpus.tables.tabular import NoHeader
+from kencorpus.sources.paths import Recordings, files_under
+from kencorpus.sources.tables.headers import naming
+from kencorpus.sources.tables.tabular import NoHeader
+
+_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
+_COMMANDS_SHOWN = 12
+
+
+def is_archive(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES)
+
+
+def packed(root: Path, names: list[str]) -> InputError:
+    """The refusal for a folder whose audio can only be in these archives."""
+    what = "WebDataset shard" if _is_webdataset(root / names[0]) else "archive"
+    commands = [_command(root, name) for name in names[:_COMMANDS_SHOWN]]
+    rest = "\nand so on for the rest." if len(names) > len(commands) else ""
+    return InputError(
+        f"{root} holds {counted(len(names), what)}, and audio is not read from inside one. "
+        f"Unpack each as below, and then name {root}.\n" + "\n".join(commands) + rest
+    )
+
+
+def _is_webdataset(path: Path) -> bool:
+    """In WebDataset a clip and its text follow one another under one name."""
+    with suppress(tarfile.TarError, OSError, EOFError), tarfile.open(path) as archive:
+        names = [member.name for member in islice(archive, 10) if member.isfile()][:2]
+        return len({name.partition(".")[0] for name in names}) == 1 and sum(map(is_audio_name, names)) == 1 < len(names)
+    return False
+
+
+def _command(root: Path, name: str) -> str:
+    path = root / name
+    stem = path.name.partition(".")[0]
+    split = "" if split_of_folders([stem]) else split_of_path([path.name]) or ""
+    # Two shards may hold clips of one name, so each gets a folder.
+    folder = path.parent / split / stem
+    module = "zipfile" if name.lower().endswith(".zip") else "tarfile"
+    return "  " + shlex.join(["python", "-m", module, "-e", str(path), str(folder)])
+
 
 _NO_TABLE = (NoHeader, NoTextColumn, NoList)
 # An address that went through pathlib has lost a slash.
@@ -43,7 +84,7 @@ _HUB_ADDRESS = re.compile(r"hf:[/\\]+(?P<rest>.*)|https://(huggingface|hf)\.co/"
 
 def read_source(source: PathLike, options: ReadOptions) -> Listing:
     if hub := _HUB_ADDRESS.match(str(source)):
-        from kencorpus.sources.hub import read_hub
+        from kencorpus.sources.layouts.hub_datasets import read_hub
 
         return read_hub("hf://" + hub["rest"].replace("\\", "/") if hub["rest"] else str(source), options)
     # Not resolve(): in a Hugging Face cache, the names are links to files that are called by their hashes.

@@ -1,14 +1,19 @@
-"""What every source reader is asked, and what it returns."""
+"""A transcript as its file gives it, before any audio is looked for.
 
-from collections.abc import Mapping, Sequence
+What every source reader is asked, and what it returns.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import polars as pl
 
 from kencorpus.ledgers import decide
+from kencorpus.ledgers.schema import CLIPS, LEDGER, LISTED, LOCATOR, conform
 from kencorpus.reports import Finding
-from kencorpus.schema import CLIPS, LEDGER, LISTED, LOCATOR, conform
 
 # A reader sets `audio_fault` on a row that it already knows has no usable audio. Only a manifest has `text`.
 ROW_COLUMNS = {**LISTED, **LOCATOR, **dict.fromkeys(("text", "listed_path", "audio_fault", "audio_note"), pl.String)}
@@ -138,3 +143,34 @@ def encoding_notices(encoding: str, name: str) -> list[Finding]:
     message = f"{name} is not valid UTF-8, so its other bytes were read as {encoding}."
     remedy = "Check its accented letters, or save it as UTF-8."
     return [] if encoding.startswith("utf-") else [notice("file_encoding", 1, message, remedy)]
+
+
+_LETTER = re.compile(r"[^\W\d_]")
+
+
+class Utterance(NamedTuple):
+    line: int | None  # or its place in its tier
+    text: str | None = None
+    recording: str | None = None  # the name that the file gives its audio
+    channel: str | None = None
+    start: float | None = None
+    end: float | None = None
+    id: str | None = None
+    speaker: str | None = None
+    gender: str | None = None
+    language: str | None = None
+    split: str | None = None
+    tier: str | None = None
+    fault: str | None = None  # a ledger reason
+    note: str | None = None
+
+    def malformed(self, note: str) -> Self:
+        return self._replace(fault="malformed_row", note=note)
+
+    @property
+    def has_words(self) -> bool:
+        return bool(self.text and not self.fault and _LETTER.search(self.text))
+
+
+# From a file's path and lines. A file that cannot be read at all raises InputError.
+Parser = Callable[[Path, list[str]], Iterable[Utterance]]

@@ -8,8 +8,7 @@ from kencorpus.testing.checks import (
     assert_no_markers,
     assert_splits_disjoint,
 )
-from kencorpus.testing.corpora import make_clips, make_corpus
-from kencorpus.testing.faults import FAULTS
+from kencorpus.testing.corpora import FAULTS, make_clips, make_corpus
 from kencorpus.testing.sounds import encoded, voice, wav_bytes
 
 __all__ = [

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kencorpus.files import PathLike
+from kencorpus.base.files import PathLike
 
 _AUDIO = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 _TRANSCRIPT_COLUMNS = (

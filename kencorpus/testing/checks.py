@@ -9,16 +9,16 @@ from pathlib import Path
 import polars as pl
 
 from kencorpus import normalizers
-from kencorpus.auditor import audit
 from kencorpus.audits.leakage import audio_overlap
+from kencorpus.base.files import PathLike, user_path
+from kencorpus.corpus.audit import audit
 from kencorpus.errors import counted, name_some
-from kencorpus.files import PathLike, user_path
+from kencorpus.ledgers.policies import PolicySpec, choose_policies
 from kencorpus.ledgers.record import is_build, read_build
+from kencorpus.ledgers.schema import conform
 from kencorpus.normalizers import Example, Policy
-from kencorpus.policies import PolicySpec, choose_policies
-from kencorpus.schema import conform
 from kencorpus.sources.reader import each_source
-from kencorpus.tables.manifests import manifest_rows
+from kencorpus.sources.tables.tabular import manifest_rows
 
 __tracebackhide__ = True  # pytest shows the user's line, not ours
 

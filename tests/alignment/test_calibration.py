@@ -3,8 +3,7 @@ import polars as pl
 import pytest
 
 import kencorpus as kc
-from kencorpus.alignment.calibration import Limits, wrong_texts
-from kencorpus.alignment.label_check import Hearing
+from kencorpus.alignment.misfits import Hearing, Limits, wrong_texts
 from kencorpus.audits.label_fit import label_findings
 from kencorpus.testing import make_corpus
 

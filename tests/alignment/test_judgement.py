@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from kencorpus.alignment.fit import Pairing
-from kencorpus.alignment.judgement import align, label_misfit
-from kencorpus.alignment.letters import Alphabet
+from kencorpus.alignment.forced_alignment import Pairing, align, label_misfit
 from kencorpus.alignment.timeline import MARKED, WRONG_TEXT, word_ranges
+from kencorpus.alignment.transcript import Alphabet
 
 LETTERS = "_aeioukmnstlwbr"
 ALPHABET = Alphabet({letter: index for index, letter in enumerate(LETTERS) if index}, [0])

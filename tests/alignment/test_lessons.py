@@ -1,10 +1,10 @@
 import polars as pl
 import pytest
 
-from kencorpus.alignment.learned import lessons
-from kencorpus.alignment.learned.lessons import Lessons
+from kencorpus.alignment.learned import training_set
+from kencorpus.alignment.learned.training_set import Lessons
 from kencorpus.curation.aligners import teachers
-from kencorpus.schema import CLIPS, conform
+from kencorpus.ledgers.schema import CLIPS, conform
 
 
 def clips(count=100, **columns):
@@ -18,7 +18,7 @@ def first_has(name, value):
 
 
 def test_speakers_take_turns_in_a_bounded_sample_whatever_the_order(monkeypatch):
-    monkeypatch.setattr(lessons, "MOST_SECONDS", 60)
+    monkeypatch.setattr(training_set, "MOST_SECONDS", 60)
     rows = clips(speaker=pl.when(pl.int_range(pl.len()) < 90).then(pl.lit("talkative")).otherwise(pl.lit("shy")))
     chosen = Lessons.among(rows)
     assert chosen.rows.group_by("speaker", "half").len()["len"].to_list() == [5] * 4

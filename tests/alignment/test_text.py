@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kencorpus.alignment.letters import WILDCARD, Alphabet
-from kencorpus.alignment.transcript import CLAUSE_END, MID_CLAUSE, SENTENCE_END, Transcript
+from kencorpus.alignment.transcript import CLAUSE_END, MID_CLAUSE, SENTENCE_END, WILDCARD, Alphabet, Transcript
 
 ENGLISH = "_ABCDEFGHIJKLMNOPQRSTUVWXYZ'"
 

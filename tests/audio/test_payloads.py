@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from kencorpus.audio.payloads import UnreadableFile, open_shard, shard_payloads
-from kencorpus.storage.footers import column_chunks
+from kencorpus.base.parquet_footers import column_chunks
 
 CHANCE = random.Random(0)
 DISTINCT = [CHANCE.randbytes(CHANCE.randrange(300)) for _ in range(40)]

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import kencorpus as kc
-from kencorpus.auditor import audit
+from kencorpus.corpus.audit import audit
 from kencorpus.testing import make_clips, make_corpus, write_anv
 from tests.audits.makers import audit_of, outcome
 from tests.helpers import clip, corpus_of, sound

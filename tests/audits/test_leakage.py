@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 import kencorpus as kc
-from kencorpus.auditor import audit
 from kencorpus.audits import leakage
+from kencorpus.corpus.audit import audit
 from kencorpus.testing import encoded, make_corpus, voice, wav_bytes, write_anv, write_shard
 from tests.audits.makers import audit_of, outcome, write_manifest
 from tests.helpers import clip, corpus_of

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import kencorpus as kc
-from kencorpus.auditor import audit
+from kencorpus.corpus.audit import audit
 from kencorpus.reports import Finding, Report
 from kencorpus.testing import make_corpus
 from tests.audits.makers import audit_of

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import kencorpus as kc
-from kencorpus.auditor import audit
+from kencorpus.corpus.audit import audit
 from kencorpus.testing import make_corpus
 from tests.audits.makers import outcome, write_manifest, write_tokenizer
 from tests.doc_examples import run_page

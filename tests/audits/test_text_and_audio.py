@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kencorpus as kc
-from kencorpus.auditor import audit
-from kencorpus.audits.characters import tokenizer_coverage
-from kencorpus.storage.tokenizer_files import load_tokenizer, missing_by_text
+from kencorpus.audits.text import tokenizer_coverage
+from kencorpus.base.tokenizers import load_tokenizer, missing_by_text
+from kencorpus.corpus.audit import audit
 from kencorpus.testing import voice, wav_bytes, write_anv
 from tests.audits.makers import audit_of, outcome, write_manifest, write_tokenizer
 from tests.helpers import clip, corpus_of

@@ -6,7 +6,7 @@ import re
 import pytest
 
 import kencorpus as kc
-from kencorpus.auditor import audit
+from kencorpus.corpus.audit import audit
 from kencorpus.reports.pages import prose
 from kencorpus.testing import FAULTS, make_corpus
 from tests.audits.makers import audit_of, write_manifest

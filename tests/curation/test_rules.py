@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import kencorpus as kc
-from kencorpus.schema import validate
+from kencorpus.ledgers.schema import validate
 from tests.helpers import corpus_of, entries
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from kencorpus.errors import CheckFailed, InputError
 from kencorpus.models import evaluate, finetune, promote
-from kencorpus.models.champions.folder import is_champion, verify_champion
-from kencorpus.models.location import checksum_list, locate
+from kencorpus.models.champions import is_champion, verify_champion
+from kencorpus.models.records import checksum_list, locate
 from tests.models.parrot import rows, write_manifest, write_model
 
 RIGHT, WRONG = "moja mbili", "moja tatu"

@@ -6,7 +6,7 @@ import pytest
 import soundfile
 
 import kencorpus
-from kencorpus.digests import sha256_of
+from kencorpus.base.files import sha256_of
 from kencorpus.errors import CheckFailed, InputError
 from kencorpus.models import evaluate, promote, transcribe
 from kencorpus.scoring import score

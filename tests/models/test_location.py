@@ -1,7 +1,7 @@
 import pytest
 
 from kencorpus.errors import InputError
-from kencorpus.models.location import locate, public_name
+from kencorpus.models.records import locate, public_name
 
 
 @pytest.fixture

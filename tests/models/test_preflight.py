@@ -211,7 +211,7 @@ for command in ("finetune data -o run", "evaluate data -o scores", "transcribe d
         main([*command.split(), "--model", "base.nemo"])
     except SystemExit as stop:
         print(stop.code)
-import kencorpus.models.champions.promotion
+import kencorpus.models.champions
 print("torch" in sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)

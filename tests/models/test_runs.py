@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import soundfile
 
-from kencorpus.digests import sha256_of
+from kencorpus.base.files import sha256_of
 from kencorpus.errors import CheckFailed, InputError, KencorpusError
 from kencorpus.models import evaluate, finetune, preflight
 from kencorpus.models.lineage import Lineage

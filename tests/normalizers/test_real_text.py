@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from kencorpus.files import read_text
+from kencorpus.base.files import read_text
 from kencorpus.normalizers import policy
 from tests.normalizers.texts import garbled
 

@@ -10,10 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kencorpus.digests import fingerprint
+from kencorpus.base.files import MAX_TEXT_CHARACTERS, fingerprint
 from kencorpus.normalizers import Label, alphabet, policy, shipped_policies, standard_policy
-from kencorpus.normalizers.released import FINGERPRINTS
-from kencorpus.schema import MAX_TEXT_CHARACTERS
+from kencorpus.normalizers.definition import FINGERPRINTS
 from tests.normalizers.texts import hostile_texts
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -3,7 +3,7 @@
 import csv
 import io
 
-from kencorpus.reviews.file import guarded
+from kencorpus.curation.reviews.file import guarded
 
 
 def typed(path, *lines, header="id,decision,text", encoding="utf-8"):

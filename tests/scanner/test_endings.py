@@ -3,7 +3,7 @@
 import soundfile
 
 import kencorpus as kc
-from kencorpus.audits.speech import SYMPTOMS
+from kencorpus.audits.audio import SYMPTOMS
 from kencorpus.testing import voice, wav_bytes
 from tests.audio.test_quirks import ENCODERS, RATE, without_end_flag, written
 from tests.helpers import manifest

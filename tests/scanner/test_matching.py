@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import kencorpus as kc
-from kencorpus.audio.marks import find_marks
+from kencorpus.audio.landmarks import find_marks
 from kencorpus.audio.sound import Sound
 from kencorpus.errors import InputError
 from kencorpus.scanner import Fingerprints, fingerprints_of, matched_in

@@ -2,7 +2,7 @@ import polars as pl
 
 import kencorpus as kc
 from kencorpus.audio import measures
-from kencorpus.scanner import measurement
+from kencorpus.scanner import scan
 from kencorpus.testing import write_anv
 from tests.helpers import clip
 
@@ -17,6 +17,6 @@ def test_a_cache_from_before_a_measure_is_not_trusted(tmp_path, monkeypatch):
     source = write_anv(tmp_path / "source", [clip(0)], language="kalenjin")
     with monkeypatch.context() as earlier:
         earlier.setattr(measures, "MEASURES", [])
-        earlier.setattr(measurement, "MEASURES", [])
+        earlier.setattr(scan, "MEASURES", [])
         assert kc.scan(source, cache=tmp_path / "cache").table["rms_db"][0] is None
     assert kc.scan(source, cache=tmp_path / "cache").table["rms_db"][0] < 0

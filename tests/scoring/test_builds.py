@@ -5,7 +5,7 @@ import pytest
 
 import kencorpus as kc
 from kencorpus.normalizers import Characters
-from kencorpus.tables.manifests import read_manifest
+from kencorpus.sources.tables.tabular import read_manifest
 from kencorpus.testing import make_clips, make_corpus, write_anv
 from tests.doc_examples import run_page
 from tests.helpers import clip, manifest

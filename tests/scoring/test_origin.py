@@ -7,7 +7,7 @@ import pytest
 
 import kencorpus as kc
 from kencorpus.errors import InputError
-from kencorpus.scoring.comparability import conditions_of, obstacles
+from kencorpus.scoring.comparison import conditions_of, obstacles
 from kencorpus.testing import write_anv
 from tests.helpers import clip, manifest
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from kencorpus.digests import sha256_of
+from kencorpus.base.files import sha256_of
 from kencorpus.errors import InputError
 from kencorpus.ledgers.record import FORMAT
 from kencorpus.normalizers import Characters, Policy, policy

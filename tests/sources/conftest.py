@@ -10,7 +10,8 @@ def hub(monkeypatch, tmp_path):
     """A mock hub at which the real client points, here and in worker processes. `hub.pauses` lists its waits."""
     from huggingface_hub import close_session, constants
 
-    from kencorpus.storage import hub_files, hub_shards
+    from kencorpus.base import hub as hub_files
+    from kencorpus.base import hub as hub_shards
 
     mock = MockHub()
     mock.pauses = []

@@ -1,8 +1,8 @@
 from kencorpus.testing import make_clips, write_anv
 from tests.doc_examples import run_page
 from tests.helpers import audio_folder
+from tests.sources.layouts.test_common_voice import release
 from tests.sources.mock_hub import DATASET
-from tests.sources.test_common_voice import release
 
 
 def test_the_exports_page(tmp_path, monkeypatch, cli):

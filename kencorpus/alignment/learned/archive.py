@@ -10,8 +10,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from kencorpus.alignment.viterbi import Floats
+from kencorpus.base.files import write_atomically
 from kencorpus.errors import InputError
-from kencorpus.files import write_atomically
 
 FORMAT = "kencorpus-aligner"
 FORMAT_VERSION = 1

@@ -15,9 +15,9 @@ from typing import Any
 import yaml  # type: ignore[import-untyped, unused-ignore]
 from omegaconf import OmegaConf
 
+from kencorpus.base.tokenizers import parse_tokenizer, read_archive, unzipped
 from kencorpus.errors import InputError, name_some
-from kencorpus.schema import DEFAULT_PROMPT
-from kencorpus.storage.tokenizer_files import parse_tokenizer, read_archive, unzipped
+from kencorpus.ledgers.schema import DEFAULT_PROMPT
 
 Context = tuple[int, int]
 ContextLike = str | Sequence[int]

@@ -11,15 +11,15 @@ from pathlib import Path
 
 import torch
 
+from kencorpus.base.tokenizers import unzipped
 from kencorpus.errors import KencorpusError
 from kencorpus.models.data import TrainingData
 from kencorpus.models.devices import choose_device
-from kencorpus.models.fitter import Fitter
 from kencorpus.models.nemotron.archive import Archive
 from kencorpus.models.nemotron.learner import NemotronLearner
 from kencorpus.models.nemotron.settings import NemotronSettings
 from kencorpus.models.runs import Run
-from kencorpus.storage.tokenizer_files import unzipped
+from kencorpus.models.training_loop import Fitter
 
 _JOB_FILE = "job.pickle"
 

@@ -14,13 +14,13 @@ from numpy.typing import ArrayLike
 
 from kencorpus.audio import SAMPLE_RATE
 from kencorpus.audio.sound import Floats
+from kencorpus.base.files import PathLike
 from kencorpus.errors import InputError
-from kencorpus.files import PathLike
 from kencorpus.models.devices import choose_device
 from kencorpus.models.interfaces import Conditions, Transcript
-from kencorpus.models.location import locate
 from kencorpus.models.nemotron.archive import Archive, ContextLike
 from kencorpus.models.nemotron.stepping import State, Stepper
+from kencorpus.models.records import locate
 
 Audio = bytes | bytearray | memoryview | ArrayLike
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from kencorpus.ledgers.schema import DEFAULT_PROMPT
 from kencorpus.models.nemotron.archive import DEFAULT_CONTEXT, Context, parse_context
 from kencorpus.models.settings import Settings
-from kencorpus.schema import DEFAULT_PROMPT
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kencorpus.audio import SAMPLE_RATE
+from kencorpus.base.files import PathLike
 from kencorpus.errors import InputError
-from kencorpus.files import PathLike
-from kencorpus.models.champions.folder import is_champion, verify_champion
+from kencorpus.models.champions import is_champion, verify_champion
 from kencorpus.models.devices import explaining_memory
-from kencorpus.models.location import locate, newest_champion
-from kencorpus.models.records import CHAMPION_FILE, read_record
+from kencorpus.models.records import CHAMPION_FILE, locate, newest_champion, read_record
 
 if TYPE_CHECKING:
     from kencorpus.models.nemotron.recognizer import Recognizer

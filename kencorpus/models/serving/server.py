@@ -1,21 +1,161 @@
-"""Starts and stops the service."""
+"""Starts and stops the service.
 
+The listening socket, and uvicorn on it in a thread of its own.
+
+All that can be asked for. No request reaches the disk: the page's few files are read once, at the start.
+"""
+
+import asyncio
+import errno
 import ipaddress
+import os
+import socket
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
 
-from kencorpus.errors import KencorpusError
-from kencorpus.files import PathLike
-from kencorpus.models.serving import network
-from kencorpus.models.serving.limits import Limits
+import uvicorn
+from fastapi import FastAPI
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+from kencorpus.base.files import PathLike
+from kencorpus.errors import InputError, KencorpusError
+from kencorpus.models.serving.admission import Origins, Service, Tokens, log
 from kencorpus.models.serving.loading import load
-from kencorpus.models.serving.origins import Origins
-from kencorpus.models.serving.routes import make_app
-from kencorpus.models.serving.service import Service, log
-from kencorpus.models.serving.tokens import Tokens
+from kencorpus.models.serving.session import Limits
+
+_SCRIPTS = ("page", "controls", "transcript", "utterance", "watchdog", "microphone", "capture", "resampler")
+_PAGE_FILES = {
+    "index.html": "text/html",
+    "page.css": "text/css",
+    **{f"{name}.js": "text/javascript" for name in _SCRIPTS},
+}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+    "Connection": "close",  # a connection that was kept would meet the greeting's deadline in mid-request
+}
+
+
+def make_app(service: Service) -> FastAPI:
+    app = FastAPI(
+        openapi_url=None,
+        redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+
+    async def health(_: Request) -> Response:
+        report = service.health()
+        return JSONResponse(report, 200 if report["ready"] else 503, _HEADERS)
+
+    app.router.add_route("/health", health)
+    app.router.add_websocket_route("/stream", service.stream)
+    for name, media_type in _PAGE_FILES.items():
+        app.router.add_route("/" + name.removesuffix("index.html"), _page_file(name, media_type))
+    return app
+
+
+def _page_file(name: str, media_type: str) -> Callable[[Request], Awaitable[Response]]:
+    content = (files("kencorpus.models.serving") / "page" / name).read_bytes()
+
+    async def respond(_: Request) -> Response:
+        return Response(content, headers=_HEADERS, media_type=media_type)
+
+    return respond
+
+
+_SECONDS_TO_STOP = 5
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Port 0 takes any free one."""
+    if not 0 <= port <= 65535:
+        raise InputError(f"The port must be from 0 to 65535, not {port}.")
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+    except (socket.gaierror, UnicodeError) as error:
+        raise InputError(f"'{host}' is not an address or a known name. Give --host one of this machine's.") from error
+    try:
+        listener = socket.create_server(address, family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise InputError(f"Port {port} is in use. Give another --port, or 0 for any free one.") from error
+        reason = os.strerror(error.errno or 0)
+        raise InputError(f"Cannot listen on {host}, port {port}: {reason}. Give another --host or --port.") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on sockets of its own making
+    return listener
+
+
+def configure(app: Any, limits: Limits, tls_cert: PathLike | None, tls_key: PathLike | None) -> uvicorn.Config:
+    if tls_key and not tls_cert:
+        raise InputError("--tls-key needs its certificate too. Give --tls-cert.")
+    config = uvicorn.Config(
+        app,
+        http=_http_with_deadline(limits.max_greeting_seconds),
+        ws="websockets-sansio",
+        ws_max_size=limits.max_frame_bytes,
+        ws_per_message_deflate=False,  # one small read could unpack into hundreds of full frames
+        ws_ping_timeout=None,  # a fast sender's pong waits behind its audio; the idle limit finds dead clients
+        lifespan="off",
+        log_config=None,
+        log_level="warning",  # below this, uvicorn logs query strings, and then the frames themselves
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=_SECONDS_TO_STOP,
+        ssl_certfile=tls_cert,
+        ssl_keyfile=tls_key,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise InputError(
+            f"Cannot use the certificate {tls_cert} with the key in {tls_key or tls_cert}: {error.strerror}. "
+            "Give --tls-cert and --tls-key a matching pair of PEM files."
+        ) from error
+    return config
+
+
+@contextmanager
+def running(config: uvicorn.Config, listener: socket.socket) -> Iterator[threading.Thread]:
+    server = uvicorn.Server(config)
+    thread = threading.Thread(target=server.run, args=([listener],), name="kencorpus-server", daemon=True)
+    thread.start()
+    try:
+        yield thread
+    finally:
+        server.should_exit = True
+        thread.join()
+
+
+def _http_with_deadline(seconds: float) -> type[H11Protocol]:
+    class Http(H11Protocol):
+        """uvicorn would wait for ever for a request that never comes, or never ends."""
+
+        def connection_made(self, transport: Any) -> None:
+            super().connection_made(transport)
+            self._cutoff = asyncio.get_running_loop().call_later(seconds, transport.abort)
+
+        def handle_websocket_upgrade(self, event: Any) -> None:
+            self._cutoff.cancel()
+            super().handle_websocket_upgrade(event)
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            self._cutoff.cancel()
+            super().connection_lost(exc)
+
+    return Http
+
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 
@@ -68,8 +208,8 @@ def serve(
     The port opens before the model loads, so that a wrong option shows at once and `/health` can say "loading".
     """
     service = Service(Tokens(), Origins(host, allow_origins), limits or Limits())
-    config = network.configure(make_app(service), service.limits, tls_cert, tls_key)
-    with network.listen(host, port) as listener, ExitStack() as after, network.running(config, listener) as thread:
+    config = configure(make_app(service), service.limits, tls_cert, tls_key)
+    with listen(host, port) as listener, ExitStack() as after, running(config, listener) as thread:
         address, port = listener.getsockname()[:2]
         warn_if_exposed(address, is_encrypted=bool(tls_cert))
         log.info("Checking and loading the model.")

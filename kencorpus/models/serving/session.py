@@ -1,13 +1,107 @@
-"""One admitted stream: audio in, text out, within the limits."""
+"""One admitted stream: audio in, text out, within the limits.
+
+A client's socket as messages, with every wait bounded, and the ways in which a stream ends.
+
+What one client, and all of them together, may take.
+"""
 
 import asyncio
+import json
+import math
 import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from enum import IntEnum
 from functools import partial
 from typing import Any
 
-from kencorpus.models.serving.limits import Limits
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from kencorpus.errors import InputError
 from kencorpus.models.serving.loading import BYTES_PER_SECOND, ServedModel
-from kencorpus.models.serving.wire import Code, Ending, Gone, Wire
+
+_ROOM_FOR_A_TOKEN = 4096
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """The caps on streams and sockets."""
+
+    max_streams: int = 16
+    max_session_seconds: float = 1800  # of audio, and on the clock
+    max_idle_seconds: float = 30
+    max_frame_bytes: int = 256 * 1024
+    max_greeting_seconds: float = 10  # for the HTTP request, and again for the token
+    max_waiting: int = 128  # sockets that have not sent their token yet
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if not 0 < value < math.inf:
+                raise InputError(f"{name} must be a number above 0, not {value}.")
+        if self.max_frame_bytes < _ROOM_FOR_A_TOKEN:
+            raise InputError(f"max_frame_bytes must be {_ROOM_FOR_A_TOKEN} or more, so that a token fits in a frame.")
+
+
+class Code(IntEnum):
+    """WebSocket close codes. uvicorn itself closes with 1009 on an oversized frame, and with 1012 when it stops."""
+
+    DONE = 1000
+    BAD_MESSAGE = 1003
+    GONE = 1006
+    REFUSED = 1008
+    FAILED = 1011
+    TRY_LATER = 1013
+
+
+class Ending(Exception):
+    """The reason goes to the client and the log, so it holds nothing that the client sent. At most 123 bytes fit."""
+
+    def __init__(self, code: int, reason: str = "") -> None:
+        super().__init__(reason)
+        self.code, self.reason = code, reason
+
+
+class Gone(Ending):
+    def __init__(self, code: int = Code.GONE) -> None:
+        super().__init__(code, "The connection closed before the final text.")
+
+
+class Wire:
+    def __init__(self, socket: WebSocket) -> None:
+        self._socket = socket
+
+    async def receive(self) -> bytes | dict[str, Any]:
+        """A frame of audio, or a text frame's JSON object. Any other text is an empty object."""
+        message = await self._socket.receive()
+        if message["type"] == "websocket.disconnect":
+            raise Gone(message["code"])
+        if message.get("text") is None:
+            return bytes(message["bytes"])
+        try:
+            value = json.loads(message["text"])
+        except (ValueError, RecursionError):
+            return {}
+        return value if isinstance(value, dict) else {}
+
+    async def send(self, message: dict[str, Any], within: float) -> bool:
+        """False if the client has left so much unread that there was no room for `message` in time."""
+        return await self._send({"type": "websocket.send", "text": json.dumps(message, ensure_ascii=False)}, within)
+
+    async def close(self, ending: Ending, within: float) -> None:
+        if not isinstance(ending, Gone):
+            with suppress(Gone):
+                await self._send({"type": "websocket.close", "code": ending.code, "reason": ending.reason}, within)
+
+    async def _send(self, event: dict[str, Any], within: float) -> bool:
+        try:
+            async with asyncio.timeout(within):
+                await self._socket.send(event)
+        except TimeoutError:
+            return False
+        except (WebSocketDisconnect, RuntimeError) as error:  # the second, if uvicorn has just closed the socket itself
+            raise Gone from error
+        return True
+
 
 _PARTIAL_PATIENCE = 0.01
 

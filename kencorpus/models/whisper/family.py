@@ -1,16 +1,157 @@
-"""Whisper as a `kencorpus.models.interfaces.Family`."""
+"""Whisper as a `kencorpus.models.interfaces.Family`.
 
-from collections.abc import Mapping
+Whisper's part of one run: its checks, its trial step, and training with export.
+
+Whisper with a LoRA adapter, as the training loop sees it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+import polars as pl
+import torch
+from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+from torch.nn.utils.rnn import pad_sequence
+from transformers import set_seed
+
+from kencorpus.audio import SAMPLE_RATE
+from kencorpus.audio.sound import Floats
 from kencorpus.errors import InputError
+from kencorpus.models.data import Clip, Split, TrainingData
+from kencorpus.models.data_checks import MODEL_NOT_CHECKED, about_rows, choose_prompt
 from kencorpus.models.devices import choose_device, number_type
-from kencorpus.models.interfaces import Decoder, Decoding
+from kencorpus.models.interfaces import Decoder, Decoding, Outcome
+from kencorpus.models.runs import Run
 from kencorpus.models.settings import Settings
+from kencorpus.models.training_loop import Fitter, restore_best
 from kencorpus.models.whisper import settings
-from kencorpus.models.whisper.decoding import DECODERS, WhisperDecoder
-from kencorpus.models.whisper.pretrained import Pretrained
-from kencorpus.models.whisper.training import WhisperTraining
+from kencorpus.models.whisper.decoding import DECODERS, Pretrained, WhisperDecoder, quietly
+from kencorpus.models.whisper.settings import WhisperSettings
+from kencorpus.reports import Finding
+from kencorpus.scoring import Score, score
+
+_ADAPTED = ("q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2")
+_IGNORED = -100  # the label that the loss skips
+
+
+class WhisperLearner:
+    BETAS = (0.9, 0.999)
+    SUFFIX = ".pt"
+
+    def __init__(self, pretrained: Pretrained, settings: WhisperSettings) -> None:
+        """The adapter starts at zero, so the model still writes what its base wrote."""
+        network = pretrained.load()
+        set_seed(settings.seed % 2**32)
+        rank = settings.lora_rank
+        adapter = LoraConfig(r=rank, lora_alpha=2 * rank, lora_dropout=0.05, target_modules=_ADAPTED)
+        self.model = get_peft_model(network, adapter)
+        self.example = partial(_example, pretrained, str(settings.prompt))
+        self._pretrained = pretrained
+        self._settings = settings
+
+    def move_to(self, device: Any) -> None:
+        self.model.to(device)
+        if self._settings.gradient_checkpointing and device.type == "cuda":
+            self.model.activation_checkpointing_enable()
+
+    def weight(self, examples: Sequence[Any]) -> float:
+        """Every token weighs the same."""
+        return sum(len(example["labels"]) for example in examples)
+
+    def loss(self, examples: Sequence[Any]) -> Any:
+        batch = {
+            name: pad_sequence([one[name] for one in examples], True, _IGNORED).to(self.model.device)
+            for name in examples[0]
+        }
+        with quietly():
+            return self.model(**batch, use_cache=False).loss * self.weight(examples)
+
+    def transcribe(self, clips: Sequence[Floats]) -> list[str]:
+        decoder = WhisperDecoder(self._pretrained, self.model.get_base_model(), str(self._settings.prompt), "greedy")
+        return [transcript.text for transcript in decoder.transcribe(clips, len(clips))]
+
+    def score(self, split: Split, texts: list[str]) -> Score:
+        return score(split.source, texts)
+
+    def weights(self) -> dict[str, Any]:
+        return dict(get_peft_model_state_dict(self.model, save_embedding_layers=False))
+
+    def load(self, weights: dict[str, Any]) -> None:
+        set_peft_model_state_dict(self.model, weights)
+
+
+def _example(pretrained: Pretrained, language: str, clip: Clip, is_timed: bool) -> dict[str, Any]:
+    """Decoding asks for timestamps and other tools often do not, so a label has them in every second pass."""
+    features = pretrained.processor.feature_extractor(
+        clip.samples(), sampling_rate=SAMPLE_RATE, return_tensors="pt", return_attention_mask=True
+    )
+    label = pretrained.label(clip.text, language, clip.seconds if is_timed else None)
+    return {name: values[0] for name, values in features.items()} | {"labels": torch.tensor(label)}
+
+
+ADAPTER_FOLDER = "adapter"
+
+
+class WhisperTraining:
+    def __init__(self, base: Path, data: TrainingData, settings: WhisperSettings) -> None:
+        if tarred := [split.source for split in data.used if split.is_tarred]:
+            raise InputError(f"{tarred[0]} holds tarred shards, which Whisper does not read. Name plain manifests.")
+        self.data, self.settings = data, settings
+        self._pretrained = Pretrained(base)
+
+    def check(self, are_rows_sound: bool) -> list[Finding]:
+        prompt, finding = choose_prompt(self.data, self.settings.prompt, self._pretrained.language)
+        self.settings = replace(self.settings, prompt=prompt)
+        findings = [finding, self._check_lengths()]
+        if not are_rows_sound or any(finding.status == "failed" for finding in findings):
+            return [*findings, MODEL_NOT_CHECKED]
+        self._learner = WhisperLearner(self._pretrained, self.settings)
+        self._learner.score(self.data.validation, [""] * self.data.validation.rows.height)  # a bad policy shows now
+        trained, total = self._learner.model.get_nb_trainable_parameters()
+        return [*findings, Finding("model", "passed", 0, f"The model loads. LoRA trains {trained:,} of {total:,}.")]
+
+    def try_step(self) -> dict[str, float]:
+        self._fitter = Fitter(self._learner, self.data, self.settings)
+        return self._fitter.try_step()
+
+    def train(self, run: Run, destination: Path) -> Outcome:
+        self._fitter.fit(run)
+        result = restore_best(self._learner, run)
+        self._export(destination, run.record["base"]["name"])
+        return result
+
+    def _check_lengths(self) -> Finding:
+        limit = self._pretrained.max_text_tokens
+        rows = self.data.train.rows.select("id", tokens=self._token_counts()).filter(pl.col("tokens") > limit)
+        return about_rows(
+            "label_length",
+            rows.with_columns(detail=pl.format("{} tokens", "tokens")),
+            f"with a label over Whisper's {limit} tokens",
+            "Check that the label is the clip's own, or build with a lower --max-duration and --segment.",
+            f"No label is over {limit} tokens.",
+        )
+
+    def _token_counts(self) -> pl.Series:
+        slices = self.data.train.rows.select(pl.col("text").fill_null("")).iter_slices()
+        return pl.Series([len(ids) for rows in slices for ids in self._pretrained.text_tokens(rows["text"].to_list())])
+
+    def _export(self, destination: Path, base_name: str) -> None:
+        """The adapter lies in a folder of its own. Beside the merged weights, transformers would apply it again."""
+        model, adapter = self._learner.model.cpu(), destination / ADAPTER_FOLDER
+        model.peft_config["default"].base_model_name_or_path = base_name
+        with quietly():
+            model.save_pretrained(adapter, save_embedding_layers=False)
+            (adapter / "README.md").unlink(missing_ok=True)  # an empty form that names a path on this machine
+            merged = model.merge_and_unload()
+            generation = merged.generation_config
+            generation.language, generation.task = self.settings.prompt, "transcribe"
+            generation.forced_decoder_ids = merged.config.forced_decoder_ids = None
+            merged.save_pretrained(destination)
+            self._pretrained.processor.save_pretrained(destination)
+
 
 NAME = "whisper"
 MODEL_NAME = "model"

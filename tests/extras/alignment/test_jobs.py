@@ -12,11 +12,11 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 import kencorpus as kc
 from kencorpus.alignment import jobs as running
-from kencorpus.alignment.devices import claim_gpu
+from kencorpus.alignment.context import claim_gpu
 from kencorpus.alignment.jobs import Job, fits, timelines
-from kencorpus.alignment.model import CtcModel, find_aligner, load_model
+from kencorpus.alignment.pretrained import CtcModel, find_aligner, load_model
 from kencorpus.alignment.timeline import TOO_LARGE
-from kencorpus.engine import Engine
+from kencorpus.base.engine import Engine
 from kencorpus.errors import InputError
 from kencorpus.testing import make_corpus, voice
 from tests.helpers import visible_files

@@ -11,11 +11,10 @@ from safetensors.numpy import save_file
 import kencorpus as kc
 from kencorpus import audio
 from kencorpus.alignment import choice
-from kencorpus.alignment.learned import school
+from kencorpus.alignment.learned import train
 from kencorpus.alignment.learned.archive import read_archive
-from kencorpus.alignment.learned.model import LearnedModel
-from kencorpus.alignment.learned.network import Network
-from kencorpus.alignment.model import DEFAULT_ALIGNER
+from kencorpus.alignment.learned.network import LearnedModel, Network
+from kencorpus.alignment.pretrained import DEFAULT_ALIGNER
 from kencorpus.curation.aligners import aligners_for
 from kencorpus.errors import InputError
 from tests.extras.alignment import tones
@@ -51,7 +50,7 @@ def built(source):
 
 @pytest.fixture
 def no_learning(monkeypatch):
-    monkeypatch.setattr(school, "_learn_half", None)
+    monkeypatch.setattr(train, "_learn_half", None)
 
 
 def ids(build, **where):
@@ -108,9 +107,7 @@ def test_an_interrupted_run_keeps_the_half_that_it_finished(source, built, tmp_p
     finished, calls = second.read_bytes(), []
     second.write_bytes(finished[:100])
     second.with_stem(second.stem.removesuffix("-1")).unlink()
-    monkeypatch.setattr(
-        school, "_learn_half", lambda half: calls.append(half.number) or half.file.write_bytes(finished)
-    )
+    monkeypatch.setattr(train, "_learn_half", lambda half: calls.append(half.number) or half.file.write_bytes(finished))
     again = kc.build(source, tmp_path / "out", cache=cache, **OPTIONS)
     assert (calls, again.record["files"][FILE]) == ([1], built.record["files"][FILE])
 

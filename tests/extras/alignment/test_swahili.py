@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 from benchmarks import alignment as bench
-from kencorpus.alignment.devices import device
-from kencorpus.alignment.model import find_aligner, load_model
+from kencorpus.alignment.context import device
+from kencorpus.alignment.pretrained import find_aligner, load_model
 from tests.doc_examples import run_page
 
 

@@ -5,7 +5,7 @@ import pytest
 import soundfile
 
 from kencorpus.audio import load
-from kencorpus.tables.manifests import read_manifest
+from kencorpus.sources.tables.tabular import read_manifest
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,7 @@ import pytest
 from lhotse import CutSet, validate
 
 from kencorpus.audio import load
-from kencorpus.tables.manifests import read_manifest
+from kencorpus.sources.tables.tabular import read_manifest
 
 
 @pytest.mark.parametrize("audio_format", ["wav", "flac"])

@@ -2,7 +2,7 @@ import numpy as np
 from nemo.collections.common.data.lhotse.nemo_adapters import LazyNeMoTarredIterator
 
 from kencorpus.audio import load
-from kencorpus.tables.manifests import read_manifest
+from kencorpus.sources.tables.tabular import read_manifest
 
 
 def test_nemo_reads_every_row_by_the_patterns_in_the_record(moved_export):

@@ -2,7 +2,7 @@ import pytest
 import soundfile
 
 from kencorpus.models import Recognizer
-from kencorpus.models.fitter import Fitter
+from kencorpus.models.training_loop import Fitter
 from tests.extras.nemo import speech
 
 

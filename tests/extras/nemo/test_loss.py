@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from kencorpus.models.nemotron import loss
+from kencorpus.models.nemotron import learner
 from kencorpus.models.nemotron.archive import asr_models
 
 PIECES = 11
@@ -29,10 +29,10 @@ def gradients(losses, joint, batch):
     return torch.autograd.grad(total, [batch[0], batch[2], *joint.parameters()])
 
 
-@pytest.mark.parametrize("slab", [1, 300, loss.SLAB_SCORES])
+@pytest.mark.parametrize("slab", [1, 300, learner.SLAB_SCORES])
 @pytest.mark.parametrize("fastemit", [0.0, 0.005, 0.5])
 def test_value_and_gradients_are_nemos(monkeypatch, fastemit, slab):
-    monkeypatch.setattr(loss, "SLAB_SCORES", slab)
+    monkeypatch.setattr(learner, "SLAB_SCORES", slab)
     joint = joint_of()
     from nemo.collections.asr.losses.rnnt import RNNTLoss
 
@@ -40,47 +40,47 @@ def test_value_and_gradients_are_nemos(monkeypatch, fastemit, slab):
     nemos = RNNTLoss(PIECES, reduction=None, loss_kwargs={"fastemit_lambda": fastemit})
     scores = joint.joint(encoded, predicted)
     expected = nemos(log_probs=scores, targets=tokens, input_lengths=frames, target_lengths=lengths)
-    found = loss.transducer_losses(joint, *batch, fastemit)
+    found = learner.transducer_losses(joint, *batch, fastemit)
 
     torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-5)
     torch.testing.assert_close(gradients(found, joint, batch), gradients(expected, joint, batch), rtol=1e-4, atol=1e-4)
 
 
 def test_the_backward_pass_drops_the_units_that_the_forward_pass_dropped(monkeypatch):
-    monkeypatch.setattr(loss, "SLAB_SCORES", 100)
+    monkeypatch.setattr(learner, "SLAB_SCORES", 100)
     joint = joint_of(dropout=0.5)
     encoded, *rest = batch_of([6, 4], [3, 2])
 
     def seeded(encoded):
         torch.manual_seed(1)
-        return loss.transducer_losses(joint, encoded, *rest, 0).sum()
+        return learner.transducer_losses(joint, encoded, *rest, 0).sum()
 
     [gradient] = torch.autograd.grad(seeded(encoded), encoded)
     nudge = 0.01 * gradient / gradient.norm()
     slope = (seeded(encoded + nudge) - seeded(encoded - nudge)) / 0.02
     assert slope.item() == pytest.approx(gradient.norm().item(), rel=0.01)
-    assert seeded(encoded) != loss.transducer_losses(joint, encoded, *rest, 0).sum()
+    assert seeded(encoded) != learner.transducer_losses(joint, encoded, *rest, 0).sum()
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_a_long_clip_with_extreme_scores_stays_finite_in_mixed_precision(dtype):
     joint = joint_of()
     batch = batch_of([500, 320], [230, 40], scale=100)
-    exact = loss.transducer_losses(joint, *batch, 0.005)
+    exact = learner.transducer_losses(joint, *batch, 0.005)
     with torch.autocast("cpu", dtype):
-        mixed = loss.transducer_losses(joint, *batch, 0.005)
+        mixed = learner.transducer_losses(joint, *batch, 0.005)
     assert exact.min() > 1000
     torch.testing.assert_close(mixed, exact, rtol=0.02, atol=0)
     assert all(gradient.isfinite().all() for gradient in gradients(mixed / 270, joint, batch))
 
 
 def test_no_tensor_of_every_piece_is_larger_than_a_slab_or_is_kept(monkeypatch):
-    monkeypatch.setattr(loss, "SLAB_SCORES", 5_000)
+    monkeypatch.setattr(learner, "SLAB_SCORES", 5_000)
     joint = joint_of()
     made, kept = [], []
     joint.joint_net.register_forward_hook(lambda _, inputs, scores: made.append(scores.numel()))
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor) or tensor, lambda tensor: tensor):
-        losses = loss.transducer_losses(joint, *batch_of([200, 200], [50, 50]), 0.005)
+        losses = learner.transducer_losses(joint, *batch_of([200, 200], [50, 50]), 0.005)
     losses.sum().backward()
     assert sum(made) >= 2 * 200 * 51 * (PIECES + 1)
     assert max(made) <= 5_000

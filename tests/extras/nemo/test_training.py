@@ -15,13 +15,13 @@ from omegaconf import OmegaConf
 
 from kencorpus.errors import CheckFailed, InputError, KencorpusError
 from kencorpus.models import Recognizer, evaluate, finetune, preflight
-from kencorpus.models.fitter import Fitter
 from kencorpus.models.lineage import Lineage
 from kencorpus.models.nemotron import vocabulary
 from kencorpus.models.nemotron.archive import Archive, asr_models
 from kencorpus.models.nemotron.learner import NemotronLearner
 from kencorpus.models.nemotron.settings import PRESETS
 from kencorpus.models.runs import Run
+from kencorpus.models.training_loop import Fitter
 from tests.extras.nemo import speech
 from tests.models.parrot import read_split
 
@@ -204,7 +204,7 @@ def test_a_new_stage_starts_afresh_from_the_earlier_model(tiny_nemo, on_step):
 
 def test_an_overflow_in_16_bits_skips_its_step(tiny_nemo, monkeypatch, on_step):
     assert Archive(tiny_nemo).config.skip_nan_grad
-    monkeypatch.setattr("kencorpus.models.fitter.number_type", lambda *_: torch.float16)
+    monkeypatch.setattr("kencorpus.models.training_loop.number_type", lambda *_: torch.float16)
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # it lacks a 16-bit LSTM on many CPUs
     seen = []
 

@@ -1,7 +1,7 @@
 import json
 from pathlib import Path
 
-from kencorpus.digests import sha256_of
+from kencorpus.base.files import sha256_of
 from kencorpus.models.runs import Run
 
 

@@ -15,7 +15,7 @@ from nemo.collections.asr.models import EncDecRNNTBPEModelWithPrompt
 from omegaconf import OmegaConf
 from torch.nn.utils.rnn import pad_sequence
 
-from kencorpus.models.nemotron.loss import transducer_losses
+from kencorpus.models.nemotron.learner import transducer_losses
 from tests.extras.nemo import speech
 
 PROMPTS = {"en-US": 0, "sw-KE": 48, "so-SO": 56, "auto": 101}

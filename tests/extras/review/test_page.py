@@ -8,10 +8,10 @@ import pytest
 from playwright.sync_api import expect
 
 from kencorpus import build, policy
-from kencorpus.digests import fingerprint
+from kencorpus.base.files import fingerprint
+from kencorpus.curation.reviews.file import guarded, read_reviews
 from kencorpus.normalizers import shipped_policies
-from kencorpus.reviews.file import guarded, read_reviews
-from kencorpus.reviews.hints import hint_steps
+from kencorpus.reviews.page import hint_steps
 from kencorpus.reviews.preparation import review
 from kencorpus.testing import write_anv
 from tests.helpers import clip, entries, manifest, sound

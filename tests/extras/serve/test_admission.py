@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 from websockets.exceptions import InvalidStatus
 
-from kencorpus.models.serving.origins import Origins
+from kencorpus.models.serving.admission import Origins
 from tests.extras.serve.client import END, PATIENCE, dial, exchange, get, health, opened, token, transcribe
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from transformers import AutoConfig, GenerationConfig, WhisperForConditionalGeneration, WhisperProcessor
 
-from kencorpus.models.location import locate
+from kencorpus.models.records import locate
 from tests.models import parrot
 
 WORDS = {"train": "moja mbili", "validation": "mbili moja", "test": "moja moja"}

@@ -14,7 +14,7 @@ from kencorpus.audio import SAMPLE_RATE, load
 from kencorpus.errors import CheckFailed, InputError
 from kencorpus.models import evaluate, finetune, transcribe
 from kencorpus.models.interfaces import Decoding
-from kencorpus.models.location import locate, model_sha256
+from kencorpus.models.records import locate, model_sha256
 from kencorpus.models.whisper import decoding, family
 from tests.doc_examples import run_page
 from tests.models import parrot

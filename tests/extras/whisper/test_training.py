@@ -10,10 +10,10 @@ from transformers import WhisperFeatureExtractor
 
 from kencorpus.errors import CheckFailed, InputError, KencorpusError
 from kencorpus.models import finetune, preflight
-from kencorpus.models.fitter import Fitter
 from kencorpus.models.runs import Run
-from kencorpus.models.whisper.learner import WhisperLearner
-from kencorpus.models.whisper.pretrained import Pretrained
+from kencorpus.models.training_loop import Fitter
+from kencorpus.models.whisper.decoding import Pretrained
+from kencorpus.models.whisper.family import WhisperLearner
 from kencorpus.models.whisper.settings import WhisperSettings
 from tests.models import parrot
 from tests.models.parrot import read_split
@@ -197,7 +197,7 @@ def test_training_and_validation_both_run_in_mixed_precision(data, miniature, mo
         output = learner.model.get_output_embeddings()
         output.register_forward_hook(lambda layer, _, out: seen.add((layer.training, out.dtype)))
 
-    monkeypatch.setattr("kencorpus.models.fitter.number_type", lambda *_: torch.bfloat16)
+    monkeypatch.setattr("kencorpus.models.training_loop.number_type", lambda *_: torch.bfloat16)
     monkeypatch.setattr(Fitter, "__init__", watching)
     # Features are made on the CPU, which a GPU's autocast does not reach.
     outside = torch.autocast("cpu", enabled=False)(WhisperFeatureExtractor.__call__)

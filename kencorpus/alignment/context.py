@@ -1,0 +1,53 @@
+"""Which GPU, if any, a worker runs a network on.
+
+What listening needs beside the clips' rows.
+"""
+
+import os
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import polars as pl
+from filelock import FileLock, Timeout
+
+from kencorpus.base.engine import Engine
+
+
+@dataclass(frozen=True)
+class Means:
+    """`paths` gives rows of a clip table their 16 kHz files."""
+
+    paths: Callable[[pl.DataFrame], pl.Series]
+    cache: Path
+    engine: Engine
+
+
+def gpu_count() -> int:
+    import torch
+
+    return int(torch.cuda.device_count() or torch.backends.mps.is_available())
+
+
+def device(folder: Path) -> str:
+    import torch
+
+    if (count := torch.cuda.device_count()) > 1:
+        return f"cuda:{claim_gpu(folder, count)[0]}"
+    return "cuda" if count else "mps" if gpu_count() else "cpu"
+
+
+@cache
+def claim_gpu(folder: Path, count: int) -> tuple[int, FileLock | None]:
+    """A GPU that no other worker on this machine has, and the lock that keeps it so until this process ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for index in range(count):
+        lock = FileLock(folder / f"gpu-{socket.gethostname()}-{index}.lock", thread_local=False)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            continue
+        return index, lock
+    return os.getpid() % count, None

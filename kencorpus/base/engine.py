@@ -1,0 +1,168 @@
+"""Runs independent units of work in this process, in local workers or on a Dask cluster."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, as_completed
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from kencorpus.base.progress import progress
+from kencorpus.errors import InputError, KencorpusError, require_extra
+
+Unit = TypeVar("Unit")
+Result = TypeVar("Result")
+_Finished = Generator[tuple[int, Result], None, None]
+
+_DEATHS_TOLERATED = 3
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "POLARS_MAX_THREADS")
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Where work runs. `workers=None` uses every core that memory allows; `scheduler` is a Dask address or client."""
+
+    workers: int | None = None
+    scheduler: Any = None
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and self.workers < 1:
+            raise InputError(f"workers must be 1 or more, not {self.workers}.")
+        if self.scheduler is not None:
+            require_extra("dask", "distributed")
+
+    def worker_count(self, bytes_per_worker: int = 0) -> int:
+        if self.workers:
+            return self.workers
+        import loky
+
+        return max(1, min(int(loky.cpu_count()), free_memory() // max(bytes_per_worker, 1)))
+
+    def map(
+        self,
+        function: Callable[[Unit], Result],
+        units: Sequence[Unit],
+        *,
+        description: str,
+        weights: Sequence[float] | None = None,
+        bytes_per_worker: int = 0,
+    ) -> list[Result]:
+        """The result of each unit, in order. `function` must be importable and safe to run twice on one unit."""
+        if not units:
+            return []
+        weights = weights or [1] * len(units)
+        workers = min(self.worker_count(bytes_per_worker), len(units))
+        if self.scheduler is not None:
+            finished = _on_cluster(function, units, self.scheduler)
+        elif workers > 1:
+            finished = _in_workers(function, units, workers)
+        else:
+            finished = ((index, function(unit)) for index, unit in enumerate(units))
+        results: dict[int, Result] = {}
+        with closing(finished), progress(description, sum(weights)) as advance:
+            for index, result in finished:
+                results[index] = result
+                advance(weights[index])
+        return [results[index] for index in range(len(units))]
+
+
+def free_memory() -> int:
+    """Bytes that new workers can use. A container's limit counts, since the host's figure ignores it."""
+    import psutil
+
+    free = int(psutil.virtual_memory().available)
+    for limit_file in (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")):
+        if limit_file.exists() and (limit := limit_file.read_text().strip()).isdigit():
+            free = min(free, int(limit) - int(psutil.Process().memory_info().rss))
+    return free
+
+
+def _in_workers(function: Callable[[Unit], Result], units: Sequence[Unit], workers: int) -> _Finished[Result]:
+    # loky, unlike multiprocessing, does not re-import the caller's script, so users need no __main__ guard.
+    import loky
+
+    pending = dict(enumerate(units))
+    for _ in range(_DEATHS_TOLERATED + 1):
+        threads = dict.fromkeys(_THREAD_VARIABLES, str(max(1, loky.cpu_count() // workers)))
+        pool = loky.ProcessPoolExecutor(workers, initializer=_follow_parent, initargs=(os.getpid(),), env=threads)
+        try:
+            with _ctrl_c_held_back():
+                futures = {pool.submit(function, unit): index for index, unit in pending.items()}
+            for future in as_completed(futures):
+                yield futures[future], future.result()
+                del pending[futures[future]]
+            return
+        except BrokenExecutor:
+            # The usual killer is the system running out of memory, so go on with fewer.
+            workers = max(1, workers // 2)
+        finally:
+            pool.shutdown(wait=True, kill_workers=bool(pending))
+    raise KencorpusError(
+        "Worker processes keep dying, most likely for lack of memory. Free some and rerun: finished work is kept."
+    )
+
+
+@contextmanager
+def _ctrl_c_held_back() -> Iterator[None]:
+    """Workers that start meanwhile inherit this, and print no traceback if Ctrl-C comes before they can ignore it."""
+    if not hasattr(signal, "pthread_sigmask"):  # Windows
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # loky would start it below, and starting it lifts the block
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _follow_parent(parent_id: int) -> None:
+    """Leave Ctrl-C to the parent, and exit if it is killed outright."""
+    import psutil
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def exit_when_orphaned() -> None:
+        try:
+            parent = psutil.Process(parent_id)
+            while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.5)
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=exit_when_orphaned, daemon=True).start()
+
+
+def _on_cluster(function: Callable[[Unit], Result], units: Sequence[Unit], scheduler: Any) -> _Finished[Result]:
+    import distributed
+
+    client = _connect(scheduler) if isinstance(scheduler, str) else scheduler
+    futures = client.map(function, list(units), pure=False)
+    indices = {future.key: index for index, future in enumerate(futures)}
+    try:
+        for future in distributed.as_completed(futures, loop=client.loop):
+            yield indices[future.key], future.result()
+    except distributed.KilledWorker as error:
+        raise KencorpusError(
+            "Dask workers keep dying on one unit, most likely for lack of memory. "
+            "Give each worker more and rerun: finished work is kept."
+        ) from error
+    finally:
+        client.cancel(futures)
+        if client is not scheduler:
+            client.close()
+
+
+def _connect(address: str) -> Any:
+    import distributed
+
+    try:
+        return distributed.Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {address}. Start one with `dask scheduler`.") from error

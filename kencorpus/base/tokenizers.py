@@ -1,0 +1,90 @@
+"""A model's SentencePiece tokenizer, read without NeMo, and the characters that it cannot write."""
+
+import gzip
+import shutil
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+
+from sentencepiece import SentencePieceProcessor
+
+from kencorpus.base.files import PathLike
+from kencorpus.errors import InputError
+
+MAX_MEMBER_BYTES = 512 * 1024**2  # far above any tokenizer, configuration or lineage
+
+
+def load_tokenizer(path: PathLike) -> SentencePieceProcessor:
+    """The tokenizer in a SentencePiece `.model` file, or in a `.nemo` archive, plain or gzipped."""
+    if not Path(path).is_file():
+        raise InputError(f"{path} is not a file. Name a .nemo archive or a SentencePiece .model file.")
+    if tarfile.is_tarfile(path):
+        return parse_tokenizer(read_archive(path, ".model"), path)
+    with Path(path).open("rb") as file:
+        return parse_tokenizer({Path(path).name: file.read(MAX_MEMBER_BYTES)}, path)
+
+
+def read_archive(path: PathLike, *endings: str) -> dict[str, bytes]:
+    """The members of a `.nemo` archive whose names end in one of `endings`, by name. Nothing is written to disk."""
+    found = {}
+    try:
+        with tarfile.open(path) as archive:
+            for member in archive:
+                wanted = member.isfile() and member.name.endswith(endings) and member.size <= MAX_MEMBER_BYTES
+                if wanted and (file := archive.extractfile(member)):
+                    found[PurePosixPath(member.name).name] = file.read()
+    except (tarfile.TarError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is not a whole .nemo archive. Download or copy it again.") from error
+    return found
+
+
+def unzipped(archive: Path) -> Path:
+    """A `.nemo` file as a plain tar. Each pass over NVIDIA's gzipped one takes 14 s, so it is unzipped only once."""
+    with archive.open("rb") as file:
+        if file.read(2) != b"\x1f\x8b":
+            return archive
+    status = archive.stat()
+    return Path(_unzipped_folder(archive.absolute(), (status.st_size, status.st_ctime_ns)).name, archive.name)
+
+
+@lru_cache(maxsize=1)
+def _unzipped_folder(archive: Path, version: object) -> "tempfile.TemporaryDirectory[str]":
+    """It is deleted when another takes its place in the cache, or at exit."""
+    folder = tempfile.TemporaryDirectory(prefix="kencorpus-")
+    try:
+        with gzip.open(archive) as zipped, Path(folder.name, archive.name).open("wb") as plain:
+            shutil.copyfileobj(zipped, plain)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"{archive} is not a whole .nemo archive. Download or copy it again.") from error
+    return folder
+
+
+def parse_tokenizer(files: dict[str, bytes], source: PathLike) -> SentencePieceProcessor:
+    """The one `.model` file among `files`, which came from `source`."""
+    models = [content for name, content in files.items() if name.endswith(".model") or len(files) == 1]
+    if len(set(models)) != 1:
+        raise InputError(f"{source} holds {len(models)} SentencePiece tokenizers, not one. Name a .model file.")
+    tokenizer = SentencePieceProcessor()
+    try:
+        tokenizer.load_from_serialized_proto(models[0])
+    except RuntimeError as error:
+        raise InputError(f"{source} is neither a .nemo archive nor a SentencePiece .model file.") from error
+    return tokenizer
+
+
+def missing_by_text(tokenizer: SentencePieceProcessor, texts: Iterable[str]) -> list[list[str]]:
+    """For each text, the characters that would become the unknown piece, as the tokenizer's normalizer spells them."""
+    texts, unknown = list(texts), tokenizer.unk_id()
+    missing = []
+    for text, ids in zip(texts, tokenizer.encode(texts) if texts else [], strict=True):
+        pieces = zip(ids, tokenizer.encode_as_pieces(text), strict=True) if unknown in ids else ()
+        missing.append(sorted({character for number, piece in pieces if number == unknown for character in piece}))
+    return missing
+
+
+def missing_characters(tokenizer: SentencePieceProcessor, texts: Iterable[str]) -> list[str]:
+    """Every character of `texts` that the tokenizer lacks, in order of code point."""
+    return sorted({character for found in missing_by_text(tokenizer, set(texts)) for character in found})

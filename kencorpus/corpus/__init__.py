@@ -1,0 +1,1 @@
+"""The Corpus, and the functions that build, open, audit and compare corpora."""

@@ -1,0 +1,143 @@
+"""A few clips, each with a player, its waveform, its texts and its ledger entries."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from kencorpus.audio.sound import SAMPLE_RATE, Floats
+from kencorpus.errors import InputError, counted, name_some
+from kencorpus.ledgers import Ledger
+from kencorpus.ledgers.decisions import meaning
+from kencorpus.reports import Finding
+from kencorpus.reports.pages import render
+from kencorpus.reviews.page import playable
+from kencorpus.scanner import Workspace
+from kencorpus.scanner.clip_audio import map_samples
+
+Which = pl.Expr | pl.DataFrame | Finding | str | Iterable[str] | None
+
+MOST_CLIPS = 100
+_MOST_SECONDS = 120  # of one clip, since the sound is saved inside the notebook
+_BARS = 300
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Playlist:
+    """What `Corpus.listen` shows. `ids` are the clips shown, of the `matching` that were asked for."""
+
+    cards: list[dict[str, Any]]
+    matching: int
+
+    @property
+    def ids(self) -> list[str]:
+        return [card["id"] for card in self.cards]
+
+    def _repr_html_(self) -> str:
+        return render("corpus/templates/playlist.html", playlist=self, bars=_BARS, most_seconds=_MOST_SECONDS)
+
+    def __repr__(self) -> str:
+        lines = [f"{card['id']} ({card['verdict']}): {card['text']}" for card in self.cards]
+        return "\n".join([f"{len(self.cards):,} of {counted(self.matching, 'clip')}", *lines])
+
+
+def playlist(
+    ledger: Ledger, foreseen: Callable[[], Ledger], which: Which, limit: int, workspace: Workspace
+) -> Playlist:
+    """`foreseen` gives the ledger that a build would have, whose losses an audit counts before they happen."""
+    which = which.evidence if isinstance(which, Finding) else which
+    if isinstance(which, pl.DataFrame) and "reason" in which.columns and "id" not in which.columns:
+        ledger = foreseen()
+    if not 1 <= limit <= MOST_CLIPS:
+        raise InputError(f"limit must be from 1 to {MOST_CLIPS}, since the sound is saved inside the notebook.")
+    matching = _chosen(ledger, which)
+    rows = matching.head(limit)
+    heard = map_samples(rows, _sound, workspace, "Reading audio")
+    entries = ledger.table.join(rows, on="id", how="semi", maintain_order="left").rows_by_key("id", named=True)
+    cards = [
+        {
+            **row,
+            "verdict": _verdict(row),
+            "sound": heard.values.get(row["id"]),
+            "fault": heard.faults.get(row["id"]),
+            "entries": entries.get(row["id"], []),
+        }
+        for row in rows.iter_rows(named=True)
+    ]
+    return Playlist(cards, matching.height)
+
+
+def clip_samples(ledger: Ledger, name: str, workspace: Workspace) -> Floats:
+    heard = map_samples(_named(ledger, [name]), np.asarray, workspace, "Reading audio")
+    for clip, fault in heard.faults.items():
+        raise InputError(f"The clip {clip} has no audio to give: {fault}.")
+    samples: Floats = next(iter(heard.values.values()))
+    return samples
+
+
+def _named(ledger: Ledger, ids: Iterable[str]) -> pl.DataFrame:
+    """The rows of these clips in this order, dropped or not. A name that is no id is looked up as `why` does."""
+    asked = list(dict.fromkeys(map(str, ids)))
+    known = set(ledger.clips.filter(pl.col("id").is_in(asked))["id"])
+    found = [name if name in known else ledger.why(name).clips["id"][0] for name in asked]
+    return pl.DataFrame({"id": found}, {"id": pl.String}).join(ledger.outcomes, on="id", maintain_order="left")
+
+
+def _chosen(ledger: Ledger, which: pl.Expr | pl.DataFrame | str | Iterable[str] | None) -> pl.DataFrame:
+    if which is None:
+        return ledger.outcomes.filter(outcome="kept")
+    if isinstance(which, pl.DataFrame):
+        return _of_evidence(ledger.outcomes, which)
+    if not isinstance(which, pl.Expr):
+        return _named(ledger, [which] if isinstance(which, str) else which)
+    try:
+        return ledger.outcomes.filter(which)
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"listen needs a true-or-false Polars expression: {str(error).splitlines()[0]}") from error
+
+
+def _of_evidence(rows: pl.DataFrame, evidence: pl.DataFrame) -> pl.DataFrame:
+    """The clips that a table names, in its order. Groups of clips take turns, so that a few show several."""
+    if evidence.is_empty():
+        return rows.clear()
+    if names := [name for name in evidence.columns if name == "id" or name.endswith("_id")]:
+        ids = (
+            evidence.select(id=pl.concat_list(pl.col(names).cast(pl.String))).explode("id").unique(maintain_order=True)
+        )
+        return ids.join(rows, on="id", maintain_order="left")
+    members = _members(rows, evidence)
+    turn = pl.int_range(pl.len()).over("_group", "split")
+    return members.sort(turn, "_group", maintain_order=True).unique("id", maintain_order=True).drop("_group")
+
+
+def _members(rows: pl.DataFrame, evidence: pl.DataFrame) -> pl.DataFrame:
+    groups = [_traits(group, rows) for group in evidence.head(MOST_CLIPS).iter_rows(named=True)]
+    if not any(groups):
+        columns = name_some(evidence.columns, 8)
+        raise InputError(f"This table names no clips: it has {columns}. It needs an `id` column.")
+    return pl.concat(rows.filter(traits).with_columns(_group=place) for place, traits in enumerate(groups) if traits)
+
+
+def _traits(group: dict[str, Any], rows: pl.DataFrame) -> list[pl.Expr]:
+    """What the clips of one row of evidence have in common. One cell may name a column, and the next its value."""
+    for name, value in (("column", "value"), ("kind", "name")):
+        if name in group and value in group:
+            group = group | {{"shard": "source_file"}.get(group[name], group[name]): group[value]}
+    shared = {name: value for name, value in group.items() if name in rows.columns and isinstance(value, str)}
+    return [pl.col(name).cast(pl.String).fill_null("unknown") == value for name, value in shared.items()]
+
+
+def _verdict(row: dict[str, Any]) -> str:
+    if row["outcome"] == "dropped":
+        return f"dropped as {row['reason']}: {meaning(row['reason'])}"
+    return "cut into pieces" if row["outcome"] == "segmented" else f"in {row['split']}"
+
+
+def _sound(samples: Floats) -> dict[str, Any]:
+    """An MP3, and the height of each bar of the waveform out of 100."""
+    samples = samples[: _MOST_SECONDS * SAMPLE_RATE]
+    peaks = np.array([np.abs(part).max(initial=0) for part in np.array_split(samples, _BARS)])
+    heights = np.maximum(np.round(100 * peaks / max(peaks.max(), 1e-4)), 1).astype(int)
+    return {"mp3": playable(samples), "heights": heights.tolist()}

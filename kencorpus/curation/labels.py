@@ -1,0 +1,73 @@
+"""Labels, and rows whose text or audio cannot supervise a model."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from kencorpus.audio.sound import FLAGS
+from kencorpus.audits.audio import SYMPTOMS
+from kencorpus.audits.foreign_text import FOREIGN, foreignness
+from kencorpus.ledgers import decide
+from kencorpus.ledgers.policies import Policies
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """What the policies made of some raw texts, kept so that the same work is not done twice."""
+
+    policies: Policies
+    raw_texts: pl.Series
+    table: pl.DataFrame
+
+    @classmethod
+    def of(cls, rows: pl.DataFrame, policies: Policies, known: "Labels | None" = None) -> "Labels":
+        if known and known.policies == policies and known.raw_texts.equals(rows["raw_text"]):
+            return known
+        return cls(policies, rows["raw_text"], policies.label(rows["raw_text"], rows["language"]))
+
+
+def label(clips: pl.DataFrame, labels: pl.DataFrame) -> tuple[list[pl.Series], list[pl.DataFrame]]:
+    """Each row's `text` and `foreign_text`, and the repairs, edits, flags and rejections that came with it."""
+    rows = labels.with_columns(clips["id"], clips["raw_text"])
+    rows = rows.filter(clips["audio_fault"].ne_missing("malformed_row"))
+    texts = {"before": pl.col("raw_text"), "after": pl.col("text")}
+    accepted = pl.col("rejected").is_null()
+    edited = rows.filter(accepted, pl.col("text") != pl.col("raw_text"))
+    flagged = rows.select("id", "flags").filter(pl.col("flags").list.len() > 0).explode("flags")
+    usable = labels.select(clips["language"], clips["raw_text"], text=pl.when(accepted).then("text"))
+    foreign = foreignness(usable)
+    return [labels["text"], foreign], [
+        decide(clips.filter(foreign > FOREIGN), "flag", "foreign_text"),
+        decide(rows.filter(pl.col("steps").list.contains("mojibake")), "repair", "mojibake", **texts),
+        decide(edited, "edit", "label_policy", **texts, detail=pl.col("steps").list.join(", ")),
+        decide(rows.filter(~accepted), "drop", pl.col("rejected"), **texts),
+        decide(flagged, "flag", pl.col("flags")),
+    ]
+
+
+def audio_repairs(clips: pl.DataFrame) -> pl.DataFrame:
+    """What was mended in each clip's audio, and flags where its end is in doubt."""
+    noted = clips.select("id", reason="audio_repairs").filter(pl.col("reason").list.len() > 0).explode("reason")
+    doubt = pl.col("reason").replace_strict(FLAGS, default=None, return_dtype=pl.String)
+    repairs = decide(noted.filter(doubt.is_null()), "repair", pl.col("reason"))
+    return pl.concat([repairs, decide(noted.filter(doubt.is_not_null()), "flag", pl.col("reason"), detail=doubt)])
+
+
+def sound_flags(clips: pl.DataFrame) -> list[pl.DataFrame]:
+    flags = []
+    for code, symptom in SYMPTOMS.items():
+        detail = pl.format(f"{symptom.meaning}: {symptom.measure} is {{}}", symptom.measure)
+        flags.append(decide(clips.filter(symptom.holds), "flag", code, detail=detail))
+    return flags
+
+
+def audio_faults(clips: pl.DataFrame, repair: bool) -> list[pl.DataFrame]:
+    """Rows with no usable audio. Without `repair`, audio that needs one is as good as undecodable."""
+    faulty = clips.filter(pl.col("audio_fault").is_not_null())
+    drops = decide(faulty, "drop", pl.col("audio_fault"), detail=pl.col("audio_note"))
+    noted = audio_repairs(clips)
+    if repair:
+        return [noted, drops]
+    repaired = noted.filter(action="repair").unique("id", keep="first", maintain_order=True)
+    needs = pl.format("it needs the repair {}, and repairs are off", "reason")
+    return [noted.filter(action="flag"), drops, decide(repaired, "drop", "decode_error", detail=needs)]

@@ -1,0 +1,249 @@
+"""Refuses corrections that lost letters when a spreadsheet saved them: Windows-1252 turns ĩ into `?` or into i.
+
+The CSV file of reviewers' decisions, made so that a spreadsheet can open it and save it again without harm.
+"""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+import xxhash
+
+from kencorpus.base.files import MAX_TEXT_CHARACTERS, PathLike, sha256_of
+from kencorpus.errors import InputError
+from kencorpus.languages import LANGUAGES
+from kencorpus.sources.tables.tabular import read_table
+
+FORMAT, FORMAT_VERSION = "kencorpus-review", 1
+KEEP, CORRECT, QUARANTINE, DROP = DECISIONS = ("keep", "correct", "quarantine", "drop")
+QUESTIONS = ("intelligible", "faithful", "label_right", "error_kind")
+ANSWERS = ("decision", "text", "note", *QUESTIONS, "reviewer")
+COLUMNS = (
+    *("id", "audio", "raw_text", "label", "hypothesis"),
+    *ANSWERS,
+    *("chosen_as", "round", "audio_hash", "text_hash", "letters", "format"),
+)
+# Every row carries these, so that a save in an encoding that lacks them shows.
+LETTERS = "ĩũŋ"
+
+# The usual guard, an apostrophe, is eaten by some spreadsheets and kept by others, and labels can begin with one.
+GUARD = "text:"
+_IN_NUMBERS_AND_DATES = (
+    "true|false|[etz]|[ap]m?|ksh|kes|jan(?:uar[yi])?|feb(?:ruar[yi])?|mar(?:ch)?|mac(?:hi)?|apr(?:ili?)?|may|mei"
+    "|jun[ei]?|jul(?:y|ai)?|aug(?:ust)?|ago(?:sti)?|sep(?:t|tember|temba)?|o[ck]t(?:ober|oba)?|nov(?:ember|emba)?"
+    "|de[cs](?:ember|emba)?"
+)
+# The page's script uses this pattern too. Where the separator is a semicolon, a cell can also begin after one.
+NEEDS_GUARD = (
+    rf"""(?:^|;)(?=[ "]*[-=+@＝＋－＠]|{GUARD})|^(?=['"#])"""
+    rf"|^(?=(?:[^a-z\u00c0-\u1fff]|(?:{_IN_NUMBERS_AND_DATES})(?![a-z]))+$)"
+)
+_HASH_PREFIX = "xxh3:"
+
+FIELDS = {
+    **{name: (name,) for name in (*ANSWERS, "round", "audio_hash", "text_hash", "letters", "format")},
+    "id": ("id", "clip_id", "clip"),
+    "text": ("correction", "corrected_text", "text"),
+    "note": ("note", "notes", "comment"),
+}
+SPELLINGS = {
+    spelling: decision
+    for decision, done in zip(DECISIONS, ("kept", "corrected", "quarantined", "dropped"), strict=True)
+    for spelling in (decision, decision[0], done)
+}
+SPREADSHEET_ERROR = re.compile(r"#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|NULL!|N/A|ERROR!)|Err:\d+")
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """One line of a file. The hashes name what the reviewer heard and read, and are empty in a typed file."""
+
+    id: str
+    decision: str
+    text: str
+    round: int
+    audio_hash: str
+    text_hash: str
+    remarks: str
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.decision or 'no decision'} ({self.file}, line {self.line}{self.remarks})"
+
+
+@dataclass(frozen=True)
+class ReviewFile:
+    path: Path
+    sha256: str
+    opinions: list[Opinion]
+    cells: str  # every cell's text, as evidence of which letters the file can hold
+    lost_its_letters: bool
+
+
+def one_line(text: str | None) -> str:
+    return " ".join(unicodedata.normalize("NFC", text or "").split())
+
+
+def text_hash(text: str | None) -> str:
+    return xxhash.xxh3_64_hexdigest(one_line(text).encode())
+
+
+def guarded(text: str) -> str:
+    """A cell that no spreadsheet reads as a formula, a number or a date.
+
+    >>> [guarded(text) for text in ("=1+1", "'ngo", "007", "Mar-1", "clip-7")]
+    ['text:=1+1', "text:'ngo", 'text:007', 'text:Mar-1', 'clip-7']
+    """
+    return re.sub(NEEDS_GUARD, rf"\g<0>{GUARD}", one_line(text), flags=re.IGNORECASE)
+
+
+def unguarded(cell: str) -> str:
+    return re.sub(f"(^|;){GUARD}", r"\1", cell, flags=re.IGNORECASE)
+
+
+def blank_row(facts: Mapping[str, str | None], audio_hash: str, round_number: int) -> dict[str, str]:
+    """The cells of a clip that awaits its decision."""
+    return {
+        **{name: guarded(facts.get(name) or "") for name in COLUMNS},
+        "round": str(round_number),
+        "audio_hash": _HASH_PREFIX + audio_hash,
+        "text_hash": _HASH_PREFIX + text_hash(facts["raw_text"]),
+        "letters": LETTERS,
+        "format": f"{FORMAT}-{FORMAT_VERSION}",
+    }
+
+
+def to_csv(rows: Iterable[Mapping[str, str]]) -> bytes:
+    """With a byte-order mark, without which Excel does not take the file for UTF-8."""
+    output = io.StringIO()
+    writer = csv.DictWriter(output, COLUMNS, quoting=csv.QUOTE_ALL)
+    writer.writeheader()
+    writer.writerows(rows)
+    return output.getvalue().encode("utf-8-sig")
+
+
+def read_reviews(paths: Iterable[PathLike]) -> list[ReviewFile]:
+    """Read files, and folders of them. A file that is named twice, or a copy of it, counts once."""
+    files: dict[str, ReviewFile] = {}
+    for file in (_read(found) for path in paths for found in _csv_files(Path(path).expanduser())):
+        files.setdefault(file.sha256, file)
+    return sorted(files.values(), key=lambda file: (file.path.name, file.sha256))
+
+
+def _csv_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    found = [file for file in path.iterdir() if file.suffix.lower() == ".csv" and not file.name.startswith((".", "~$"))]
+    if not found:
+        raise InputError(f"{path} holds no CSV file. Name the file that the review page saved.")
+    return sorted(found)
+
+
+def _read(path: Path) -> ReviewFile:
+    table = read_table(path, FIELDS, required=("id", "decision"))
+    _refuse_newer(path, table.field("format").drop_nulls().unique())
+    if table.malformed:
+        line, cause, _ = table.malformed[0]
+        raise InputError(f"{path}, line {line}: {cause}.")
+    columns = [table.field(name).fill_null("") for name in FIELDS]
+    opinions = []
+    for line, *cells in zip(table.lines, *columns, strict=True):
+        row = {name: one_line(unguarded(cell)) for name, cell in zip(FIELDS, cells, strict=True)}
+        if fault := _fault(row):
+            raise InputError(f"{path}, line {line}: {fault}.")
+        if row["decision"] or row["text"]:
+            opinions.append(_opinion(row, path, line))
+    everything = "".join(column.str.join("").item() for column in table.frame)
+    is_damaged = any(one_line(letters).lower() != LETTERS for letters in table.field("letters").drop_nulls().unique())
+    return ReviewFile(path, sha256_of(path), opinions, everything, is_damaged)
+
+
+def _refuse_newer(path: Path, formats: Iterable[str]) -> None:
+    for name in formats:
+        found = re.fullmatch(rf"{FORMAT}-(\d{{1,9}})", name.lower())
+        if found and int(found[1]) > FORMAT_VERSION:
+            raise InputError(f"{path} has format version {found[1]}, from a newer kencorpus. Upgrade.")
+
+
+def _fault(row: Mapping[str, str]) -> str | None:
+    decision, text = SPELLINGS.get(row["decision"].lower()), row["text"]
+    if not row["decision"]:
+        return None
+    if decision is None:
+        return f"the decision is {row['decision']!r:.40}. Write {', '.join(DECISIONS)}, or nothing"
+    if not row["id"]:
+        return "there is a decision but no id. Add the clip's id"
+    if not re.fullmatch(r"([1-9]\d{0,5}([.,]0+)?([eE]\+0+)?)?", row["round"]):
+        return f"the round is {row['round']!r:.40}. Write a whole number from 1, or nothing"
+    if decision != CORRECT:
+        return None
+    if not text:
+        return "the decision is correct, but the column `text` is empty. Write the right words there, or choose keep"
+    if len(text) > MAX_TEXT_CHARACTERS:
+        return f"the text is over {MAX_TEXT_CHARACTERS:,} characters. Check its quotes"
+    if SPREADSHEET_ERROR.fullmatch(text):
+        return f"the text is {text}: a spreadsheet took it for a formula. Type it again with {GUARD} before it"
+    return None
+
+
+def _opinion(row: Mapping[str, str], path: Path, line: int) -> Opinion:
+    remarks = "".join(f"; {name}: {row[name]}" for name in ("reviewer", *QUESTIONS, "note") if row[name])
+    heard, read = (row[name].lower().removeprefix(_HASH_PREFIX) for name in ("audio_hash", "text_hash"))
+    decision, round_number = SPELLINGS.get(row["decision"].lower(), ""), int(re.split("[.,eE]", row["round"])[0] or 1)
+    return Opinion(row["id"], decision, row["text"], round_number, heard, read, remarks, path.name, line)
+
+
+# Latin letters and accents that Windows-1252 lacks.
+WIDE_LETTER = r"[\u0100-\u0151\u0154-\u015f\u0162-\u0177\u0180-\u0191\u0193-\u02af\u0300-\u036f\u1e00-\u1eff]"
+_WIDE_LANGUAGES = [name for name, language in LANGUAGES.items() if language.wide_letters]
+_SHARE_OF_A_WIDE_CORPUS = 0.02
+
+
+def has_wide_letters(clips: pl.DataFrame) -> bool:
+    """Whether any correction of these clips can be expected to have letters that Windows-1252 lacks."""
+    is_wide = pl.col("language").is_in(_WIDE_LANGUAGES) | pl.col("raw_text").str.contains(WIDE_LETTER)
+    return clips.filter(is_wide).height > _SHARE_OF_A_WIDE_CORPUS * clips.height
+
+
+def refuse_lost_letters(file: ReviewFile, originals: dict[str, str | None], corpus_is_wide: bool) -> None:
+    """`originals` has each known clip's text, by the id that the file gives it."""
+    can_hold_them = re.search(WIDE_LETTER, file.cells) and not file.lost_its_letters
+    for opinion in file.opinions:
+        if opinion.decision != CORRECT or opinion.id not in originals:
+            continue
+        original = one_line(originals[opinion.id])
+        is_wide = corpus_is_wide or bool(re.search(WIDE_LETTER, original))
+        is_lost = not can_hold_them and (
+            (is_wide and file.lost_its_letters) or _shows_loss(opinion.text, original, is_wide or file.lost_its_letters)
+        )
+        if is_lost or opinion.text.count("\ufffd") > original.count("\ufffd"):
+            raise InputError(
+                f"{file.path}, line {opinion.line}: the correction {opinion.text!r:.60} cannot be trusted, because "
+                "the file seems to have been saved in an encoding that has no ĩ, ũ or ŋ. Use the file that the "
+                'review page saved, or type the letters again and save as "CSV UTF-8". If the text is right as it '
+                "stands, write ĩũŋ in a column named `letters`."
+            )
+
+
+def _shows_loss(correction: str, original: str, is_likely: bool) -> bool:
+    before = set(_words(original))
+    new = set(_words(correction)) - before
+    # Where no loss is likely, a question mark that ends a word is just that, unless it is the ʼ of ngʼ.
+    if any(re.search(r"\?" if is_likely else r"\?\w|ng\?", word) for word in new):
+        return True
+    flattened = {_without_accents(word) for word in before if re.search(WIDE_LETTER, word)}
+    return len(new & flattened) >= min(2, len(flattened)) > 0
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[\w?]+", text.lower().replace("[?]", " "))
+
+
+def _without_accents(word: str) -> str:
+    return re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFD", word))

@@ -1,0 +1,271 @@
+"""Replays reviewers' decisions into the clip table and the ledger."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import PureWindowsPath
+from typing import Any
+
+import polars as pl
+
+from kencorpus.audits.leakage import WHOLE_RECORDING
+from kencorpus.base.files import PathLike
+from kencorpus.curation import label_check
+from kencorpus.curation.reviews.consensus import Verdict, settle
+from kencorpus.curation.reviews.file import (
+    CORRECT,
+    DECISIONS,
+    DROP,
+    KEEP,
+    QUARANTINE,
+    Opinion,
+    ReviewFile,
+    has_wide_letters,
+    read_reviews,
+    refuse_lost_letters,
+)
+from kencorpus.curation.segments.pieces import NAMESAKE_NUMBER
+from kencorpus.errors import counted, name_some
+from kencorpus.ledgers import Decisions, decide
+from kencorpus.ledgers.policies import Policies, choose_policies
+from kencorpus.reports import Finding
+from kencorpus.sources.tables.rows import AUDIO_NAME
+
+REASON = "review"
+KEPT, QUARANTINED, CONFLICT, OUTDATED = "review_kept", "review_quarantine", "review_conflict", "review_outdated"
+PROPOSAL = "review_proposal"
+
+_STEP = "reviews"
+_ALIGNERS_STEPS = ("segment", label_check.STEP)
+_ENTRY = dict.fromkeys(("id", "action", "reason", "before", "after", "detail"), pl.String)
+
+Verdicts = dict[str, Verdict]
+Entry = tuple[str, str, str, str | None, str | None, str]
+
+
+def replay(
+    clips: pl.DataFrame, decisions: Decisions, files: Iterable[PathLike], policies: Policies | None = None
+) -> tuple[pl.DataFrame, Decisions, list[Finding], list[dict[str, Any]]]:
+    """The corrected clips, the decisions, the findings and a record of the files. Replaces any earlier replay.
+
+    Reviewers agree if `policies`, by default the standard ones, make one label of their texts.
+    """
+    reviews = read_reviews(files)
+    originals, decisions = _undo(clips, decisions)
+    ids = _resolve_ids(originals, reviews)
+    verdicts = _verdicts(originals, reviews, ids, choose_policies(clips["language"], policies))
+    verdicts |= _corrections_of_copies(originals, verdicts)
+    overtaken = _hold_overtaken(clips, verdicts)
+    texts = {clip: verdict.text for clip, verdict in verdicts.items() if verdict.corrections}
+    before = dict(originals.filter(pl.col("id").is_in(list(texts))).select("id", "raw_text").iter_rows())
+    entries = [entry for clip, verdict in verdicts.items() for entry in _entries(clip, verdict, before.get(clip))]
+    made = pl.DataFrame(entries, _ENTRY, orient="row")
+    decisions = _overrule_aligner(decisions, verdicts).add(_STEP, made, *_drops_of_relatives(clips, verdicts))
+    unknown = [opinion for file in reviews for opinion in file.opinions if opinion.id not in ids]
+    findings = _findings(verdicts, unknown, overtaken)
+    return _with_texts(clips, _texts_replaced(originals, texts)), decisions, findings, list(map(_record, reviews))
+
+
+def depends_on_policy(decisions: Decisions) -> bool:
+    """Whether some clip has several texts, which may be one label under one policy and two under another."""
+    return not decisions.frame.filter(step=_STEP, reason=PROPOSAL).is_empty()
+
+
+def _undo(clips: pl.DataFrame, decisions: Decisions) -> tuple[pl.DataFrame, Decisions]:
+    edits = decisions.frame.filter(step=_STEP, action="edit")
+    originals = clips.with_columns(_texts_replaced(clips, dict(edits.select("id", "before").iter_rows())))
+    step = pl.col("step")
+    is_overruled = step.str.ends_with(label_check.OVERRULED)
+    return originals, _restated(
+        decisions.without(_STEP), is_overruled, "drop", step.str.strip_suffix(label_check.OVERRULED)
+    )
+
+
+def _texts_replaced(clips: pl.DataFrame, texts: dict[str, str | None]) -> pl.Series:
+    pairs = zip(clips["id"], clips["raw_text"], strict=True)
+    return pl.Series("raw_text", [texts.get(clip, text) for clip, text in pairs], pl.String)
+
+
+def _with_texts(clips: pl.DataFrame, raw_texts: pl.Series) -> pl.DataFrame:
+    """What was worked out from a row's old text does not hold for its new one."""
+    same = clips["raw_text"].eq_missing(raw_texts)
+    misfit = [pl.when(same).then("label_misfit")] if "label_misfit" in clips.columns else []
+    return clips.with_columns(raw_texts, *misfit, text=pl.when(same).then("text").otherwise(raw_texts))
+
+
+def _restated(decisions: Decisions, which: pl.Expr, action: str, step: pl.Expr) -> Decisions:
+    values = {"action": pl.lit(action), "step": step}
+    changes = {name: pl.when(which).then(value).otherwise(name) for name, value in values.items()}
+    return Decisions(decisions.frame.with_columns(**changes))
+
+
+def _resolve_ids(clips: pl.DataFrame, reviews: Sequence[ReviewFile]) -> dict[str, str]:
+    """The clip that each id in the files means. A typed one may be the name or path of the clip's file."""
+    clips = clips.with_columns(
+        _written=pl.col("id").str.normalize("NFC").str.replace_all(r"\s+", " ").str.strip_chars()
+    )
+    written, given = pl.col("_written"), {opinion.id for file in reviews for opinion in file.opinions}
+    named = clips.filter(written.is_unique() | (written == pl.col("id"))).filter(written.is_in(list(given)))
+    found = dict(named.select("_written", "id").iter_rows())
+    paths = {name: PureWindowsPath(name) for name in given - found.keys() if AUDIO_NAME.search(name)}
+    stems = clips.select("id", "audio_file", "audio_hash", stem=written.str.replace(NAMESAKE_NUMBER, "")).sort("id")
+    stems = stems.filter(pl.col("stem").is_in([path.stem for path in paths.values()]))
+    namesakes = stems.rows_by_key("stem")
+    return found | {name: clip for name, path in paths.items() if (clip := _clip_at(path, namesakes[path.stem]))}
+
+
+def _clip_at(path: PureWindowsPath, namesakes: Sequence[tuple[str, str | None, str | None]]) -> str | None:
+    """Where different recordings share a name, only their folders can tell which is meant."""
+    there = [row for row in namesakes if PureWindowsPath(row[1] or "").parts[-len(path.parts) :] == path.parts]
+    meant = there or namesakes
+    return meant[0][0] if len({audio_hash for _, _, audio_hash in meant}) == 1 else None
+
+
+def _verdicts(clips: pl.DataFrame, reviews: Sequence[ReviewFile], ids: dict[str, str], policies: Policies) -> Verdicts:
+    rows = clips.filter(pl.col("id").is_in(list(ids.values()))).select("id", "raw_text", "audio_hash", "language")
+    facts = {clip: (text, audio_hash, policies.of(language)) for clip, text, audio_hash, language in rows.iter_rows()}
+    corpus_is_wide = has_wide_letters(clips)
+    texts = {given: facts[clip][0] for given, clip in ids.items()}
+    opinions = defaultdict(list)
+    for file in reviews:
+        refuse_lost_letters(file, texts, corpus_is_wide)
+        for opinion in file.opinions:
+            opinions[ids.get(opinion.id)].append(opinion)
+    return {clip: settle(opinions[clip], *facts[clip]) for clip in facts}
+
+
+def _corrections_of_copies(clips: pl.DataFrame, verdicts: Verdicts) -> Verdicts:
+    """A correction is of the recording, so whichever copy of it is kept must not keep the old text."""
+    corrected = [clip for clip, verdict in verdicts.items() if verdict.corrections and not verdict.removes]
+    sound = clips.filter(pl.col("audio_fault").is_null())
+    heard = sound.filter(pl.col("id").is_in(corrected)).select("audio_hash", heard="id")
+    copies = sound.join(heard.unique("audio_hash", keep="first"), on="audio_hash", maintain_order="left")
+    inherited = {}
+    for clip, text, original in copies.select("id", "raw_text", "heard").iter_rows():
+        own, other = verdicts.get(clip, Verdict(text)), verdicts[original]
+        if not own.decision and text != other.text:
+            inherited[clip] = replace(own, text=other.text, basis=other.basis, corrections=other.corrections)
+    return inherited
+
+
+def _hold_overtaken(clips: pl.DataFrame, verdicts: Verdicts) -> list[tuple[str, str]]:
+    """A correction that comes after its clip was cut cannot reach the pieces, which are then known to be wrong."""
+    parents = clips.filter(pl.col("id").is_in(clips["parent_id"].drop_nulls().implode()))
+    overtaken = []
+    for clip, text_when_cut in parents.select("id", "raw_text").iter_rows():
+        verdict = verdicts.get(clip)
+        if verdict and verdict.corrections and verdict.text != text_when_cut:
+            overtaken.append((clip, _listed(verdict.corrections)))
+            verdict.decision, verdict.corrections = QUARANTINE, []
+    return overtaken
+
+
+def _listed(opinions: Iterable[Opinion]) -> str:
+    return " and ".join(map(str, opinions))
+
+
+def _entries(clip: str, verdict: Verdict, original: str | None) -> Iterator[Entry]:
+    basis = _listed(verdict.basis)
+    if verdict.corrections:
+        yield clip, "edit", REASON, original, verdict.text, _listed(verdict.corrections)
+    if verdict.removes:
+        yield clip, "drop", REASON, None, None, f"reviewers disagree: {basis}" if verdict.is_conflict else basis
+    if verdict.decision in (KEEP, QUARANTINE):
+        flag = CONFLICT if verdict.is_conflict else KEPT if verdict.decision == KEEP else QUARANTINED
+        yield clip, "flag", flag, None, None, basis if flag == KEPT else "left out until a later review settles it"
+    for opinion in verdict.proposals:
+        yield clip, "flag", PROPOSAL, None, opinion.text, str(opinion)
+    for opinion, change in verdict.outdated:
+        yield clip, "flag", OUTDATED, None, None, f"not applied, because {change}: {opinion}"
+
+
+def _drops_of_relatives(clips: pl.DataFrame, verdicts: Verdicts) -> list[pl.DataFrame]:
+    """A removed recording must not stay in as pieces, nor come back as a copy that nobody has listened to."""
+    removed = clips.filter(pl.col("id").is_in([clip for clip, verdict in verdicts.items() if verdict.removes]))
+    judged = [clip for clip, verdict in verdicts.items() if verdict.decision]
+    unheard = clips.filter(~pl.col("id").is_in(judged), pl.col("audio_fault").is_null())
+    recordings = removed.select(_recording=WHOLE_RECORDING, _removed="id", _samples="audio_hash", _text="raw_text")
+    copies = unheard.join(recordings, left_on=WHOLE_RECORDING, right_on="_recording", maintain_order="left")
+    # To drop one of two labels of a recording is to decide for the other.
+    dropped = [clip for clip, verdict in verdicts.items() if verdict.decision == DROP]
+    is_rival = (pl.col("_samples") != pl.col("audio_hash")) & (pl.col("_text") != pl.col("raw_text"))
+    copies = copies.filter(~(is_rival & pl.col("_removed").is_in(dropped)).fill_null(False))
+    copies = copies.unique("id", keep="first", maintain_order=True)
+    pieces = clips.filter(pl.col("parent_id").is_in(pl.concat([removed["id"], copies["id"]]).implode()))
+    return [
+        decide(copies, "drop", REASON, detail=pl.format("the same recording as {}, which was removed", "_removed")),
+        decide(pieces, "drop", REASON, detail=pl.format("a piece of {}, which was removed", "parent_id")),
+    ]
+
+
+def _overrule_aligner(decisions: Decisions, verdicts: Verdicts) -> Decisions:
+    """A listener outranks the aligner, and a new text answers whatever was held against a piece's old one."""
+    vouched = {clip: verdict for clip, verdict in verdicts.items() if verdict.decision in (KEEP, CORRECT)}
+    corrected = [clip for clip, verdict in vouched.items() if verdict.corrections]
+    fits = pl.col("id").is_in(list(vouched)) & (pl.col("reason") == "label_mismatch")
+    has_new_text = pl.col("id").is_in(corrected) & ~pl.col("reason").is_in(["too_long", "over_limit"])
+    by_aligner = pl.col("step").is_in(_ALIGNERS_STEPS) & (pl.col("action") == "drop")
+    return _restated(decisions, by_aligner & (fits | has_new_text), "flag", pl.col("step") + label_check.OVERRULED)
+
+
+def _findings(verdicts: Verdicts, unknown: Sequence[Opinion], overtaken: list[tuple[str, str]]) -> list[Finding]:
+    each = verdicts.items()
+    return [
+        _tally(verdicts),
+        _warning(
+            CONFLICT,
+            [(clip, _listed(verdict.basis)) for clip, verdict in each if verdict.is_conflict],
+            "quarantined because the decisions conflict",
+            "Settle them with `kencorpus review --pick held`, or delete the wrong lines.",
+        ),
+        _warning(
+            OUTDATED,
+            [(clip, f"{change} since {opinion}") for clip, verdict in each for opinion, change in verdict.outdated],
+            "whose audio or text has changed since review, so the decision was not applied",
+            "Review them again. Until then, those that were dropped, quarantined or corrected are left out.",
+        ),
+        _warning(
+            "review_unknown_id",
+            [(opinion.id, str(opinion)) for opinion in unknown],
+            "named in the reviews but not in this corpus",
+            "Check the ids and the source. Pieces exist only with --segment.",
+        ),
+        _warning(
+            "review_unused_text",
+            [(clip, str(opinion)) for clip, verdict in each for opinion in verdict.unused_texts],
+            "with a new text that was not used, because the decision is not `correct`",
+            "Change the decision, or empty the text.",
+        ),
+        _warning(
+            "review_after_cut",
+            overtaken,
+            "corrected after being cut, so the pieces were left out",
+            "Call apply_reviews before segment.",
+        ),
+    ]
+
+
+def _tally(verdicts: Verdicts) -> Finding:
+    counts = Counter(verdict.decision for verdict in verdicts.values() if verdict.decision)
+    if not counts:
+        return Finding(
+            "review_applied", "warning", 0, "No review decision was applied.", "Check that the file has some."
+        )
+    parts = ", ".join(f"{counts[decision]:,} {decision}" for decision in DECISIONS)
+    message = f"Applied the reviews of {counted(counts.total(), 'clip')}: {parts}."
+    return Finding("review_applied", "passed", counts.total(), message)
+
+
+def _warning(code: str, cases: list[tuple[str, str]], what: str, remedy: str) -> Finding:
+    evidence = pl.DataFrame(cases, {"id": pl.String, "detail": pl.String}, orient="row")
+    clips = evidence["id"].unique(maintain_order=True)
+    if clips.is_empty():
+        return Finding(code, "passed", 0, f"No clip {what.partition(',')[0]}.", remedy, evidence)
+    message = f"{counted(len(clips), 'clip')} {what}: {name_some(clips)}. The first: {cases[0][1]:.200}."
+    return Finding(code, "warning", len(clips), message, remedy, evidence)
+
+
+def _record(file: ReviewFile) -> dict[str, Any]:
+    decided = [opinion for opinion in file.opinions if opinion.decision]
+    last_round = max((opinion.round for opinion in decided), default=0)
+    return {"name": file.path.name, "sha256": file.sha256, "decisions": len(decided), "last_round": last_round}

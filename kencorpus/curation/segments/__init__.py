@@ -1,0 +1,1 @@
+"""Cuts long clips into pieces."""

@@ -1,0 +1,208 @@
+"""Cuts one timed transcript into pieces whose labels, joined, are their parent's.
+
+Chooses where to cut a clip: as seldom as the cap allows, in pauses, and closely round what must be dropped.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import groupby, pairwise
+from typing import Any
+
+import numpy as np
+
+from kencorpus.alignment import timeline
+from kencorpus.alignment.timeline import LONG_PAUSE, UNCUTTABLE, Span, joined, word_ranges
+from kencorpus.alignment.transcript import Transcript
+from kencorpus.ledgers.decisions import meaning
+from kencorpus.normalizers import Policy, Reject
+
+# Over this, a gap is dropped: it is silence, music, or speech that the aligner did not hear.
+LONG_PAUSE_SECONDS = 3.0
+_PADDING_SECONDS = 0.5
+# Good words this near to dropped ones may go with them, for a cleaner cut or to leave no scrap.
+_REACH_SECONDS = 1.0
+
+# One cut with no pause costs more than two in short ones.
+_PAUSE_COST, _FULL_PAUSE_SECONDS = 7.0, 0.4
+_MID_SENTENCE_COST = 2.0
+_PIECE_COST = 0.5
+_SHORT_COST, _SHORT_SECONDS = 8.0, 3.0
+_COST_PER_SECOND_DROPPED = 4.0
+
+
+def cut(
+    spans: Sequence[Span], endings: Sequence[float], duration: float, cap: float, unsafe: Collection[int] = ()
+) -> list[Span]:
+    """Pieces that tile the clip. Those with no doubt are within the cap.
+
+    `endings` rates the end of each word from 0 to 1 as a place to cut. No cut comes before a word in `unsafe`.
+    """
+    spans = _bound_together(_with_long_pauses(spans, duration), unsafe)
+    times = np.array([0.0, *(round((left.end + right.start) / 2, 3) for left, right in pairwise(spans)), duration])
+    atoms = [
+        Span(start, end, span.words, span.doubt or (UNCUTTABLE if end - start > cap else None))
+        for span, (start, end) in zip(spans, pairwise(times.tolist()), strict=True)
+    ]
+    excuses = _excuses(atoms)
+    pieces: list[Span] = []
+    for chosen, is_kept in _cheapest(atoms, excuses, times, _cut_costs(spans, endings), cap):
+        dropped = (replace(atoms[index], doubt=excuses[index]) for index in chosen)
+        groups = [list(group) for _, group in groupby(dropped, key=lambda atom: atom.doubt)]
+        pieces += [joined(atoms[chosen.start : chosen.stop])] if is_kept else map(joined, groups)
+    return pieces
+
+
+def _with_long_pauses(spans: Sequence[Span], duration: float) -> list[Span]:
+    result, last_end = [], 0.0
+    for index, span in enumerate([*spans, Span(duration, duration)]):
+        start = min(max(span.start, last_end), duration)
+        if start - last_end > LONG_PAUSE_SECONDS:
+            # Cuts fall halfway between spans, so this leaves the padding to each neighbour.
+            after, before = 2 * _PADDING_SECONDS * (index > 0), 2 * _PADDING_SECONDS * (index < len(spans))
+            result.append(Span(last_end + after, start - before, 0, LONG_PAUSE))
+        last_end = min(max(span.end, start), duration)
+        result.append(replace(span, start=start, end=last_end))
+    return result[:-1]
+
+
+def _bound_together(spans: Sequence[Span], unsafe: Collection[int]) -> list[Span]:
+    """Join spans that must not be parted, and those that have no time of their own."""
+    groups: list[list[Span]] = []
+    for span, words in zip(spans, word_ranges(spans), strict=True):
+        if groups and (words.start in unsafe or min(span.end - span.start, span.start - groups[-1][0].start) < 0.005):
+            groups[-1].append(span)
+        else:
+            groups.append([span])
+    return [joined(group) for group in groups]
+
+
+def _excuses(atoms: Sequence[Span]) -> list[str | None]:
+    """The doubt under which each atom may be dropped: its own, or one within reach. A pause takes no words with it."""
+    excuses = [atom.doubt for atom in atoms]
+    for order in (range(len(atoms)), range(len(atoms))[::-1]):
+        doubt, reach = None, 0.0
+        for index in order:
+            atom = atoms[index]
+            reach -= atom.end - atom.start
+            if atom.doubt:
+                doubt, reach = atom.doubt, _REACH_SECONDS * (atom.doubt != LONG_PAUSE)
+            elif reach > 0:
+                excuses[index] = excuses[index] or doubt
+    return excuses
+
+
+def _cut_costs(spans: Sequence[Span], endings: Sequence[float]) -> np.ndarray:
+    """The cost of a cut before each span."""
+    pauses = np.array([right.start - left.end for left, right in pairwise(spans)])
+    ratings = np.array([1.0, *endings])[[words.start for words in word_ranges(spans)[1:]]]
+    shortness = (1 - np.sqrt(np.clip(pauses / _FULL_PAUSE_SECONDS, 0, 1))) ** 2
+    return np.array([0.0, *(_PAUSE_COST * shortness + _MID_SENTENCE_COST * (1 - ratings))])
+
+
+def _cheapest(
+    atoms: Sequence[Span], excuses: Sequence[str | None], times: np.ndarray, cut_costs: np.ndarray, cap: float
+) -> list[tuple[range, bool]]:
+    """The cheapest runs of atoms, and whether each is kept."""
+    # The cost up to each boundary, if the run that ends there is kept or dropped, and where that run starts.
+    kept, dropped = np.full((2, len(times)), np.inf)
+    kept_from, dropped_from = np.zeros((2, len(times)), int)
+    kept[0], earliest = 0.0, 0
+    for index, atom in enumerate(atoms):
+        stop = index + 1
+        if excuses[index]:
+            goes_on = dropped[index] <= kept[index] + cut_costs[index]
+            loss = _COST_PER_SECOND_DROPPED * (atom.end - atom.start)
+            dropped[stop] = min(dropped[index], kept[index] + cut_costs[index]) + loss
+            dropped_from[stop] = dropped_from[index] if goes_on else index
+        while earliest < stop and (atom.doubt or atom.end - times[earliest] > cap):
+            earliest += 1
+        if (starts := slice(earliest, stop)).start < stop:
+            shortness = np.maximum(1 - (atom.end - times[starts]) / min(_SHORT_SECONDS, cap / 2), 0)
+            costs = np.minimum(kept[starts], dropped[starts]) + cut_costs[starts] + _SHORT_COST * shortness
+            kept[stop], kept_from[stop] = costs.min() + _PIECE_COST, earliest + costs.argmin()
+    runs, stop, must_keep = [], len(atoms), False
+    while stop:
+        is_kept = bool(must_keep or kept[stop] <= dropped[stop])
+        runs.append((range((kept_from if is_kept else dropped_from)[stop], stop), is_kept))
+        stop, must_keep = runs[-1][0].start, not is_kept
+    return runs[::-1]
+
+
+_REASONS = {
+    timeline.UNMATCHED: "label_mismatch",
+    timeline.POOR_FIT: "label_mismatch",
+    timeline.WRONG_TEXT: "label_mismatch",
+    timeline.PAST_THE_END: "label_mismatch",
+    timeline.MARKED: "unintelligible_marker",
+    timeline.LONG_PAUSE: "empty_transcription",
+    timeline.UNCUTTABLE: "too_long",
+    timeline.TOO_LARGE: "over_limit",
+}
+_LONGEST_REJECTED_PHRASE = 4
+_MOST_ATTEMPTS = 100
+
+
+class Cutter:
+    """Cuts clips under one policy and cap."""
+
+    def __init__(self, policy: Policy, cap: float) -> None:
+        self._label = lru_cache(maxsize=20_000)(policy.apply)
+        self._reject_codes = [step.code for step in policy.steps if isinstance(step, Reject)]
+        # Pieces are cut on whole samples, which must not take one over the cap.
+        self._cap = cap - 1e-4
+
+    def pieces(self, transcript: Transcript, spans: Sequence[Span], duration: float) -> Iterator[tuple[Any, ...]]:
+        """Each piece's start, end, raw text, and the reason and detail if it must be dropped."""
+        pieces = self._cut(transcript, self._doubting_rejected_words(transcript, spans), duration)
+        for piece, words in zip(pieces, word_ranges(pieces), strict=True):
+            text, doubt = transcript.text(words), piece.doubt
+            reason = doubt and _REASONS.get(doubt, doubt)
+            detail = doubt and (doubt if doubt in _REASONS else meaning(doubt))
+            # What the policy rejects is left to it, so that another policy may judge the piece afresh.
+            is_left = self._label(text).rejected and reason in self._faults(text)
+            yield piece.start, piece.end, text, None if is_left else reason, detail
+
+    def _cut(self, transcript: Transcript, spans: Sequence[Span], duration: float) -> list[Span]:
+        """Cut, and cut again elsewhere for as long as a cut changes the label, as one inside a phrase might."""
+        unsafe: set[int] = set()
+        endings = transcript.endings()
+        for _ in range(_MOST_ATTEMPTS):
+            pieces = cut(spans, endings, duration, self._cap, unsafe)
+            worded = [words for words in word_ranges(pieces) if words]
+            if self._keeps_label(transcript, worded):
+                return pieces
+            harmful = [pair[1].start for pair in pairwise(worded) if not self._keeps_label(transcript, pair)]
+            unsafe.update(harmful or [words.start for words in worded[1:]])
+        return [Span(0.0, duration, len(transcript.parts), timeline.UNCUTTABLE)]
+
+    def _keeps_label(self, transcript: Transcript, pieces: Sequence[range]) -> bool:
+        whole = range(pieces[0].start, pieces[-1].stop)
+        together, *apart = (self._label(transcript.text(words)).text for words in (whole, *pieces))
+        return together.split() == " ".join(apart).split()
+
+    def _doubting_rejected_words(self, transcript: Transcript, spans: Sequence[Span]) -> list[Span]:
+        reasons = self._rejected_words(transcript)
+        return [
+            replace(span, doubt=span.doubt or next((reasons[word] for word in words if word in reasons), None))
+            for span, words in zip(spans, word_ranges(spans), strict=True)
+        ]
+
+    def _rejected_words(self, transcript: Transcript) -> dict[int, str]:
+        """The shortest phrases for which the policy rejects the whole text, as the reason for each of their words."""
+        count = len(transcript.parts)
+        reasons: dict[int, str] = {}
+        sought = self._reject_codes
+        for length in range(1, _LONGEST_REJECTED_PHRASE + 1):
+            rest = self._faults("".join(part for word, part in enumerate(transcript.parts) if word not in reasons))
+            if not (sought := [code for code in sought if code in rest]):
+                break
+            for words in (range(first, first + length) for first in range(count - length + 1)):
+                faults = self._faults(transcript.text(words)) if reasons.keys().isdisjoint(words) else ()
+                if reason := next((code for code in sought if code in faults), None):
+                    reasons |= dict.fromkeys(words, reason)
+        return reasons
+
+    def _faults(self, text: str) -> tuple[str | None, ...]:
+        label = self._label(text)
+        return (label.rejected, *label.flags)

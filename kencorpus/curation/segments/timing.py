@@ -1,0 +1,113 @@
+"""Times the words of over-long clips, with an aligner or from a CTM file, and cuts them."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from kencorpus.alignment import ctm as ctms
+from kencorpus.alignment import jobs
+from kencorpus.alignment.choice import Choices, aligner_settings, check_aligner
+from kencorpus.alignment.timeline import Span
+from kencorpus.alignment.transcript import Transcript
+from kencorpus.base.files import PathLike, fingerprint, sha256_of
+from kencorpus.curation.segments.cutter import Cutter
+from kencorpus.curation.segments.pieces import CUT, NAMESAKE_NUMBER
+from kencorpus.errors import InputError, counted, name_some
+from kencorpus.ledgers.schema import LANGUAGE
+from kencorpus.normalizers import Policy
+from kencorpus.reports import Finding
+from kencorpus.scanner import Workspace, materialize
+
+
+def cut_long_clips(
+    clips: pl.DataFrame, policy: Policy, cap: float, timings: Choices | Path, workspace: Workspace
+) -> pl.DataFrame:
+    """The cuts of these clips, timed by aligners or a CTM file. A clip with no words or no timings gets none."""
+    transcripts = [Transcript.of(text) for text in clips["raw_text"]]
+    clips = clips.filter(pl.Series([bool(transcript.parts) for transcript in transcripts], dtype=pl.Boolean))
+    transcripts = [transcript for transcript in transcripts if transcript.parts]
+    if isinstance(timings, Path):
+        timelines: Iterable[list[Span] | None] = _from_ctm(clips, transcripts, timings)
+    else:
+        timelines = _aligned(clips, transcripts, timings, workspace)
+    cutter, parents = Cutter(policy, cap), clips.select("id", "duration").iter_rows()
+    rows = []
+    for (parent, duration), transcript, spans in zip(parents, transcripts, timelines, strict=True):
+        rows += [(parent, *piece) for piece in cutter.pieces(transcript, spans, duration)] if spans else []
+    return pl.DataFrame(rows, schema=CUT, orient="row")
+
+
+def check_timings(aligner: PathLike | None, ctm: PathLike | None) -> None:
+    """Check what the user named, which is quick, before anything slow begins."""
+    if aligner and ctm:
+        raise InputError("Give an aligner or a CTM file, not both: the CTM's timings take the aligner's place.")
+    if ctm:
+        ctms.ctm_files(ctm)
+    else:
+        check_aligner(aligner)
+
+
+def timing_settings(timings: Choices | Path) -> dict[str, Any]:
+    """What a build records, so that its pieces can be made again."""
+    if not isinstance(timings, Path):
+        return {**aligner_settings(timings), "version": jobs.VERSION}
+    digests = [sha256_of(file) for file in ctms.ctm_files(timings)]
+    return {"ctm": timings.name, "fingerprint": fingerprint(digests), "version": jobs.VERSION}
+
+
+def coverage(clips: pl.DataFrame, cuts: pl.DataFrame) -> Finding:
+    """Whether every over-long clip was cut."""
+    whole = clips.join(cuts, left_on="id", right_on="parent_id", how="anti").select("id", "split", "duration")
+    if whole.is_empty():
+        return Finding("segment_coverage", "passed", 0, f"{counted(clips.height, 'over-long clip')} cut into pieces.")
+    message = (
+        f"{counted(whole.height, 'over-long clip')} had no timed words and stayed whole: {name_some(whole['id'])}."
+    )
+    return Finding("segment_coverage", "warning", whole.height, message, "Add their words to the CTM.", whole)
+
+
+def _aligned(
+    clips: pl.DataFrame, transcripts: Sequence[Transcript], choices: Choices, workspace: Workspace
+) -> Iterator[list[Span]]:
+    texts = [(transcript.spoken,) for transcript in transcripts]
+    work = jobs.jobs_for(clips.with_columns(materialize(clips, workspace)["path"]), texts)
+    languages = clips.select(LANGUAGE).to_series()
+    timelines = {}
+    for language in languages.unique().sort():
+        own = [job for job, spoken in zip(work, languages, strict=True) if spoken == language]
+        timelines[language] = jobs.timelines(own, choices[language].aligner, workspace.cache, workspace.engine)
+    return (next(timelines[language]) for language in languages)
+
+
+def _from_ctm(clips: pl.DataFrame, transcripts: Sequence[Transcript], path: PathLike) -> Iterator[list[Span] | None]:
+    rows = _with_ctm_names(clips).select("name", "file_names", "duration", "span_start").rows()
+    recordings = ctms.read_ctm(path, {each for name, file_names, *_ in rows for each in (name, *file_names)})
+    if rows and not recordings:
+        raise InputError(
+            f"{path} has no words for any over-long clip. The first field of a line must be a clip's id, "
+            f"such as {name_some(clips['id'], 2)}."
+        )
+    # Stretches of r.wav with no ids of their own are r, r~2 and so on. A CTM with r alone means the file.
+    numbered = {re.sub(NAMESAKE_NUMBER, "", name) for name in recordings if re.search(NAMESAKE_NUMBER, name)}
+    for (name, file_names, duration, start), transcript in zip(rows, transcripts, strict=True):
+        if name in recordings and (name not in file_names or name in numbered):
+            timed = recordings[name]
+        else:
+            timed = next((recordings[each] for each in file_names if each in recordings and each not in numbered), [])
+            timed = timed if start is None else ctms.excerpt(timed, start, duration)
+        yield ctms.timeline(transcript.spoken, timed, duration) if timed else None
+
+
+def _with_ctm_names(clips: pl.DataFrame) -> pl.DataFrame:
+    """What a CTM may call a clip: its id as `name`, or its `file_names` if they could mean no other recording."""
+    file = pl.when(pl.col("audio_column").is_null()).then("audio_file").otherwise(pl.col("id") + ".wav")
+    # A CTM field cannot hold a space, and NeMo's aligner writes a dash for one.
+    name, base = (each.str.replace_all(" ", "-") for each in (pl.col("id"), file.str.replace(r"^.*[/\\]", "")))
+    clips = clips.with_columns(name=name, _file=file, _base=base, _stem=base.str.replace(r"\.[^.]*$", ""))
+    name, stem = pl.col("name"), pl.col("_stem")
+    is_a_namesake = pl.col("span_start").is_null() & (name != stem) & (name.str.replace(NAMESAKE_NUMBER, "") == stem)
+    is_clear = (pl.col("_file").n_unique().over("_stem") == 1) & ~is_a_namesake
+    return clips.with_columns(file_names=pl.when(is_clear).then(pl.concat_list("_stem", "_base")).otherwise([]))

@@ -1,0 +1,1 @@
+"""Assigns rows to splits, and draws training samples."""

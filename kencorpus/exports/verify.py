@@ -1,0 +1,134 @@
+"""Checks that a build is still what kencorpus wrote, and that its parts agree."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from kencorpus.audits.leakage import audio_overlap, speaker_overlap
+from kencorpus.base.files import PathLike, sha256_of, user_path
+from kencorpus.base.progress import progress
+from kencorpus.errors import KencorpusError, name_some
+from kencorpus.exports.formats.audiofolder import AUDIOFOLDER, audiofolder_faults
+from kencorpus.exports.formats.tarred import TARRED, tarred_faults, unpaired_ids
+from kencorpus.ledgers import Ledger
+from kencorpus.ledgers.record import read_build
+from kencorpus.ledgers.schema import CLIPS, MANIFEST, conform, validate
+from kencorpus.reports import Finding, Report
+from kencorpus.scanner import Workspace, with_matches
+from kencorpus.scanner.store import checksum
+from kencorpus.sources.tables.tabular import read_manifest
+
+_REBUILD = (
+    "Run the same build again. It mends what is missing, offers a manifest's edits as a review file, "
+    "and asks you to rename or delete any other changed file."
+)
+_FILES_AT_ONCE = 256
+# Only the files' checksums cover these columns, so a large build is verified without holding them.
+_UNCHECKED = (
+    *("before", "after", "detail", "raw_text", "source_split", "file_split", "language", "dialect", "gender"),
+    *("type", "domain", "source_row", "row_group", "row_in_group", "listed_duration", "audio_repairs"),
+)
+_ROW = pl.struct("id", "split", "text", "audio_filepath").hash().alias("row")
+
+
+def verify(out: PathLike) -> Report:
+    """Read every file of a build. `raise_on_failure()` on the result gates a pipeline."""
+    folder = user_path(out)
+    record = read_build(folder)
+    if record["status"] != "complete":
+        return Report(f"Verify {out}", (Finding("build_status", "failed", 1, record["refusal"]),))
+    findings = [_check_files(folder, record)]
+    try:
+        rows, formats = _read_manifests(folder, record)
+        ledger = Ledger.read(folder, without=_UNCHECKED)
+    except KencorpusError as error:
+        return Report(f"Verify {out}", (*findings, Finding("manifests", "failed", 1, str(error), _REBUILD)))
+    findings += [
+        _check_rows(rows, ledger, record),
+        _check_audio(folder, ledger),
+        *_check_splits(folder, ledger, record),
+    ]
+    return Report(f"Verify {out}", (*findings, *formats))
+
+
+def faults_finding(code: str, faults: list[str], if_none: str, if_some: str, remedy: str = _REBUILD) -> Finding:
+    if not faults:
+        return Finding(code, "passed", 0, if_none)
+    return Finding(
+        code, "failed", len(faults), f"{if_some}: {name_some(faults)}.", remedy, pl.DataFrame({"at": faults})
+    )
+
+
+def _check_files(folder: Path, record: dict[str, Any]) -> Finding:
+    files = record["files"]
+    changed = [name for name in files if not (folder / name).is_file() or sha256_of(folder / name) != files[name]]
+    return faults_finding("files", changed, f"All {len(files):,} files match their SHA-256.", "Missing or changed")
+
+
+def _read_manifests(folder: Path, record: dict[str, Any]) -> tuple[pl.DataFrame, list[Finding]]:
+    """A hash of each row, and the checks of the further format, which alone need the rows whole."""
+    frames = [
+        validate(conform(read_manifest(folder / name), MANIFEST), "manifest").with_columns(split=pl.lit(about["split"]))
+        for name, about in record["manifests"].items()
+    ]
+    rows = pl.concat(frames)
+    return rows.select("id", _ROW), _check_formats(folder, record, rows)
+
+
+def _check_rows(rows: pl.DataFrame, ledger: Ledger, record: dict[str, Any]) -> Finding:
+    kept = ledger.outcomes.select("id", _ROW).filter(ledger.outcomes["outcome"] == "kept")
+    faults = unpaired_ids(pl.concat([rows, kept]))
+    counts = ledger.rows
+    if counts != record["rows"] or counts["seen"] != counts["kept"] + counts["dropped"]:
+        faults.append("the row counts")
+    balance = f"{counts['seen']:,} rows seen are {counts['kept']:,} kept and {counts['dropped']:,} dropped."
+    return faults_finding("ledger", faults, balance, "The manifests and the ledger disagree on")
+
+
+def _check_audio(folder: Path, ledger: Ledger) -> Finding:
+    files = ledger.clips.drop_nulls("audio_filepath").select("audio_filepath", "audio_checksum")
+
+    def damaged_among(some: pl.DataFrame) -> list[str]:
+        paths = ((name, folder / name, expected) for name, expected in some.iter_rows())
+        return [name for name, path, expected in paths if not path.is_file() or checksum(path.read_bytes()) != expected]
+
+    damaged = []
+    with ThreadPoolExecutor(4) as pool, progress("Reading audio", files.height) as advance:
+        for found in pool.map(damaged_among, files.iter_slices(_FILES_AT_ONCE)):
+            damaged += found
+            advance(_FILES_AT_ONCE)
+    intact = f"All {files.height:,} audio files match their checksums."
+    remedy = "Delete them and run the same build again; it makes only those."
+    return faults_finding("audio", damaged, intact, "Missing, cut short or changed", remedy)
+
+
+def _check_splits(folder: Path, ledger: Ledger, record: dict[str, Any]) -> list[Finding]:
+    kept = ledger.outcomes.filter(pl.col("outcome") == "kept")
+    speakers = speaker_overlap(kept)
+    if speakers.status == "failed" and record["settings"]["speaker_overlap"] == "allow":
+        speakers = Finding(speakers.code, "warning", speakers.count, f"{speakers.message} The build allowed this.")
+    recordings = audio_overlap(kept)
+    if recordings.status == "passed" and kept["sound_id"].is_null().all() and kept["snr_db"].is_null().all():
+        recordings = audio_overlap(_matched_now(folder, kept))
+    return [speakers, recordings]
+
+
+def _matched_now(folder: Path, kept: pl.DataFrame) -> pl.DataFrame:
+    """A build records what matched. One from before fingerprints does not, so its files are compared now."""
+    files = kept.select(
+        "id", "split", "source_file", "duration", "audio_hash", audio_file=f"{folder}/" + pl.col("audio_filepath")
+    )
+    return with_matches(conform(files, CLIPS), Workspace())
+
+
+def _check_formats(folder: Path, record: dict[str, Any], rows: pl.DataFrame) -> list[Finding]:
+    if TARRED in record:
+        intact = f"All {rows.height:,} rows are in their tar files, and every member is in its manifest."
+        return [faults_finding("tarred_shards", tarred_faults(folder, record[TARRED], rows), intact, "In the shards")]
+    if AUDIOFOLDER in record:
+        faults = audiofolder_faults(folder, record[AUDIOFOLDER], rows)
+        intact = f"All {rows.height:,} files of the audio folder equal the build's."
+        return [faults_finding("audiofolder", faults, intact, "Missing or changed")]
+    return []

@@ -1,0 +1,146 @@
+"""The settings of a build, with their types and valid values."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
+
+import polars as pl
+import pydantic
+
+from kencorpus.audio.conversion import AudioFormat
+from kencorpus.errors import InputError
+from kencorpus.ledgers.schema import DEFAULT_MAX_DURATION, DEFAULT_PROMPT, TEST, TRAIN, VALIDATION, in_split_order
+from kencorpus.ledgers.split_names import split_name
+
+Format = Literal["nemo", "nemo-tarred", "lhotse", "audiofolder"]
+Discard = Literal["reviews", "audio"]
+SpeakerOverlap = Literal["refuse", "drop", "allow"]
+
+_DEFAULT_SHARES = {TRAIN: 0.8, VALIDATION: 0.1, TEST: 0.1}
+
+
+def _no_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Input should be a number")
+    return value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+_Positive = Annotated[float, pydantic.Field(gt=0), pydantic.BeforeValidator(_no_boolean)]
+Whole = Annotated[int, pydantic.Field(ge=0), pydantic.BeforeValidator(_no_boolean)]
+
+
+class Checked(pydantic.BaseModel):
+    """Settings whose errors name the key and what it allows."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, arbitrary_types_allowed=True)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], file: str | None = None) -> Self:
+        try:
+            return cls.model_validate(values)
+        except pydantic.ValidationError as error:
+            fault = error.errors()[0]
+            key = ".".join(str(part) for part in fault["loc"] if "[" not in str(part))
+            message = fault["msg"].removeprefix("Value error, ")
+            if fault["type"] == "extra_forbidden":
+                message = f"there is no key {key!r}. Use: {', '.join(cls.model_fields)}"
+            elif key:
+                given = "" if fault["type"] == "missing" else f", not {fault['input']!r}"
+                message = f"{key}: {message}{given}"
+            raise InputError(f"{file}: {message}." if file else f"{message}.") from error
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        """The values that were given, and not left to their defaults."""
+        return {name: value for name, value in self if name in self.model_fields_set}
+
+    def updated(self, **changes: Any) -> Self:
+        """With these values in place of its own. None changes nothing."""
+        return self.parse(self.stated | {name: value for name, value in changes.items() if value is not None})
+
+
+class Rules(Checked):
+    """What every export holds its rows to."""
+
+    max_duration: _Positive = DEFAULT_MAX_DURATION
+    cap_test: bool = False
+    speaker_overlap: SpeakerOverlap = "refuse"
+    repair: bool = True
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> "Rules":
+        """The rules among other options, or among the settings that a build recorded."""
+        values = {name: settings[name] for name in Rules.model_fields if name in settings}
+        return Rules.parse({name: math.inf if value is None else value for name, value in values.items()})
+
+    @classmethod
+    def strictest(cls, several: Sequence["Rules"]) -> "Rules":
+        """For corpora that are joined. A default yields to a stated rule, but a leak needs everyone's leave."""
+
+        def stated(name: str) -> list[Any]:
+            return [rules.stated[name] for rules in several if name in rules.stated]
+
+        overlaps = [rules.speaker_overlap for rules in several]
+        return Rules().updated(
+            max_duration=min(stated("max_duration"), default=None),
+            cap_test=max(stated("cap_test"), default=None),
+            speaker_overlap=min(overlaps, key=("drop", "refuse", "allow").index),
+            repair=min(stated("repair"), default=None),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """As a build records them. JSON has no infinity."""
+        return {name: None if value == math.inf else value for name, value in self}
+
+    def is_capped(self) -> pl.Expr:
+        """Held-out test splits stay whole unless asked, so that they still represent real speech."""
+        return pl.col("split").is_in([TRAIN, VALIDATION]) | self.cap_test
+
+    def is_too_long(self) -> pl.Expr:
+        return self.is_capped() & (pl.col("duration") > self.max_duration)
+
+
+class Draw(Checked):
+    """How new splits and a training sample are drawn."""
+
+    shares: dict[str, float] | None = None
+    disjoint_prompts: bool = False
+    hours: Annotated[_Positive, pydantic.Field(allow_inf_nan=False)] | None = None
+    stratify: str | list[str] | None = None
+    seed: Whole = 0
+
+    @pydantic.field_validator("shares")
+    @classmethod
+    def _check_shares(cls, shares: dict[str, float] | None) -> dict[str, float] | None:
+        named = {split_name(name): share for name, share in (shares or _DEFAULT_SHARES).items() if share != 0}
+        is_whole = any(math.isclose(sum(named.values()), whole, rel_tol=0.011) for whole in (1, 100))
+        if TRAIN not in named or min(named.values()) < 0 or not is_whole:
+            raise ValueError(f"They must name train and add up to 1, as in {_DEFAULT_SHARES}")
+        return shares and named
+
+    @property
+    def targets(self) -> dict[str, float]:
+        """Each split's share of 1, from the least held out to the most."""
+        shares = self.shares or _DEFAULT_SHARES
+        return {split: shares[split] / sum(shares.values()) for split in in_split_order(pl.Series(list(shares)))}
+
+
+class Output(Checked):
+    """How a build is written."""
+
+    format: Format = "nemo"
+    audio_format: AudioFormat = "wav"
+    prompt: str = DEFAULT_PROMPT
+    seed: Whole = 0  # shuffles tarred shards
+    discard: Annotated[list[Discard], pydantic.BeforeValidator(_listed)] = pydantic.Field(default_factory=list)
+
+    @pydantic.field_validator("prompt")
+    @classmethod
+    def _check_prompt(cls, prompt: str) -> str:
+        if prompt.split() != [prompt]:
+            raise ValueError("It must be one of the model's prompt keys, such as sw-KE")
+        return prompt

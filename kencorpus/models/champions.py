@@ -1,0 +1,328 @@
+"""Holds a challenger against the champion, and crowns it if it is better.
+
+Champion folders: written once, checksummed, and checked by `kencorpus verify`.
+
+A champion's README: what the model is, how it was made, and what its score does and does not show.
+"""
+
+import re
+import shutil
+import stat
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import polars as pl
+from filelock import FileLock
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from kencorpus.base.files import (
+    FOLDER_MARKER,
+    PARTIAL_SUFFIX,
+    PathLike,
+    claim_folder,
+    read_text,
+    sha256_of,
+    user_path,
+    write_atomically,
+    write_json,
+)
+from kencorpus.errors import InputError, counted, name_some
+from kencorpus.models.data_checks import allowed
+from kencorpus.models.evaluation import consultations_now
+from kencorpus.models.records import (
+    CHAMPION_FILE,
+    CHAMPIONS,
+    HYPOTHESES_FILE,
+    REPORT_FILE,
+    SCORED_FILE,
+    Record,
+    champions_in,
+    checksum_list,
+    file_names,
+    locate,
+    model_sha256,
+    new_record,
+    newest_champion,
+    now,
+    read_record,
+)
+from kencorpus.reports import Finding, Report, Status
+from kencorpus.scoring import Comparison, Score, compare, score
+from kencorpus.scoring.comparison import obstacles
+
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>|#!&~]")
+
+
+def model_card(champion: Record, report: Record) -> str:
+    pages = Environment(loader=PackageLoader("kencorpus.models"), undefined=StrictUndefined, trim_blocks=True)
+    pages.finalize = _text
+    pages.filters["count"] = "{:,}".format
+    return pages.get_template("model_card.md.jinja").render(champion=champion, report=report, rate=_rate) + "\n"
+
+
+def _rate(value: float | None, interval: Sequence[float | None] | None = None) -> str:
+    low, high = interval or (None, None)
+    bounds = "" if low is None or high is None else f" ({low:.2%} to {high:.2%})"
+    return "none" if value is None else f"{value:.2%}{bounds}"
+
+
+def _text(value: object) -> str:
+    """Users' names and reasons stay text."""
+    return _MARKDOWN.sub(r"\\\g<0>", " ".join(str(value).split()))
+
+
+CHECKSUMS_FILE, CARD_FILE = "SHA256SUMS", "README.md"
+
+_CHECKSUM_LINE = re.compile(r"^([0-9a-f]{64})  (.+?)\r?$", re.MULTILINE)
+_RESTORE = "Restore the champion from a copy, or promote its evaluation again."
+_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
+
+
+def is_champion(path: PathLike) -> bool:
+    """Whether `path` is a champion, a line of them, or the folder that `promote` keeps its lines in."""
+    return bool(_champions(user_path(path)))
+
+
+def verify_champion(path: PathLike) -> Report:
+    """Check that no file of a champion has changed, gone or been added. For a folder of champions, check each."""
+    if not (champions := _champions(user_path(path))):
+        raise InputError(f"{path} is not a champion. Name a folder that `kencorpus promote` wrote.")
+    faults = [fault for champion in champions for fault in _file_faults(champion)]
+    passed = f"Every file of {counted(len(champions), 'champion')} matches its checksum."
+    files = _finding("champion_files", faults, passed)
+    if faults:
+        model = Finding("champion_model", "not_checked", 0, "This check needs the files to be sound.")
+    else:
+        mismatches = [fault for champion in champions for fault in _model_faults(champion)]
+        model = _finding("champion_model", mismatches, "The model is the one that was evaluated.")
+    return Report(f"Champion {path}", (files, model))
+
+
+def write_champion(folder: Path, record: Record, report: Record, model: Path, evaluation: Path) -> None:
+    """Make `folder`, whole or not at all, with read-only files."""
+    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", folder.parent) as scratch:
+        partial = Path(scratch) / folder.name
+        partial.mkdir()
+        copy = partial / record["model"]
+        shutil.copytree(model, copy, copy_function=shutil.copyfile) if model.is_dir() else shutil.copyfile(model, copy)
+        if model_sha256(copy) != record["model_sha256"]:
+            raise InputError(f"{model} is not the model that was evaluated: its SHA-256 differs. Evaluate it again.")
+        for name in (HYPOTHESES_FILE, SCORED_FILE):
+            shutil.copyfile(evaluation / name, partial / name)
+        write_json(partial / REPORT_FILE, report | {"model_path": record["model"]})
+        write_json(partial / CHAMPION_FILE, record)
+        write_atomically(partial / CARD_FILE, model_card(record, report))
+        write_atomically(partial / CHECKSUMS_FILE, checksum_list(partial))
+        for name in file_names(partial):
+            (partial / name).chmod(stat.S_IRUSR | stat.S_IRGRP | stat.S_IROTH)
+        partial.rename(folder)
+
+
+def _champions(path: Path) -> list[Path]:
+    if newest_champion(path) == path:
+        return [path]
+    lines = sorted(path.iterdir()) if (path / FOLDER_MARKER / CHAMPIONS).exists() else [path]
+    return [champion for line in lines for champion in champions_in(line)]
+
+
+def _file_faults(champion: Path) -> list[str]:
+    if not (champion / CHECKSUMS_FILE).is_file():
+        return [f"{champion / CHECKSUMS_FILE} is missing"]
+    listed = {name: digest for digest, name in _CHECKSUM_LINE.findall(read_text(champion / CHECKSUMS_FILE))}
+    present = {name for name in file_names(champion) if name != CHECKSUMS_FILE and not name.endswith(_LITTER)}
+    wanted = listed.keys() | {CHAMPION_FILE, REPORT_FILE, CARD_FILE, HYPOTHESES_FILE, SCORED_FILE}
+    faults = {
+        "is missing": wanted - present,
+        "has no checksum": present - listed.keys(),
+        "has changed": {name for name in present & listed.keys() if sha256_of(champion / name) != listed[name]},
+    }
+    return [f"{champion / name} {fault}" for fault, names in faults.items() for name in sorted(names)]
+
+
+def _model_faults(champion: Path) -> list[str]:
+    record = read_record(champion / CHAMPION_FILE, "champion")
+    report = read_record(champion / REPORT_FILE, "evaluation")
+    model = champion / Path(record["model"]).name
+    is_same = model.exists() and model_sha256(model) == record["model_sha256"] == report["model_sha256"]
+    return [] if is_same else [f"{model} is not the model that was evaluated"]
+
+
+def _finding(code: str, faults: list[str], passed: str) -> Finding:
+    if faults:
+        return Finding(code, "failed", len(faults), f"{name_some(faults)}.", _RESTORE)
+    return Finding(code, "passed", 0, passed)
+
+
+_SCORES = ("wer", "wer_interval", "macro_wer", "cer", "ns_cer", "coverage", "rows", "hours", "split", "consultations")
+_FORCE = "To promote it anyway, on record, give --force REASON."
+
+
+@dataclass(frozen=True)
+class Promotion:
+    """`champion` is the new folder, or None if the challenger lost or this was a dry run."""
+
+    report: Report
+    previous: Path | None
+    comparison: Comparison | None
+    champion: Path | None = None
+
+    @property
+    def slices(self) -> pl.DataFrame:
+        """Each group's WER under the champion and the challenger, the worst change first."""
+        if self.comparison is None:
+            return pl.DataFrame()
+        names = {"first_wer": "champion_wer", "second_wer": "challenger_wer"}
+        return self.comparison.slices.rename(names).sort("difference", descending=True, nulls_last=True)
+
+    @property
+    def regressions(self) -> pl.DataFrame:
+        """The slices in which the challenger's WER is higher. `verdict` says whether that is clear."""
+        shown = ("by", "group", "rows", "champion_wer", "challenger_wer", "difference", "low", "high", "verdict")
+        return self.slices.filter(pl.col("difference") > 0).select(shown) if self.comparison else pl.DataFrame()
+
+    def to_dict(self) -> Record:
+        """What `promote --json` prints."""
+        return {
+            "promoted": self.champion is not None,
+            "champion": self.champion and str(self.champion),
+            "previous": self.previous and str(self.previous),
+            **self.outcome(),
+        }
+
+    def outcome(self) -> Record:
+        """The comparison and findings, as a champion keeps them."""
+        difference = self.comparison and self.comparison.difference.to_dict()
+        return {"difference": difference, "slices": self.slices.to_dicts(), **self.report.to_dict()}
+
+
+def promote(
+    evaluation: PathLike,
+    to: PathLike,
+    *,
+    name: str | None = None,
+    against: PathLike | None = None,
+    model: PathLike | None = None,
+    force: str | None = None,
+    dry_run: bool = False,
+) -> Promotion:
+    """Make the evaluated model the next champion of the line `name`, by default its language, if it is better.
+
+    `against` is a newer evaluation of the champion, for when the test set or policy has changed. `model` is where the
+    model is now, if it has moved. `force` is a reason, kept on record, to promote a model that did not win fairly.
+    """
+    folder = user_path(evaluation)
+    report = _read_report(folder)
+    report["consultations"] = consultations_now(report)
+    unnamed = "multilingual" if len(report.get("languages", ())) > 1 else "unknown"
+    line = user_path(to) / _line_name(name or report["language"] or unnamed)
+    if dry_run:
+        return _judge(folder, report, line, against, force)
+    source = locate(model) if model else folder / str(report["model_path"])
+    if not source.exists():
+        raise InputError(f"The evaluated model is no longer at {source}. Say where it is with --model.")
+    with FileLock(claim_folder(to, CHAMPIONS) / FOLDER_MARKER / "lock"):
+        promotion = _judge(folder, report, line, against, force)
+        if promotion.report.failed:
+            return promotion
+        champion = line / f"v{int(promotion.previous.name[1:]) + 1 if promotion.previous else 1}"
+        line.mkdir(exist_ok=True)
+        write_champion(champion, _record(champion, source, report, promotion), report, source, folder)
+    return replace(promotion, champion=champion)
+
+
+def _read_report(folder: Path) -> Record:
+    if not (folder / REPORT_FILE).is_file():
+        raise InputError(f"{folder} has no {REPORT_FILE}. Name a folder that `kencorpus evaluate` wrote.")
+    return read_record(folder / REPORT_FILE, "evaluation")
+
+
+def _line_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w .-]{0,99}", name):
+        raise InputError(f"'{name[:100]}' cannot name a folder of champions. Give --name with letters and digits.")
+    return name
+
+
+def _judge(folder: Path, report: Record, line: Path, against: PathLike | None, force: str | None) -> Promotion:
+    previous = next(reversed(champions_in(line)), None)
+    findings, comparison = [_fairness(report)], None
+    if previous is None:
+        findings.append(Finding("improvement", "not_checked", 0, f"{line} has no champion yet, so this is its first."))
+    else:
+        verify_champion(previous).raise_on_failure()
+        rival = _rival(previous, against, report)
+        comparison = compare(_score(rival), _score(folder))
+        findings += [_improvement(comparison), _regressions(comparison)]
+    return Promotion(Report("Promotion", tuple(allowed(findings, force))), previous, comparison)
+
+
+def _rival(champion: Path, against: PathLike | None, challenger: Record) -> Path:
+    """The folder that holds the champion's evaluation under the challenger's conditions."""
+    folder = user_path(against or champion)
+    report = _read_report(folder)
+    if report["model_sha256"] != _read_report(champion)["model_sha256"]:
+        raise InputError(f"{folder} is not an evaluation of the champion. Evaluate with --model {champion}.")
+    if differences := obstacles(report, challenger):
+        raise InputError(
+            f"The champion and the challenger were evaluated with different {'; '.join(differences)}.\n"
+            f"Evaluate {champion} as you did the challenger and name that folder with --against, "
+            "or start another line of champions with --name."
+        )
+    return folder
+
+
+def _score(folder: Path) -> Score:
+    if not (folder / SCORED_FILE).is_file():
+        raise InputError(f"{folder} has lost its {SCORED_FILE}. Evaluate the model again.")
+    return score(folder / SCORED_FILE, policy="none")  # both texts are already under the evaluation's policy
+
+
+def _fairness(report: Record) -> Finding:
+    if report["allowed_leak"]:
+        message = f"The challenger was trained on speaker ids or recordings of this test ({report['allowed_leak']})."
+        return Finding("fair_test", "failed", 1, message, _FORCE)
+    checks = [check for check in report["checks"] if check["status"] != "passed" or "lineage" in check["code"]]
+    statuses = [check["status"] for check in checks if check["status"] != "passed"]
+    looks = f"These recordings have been consulted {counted(report['consultations'], 'time')}."
+    status: Status = "warning" if "warning" in statuses else "not_checked" if statuses else "passed"
+    return Finding("fair_test", status, len(statuses), " ".join([*(check["message"] for check in checks), looks]))
+
+
+def _improvement(comparison: Comparison) -> Finding:
+    change = comparison.difference
+    interval = "95% interval {:+.2%} to {:+.2%}".format(*change.wer_interval) if change.wer_interval else "no interval"
+    message = (
+        f"WER goes from {comparison.first.wer:.2%} to {comparison.second.wer:.2%} ({change.wer:+.2%}, {interval})."
+    )
+    if not change.wer < 0:
+        return Finding("improvement", "failed", 1, f"{message} The champion stays.", _FORCE)
+    if change.verdict != "better":
+        return Finding("improvement", "warning", 1, message, "The gain may be chance. More test speakers would tell.")
+    return Finding("improvement", "passed", 0, message)
+
+
+def _regressions(comparison: Comparison) -> Finding:
+    worse = comparison.regressions
+    if worse.is_empty():
+        return Finding("regressions", "passed", 0, "No slice is clearly worse.")
+    names = [f"{by} {group} ({change:+.2%})" for by, group, change in worse.select("by", "group", "difference").rows()]
+    message = f"The challenger is clearly worse for {name_some(names, 8)}."
+    return Finding("regressions", "warning", worse.height, message, evidence=worse)
+
+
+def _record(champion: Path, model: Path, report: Record, promotion: Promotion) -> Record:
+    return new_record(
+        "champion",
+        name=champion.parent.name,
+        version=champion.name,
+        created=now(),
+        family=report["family"],
+        model="model" + ("" if model.is_dir() else model.suffix),
+        model_sha256=report["model_sha256"],
+        **{key: report[key] for key in ("language", "label_policy", "prompt", "context", "decoder", "streamed")},
+        scores={key: report.get(key) for key in _SCORES},
+        lineage=report["lineage"],
+        previous=promotion.previous and promotion.previous.name,
+        promotion=promotion.outcome(),
+    )

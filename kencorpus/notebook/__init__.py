@@ -1,1 +1,0 @@
-"""Clips to hear in a notebook."""

@@ -1,0 +1,177 @@
+"""Kaldi data folders. Their files are only ever read: a command in `wav.scp` is never run."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+import polars as pl
+
+from kencorpus.errors import InputError, counted
+from kencorpus.ledgers.split_names import split_of_path
+from kencorpus.reports import Finding
+from kencorpus.sources.listing import Listing, Reading, ReadOptions, as_rows, combine, encoding_notices, first_fault
+from kencorpus.sources.paths import absent_files, locate
+from kencorpus.sources.tables.headers import seconds
+from kencorpus.sources.tables.tabular import read_lines
+
+KALDI_FILES = ("wav.scp", "text", "segments", "utt2spk", "spk2utt")
+
+_RECIPE_DEPTH = 3  # paths start at the recipe's folder, as in recipe/data/train
+_NOT_RUN = "wav.scp gives a command, which is never run: "
+_NOT_READ = "wav.scp points into an archive, which is not read: "
+_IS_COMMAND = pl.col("wav.scp").str.contains(r"\|$|^\||^-$")
+_IS_IN_ARCHIVE = pl.col("wav.scp").str.contains(r"\.ark:\d+")
+
+
+def is_kaldi(folder: Path) -> bool:
+    return (folder / "wav.scp").is_file() or ((folder / "text").is_file() and (folder / "utt2spk").is_file())
+
+
+def kaldi_folders(root: Path, files: list[str]) -> list[Path]:
+    """The data folders, less the copies that Kaldi's scripts leave inside them and in `local/`."""
+    marked = {root / PurePosixPath(name).parent for name in files if name.rpartition("/")[2] in ("wav.scp", "utt2spk")}
+    folders = set(filter(is_kaldi, marked))
+    outermost = sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
+    return [folder for folder in outermost if "local" not in folder.relative_to(root).parts] or outermost
+
+
+def read_kaldi(root: Path, folders: list[Path], options: ReadOptions) -> Listing:
+    if options.columns:
+        raise InputError(f"{root} is in Kaldi's layout, which has no columns to name. Leave out --column.")
+    splits = _splits(root, folders)
+    return _noting_commands(combine([_read_folder(_Folder(path, root), splits[path], folders) for path in folders]))
+
+
+def _splits(root: Path, folders: list[Path]) -> dict[Path, str | None]:
+    """A folder whose name is no usual split is held out under that name, unless it stands alone."""
+
+    def named(*parts: str) -> str | None:
+        # `dev_clean` is validation, and keeps its whole name as its `source_split`.
+        return split_of_path([*parts[:-1], f"{parts[-1]}.folder"])
+
+    splits = {folder: named(*(folder.relative_to(root).parts or [root.name])) for folder in folders}
+    if len(folders) > 1 or root not in folders:
+        above = None if any(splits.values()) else named(root.name)
+        return {each: splits[each] or above or (each.name if len(folders) > 1 else None) for each in folders}
+    beside_a_split = any(named(path.parent.name) for path in root.parent.glob("*/wav.scp"))
+    return {root: splits[root] or (root.name if beside_a_split else None)}
+
+
+@dataclass(frozen=True)
+class _Folder:
+    path: Path
+    root: Path
+    notices: list[Finding] = field(default_factory=list)
+
+    def name(self, file: str) -> str:
+        return (self.path / file).relative_to(self.root).as_posix()
+
+    def lines(self, file: str) -> pl.DataFrame:
+        """Each line's `key`, the `value` after it, and its place. A file that is not there has none."""
+        lines, encoding = read_lines(self.path / file) if (self.path / file).is_file() else ([], "utf-8")
+        self.notices.extend(encoding_notices(encoding, self.name(file)))
+        fields = pl.Series(lines, dtype=pl.String).str.strip_chars().str.extract_groups(r"^(?<key>\S+)\s*(?<value>.+)?")
+        place = {"file": pl.lit(self.name(file)), "line": pl.int_range(1, pl.len() + 1)}
+        return fields.struct.unnest().with_columns(**place).drop_nulls("key")
+
+
+def _read_folder(folder: _Folder, split: str | None, all_folders: list[Path]) -> Listing:
+    recordings, has_segments = folder.lines("wav.scp"), (folder.path / "segments").is_file()
+    # With no segments, each recording is one utterance of the same name.
+    segments = folder.lines("segments") if has_segments else recordings.with_columns(value="key")
+    rows = _utterances(folder.lines("text"), segments)
+    rows = _look_up(rows.with_columns(_spans(rows["segments"])), "recording", recordings, "wav.scp")
+    rows = _with_speakers(rows, folder)
+    paths = rows.select(pl.when(~_IS_COMMAND, ~_IS_IN_ARCHIVE).then("wav.scp")).to_series().to_list()
+    files = _locate(paths, folder, all_folders)
+    rows = rows.with_columns(audio_file=pl.Series(files, dtype=pl.String))
+    rows = rows.with_columns(
+        *_faults(has_segments),
+        absent_file=absent_files(paths, files, folder.path),
+        file_split=pl.lit(split, pl.String),
+        source_split=pl.lit(folder.path.name if split and split in folder.path.name.lower() else split, pl.String),
+        listed_duration=pl.coalesce(pl.col("span_end") - pl.col("span_start"), seconds(rows["utt2dur"])),
+    )
+    reading = Reading(
+        "Kaldi data folders", "the file `text`", "utt2spk" if (folder.path / "utt2spk").is_file() else "spk2utt"
+    )
+    return Listing(as_rows(rows), tuple(folder.notices), readings=(reading,))
+
+
+def _utterances(texts: pl.DataFrame, segments: pl.DataFrame) -> pl.DataFrame:
+    """A row for each line of `text`, and for each segment that has none."""
+    untranscribed = segments.filter(pl.col("key").is_first_distinct(), ~pl.col("key").is_in(texts["key"].implode()))
+    rows = pl.concat([texts, untranscribed.drop("value")], how="diagonal")
+    rows = rows.select(id="key", raw_text="value", source_file="file", source_row="line", fault=pl.lit(None, pl.String))
+    return _look_up(_look_up(rows, "id", texts, "text"), "id", segments, "segments")
+
+
+def _look_up(rows: pl.DataFrame, by: str, lines: pl.DataFrame, file: str) -> pl.DataFrame:
+    """Add a column named `file` with each row's value there. Two different values make the row a `fault`."""
+    values = lines.group_by("key").agg(pl.col("value").first().alias(file), _clash=pl.col("value").n_unique() > 1)
+    rows = rows.join(values, left_on=by, right_on="key", how="left", maintain_order="left")
+    clash = pl.when("_clash").then(pl.format(f"{file} has different lines for {{}}", by))
+    return rows.with_columns(fault=pl.coalesce("fault", clash)).drop("_clash")
+
+
+def _spans(segments: pl.Series) -> list[pl.Series]:
+    """From `recording start end`, where an end of -1 is the recording's own."""
+    fields = segments.str.extract_groups(r"^(?<recording>\S+)(?:\s+(?<start>\S+)\s+(?<end>\S+)$)?").struct.unnest()
+    start, end = seconds(fields["start"]), seconds(fields["end"])
+    is_open_ended = start.is_not_null() & (fields["end"].cast(pl.Float64, strict=False) == -1)
+    is_span = ((start < end) | is_open_ended).fill_null(False)
+    return [fields["recording"], start.alias("span_start"), end.alias("span_end"), is_span.alias("is_span")]
+
+
+def _with_speakers(rows: pl.DataFrame, folder: _Folder) -> pl.DataFrame:
+    speakers = folder.lines("utt2spk")
+    if speakers.is_empty():
+        utterances = pl.col("value").str.extract_all(r"\S+")
+        speakers = folder.lines("spk2utt").select(key=utterances, value="key").explode("key")
+    rows = _look_up(rows, "id", speakers, "utt2spk")
+    # Where speakers are unknown, Kaldi's manual has each utterance be its own. That must not pass an overlap check.
+    are_unknown = (speakers["key"] == speakers["value"]).all()
+    rows = rows.with_columns(speaker=pl.lit(None, pl.String) if are_unknown else "utt2spk")
+    for by, file in (("utt2spk", "spk2gender"), ("id", "utt2dur"), ("id", "utt2lang")):
+        rows = _look_up(rows, by, folder.lines(file), file)
+    return rows.rename({"spk2gender": "gender", "utt2lang": "language"})
+
+
+def _faults(has_segments: bool) -> list[pl.Expr]:
+    no_segment = pl.lit(has_segments) & pl.col("segments").is_null()
+    bad_span = pl.lit(has_segments) & ~no_segment & ~pl.col("is_span")
+    entry = pl.col("wav.scp").str.slice(0, 300)
+    return first_fault(
+        (pl.col("fault").is_not_null(), "malformed_row", pl.col("fault")),
+        (bad_span, "malformed_row", "its segment is not a recording, a start and a later end"),
+        (no_segment, "missing_audio", "segments has no line for it"),
+        (entry.is_null(), "missing_audio", "wav.scp names no file for it"),
+        (_IS_COMMAND, "missing_audio", _NOT_RUN + entry),
+        (_IS_IN_ARCHIVE, "missing_audio", _NOT_READ + entry),
+        (pl.col("audio_file").is_null(), "missing_audio", pl.format("the file {} is absent", entry)),
+    )
+
+
+def _locate(listed: list[str | None], folder: _Folder, all_folders: list[Path]) -> list[str | None]:
+    names = [name for name in dict.fromkeys(listed) if name and not Path(name).is_absolute()]
+    sample = names[:: len(names) // 200 + 1]
+    for base in (folder.path, *folder.path.parents[:_RECIPE_DEPTH]):
+        if any(os.path.isfile(base / name) for name in sample):  # noqa: PTH113 - Path.is_file raises for a long name
+            return locate(listed, base)
+    if any(found := locate(listed, folder.path)) or folder.path == folder.root:
+        return found
+    # The paths are another machine's. A file of the same name in another split's folder is not this row's.
+    others = tuple(f"{other}{os.sep}" for other in all_folders)
+    return [None if path and path.startswith(others) else path for path in locate(listed, folder.root)]
+
+
+def _noting_commands(listing: Listing) -> Listing:
+    note = pl.col("audio_note")
+    unread = listing.rows.filter(note.str.starts_with(_NOT_RUN) | note.str.starts_with(_NOT_READ))
+    message = (
+        f"For {counted(unread.height, 'row')}, wav.scp gives a command or an archive in place of a file. "
+        "Commands are never run, so those rows have no audio."
+    )
+    remedy = "List the audio files themselves: FLAC, MP3, Opus and other formats need no converting first."
+    evidence = unread.select("id", "source_file", "source_row", "audio_note")
+    return listing.noting("kaldi_pipeline", unread.height, message, remedy, evidence)

@@ -1,1 +1,0 @@
-"""Where bytes are kept: parquet shards, the hub, journals and model archives."""
