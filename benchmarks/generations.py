@@ -17,8 +17,7 @@ from benchmarks.audits import made_up_corpus
 from benchmarks.building.tools import print_table
 from benchmarks.labels import cpu_seconds
 from kencorpus.exports.manifests import manifest_fingerprint, manifest_rows, write_json_lines
-from kencorpus.ledgers import record
-from kencorpus.ledgers.built import write_decisions
+from kencorpus.ledgers import built
 from kencorpus.normalizers import suggest
 from kencorpus.testing import make_corpus
 
@@ -29,15 +28,15 @@ def write_accounts(corpus, out):
     """A tiny real build, with this corpus's tables and test manifest in place of its own."""
     kc.build(make_corpus(out.with_name(f"{out.name}-source"), 12, language="Kikuyu"), out, workers=1)
     clips = corpus.clips.with_columns(audio_filepath=pl.format("audio/{}.wav", "audio_hash"), audio_checksum="id")
-    clips.write_parquet(out / record.CLIPS_FILE)
-    corpus.ledger.table.write_parquet(out / record.LEDGER_FILE)
-    write_decisions(corpus.decisions, out)
+    clips.write_parquet(out / built.CLIPS_FILE)
+    corpus.ledger.table.write_parquet(out / built.LEDGER_FILE)
+    corpus.decisions.frame.write_parquet(out / built.DECISIONS_FILE)
     test = clips.join(corpus.table.filter(split="test"), on="id", how="semi")
     rows = manifest_rows(test, corpus.policies.names(test["language"]), "sw-KE")
     write_json_lines(rows, out / "test.jsonl")
-    about = record.read_build(out) | {"rows": corpus.ledger.rows}
+    about = built.StoredBuild.read(out).record | {"rows": corpus.ledger.rows}
     about["manifests"]["test.jsonl"] |= manifest_fingerprint(rows, out / "test.jsonl")
-    (out / record.BUILD_FILE).write_text(json.dumps(about), encoding="utf-8")
+    (out / built.BUILD_FILE).write_text(json.dumps(about), encoding="utf-8")
     return out
 
 

@@ -14,6 +14,10 @@ class InputError(KencorpusError, ValueError):
     """A file, option or argument cannot be used as given."""
 
 
+class FolderBusy(InputError):
+    """Another process is writing to an output folder."""
+
+
 class MissingExtra(KencorpusError, ImportError):
     """An optional part of kencorpus is not installed."""
 

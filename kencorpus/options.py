@@ -48,11 +48,6 @@ class BuildOptions(Output, Draw, Rules):
         return self
 
     @property
-    def aligner_of_long_clips(self) -> str | Path | None:
-        """Beside a CTM, the aligner is there for the label check."""
-        return None if self.ctm and self.check_labels else self.aligner
-
-    @property
     def review_files(self) -> list[Path]:
         return [self.reviews] if isinstance(self.reviews, Path) else self.reviews or []
 
@@ -60,10 +55,9 @@ class BuildOptions(Output, Draw, Rules):
     def rules(self) -> Rules:
         return Rules.of(self.stated)
 
-    def draw(self, earlier: Draw | None) -> Draw | None:
-        """How new speakers are dealt. Splits that were once drawn go on in the same way without `resplit`."""
-        start = Draw() if self.resplit else earlier
-        return start and start.updated(**{name: self.stated.get(name) for name in Draw.model_fields})
+    @property
+    def draw(self) -> Draw:
+        return Draw.parse({name: value for name, value in self if name in Draw.model_fields})
 
     @property
     def output(self) -> Output:

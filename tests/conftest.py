@@ -11,6 +11,9 @@ from hypothesis import settings
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", WANDB_MODE="disabled", DO_NOT_TRACK="1")
 
+# These run only in a checkout of their release.
+collect_ignore_glob = ["released/make_*.py"]
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
 

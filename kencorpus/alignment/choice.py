@@ -13,8 +13,8 @@ from kencorpus.alignment.learned.train import learn
 from kencorpus.alignment.learned.training_set import LONGEST_SECONDS, Lessons
 from kencorpus.alignment.pretrained import DEFAULT_ALIGNER, Aligner, find_aligner
 from kencorpus.base.files import PathLike, sha256_of, user_path
-from kencorpus.errors import InputError, KencorpusError, require_extra
-from kencorpus.ledgers.record import is_build
+from kencorpus.errors import InputError, KencorpusError, name_some, require_extra
+from kencorpus.ledgers.built import is_build
 from kencorpus.ledgers.schema import LANGUAGE, UNKNOWN_LANGUAGE
 from kencorpus.reports import Finding
 from kencorpus.reports.terminal import spoken_length
@@ -38,11 +38,19 @@ class Choice:
 Choices = Mapping[str, Choice]
 
 
-def check_aligner(named: PathLike | None) -> None:
+def check_aligner(named: PathLike | None, languages: Iterable[str] = ()) -> None:
     """Refuse what cannot work, which is quick, before anything slow begins."""
     require_extra("align", "torch", "safetensors")
-    if named and not _learned_files(named):
+    if not named:
+        return
+    if not (kept := _learned_files(named)):
         find_aligner(named)
+    elif is_build(named) and (wanted := set(languages)) and not any(_file_for(name, kept, named) for name in wanted):
+        raise InputError(
+            f"The build in {named} has an aligner for {name_some(kept)}, and this corpus is in "
+            f"{name_some(sorted(wanted))}. Leave out --aligner to learn one. To use that one all the same, name its "
+            f"file: --aligner {next(iter(kept.values()))}"
+        )
 
 
 def choose_aligners(languages: Iterable[str], named: PathLike | None, teachers: pl.DataFrame, means: Means) -> Choices:
@@ -67,13 +75,11 @@ def aligner_finding(choices: Choices) -> Finding:
     return Finding(CODE, "warning" if failed else "passed", failed, " ".join(sentences), remedy * bool(failed))
 
 
-def aligner_settings(choices: Choices) -> dict[str, str | None]:
-    """What a build records of its aligners."""
+def aligner_settings(choices: Choices) -> tuple[str | None, str | None]:
+    """What a build records of its aligners: their names and their fingerprints."""
     used = dict.fromkeys(choice.aligner for choice in choices.values())
-    return {
-        "aligner": " + ".join(dict.fromkeys(aligner.short_name for aligner in used)) or None,
-        "fingerprint": " + ".join(aligner.identity for aligner in used) or None,
-    }
+    names = " + ".join(dict.fromkeys(aligner.short_name for aligner in used))
+    return names or None, " + ".join(aligner.identity for aligner in used) or None
 
 
 def files_to_keep(choices: Choices) -> dict[str, bytes]:

@@ -46,7 +46,7 @@ def overview(subject: Subject, characters: pl.DataFrame) -> Overview:
         },
         balance={name: breakdown(subject.present, column) for name, column in known.items()},
         durations=_durations(subject.fates),
-        cap=subject.settings.get("max_duration"),
+        cap=subject.rules.to_dict()["max_duration"],
         characters=characters,
     )
 
@@ -135,7 +135,7 @@ def examine(subject: Subject, notices: Sequence[Finding], tokenizer: SentencePie
         *([balance.balance(subject, "language")] if len(inventories) > 1 else []),
         *([text.unread_rows(subject)] if subject.rows["unread"].any() else []),
         text.unusable_text(subject),
-        *([text.reviewed_but_out(subject)] if subject.settings.get("reviews") else []),
+        *([text.reviewed_but_out(subject)] if subject.settings.reviews else []),
         *in_each_language(subject, labels),
         *audio_findings(subject),
         *speech_findings(subject.heard),
@@ -212,7 +212,7 @@ def _speaker_overlap(subject: Subject) -> Finding:
         return replace(finding, message=f"{finding.message} The build was told to allow this.")
     if finding.status != "failed" and rule == "refuse":
         # A build is refused for rows that only a cap or a sample keeps out, so its report must show those too.
-        own_rules = [rule["reason"] for rule in subject.settings.get("drop", [])]
+        own_rules = [rule.qualified_reason for rule in subject.settings.drop]
         removed = subject.entries.filter(pl.col("reason").is_in(own_rules))["id"]
         only_out_of_scope = (kind_of(pl.col("loss")) == "scope") & ~pl.col("id").is_in(removed.implode())
         wider = leakage.speaker_overlap(subject.rows.filter(pl.col("present") | only_out_of_scope))

@@ -31,7 +31,18 @@ def label_findings(hearings: Sequence[Hearing], drops: bool) -> list[Finding]:
         why = "No clip has both audio and words to hold against it."
         return [unchecked(CODE, why), unchecked(SHIFTED, why)]
     clips = pl.concat([hearing.clips for hearing in hearings])
-    return [_label_fit(clips, hearings, drops), _shifted_labels(clips)]
+    run = (pl.col("row").diff() > _LONGEST_STEP_IN_A_RUN).fill_null(True).cum_sum()
+    shifted = clips.drop_nulls("fits_text_of").sort("row")
+    shifted = shifted.select(
+        "id", "split", run.alias("run"), "fits_text_of", "shift", SCORE, "its_misfit", "raw_text", "suggested_text"
+    )
+    checked = clips.select("id", "split", "duration", SCORE, "flagged", "certain", "clarity", "raw_text")
+    return [label_fit(checked, threshold_note(hearings), drops), shifted_labels(shifted)]
+
+
+def threshold_note(hearings: Sequence[Hearing]) -> str:
+    """A clause that says which misfit was flagged, and why that one."""
+    return "; ".join(_basis(hearing, len(hearings) > 1) for hearing in hearings)
 
 
 def not_listened(subject: Subject) -> Finding:
@@ -52,10 +63,9 @@ def not_listened(subject: Subject) -> Finding:
     return unchecked(CODE, why, remedy)
 
 
-def _label_fit(clips: pl.DataFrame, hearings: Sequence[Hearing], drops: bool) -> Finding:
+def label_fit(clips: pl.DataFrame, threshold: str, drops: bool) -> Finding:
     count = int(clips["flagged"].sum())
-    bases = [_basis(hearing, len(hearings) > 1) for hearing in hearings]
-    message = f"{count:,} of {counted(clips.height, 'clip')} fit their text badly: {'; '.join(bases)}."
+    message = f"{count:,} of {counted(clips.height, 'clip')} fit their text badly{': ' * bool(threshold)}{threshold}."
     if count:
         message += f" Of those clips, {clips['certain'].sum():,} are plainly wrong."
     if count > clips.height / 2:
@@ -70,8 +80,7 @@ def _label_fit(clips: pl.DataFrame, hearings: Sequence[Hearing], drops: bool) ->
         )
     else:
         remedy = "Listen to the worst first. Nothing was dropped: `kencorpus build --check-labels` drops the wrong."
-    evidence = clips.select("id", "split", "duration", SCORE, "flagged", "certain", "clarity", "raw_text")
-    ranked = evidence.sort(SCORE, "id", descending=[True, False])
+    ranked = clips.sort(SCORE, "id", descending=[True, False])
     return Finding(CODE, "warning" if count else "passed", count, message, remedy, ranked)
 
 
@@ -84,12 +93,7 @@ def _basis(hearing: Hearing, names_language: bool) -> str:
     return f"{scored}, as did {np.mean(wrong > limit):.0%} of {len(wrong):,} pairs made wrong on purpose"
 
 
-def _shifted_labels(clips: pl.DataFrame) -> Finding:
-    run = (pl.col("row").diff() > _LONGEST_STEP_IN_A_RUN).fill_null(True).cum_sum()
-    shifted = clips.drop_nulls("fits_text_of").sort("row")
-    shifted = shifted.select(
-        "id", "split", run.alias("run"), "fits_text_of", "shift", SCORE, "its_misfit", "raw_text", "suggested_text"
-    )
+def shifted_labels(shifted: pl.DataFrame) -> Finding:
     runs = sorted(shifted.partition_by("run"), key=len, reverse=True)
     return judged(
         SHIFTED,

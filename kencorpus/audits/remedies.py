@@ -1,7 +1,6 @@
 """The ways out of a fault, each with what it would cost. One that would leave no training rows is not offered."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 import polars as pl
 
@@ -30,10 +29,10 @@ def for_shared_sentences(rows: pl.DataFrame) -> str:
     return "Say so beside any score."
 
 
-def for_long_clips(splits: Iterable[str], settings: Mapping[str, Any]) -> str:
+def for_long_clips(splits: Iterable[str], is_segmented: bool) -> str:
     """For clips of these splits that are over the cap. Test clips are never cut."""
     raising = "A higher --max-duration keeps the long clips whole, which takes more GPU memory."
-    if settings.get("segment") or {TRAIN, VALIDATION}.isdisjoint(splits):
+    if is_segmented or {TRAIN, VALIDATION}.isdisjoint(splits):
         return raising
     return f"{raising} --segment cuts them into pieces, which takes the align extra and minutes of CPU time."
 

@@ -109,7 +109,7 @@ def hours_lost(subject: Subject) -> Finding:
         message += f" With {dropped - lost.height:,} left out as copies or by sampling, that makes {dropped:,}."
     remedy = "After a build, `kencorpus why OUT CLIP_ID` tells of any one."
     if reasons["reason"][0] == "too_long":
-        remedy = for_long_clips(lost.filter(loss="too_long")["split"], subject.settings)
+        remedy = for_long_clips(lost.filter(loss="too_long")["split"], bool(subject.settings.segment))
     evidence = _totals(lost, "reason", "type", "dialect").with_columns(weight=percent(pl.col("weight") / whole))
     evidence = evidence.rename({"weight": "% of all"}).drop([] if subject.losses_are_timed else ["seconds"])
     return Finding(

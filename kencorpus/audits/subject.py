@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
-from typing import Any, Literal
+from typing import Literal
 
 import polars as pl
 
@@ -18,7 +18,7 @@ from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.decisions import Rank, rank_of
 from kencorpus.ledgers.policies import Policies, choose_policies
 from kencorpus.ledgers.schema import CLIPS, TRAITS, UNKNOWN_LANGUAGE
-from kencorpus.ledgers.settings import Rules
+from kencorpus.ledgers.settings import BuildSettings, Rules
 from kencorpus.ledgers.traits import RANGED, in_ranges
 from kencorpus.normalizers import Flag, Policy, Reject, find_loops
 
@@ -99,14 +99,13 @@ class Subject:
     stage: Stage
     policies: Policies
     groupings: Mapping[str, str]  # the column of `rows` for each name that hours are broken down by
-    settings: Mapping[str, Any]
+    settings: BuildSettings
     entries: pl.DataFrame
 
     @classmethod
-    def of(
-        cls, ledger: Ledger, stage: Stage, policies: Policies | None, settings: Mapping[str, Any], by: By
-    ) -> "Subject":
+    def of(cls, ledger: Ledger, stage: Stage, policies: Policies | None, settings: BuildSettings, by: By) -> "Subject":
         """With no `policies`, each language's standard one is assumed."""
+        ledger = ledger.qualified
         asked = {name: f"by {name}" for name in grouping_columns(ledger.clips, by) if name not in GROUPINGS}
         is_kept = pl.col("outcome") == "kept"
         is_no_clip = (rank_of(pl.col("audio_fault")) == int(Rank.ROW)).fill_null(False)
@@ -170,7 +169,7 @@ class Subject:
 
     @property
     def rules(self) -> Rules:
-        return Rules.of(self.settings)
+        return self.settings.rules
 
     @property
     def unit(self) -> str:

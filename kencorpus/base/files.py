@@ -1,9 +1,7 @@
-"""Stable digests that name policies, manifests, models and sets of rows.
-
-Reading people's text files, and writing ours so that no reader ever sees half of one.
-"""
+"""Paths, text files and digests, and writing so that no reader ever sees half of a file."""
 
 import hashlib
+import io
 import json
 import os
 import re
@@ -11,9 +9,12 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from kencorpus.errors import InputError
+from kencorpus.errors import FolderBusy, InputError
+
+if TYPE_CHECKING:
+    import polars as pl
 
 PathLike = str | os.PathLike[str]
 
@@ -131,3 +132,39 @@ def fingerprint(value: Any) -> str:
 def sha256_of(path: PathLike) -> str:
     with Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def parquet_bytes(table: "pl.DataFrame") -> bytes:
+    """For `write_atomically`. When Polars writes a file itself, a full disk is not an `OSError`."""
+    content = io.BytesIO()
+    table.rechunk().write_parquet(content)
+    return content.getvalue()
+
+
+def check_format_version(source: PathLike, version: int, newest: int) -> None:
+    """Refuse a stored file or folder that a later release wrote."""
+    if version > newest:
+        raise InputError(
+            f"{source} has format version {version}, from a newer kencorpus. This one reads up to version {newest}. "
+            "Upgrade kencorpus."
+        )
+
+
+@contextmanager
+def locked(folder: Path, busy: str | None = None, *, reentrant: bool = False) -> Iterator[None]:
+    """Keep other processes from writing to a claimed folder. The system frees the lock if this process dies.
+
+    If another has the folder, this raises the message `busy`. With no message, it waits.
+    A `reentrant` lock can be taken again by the thread that holds it.
+    """
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(folder / FOLDER_MARKER / "lock", is_singleton=reentrant)
+    try:
+        lock.acquire(timeout=0 if busy else -1)
+    except Timeout as error:
+        raise FolderBusy(busy) from error
+    try:
+        yield
+    finally:
+        lock.release()

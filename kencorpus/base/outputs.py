@@ -10,7 +10,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kencorpus.base.files import FOLDER_MARKER, PathLike, sha256_of, user_path, write_atomically, write_json
+from kencorpus.base.files import (
+    FOLDER_MARKER,
+    PathLike,
+    check_format_version,
+    sha256_of,
+    user_path,
+    write_atomically,
+    write_json,
+)
 from kencorpus.errors import InputError, name_some
 
 # For each file of a folder, the SHA-256 of what kencorpus wrote. One with none is made again whatever it holds.
@@ -73,11 +81,10 @@ def read_receipts(folder: Path) -> Receipts:
     try:
         record = json.loads(path.read_bytes())
         receipts: Receipts = record["files"]
-        is_newer = record["format_version"] > _FORMAT_VERSION
+        version = int(record["format_version"])
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return {}  # Then nothing there is known to be ours.
-    if is_newer:
-        raise InputError(f"{folder} was written by a newer kencorpus. Upgrade, or name another folder.")
+    check_format_version(folder, version, _FORMAT_VERSION)
     # The list is only a file, and may have come with a download.
     return {name: digests for name, digests in receipts.items() if _stays_inside(name)}
 

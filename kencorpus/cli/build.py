@@ -180,10 +180,10 @@ def demo(
     """Make a small synthetic corpus with typical faults, and build it. Needs no network."""
     from kencorpus.corpus import build as builder
     from kencorpus.exports.folder import writing_to
-    from kencorpus.ledgers.record import is_build, read_build
+    from kencorpus.ledgers.built import StoredBuild, is_build
     from kencorpus.testing.corpora import write_demo_source
 
-    if is_build(out) and read_build(out)["settings"].get("sources") != [_DEMO_SOURCE]:
+    if is_build(out) and list(StoredBuild.read(out).settings.sources) != [_DEMO_SOURCE]:
         raise InputError(f"{out} holds a build of your own, which the demo would replace. Name another folder.")
     if not as_json:
         show("This corpus is synthetic: made-up words and buzzing sounds, in the layout of African Next Voices.", "")

@@ -89,11 +89,11 @@ def why(
     """Tell what happened to one clip, and why."""
     from kencorpus.ledgers import Ledger
 
-    history = Ledger.read(out).why(clip_id)
+    account = Ledger.read(out).why(clip_id)
     if as_json:
-        show_json(history.to_dict())
+        show_json(account.to_dict())
     else:
-        show(history)
+        show(account)
 
 
 def verify(out: Annotated[Path, typer.Argument(help="A build or a champion.")], as_json: JsonFlag = False) -> None:

@@ -7,20 +7,21 @@ from typing import Any
 
 import polars as pl
 
-from kencorpus.alignment.choice import check_aligner, or_kept
+from kencorpus.alignment.choice import or_kept
 from kencorpus.audits.full_audit import examine
 from kencorpus.audits.subject import By, Stage, Subject, grouping_columns
 from kencorpus.base.files import PathLike, user_path
 from kencorpus.base.tokenizers import load_tokenizer
 from kencorpus.corpus.corpus import Corpus, open_workspace
+from kencorpus.curation.label_check import CheckLabels
 from kencorpus.curation.rules import with_foreseen_losses
+from kencorpus.curation.steps import Scan
 from kencorpus.errors import InputError, name_some
 from kencorpus.ledgers import Ledger, decide
-from kencorpus.ledgers.built import recorded_findings
-from kencorpus.ledgers.policies import Policies, PolicySpec, build_policies, choose_policies
-from kencorpus.ledgers.record import CLIPS_FILE, is_build, read_build
-from kencorpus.ledgers.schema import CLIPS, LEDGER, SOURCE_HASH, conform
-from kencorpus.ledgers.settings import Rules
+from kencorpus.ledgers.built import StoredBuild, is_build
+from kencorpus.ledgers.policies import Policies, PolicySpec, choose_policies
+from kencorpus.ledgers.schema import CLIPS, DUPLICATE_ID_SUFFIX, LEDGER, SOURCE_HASH, conform
+from kencorpus.ledgers.settings import BuildSettings
 from kencorpus.reports import Report
 from kencorpus.scanner import measure
 from kencorpus.sources.reader import Sources, each_source, read_sources
@@ -54,37 +55,41 @@ def audit(
         language, columns, cache, workers, scheduler: As for `kc.build`.
     """
     paths = [user_path(path) for path in each_source(source)]
-    out = paths[0] if len(paths) == 1 and is_build(paths[0]) else None
+    build = StoredBuild.read(paths[0]) if len(paths) == 1 and is_build(paths[0]) else None
     model = None if tokenizer is None else load_tokenizer(tokenizer)
-    settings = read_build(out)["settings"] if out else {}
-    settings |= Rules.of(settings).updated(max_duration=max_duration).to_dict()
-    _check_aligner(check_labels, aligner)
+    settings = build.settings if build else BuildSettings()
+    settings = replace(settings, rules=settings.rules.updated(max_duration=max_duration))
+    if aligner is not None and not check_labels:
+        raise InputError("aligner does nothing without check_labels.")
     listing = read_sources(source, language, columns, as_splits=True)
     chosen = None if policy is None else choose_policies(listing.rows["language"], policy)
-    grouping_columns(conform(listing.rows, CLIPS), by)  # A wrong name fails now, and not after hours of scanning.
-    workspace = open_workspace(cache, workers, scheduler)
-    corpus = Corpus.of(listing, measure(listing, workspace), workspace)
-    stage: Stage = "raw" if chosen else corpus.stage
-    notices = (corpus.normalize(chosen).check_labels(or_kept(aligner, out)) if check_labels else corpus).notices
-    ledger = _with_history(corpus.clips, out) if out else _with_recorded_moves(_with_origins(corpus.ledger), paths)
-    if out:
-        chosen, notices = chosen or _policies_of(out), (*notices, *recorded_findings(out, notices))
-    report = examine(with_foreseen_losses(Subject.of(ledger, stage, chosen, settings, by)), notices, model)
-    return replace(report, title=f"Audit of {name_some(corpus.settings['sources'])}")
-
-
-def _check_aligner(check_labels: bool, aligner: PathLike | None) -> None:
+    # A wrong option fails now, and not after hours of scanning.
+    grouping_columns(conform(listing.rows, CLIPS), by)
     if check_labels:
-        check_aligner(aligner)
-    elif aligner is not None:
-        raise InputError("aligner does nothing without check_labels.")
+        CheckLabels.parse({"aligner": aligner}).check(listing.rows)
+    workspace = open_workspace(cache, workers, scheduler)
+    corpus = Corpus.of(listing, measure(listing, workspace), workspace, Scan())
+    stage: Stage = "raw" if chosen else corpus.stage
+    notices = corpus.notices
+    if check_labels:
+        notices = corpus.normalize(chosen).check_labels(or_kept(aligner, build.folder if build else None)).notices
+    if build:
+        ledger = _with_dropped_rows(corpus.clips, build.ledger)
+        chosen = chosen or _policies_of(build)
+        codes = {notice.code for notice in notices}
+        notices = (*notices, *(notice for notice in build.notices() if notice.code not in codes))
+    else:
+        ledger = _with_recorded_moves(_with_origins(corpus.ledger), paths)
+    report = examine(with_foreseen_losses(Subject.of(ledger, stage, chosen, settings, by)), notices, model)
+    return replace(report, title=f"Audit of {name_some(corpus.settings.sources)}")
 
 
 def _with_origins(ledger: Ledger) -> Ledger:
     """Audio that lies in a build is known to its ledger, which says what recording it was converted or cut from."""
     homes = ledger.clips["audio_file"].str.extract(_BUILD_OF_AUDIO).drop_nulls().unique().sort()
-    folders = [folder for folder in homes if is_build(folder) and Path(folder, CLIPS_FILE).is_file()]
-    if not (builds := [Ledger.read(folder).clips for folder in folders]):
+    found = filter(None, map(StoredBuild.find, homes))
+    columns = ("audio_filepath", "parent_hash", "audio_hash")
+    if not (builds := [build.clip_columns(*columns) for build in found if build.has_ledger]):
         return ledger
     name = r"([0-9a-f]{32})\.\w+$"
     known = pl.concat(builds).select(pl.col("audio_filepath").str.extract(name), SOURCE_HASH)
@@ -95,12 +100,12 @@ def _with_origins(ledger: Ledger) -> Ledger:
     )
 
 
-def _with_history(on_disk: pl.DataFrame, out: Path) -> Ledger:
+def _with_dropped_rows(on_disk: pl.DataFrame, built: Ledger) -> Ledger:
     """The rows of a build's manifests as they now are, and after them the rows that only its ledger still has."""
-    built = Ledger.read(out)
+    built = built.qualified
     # A row pasted into a second manifest has been read under a new id.
     is_known = pl.col("id").is_in(built.clips["id"].implode())
-    ids = on_disk.select(pl.when(is_known).then("id").otherwise(pl.col("id").str.replace(r"~\d+$", "")))
+    ids = on_disk.select(pl.when(is_known).then("id").otherwise(pl.col("id").str.replace(DUPLICATE_ID_SUFFIX, "")))
     then = ids.join(built.clips, on="id", how="left", maintain_order="left")
     rows = on_disk.with_columns(
         *(pl.coalesce(then[name], name) for name in ("source_file", "source_row", "parent_hash")),
@@ -120,14 +125,15 @@ def _with_history(on_disk: pl.DataFrame, out: Path) -> Ledger:
 def _with_recorded_moves(ledger: Ledger, paths: Sequence[Path]) -> Ledger:
     """Manifests that are named one by one may lie in a build, whose ledger then knows if it drew new splits."""
     folders = {path.absolute().parent for path in paths}
-    if len(folders) > 1 or not is_build(folder := folders.pop()) or not read_build(folder)["settings"].get("resplit"):
+    build = StoredBuild.find(folders.pop()) if len(folders) == 1 else None
+    if not (build and build.settings.resplit):
         return ledger
-    moves = Ledger.read(folder).table.filter(pl.col("action") == "move")
+    moves = build.ledger.table.filter(pl.col("action") == "move")
     return replace(ledger, table=pl.concat([ledger.table, moves]))
 
 
-def _policies_of(out: Path) -> Policies:
+def _policies_of(build: StoredBuild) -> Policies:
     """The build's own, unless one ran a Python function, which no file can hold."""
-    if read_build(out)["policy"]["frozen"]:
-        return build_policies(out)
+    if build.policy.frozen:
+        return build.policies()
     return choose_policies(pl.Series([], dtype=pl.String), "none")

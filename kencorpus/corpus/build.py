@@ -1,39 +1,27 @@
-"""Runs the steps of a build in their order."""
+"""`build`: turns its options, or a recipe, into a list of steps."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, overload
 
-import polars as pl
-
-from kencorpus.alignment.choice import check_aligner, for_a_recipe
 from kencorpus.audio.conversion import AudioFormat
-from kencorpus.base.files import PathLike
-from kencorpus.corpus.corpus import Corpus, open_workspace
-from kencorpus.corpus.recipes.bundle import with_recipe
+from kencorpus.base.files import PathLike, user_path
+from kencorpus.corpus.execution import Execution, listing_of, with_sources
+from kencorpus.corpus.recipes.compile import compile_options, steps_beside
 from kencorpus.corpus.recipes.recipe import Recipe, load_recipe
-from kencorpus.corpus.replayer import replay
-from kencorpus.curation.history import KnownSplits
-from kencorpus.curation.labels import Labels
-from kencorpus.curation.refusals import shared_speaker_refusal
 from kencorpus.curation.reviews.file import read_reviews
-from kencorpus.curation.segments.timing import check_timings
-from kencorpus.curation.splits.sampling import Stratify, stratum_columns
+from kencorpus.curation.splits.sampling import Sample, Stratify
+from kencorpus.curation.splits.splitting import Resplit, SplitStep
+from kencorpus.curation.state import Step
 from kencorpus.errors import InputError
-from kencorpus.exports.folder import make_whole, refuse_to_replace, writing_to
+from kencorpus.exports.folder import finish_interrupted_swap
 from kencorpus.exports.summary import Build
-from kencorpus.exports.writing import Draft, write_build
-from kencorpus.ledgers.policies import Policies, PolicySpec, choose_policies, laid_over
-from kencorpus.ledgers.record import RECIPE_FOLDER, complete_build
-from kencorpus.ledgers.schema import CLIPS, conform
+from kencorpus.ledgers.built import RECIPE_FOLDER
+from kencorpus.ledgers.policies import PolicySpec
 from kencorpus.ledgers.settings import Discard, Format, Output, Rules, SpeakerOverlap
 from kencorpus.options import MACHINE_OPTIONS, BuildOptions
-from kencorpus.scanner import Workspace, measure
-from kencorpus.scanner.plan import NEVER
-from kencorpus.sources.listing import Listing
-from kencorpus.sources.reader import Preview, Sources, each_source, read_sources
+from kencorpus.sources.listing import combine
+from kencorpus.sources.reader import Preview, Sources, each_source
 
 
 @overload
@@ -113,6 +101,9 @@ def build(  # type: ignore[misc]
         workers: Worker processes. [all cores that memory allows]
         scheduler: A Dask cluster's address or client.
     """
+    if not dry_run:
+        for folder in filter(None, (out, splits_from, recipe and user_path(recipe).parent)):
+            finish_interrupted_swap(folder)
     given = load_recipe(recipe) if recipe else Recipe()
     if given.options.scheduler and scheduler is None:
         raise InputError(
@@ -148,15 +139,18 @@ def build(  # type: ignore[misc]
         workers=workers,
         scheduler=scheduler,
     )
-    if dry_run:
-        return Preview.of(read_sources(source, chosen.language, chosen.columns, is_preview=True))
-    if out is None:
-        raise InputError("Name the folder to build in with --out, or see how the source is read with --dry-run.")
     if chosen.redraw and splits_from is None:
         chosen = chosen.model_copy(update={"splits_from": None})
     if reviews is not None:
         chosen = chosen.model_copy(update={"reviews": _with_earlier_rounds(chosen, given)})
-    return _replay(source, out, chosen, given) if given.steps else _build(source, out, chosen, given)
+    sources = each_source(source)
+    steps = _adjusted_steps(given, chosen, seed) if given.steps else compile_options(chosen, len(sources))
+    starts = with_sources(steps, sources, given.name)
+    if dry_run:
+        return Preview.of(combine([listing_of(step, some, is_preview=True) for step, some in starts]))
+    if out is None:
+        raise InputError("Name the folder to build in with --out, or see how the source is read with --dry-run.")
+    return Execution(out, chosen, given).build(steps, starts)
 
 
 def _with_earlier_rounds(chosen: BuildOptions, given: Recipe) -> list[Path]:
@@ -166,108 +160,14 @@ def _with_earlier_rounds(chosen: BuildOptions, given: Recipe) -> list[Path]:
     return [*(file for file in bundled if file.name not in names), *chosen.review_files]
 
 
-def _policy(languages: pl.Series, chosen: BuildOptions, recipes: BuildOptions) -> PolicySpec | Policies | None:
-    """A `policy` or `language` beside a recipe leaves the other languages with the recipe's policies."""
-    if recipes.policy is None or (chosen.policy, chosen.language) == (recipes.policy, recipes.language):
-        return chosen.policy
-    return laid_over(languages, None if chosen.policy == recipes.policy else chosen.policy, recipes.policy)
-
-
-def _build(source: Sources, out: PathLike, chosen: BuildOptions, given: Recipe) -> Build:
-    listing = read_sources(source, chosen.language, chosen.columns)
-    make_whole(out)
-    refuse_to_replace(listing.rows, out)
-    _check_before_scanning(listing.rows, chosen)
-    languages = listing.rows["language"]
-    policies = choose_policies(languages, _policy(languages, chosen, given.options), complete_build(out))
-    earlier = KnownSplits.at(out, redraw=chosen.redraw)
-    known = KnownSplits.read(chosen.splits_from) if chosen.splits_from else KnownSplits()
-    known = known if chosen.redraw else known.then(earlier)
-    with writing_to(out) as folder:
-        workspace = open_workspace(chosen.cache, chosen.workers, chosen.scheduler)
-        workspace = replace(workspace, out=folder, audio_format=chosen.audio_format)
-        corpus = _corpus(listing, policies, known, chosen, workspace)
-        draft = replace(corpus, notices=(*corpus.notices, *earlier.moves(corpus.table))).draft()
-        settings = {**draft.settings, "language": chosen.language, "columns": chosen.columns, "recipe": given.name}
-        draft = replace(draft, settings=settings, tables=draft.tables | given.comparison(draft.ledger))
-        return write_build(with_recipe(draft, _as_run(chosen, draft)), folder, chosen.output, workspace)
-
-
-def _as_run(options: BuildOptions, draft: Draft) -> dict[str, Any]:
-    """Every option, so that neither a later release's defaults nor what `out` held before has a say in a replay."""
-    values = dict(options) | {"policy": draft.policies, "reviews": options.review_files}
-    values["aligner"] = for_a_recipe(options.aligner, draft.files)
-    if drawn := draft.settings.get("resplit"):
-        values |= {"resplit": True, "shares": drawn["shares"], "disjoint_prompts": drawn["disjoint_prompts"]}
-    return values
-
-
-def _replay(source: Sources, out: PathLike, chosen: BuildOptions, given: Recipe) -> Build:
-    """A notebook's recipe. Its steps have the place of the options that curate."""
+def _adjusted_steps(recipe: Recipe, options: BuildOptions, seed: int | None) -> list[Step]:
+    """A recipe's own steps, with the few options that can be given beside them."""
     allowed = {*Output.model_fields, *Rules.model_fields, "reviews", "splits_from", "redraw", *MACHINE_OPTIONS}
-    if others := [name for name in chosen.stated if name not in allowed]:
-        raise InputError(f"{given.name} is a list of steps, so {others[0]} cannot be set beside it. Edit its steps.")
-    corpus = replay(each_source(source), given, chosen, _curated)
-    if chosen.review_files:
-        corpus = corpus.apply_reviews(*chosen.review_files)
-    return corpus.export(out, **dict(chosen.output), **chosen.rules.stated, redraw=chosen.redraw)
-
-
-def _curated(source: Sources, options: BuildOptions) -> Corpus:
-    """The corpus of a build with these options, which is not written."""
-    listing = read_sources(source, options.language, options.columns)
-    policies = choose_policies(listing.rows["language"], options.policy)
-    known = KnownSplits.read(options.splits_from) if options.splits_from else KnownSplits()
-    return _corpus(listing, policies, known, options, open_workspace(options.cache, options.workers, options.scheduler))
-
-
-def _corpus(
-    listing: Listing, policies: Policies, known: KnownSplits, options: BuildOptions, workspace: Workspace
-) -> Corpus:
-    labels = Labels.of(listing.rows, policies)
-    clips = measure(listing, workspace, _expected_to_stay(listing.rows, labels, options))
-    corpus = replace(Corpus.of(listing, clips, workspace), rules=options.rules, labels=labels)
-    return _curate(corpus, policies, known, options)
-
-
-def _curate(corpus: Corpus, policies: Policies, known: KnownSplits, options: BuildOptions) -> Corpus:
-    corpus = corpus.apply_reviews(*options.review_files).normalize(policies)
-    draw = options.draw(known.draw)
-    if draw and options.segment:
-        # Long clips that will come back as pieces count toward the shares.
-        corpus = corpus.curate(max_duration=math.inf).in_splits(draw, known).curate(max_duration=options.max_duration)
-    else:
-        corpus = corpus.in_splits(draw, known)
-    # A build that a shared speaker will refuse is not worth hours of alignment.
-    listens = options.check_labels or options.segment
-    if listens and not shared_speaker_refusal(corpus.clips, corpus.decisions, corpus.rules):
-        if options.check_labels:
-            corpus = corpus.check_labels(options.aligner, drop=True)
-        if options.segment:
-            corpus = corpus.segment(options.aligner_of_long_clips, ctm=options.ctm)
-    if options.disjoint_prompts and not draw:
-        corpus = corpus.separate_prompts()
-    if options.hours:
-        corpus = corpus.sample(options.hours, stratify=options.stratify, seed=options.seed)
-    return corpus
-
-
-def _check_before_scanning(rows: pl.DataFrame, options: BuildOptions) -> None:
-    """Find whatever is wrong with the options now, and not after hours of scanning."""
-    stratum_columns(conform(rows, CLIPS), options.stratify)
-    read_reviews(options.review_files)
-    if options.check_labels:
-        check_aligner(options.aligner)
-    if options.segment:
-        check_timings(options.aligner_of_long_clips, options.ctm)
-
-
-def _expected_to_stay(rows: pl.DataFrame, labels: Labels, options: BuildOptions) -> pl.Series:
-    """The longest that each row may be and still be worth converting during the scan.
-
-    This only saves a second pass over the source. A wrong guess changes the time taken, and never the result.
-    """
-    is_rejected = labels.table["rejected"].is_not_null()
-    is_capped = options.is_capped() & (not options.resplit)
-    limit = pl.when(is_rejected).then(NEVER).when(is_capped).then(options.max_duration).otherwise(math.inf)
-    return rows.with_columns(_limit=math.inf if options.segment else limit)["_limit"]
+    if others := [name for name in options.stated if name not in allowed]:
+        raise InputError(f"{recipe.name} is a list of steps, so {others[0]} cannot be set beside it. Edit its steps.")
+    steps = [*recipe.steps, *steps_beside(options)]
+    if seed is not None:
+        steps = [step.having(seed=options.seed) if isinstance(step, Resplit | Sample) else step for step in steps]
+    if options.redraw:
+        steps = [step.having(splits_from=None) if isinstance(step, SplitStep) else step for step in steps]
+    return steps

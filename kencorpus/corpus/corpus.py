@@ -1,14 +1,13 @@
 """The Corpus: an immutable table of clips with its ledger. Each method delegates, and returns a new Corpus."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from kencorpus.alignment.choice import Choices, aligner_finding, aligner_settings, check_aligner, files_to_keep
+from kencorpus.alignment.choice import files_to_keep
 from kencorpus.audio.conversion import AudioFormat
 from kencorpus.audio.sound import Floats
 from kencorpus.audits.by_language import language_tables
@@ -19,72 +18,56 @@ from kencorpus.base.files import PathLike, claim_folder, user_path
 from kencorpus.base.tokenizers import load_tokenizer
 from kencorpus.corpus.playlist import Playlist, Which, clip_samples, playlist
 from kencorpus.corpus.recipes.bundle import with_recipe
-from kencorpus.corpus.recipes.trail import Call, recorded, with_trail
-from kencorpus.curation import joining, label_check, own_rules
-from kencorpus.curation import labels as validity
-from kencorpus.curation.aligners import aligners_for
 from kencorpus.curation.history import KnownSplits
+from kencorpus.curation.joining import join
+from kencorpus.curation.label_check import CheckLabels
+from kencorpus.curation.labels import audio_repairs
+from kencorpus.curation.notices import current_notices
+from kencorpus.curation.own_rules import DropRows, Measurer, SetColumns
 from kencorpus.curation.refusals import refusal
-from kencorpus.curation.reviews import replay
-from kencorpus.curation.rules import apply_rules, own_rule, survivors, with_foreseen_losses
-from kencorpus.curation.segments import pieces, timing
-from kencorpus.curation.splits import sampling, splitting
-from kencorpus.curation.splits import splitting as prompts
-from kencorpus.curation.splits.sampling import Stratify
+from kencorpus.curation.rules import with_foreseen_losses
+from kencorpus.curation.runner import run, run_over
+from kencorpus.curation.segments.pieces import Segment
+from kencorpus.curation.splits.sampling import Sample, Stratify
+from kencorpus.curation.splits.splitting import Resplit, SeparatePrompts
+from kencorpus.curation.state import State, with_findings, with_rules, with_settings
+from kencorpus.curation.steps import ApplyReviews, Curate, Normalize, Scan
 from kencorpus.errors import InputError, counted
-from kencorpus.exports.folder import make_whole
+from kencorpus.exports.folder import finish_interrupted_swap
 from kencorpus.exports.summary import Build
 from kencorpus.exports.writing import Draft, write_build
-from kencorpus.ledgers import Decisions, Ledger, decide, total_seconds
-from kencorpus.ledgers.policies import Policies, PolicySpec, choose_policies
-from kencorpus.ledgers.record import complete_build
-from kencorpus.ledgers.schema import CLIPS, DEFAULT_PROMPT, LEDGER, in_split_order, validate
-from kencorpus.ledgers.settings import Discard, Draw, Format, Output, Rules, SpeakerOverlap
+from kencorpus.ledgers import Decisions, total_seconds
+from kencorpus.ledgers.built import StoredBuild
+from kencorpus.ledgers.policies import Policies, PolicySpec
+from kencorpus.ledgers.schema import in_split_order, validate
+from kencorpus.ledgers.settings import BuildSettings, Discard, Draw, Format, Output, Rules, SpeakerOverlap
 from kencorpus.normalizers import Policy
-from kencorpus.reports import Finding, Report
+from kencorpus.reports import Report
 from kencorpus.reports.terminal import spoken_length
-from kencorpus.scanner import Workspace, measure, with_matches
+from kencorpus.scanner import Workspace, measure
 from kencorpus.sources.listing import Listing
 from kencorpus.sources.reader import Sources, each_source, read_sources
 
-_LISTED_SETTINGS = ("sources", "read_as", "drop", "reviews", "own_columns")
 
+class Corpus(State):
+    """Made by `scan` or `open`. `table` has the rows still in the corpus, and `ledger` accounts for all the others.
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Corpus:
-    """Made by `scan` or `open`. `table` has the rows still in the corpus, and `ledger` accounts for all the others."""
-
-    clips: pl.DataFrame  # every row, dropped ones included
-    seen: int
-    decisions: Decisions
-    workspace: Workspace = field(default_factory=Workspace)
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    notices: tuple[Finding, ...] = ()
-    strays: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=LEDGER))
-    policies: Policies | None = None  # None until it is labelled
-    rules: Rules = field(default_factory=Rules)
-    review_files: tuple[PathLike, ...] = ()
-    aligners: Choices = field(default_factory=dict)  # by language, once it has been listened to
-    known: KnownSplits = field(default_factory=KnownSplits)  # from earlier builds
-    is_manifest: bool = False  # its source is NeMo manifests, whose text is a label already
-    labels: validity.Labels | None = None  # made before a build's scan, for its first `normalize`
-    trail: tuple[Call, ...] = ()  # the calls that made it, for its recipe
-
-    def __post_init__(self) -> None:
-        self.ledger.check_balance(self.seen)
+    If a later call changes rows' splits or texts, the earlier calls that depended on them are repeated.
+    """
 
     @classmethod
-    def of(cls, listing: Listing, clips: pl.DataFrame, workspace: Workspace) -> "Corpus":
+    def of(cls, listing: Listing, clips: pl.DataFrame, workspace: Workspace, step: Scan) -> "Corpus":
         """@private The corpus of a listing whose clips have been measured."""
         return cls(
             validate(clips, "clips"),
             listing.rows.height,
-            Decisions().add("source", listing.flags).add("audio", validity.audio_repairs(clips)),
+            Decisions().add("source", listing.flags).add("audio", audio_repairs(clips)),
             workspace,
-            {"sources": list(listing.origins), "read_as": listing.understanding},
+            BuildSettings(list(listing.origins), listing.understanding, step.language, step.columns or {}),
             listing.notices,
             listing.strays,
             is_manifest=listing.is_manifest,
+            steps=(step,),
         )
 
     @property
@@ -99,51 +82,20 @@ class Corpus:
             return "labelled"
         return "final" if self.is_manifest else "raw"
 
-    @cached_property
-    def table(self) -> pl.DataFrame:
-        """One row per clip. Until `normalize`, `text` is the source's and rows with an `audio_fault` are still here."""
-        return survivors(self.clips, self.decisions)
-
-    @cached_property
-    def ledger(self) -> Ledger:
-        return Ledger(pl.concat([self.decisions.entries(self.clips), self.strays]), self.clips)
-
-    @recorded
     def normalize(self, policy: PolicySpec | Policies | None = None) -> "Corpus":
         """Label every row from its raw text, and drop those whose text or audio is invalid.
 
-        Rows that an earlier policy rejected get a new hearing.
+        Rows that an earlier policy rejected are judged again.
 
         Args:
             policy: A policy, its name or its file, or a mapping of them by language. A language for which
-                none is named has its standard one.
+                none is named has its standard one, or on export the one of the build that it replaces.
         """
-        chosen = choose_policies(self.clips["language"], policy)
-        if self.review_files and chosen != self.policies and replay.depends_on_policy(self.decisions):
-            return replace(self, policies=chosen).apply_reviews()
-        labels = validity.Labels.of(self.clips, chosen, self.labels)
-        columns, labelling = validity.label(self.clips, labels.table)
-        faults = validity.audio_faults(self.clips, self.rules.repair)
-        decisions = (
-            self.decisions.without("conflicts", "copies", "spans", "speakers")
-            .redo("audio", *faults)
-            .redo("policy", *labelling)
-        )
-        return replace(self, clips=self.clips.with_columns(columns), decisions=decisions, policies=chosen, labels=None)
+        return run(self, Normalize(policy=policy))
 
     def drop(self, **rules: pl.Expr) -> "Corpus":
         """Drop the rows for which an expression is true. Its keyword becomes their reason in the ledger."""
-        chosen = {reason: own_rule(self.clips, self.table, reason, rule) for reason, rule in rules.items()}
-        corpus = self
-        for reason, rows in chosen.items():
-            corpus = corpus._drop_rows(reason, str(rules[reason]), rows)
-        return corpus
-
-    @recorded
-    def _drop_rows(self, reason: str, where: str, rows: pl.DataFrame) -> "Corpus":
-        drops = decide(rows.filter("chosen").join(self.clips, on="id", how="semi"), "drop", reason, detail=where)
-        stated = [*self.settings.get("drop", []), {"reason": reason, "where": where}]
-        return replace(self, decisions=self.decisions.add("user", drops), settings={**self.settings, "drop": stated})
+        return run(self, *[DropRows.of(self, reason, rule) for reason, rule in rules.items()])
 
     def with_columns(self, *columns: pl.Expr | pl.Series | pl.DataFrame, **named: Any) -> "Corpus":
         """Add columns of your own, for rules, strata and slices. A build keeps them in `clips.parquet`.
@@ -154,24 +106,15 @@ class Corpus:
             columns: Polars expressions, series as long as `table`, or tables with an `id` column.
             named: Expressions, series or lists, by the new column's name.
         """
-        return self._set_columns(own_rules.evaluate(self.clips, self.table, columns, named))
+        return run(self, SetColumns.of(self, columns, named))
 
-    def measure(self, **functions: own_rules.Measurer) -> "Corpus":
+    def measure(self, **functions: Measurer) -> "Corpus":
         """Add columns computed from each clip's audio, on all cores. Pieces that are cut later get their parent's.
 
         Args:
             functions: By the new column's name. Each takes 16 kHz samples between -1 and 1, and returns one value.
         """
-        return self._set_columns(own_rules.measure(self.clips, self.table, functions, self.workspace))
-
-    @recorded
-    def _set_columns(self, values: pl.DataFrame) -> "Corpus":
-        clips, edits = own_rules.assign(self.clips, values)
-        names = [*self.settings.get("own_columns", []), *(name for name in values.columns if name not in CLIPS)]
-        # Who shares a speaker is decided afresh.
-        decisions = self.decisions.without("speakers").add("columns", *edits)
-        corpus = replace(self, clips=clips, decisions=decisions)._noting([], own_columns=list(dict.fromkeys(names)))
-        return corpus.curate() if self.policies and self.rules.speaker_overlap == "drop" else corpus
+        return run(self, SetColumns.measuring(self, functions))
 
     def audio(self, id: str) -> Floats:
         """A clip's 16 kHz samples, between -1 and 1, whether it is kept or dropped."""
@@ -187,7 +130,6 @@ class Corpus:
         """
         return playlist(self.ledger, lambda: self.curate().ledger, which, limit, self.workspace)
 
-    @recorded
     def curate(
         self,
         *,
@@ -204,24 +146,14 @@ class Corpus:
             speaker_overlap: For a speaker in two splits: "refuse" (at first), "drop" or "allow".
             repair: Rescue base64 audio and bad WAV headers, as is done at first.
         """
-        rules = self.rules.updated(
-            max_duration=max_duration, cap_test=cap_test, speaker_overlap=speaker_overlap, repair=repair
-        )
-        corpus = self if self.policies else self.normalize()
-        decisions = corpus.decisions if rules.repair == self.rules.repair else corpus.decisions.without("copies")
-        return replace(corpus, rules=rules, decisions=apply_rules(corpus.clips, decisions, rules))
+        rules = {"max_duration": max_duration, "cap_test": cap_test, "speaker_overlap": speaker_overlap}
+        return run(self, Curate().updated(**rules, repair=repair))
 
-    @recorded
     def apply_reviews(self, *files: PathLike) -> "Corpus":
         """Replay reviewers' decisions. A correction is labelled like any other text, and can bring its row back."""
-        files = (*self.review_files, *(Path(file).expanduser().absolute() for file in files))
-        if not files:
-            return self
-        clips, decisions, findings, settings = replay.replay(self.clips, self.decisions, files, self.policies)
-        corpus = replace(self, clips=clips, decisions=decisions, review_files=files)._noting(findings, reviews=settings)
-        return corpus.normalize(self.policies) if self.policies else corpus
+        paths = [user_path(file).absolute() for file in files]
+        return run(self, ApplyReviews(files=paths)) if paths or self.review_files else self
 
-    @recorded
     def resplit(
         self,
         shares: Mapping[str, float] | None = None,
@@ -238,30 +170,17 @@ class Corpus:
             stratify: Columns whose mix each split should keep. The default is the dialect.
             disjoint_prompts: Share no sentence either, at a cost in rows.
             seed: Decides who is held out.
-            splits_from: A build whose speakers keep their splits, so that only new ones are dealt.
+            splits_from: A build whose speakers keep their splits, so that only new ones are assigned.
         """
         draw = Draw().updated(shares=shares, stratify=stratify, disjoint_prompts=disjoint_prompts, seed=seed)
-        return self.in_splits(draw, KnownSplits.read(splits_from) if splits_from else KnownSplits())
+        known = KnownSplits.read(splits_from) if splits_from else KnownSplits()
+        steps = tuple(step.before_a_new_draw(self) for step in self.steps)
+        return run(replace(self, known=known, steps=steps), Resplit.of(draw))
 
-    def in_splits(self, draw: Draw | None, known: KnownSplits) -> "Corpus":
-        """With what is `known` in its place, and the rest dealt by `draw` or left in the source's splits."""
-        corpus = self.curate()
-        settings = {}
-        if draw:
-            clips, decisions, findings = splitting.resplit(corpus.clips, corpus.decisions, corpus.rules, draw, known)
-            settings["resplit"] = draw.model_dump(exclude={"hours"}) | {"shares": draw.targets}
-        else:
-            clips, decisions, findings = splitting.keep_held_out(corpus.clips, corpus.decisions, corpus.rules, known)
-        return replace(corpus, clips=clips, decisions=decisions, known=known)._noting(findings, **settings)
-
-    @recorded
     def separate_prompts(self) -> "Corpus":
         """Drop the training rows whose sentence is in a held-out split, and leave the splits as they are."""
-        corpus = self.curate()
-        drops, cost = prompts.drop_from_train(corpus.table)
-        return replace(corpus, decisions=corpus.decisions.add("prompts", drops))._noting([cost], disjoint_prompts=True)
+        return run(self, SeparatePrompts())
 
-    @recorded
     def segment(
         self,
         aligner: PathLike | None = None,
@@ -280,24 +199,10 @@ class Corpus:
             ctm: A file or folder of word timings, in place of a model.
             max_duration, cap_test, speaker_overlap, repair: As for `curate`.
         """
-        timing.check_timings(aligner, ctm)
-        corpus = self.curate(
-            max_duration=max_duration, cap_test=cap_test, speaker_overlap=speaker_overlap, repair=repair
-        )
-        policies = choose_policies(corpus.clips["language"], corpus.policies)
-        long_clips = pieces.long_clips(corpus.clips, corpus.decisions, corpus.rules)
-        choices = {} if ctm else aligners_for(long_clips, aligner, corpus.clips, corpus.decisions, corpus.workspace)
-        timings = user_path(ctm) if ctm else choices
-        cuts = pl.concat(
-            timing.cut_long_clips(rows, policy, corpus.rules.max_duration, timings, corpus.workspace)
-            for policy, rows in policies.divide(long_clips)
-        )
-        clips, links = pieces.add_pieces(corpus.clips, cuts)
-        cut = replace(corpus, clips=clips, decisions=corpus.decisions.add("segment", *links))._heard_by(choices)
-        cut = cut._noting([timing.coverage(long_clips, cuts)], segment=timing.timing_settings(timings))
-        return cut.normalize(policies).apply_reviews().curate()
+        step = Segment.parse({"aligner": aligner, "ctm": ctm and user_path(ctm).absolute()})
+        step.check(self.clips)
+        return run(self._with_rules(max_duration, cap_test, speaker_overlap, repair), step)
 
-    @recorded
     def check_labels(self, aligner: PathLike | None = None, *, drop: bool = False) -> "Corpus":
         """Give each clip a `label_misfit`, and flag those whose text fits their audio badly.
 
@@ -305,21 +210,8 @@ class Corpus:
             aligner: As for `segment`.
             drop: Drop the plainly wrong from train and validation, as `build --check-labels` does.
         """
-        check_aligner(aligner)
-        corpus = self if self.policies else self.normalize()
-        clips, decisions, choices, findings = label_check.check_labels(
-            corpus.clips, corpus.decisions, aligner, drop, corpus.workspace
-        )
-        corpus = replace(corpus, clips=clips, decisions=decisions)._heard_by(choices)
-        corpus = corpus._noting(findings, check_labels={**aligner_settings(choices), "drop": drop})
-        # Which copy of a recording stays is decided again, now that its labels have been heard.
-        return corpus.normalize(corpus.policies).apply_reviews().curate() if drop else corpus
+        return run(self, CheckLabels.parse({"aligner": aligner, "drop": drop}))
 
-    def _heard_by(self, choices: Choices) -> "Corpus":
-        aligners = {**self.aligners, **choices}
-        return replace(self, aligners=aligners)._noting([aligner_finding(aligners)] if choices else [])
-
-    @recorded
     def sample(self, hours: float, *, stratify: Stratify = None, seed: int = 0) -> "Corpus":
         """Keep a sample of the training rows that `export` would keep. Other splits are untouched.
 
@@ -329,10 +221,7 @@ class Corpus:
             seed: Decides which rows are drawn.
         """
         draw = Draw().updated(hours=hours, stratify=stratify, seed=seed)
-        how = draw.model_dump(include={"hours", "stratify", "seed"})
-        corpus = self.curate()
-        decisions, findings = sampling.sample(corpus.clips, corpus.decisions, **how)
-        return replace(corpus, decisions=decisions)._noting(findings, sample=how)
+        return run(self, Sample.parse(draw.model_dump(include={"hours", "stratify", "seed"})))
 
     def audit(self, *, tokenizer: PathLike | None = None, by: By = (), max_duration: float | None = None) -> Report:
         """Check leakage, balance, text and audio, with no further reading of audio.
@@ -343,16 +232,16 @@ class Corpus:
             max_duration: The cap whose cost is shown. The default is the corpus's own.
         """
         model = None if tokenizer is None else load_tokenizer(tokenizer)
-        return examine(with_foreseen_losses(self._subject(by, max_duration)), self.notices, model)
+        return examine(with_foreseen_losses(self._subject(by, max_duration)), current_notices(self), model)
 
     def _subject(self, by: By = (), max_duration: float | None = None) -> Subject:
-        settings = {**self.settings, **self.rules.updated(max_duration=max_duration).to_dict()}
+        settings = replace(self.settings, rules=self.rules.updated(max_duration=max_duration))
         return Subject.of(self.ledger, self.stage, self.policies, settings, by)
 
-    def _noting(self, findings: Sequence[Finding], **settings: Any) -> "Corpus":
-        """Record how a step ran and what it found, in place of what it found the last time."""
-        earlier = [notice for notice in self.notices if notice.code not in {finding.code for finding in findings}]
-        return replace(self, notices=(*earlier, *findings), settings={**self.settings, **settings})
+    def _with_rules(self, *rules: Any) -> "Corpus":
+        """As `curate`, with its parameters in order. If none is given, no step is recorded."""
+        given = {name: value for name, value in zip(Rules.model_fields, rules, strict=True) if value is not None}
+        return self.curate(**given) if given else self
 
     def draft(
         self,
@@ -363,45 +252,34 @@ class Corpus:
         repair: bool | None = None,
     ) -> Draft:
         """Everything that `export` would write, still in memory. The parameters are those of `curate`."""
-        corpus = self.curate(
-            max_duration=max_duration, cap_test=cap_test, speaker_overlap=speaker_overlap, repair=repair
-        )
-        subject = corpus._subject()
-        objection = refusal(corpus.ledger, corpus.decisions, corpus.rules)
-        report = examine(subject, corpus.notices, tokenizer=None)
-        own = KnownSplits.of(corpus.ledger, corpus._draw)
-        splits = own.then(corpus.known).table if own.draw else None
-        tables = language_tables(subject)
-        files = files_to_keep(corpus.aligners)
-        settings = dict(subject.settings)
+        corpus = self._with_rules(max_duration, cap_test, speaker_overlap, repair)
+        return with_rules(corpus if corpus.policies else corpus.normalize())._draft()
+
+    def _draft(self) -> Draft:
+        subject = self._subject()
+        notices = current_notices(self)
+        own = KnownSplits.of(self.ledger, self.settings.resplit)
         return Draft(
-            corpus.ledger, corpus.decisions, subject.policies, report, settings, objection, tables, splits, files
+            ledger=self.ledger,
+            decisions=self.decisions,
+            policies=subject.policies,
+            report=examine(subject, notices, tokenizer=None),
+            notices=notices,
+            settings=self.settings,
+            refusal=refusal(self.ledger, self.decisions, self.rules),
+            tables=language_tables(subject),
+            splits=own.then(self.known).table if own.draw else None,
+            files=files_to_keep(self.aligners),
         )
-
-    @property
-    def _draw(self) -> Draw | None:
-        return Draw.parse(self.settings["resplit"]) if "resplit" in self.settings else None
-
-    def _keeping(self, earlier: KnownSplits) -> "Corpus":
-        """In the splits of the build that it replaces. If rows move, the steps that went by their split run again."""
-        known = self.known.then(earlier)
-        draw = self._draw or known.draw
-        rows = self.table if draw else self.clips
-        homes = known.homes(rows) if draw else known.forsaken_homes(rows)
-        if not (homes != rows["split"]).any():
-            return replace(self, known=known)
-        corpus = replace(self, decisions=self.decisions.without("sample", "prompts")).in_splits(draw, known)
-        corpus = corpus.separate_prompts() if self.settings.get("disjoint_prompts") else corpus
-        return corpus.sample(**self.settings["sample"]) if "sample" in self.settings else corpus
 
     def export(
         self,
         out: PathLike,
         *,
-        format: Format = "nemo",
-        audio_format: AudioFormat = "wav",
-        prompt: str = DEFAULT_PROMPT,
-        seed: int = 0,
+        format: Format | None = None,
+        audio_format: AudioFormat | None = None,
+        prompt: str | None = None,
+        seed: int | None = None,
         redraw: bool = False,
         discard: Discard | Sequence[Discard] | None = None,
         max_duration: float | None = None,
@@ -413,21 +291,24 @@ class Corpus:
 
         Args:
             out: A new folder, or an earlier build to replace, whose speakers then keep their splits.
-            format, audio_format, prompt, seed, redraw, discard: As for `kc.build`.
+            format, audio_format, prompt, seed: As for `kc.build`. An opened build's own are the default.
+            redraw, discard: As for `kc.build`.
             max_duration, cap_test, speaker_overlap, repair: As for `curate`.
         """
-        output = Output().updated(format=format, audio_format=audio_format, prompt=prompt, seed=seed, discard=discard)
-        make_whole(out)
-        corpus = self
-        if not self.policies:
-            corpus = self.normalize(choose_policies(self.clips["language"], earlier=complete_build(out)))
-        corpus = corpus.curate(
-            max_duration=max_duration, cap_test=cap_test, speaker_overlap=speaker_overlap, repair=repair
+        output = self.settings.output.updated(
+            format=format, audio_format=audio_format, prompt=prompt, seed=seed, discard=discard
         )
+        finish_interrupted_swap(out)
         earlier = KnownSplits.at(out, redraw=redraw)
-        kept = corpus if redraw else corpus._keeping(earlier)
-        draft = kept._noting(earlier.then(corpus.known).moves(kept.table)).draft()
-        return write_build(with_recipe(draft, dict(output), corpus.trail), out, output, self.workspace)
+        corpus = replace(self, replaces=StoredBuild.find_complete(out))
+        corpus = corpus._with_rules(max_duration, cap_test, speaker_overlap, repair)
+        corpus = with_rules(run_over(corpus, KnownSplits() if redraw else earlier))
+        return write_build(with_recipe(corpus.draft_over(earlier, output), corpus.steps), out, self.workspace)
+
+    def draft_over(self, earlier: KnownSplits, output: Output) -> Draft:
+        """@private The draft of a build that replaces one with these splits."""
+        corpus = with_settings(with_rules(self), output=output)
+        return with_findings(corpus, earlier.then(self.known).moves(corpus.table))._draft()
 
     def __len__(self) -> int:
         return self.table.height
@@ -454,8 +335,8 @@ def scan(
     """
     listing = read_sources(source, language, columns)
     workspace = open_workspace(cache, workers, scheduler)
-    call = Call("scan", {"sources": len(each_source(source)), "language": language, "columns": columns})
-    return with_trail(Corpus.of(listing, measure(listing, workspace), workspace), call)
+    step = Scan.parse({"language": language, "columns": columns}).of_sources(each_source(source))
+    return Corpus.of(listing, measure(listing, workspace), workspace, step)
 
 
 def open_workspace(cache: PathLike | None, workers: int | None, scheduler: Any) -> Workspace:
@@ -470,31 +351,4 @@ def concat(*corpora: Corpus) -> Corpus:
     """
     if not corpora:
         raise InputError("concat needs at least one corpus.")
-    parts = [(corpus.clips, corpus.policies) for corpus in corpora]
-    if len({corpus.policy for corpus in corpora}) > 1:
-        parts = [joining.with_policy_language(*part) for part in parts]
-    clips, decisions = joining.join([clips for clips, _ in parts], [corpus.decisions for corpus in corpora])
-    clips = with_matches(clips, *(corpus.workspace for corpus in corpora))
-    labelled = [policies for _, policies in parts if policies]
-    policies = joining.join_policies(labelled)
-    settings = {key: [each for corpus in corpora for each in corpus.settings.get(key, [])] for key in _LISTED_SETTINGS}
-    lenders = tuple(out for corpus in corpora for out in corpus.workspace.lenders)
-    joined = replace(
-        corpora[0],
-        clips=clips,
-        workspace=replace(corpora[0].workspace, lenders=lenders),
-        seen=sum(corpus.seen for corpus in corpora),
-        decisions=decisions,
-        policies=policies if labelled else None,
-        is_manifest=all(corpus.is_manifest for corpus in corpora),
-        rules=Rules.strictest([corpus.rules for corpus in corpora]),
-        settings={**settings, "concatenated": [dict(corpus.settings) for corpus in corpora]},
-        notices=tuple(notice for corpus in corpora for notice in corpus.notices),
-        aligners={language: choice for corpus in corpora for language, choice in corpus.aligners.items()},
-        review_files=tuple(file for corpus in corpora for file in corpus.review_files),
-        strays=pl.concat([corpus.strays for corpus in corpora]),
-    )
-    if 0 < len(labelled) < len(corpora):
-        joined = joined.normalize(policies)
-    trails = (call for corpus in corpora for call in corpus.trail)
-    return with_trail(joined, *trails, Call("concat", {"corpora": len(corpora)}))
+    return join(corpora)

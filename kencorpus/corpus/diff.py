@@ -11,7 +11,7 @@ from rich.console import Group
 from kencorpus.base.files import PathLike
 from kencorpus.errors import InputError
 from kencorpus.ledgers import Ledger, total_seconds
-from kencorpus.ledgers.record import read_build
+from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.schema import held_out_rank
 from kencorpus.reports.terminal import frame_table, plain, spoken_length, to_text
 from kencorpus.scoring.comparison import conditions_of, obstacles
@@ -86,8 +86,8 @@ def diff(old: PathLike, new: PathLike) -> Difference:
         old: The folder of the earlier build.
         new: The folder of the later one.
     """
-    records = [_complete_record(out) for out in (old, new)]
-    before, after = (_rows(Ledger.read(out)) for out in (old, new))
+    builds = [_complete_build(out) for out in (old, new)]
+    before, after = (_rows(build.ledger) for build in builds)
     pairs = _pairs(before, after)
     changes = [
         _unmatched(after.join(pairs, on="id", how="anti"), before, "added"),
@@ -97,15 +97,15 @@ def diff(old: PathLike, new: PathLike) -> Difference:
     ]
     rows = pl.concat([change.sort("id") for change in changes], how="diagonal")
     rows = rows.select("id", "change", "split", "reason", "duration", "before", "after")
-    settings = _differing(*map(_settings, records))
+    settings = _differing(*map(_settings, builds))
     return Difference(rows, settings, _obstacles(old, new))
 
 
-def _complete_record(out: PathLike) -> dict[str, Any]:
-    record = read_build(out)
-    if record["status"] != "complete":
+def _complete_build(out: PathLike) -> StoredBuild:
+    build = StoredBuild.read(out)
+    if not build.is_complete:
         raise InputError(f"The build in {out} was refused, so it has no rows to compare. Name one that finished.")
-    return record
+    return build
 
 
 def _rows(ledger: Ledger) -> pl.DataFrame:
@@ -168,9 +168,10 @@ def _moved(pairs: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _settings(record: Mapping[str, Any]) -> dict[str, Any]:
-    policy = "{name} ({fingerprint})".format(**record["policy"])
-    return dict(_flattened({"policy": policy, **record["settings"], "kencorpus": record["versions"]["kencorpus"]}))
+def _settings(build: StoredBuild) -> dict[str, Any]:
+    policy = f"{build.policy.name} ({build.policy.fingerprint})"
+    version = build.record["versions"]["kencorpus"]
+    return dict(_flattened({"policy": policy, **build.settings.to_record(), "kencorpus": version}))
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

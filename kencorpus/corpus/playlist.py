@@ -49,17 +49,19 @@ def playlist(
     """`foreseen` gives the ledger that a build would have, whose losses an audit counts before they happen."""
     which = which.evidence if isinstance(which, Finding) else which
     if isinstance(which, pl.DataFrame) and "reason" in which.columns and "id" not in which.columns:
-        ledger = foreseen()
+        ledger = foreseen().qualified
     if not 1 <= limit <= MOST_CLIPS:
         raise InputError(f"limit must be from 1 to {MOST_CLIPS}, since the sound is saved inside the notebook.")
     matching = _chosen(ledger, which)
     rows = matching.head(limit)
     heard = map_samples(rows, _sound, workspace, "Reading audio")
     entries = ledger.table.join(rows, on="id", how="semi", maintain_order="left").rows_by_key("id", named=True)
+    reasons = ledger.qualified.table.filter(action="drop").join(rows, on="id", how="semi").select("id", "reason")
+    meanings = {clip: meaning(reason) for clip, reason in reasons.iter_rows()}
     cards = [
         {
             **row,
-            "verdict": _verdict(row),
+            "verdict": _verdict(row, meanings.get(row["id"])),
             "sound": heard.values.get(row["id"]),
             "fault": heard.faults.get(row["id"]),
             "entries": entries.get(row["id"], []),
@@ -129,9 +131,9 @@ def _traits(group: dict[str, Any], rows: pl.DataFrame) -> list[pl.Expr]:
     return [pl.col(name).cast(pl.String).fill_null("unknown") == value for name, value in shared.items()]
 
 
-def _verdict(row: dict[str, Any]) -> str:
+def _verdict(row: dict[str, Any], why_dropped: str | None) -> str:
     if row["outcome"] == "dropped":
-        return f"dropped as {row['reason']}: {meaning(row['reason'])}"
+        return f"dropped as {row['reason']}: {why_dropped}"
     return "cut into pieces" if row["outcome"] == "segmented" else f"in {row['split']}"
 
 

@@ -1,10 +1,22 @@
 """Gives a corpus's languages their aligners, and says which clips one may learn from."""
 
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
 import polars as pl
 
-from kencorpus.alignment.choice import Choices, choose_aligners, kept_choices
+from kencorpus.alignment.choice import (
+    Choices,
+    aligner_finding,
+    choose_aligners,
+    files_to_keep,
+    for_a_recipe,
+    kept_choices,
+)
 from kencorpus.alignment.context import Means
-from kencorpus.base.files import PathLike
+from kencorpus.base.files import PathLike, user_path
+from kencorpus.curation.state import State, Step, in_memory_only, with_findings, with_rules
 from kencorpus.ledgers import Decisions
 from kencorpus.ledgers.schema import LANGUAGE, RECORDING, TRAIN
 from kencorpus.scanner import Workspace, materialize
@@ -17,8 +29,8 @@ def aligners_for(
     removed = decisions.drops().filter(step="user")
     listed = as_listed(clips, decisions.frame).join(removed, on="id", how="anti")
     languages = set(rows.select(LANGUAGE).to_series())
-    lenders = () if named else workspace.lenders
-    lent = {language: choice for out in lenders for language, choice in kept_choices(out).items()}
+    opened_builds = () if named else workspace.opened_builds
+    lent = {language: choice for out in opened_builds for language, choice in kept_choices(out).items()}
     choices = {**lent, **choose_aligners(languages - lent.keys(), named, teachers(listed), means_in(workspace))}
     return {language: choices[language] for language in sorted(languages)}
 
@@ -40,3 +52,28 @@ def as_listed(clips: pl.DataFrame, entries: pl.DataFrame) -> pl.DataFrame:
 
 def means_in(workspace: Workspace) -> Means:
     return Means(lambda rows: materialize(rows, workspace)["path"], workspace.cache, workspace.engine)
+
+
+class AlignerStep(Step):
+    """A step that runs an aligner: the one named, an opened build's own, or by default one learned from train."""
+
+    uses_aligner = True
+
+    aligner: str | Path | None = None
+    choices: Any = in_memory_only()  # by language, once it has run
+
+    def chosen_for(self, rows: pl.DataFrame, state: State) -> Self:
+        return self.having(choices=aligners_for(rows, self.aligner, state.clips, state.decisions, state.workspace))
+
+    def with_aligners_noted(self, state: State) -> State:
+        aligners = {**state.aligners, **self.choices}
+        return with_findings(replace(state, aligners=aligners), [aligner_finding(aligners)] if self.choices else [])
+
+    def undo(self, state: State) -> State:
+        """Which copy of a recording is kept may have depended on this step, so that is decided again."""
+        state = super().undo(state)
+        return with_rules(replace(state, decisions=state.decisions.without("copies"), aligners={}))
+
+    def recipe_keys(self) -> dict[str, Any]:
+        used = kept_choices(user_path(self.aligner)) if self.choices is None and self.aligner else self.choices
+        return super().recipe_keys() | {"aligner": for_a_recipe(self.aligner, files_to_keep(used or {}))}

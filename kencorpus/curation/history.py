@@ -7,13 +7,14 @@ import polars as pl
 from kencorpus.base.files import PathLike, user_path
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers import Ledger
-from kencorpus.ledgers.record import SPLITS_FILE, complete_build, earlier_build
+from kencorpus.ledgers.built import SPLITS_FILE, StoredBuild
 from kencorpus.ledgers.schema import RECORDING, SOURCE_HASH, TRAIN, held_out_rank
 from kencorpus.ledgers.settings import Draw
 from kencorpus.ledgers.traits import speaker_keys
 from kencorpus.reports import Finding
 
 RESPLIT = "resplit"
+MOVED_SPLITS = "moved_splits"
 UNDRAWN_FILE = "source_splits.parquet"  # in a recipe, splits that were kept and never drawn
 
 
@@ -31,7 +32,7 @@ class KnownSplits:
     def of(cls, ledger: Ledger, draw: Draw | None) -> "KnownSplits":
         # A row with no audio or no transcript was never dealt, and is new once it has them.
         is_whole = pl.col("audio_hash").is_not_null() & pl.col("reason").ne_missing("empty_transcription")
-        rows = ledger.outcomes.filter(pl.col("parent_id").is_null(), is_whole)
+        rows = ledger.qualified.outcomes.filter(pl.col("parent_id").is_null(), is_whole)
         table = rows.select("id", speaker_keys(rows["speaker"]), "split", "reason", recording="audio_hash")
         # Corpora that were drawn apart and then joined have only their moves to show for it.
         if draw is None and ledger.table.filter(action="move", reason=RESPLIT).height:
@@ -45,29 +46,29 @@ class KnownSplits:
         """From a build of any version, or from the file in which one stores its drawn splits."""
         path = user_path(source)
         file = path / SPLITS_FILE if path.is_dir() else path
-        record = earlier_build(file.parent)
-        how = record and record["settings"].get(RESPLIT)
+        build = StoredBuild.find(file.parent)
+        draw = build.settings.resplit if build else None
         if file.is_file():
             try:
-                draw = None if file.name == UNDRAWN_FILE else Draw.parse(how or {})
-                return cls(pl.read_parquet(file, columns=list(_COLUMNS), glob=False), draw)
+                table = pl.read_parquet(file, columns=list(_COLUMNS), glob=False)
             except pl.exceptions.PolarsError as error:
                 raise InputError(f"{file} is not the {SPLITS_FILE} of a build, or is damaged.") from error
-        if not complete_build(path):
+            return cls(table, None if file.name == UNDRAWN_FILE else draw or Draw())
+        if not (build and build.is_complete and path.is_dir()):
             raise InputError(f"{source} has no splits to keep. Name the OUT of a finished build, or its {SPLITS_FILE}.")
-        return cls.of(Ledger.read(path), Draw.parse(how) if how else None)
+        return cls.of(build.ledger, draw)
 
     @classmethod
     def at(cls, out: PathLike, *, redraw: bool = False) -> "KnownSplits":
         """Of the build that a new one would replace. Only a source's own splits can be had again if these are lost."""
         has_file = (user_path(out) / SPLITS_FILE).is_file()
-        record = earlier_build(out)
+        build = StoredBuild.find(out)
         try:
-            return cls.read(out) if has_file or complete_build(out) else cls()
+            return cls.read(out) if has_file or (build and build.is_complete) else cls()
         except InputError as error:
             if has_file:
                 raise InputError(f"{error} Delete it: the ledger still has the splits of the last build.") from error
-            if redraw or not (record and record["settings"].get(RESPLIT)):
+            if redraw or not (build and build.settings.resplit):
                 return cls()
             raise InputError(
                 f"The splits of {out} cannot be kept, as its ledger is missing or damaged. Restore it, or pass "
@@ -99,7 +100,7 @@ class KnownSplits:
         by_row = _home("id", self.table.join(keys, on=["id", "recording"], how="semi"))
         return keys.select(pl.coalesce(by_speaker, by_row, by_recording, by_copy, by_id, by_overlap)).to_series()
 
-    def forsaken_homes(self, rows: pl.DataFrame) -> pl.Series:
+    def earlier_held_out_split(self, rows: pl.DataFrame) -> pl.Series:
         """For a source's own splits: the more held-out split of a speaker or recording that is no longer there."""
         keys = _keys(rows)
         speakers = self._settled_speakers.join(keys, on=["speaker", "split"], how="anti")
@@ -126,7 +127,7 @@ class KnownSplits:
         told = name_some((f"{count:,} from {was} to {now}" for was, now, count in ways.iter_rows()), 12)
         message = f"Since the earlier build, {counted(moved.height, 'row')} changed split: {told}."
         remedy = "Scores on the two cannot be compared. Never score a model trained on one with the other's test set."
-        return [Finding("moved_splits", "warning", moved.height, message, remedy, moved)]
+        return [Finding(MOVED_SPLITS, "warning", moved.height, message, remedy, moved)]
 
     @property
     def _settled_speakers(self) -> pl.DataFrame:

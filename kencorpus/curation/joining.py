@@ -1,43 +1,113 @@
-"""Puts the clip tables, decisions and policies of several corpora together."""
+"""Joins several corpora into one: their clips, decisions, policies, settings and steps."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
 
 import polars as pl
 
+from kencorpus.curation.history import KnownSplits
+from kencorpus.curation.runner import run
+from kencorpus.curation.state import AnyState, State
+from kencorpus.curation.steps import Concat, Normalize, Scan, Start
 from kencorpus.errors import InputError
 from kencorpus.ledgers import Decisions
 from kencorpus.ledgers.policies import Policies
-from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE
+from kencorpus.ledgers.schema import PART, UNKNOWN_LANGUAGE
+from kencorpus.ledgers.settings import BuildSettings, Output, Rules
 from kencorpus.ledgers.traits import unify_traits
 from kencorpus.normalizers import Policy
+from kencorpus.reports import Finding
+from kencorpus.scanner import with_matches
 from kencorpus.sources.reader import with_unique_ids
 
 
-def join(tables: Sequence[pl.DataFrame], decisions: Sequence[Decisions]) -> tuple[pl.DataFrame, Decisions]:
-    """Ids that clash are made unique, and each corpus's decisions follow its rows."""
-    parts = [clips.with_columns(_part=number, _old_id="id") for number, clips in enumerate(tables, 1)]
-    clips = with_unique_ids(unify_traits(pl.concat(parts, how="diagonal_relaxed")))
+def join(corpora: Sequence[AnyState]) -> AnyState:
+    parts = list(corpora)
+    if len({part.policies.only if part.policies else None for part in parts}) > 1:
+        parts = [_with_policy_language(part) for part in parts]
+    clips, decisions, notices = _joined_rows(parts)
+    labelled = [part.policies for part in parts if part.policies]
+    opened = tuple(out for part in parts for out in part.workspace.opened_builds)
+    joined = replace(
+        parts[0],
+        clips=with_matches(clips, *(part.workspace for part in parts)),
+        seen=sum(part.seen for part in parts),
+        decisions=decisions,
+        workspace=replace(parts[0].workspace, opened_builds=opened),
+        settings=_joined_settings([part.settings for part in parts]),
+        notices=notices,
+        strays=pl.concat([part.strays for part in parts]),
+        policies=_joined_policies(labelled) if labelled else None,
+        review_files=tuple(file for part in parts for file in part.review_files),
+        aligners={language: choice for part in parts for language, choice in part.aligners.items()},
+        known=reduce(KnownSplits.then, [part.known for part in parts]),
+        is_manifest=all(part.is_manifest for part in parts),
+        steps=(*(step for part in parts for step in part.steps), _concat_step(parts)),
+    )
+    return run(joined, Normalize(policy=joined.policies)) if 0 < len(labelled) < len(parts) else joined
+
+
+def _concat_step(parts: Sequence[State]) -> Concat:
+    paths = {step.paths if isinstance(step, Scan) else None for part in parts for step in _starts(part)}
+    return Concat(corpora=len(parts), same_source=len(paths) == 1 and None not in paths)
+
+
+def _starts(part: State) -> list[Start]:
+    return [step for step in part.steps if isinstance(step, Start)]
+
+
+def _joined_rows(parts: Sequence[State]) -> tuple[pl.DataFrame, Decisions, tuple[Finding, ...]]:
+    """Ids that clash are made unique, and each corpus's decisions and findings follow its rows."""
+    tables = []
+    started = 0
+    for number, part in enumerate(parts, 1):
+        own_number = pl.col(PART) if PART in part.clips.columns else pl.lit(1, pl.Int64)
+        tables.append(part.clips.with_columns((own_number + started).alias(PART), _part=number, _old_id="id"))
+        started += max(len(_starts(part)), 1)
+    clips = with_unique_ids(unify_traits(pl.concat(tables, how="diagonal_relaxed")))
     file = pl.col("source_file")
     is_in_several = pl.col("_part").n_unique().over(file) > 1
     clips = clips.with_columns(
         source_file=pl.when(is_in_several).then(pl.format("{}/{}", "_part", file)).otherwise(file)
     )
-    renamed, decided = [], []
-    for number, made in enumerate(decisions, 1):
-        part = clips.filter(_part=number)
-        renamed.append(part.with_columns(pl.col("parent_id").replace(part["_old_id"], part["id"])))
-        decided.append(made.frame.with_columns(pl.col("id").replace(part["_old_id"], part["id"])))
-    return pl.concat(renamed).drop("_part", "_old_id"), Decisions(pl.concat(decided))
+    renamed, decided, notices = [], [], []
+    for number, part in enumerate(parts, 1):
+        rows = clips.filter(_part=number)
+        new_id = pl.col("id").replace(rows["_old_id"], rows["id"])
+        renamed.append(rows.with_columns(pl.col("parent_id").replace(rows["_old_id"], rows["id"])))
+        decided.append(part.decisions.frame.with_columns(new_id))
+        for notice in part.notices:
+            has_ids = notice.evidence.schema.get("id") == pl.String
+            notices.append(replace(notice, evidence=notice.evidence.with_columns(new_id)) if has_ids else notice)
+    return pl.concat(renamed).drop("_part", "_old_id"), Decisions(pl.concat(decided)), tuple(notices)
 
 
-def with_policy_language(clips: pl.DataFrame, policies: Policies | None) -> tuple[pl.DataFrame, Policies | None]:
+def _joined_settings(several: Sequence[BuildSettings]) -> BuildSettings:
+    checks = [settings.check_labels for settings in several if settings.check_labels]
+    return BuildSettings(
+        sources=[each for settings in several for each in settings.sources],
+        read_as=[each for settings in several for each in settings.read_as],
+        reviews=[each for settings in several for each in settings.reviews],
+        drop=[each for settings in several for each in settings.drop],
+        own_columns=[each for settings in several for each in settings.own_columns],
+        check_labels=replace(checks[0], threshold="") if checks else None,
+        concatenated=[settings.to_record() for settings in several],
+        rules=Rules.strictest([settings.rules for settings in several]),
+        output=next((settings.output for settings in several if settings.output.stated), Output()),
+    )
+
+
+def _with_policy_language(part: AnyState) -> AnyState:
     """Among other languages, rows that name none and are labelled by a Kikuyu policy must count as Kikuyu."""
+    policies = part.policies
     if not policies or list(policies.by_language) != [UNKNOWN_LANGUAGE] or not (language := policies.of(None).language):
-        return clips, policies
-    return clips.with_columns(language=pl.lit(language)), Policies({language: policies.of(None)})
+        return part
+    clips = part.clips.with_columns(language=pl.lit(language))
+    return replace(part, clips=clips, policies=Policies({language: policies.of(None)}))
 
 
-def join_policies(several: Sequence[Policies]) -> Policies:
+def _joined_policies(several: Sequence[Policies]) -> Policies:
     """Each language's policy, of which a build can have only one."""
     found: dict[str, Policy] = {}
     for policies in several:

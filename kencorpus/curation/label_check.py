@@ -1,37 +1,64 @@
 """Checks labels against their audio, and records that in the clip table and the ledger."""
 
+from dataclasses import replace
+from typing import Self
+
 import polars as pl
 
-from kencorpus.alignment.choice import Choices
+from kencorpus.alignment.choice import aligner_settings, check_aligner
 from kencorpus.alignment.misfits import SCORE, hear_labels
-from kencorpus.audits.label_fit import SHIFTED, label_findings
-from kencorpus.base.files import PathLike
-from kencorpus.curation.aligners import aligners_for, as_listed, means_in
+from kencorpus.audits.label_fit import CODE, SHIFTED, label_findings, threshold_note
+from kencorpus.curation.aligners import AlignerStep, as_listed, means_in
+from kencorpus.curation.reviews.replay import OVERRULED
 from kencorpus.curation.rules import uncut
+from kencorpus.curation.state import State, Topic, with_all_decided_again, with_findings, with_settings
 from kencorpus.ledgers import Decisions, decide
 from kencorpus.ledgers.decisions import Rank
-from kencorpus.ledgers.schema import TRAIN, VALIDATION
-from kencorpus.reports import Finding
-from kencorpus.scanner import Workspace
+from kencorpus.ledgers.schema import LANGUAGE, TRAIN, VALIDATION
+from kencorpus.ledgers.settings import LabelCheckSettings
 
 STEP = "label_fit"
-# A drop that a reviewer has overruled moves to the step of this ending.
-OVERRULED = "_overruled"
 
 
-def check_labels(
-    clips: pl.DataFrame, decisions: Decisions, named: PathLike | None, drops: bool, workspace: Workspace
-) -> tuple[pl.DataFrame, Decisions, Choices, list[Finding]]:
-    """`clips` with their scores, the decisions with this check's in place of any earlier one's, and who found what."""
-    rows = _rows_to_check(clips, decisions, drops)
-    choices = aligners_for(rows, named, clips, decisions, workspace)
-    hearings = hear_labels(rows, as_listed(clips, decisions.frame), choices, means_in(workspace))
-    decisions = decisions.without(STEP, STEP + OVERRULED)
-    clips = clips.with_columns(pl.lit(None, pl.Float64).alias(SCORE))
-    for hearing in hearings:
-        clips = clips.update(hearing.clips.select("id", SCORE), on="id")
-        decisions = decisions.add(STEP, *_decisions(hearing.clips.filter("flagged"), drops))
-    return clips, decisions, choices, label_findings(hearings, drops)
+class CheckLabels(AlignerStep):
+    """Scores each clip's text against its audio. With `drop`, the plainly wrong leave train and validation."""
+
+    name = "check_labels"
+    changes = frozenset({"columns", "rows"})
+    decides_as = (STEP, STEP + OVERRULED)
+    finding_codes = (CODE, SHIFTED, "aligner")
+    setting = "check_labels"
+
+    drop: bool = False
+
+    @property
+    def reads(self) -> frozenset[Topic]:
+        # Without `drop` it only measures, and a score does not depend on the split.
+        return frozenset({"split", "text", "pieces", "rows"} if self.drop else {"pieces"})
+
+    def check(self, rows: pl.DataFrame) -> None:
+        check_aligner(self.aligner, rows.select(LANGUAGE).to_series().unique())
+
+    def resolved(self, state: State) -> Self:
+        return self.chosen_for(_rows_to_check(state.clips, state.decisions, self.drop), state)
+
+    def apply(self, state: State) -> State:
+        rows = _rows_to_check(state.clips, state.decisions, self.drop)
+        listed = as_listed(state.clips, state.decisions.frame)
+        hearings = hear_labels(rows, listed, self.choices, means_in(state.workspace))
+        decisions = state.decisions.without(*self.decides_as)
+        clips = state.clips.with_columns(pl.lit(None, pl.Float64).alias(SCORE))
+        for hearing in hearings:
+            clips = clips.update(hearing.clips.select("id", SCORE), on="id")
+            decisions = decisions.add(STEP, *_decisions(hearing.clips.filter("flagged"), self.drop))
+        state = self.with_aligners_noted(replace(state, clips=clips, decisions=decisions))
+        settings = LabelCheckSettings(*aligner_settings(self.choices), self.drop, threshold_note(hearings))
+        state = with_settings(with_findings(state, label_findings(hearings, self.drop)), check_labels=settings)
+        # Which copy of a recording is kept depends on whose label fits.
+        return with_all_decided_again(state) if self.drop else state
+
+    def undo(self, state: State) -> State:
+        return super().undo(replace(state, clips=state.clips.drop(SCORE, strict=False)))
 
 
 def _rows_to_check(clips: pl.DataFrame, decisions: Decisions, drops: bool) -> pl.DataFrame:

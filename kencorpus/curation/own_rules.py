@@ -1,24 +1,221 @@
-"""Columns of the user's own, and changes to what is known of a clip's speaker."""
+"""The steps that run a user's own Python: rules that drop rows, and columns. A recipe stores their results by row."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from kencorpus.audio.sound import Floats
+from kencorpus.curation.rules import uncut
+from kencorpus.curation.state import State, Step, Topic, in_memory_only, with_rules, with_settings
 from kencorpus.errors import InputError, counted, name_some
-from kencorpus.ledgers import decide
-from kencorpus.ledgers.schema import CLIPS, TRAITS
+from kencorpus.ledgers import Decisions, decide
+from kencorpus.ledgers.schema import CLIPS, PART, TEST, TRAIN, TRAITS, VALIDATION, in_split_order
+from kencorpus.ledgers.settings import OwnRule
 from kencorpus.ledgers.traits import unify_traits
 from kencorpus.scanner import Workspace
 from kencorpus.scanner.clip_audio import map_samples
 
 Measurer = Callable[[Floats], Any]
 
-_TAKEN = {*CLIPS, "outcome", "reason", "audio_filepath", "audio_checksum", "label_misfit"} - set(TRAITS)
+_TAKEN = {*CLIPS, "outcome", "reason", "audio_filepath", "audio_checksum", "label_misfit", PART} - set(TRAITS)
+_TOPICS: dict[str, Topic] = {"split": "split", "text": "text", "raw_text": "text", "foreign_text": "text"}
+_PIECE_SECONDS = pl.when(pl.col("parent_id").is_not_null()).then(pl.col("duration").round(6)).alias("_piece_seconds")
+
+
+class PythonStep(Step):
+    """While its Python is at hand, `compute` gives its table again. Once stored, it has only that table."""
+
+    needs_labels = False
+
+    compute: Callable[[State], pl.DataFrame] | None = in_memory_only()
+    is_computed: bool = in_memory_only(False)  # its table is for the corpus that it is about to be applied to
+    topics: frozenset[Topic] = in_memory_only(frozenset())  # what `compute` reads
+
+    @property
+    def reads(self) -> frozenset[Topic]:
+        return self.topics | {"pieces"}
+
+
+class DropRows(PythonStep):
+    """`rows` says whether the rule has `chosen` each `id`. If the rule reads the split, it says so by `split`."""
+
+    name = "drop_rows"
+    changes = frozenset({"rows"})
+
+    reason: str
+    where: str
+    rows: pl.DataFrame
+
+    @classmethod
+    def of(cls, state: State, reason: str, condition: pl.Expr) -> Self:
+        topics = _topics(state, [condition])
+        is_labelled = state.policies is not None
+
+        def compute(later: State) -> pl.DataFrame:
+            return _chosen_rows(*_as_seen(later, is_labelled), reason, condition, by_split="split" in topics)
+
+        step = cls(reason=reason, where=str(condition), rows=compute(state))
+        return step.having(compute=compute, topics=topics, is_computed=True) if isinstance(condition, pl.Expr) else step
+
+    @property
+    def reads(self) -> frozenset[Topic]:
+        return super().reads | ({"split"} if "split" in self.rows.columns else set())
+
+    def resolved(self, state: State) -> Self:
+        if self.compute and not self.is_computed:
+            return self.having(rows=self.compute(state))
+        return self.having(is_computed=False)
+
+    def apply(self, state: State) -> State:
+        rule = OwnRule(self.reason, self.where)
+        drops = decide(self._results(state).filter("chosen"), "drop", rule.qualified_reason, detail=self.where)
+        state = replace(state, decisions=state.decisions.add("user", drops))
+        return with_settings(state, drop=[*state.settings.drop, rule])
+
+    def undo(self, state: State) -> State:
+        rule = OwnRule(self.reason, self.where)
+        others = state.decisions.frame.remove(step="user", reason=rule.qualified_reason, detail=self.where)
+        rules = list(state.settings.drop)
+        if rule in rules:
+            rules.remove(rule)
+        return with_settings(replace(state, decisions=Decisions(others)), drop=rules)
+
+    def before_a_new_draw(self, state: State) -> Self:
+        """A rule that removes a whole split, such as a source's test set, is about those rows and not the new split."""
+        if "split" not in self.reads:
+            return self
+        actual = self.rows.join(state.clips, on=["id", "split"], how="semi", maintain_order="left")
+        if not actual.group_by("split").agg(pl.col("chosen").all())["chosen"].any():
+            return self
+        return self.having(rows=actual.drop("split"), compute=None, topics=frozenset())
+
+    def _results(self, state: State) -> pl.DataFrame:
+        rows = uncut(state.clips).select("id", "split", _PIECE_SECONDS)
+        keys = [name for name in rows.columns if name in self.rows.columns]
+        results = rows.join(self.rows, on=keys, how="left", nulls_equal=True, maintain_order="left")
+        _refuse_unseen(results.filter(pl.col("chosen").is_null())["id"], f"The rule {self.reason}")
+        return results
+
+
+class SetColumns(PythonStep):
+    """`values` has each clip's `id`, and the columns."""
+
+    name = "set_columns"
+    changes = frozenset({"columns"})
+
+    values: pl.DataFrame
+
+    @classmethod
+    def of(cls, state: State, given: Sequence[Any], named: Mapping[str, Any]) -> Self:
+        is_labelled = state.policies is not None
+
+        def compute(later: State) -> pl.DataFrame:
+            return evaluate(*_as_seen(later, is_labelled), given, named)
+
+        step = cls(values=_with_piece_seconds(compute(state), state))
+        columns = [*given, *map(_as_column, named.values())]
+        # A list fits only the rows that it was made for, and an expression that changes its own input only works once.
+        are_expressions = all(isinstance(column, pl.Expr) for column in columns)
+        if not are_expressions or _input_columns(columns) & set(step.values.columns) - {"id"}:
+            return step
+        return step.having(compute=compute, topics=_topics(state, columns), is_computed=True)
+
+    @classmethod
+    def measuring(cls, state: State, functions: Mapping[str, Measurer]) -> Self:
+        def compute(later: State) -> pl.DataFrame:
+            return measure(later.clips, later.table, functions, later.workspace)
+
+        return cls(values=_with_piece_seconds(compute(state), state)).having(compute=compute, is_computed=True)
+
+    def resolved(self, state: State) -> Self:
+        if self.compute and not self.is_computed:
+            return self.having(values=_with_piece_seconds(self.compute(state), state))
+        return self.having(is_computed=False)
+
+    def apply(self, state: State) -> State:
+        rows = state.clips.select("id", _PIECE_SECONDS)
+        keys = [name for name in rows.columns if name in self.values.columns]
+        known = self.values.join(rows, on=keys, how="semi", nulls_equal=True).drop("_piece_seconds", strict=False)
+        values = _with_pieces(known, state.clips)
+        names = [name for name in values.columns if name != "id"]
+        _refuse_unseen(rows.join(values, on="id", how="anti")["id"], f"The step that set {name_some(names)}")
+        clips, edits = assign(state.clips, values)
+        own = dict.fromkeys([*state.settings.own_columns, *(name for name in names if name not in CLIPS)])
+        # Which rows share a speaker is decided again.
+        decisions = state.decisions.without("speakers").add("columns", *edits)
+        state = with_settings(replace(state, clips=clips, decisions=decisions), own_columns=list(own))
+        return with_rules(state) if state.policies and state.rules.speaker_overlap == "drop" else state
+
+
+def _refuse_unseen(ids: pl.Series, step: str) -> None:
+    if len(ids):
+        raise InputError(
+            f"{step} ran Python code, so the recipe has its results only for the original rows, splits and pieces. "
+            f"It has none for {counted(len(ids), 'row')}: {name_some(ids)}. "
+            "Run the notebook again, or delete the step from the recipe."
+        )
+
+
+def _with_piece_seconds(values: pl.DataFrame, state: State) -> pl.DataFrame:
+    """A piece that is cut again may keep its id, so its length is stored too."""
+    return values.join(state.clips.select("id", _PIECE_SECONDS), on="id", how="left", maintain_order="left")
+
+
+def _input_columns(columns: Sequence[Any]) -> set[str]:
+    return {name for column in columns if isinstance(column, pl.Expr) for name in column.meta.root_names()}
+
+
+def _topics(state: State, columns: Sequence[Any]) -> frozenset[Topic]:
+    names = _input_columns(columns)
+    topics = {_TOPICS[name] for name in names if name in _TOPICS}
+    if names - CLIPS.keys():
+        topics.add("columns")
+    # Before labelling, an expression means the source's text, which no policy changes.
+    return frozenset(topics if state.policies else topics - {"text"})
+
+
+def _as_seen(state: State, is_labelled: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """All clips and the kept ones, with the source's text for an expression that was written before labelling."""
+    if is_labelled:
+        return state.clips, state.table
+    return state.clips.with_columns(text="raw_text"), state.table.with_columns(text="raw_text")
+
+
+def _chosen_rows(
+    clips: pl.DataFrame, table: pl.DataFrame, reason: str, condition: pl.Expr, by_split: bool
+) -> pl.DataFrame:
+    """A rule that reads the split is also asked about each row in every other split, for a later draw."""
+    rows = uncut(clips).select("id", "split", _PIECE_SECONDS)
+    is_chosen = pl.col("id").is_in(_matching(clips, table, reason, condition).implode())
+    actual = rows.with_columns(chosen=is_chosen)
+    if not by_split:
+        return actual.drop("split")
+    results = [actual]
+    for split in dict.fromkeys([TRAIN, VALIDATION, TEST, *in_split_order(rows["split"])]):
+        there = pl.lit(split).alias("split")
+        matching = _matching(clips.with_columns(there), table.with_columns(there), reason, condition)
+        supposed = rows.with_columns(chosen=pl.col("id").is_in(matching.implode()))
+        # A rule that compares rows with each other, as by a quantile, has no answer for a row by itself.
+        if supposed.filter(split=split).equals(actual.filter(split=split)):
+            results.append(supposed.filter(pl.col("split") != split).with_columns(there))
+    return pl.concat(results)
+
+
+def _matching(clips: pl.DataFrame, table: pl.DataFrame, reason: str, condition: pl.Expr) -> pl.Series:
+    try:
+        matching = table.filter(condition)
+    except (pl.exceptions.PolarsError, TypeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"The rule {reason} must be a true-or-false Polars expression: {cause}") from error
+    # A cut, a correction or a higher cap can bring a dropped row back. A condition may fit only the kept rows.
+    with suppress(pl.exceptions.PolarsError):
+        matching = pl.concat([matching, uncut(clips).filter(condition).join(table, on="id", how="anti")])
+    return matching["id"]
 
 
 def evaluate(clips: pl.DataFrame, table: pl.DataFrame, given: Sequence[Any], named: Mapping[str, Any]) -> pl.DataFrame:

@@ -16,11 +16,12 @@ _STRAY_SHARE = 0.01
 _WAYS_TO_TRAIN = {
     "speaker_overlap": f"--resplit in place of --speaker-overlap drop makes new splits, which {NEW_SPLITS_COST}.",
     "text_overlap": "Without --disjoint-prompts they stay, and scores then hold only for known sentences.",
-    "too_long": for_long_clips([TRAIN], {}),
+    "too_long": for_long_clips([TRAIN], is_segmented=False),
 }
 
 
 def refusal(ledger: Ledger, decisions: Decisions, rules: Rules) -> str | None:
+    ledger = ledger.qualified
     if not ledger.rows["kept"]:
         return _nothing_kept(ledger)
     return (

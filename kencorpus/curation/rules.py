@@ -5,7 +5,6 @@ The rules that every export applies: invalid audio, copies, shared speakers and 
 Recordings and speakers that are in two places, and recordings under two labels.
 """
 
-from contextlib import suppress
 from dataclasses import replace
 
 import polars as pl
@@ -13,7 +12,6 @@ import polars as pl
 from kencorpus.audits.leakage import as_a_copy, held_out_elsewhere
 from kencorpus.audits.subject import Subject
 from kencorpus.curation.labels import audio_faults, sound_flags
-from kencorpus.errors import InputError
 from kencorpus.ledgers import Decisions, decide
 from kencorpus.ledgers.decisions import CONFLICTING_LABELS, Rank
 from kencorpus.ledgers.schema import RECORDING, SOURCE_HASH, TRAIN, held_out_rank
@@ -115,19 +113,6 @@ def contenders(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
 
 def survivors(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
     return uncut(clips).join(decisions.drops(), on="id", how="anti", maintain_order="left")
-
-
-def own_rule(clips: pl.DataFrame, table: pl.DataFrame, reason: str, condition: pl.Expr) -> pl.DataFrame:
-    """Each clip's `id`, and whether a user's condition has `chosen` it, in `table` or among the rows already out."""
-    try:
-        matching = table.filter(condition)
-    except (pl.exceptions.PolarsError, TypeError) as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"The rule {reason} must be a true-or-false Polars expression: {cause}") from error
-    # A cut, a correction or a higher cap can bring those back. A condition may hold only for the table's own rows.
-    with suppress(pl.exceptions.PolarsError):
-        matching = pl.concat([matching, uncut(clips).filter(condition).join(table, on="id", how="anti")])
-    return clips.select("id", chosen=pl.col("id").is_in(matching["id"].implode()))
 
 
 def with_foreseen_losses(subject: Subject) -> Subject:

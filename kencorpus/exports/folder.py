@@ -8,13 +8,21 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import filelock
 import polars as pl
 
 from kencorpus.base import outputs
-from kencorpus.base.files import FOLDER_MARKER, PARTIAL_SUFFIX, PathLike, claim_folder, replacing, sha256_of, user_path
+from kencorpus.base.files import (
+    FOLDER_MARKER,
+    PARTIAL_SUFFIX,
+    PathLike,
+    claim_folder,
+    locked,
+    replacing,
+    sha256_of,
+    user_path,
+)
 from kencorpus.errors import InputError
-from kencorpus.ledgers.record import BUILD_FILE, REFUSED_FOLDER, earlier_build
+from kencorpus.ledgers.built import BUILD_FILE, REFUSED_FOLDER, StoredBuild
 from kencorpus.scanner import Workspace
 from kencorpus.scanner.clip_audio import intact_files
 from kencorpus.scanner.store import AudioStore
@@ -28,26 +36,20 @@ _OUR_PARTIAL = re.compile(rf"\.?{_OUR_AUDIO.pattern}\.\w+{PARTIAL_SUFFIX}")
 
 @contextmanager
 def writing_to(out: PathLike) -> Iterator[Path]:
-    """Hold OUT against other builds. The system frees the lock if this process dies."""
+    """Claim and lock OUT, and refuse it if a build could not be written there."""
     folder = claim_folder(user_path(out).absolute(), "build")
-    lock = filelock.FileLock(folder / FOLDER_MARKER / "lock", timeout=0, is_singleton=True)
-    try:
-        lock.acquire()
-    except filelock.Timeout as error:
-        raise InputError(f"Another build is writing to {out}. Wait for it, or name another folder.") from error
-    try:
+    busy = f"Another build is writing to {out}. Wait for it, or name another folder."
+    with locked(folder, busy, reentrant=True):
         outputs.finish_swap(folder)
-        earlier_build(folder)  # refuses a newer format before any work is done
+        StoredBuild.find(folder)  # refuses a newer format before any work is done
         _adopt_from_0_1_0(folder)
-        # Edited manifests wait, as the reviews of this build may hold their edits.
+        # Edited manifests are checked later, since the reviews of this build may hold their edits.
         outputs.refuse_changes(folder, [name for name in outputs.changed_files(folder) if not name.endswith(".jsonl")])
         yield folder
-    finally:
-        lock.release()
 
 
-def make_whole(out: PathLike) -> None:
-    """A rebuild keeps OUT's splits, policies and reviews, so a swap that a kill cut short is finished first."""
+def finish_interrupted_swap(out: PathLike) -> None:
+    """A kill during the last renames leaves OUT incomplete. Call this before reading its build or recipe."""
     if outputs.is_half_swapped(user_path(out)):
         with writing_to(out):
             pass
@@ -61,8 +63,8 @@ def _adopt_from_0_1_0(out: Path) -> None:
     names = json.loads(published.read_bytes())
     receipts: outputs.Receipts = {}
     for prefix in ("", f"{REFUSED_FOLDER}/") if REFUSED_FOLDER in names else ("",):
-        if record := earlier_build(out / prefix):
-            files = {**record.get("files", {}), BUILD_FILE: sha256_of(out / prefix / BUILD_FILE)}
+        if build := StoredBuild.find(out / prefix):
+            files = {**build.files, BUILD_FILE: sha256_of(out / prefix / BUILD_FILE)}
             receipts |= {prefix + name: [] if name.endswith(_MENDED) else [digest] for name, digest in files.items()}
     # With build.json gone, its manifests may not be forgotten: a stale one would stand beside the next build's.
     receipts = {name: [outputs.UNKNOWN] for name in names if (out / name).is_file()} | receipts

@@ -1,7 +1,4 @@
-"""What replacing a build would lose besides changed files: people's decisions, and audio whose source is gone.
-
-Labels changed and rows deleted by hand in a build's manifests. A review file carries them into later builds.
-"""
+"""Refuses a rebuild that would lose something: edits made by hand, people's decisions, or the only copy of audio."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -17,7 +14,7 @@ from kencorpus.curation.reviews.replay import KEPT, OUTDATED, REASON
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.exports.manifests import manifest_rows
 from kencorpus.ledgers import Ledger
-from kencorpus.ledgers.record import RECIPE_FILE, read_build
+from kencorpus.ledgers.built import RECIPE_FILE, StoredBuild
 from kencorpus.ledgers.schema import MANIFEST, SOURCE_HASH, conform
 from kencorpus.ledgers.settings import Discard
 from kencorpus.sources.tables.tabular import read_manifest
@@ -27,18 +24,18 @@ _OTHER_KEYS = [key for key in MANIFEST if key not in ("text", "raw_text", "label
 Edit = dict[str, Any]  # a clip's id, raw_text, label and audio_hash, with the decision and text that the edit means
 
 
-def carried_over(out: Path, old: Ledger, new: Ledger) -> list[str]:
+def edited_manifests(build: StoredBuild, new: Ledger) -> list[str]:
     """The changed manifests, once every edit in them holds in the new build. Until then they are refused."""
-    record = read_build(out)
+    out = build.folder
     changed = outputs.changed_files(out)
     edits: list[Edit] = []
     only_those = True
     for name in changed:
-        found, is_all = _edits_in(out / name, old, record) if name in record["manifests"] else ([], False)
+        found, is_all = _edits_in(name, build) if name in build.manifests else ([], False)
         edits += found
         only_those &= is_all and bool(found)
     if not _all_hold(edits, new):
-        file = _write_review_file(out, edits, record)
+        file = _write_review_file(build, edits)
         way_on = f"To keep your {counted(len(edits), 'edit')} to labels and rows, add: --reviews {file}\n"
         if not only_those:
             way_on += "That file cannot hold the other changes. "
@@ -48,14 +45,14 @@ def carried_over(out: Path, old: Ledger, new: Ledger) -> list[str]:
     return changed
 
 
-def _edits_in(manifest: Path, ledger: Ledger, record: dict[str, Any]) -> tuple[list[Edit], bool]:
+def _edits_in(name: str, build: StoredBuild) -> tuple[list[Edit], bool]:
     """What a review file can say of a manifest's changes, and whether that is all of them."""
     try:
-        rows = conform(read_manifest(manifest), MANIFEST)
+        rows = conform(read_manifest(build.folder / name), MANIFEST)
     except (InputError, pl.exceptions.PolarsError):
         return [], False
-    clips = ledger.outcomes.filter(outcome="kept", split=record["manifests"][manifest.name]["split"])
-    written = manifest_rows(clips, pl.Series([record["policy"]["name"]] * clips.height), record["settings"]["prompt"])
+    clips = build.ledger.outcomes.filter(outcome="kept", split=build.manifests[name].split)
+    written = manifest_rows(clips, pl.Series([build.policy.name] * clips.height), build.settings.output.prompt)
     untouched = rows.join(written, on=_OTHER_KEYS, how="semi", nulls_equal=True)
     now = rows.unique("id", keep="last").select("id", new_label="text", new_raw_text="raw_text")
     both = clips.select("id", "raw_text", "audio_hash", label="text").join(now, "id", "left", maintain_order="left")
@@ -80,22 +77,23 @@ def _all_hold(edits: list[Edit], new: Ledger) -> bool:
     )
 
 
-def _write_review_file(out: Path, edits: list[Edit], record: dict[str, Any]) -> Path:
+def _write_review_file(build: StoredBuild, edits: list[Edit]) -> Path:
     """Named by its content and never replaced, since later builds will name it."""
-    last_round = max((file["last_round"] for file in record["settings"].get("reviews", [])), default=0)
-    path = out / f"edits-{fingerprint([edits, last_round])[:8]}.csv"
+    last_round = max((file.last_round for file in build.settings.reviews), default=0)
+    path = build.folder / f"edits-{fingerprint([edits, last_round])[:8]}.csv"
     if not path.exists():
         write_atomically(path, to_csv(blank_row(edit, edit["audio_hash"], last_round + 1) for edit in edits))
     return path
 
 
-def refuse_losses(out: Path, old: Ledger, new: Ledger, discard: Collection[Discard]) -> None:
+def refuse_losses(build: StoredBuild, new: Ledger, discard: Collection[Discard]) -> None:
+    out = build.folder
+    old = build.ledger.qualified
+    new = new.qualified
     if "reviews" not in discard and (undone := _undone_decisions(old, new)):
-        record = read_build(out)
-        applied = {file["sha256"]: file["name"] for file in record["settings"].get("reviews", [])}
+        applied = {file.sha256: file.name for file in build.settings.reviews}
         files = list(applied.values())
-        # A build made by `open` keeps those of its own source deeper in its recipe.
-        copies = {(out / name).parent for name, digest in record["files"].items() if digest in applied}
+        copies = {(out / name).parent for name, digest in build.files.items() if digest in applied}
         where = f" Their copies are in {name_some(sorted(copies), 20)}." if copies else ""
         raise InputError(
             f"This would undo what reviewers decided about {counted(len(undone), 'clip')} in {out}: "

@@ -1,7 +1,4 @@
-"""What the writer of a further format is given.
-
-NeMo manifests: their rows, their bytes and their fingerprints.
-"""
+"""NeMo manifests: their rows, their bytes and their fingerprints. Every further format starts from these rows."""
 
 import json
 from dataclasses import dataclass
@@ -13,6 +10,7 @@ import polars as pl
 from kencorpus.base.files import sha256_of
 from kencorpus.ledgers import total_seconds
 from kencorpus.ledgers.schema import MANIFEST, UNKNOWN_LANGUAGE, validate
+from kencorpus.ledgers.settings import Output
 
 # JSON allows these raw, but str.splitlines() and some editors would cut the row at them.
 _LINE_BREAKS = {"\x85": "\\u0085", "\u2028": "\\u2028", "\u2029": "\\u2029"}
@@ -63,4 +61,5 @@ class Export:
     splits: dict[str, pl.DataFrame]
     out: Path
     staging: Path
+    output: Output
     record: dict[str, Any]

@@ -13,6 +13,7 @@ from kencorpus.audits.subject import KNOWN_DURATION
 from kencorpus.errors import counted
 from kencorpus.ledgers import Ledger, total_seconds
 from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE, in_split_order
+from kencorpus.ledgers.settings import BuildSettings
 from kencorpus.reports import Report
 from kencorpus.reports.pages import render
 from kencorpus.reports.report import FORMAT_VERSION
@@ -33,6 +34,10 @@ class Build:
     tables: dict[str, pl.DataFrame]
 
     @property
+    def _settings(self) -> BuildSettings:
+        return BuildSettings.from_record(self.record["settings"])
+
+    @property
     def rows(self) -> dict[str, int]:
         return self.ledger.rows
 
@@ -44,7 +49,7 @@ class Build:
     @property
     def understanding(self) -> str:
         """How the source was read: its format, and where text, speakers and splits came from."""
-        return " ".join(dict.fromkeys(self.record["settings"].get("read_as", [])))
+        return " ".join(dict.fromkeys(self._settings.read_as))
 
     @property
     def headline(self) -> str:
@@ -103,14 +108,14 @@ class Build:
         return None
 
     def _cap_note(self) -> str | None:
-        lost = self.ledger.outcomes.filter(pl.col("outcome") == "dropped", pl.col("reason") == "too_long")
+        lost = self.ledger.qualified.outcomes.filter(pl.col("outcome") == "dropped", pl.col("reason") == "too_long")
         if lost.is_empty():
             return None
-        ways = for_long_clips(lost["split"], self.record["settings"])
+        ways = for_long_clips(lost["split"], bool(self._settings.segment))
         if any(finding.remedy == ways for finding in self.report.judgement.problems[:_MOST_TOLD]):
             return None
         return (
-            f"Over the cap of {self.record['settings']['max_duration']:g} s: {counted(lost.height, 'clip')}, "
+            f"Over the cap of {self._settings.rules.max_duration:g} s: {counted(lost.height, 'clip')}, "
             f"{spoken_length(lost.select(total_seconds()).item())}. {ways}"
         )
 

@@ -2,18 +2,17 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from kencorpus.audits.leakage import audio_overlap, speaker_overlap
-from kencorpus.base.files import PathLike, sha256_of, user_path
+from kencorpus.base.files import PathLike, sha256_of
 from kencorpus.base.progress import progress
 from kencorpus.errors import KencorpusError, name_some
-from kencorpus.exports.formats.audiofolder import AUDIOFOLDER, audiofolder_faults
-from kencorpus.exports.formats.tarred import TARRED, tarred_faults, unpaired_ids
+from kencorpus.exports.formats import FORMATS
+from kencorpus.exports.formats.tarred import unpaired_ids
 from kencorpus.ledgers import Ledger
-from kencorpus.ledgers.record import read_build
+from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.schema import CLIPS, MANIFEST, conform, validate
 from kencorpus.reports import Finding, Report
 from kencorpus.scanner import Workspace, with_matches
@@ -35,20 +34,19 @@ _ROW = pl.struct("id", "split", "text", "audio_filepath").hash().alias("row")
 
 def verify(out: PathLike) -> Report:
     """Read every file of a build. `raise_on_failure()` on the result gates a pipeline."""
-    folder = user_path(out)
-    record = read_build(folder)
-    if record["status"] != "complete":
-        return Report(f"Verify {out}", (Finding("build_status", "failed", 1, record["refusal"]),))
-    findings = [_check_files(folder, record)]
+    build = StoredBuild.read(out)
+    if not build.is_complete:
+        return Report(f"Verify {out}", (Finding("build_status", "failed", 1, build.record["refusal"]),))
+    findings = [_check_files(build)]
     try:
-        rows, formats = _read_manifests(folder, record)
-        ledger = Ledger.read(folder, without=_UNCHECKED)
+        rows, formats = _read_manifests(build)
+        ledger = build.ledger_without(_UNCHECKED)
     except KencorpusError as error:
         return Report(f"Verify {out}", (*findings, Finding("manifests", "failed", 1, str(error), _REBUILD)))
     findings += [
-        _check_rows(rows, ledger, record),
-        _check_audio(folder, ledger),
-        *_check_splits(folder, ledger, record),
+        _check_rows(rows, ledger, build),
+        _check_audio(build.folder, ledger),
+        *_check_splits(build, ledger),
     ]
     return Report(f"Verify {out}", (*findings, *formats))
 
@@ -61,27 +59,30 @@ def faults_finding(code: str, faults: list[str], if_none: str, if_some: str, rem
     )
 
 
-def _check_files(folder: Path, record: dict[str, Any]) -> Finding:
-    files = record["files"]
+def _check_files(build: StoredBuild) -> Finding:
+    folder = build.folder
+    files = build.files
     changed = [name for name in files if not (folder / name).is_file() or sha256_of(folder / name) != files[name]]
     return faults_finding("files", changed, f"All {len(files):,} files match their SHA-256.", "Missing or changed")
 
 
-def _read_manifests(folder: Path, record: dict[str, Any]) -> tuple[pl.DataFrame, list[Finding]]:
+def _read_manifests(build: StoredBuild) -> tuple[pl.DataFrame, list[Finding]]:
     """A hash of each row, and the checks of the further format, which alone need the rows whole."""
     frames = [
-        validate(conform(read_manifest(folder / name), MANIFEST), "manifest").with_columns(split=pl.lit(about["split"]))
-        for name, about in record["manifests"].items()
+        validate(conform(read_manifest(build.folder / name), MANIFEST), "manifest").with_columns(
+            split=pl.lit(about.split)
+        )
+        for name, about in build.manifests.items()
     ]
     rows = pl.concat(frames)
-    return rows.select("id", _ROW), _check_formats(folder, record, rows)
+    return rows.select("id", _ROW), _check_format(build, rows)
 
 
-def _check_rows(rows: pl.DataFrame, ledger: Ledger, record: dict[str, Any]) -> Finding:
+def _check_rows(rows: pl.DataFrame, ledger: Ledger, build: StoredBuild) -> Finding:
     kept = ledger.outcomes.select("id", _ROW).filter(ledger.outcomes["outcome"] == "kept")
     faults = unpaired_ids(pl.concat([rows, kept]))
     counts = ledger.rows
-    if counts != record["rows"] or counts["seen"] != counts["kept"] + counts["dropped"]:
+    if counts != build.record["rows"] or counts["seen"] != counts["kept"] + counts["dropped"]:
         faults.append("the row counts")
     balance = f"{counts['seen']:,} rows seen are {counts['kept']:,} kept and {counts['dropped']:,} dropped."
     return faults_finding("ledger", faults, balance, "The manifests and the ledger disagree on")
@@ -104,14 +105,14 @@ def _check_audio(folder: Path, ledger: Ledger) -> Finding:
     return faults_finding("audio", damaged, intact, "Missing, cut short or changed", remedy)
 
 
-def _check_splits(folder: Path, ledger: Ledger, record: dict[str, Any]) -> list[Finding]:
+def _check_splits(build: StoredBuild, ledger: Ledger) -> list[Finding]:
     kept = ledger.outcomes.filter(pl.col("outcome") == "kept")
     speakers = speaker_overlap(kept)
-    if speakers.status == "failed" and record["settings"]["speaker_overlap"] == "allow":
+    if speakers.status == "failed" and build.settings.rules.speaker_overlap == "allow":
         speakers = Finding(speakers.code, "warning", speakers.count, f"{speakers.message} The build allowed this.")
     recordings = audio_overlap(kept)
     if recordings.status == "passed" and kept["sound_id"].is_null().all() and kept["snr_db"].is_null().all():
-        recordings = audio_overlap(_matched_now(folder, kept))
+        recordings = audio_overlap(_matched_now(build.folder, kept))
     return [speakers, recordings]
 
 
@@ -123,12 +124,9 @@ def _matched_now(folder: Path, kept: pl.DataFrame) -> pl.DataFrame:
     return with_matches(conform(files, CLIPS), Workspace())
 
 
-def _check_formats(folder: Path, record: dict[str, Any], rows: pl.DataFrame) -> list[Finding]:
-    if TARRED in record:
-        intact = f"All {rows.height:,} rows are in their tar files, and every member is in its manifest."
-        return [faults_finding("tarred_shards", tarred_faults(folder, record[TARRED], rows), intact, "In the shards")]
-    if AUDIOFOLDER in record:
-        faults = audiofolder_faults(folder, record[AUDIOFOLDER], rows)
-        intact = f"All {rows.height:,} files of the audio folder equal the build's."
-        return [faults_finding("audiofolder", faults, intact, "Missing or changed")]
-    return []
+def _check_format(build: StoredBuild, rows: pl.DataFrame) -> list[Finding]:
+    check = FORMATS[build.settings.output.format].check
+    if check is None:
+        return []
+    faults = check.find_faults(build, rows)
+    return [faults_finding(check.code, faults, check.if_none.format(rows=rows.height), check.if_some)]

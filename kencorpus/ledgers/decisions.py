@@ -1,7 +1,4 @@
-"""What each step decided about each row, and how that becomes ledger entries.
-
-Why rows are dropped, and which reason is counted when a row has several.
-"""
+"""Why rows are dropped, what each step decided about each row, and how that becomes ledger entries."""
 
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -27,6 +24,8 @@ class Rank(IntEnum):
 
 
 CONFLICTING_LABELS = "conflicting_labels"
+# In decisions, this follows the name of a user's rule that is also a built-in reason. The ledger shows the name alone.
+OWN_RULE_SUFFIX = " (your rule)"
 
 REASONS: dict[str, tuple[Rank, str]] = {
     "malformed_row": (Rank.ROW, "the line does not fit the list's columns"),
@@ -92,7 +91,7 @@ def decide(
 class Decisions:
     """Decisions by step. Several steps may drop one row: which of them is counted is settled only in `entries`.
 
-    So the ledger is the same in whatever order the steps ran, and a step that runs again can take its own back.
+    So the ledger is the same in whatever order the steps ran, and a step that runs again can undo its own decisions.
     """
 
     frame: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_COLUMNS))
@@ -114,11 +113,11 @@ class Decisions:
         """Ledger entries in the clips' order, with exactly one drop for each dropped row."""
         decisions = self.frame.with_row_index("order").with_columns(rank=rank_of(pl.col("reason")))
         parents = clips["parent_id"].drop_nulls().unique().implode()
-        # A clip that was cut is answered for by its pieces.
+        # A clip that was cut is not dropped itself: its pieces are.
         counted = decisions.filter(_IS_DROP & ~pl.col("id").is_in(parents)).sort("rank", "order")
         counted = counted.unique("id", keep="first", maintain_order=True)
         is_further_fault = _IS_DROP & ~pl.col("order").is_in(counted["order"].implode())
-        # Not being drawn is no fault of a row that was out already.
+        # A row that was dropped already needs no flag for not being sampled.
         decisions = decisions.filter(~(is_further_fault & (pl.col("reason") == "not_sampled")))
         decisions = decisions.with_columns(action=pl.when(is_further_fault).then(pl.lit("flag")).otherwise("action"))
         decisions = pl.concat([decisions, _drops_of_parents(clips, counted)], how="diagonal_relaxed")
@@ -127,6 +126,7 @@ class Decisions:
         )
         entries = decisions.join(places, on="id", how="left").sort("place", "order", nulls_last=True)
         entries = entries.with_columns(
+            pl.col("reason").str.strip_suffix(OWN_RULE_SUFFIX),
             pl.col("before", "after").str.slice(0, MAX_TEXT_CHARACTERS),
             seconds=pl.when(_IS_DROP & pl.col("id").is_in(parents)).then(0.0).otherwise("duration"),
         )

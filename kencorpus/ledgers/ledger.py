@@ -1,10 +1,7 @@
-"""The account of every row: what was repaired, edited, flagged, dropped, moved or cut.
+"""The account of every row: what was repaired, edited, flagged, dropped, moved or cut, and why."""
 
-The story of one clip, for `why`.
-"""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PureWindowsPath
 from typing import Any
@@ -14,11 +11,11 @@ from rapidfuzz import process
 from rich.console import Group
 from rich.text import Text
 
-from kencorpus.base.files import PathLike, user_path
+from kencorpus.base.files import PathLike
 from kencorpus.errors import InputError, KencorpusError, name_some
-from kencorpus.ledgers.decisions import kind_of, meaning, rank_of
-from kencorpus.ledgers.record import CLIPS_FILE, LEDGER_FILE, read_build
-from kencorpus.ledgers.schema import CLIPS, conform, held_out_rank
+from kencorpus.ledgers.decisions import OWN_RULE_SUFFIX, kind_of, meaning, rank_of
+from kencorpus.ledgers.schema import held_out_rank
+from kencorpus.ledgers.settings import OwnRule
 from kencorpus.reports.terminal import frame_table, plain, to_text
 
 _SHOWN = ("id", "outcome", "reason", "split", "duration", "text", "source_file", "source_row", "parent_id")
@@ -26,19 +23,24 @@ _LONGEST_SHOWN = 2000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class History:
-    """The clip asked for comes first in `clips`. Its pieces, and other rows that had the same id, follow."""
+class ClipAccount:
+    """What happened to one clip, with its ledger `entries`.
+
+    The clip comes first in `clips`. Its pieces, and other rows that had the same id, follow.
+    """
 
     clips: pl.DataFrame
     entries: pl.DataFrame
+    meanings: Mapping[str, str] = field(default_factory=dict)  # of each dropped clip's reason, by its id
 
     def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
         return {"clips": self.clips.to_dicts(), "entries": self.entries.to_dicts()}
 
     def __rich__(self) -> Group:
         lines = []
         for clip in self.clips.iter_rows(named=True):
-            lines += _describe_clip(clip)
+            lines += _describe_clip(clip, self.meanings.get(clip["id"]))
             for entry in self.entries.filter(pl.col("id") == clip["id"]).iter_rows(named=True):
                 lines += _describe_entry(entry)
         return Group(*lines)
@@ -47,7 +49,7 @@ class History:
         return to_text(self)
 
 
-def find_history(clip_id: str, outcomes: pl.DataFrame, entries: pl.DataFrame) -> History:
+def _find_account(clip_id: str, outcomes: pl.DataFrame, entries: pl.DataFrame) -> ClipAccount:
     # Lines of a side file that match no clip have entries too.
     strays = entries.join(outcomes, on="id", how="anti").unique("id", maintain_order=True)
     strays = strays.with_columns(outcome=pl.lit("not a clip of this corpus"), duration="seconds", reason=None)
@@ -57,15 +59,15 @@ def find_history(clip_id: str, outcomes: pl.DataFrame, entries: pl.DataFrame) ->
         if asked.height:
             related = known.filter((pl.col("parent_id") == name) | pl.col("id").str.starts_with(f"{name}~"))
             clips = pl.concat([asked, related])
-            return History(clips, entries.filter(pl.col("id").is_in(clips["id"].implode())))
+            return ClipAccount(clips, entries.filter(pl.col("id").is_in(clips["id"].implode())))
     close = [match for match, _, _ in process.extract(clip_id, known["id"].to_list(), limit=3, score_cutoff=70)]
     raise InputError(f"No clip has the id {clip_id!r}." + (f" The closest are: {name_some(close)}." if close else ""))
 
 
-def _describe_clip(clip: dict[str, Any]) -> list[Text]:
+def _describe_clip(clip: dict[str, Any], why_dropped: str | None) -> list[Text]:
     verdict = {
         "kept": f"kept in {clip['split']}",
-        "dropped": f"dropped from {clip['split']} as {clip['reason']}: {meaning(clip['reason'])}",
+        "dropped": f"dropped from {clip['split']} as {clip['reason']}: {why_dropped}",
         "segmented": "cut into pieces",
     }.get(clip["outcome"], clip["outcome"])
     unit = "row" if clip["source_file"].endswith(".parquet") else "line"
@@ -90,20 +92,25 @@ class Ledger:
 
     table: pl.DataFrame
     clips: pl.DataFrame
+    own_rules: Sequence[OwnRule] = ()
 
     @classmethod
     def read(cls, out: PathLike, without: Sequence[str] = ()) -> "Ledger":
         """The ledger of a build, less any columns of either table that a large job can do `without`."""
-        read_build(out)
-        try:
-            table = pl.scan_parquet(user_path(out) / LEDGER_FILE, glob=False).drop(without, strict=False).collect()
-            clips = pl.scan_parquet(user_path(out) / CLIPS_FILE, glob=False).drop(without, strict=False).collect()
-        except (pl.exceptions.PolarsError, FileNotFoundError) as error:
-            raise InputError(
-                f"The ledger in {out} is missing or damaged. Delete it and run the build again."
-            ) from error
-        # An older build lacks the later measures.
-        return cls(table, conform(clips, CLIPS).drop(without, strict=False))
+        from kencorpus.ledgers.built import StoredBuild
+
+        return StoredBuild.read(out).ledger_without(without)
+
+    @cached_property
+    def qualified(self) -> "Ledger":
+        """@private The ledger for code that interprets reasons: a user's rule never has a built-in reason's name."""
+        renamed = [rule for rule in self.own_rules if rule.qualified_reason != rule.reason]
+        if not renamed:
+            return self
+        reason = pl.col("reason")
+        is_own = pl.any_horizontal((reason == rule.reason) & (pl.col("detail") == rule.where) for rule in renamed)
+        table = self.table.with_columns(pl.when(is_own).then(reason + OWN_RULE_SUFFIX).otherwise(reason))
+        return Ledger(table, self.clips)
 
     @cached_property
     def outcomes(self) -> pl.DataFrame:
@@ -149,14 +156,18 @@ class Ledger:
 
     def out_of_scope(self, split: str) -> dict[str, dict[str, float]]:
         """The valid rows that scope rules removed from a split: `rows` and `seconds` by reason."""
-        dropped = self.outcomes.filter(pl.col("outcome") == "dropped", pl.col("split") == split)
+        dropped = self.qualified.outcomes.filter(outcome="dropped", split=split)
         scoped = dropped.filter(kind_of(pl.col("reason")) == "scope")
+        scoped = scoped.with_columns(pl.col("reason").str.strip_suffix(OWN_RULE_SUFFIX))
         totals = scoped.group_by("reason").agg(rows=pl.len(), seconds=total_seconds()).sort("reason")
         return {row.pop("reason"): row for row in totals.to_dicts()}
 
-    def why(self, clip_id: str) -> History:
+    def why(self, clip_id: str) -> ClipAccount:
         """What happened to one clip, by its id or its file's name."""
-        return find_history(clip_id, self.outcomes, self.table)
+        account = _find_account(clip_id, self.outcomes, self.table)
+        entries = Ledger(account.entries, self.clips, self.own_rules).qualified.table
+        drops = entries.filter(action="drop").select("id", "reason")
+        return replace(account, meanings={clip: meaning(reason) for clip, reason in drops.iter_rows()})
 
     def __repr__(self) -> str:
         return to_text(frame_table(self.summary(), "Ledger"))

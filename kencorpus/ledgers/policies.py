@@ -1,23 +1,20 @@
 """Which policy labels each language of a corpus, and how a build stores that."""
 
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import polars as pl
 
 from kencorpus import normalizers
-from kencorpus.base.files import PathLike, fingerprint, user_path
+from kencorpus.base.files import PathLike, fingerprint
 from kencorpus.errors import InputError, name_some
 from kencorpus.languages import language_name
-from kencorpus.ledgers import Ledger
-from kencorpus.ledgers.record import POLICY_FILE, read_build
 from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE
 from kencorpus.normalizers import Policy, standard_policy
-from kencorpus.normalizers.definition import FINGERPRINTS
+
+POLICY_FILE = "policy.toml"
 
 PolicySpec = Policy | PathLike | Mapping[str, Policy | PathLike]
 
@@ -88,43 +85,28 @@ class Policies:
         return {"policy": _about(self), "policies": each}
 
 
-def choose_policies(
-    languages: pl.Series, spec: PolicySpec | Policies | None = None, earlier: PathLike | None = None
-) -> Policies:
-    """Each language's policy: the one named, or else the one that the `earlier` build had, or else its standard one.
-
-    A single policy that was written for one of several languages is named for that language alone.
-    """
-    present = _present(languages)
-    named = _named(spec, present)
-    stored = _stored(earlier) if earlier else {}
-    if present == [UNKNOWN_LANGUAGE] and len(stored) == 1:
-        stored = dict.fromkeys(present, *stored.values())
-    for language in present:
-        if earlier and language in stored and language not in named:
-            named[language] = _load(earlier, stored[language])
-    return Policies({language: named.get(language) or standard_policy(language) for language in present})
+def choose_policies(languages: pl.Series, spec: PolicySpec | Policies | None = None) -> Policies:
+    """Each language's policy: the one that `spec` names, or else its standard one."""
+    named = named_policies(languages, spec)
+    return Policies({language: named.get(language) or standard_policy(language) for language in _present(languages)})
 
 
-def laid_over(languages: pl.Series, spec: PolicySpec | None, recipes: PolicySpec) -> Policies:
+def overridden_policies(languages: pl.Series, spec: PolicySpec | None, recipes: PolicySpec) -> Policies:
     """The policies in `spec`, and for the other languages that are here those of a recipe."""
     present = _present(languages)
-    named = _named(spec, present)
+    named = named_policies(languages, spec)
     if isinstance(recipes, Mapping):
         recipes = {language: each for language, each in recipes.items() if language_name(language) in present}
-    return Policies(named if named.keys() >= set(present) else _named(recipes, present) | named)
-
-
-def build_policies(out: PathLike, unfrozen: Callable[[Path], Policy] | None = None) -> Policies:
-    """The policies that labelled a build, whichever version wrote it. `unfrozen` reads one that ran Python."""
-    return Policies({language: _load(out, about, unfrozen) for language, about in _stored(out).items()})
+    return Policies(named if named.keys() >= set(present) else named_policies(languages, recipes) | named)
 
 
 def _present(languages: pl.Series) -> list[str]:
     return languages.fill_null(UNKNOWN_LANGUAGE).unique().sort().to_list() or [UNKNOWN_LANGUAGE]
 
 
-def _named(spec: PolicySpec | Policies | None, present: list[str]) -> dict[str, Policy]:
+def named_policies(languages: pl.Series, spec: PolicySpec | Policies | None) -> dict[str, Policy]:
+    """By language. A single policy that was written for one of several languages applies to that language alone."""
+    present = _present(languages)
     if spec is None or isinstance(spec, Policies):
         return dict(spec.by_language) if spec else {}
     if not isinstance(spec, Mapping):
@@ -138,28 +120,3 @@ def _named(spec: PolicySpec | Policies | None, present: list[str]) -> dict[str, 
 
 def _about(policy: Policy | Policies) -> dict[str, Any]:
     return {"name": policy.name, "fingerprint": policy.fingerprint, "frozen": policy.frozen}
-
-
-def _stored(out: PathLike) -> dict[str, dict[str, Any]]:
-    record = read_build(out)
-    if "policies" in record:
-        return dict(record["policies"])
-    # Format 1 has one policy, and only its rows tell their language.
-    languages = [language_name(record["settings"].get("language") or UNKNOWN_LANGUAGE)]
-    with suppress(InputError):
-        languages = Ledger.read(out).clips["language"].fill_null(UNKNOWN_LANGUAGE).unique().sort().to_list()
-    return dict.fromkeys(languages, record["policy"] | {"file": POLICY_FILE})
-
-
-def _load(out: PathLike, about: Mapping[str, Any], unfrozen: Callable[[Path], Policy] | None = None) -> Policy:
-    name = about["name"]
-    if FINGERPRINTS.get(name) == about["fingerprint"]:
-        return normalizers.policy(name)
-    file = user_path(out) / Path(about["file"]).name
-    if unfrozen and not about["frozen"]:
-        return unfrozen(file)
-    if not about["frozen"]:
-        raise InputError(f"{out} was labelled by {name}, which ran Python. Pass that policy again, or name another.")
-    if not file.is_file() or (policy := normalizers.policy(file)).fingerprint != about["fingerprint"]:
-        raise InputError(f"{file} is no longer the policy {name} of that build. Restore it, or name one with --policy.")
-    return policy

@@ -71,6 +71,11 @@ PIECE: Columns = {"parent_id": pl.String, "parent_offset": pl.Float64, "parent_h
 # `foreign_text` is how unlike its language's other labels a label is spelled, in standard deviations.
 LABELLED: Columns = {"text": pl.String, "foreign_text": pl.Float64}
 
+# In a corpus that `concat` made: the number of the corpus that each row came from, counted from 1.
+PART = "corpus_number"
+# Ends the id of each clip but the first, where several would share one.
+DUPLICATE_ID_SUFFIX = r"~\d+$"
+
 # The samples that a row came from: a piece's are its parent's. Unlike `sound_id`, this depends on no other row.
 SOURCE_HASH = pl.coalesce("parent_hash", "audio_hash")
 LANGUAGE = pl.col("language").fill_null(UNKNOWN_LANGUAGE)

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from typing import Annotated, Any, Literal, Self
 
 import polars as pl
@@ -9,6 +11,7 @@ import pydantic
 
 from kencorpus.audio.conversion import AudioFormat
 from kencorpus.errors import InputError
+from kencorpus.ledgers.decisions import OWN_RULE_SUFFIX, REASONS
 from kencorpus.ledgers.schema import DEFAULT_MAX_DURATION, DEFAULT_PROMPT, TEST, TRAIN, VALIDATION, in_split_order
 from kencorpus.ledgers.split_names import split_name
 
@@ -30,6 +33,7 @@ def _listed(value: Any) -> Any:
 
 
 _Positive = Annotated[float, pydantic.Field(gt=0), pydantic.BeforeValidator(_no_boolean)]
+Hours = Annotated[_Positive, pydantic.Field(allow_inf_nan=False)]
 Whole = Annotated[int, pydantic.Field(ge=0), pydantic.BeforeValidator(_no_boolean)]
 
 
@@ -47,11 +51,16 @@ class Checked(pydantic.BaseModel):
             key = ".".join(str(part) for part in fault["loc"] if "[" not in str(part))
             message = fault["msg"].removeprefix("Value error, ")
             if fault["type"] == "extra_forbidden":
-                message = f"there is no key {key!r}. Use: {', '.join(cls.model_fields)}"
+                message = f"there is no key {key!r}. Use: {', '.join(cls.file_keys())}"
             elif key:
                 given = "" if fault["type"] == "missing" else f", not {fault['input']!r}"
                 message = f"{key}: {message}{given}"
             raise InputError(f"{file}: {message}." if file else f"{message}.") from error
+
+    @classmethod
+    def file_keys(cls) -> list[str]:
+        """The keys that a file may set."""
+        return [name for name, about in cls.model_fields.items() if not about.exclude]
 
     @property
     def stated(self) -> dict[str, Any]:
@@ -64,7 +73,7 @@ class Checked(pydantic.BaseModel):
 
 
 class Rules(Checked):
-    """What every export holds its rows to."""
+    """The rules that every export applies to its rows."""
 
     max_duration: _Positive = DEFAULT_MAX_DURATION
     cap_test: bool = False
@@ -79,7 +88,7 @@ class Rules(Checked):
 
     @classmethod
     def strictest(cls, several: Sequence["Rules"]) -> "Rules":
-        """For corpora that are joined. A default yields to a stated rule, but a leak needs everyone's leave."""
+        """For corpora that are joined. A stated rule beats a default. `allow` holds only if every corpus allows it."""
 
         def stated(name: str) -> list[Any]:
             return [rules.stated[name] for rules in several if name in rules.stated]
@@ -109,7 +118,7 @@ class Draw(Checked):
 
     shares: dict[str, float] | None = None
     disjoint_prompts: bool = False
-    hours: Annotated[_Positive, pydantic.Field(allow_inf_nan=False)] | None = None
+    hours: Hours | None = None
     stratify: str | list[str] | None = None
     seed: Whole = 0
 
@@ -144,3 +153,91 @@ class Output(Checked):
         if prompt.split() != [prompt]:
             raise ValueError("It must be one of the model's prompt keys, such as sw-KE")
         return prompt
+
+
+@dataclass(frozen=True)
+class OwnRule:
+    """A user's rule. `where` is its condition in words, which is also the detail of its ledger entries."""
+
+    reason: str
+    where: str
+
+    @property
+    def qualified_reason(self) -> str:
+        """Its reason, told apart from a built-in one of the same name."""
+        return self.reason + OWN_RULE_SUFFIX * (self.reason in REASONS)
+
+
+@dataclass(frozen=True)
+class AppliedReview:
+    name: str
+    sha256: str
+    decisions: int
+    last_round: int
+
+
+@dataclass(frozen=True)
+class LabelCheckSettings:
+    aligner: str | None = None
+    fingerprint: str | None = None
+    drop: bool = False
+    threshold: str = ""  # a clause that says which misfit was flagged, and why that one
+
+
+@dataclass(frozen=True)
+class SegmentSettings:
+    aligner: str | None = None
+    ctm: str | None = None
+    fingerprint: str | None = None
+    version: int = 1
+
+
+@dataclass(frozen=True)
+class SampleSettings:
+    hours: float
+    stratify: str | list[str] | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class BuildSettings:
+    """How a corpus was read, curated and written. A build stores this as the `settings` of build.json."""
+
+    sources: Sequence[str] = ()
+    read_as: Sequence[str] = ()
+    language: str | Sequence[str] | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+    recipe: str | None = None
+    reviews: Sequence[AppliedReview] = ()
+    drop: Sequence[OwnRule] = ()
+    own_columns: Sequence[str] = ()
+    resplit: Draw | None = None
+    disjoint_prompts: bool = False
+    check_labels: LabelCheckSettings | None = None
+    segment: SegmentSettings | None = None
+    sample: SampleSettings | None = None
+    concatenated: Sequence[dict[str, Any]] = ()  # the settings of each corpus that was joined, as they are stored
+    rules: Rules = field(default_factory=Rules)
+    output: Output = field(default_factory=Output)
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any], file: str | None = None) -> "BuildSettings":
+        output = {name: record[name] for name in Output.model_fields if name in record}
+        try:
+            return _settings_adapter().validate_python({**record, "rules": Rules.of(record), "output": output})
+        except pydantic.ValidationError as error:
+            raise InputError(f"The settings in {file} are damaged. Delete it and run the build again.") from error
+
+    def to_record(self) -> dict[str, Any]:
+        """Steps that did not run are left out. The rules and output options are keys beside the others."""
+        record = _settings_adapter().dump_python(self, mode="json", exclude={"rules", "output"}, warnings=False)
+        if self.resplit:
+            record["resplit"] = self.resplit.model_dump(exclude={"hours"}) | {"shares": self.resplit.targets}
+        always = ("sources", "read_as", "language", "columns", "recipe")
+        stated = {name: value for name, value in record.items() if value or name in always}
+        return stated | self.rules.to_dict() | self.output.model_dump(exclude={"discard"})
+
+
+@cache
+def _settings_adapter() -> pydantic.TypeAdapter[BuildSettings]:
+    return pydantic.TypeAdapter(BuildSettings)

@@ -14,7 +14,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
-from filelock import FileLock
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kencorpus.base.files import (
@@ -22,6 +21,7 @@ from kencorpus.base.files import (
     PARTIAL_SUFFIX,
     PathLike,
     claim_folder,
+    locked,
     read_text,
     sha256_of,
     user_path,
@@ -222,7 +222,7 @@ def promote(
     source = locate(model) if model else folder / str(report["model_path"])
     if not source.exists():
         raise InputError(f"The evaluated model is no longer at {source}. Say where it is with --model.")
-    with FileLock(claim_folder(to, CHAMPIONS) / FOLDER_MARKER / "lock"):
+    with locked(claim_folder(to, CHAMPIONS)):
         promotion = _judge(folder, report, line, against, force)
         if promotion.report.failed:
             return promotion

@@ -22,7 +22,7 @@ from kencorpus.audio.sound import Floats
 from kencorpus.base.files import PathLike, fingerprint, sha256_of, user_path
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.languages import language_name
-from kencorpus.ledgers.record import CLIPS_FILE, is_build
+from kencorpus.ledgers.built import StoredBuild, is_build
 from kencorpus.ledgers.schema import LISTED, TEST, TRAIN, UNKNOWN_LANGUAGE, VALIDATION, conform
 from kencorpus.models.records import Record
 from kencorpus.scanner import Workspace, materialize, measure
@@ -87,9 +87,10 @@ def with_source_hashes(rows: pl.DataFrame, build: Path) -> pl.DataFrame:
     """A build names each file by the hash of its source, which matches that source in anyone's manifest."""
     named = pl.col("audio").str.extract(r"(?:^|[/\\])([0-9a-f]{32})\.(?:wav|flac)$")
     rows = rows.with_columns(source_hash=named, cut_from=pl.lit(None, pl.String))
-    if not (is_build(build) and (build / CLIPS_FILE).is_file()):
+    stored = StoredBuild.find(build)
+    if not (stored and stored.has_ledger):
         return rows
-    clips = pl.read_parquet(build / CLIPS_FILE, glob=False, columns=["id", "audio_hash", "parent_hash"])
+    clips = stored.clip_columns("id", "audio_hash", "parent_hash")
     return rows.update(clips.unique("id").rename({"audio_hash": "source_hash", "parent_hash": "cut_from"}), on="id")
 
 

@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from kencorpus.base.files import FOLDER_MARKER, PathLike, read_bytes, sha256_of
+from kencorpus.base.files import FOLDER_MARKER, PathLike, check_format_version, read_bytes, sha256_of
 from kencorpus.base.version import __version__
 from kencorpus.errors import InputError, name_some
 
@@ -39,11 +39,9 @@ def parse_record(content: bytes, kind: str, source: Path) -> Record:
         raise InputError(f"{source} is damaged: it is not JSON. Restore it from a copy.") from error
     if not isinstance(record, dict) or record.get("schema") != f"kencorpus/{kind}":
         raise InputError(f"{source} is not a kencorpus {kind} record.")
-    if record.get("format_version") != FORMAT_VERSION:
-        raise InputError(
-            f"{source} has format version {record.get('format_version')}, and this kencorpus reads "
-            f"{FORMAT_VERSION}. Upgrade kencorpus."
-        )
+    if not isinstance(version := record.get("format_version"), int):
+        raise InputError(f"{source} is damaged: it has no format version. Restore it from a copy.")
+    check_format_version(source, version, FORMAT_VERSION)
     return record
 
 

@@ -8,10 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from kencorpus.base.files import FOLDER_MARKER, PathLike, claim_folder, user_path, write_json
-from kencorpus.errors import InputError, name_some
+from kencorpus.base.files import FOLDER_MARKER, PathLike, claim_folder, locked, user_path, write_json
+from kencorpus.errors import FolderBusy, InputError, name_some
 from kencorpus.models.records import RUN_FILE, Record, json_lines, now, read_record
 from kencorpus.models.settings import MOVABLE, fixed_for_a_run
 from kencorpus.reports import Finding
@@ -73,11 +71,7 @@ def check_folder(folder: Path, plan: Record | None = None) -> Finding:
 def start(folder: Path, plan: Record, attempt: Record) -> Iterator[Run]:
     """Hold the folder for a new run, or for another attempt at the interrupted one in it."""
     claim_folder(folder, "run")
-    try:
-        held = _lock(folder).acquire()
-    except Timeout as error:
-        raise InputError(f"A run is active in {folder}. {_ANOTHER_FOLDER}") from error
-    with held:
+    with locked(folder, busy=f"A run is active in {folder}. {_ANOTHER_FOLDER}"):
         if (finding := _check_unlocked(folder, plan)).status == "failed":
             raise InputError(f"{finding.message} {finding.remedy}")
         earlier = Run.read(folder).record["attempts"] if (folder / RUN_FILE).exists() else []
@@ -116,17 +110,13 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     return [f"{key} ({old.get(key)}, now {new.get(key)})" for key in old | new if old.get(key) != new.get(key)]
 
 
-def _lock(folder: Path) -> FileLock:
-    return FileLock(folder / FOLDER_MARKER / "lock", timeout=0)
-
-
 def _is_locked(folder: Path) -> bool:
     if not (folder / FOLDER_MARKER / "run").exists():
         return False
     try:
-        with _lock(folder):
+        with locked(folder, busy="A run is active."):
             return False
-    except Timeout:
+    except FolderBusy:
         return True
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import polars as pl
 
-from kencorpus.base.files import PathLike, read_text
+from kencorpus.base.files import PathLike, check_format_version, read_text
 from kencorpus.errors import InputError
 from kencorpus.normalizers.conditions import Flag, Reject
 from kencorpus.normalizers.definition import FINGERPRINTS, FORMAT, Example, Policy, place, released_name, steps_without
@@ -128,8 +128,7 @@ def _read_record(text: str) -> dict[str, Any]:
         record = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"This is not valid TOML: {error}. Mend that line.") from error
-    if checked("format", record.get("format", FORMAT), int) > FORMAT:
-        raise InputError(f"'format' is {record['format']}, and this kencorpus reads up to {FORMAT}. Upgrade kencorpus.")
+    check_format_version("The policy", checked("format", record.get("format", FORMAT), int), FORMAT)
     _check_keys(record, _KEYS, required=["name"])
     if "steps" not in record and "extends" not in record and "fingerprint" not in record:
         raise InputError("A policy needs 'steps', 'extends' or both.")

@@ -15,6 +15,7 @@ from kencorpus.base import outputs
 from kencorpus.base.files import (
     FOLDER_MARKER,
     PathLike,
+    check_format_version,
     claim_folder,
     read_bytes,
     user_path,
@@ -53,11 +54,10 @@ def _adopt_from_0_1_0(folder: Path) -> None:
 
 def _refuse_newer(path: Path) -> None:
     try:
-        is_newer = path.exists() and json.loads(read_bytes(path))["format_version"] > FORMAT_VERSION
+        version = int(json.loads(read_bytes(path))["format_version"]) if path.exists() else FORMAT_VERSION
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged ({error}). Delete it and run the command again.") from error
-    if is_newer:
-        raise InputError(f"{path.parent} was written by a newer kencorpus. Upgrade, or name another folder.")
+    check_format_version(path.parent, version, FORMAT_VERSION)
 
 
 def write_folder(

@@ -21,9 +21,9 @@ from kencorpus.base.files import FOLDER_MARKER, PathLike
 from kencorpus.curation.aligners import as_listed, teachers
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers import Ledger, total_seconds
-from kencorpus.ledgers.policies import build_policies
-from kencorpus.ledgers.record import read_build
+from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.schema import LANGUAGE, in_split_order
+from kencorpus.ledgers.settings import BuildSettings
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Finding, Report
 from kencorpus.reports.terminal import frame_table, plain, spoken_length, to_text
@@ -97,12 +97,16 @@ def review(
     (by domain, or `balance_by`) and held. The default is all that the build has. `ids` names the clips instead.
     """
     out = Path(out).expanduser()
-    build, ledger, kinds = read_build(out), Ledger.read(out), checked_kinds(pick, hypotheses is not None)
+    build = StoredBuild.read(out)
+    ledger = build.ledger
+    kinds = checked_kinds(pick, hypotheses is not None)
     _check_options(clips, bool(ids), bool(kinds or split or balance_by or check_labels), check_labels, aligner)
-    rows = _in_splits(candidates(ledger, build["settings"]), _listed(split))
-    rows = rows.join(hypothesis_scores(ledger, hypotheses, out), "id", "left", maintain_order="left")
+    if check_labels:
+        check_aligner(aligner, ledger.clips.select(LANGUAGE).to_series().unique())
+    rows = _in_splits(candidates(ledger.qualified, build.settings), _listed(split))
+    rows = rows.join(hypothesis_scores(build, hypotheses), "id", "left", maintain_order="left")
     rows = rows.with_columns(
-        round=_next_round(build["settings"]), misfit=pl.coalesce(f"^{SCORE}$", pl.lit(None, pl.Float64))
+        round=_next_round(build.settings), misfit=pl.coalesce(f"^{SCORE}$", pl.lit(None, pl.Float64))
     )
     # Choosing is quick, so any fault in the request shows before a folder is made or a model is loaded.
     chosen = named(rows, _listed(ids)) if ids else choose(rows, kinds, clips, balance_by, seed)
@@ -118,18 +122,18 @@ def review(
         chosen = with_audio(chosen, out, workspace)
         report = Report("Review", (*findings, _audio_finding(chosen)))
         chosen = chosen.drop_nulls("path")
-        about = {"policy": build["policy"], "seed": seed, **report.to_dict()}
-        record = write_folder(target, chosen, _known_policies(out), about)
+        about = {"policy": build.record["policy"], "seed": seed, **report.to_dict()}
+        record = write_folder(target, chosen, _known_policies(build), about)
     shown = chosen.select(
         "id", "chosen_as", "why", "split", "duration", "raw_text", "text", "hypothesis", "suggested_text"
     )
     return Review(target, shown, report, record)
 
 
-def _known_policies(out: Path) -> Mapping[str, Policy]:
+def _known_policies(build: StoredBuild) -> Mapping[str, Policy]:
     """A build whose policy ran Python, or has been lost, can still be reviewed, with fewer hints."""
     try:
-        return build_policies(out).by_language
+        return build.policies().by_language
     except InputError:
         return {}
 
@@ -147,8 +151,6 @@ def _check_options(clips: int, has_ids: bool, chooses: bool, check_labels: bool,
         )
     if aligner and not check_labels:
         raise InputError("--aligner does nothing without --check-labels.")
-    if check_labels:
-        check_aligner(aligner)
 
 
 def _in_splits(rows: pl.DataFrame, splits: Sequence[str]) -> pl.DataFrame:
@@ -158,9 +160,9 @@ def _in_splits(rows: pl.DataFrame, splits: Sequence[str]) -> pl.DataFrame:
     return rows.filter(pl.col("split").is_in(splits)) if splits else rows
 
 
-def _next_round(settings: Mapping[str, Any]) -> pl.Expr:
+def _next_round(settings: BuildSettings) -> pl.Expr:
     """A decision outranks earlier ones only about a clip whose review this build had already taken in."""
-    last = max((file["last_round"] for file in settings.get("reviews", [])), default=1)
+    last = max((file.last_round for file in settings.reviews), default=1)
     return pl.when("is_reviewed").then(last + 1).otherwise(1)
 
 

@@ -3,8 +3,7 @@
 The clips of a build that can be listened to, with what is known for and against each.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, get_args
 
 import polars as pl
@@ -14,13 +13,13 @@ from kencorpus.audits.audio import SYMPTOMS
 from kencorpus.audits.label_fit import SHIFTED
 from kencorpus.audits.leakage import WHOLE_RECORDING
 from kencorpus.curation.reviews import replay
-from kencorpus.curation.segments.pieces import NAMESAKE_NUMBER
 from kencorpus.curation.splits.sampling import stratum_columns
 from kencorpus.errors import InputError, name_some
 from kencorpus.ledgers import Ledger
+from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.decisions import CONFLICTING_LABELS, REASONS, Rank, rank_of
-from kencorpus.ledgers.policies import build_policies
-from kencorpus.ledgers.schema import RECORDING, UNKNOWN_LANGUAGE
+from kencorpus.ledgers.schema import DUPLICATE_ID_SUFFIX, RECORDING, UNKNOWN_LANGUAGE
+from kencorpus.ledgers.settings import BuildSettings
 from kencorpus.scoring import score
 from kencorpus.scoring.inputs import Texts
 from kencorpus.scoring.pairs import read_pairs
@@ -33,7 +32,7 @@ _DAMPING_CHARACTERS = 10
 _MOST_RIVALS = 4
 
 
-def candidates(ledger: Ledger, settings: Mapping[str, Any]) -> pl.DataFrame:
+def candidates(ledger: Ledger, settings: BuildSettings) -> pl.DataFrame:
     """Clips with sound, with `flags`, `is_reviewed`, `is_held`, `needs_text`, `is_recoverable` and `review_note`.
 
     `conflict` tells of another label that the clip's recording has. `suggested_text` is a nearby row's, which fits it.
@@ -62,7 +61,7 @@ def candidates(ledger: Ledger, settings: Mapping[str, Any]) -> pl.DataFrame:
     can_be_settled = pl.col("needs_text") | is_doubted_piece | is_doubted_label
     is_recoverable = can_be_settled & ~pl.col("_is_blocked") & ~_would_leak(settings)
     return rows.with_columns(
-        shares_its_name=pl.col("audio_hash").n_unique().over(pl.col("id").str.replace(NAMESAKE_NUMBER, "")) > 1,
+        shares_its_name=pl.col("audio_hash").n_unique().over(pl.col("id").str.replace(DUPLICATE_ID_SUFFIX, "")) > 1,
         is_recoverable=is_recoverable & (pl.col("outcome") == "dropped"),
         needs_text=pl.col("needs_text") | (is_doubted_piece & (rank_of(reason) == int(Rank.TEXT))),
     ).drop("_is_blocked")
@@ -78,27 +77,27 @@ def _rivals(rows: pl.DataFrame) -> pl.DataFrame:
     return pairs.group_by("id").agg(rivals=pl.struct(source="id_right", text="raw_text_right").head(_MOST_RIVALS))
 
 
-def _obstacles(settings: Mapping[str, Any]) -> list[str]:
+def _obstacles(settings: BuildSettings) -> list[str]:
     """Faults that would keep a row out whatever its text."""
     faults = [name for name, (rank, _) in REASONS.items() if rank in _BEYOND_A_CORRECTION]
-    return [*faults, "over_limit", "too_long", *(rule["reason"] for rule in settings.get("drop", []))]
+    return [*faults, "over_limit", "too_long", *(rule.qualified_reason for rule in settings.drop)]
 
 
-def _would_leak(settings: Mapping[str, Any]) -> pl.Expr:
+def _would_leak(settings: BuildSettings) -> pl.Expr:
     """Leak rules weigh only valid rows, so the ledger does not say this of a row that is out for its text."""
     is_copy = IS_KEPT.any().over(WHOLE_RECORDING)
-    if settings.get("resplit") or settings.get("speaker_overlap") == "allow":
+    if settings.resplit or settings.rules.speaker_overlap == "allow":
         return is_copy
     kept_elsewhere = IS_KEPT.sum().over("speaker") > IS_KEPT.sum().over("speaker", "split")
     return is_copy | (pl.col("speaker").is_not_null() & kept_elsewhere)
 
 
-def hypothesis_scores(ledger: Ledger, hypotheses: Texts | None, out: Path) -> pl.DataFrame:
+def hypothesis_scores(build: StoredBuild, hypotheses: Texts | None) -> pl.DataFrame:
     """Each transcribed clip's `hypothesis`, and for those in a manifest its `errors`, `words` and `badness`."""
     columns = {"id": pl.String, "hypothesis": pl.String, "errors": pl.Int64, "words": pl.Int64, "badness": pl.Float64}
     if hypotheses is None:
         return pl.DataFrame(schema=columns)
-    clips = ledger.outcomes.select(
+    clips = build.ledger.outcomes.select(
         "id", "outcome", "language", reference="raw_text", path=pl.coalesce("audio_filepath", "id")
     )
     matched = read_pairs(clips.select("id", "path", reference=pl.lit("")), hypotheses, "empty", None, None)
@@ -107,7 +106,7 @@ def hypothesis_scores(ledger: Ledger, hypotheses: Texts | None, out: Path) -> pl
     if scorable.is_empty():
         return pl.concat([pl.DataFrame(schema=columns), heard.select("id", "hypothesis")], how="diagonal")
     badness = pl.col("character_errors") / (pl.col("characters") + _DAMPING_CHARACTERS)
-    built = build_policies(out)
+    built = build.policies()
     policies = {language: built.of(language) for language in scorable["language"].fill_null(UNKNOWN_LANGUAGE).unique()}
     counts = score(scorable, policy=policies).counts.select("id", "errors", "words", badness=badness)
     return heard.select("id", "hypothesis").join(counts, "id", "left")

@@ -23,7 +23,7 @@ from kencorpus.audio.decoding import decode
 from kencorpus.audio.payloads import Payload, UnreadableFile
 from kencorpus.audio.sound import MAX_RECORDING_SECONDS, AudioFault, Floats, Samples
 from kencorpus.errors import BuildRefused, InputError, name_some
-from kencorpus.ledgers.record import CLIPS_FILE
+from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.schema import LOCATOR, SOURCE_HASH
 from kencorpus.scanner.plan import refuse_unreadable, run_requests, run_units
 from kencorpus.scanner.store import AudioStore, checksum
@@ -36,10 +36,9 @@ _FILES_IN_A_UNIT = 500
 def at_lent_files(rows: pl.DataFrame, workspace: Workspace) -> pl.DataFrame:
     """Those rows that a lender has a file for, pointing at that file and with the `checksum` that it should have."""
     found = [pl.DataFrame(schema=dict.fromkeys(("audio_hash", "_path", "checksum"), pl.String))]
-    for out in workspace.lenders:
-        if (out / CLIPS_FILE).is_file():
-            clips = pl.scan_parquet(out / CLIPS_FILE, glob=False)
-            clips = clips.filter(pl.col("audio_hash").is_in(rows["audio_hash"].implode()))
+    for out in workspace.opened_builds:
+        if (build := StoredBuild.find(out)) and build.has_ledger:
+            clips = build.scan_clips().filter(pl.col("audio_hash").is_in(rows["audio_hash"].implode()))
             files = clips.select("audio_hash", _path=f"{out}/" + pl.col("audio_filepath"), checksum="audio_checksum")
             found.append(files.drop_nulls().collect())
     lent = rows.join(pl.concat(found).unique("audio_hash", keep="first"), on="audio_hash", maintain_order="left")
@@ -74,7 +73,7 @@ def materialize(rows: pl.DataFrame, workspace: Workspace) -> pl.DataFrame:
     folders = [folder for folder in (store.folder, store.published) if folder]
     files = intact_files(rows["name"], folders, store)
     missing = rows.join(files, on="name", how="anti").unique("name", keep="first", maintain_order=True)
-    if missing.height and workspace.lenders:
+    if missing.height and workspace.opened_builds:
         borrow(missing, workspace)
         files = pl.concat([files, intact_files(missing["name"], [store.folder], store)])
         missing = missing.join(files, on="name", how="anti", maintain_order="left")

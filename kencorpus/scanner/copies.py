@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import xxhash
 
-from kencorpus.base.files import replacing
+from kencorpus.base.files import parquet_bytes, write_atomically
 from kencorpus.ledgers.schema import LOCATOR, MATCHED, SOURCE_HASH, conform
 from kencorpus.scanner.clip_audio import at_lent_files
 from kencorpus.scanner.fingerprints import Fingerprint, Fingerprints
@@ -30,8 +30,7 @@ def with_matches(clips: pl.DataFrame, workspace: Workspace, *others: Workspace) 
     prints = fingerprints_of(clips, workspace, *others)
     matches = _matches(hashes, prints)
     if len(prints.names) == len(hashes):
-        with replacing(remembered) as partial:
-            matches.write_parquet(partial)
+        write_atomically(remembered, parquet_bytes(matches))
     return _joined(clips, matches)
 
 
@@ -40,7 +39,7 @@ def fingerprints_of(clips: pl.DataFrame, workspace: Workspace, *others: Workspac
     missing = set(_hashes(clips))
     found = workspace.fingerprints.read(missing)
     missing -= found.keys()
-    for other in (*others, *(Workspace(out=out) for out in workspace.lenders)):
+    for other in (*others, *(Workspace(out=out) for out in workspace.opened_builds)):
         if missing:
             borrowed = other.fingerprints.read(missing)
             workspace.fingerprints.add(Fingerprints.of(borrowed))

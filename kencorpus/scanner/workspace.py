@@ -25,7 +25,7 @@ class Workspace:
     shared_cache: Path | None = None
     out: Path | None = None
     audio_format: AudioFormat = "wav"
-    lenders: tuple[Path, ...] = ()  # builds that were opened, whose audio serves where their source is gone
+    opened_builds: tuple[Path, ...] = ()  # builds that were opened, whose audio serves where their source is gone
 
     @property
     def lasting_cache(self) -> Path | None:

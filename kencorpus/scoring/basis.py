@@ -13,9 +13,9 @@ from kencorpus import normalizers
 from kencorpus.base.files import MAX_TEXT_CHARACTERS
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.languages import language_name
+from kencorpus.ledgers.built import BUILD_FILE
 from kencorpus.ledgers.ledger import total_seconds
-from kencorpus.ledgers.policies import Policies, PolicySpec
-from kencorpus.ledgers.record import BUILD_FILE, POLICY_FILE
+from kencorpus.ledgers.policies import POLICY_FILE, Policies, PolicySpec
 from kencorpus.ledgers.schema import TRAITS, UNKNOWN_LANGUAGE
 from kencorpus.ledgers.traits import unify_groups, unify_speakers
 from kencorpus.normalizers import Policy, standard_policy
@@ -164,12 +164,14 @@ def label_pairs(pairs: Pairs, named: PolicySpec | None, by: Sequence[str] = ()) 
         raise InputError(f"{policies.name} rejects every reference ({reasons}). Name another policy.")
     kept = table.with_columns(reference=labels["text"]).filter(is_kept)
     removed = None
-    if origin and origin.has_ledger:
+    if origin and origin.build.has_ledger:
         try:
             kept = origin.with_columns(kept, by)
             removed = pl.concat([origin.removed(table["id"]), excluded.select("id", "reason", "duration")])
         except pl.exceptions.PolarsError as error:
-            raise InputError(f"The ledger in {origin.folder} is damaged ({error}). Run the build again.") from error
+            raise InputError(
+                f"The ledger in {origin.build.folder} is damaged ({error}). Run the build again."
+            ) from error
     return kept, Basis(
         references=pairs.references,
         hypotheses=pairs.hypotheses,

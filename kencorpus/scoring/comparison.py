@@ -14,8 +14,8 @@ import polars as pl
 
 from kencorpus.base.files import PathLike, fingerprint, user_path
 from kencorpus.errors import InputError, counted, name_some
+from kencorpus.ledgers.built import StoredBuild, is_build
 from kencorpus.ledgers.policies import PolicySpec
-from kencorpus.ledgers.record import is_build, read_build
 from kencorpus.ledgers.schema import TEST
 from kencorpus.reports import Finding
 from kencorpus.scoring import display
@@ -62,11 +62,11 @@ def conditions_of(build: PathLike) -> dict[str, Any] | None:
     if not (manifest := path / f"{TEST}.jsonl" if path.is_dir() else path).is_file():
         return None
     pairs = read_references(manifest)
-    recorded = read_build(manifest.parent)["policy"] if is_build(manifest.parent) else None
-    if recorded and not recorded["frozen"]:
+    recorded = StoredBuild.read(manifest.parent).policy if is_build(manifest.parent) else None
+    if recorded and not recorded.frozen:
         # A policy that ran Python cannot be loaded, but its labels and its fingerprint are on record.
         rows, _ = label_pairs(replace(pairs, is_column_chosen=True), "none")
-        policy = recorded
+        policy = {"name": recorded.name, "fingerprint": recorded.fingerprint}
     else:
         rows, basis = label_pairs(pairs, None)
         policy = {"name": basis.policies.name, "fingerprint": basis.policies.fingerprint}

@@ -15,7 +15,7 @@ import polars as pl
 
 from kencorpus.base.files import PathLike, user_path
 from kencorpus.errors import InputError, name_some
-from kencorpus.ledgers.record import is_build
+from kencorpus.ledgers.built import is_build
 from kencorpus.ledgers.schema import TEST, TRAITS
 from kencorpus.scoring.counts import one_wording
 from kencorpus.scoring.timed import segment_table, stm_segments, timed_format, word_table

@@ -16,7 +16,7 @@ import polars as pl
 from kencorpus.audio import is_audio_name
 from kencorpus.base.files import PathLike, user_path
 from kencorpus.errors import InputError, counted, name_some
-from kencorpus.ledgers.record import is_build, read_build
+from kencorpus.ledgers.built import StoredBuild, is_build
 from kencorpus.ledgers.split_names import split_of_folders, split_of_path
 from kencorpus.sources.inference.columns import NoTextColumn, kind_of
 from kencorpus.sources.inference.splits import with_side_splits
@@ -156,11 +156,9 @@ def _ids_name_the_audio(kaldi: list[Path], files: list[str]) -> bool:
 
 
 def _read_build(out: Path, options: ReadOptions) -> Listing:
-    if not (manifests := read_build(out)["manifests"]):
+    if not (manifests := StoredBuild.read(out).manifests):
         raise InputError(f"The build in {out} was refused, so it has no manifests. Name its source instead.")
-    return combine(
-        [_as_split(read_list(out / name, out, options), about["split"]) for name, about in manifests.items()]
-    )
+    return combine([_as_split(read_list(out / name, out, options), about.split) for name, about in manifests.items()])
 
 
 def _as_split(listing: Listing, split: str) -> Listing:

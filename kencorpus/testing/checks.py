@@ -13,8 +13,8 @@ from kencorpus.audits.leakage import audio_overlap
 from kencorpus.base.files import PathLike, user_path
 from kencorpus.corpus.audit import audit
 from kencorpus.errors import counted, name_some
+from kencorpus.ledgers.built import StoredBuild, is_build
 from kencorpus.ledgers.policies import PolicySpec, choose_policies
-from kencorpus.ledgers.record import is_build, read_build
 from kencorpus.ledgers.schema import conform
 from kencorpus.normalizers import Example, Policy
 from kencorpus.sources.reader import each_source
@@ -125,7 +125,9 @@ def _read(manifests: Manifests) -> pl.DataFrame:
 def _manifests_of(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    return [path / name for name in read_build(path)["manifests"]] if is_build(path) else sorted(path.glob("*.jsonl"))
+    return (
+        [path / name for name in StoredBuild.read(path).manifests] if is_build(path) else sorted(path.glob("*.jsonl"))
+    )
 
 
 def _read_one(path: Path) -> pl.DataFrame:

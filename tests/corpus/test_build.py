@@ -54,7 +54,7 @@ def test_build_json_describes_the_build(faulty):
     _, built = faulty
     record = json.loads((built.out / "build.json").read_text(encoding="utf-8"))
     test_rows = manifest(built.out, "test")
-    assert (record["format_version"], record["rows"]) == (2, built.rows)
+    assert (record["format_version"], record["rows"]) == (3, built.rows)
     assert record["policy"]["fingerprint"] == kc.policy(built.out / "policy.toml").fingerprint
     assert record["manifests"]["test.jsonl"]["tokens"] == sum(len(row["text"].split()) for row in test_rows)
     assert record["manifests"]["train.jsonl"]["out_of_scope"] == {"too_long": {"rows": 1, "seconds": 41.0}}

@@ -51,7 +51,7 @@ def test_a_cap_holds_in_either_order(step):
     plain = corpus_of(id=["a"], audio_hash=["a"], duration=[5.0])
     capped = corpus_of(duration=[5.0, 20.0]).curate(max_duration=10)
     draft = kc.concat(*[plain, capped][::step]).draft()
-    assert (entries(draft, "drop"), draft.settings["max_duration"]) == ({"c1": "too_long"}, 10)
+    assert (entries(draft, "drop"), draft.settings.rules.max_duration) == ({"c1": "too_long"}, 10)
 
 
 @pytest.mark.parametrize("step", [1, -1])

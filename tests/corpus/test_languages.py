@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import kencorpus as kc
-from kencorpus.ledgers.policies import build_policies
+from kencorpus.ledgers.built import StoredBuild
 from kencorpus.normalizers import Lowercase, Policy
 from kencorpus.testing import checks, write_anv
 from tests.audits.makers import audit_of
@@ -41,7 +41,7 @@ def test_each_row_has_its_own_languages_policy(sources, tmp_path, cli):
     expected = {"kalenjin": ("mine/v1", "mûndû ak ko mi"), "kikuyu": (kc.policy("kikuyu").name, "mũndũ ak ko mi")}
     assert (built.status, labels(out)) == (0, expected)
     assert "Kept, by language" in built.out
-    assert build_policies(out).of("kalenjin") == kc.policy(mine)
+    assert StoredBuild.read(out).policies().of("kalenjin") == kc.policy(mine)
     checks.assert_labels_follow(out, {"kalenjin": mine})
     for command in (["verify"], ["why", "c2"], ["audit", "--workers", 1]):
         assert cli(command[0], out, *command[1:]).status == 0

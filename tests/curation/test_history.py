@@ -1,6 +1,7 @@
 """A test set stays a test set: over rebuilds, policies and reviews."""
 
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -8,6 +9,8 @@ import pytest
 
 import kencorpus as kc
 from kencorpus.curation.history import KnownSplits
+from kencorpus.curation.runner import run
+from kencorpus.curation.splits.splitting import Resplit
 from kencorpus.ledgers.settings import Draw
 from kencorpus.testing import write_shard
 from tests.helpers import clip, corpus_of, entries, manifest, sound, visible_files
@@ -19,6 +22,10 @@ def splits(built):
 
 def known(corpus):
     return KnownSplits.of(corpus.ledger, Draw())
+
+
+def drawn(corpus, draw, earlier):
+    return run(replace(corpus, known=earlier), Resplit.of(draw))
 
 
 @pytest.fixture
@@ -44,14 +51,14 @@ def build(source, tmp_path):
 @pytest.mark.parametrize("speakers", [None, [f"s{n // 4}" for n in range(401)]])
 def test_no_row_moves_when_one_is_added_to_400(speakers):
     before = corpus_of(duration=[2.0] * 400, speaker=speakers and speakers[:400]).resplit()
-    after = corpus_of(duration=[2.0] * 401, speaker=speakers).in_splits(Draw(), known(before))
+    after = drawn(corpus_of(duration=[2.0] * 401, speaker=speakers), Draw(), known(before))
     assert after.table.filter(split="test").height == 40
     assert splits(before).items() < splits(after).items()
 
 
 def test_new_speakers_are_dealt_toward_the_shares():
     before = corpus_of(duration=[2.0] * 50, speaker=[f"s{n}" for n in range(50)]).resplit()
-    after = corpus_of(duration=[2.0] * 200, speaker=[f"S{n}" for n in range(200)]).in_splits(Draw(), known(before))
+    after = drawn(corpus_of(duration=[2.0] * 200, speaker=[f"S{n}" for n in range(200)]), Draw(), known(before))
     assert splits(before).items() < splits(after).items()
     assert dict(after.table["split"].value_counts().rows()) == {"train": 160, "validation": 20, "test": 20}
 
@@ -66,21 +73,21 @@ def test_new_speakers_are_dealt_toward_the_shares():
 )
 def test_rows_stay_when_speakers_are_renamed_or_audio_is_saved_again(first, then):
     before = corpus_of(duration=[2.0] * 10, **first).resplit()
-    assert splits(corpus_of(duration=[2.0] * 10, **then).in_splits(Draw(seed=1), known(before))) == splits(before)
+    assert splits(drawn(corpus_of(duration=[2.0] * 10, **then), Draw(seed=1), known(before))) == splits(before)
 
 
 def test_new_copies_of_training_clips_are_not_held_out():
     sounds = [f"sound {n % 20}" for n in range(40)]
     speakers = [f"s{n}" for n in range(40)]
     before = corpus_of(duration=2.0, sound_id=sounds[:20], speaker=speakers[:20]).resplit()
-    after = corpus_of(duration=2.0, sound_id=sounds, speaker=speakers).in_splits(Draw(), known(before))
+    after = drawn(corpus_of(duration=2.0, sound_id=sounds, speaker=speakers), Draw(), known(before))
     assert after.clips["split"].to_list() == before.clips["split"].to_list() * 2
 
 
 def test_a_rerun_leaves_a_mirror_with_no_speakers_in_train():
     corpus = corpus_of(duration=2.0, audio_hash=list("abcdefghij") * 2, speaker=[*"abcdefghij", *[None] * 10])
     first = corpus.resplit()
-    assert corpus.in_splits(Draw(), known(first)).ledger.table.equals(first.ledger.table)
+    assert drawn(corpus, Draw(), known(first)).ledger.table.equals(first.ledger.table)
 
 
 def test_a_partial_download_forgets_no_speaker_and_settles_none():
@@ -90,8 +97,8 @@ def test_a_partial_download_forgets_no_speaker_and_settles_none():
         return corpus_of(speaker=[f"s{n}" for n in range(40)], duration=2.0, audio_fault=faults, audio_hash=hashes)
 
     first = corpus(absent=range(20, 40)).resplit()
-    second = corpus(absent=range(1, 40)).in_splits(Draw(), known(first))
-    third = corpus(absent=()).in_splits(Draw(seed=1), known(second).then(known(first)))
+    second = drawn(corpus(absent=range(1, 40)), Draw(), known(first))
+    third = drawn(corpus(absent=()), Draw(seed=1), known(second).then(known(first)))
     assert splits(first).items() < splits(third).items()
     assert third.table.filter(split="test").height == 4
 
@@ -105,9 +112,9 @@ def test_a_fresh_draw_is_the_same_under_any_policy_and_reviews(tmp_path):
     lines = [f"c{n},drop," if n % 2 else f"c{n},correct,ak ko mi mi" for n in range(200)]
     (tmp_path / "reviews.csv").write_text("\n".join(["id,decision,text", *lines]))
     ways = [corpus.normalize(f"kalenjin/clean-v{n}") for n in (2, 3)] + [corpus.apply_reviews(tmp_path / "reviews.csv")]
-    drawn = [each.resplit(seed=3) for each in ways]
-    assert len({len(each) for each in drawn}) == 3
-    assert len({tuple(each.clips["split"]) for each in drawn}) == 1
+    draws = [each.resplit(seed=3) for each in ways]
+    assert len({len(each) for each in draws}) == 3
+    assert len({tuple(each.clips["split"]) for each in draws}) == 1
 
 
 def test_a_sentence_stays_in_its_split():
@@ -119,7 +126,7 @@ def test_a_sentence_stays_in_its_split():
         )
 
     before = readers(10).resplit(disjoint_prompts=True)
-    after = readers(12).in_splits(Draw(disjoint_prompts=True, seed=1), known(before))
+    after = drawn(readers(12), Draw(disjoint_prompts=True, seed=1), known(before))
     assert splits(before).items() < splits(after).items()
     assert after.audit()["text_overlap"].status == "passed"
 
@@ -221,7 +228,7 @@ def test_new_clips_that_overlap_training_clips_are_not_held_out():
     speakers = [f"s{n}" for n in range(40)]
     overlaps = [[{"sound_id": f"h{(n + 20) % 40}", "start": 0.0, "end": 1.0}] for n in range(40)]
     before = corpus_of(duration=2.0, speaker=speakers[:20]).resplit()
-    after = corpus_of(duration=2.0, speaker=speakers, sound_overlaps=overlaps).in_splits(Draw(), known(before))
+    after = drawn(corpus_of(duration=2.0, speaker=speakers, sound_overlaps=overlaps), Draw(), known(before))
     heard = [n for n, split in enumerate(before.clips["split"]) if split == "train"]
     assert set(after.clips["split"].gather([n + 20 for n in heard])) == {"train"}
 

@@ -89,7 +89,7 @@ def test_a_users_rule_is_in_the_ledger_under_its_name():
 def test_a_row_that_vanishes_is_caught():
     corpus = corpus_of(duration=[1.0, 2.0])
     with pytest.raises(kc.KencorpusError, match="does not balance"):
-        kc.Corpus(corpus.clips.head(1), 2, corpus.decisions)
+        kc.Corpus(corpus.clips.head(1), 2, corpus.decisions).draft()
 
 
 @pytest.mark.parametrize("spoil", [{"id": pl.lit("same")}, {"duration": -1.0}, {"split": pl.lit(None, pl.String)}])

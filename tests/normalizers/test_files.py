@@ -85,7 +85,7 @@ def test_no_spelling_of_a_shipped_name_can_be_borrowed(load, name):
     [
         ("steps = [", "not valid TOML"),
         ("", "needs 'steps', 'extends' or both"),
-        ("format = 2\nnovelty = 1", "'format' is 2.*Upgrade"),
+        ("format = 2\nnovelty = 1", "format version 2.*Upgrade"),
         ('format = "1"', "'format' is '1', and must be a whole number"),
         ("step = []", "'step' is not a key here. Allowed: format, name"),
         ("steps = 3", r"start each with \[\[steps\]\]"),

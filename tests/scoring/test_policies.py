@@ -4,7 +4,7 @@ import pytest
 
 from kencorpus.base.files import sha256_of
 from kencorpus.errors import InputError
-from kencorpus.ledgers.record import FORMAT
+from kencorpus.ledgers.built import FORMAT
 from kencorpus.normalizers import Characters, Policy, policy
 from kencorpus.scoring import compare, policy_effect, score
 
@@ -28,7 +28,8 @@ def manifest(write):
     record = {
         "format": FORMAT,
         "format_version": 1,
-        "policy": {"fingerprint": MINE.fingerprint},
+        "policy": {"name": MINE.name, "fingerprint": MINE.fingerprint, "frozen": True},
+        "settings": {},
         "manifests": {"test.jsonl": described},
     }
     write("out/build.json", json.dumps(record))

@@ -10,7 +10,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from kencorpus.alignment.viterbi import Floats
-from kencorpus.base.files import write_atomically
+from kencorpus.base.files import check_format_version, write_atomically
 from kencorpus.errors import InputError
 
 FORMAT = "kencorpus-aligner"
@@ -53,8 +53,7 @@ def read_archive(path: Path) -> tuple[Schooling, list[Weights]]:
             about = json.loads((file.metadata() or {})[FORMAT])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - it is no dict
         del about["format"]
-        if (version := about.pop("format_version")) != FORMAT_VERSION:
-            raise InputError(f"The aligner {path} has format version {version}. Upgrade kencorpus to read it.")
+        check_format_version(path, about.pop("format_version"), FORMAT_VERSION)
         schooling = Schooling(**about)
     except (OSError, SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise InputError(

@@ -1,6 +1,5 @@
 """Writes a build's own recipe: `recipe.toml`, and in `recipe/` a copy of each file that it needs."""
 
-import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,16 +8,17 @@ from typing import Any
 import polars as pl
 import tomli_w
 
-from kencorpus.base.files import read_bytes, user_path
+from kencorpus import normalizers
+from kencorpus.base.files import parquet_bytes, read_bytes, user_path
 from kencorpus.corpus.recipes.lookups import lookups_of
 from kencorpus.corpus.recipes.recipe import FORMAT_VERSION, LOOKUPS_SUFFIX
-from kencorpus.corpus.recipes.trail import Call
 from kencorpus.curation.history import UNDRAWN_FILE, KnownSplits
 from kencorpus.curation.reviews.file import ReviewFile, read_reviews
+from kencorpus.curation.state import Step
 from kencorpus.errors import InputError
 from kencorpus.exports.writing import Draft
-from kencorpus.ledgers.policies import Policies
-from kencorpus.ledgers.record import RECIPE_FILE, RECIPE_FOLDER, SPLITS_FILE
+from kencorpus.ledgers.built import RECIPE_FILE, RECIPE_FOLDER, SPLITS_FILE
+from kencorpus.ledgers.policies import Policies, PolicySpec
 from kencorpus.normalizers import Policy
 from kencorpus.normalizers.definition import FINGERPRINTS
 from kencorpus.options import MACHINE_OPTIONS
@@ -27,23 +27,17 @@ _HEADING = f"# To make this build again: kencorpus build SOURCE --recipe {RECIPE
 _OF_THIS_RUN = (*MACHINE_OPTIONS, "redraw", "discard", "dry_run")
 
 
-def with_recipe(draft: Draft, options: Mapping[str, Any], trail: Sequence[Call] = ()) -> Draft:
-    """The draft with its recipe among its files. They hold no path of this machine but that of a local CTC model."""
+def with_recipe(draft: Draft, made_by: Sequence[Step] | Mapping[str, Any]) -> Draft:
+    """The draft with a recipe of these steps, or of these options. It names no local path but a CTC model's."""
     bundle = _Bundle(draft)
+    options = made_by if isinstance(made_by, Mapping) else dict(draft.settings.output)
     options = {**options, "splits_from": bundle.splits()}
-    steps = [bundle.values({"step": call.step, **call.arguments}) for call in trail]
+    listed = [] if isinstance(made_by, Mapping) else [step for step in made_by if not step.is_inherited]
+    steps = [bundle.values({"step": step.name, **step.recipe_keys()}) for step in listed]
     text = tomli_w.dumps({"format_version": FORMAT_VERSION, **bundle.values(options)})
     # As sections, which are easier to edit than the one line that a short list would get.
     text += "".join(f"\n[[steps]]\n{_inline(step)}" for step in steps)
     return replace(draft, files=draft.files | {RECIPE_FILE: (_HEADING + text).encode(), **bundle.files})
-
-
-def files_of(folder: Path) -> dict[str, bytes]:
-    """The recipe that lies in a folder, by its files' names. Empty for a build of format 1, which has none."""
-    paths = [folder / RECIPE_FILE, *sorted((folder / RECIPE_FOLDER).rglob("*"))]
-    if not paths[0].is_file():
-        return {}
-    return {path.relative_to(folder).as_posix(): read_bytes(path) for path in paths if path.is_file()}
 
 
 def _inline(step: Mapping[str, Any]) -> str:
@@ -68,38 +62,40 @@ class _Bundle:
     def splits(self) -> _Place | None:
         """Splits depend on the builds that came before, so they are kept as they turned out."""
         if self.draft.splits is not None:
-            return _Place(self._add({SPLITS_FILE: _parquet(self.draft.splits)}))
+            return _Place(self._add({SPLITS_FILE: parquet_bytes(self.draft.splits)}))
         if self.draft.ledger.table.filter(action="move").is_empty():
             return None
-        return _Place(self._add({UNDRAWN_FILE: _parquet(KnownSplits.of(self.draft.ledger, None).table)}))
+        return _Place(self._add({UNDRAWN_FILE: parquet_bytes(KnownSplits.of(self.draft.ledger, None).table)}))
 
     def _value(self, key: str, value: Any) -> Any:
-        if isinstance(value, Policies):
+        if key == "policy":
             return self._policies(value)
         if isinstance(value, pl.DataFrame):
-            return self._add({f"{key}.parquet": _parquet(value)})
-        if key == "recipe":
-            return self._add(value, "earlier/")
+            return self._add({f"{key}.parquet": parquet_bytes(value)})
         if key == "aligner" and isinstance(value, Mapping):
             return self._add(value, "aligners/").rpartition("/")[0]
         if key in ("reviews", "files"):
             return [self._review(file) for file in read_reviews(value)]
         if key == "splits_from" and not isinstance(value, _Place):
-            return self._add({SPLITS_FILE: _parquet(KnownSplits.read(value).table)})
+            known = KnownSplits.read(value)
+            return self._add({SPLITS_FILE if known.draw else UNDRAWN_FILE: parquet_bytes(known.table)})
         if key == "ctm":
             return self._timings(user_path(value))
         return _plain(value)
 
     def _review(self, file: ReviewFile) -> str:
-        if file.sha256 not in {review["sha256"] for review in self.draft.settings.get("reviews", [])}:
+        if file.sha256 not in {review.sha256 for review in self.draft.settings.reviews}:
             raise InputError(
                 f"{file.path} has changed since it was applied, so the build would not have its new decisions. "
                 "Run the build again, or in Python call apply_reviews again."
             )
         return self._add({file.path.name: read_bytes(file.path)}, "reviews/")
 
-    def _policies(self, policies: Policies) -> str | dict[str, str]:
-        names = {language: self._policy(policy) for language, policy in policies.by_language.items()}
+    def _policies(self, spec: Policies | PolicySpec) -> str | dict[str, str]:
+        by_language = spec.by_language if isinstance(spec, Policies) else spec
+        if not isinstance(by_language, Mapping):
+            return self._policy(normalizers.policy(by_language))
+        names = {language: self._policy(normalizers.policy(policy)) for language, policy in by_language.items()}
         return names if len(names) > 1 else next(iter(names.values()))
 
     def _policy(self, policy: Policy) -> str:
@@ -107,12 +103,12 @@ class _Bundle:
             return policy.name
         files = {"policy.toml": policy.to_toml().encode()}
         if not policy.frozen:
-            files[f"policy{LOOKUPS_SUFFIX}"] = _parquet(lookups_of(policy, self._texts()))
+            files[f"policy{LOOKUPS_SUFFIX}"] = parquet_bytes(lookups_of(policy, self._texts()))
         return self._add(files)
 
     def _texts(self) -> pl.Series:
         """What a policy was given: texts before and after review, and the words of clips that were cut."""
-        ledger = self.draft.ledger
+        ledger = self.draft.ledger.qualified
         corrected = ledger.table.filter(action="edit", reason="review")["before"]
         words = ledger.outcomes.filter(outcome="segmented")["raw_text"].str.extract_all(r"\S+").explode()
         return pl.concat([ledger.clips["raw_text"], corrected, words]).drop_nulls()
@@ -125,7 +121,7 @@ class _Bundle:
         return self._add(files, f"{path.absolute().name}/").removesuffix(f"/{next(iter(files))}")
 
     def _add(self, files: Mapping[str, bytes], folder: str = "") -> str:
-        """Keep files together under their own names, and give the first one's place. Namesakes get numbered folders."""
+        """Add files under their own names, and return the first one's path. A repeated name gets a numbered folder."""
         place = f"{RECIPE_FOLDER}/{folder}"
         number = 1
         while any(self.files.get(place + name, content) != content for name, content in files.items()):
@@ -148,9 +144,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Path | _Place):
         return str(value)
     return value.item() if hasattr(value, "item") else value
-
-
-def _parquet(table: pl.DataFrame) -> bytes:
-    content = io.BytesIO()
-    table.rechunk().write_parquet(content)
-    return content.getvalue()

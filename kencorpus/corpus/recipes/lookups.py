@@ -15,6 +15,9 @@ _COLUMNS = dict.fromkeys(("function", "before", "after"), pl.String)
 def lookups_of(policy: Policy, texts: pl.Series) -> pl.DataFrame:
     """What each function was given and gave, as the policy labelled these texts."""
     seen: set[tuple[str, str, str]] = set()
+    if stored := [step for step in policy.steps if isinstance(step, _StandIn)]:
+        seen = {(step.name, *pair) for step in stored for pair in step.answers.items()}
+        return pl.DataFrame(sorted(seen), _COLUMNS, orient="row")
 
     def watched(step: Function) -> Function:
         def edit(text: str) -> str:
@@ -40,7 +43,7 @@ def looked_up_policy(file: Path, lookups: Path | None = None) -> Policy:
 
     def stand_in(name: str, function: str, code: str) -> Function:
         answers = dict(table.filter(function=name).select("before", "after").iter_rows())
-        return _StandIn(_Answers(function, answers), name=name, code=code)
+        return _StandIn(_Answers(function, answers), name=name, code=code, answers=answers)
 
     return policy_with_functions(file, stand_in)
 
@@ -48,6 +51,7 @@ def looked_up_policy(file: Path, lookups: Path | None = None) -> Policy:
 @dataclass(frozen=True)
 class _StandIn(Function):
     code: str = field(default="", kw_only=True)
+    answers: dict[str, str] = field(default_factory=dict, kw_only=True, compare=False, repr=False)
 
     @property
     def _code_digest(self) -> str:

@@ -3,29 +3,35 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from kencorpus.base.files import PathLike, read_text, user_path
+from kencorpus.base.files import PathLike, check_format_version, read_text, user_path
+from kencorpus.corpus.recipes.compile import STEPS, compile_options, steps_beside
 from kencorpus.corpus.recipes.lookups import looked_up_policy
-from kencorpus.corpus.recipes.trail import Call
+from kencorpus.curation.own_rules import DropRows, PythonStep
+from kencorpus.curation.segments.pieces import Segment
+from kencorpus.curation.splits.sampling import Sample
+from kencorpus.curation.splits.splitting import KeepSplits, Resplit, SplitStep
+from kencorpus.curation.state import Step
+from kencorpus.curation.steps import Concat, Curate, Open
 from kencorpus.errors import InputError
 from kencorpus.ledgers import Ledger, total_seconds
-from kencorpus.ledgers.record import RECIPE_FOLDER
-from kencorpus.ledgers.settings import Checked
+from kencorpus.ledgers.built import RECIPE_FOLDER, StoredBuild
+from kencorpus.ledgers.settings import Checked, Rules
 from kencorpus.options import BuildOptions
 from kencorpus.reports.terminal import format_cell
 
-FORMAT_VERSION = 2  # version 1 has no steps
+# Version 1 has no steps. In version 2, an opened build's recipe is nested, and no step was ever repeated.
+FORMAT_VERSION = 3
 LOOKUPS_SUFFIX = ".parquet"  # beside a policy file, what its Python functions made of each text
 
 _SHIPPED = Path(__file__).parent
 _OWN_KEYS = ("format_version", "description", "published", "steps")
-_PATH_OPTIONS = ("policy", "reviews", "splits_from", "aligner", "ctm", "cache", "files", "rows", "values", "recipe")
+_PATH_OPTIONS = ("policy", "reviews", "splits_from", "aligner", "ctm", "cache", "files", "rows", "values")
 _PAPER_REASONS = (
     "empty_transcription",
     "empty_after_normalization",
@@ -51,7 +57,10 @@ class Recipe:
     name: str | None = None
     options: BuildOptions = field(default_factory=BuildOptions)
     published: tuple[Published, ...] = ()
-    steps: tuple[Call, ...] = ()
+    steps: tuple[Step, ...] = ()  # none if its options stand for them
+
+    def all_steps(self, sources: int) -> list[Step]:
+        return [*self.steps, *steps_beside(self.options)] if self.steps else compile_options(self.options, sources)
 
     def comparison(self, ledger: Ledger) -> dict[str, pl.DataFrame]:
         """The counts of the paper's ledgers, the user's beside the published ones."""
@@ -72,7 +81,7 @@ class Recipe:
 
 
 def _count(ledger: Ledger, splits: list[str], reasons: list[str]) -> dict[str, Any]:
-    rows = ledger.outcomes.filter(pl.col("split").is_in(splits), pl.col("outcome") != "segmented")
+    rows = ledger.qualified.outcomes.filter(pl.col("split").is_in(splits), pl.col("outcome") != "segmented")
     kept = rows.filter(pl.col("outcome") == "kept")
     # The paper counts absent audio among its decode failures.
     found = rows["reason"].drop_nulls().replace("missing_audio", "decode_error")
@@ -101,8 +110,10 @@ def load_recipe(spec: PathLike) -> Recipe:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
     values = {key.replace("-", "_").lower(): value for key, value in values.items()}
-    if values.get("format_version", FORMAT_VERSION) not in range(1, FORMAT_VERSION + 1):
-        raise InputError(f"{path}: format_version must be 1 or {FORMAT_VERSION}. A higher one needs a newer kencorpus.")
+    version = values.get("format_version", 2)
+    if not isinstance(version, int) or version < 1:
+        raise InputError(f"{path}: format_version must be a whole number from 1 to {FORMAT_VERSION}.")
+    check_format_version(path, version, FORMAT_VERSION)
     given = {key: _beside(path, key, value) for key, value in values.items() if key not in _OWN_KEYS}
     options = BuildOptions.parse(given, str(path))
     rows = values.get("published", [])
@@ -110,23 +121,86 @@ def load_recipe(spec: PathLike) -> Recipe:
         Published.parse(row, f"{path}: published") for row in (rows if isinstance(rows, list) else [rows])
     )
     name = str(spec).lower() if path in shipped.values() else path.name
-    return Recipe(name, options, published, tuple(_steps(path, values.get("steps", []))))
-
-
-def _steps(recipe: Path, tables: Any) -> Iterator[Call]:
+    tables = values.get("steps", [])
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-        raise InputError(f"{recipe}: steps must be a list of tables: start each with [[steps]].")
-    for table in tables:
-        step = str(table.pop("step", None))
-        if "recipe" in table and not _is_bundled(table["recipe"]):
-            raise InputError(f"{recipe}: the recipe of an opened build must be a file in {RECIPE_FOLDER}/.")
-        yield Call(step, {key: _beside(recipe, key, value) for key, value in table.items()})
+        raise InputError(f"{path}: steps must be a list of tables: start each with [[steps]].")
+    steps: list[Step] = []
+    for number, table in enumerate(tables, 1):
+        try:
+            steps += _steps_of_version_2(path, table, steps) if version < 3 else [_step(path, table)]
+        except InputError as error:
+            raise InputError(f"{name}, step {number} ({table.get('step')}): {error}") from error
+    return Recipe(name, options, published, tuple(_never_repeated(steps) if version < 3 else steps))
 
 
-def _is_bundled(place: Any) -> bool:
-    """Its folder is copied into the new build, and a recipe that named itself would never end."""
+def _step(recipe: Path, table: dict[str, Any]) -> Step:
+    if (step := STEPS.get(str(table.get("step")))) is None:
+        raise InputError(f"There is no such step. Use: {', '.join(STEPS)}.")
+    keys = {key: _beside(recipe, key, value) for key, value in table.items() if key != "step"}
+    if unknown := [key for key in keys if key not in step.file_keys()]:
+        raise InputError(f"There is no key {unknown[0]!r}. Use: {', '.join(step.file_keys())}.")
+    return step.parse(keys | {key: _read_results(keys[key]) for key in ("rows", "values") if key in keys})
+
+
+def _read_results(file: Path) -> pl.DataFrame:
+    """What a step's Python code made of each row."""
+    try:
+        table = pl.read_parquet(file, glob=False)
+        table.get_column("id")
+    except (pl.exceptions.PolarsError, FileNotFoundError, TypeError) as error:
+        raise InputError(f"{file} is missing or damaged. Copy the recipe with its whole folder.") from error
+    return table
+
+
+def _steps_of_version_2(recipe: Path, table: dict[str, Any], before: list[Step]) -> list[Step]:
+    if table.get("step") == Open.name and "recipe" in table:
+        return _nested_steps(recipe, table)
+    if table.get("step") == Segment.name:
+        rules = {key: value for key, value in table.items() if key in Rules.model_fields}
+        return [Curate.parse(rules), _step(recipe, {key: value for key, value in table.items() if key not in rules})]
+    step = _step(recipe, table)
+    if isinstance(step, Concat):
+        # That version did not record this. The build beside the recipe has the names of its sources.
+        build = StoredBuild.find(recipe.parent)
+        return [step.having(same_source=build is not None and len(set(build.settings.sources)) == 1)]
+    if isinstance(step, DropRows) and any(isinstance(earlier, Segment) for earlier in before):
+        # It also listed the clips that were cut, which the rule never saw.
+        was_cut = (pl.col("id") + "-001").is_in(step.rows["id"].implode())
+        return [step.having(rows=step.rows.filter(~was_cut))]
+    return [step]
+
+
+def _nested_steps(recipe: Path, table: dict[str, Any]) -> list[Step]:
+    """The steps of an opened build's own recipe, with the splits that it ran under."""
+    place = table["recipe"]
     parts = Path(str(place)).parts
-    return isinstance(place, str) and parts[:1] == (RECIPE_FOLDER,) and ".." not in parts
+    # A recipe that named itself would never end.
+    if not isinstance(place, str) or parts[:1] != (RECIPE_FOLDER,) or ".." in parts:
+        raise InputError(f"The recipe of an opened build must be a file in {RECIPE_FOLDER}/.")
+    earlier = load_recipe(recipe.parent / place)
+    steps = earlier.all_steps(table.get("sources", 1))
+    splits = earlier.options.splits_from
+    if not splits:
+        return steps
+    if not any(isinstance(step, SplitStep) for step in steps):
+        steps.append(KeepSplits())
+    return [
+        step.having(splits_from=step.splits_from or splits) if isinstance(step, SplitStep) else step for step in steps
+    ]
+
+
+def _never_repeated(steps: list[Step]) -> list[Step]:
+    """In version 2, a new draw left the results of earlier steps as they were. So they stay in a replay.
+
+    Nor did a build record which of its joined corpora a row came from, so a step for one of them cannot be repeated.
+    """
+    marked = []
+    for place, step in enumerate(steps):
+        later = {each.name for each in steps[place + 1 :]}
+        is_for_some_rows = Concat.name in later and isinstance(step, Sample | PythonStep)
+        is_fixed = bool(step.reads) and not isinstance(step, SplitStep) and (Resplit.name in later or is_for_some_rows)
+        marked.append(step.having(fixed=True) if is_fixed else step)
+    return marked
 
 
 def _beside(recipe: Path, key: str, value: Any) -> Any:

@@ -14,7 +14,7 @@ from pathlib import Path
 import polars as pl
 import xxhash
 
-from kencorpus.base.files import MAX_TEXT_CHARACTERS, PathLike, sha256_of
+from kencorpus.base.files import MAX_TEXT_CHARACTERS, PathLike, check_format_version, sha256_of
 from kencorpus.errors import InputError
 from kencorpus.languages import LANGUAGES
 from kencorpus.sources.tables.tabular import read_table
@@ -167,8 +167,8 @@ def _read(path: Path) -> ReviewFile:
 def _refuse_newer(path: Path, formats: Iterable[str]) -> None:
     for name in formats:
         found = re.fullmatch(rf"{FORMAT}-(\d{{1,9}})", name.lower())
-        if found and int(found[1]) > FORMAT_VERSION:
-            raise InputError(f"{path} has format version {found[1]}, from a newer kencorpus. Upgrade.")
+        if found:
+            check_format_version(path, int(found[1]), FORMAT_VERSION)
 
 
 def _fault(row: Mapping[str, str]) -> str | None:

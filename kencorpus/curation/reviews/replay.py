@@ -4,13 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import PureWindowsPath
-from typing import Any
 
 import polars as pl
 
 from kencorpus.audits.leakage import WHOLE_RECORDING
 from kencorpus.base.files import PathLike
-from kencorpus.curation import label_check
 from kencorpus.curation.reviews.consensus import Verdict, settle
 from kencorpus.curation.reviews.file import (
     CORRECT,
@@ -24,19 +22,22 @@ from kencorpus.curation.reviews.file import (
     read_reviews,
     refuse_lost_letters,
 )
-from kencorpus.curation.segments.pieces import NAMESAKE_NUMBER
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers import Decisions, decide
 from kencorpus.ledgers.policies import Policies, choose_policies
+from kencorpus.ledgers.schema import DUPLICATE_ID_SUFFIX
+from kencorpus.ledgers.settings import AppliedReview
 from kencorpus.reports import Finding
 from kencorpus.sources.tables.rows import AUDIO_NAME
 
 REASON = "review"
 KEPT, QUARANTINED, CONFLICT, OUTDATED = "review_kept", "review_quarantine", "review_conflict", "review_outdated"
 PROPOSAL = "review_proposal"
+# When a reviewer overrules the aligner, its drop becomes a flag, and its step name gets this ending.
+OVERRULED = "_overruled"
 
 _STEP = "reviews"
-_ALIGNERS_STEPS = ("segment", label_check.STEP)
+_ALIGNERS_STEPS = ("segment", "label_fit")
 _ENTRY = dict.fromkeys(("id", "action", "reason", "before", "after", "detail"), pl.String)
 
 Verdicts = dict[str, Verdict]
@@ -45,7 +46,7 @@ Entry = tuple[str, str, str, str | None, str | None, str]
 
 def replay(
     clips: pl.DataFrame, decisions: Decisions, files: Iterable[PathLike], policies: Policies | None = None
-) -> tuple[pl.DataFrame, Decisions, list[Finding], list[dict[str, Any]]]:
+) -> tuple[pl.DataFrame, Decisions, list[Finding], list[AppliedReview]]:
     """The corrected clips, the decisions, the findings and a record of the files. Replaces any earlier replay.
 
     Reviewers agree if `policies`, by default the standard ones, make one label of their texts.
@@ -75,10 +76,8 @@ def _undo(clips: pl.DataFrame, decisions: Decisions) -> tuple[pl.DataFrame, Deci
     edits = decisions.frame.filter(step=_STEP, action="edit")
     originals = clips.with_columns(_texts_replaced(clips, dict(edits.select("id", "before").iter_rows())))
     step = pl.col("step")
-    is_overruled = step.str.ends_with(label_check.OVERRULED)
-    return originals, _restated(
-        decisions.without(_STEP), is_overruled, "drop", step.str.strip_suffix(label_check.OVERRULED)
-    )
+    is_overruled = step.str.ends_with(OVERRULED)
+    return originals, _restated(decisions.without(_STEP), is_overruled, "drop", step.str.strip_suffix(OVERRULED))
 
 
 def _texts_replaced(clips: pl.DataFrame, texts: dict[str, str | None]) -> pl.Series:
@@ -108,7 +107,7 @@ def _resolve_ids(clips: pl.DataFrame, reviews: Sequence[ReviewFile]) -> dict[str
     named = clips.filter(written.is_unique() | (written == pl.col("id"))).filter(written.is_in(list(given)))
     found = dict(named.select("_written", "id").iter_rows())
     paths = {name: PureWindowsPath(name) for name in given - found.keys() if AUDIO_NAME.search(name)}
-    stems = clips.select("id", "audio_file", "audio_hash", stem=written.str.replace(NAMESAKE_NUMBER, "")).sort("id")
+    stems = clips.select("id", "audio_file", "audio_hash", stem=written.str.replace(DUPLICATE_ID_SUFFIX, "")).sort("id")
     stems = stems.filter(pl.col("stem").is_in([path.stem for path in paths.values()]))
     namesakes = stems.rows_by_key("stem")
     return found | {name: clip for name, path in paths.items() if (clip := _clip_at(path, namesakes[path.stem]))}
@@ -149,7 +148,7 @@ def _corrections_of_copies(clips: pl.DataFrame, verdicts: Verdicts) -> Verdicts:
 
 
 def _hold_overtaken(clips: pl.DataFrame, verdicts: Verdicts) -> list[tuple[str, str]]:
-    """A correction that comes after its clip was cut cannot reach the pieces, which are then known to be wrong."""
+    """A clip that cannot be cut again is quarantined if it is corrected, since its pieces have the wrong text."""
     parents = clips.filter(pl.col("id").is_in(clips["parent_id"].drop_nulls().implode()))
     overtaken = []
     for clip, text_when_cut in parents.select("id", "raw_text").iter_rows():
@@ -205,7 +204,7 @@ def _overrule_aligner(decisions: Decisions, verdicts: Verdicts) -> Decisions:
     fits = pl.col("id").is_in(list(vouched)) & (pl.col("reason") == "label_mismatch")
     has_new_text = pl.col("id").is_in(corrected) & ~pl.col("reason").is_in(["too_long", "over_limit"])
     by_aligner = pl.col("step").is_in(_ALIGNERS_STEPS) & (pl.col("action") == "drop")
-    return _restated(decisions, by_aligner & (fits | has_new_text), "flag", pl.col("step") + label_check.OVERRULED)
+    return _restated(decisions, by_aligner & (fits | has_new_text), "flag", pl.col("step") + OVERRULED)
 
 
 def _findings(verdicts: Verdicts, unknown: Sequence[Opinion], overtaken: list[tuple[str, str]]) -> list[Finding]:
@@ -240,7 +239,7 @@ def _findings(verdicts: Verdicts, unknown: Sequence[Opinion], overtaken: list[tu
             "review_after_cut",
             overtaken,
             "corrected after being cut, so the pieces were left out",
-            "Call apply_reviews before segment.",
+            "Build again from the source, with these reviews.",
         ),
     ]
 
@@ -265,7 +264,7 @@ def _warning(code: str, cases: list[tuple[str, str]], what: str, remedy: str) ->
     return Finding(code, "warning", len(clips), message, remedy, evidence)
 
 
-def _record(file: ReviewFile) -> dict[str, Any]:
+def _record(file: ReviewFile) -> AppliedReview:
     decided = [opinion for opinion in file.opinions if opinion.decision]
     last_round = max((opinion.round for opinion in decided), default=0)
-    return {"name": file.path.name, "sha256": file.sha256, "decisions": len(decided), "last_round": last_round}
+    return AppliedReview(file.path.name, file.sha256, len(decided), last_round)

@@ -1,37 +1,106 @@
-"""Turns the cuts of long clips into rows of the clip table."""
+"""The step that cuts long clips, and puts their pieces in the clip table."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
 
 import polars as pl
+import pydantic
 import xxhash
 
+from kencorpus.alignment.choice import check_aligner
+from kencorpus.alignment.ctm import ctm_files
 from kencorpus.audio import SAMPLE_RATE
+from kencorpus.base.files import user_path
+from kencorpus.curation.aligners import AlignerStep
+from kencorpus.curation.reviews.replay import OVERRULED
 from kencorpus.curation.rules import uncut
+from kencorpus.curation.segments.timing import CUT, coverage, cut_long_clips, timing_settings
+from kencorpus.curation.splits.splitting import Resplit, current_split_step
+from kencorpus.curation.state import (
+    State,
+    Step,
+    Topic,
+    with_all_decided_again,
+    with_findings,
+    with_rules,
+    with_settings,
+)
+from kencorpus.errors import InputError
 from kencorpus.ledgers import Decisions, decide
 from kencorpus.ledgers.decisions import Rank
-from kencorpus.ledgers.schema import TRAIN, VALIDATION
-from kencorpus.ledgers.settings import Rules
+from kencorpus.ledgers.policies import choose_policies
+from kencorpus.ledgers.schema import LANGUAGE, TRAIN, VALIDATION
 from kencorpus.sources.reader import with_unique_ids
-
-# The cuts of a parent are in order, and tile it from 0 to its duration. `reason` is set on a piece to drop.
-CUT = {
-    "parent_id": pl.String,
-    "start": pl.Float64,
-    "end": pl.Float64,
-    "raw_text": pl.String,
-    "reason": pl.String,
-    "detail": pl.String,
-}
-
-# Ends the id of each clip but the first, where several would share one.
-NAMESAKE_NUMBER = r"~\d+$"
 
 _NO_TEXT_TO_ALIGN = ("empty_transcription", "empty_after_normalization", "over_limit")
 
 
-def long_clips(clips: pl.DataFrame, decisions: Decisions, rules: Rules) -> pl.DataFrame:
+class Segment(AlignerStep):
+    """Cuts the training and validation clips that are over the cap."""
+
+    name = "segment"
+    changes = frozenset({"pieces", "rows"})
+    decides_as = ("segment", "segment" + OVERRULED)
+    finding_codes = ("segment_coverage", "aligner")
+    setting = "segment"
+
+    ctm: Path | None = None
+    cap: float | None = pydantic.Field(default=None, gt=0)  # by default the corpus's, when the step first runs
+
+    @property
+    def reads(self) -> frozenset[Topic]:
+        return frozenset({"split", "text", "rows"})
+
+    def reads_any(self, rows: pl.DataFrame) -> bool:
+        return bool((rows["duration"] > (self.cap or 0)).any())
+
+    def check(self, rows: pl.DataFrame) -> None:
+        if self.aligner and self.ctm:
+            raise InputError("Give an aligner or a CTM file, not both: the CTM's timings take the aligner's place.")
+        if self.ctm:
+            ctm_files(self.ctm)
+        else:
+            check_aligner(self.aligner, rows.select(LANGUAGE).to_series().unique())
+
+    def expanded(self, state: State) -> list[Step]:
+        """A draw that left the long clips out of its shares is made again, now that they will be kept."""
+        draw = current_split_step(state)
+        if isinstance(draw, Resplit) and not (draw.count_long_clips or draw.fixed):
+            return [*draw.again().having(count_long_clips=True).expanded(state), self]
+        return [self]
+
+    def resolved(self, state: State) -> Self:
+        step = self.having(cap=self.cap or state.rules.max_duration, choices={})
+        return step if self.ctm else step.chosen_for(step._long_clips(with_rules(state)), state)
+
+    def apply(self, state: State) -> State:
+        state = with_rules(state)
+        rows = self._long_clips(state)
+        timings = user_path(self.ctm) if self.ctm else self.choices
+        cuts = pl.concat(
+            cut_long_clips(some, policy, self.cap or state.rules.max_duration, timings, state.workspace)
+            for policy, some in choose_policies(state.clips["language"], state.policies).divide(rows)
+        )
+        clips, links = add_pieces(state.clips, cuts)
+        state = self.with_aligners_noted(replace(state, clips=clips, decisions=state.decisions.add("segment", *links)))
+        state = with_settings(with_findings(state, [coverage(rows, cuts)]), segment=timing_settings(timings))
+        return with_all_decided_again(state)
+
+    def undo(self, state: State) -> State:
+        whole = state.clips.filter(pl.col("parent_id").is_null())
+        decisions = Decisions(state.decisions.frame.join(whole, on="id", how="semi", maintain_order="left"))
+        return super().undo(replace(state, clips=whole, decisions=decisions))
+
+    def _long_clips(self, state: State) -> pl.DataFrame:
+        return long_clips(state.clips, state.decisions, self.cap or state.rules.max_duration)
+
+
+def long_clips(clips: pl.DataFrame, decisions: Decisions, cap: float) -> pl.DataFrame:
     """Over-long training and validation clips worth cutting. A fault in a few words does not rule one out."""
     fault_of_some_words = (pl.col("step") == "policy") & ~pl.col("reason").is_in(_NO_TEXT_TO_ALIGN)
     hopeless = decisions.drops().filter(~fault_of_some_words, pl.col("rank") != int(Rank.TOO_LONG))
-    is_long = pl.col("split").is_in([TRAIN, VALIDATION]) & (pl.col("duration") > rules.max_duration)
+    is_long = pl.col("split").is_in([TRAIN, VALIDATION]) & (pl.col("duration") > cap)
     whole = uncut(clips).filter(is_long, pl.col("parent_id").is_null())
     return whole.join(hopeless, on="id", how="anti", maintain_order="left")
 

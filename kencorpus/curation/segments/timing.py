@@ -3,23 +3,32 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from kencorpus.alignment import ctm as ctms
 from kencorpus.alignment import jobs
-from kencorpus.alignment.choice import Choices, aligner_settings, check_aligner
+from kencorpus.alignment.choice import Choices, aligner_settings
 from kencorpus.alignment.timeline import Span
 from kencorpus.alignment.transcript import Transcript
 from kencorpus.base.files import PathLike, fingerprint, sha256_of
 from kencorpus.curation.segments.cutter import Cutter
-from kencorpus.curation.segments.pieces import CUT, NAMESAKE_NUMBER
 from kencorpus.errors import InputError, counted, name_some
-from kencorpus.ledgers.schema import LANGUAGE
+from kencorpus.ledgers.schema import DUPLICATE_ID_SUFFIX, LANGUAGE
+from kencorpus.ledgers.settings import SegmentSettings
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Finding
 from kencorpus.scanner import Workspace, materialize
+
+# The cuts of a parent are in order, and tile it from 0 to its duration. `reason` is set on a piece to drop.
+CUT = {
+    "parent_id": pl.String,
+    "start": pl.Float64,
+    "end": pl.Float64,
+    "raw_text": pl.String,
+    "reason": pl.String,
+    "detail": pl.String,
+}
 
 
 def cut_long_clips(
@@ -40,22 +49,13 @@ def cut_long_clips(
     return pl.DataFrame(rows, schema=CUT, orient="row")
 
 
-def check_timings(aligner: PathLike | None, ctm: PathLike | None) -> None:
-    """Check what the user named, which is quick, before anything slow begins."""
-    if aligner and ctm:
-        raise InputError("Give an aligner or a CTM file, not both: the CTM's timings take the aligner's place.")
-    if ctm:
-        ctms.ctm_files(ctm)
-    else:
-        check_aligner(aligner)
-
-
-def timing_settings(timings: Choices | Path) -> dict[str, Any]:
+def timing_settings(timings: Choices | Path) -> SegmentSettings:
     """What a build records, so that its pieces can be made again."""
     if not isinstance(timings, Path):
-        return {**aligner_settings(timings), "version": jobs.VERSION}
+        names, fingerprints = aligner_settings(timings)
+        return SegmentSettings(aligner=names, fingerprint=fingerprints, version=jobs.VERSION)
     digests = [sha256_of(file) for file in ctms.ctm_files(timings)]
-    return {"ctm": timings.name, "fingerprint": fingerprint(digests), "version": jobs.VERSION}
+    return SegmentSettings(ctm=timings.name, fingerprint=fingerprint(digests), version=jobs.VERSION)
 
 
 def coverage(clips: pl.DataFrame, cuts: pl.DataFrame) -> Finding:
@@ -91,7 +91,7 @@ def _from_ctm(clips: pl.DataFrame, transcripts: Sequence[Transcript], path: Path
             f"such as {name_some(clips['id'], 2)}."
         )
     # Stretches of r.wav with no ids of their own are r, r~2 and so on. A CTM with r alone means the file.
-    numbered = {re.sub(NAMESAKE_NUMBER, "", name) for name in recordings if re.search(NAMESAKE_NUMBER, name)}
+    numbered = {re.sub(DUPLICATE_ID_SUFFIX, "", name) for name in recordings if re.search(DUPLICATE_ID_SUFFIX, name)}
     for (name, file_names, duration, start), transcript in zip(rows, transcripts, strict=True):
         if name in recordings and (name not in file_names or name in numbered):
             timed = recordings[name]
@@ -108,6 +108,8 @@ def _with_ctm_names(clips: pl.DataFrame) -> pl.DataFrame:
     name, base = (each.str.replace_all(" ", "-") for each in (pl.col("id"), file.str.replace(r"^.*[/\\]", "")))
     clips = clips.with_columns(name=name, _file=file, _base=base, _stem=base.str.replace(r"\.[^.]*$", ""))
     name, stem = pl.col("name"), pl.col("_stem")
-    is_a_namesake = pl.col("span_start").is_null() & (name != stem) & (name.str.replace(NAMESAKE_NUMBER, "") == stem)
+    is_a_namesake = (
+        pl.col("span_start").is_null() & (name != stem) & (name.str.replace(DUPLICATE_ID_SUFFIX, "") == stem)
+    )
     is_clear = (pl.col("_file").n_unique().over("_stem") == 1) & ~is_a_namesake
     return clips.with_columns(file_names=pl.when(is_clear).then(pl.concat_list("_stem", "_base")).otherwise([]))

@@ -116,7 +116,7 @@ _COST_OF_LOSING_EVERYTHING = 20
 
 
 @dataclass(frozen=True)
-class Dealer:
+class Assigner:
     """Rows that share a `_group` go together. Those that have a `_home` stay there, and count toward its share."""
 
     shares: dict[str, float]

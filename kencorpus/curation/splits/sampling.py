@@ -1,17 +1,17 @@
-"""A training sample of so many hours, in the corpus's own proportions.
-
-The columns by which splits and samples are kept in proportion.
-"""
+"""A training sample of so many hours, and the columns by which samples and splits keep the corpus's proportions."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 import xxhash
 
-from kencorpus.curation.rules import survivors, uncut
+from kencorpus.curation.rules import uncut
+from kencorpus.curation.state import State, Step, Topic, with_findings, with_rules, with_settings
 from kencorpus.errors import InputError
-from kencorpus.ledgers import Decisions, decide, total_seconds
+from kencorpus.ledgers import decide, total_seconds
 from kencorpus.ledgers.schema import TRAIN, TRAITS
+from kencorpus.ledgers.settings import Hours, SampleSettings, Whole
 from kencorpus.reports import Finding
 
 Stratify = str | Sequence[str] | None
@@ -31,22 +31,46 @@ def stratum_columns(rows: pl.DataFrame, stratify: Stratify) -> list[str]:
     return list(dict.fromkeys(usable[name.casefold()] for name in asked if name.casefold() in usable))
 
 
-def sample(
-    clips: pl.DataFrame, decisions: Decisions, hours: float, stratify: Stratify, seed: int
-) -> tuple[Decisions, list[Finding]]:
+class Sample(Step):
     """With one seed, a smaller sample lies inside a larger one, and the order of the shards does not matter."""
-    in_train = pl.col("split") == TRAIN
-    rows = survivors(clips, decisions).filter(in_train)
-    strata = list(dict.fromkeys(["language", *stratum_columns(rows, stratify)]))
-    lots = pl.Series([xxhash.xxh3_64_intdigest(f"{seed}:{name}".encode()) for name in rows["id"]], dtype=pl.UInt64)
-    # Each stratum is shuffled and stretched to the same length, so any start of their merger is in proportion.
-    seconds = pl.col("duration")
-    position = ((seconds.cum_sum() - seconds / 2) / seconds.sum()).over(strata).round(12)
-    ordered = rows.with_columns(_lot=lots).sort("_lot").sort(position, "_lot")
-    drawn = ordered.filter((seconds.cum_sum() <= hours * 3600 + 1e-6) | (pl.int_range(pl.len()) == 0))
-    # Rows that are out for another reason are marked too, so that a later change of rule cannot swell the sample.
-    left = uncut(clips).filter(in_train).join(drawn, on="id", how="anti", maintain_order="left")
-    decisions = decisions.add("sample", decide(left, "drop", "not_sampled", detail=f"{hours:g} hours, seed {seed}"))
-    available = rows.select(total_seconds()).item() / 3600
-    message = f"Asked for {hours:g} training hours, and there are only {available:,.3f}, so all were kept."
-    return decisions, [Finding("sample_size", "warning", 1, message)] if available < hours else []
+
+    name = "sample"
+    changes = frozenset({"rows"})
+    decides_as = ("sample",)
+    finding_codes = ("sample_size",)
+    setting = "sample"
+
+    hours: Hours
+    stratify: str | list[str] | None = None
+    seed: Whole = 0
+
+    @property
+    def reads(self) -> frozenset[Topic]:
+        return frozenset({"split", "pieces", "rows"})
+
+    def check(self, rows: pl.DataFrame) -> None:
+        stratum_columns(rows, self.stratify)
+
+    def apply(self, state: State) -> State:
+        state = with_rules(state)
+        rows = state.table.filter(split=TRAIN)
+        # Rows that are dropped already are marked too, so that a later change of rule cannot add to the sample.
+        left = (
+            uncut(state.clips).filter(split=TRAIN).join(self._drawn(rows), on="id", how="anti", maintain_order="left")
+        )
+        drops = decide(left, "drop", "not_sampled", detail=f"{self.hours:g} hours, seed {self.seed}")
+        state = replace(state, decisions=state.decisions.add("sample", drops))
+        available = rows.select(total_seconds()).item() / 3600
+        if available < self.hours:
+            message = f"Asked for {self.hours:g} training hours, and there are only {available:,.3f}, so all were kept."
+            state = with_findings(state, [Finding("sample_size", "warning", 1, message)])
+        return with_settings(state, sample=SampleSettings(self.hours, self.stratify, self.seed))
+
+    def _drawn(self, rows: pl.DataFrame) -> pl.DataFrame:
+        strata = list(dict.fromkeys(["language", *stratum_columns(rows, self.stratify)]))
+        lots = [xxhash.xxh3_64_intdigest(f"{self.seed}:{name}".encode()) for name in rows["id"]]
+        # Each stratum is shuffled and scaled to the same length. Merged in that order, any first part is in proportion.
+        seconds = pl.col("duration")
+        position = ((seconds.cum_sum() - seconds / 2) / seconds.sum()).over(strata).round(12)
+        ordered = rows.with_columns(_lot=pl.Series(lots, dtype=pl.UInt64)).sort("_lot").sort(position, "_lot")
+        return ordered.filter((seconds.cum_sum() <= self.hours * 3600 + 1e-6) | (pl.int_range(pl.len()) == 0))

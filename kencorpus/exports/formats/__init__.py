@@ -1,18 +1,49 @@
 """Further formats, written beside the plain manifests and audio that every build has."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-from kencorpus.exports.formats.audiofolder import write_audiofolder
-from kencorpus.exports.formats.lhotse import write_cuts
-from kencorpus.exports.formats.tarred import write_tarred
+import polars as pl
+
+from kencorpus.exports.formats import audiofolder, lhotse, tarred
 from kencorpus.exports.manifests import Export
+from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.settings import Format
 
-__all__ = ["WRITERS", "Export"]
 
-WRITERS: dict[Format, Callable[[Export], None]] = {
-    "nemo": lambda _: None,
-    "nemo-tarred": write_tarred,
-    "lhotse": write_cuts,
-    "audiofolder": write_audiofolder,
+class FormatCheck(NamedTuple):
+    """What `verify` checks beyond the checksums of a format's files. `find_faults` is given the manifests' rows."""
+
+    code: str
+    find_faults: Callable[[StoredBuild, pl.DataFrame], list[str]]
+    if_none: str
+    if_some: str
+
+
+class ExportFormat(NamedTuple):
+    write: Callable[[Export], None]
+    check: FormatCheck | None = None
+
+
+FORMATS: dict[Format, ExportFormat] = {
+    "nemo": ExportFormat(lambda _: None),
+    "nemo-tarred": ExportFormat(
+        tarred.write_tarred,
+        FormatCheck(
+            "tarred_shards",
+            tarred.tarred_faults,
+            if_none="All {rows:,} rows are in their tar files, and every member is in its manifest.",
+            if_some="In the shards",
+        ),
+    ),
+    "lhotse": ExportFormat(lhotse.write_cuts),
+    "audiofolder": ExportFormat(
+        audiofolder.write_audiofolder,
+        FormatCheck(
+            "audiofolder",
+            audiofolder.audiofolder_faults,
+            if_none="All {rows:,} files of the audio folder equal the build's.",
+            if_some="Missing or changed",
+        ),
+    ),
 }

@@ -1,7 +1,4 @@
-"""A Hugging Face audio folder, `audiofolder/`, which can be loaded, moved or uploaded without the rest of OUT.
-
-The README.md of a Hugging Face audio folder. It says what the build knows, which does not include a licence.
-"""
+"""A Hugging Face audio folder with its dataset card. It can be loaded, moved or uploaded without the rest of OUT."""
 
 import filecmp
 import itertools
@@ -15,12 +12,13 @@ from typing import Any
 import jinja2
 import polars as pl
 
-from kencorpus.base.files import write_atomically
+from kencorpus.base.files import parquet_bytes, write_atomically
 from kencorpus.base.progress import progress
 from kencorpus.exports.folder import link_or_copy
 from kencorpus.exports.manifests import Export
 from kencorpus.languages import LANGUAGES
 from kencorpus.ledgers import total_seconds
+from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.schema import OPTIONAL_IN_MANIFEST, TEST, TRAIN, VALIDATION
 from kencorpus.reports.terminal import spoken_length
 from kencorpus.scanner.workspace import AUDIO_FOLDER
@@ -86,7 +84,7 @@ def write_audiofolder(export: Export) -> None:
                 link_or_copy(export.out / AUDIO_FOLDER / name, folder / name)
                 advance(1)
             # From CSV or JSON, `datasets` would guess each column's type, and make a number of the speaker `007`.
-            metadata.rechunk().write_parquet(folder / "metadata.parquet")
+            write_atomically(folder / "metadata.parquet", parquet_bytes(metadata))
     write_atomically(root / "README.md", dataset_card(everything, places, export.record))
     export.record[AUDIOFOLDER] = {"splits": places}
 
@@ -107,8 +105,10 @@ def _places(splits: Iterable[str]) -> dict[str, dict[str, str]]:
     return places
 
 
-def audiofolder_faults(out: Path, about: dict[str, Any], rows: pl.DataFrame) -> list[str]:
+def audiofolder_faults(build: StoredBuild, rows: pl.DataFrame) -> list[str]:
     """The files that are neither links to the build's audio nor equal copies of it."""
+    out = build.folder
+    about = build.record[AUDIOFOLDER]
     faults = []
     for split, name in rows.select("split", _FILE_NAME).iter_rows():
         relative = f"{AUDIOFOLDER}/{about['splits'][split]['folder']}/{name}"

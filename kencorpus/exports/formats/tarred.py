@@ -5,7 +5,6 @@ import tarfile
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 import xxhash
@@ -13,6 +12,7 @@ import xxhash
 from kencorpus.base.progress import progress
 from kencorpus.errors import InputError
 from kencorpus.exports.manifests import Export, write_json_lines
+from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.schema import MANIFEST, conform
 from kencorpus.sources.tables.tabular import read_manifest
 
@@ -25,7 +25,8 @@ _MEMBER = pl.col("audio_filepath").str.extract(r"([^/]*)$")
 
 
 def write_tarred(export: Export) -> None:
-    seed, splits = export.record["settings"].get("seed", 0), {}
+    seed = export.output.seed
+    splits = {}
     for split, rows in export.splits.items():
         count = shard_count(rows.height, float(rows["duration"].sum()))
         _write_split(deal(rows, count, seed), export.out, export.staging / TARRED / split)
@@ -94,12 +95,13 @@ def _write_tar(files: list[Path], path: Path) -> None:
                 archive.addfile(member, content)
 
 
-def tarred_faults(out: Path, about: dict[str, Any], rows: pl.DataFrame) -> list[str]:
+def tarred_faults(build: StoredBuild, rows: pl.DataFrame) -> list[str]:
     """Where the shards, their manifests and the plain manifests' `rows` disagree. NeMo would lose rows in silence."""
+    out = build.folder
     faults: list[str] = []
     hashed = ["id", pl.struct(*MANIFEST, "split").hash().alias("row")]
     listed = [rows.with_columns(_MEMBER).select(hashed)]
-    for split, entry in about["splits"].items():
+    for split, entry in build.record[TARRED]["splits"].items():
         folder = f"{TARRED}/{split}"
         for number in range(entry["shards"]):
             shard, shard_faults = _read_shard(out, folder, number)

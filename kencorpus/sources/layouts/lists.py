@@ -19,8 +19,7 @@ from kencorpus.audio.decoding import decode
 from kencorpus.audio.payloads import file_payload
 from kencorpus.audio.sound import MAX_RECORDING_SECONDS, AudioFault
 from kencorpus.errors import InputError, counted, name_some
-from kencorpus.ledgers.built import REMOVED_EARLIER, has_ledger, removals
-from kencorpus.ledgers.record import CLIPS_FILE, earlier_build, is_build
+from kencorpus.ledgers.built import REMOVED_EARLIER, StoredBuild
 from kencorpus.ledgers.schema import TRAIN
 from kencorpus.ledgers.split_names import split_of_path
 from kencorpus.reports import Finding
@@ -53,13 +52,10 @@ from kencorpus.sources.tables.tabular import Table, read_lines
 
 def with_edited_labels(rows: pl.DataFrame, manifest: Path) -> pl.DataFrame:
     """Where a row's `text` is not what the build beside the manifest wrote, it becomes the row's `raw_text`."""
-    clips_file = manifest.with_name(CLIPS_FILE)
-    if not (clips_file.is_file() and is_build(manifest.parent)):
+    build = StoredBuild.find(manifest.parent)
+    if not (build and build.has_ledger):
         return rows
-    try:
-        clips = pl.read_parquet(clips_file, glob=False, columns=["id", "text"])
-    except pl.exceptions.PolarsError as error:
-        raise InputError(f"{clips_file} is damaged. Delete it and run that build again.") from error
+    clips = build.clip_columns("id", "text")
     written = rows.select("id").join(clips, on="id", how="left", maintain_order="left")
     is_edited = pl.col("text") != written["text"]
     return rows.with_columns(raw_text=pl.when(is_edited).then("text").otherwise("raw_text"))
@@ -67,16 +63,11 @@ def with_edited_labels(rows: pl.DataFrame, manifest: Path) -> pl.DataFrame:
 
 def with_earlier_removals(listing: Listing, manifest: Path) -> Listing:
     """Scores on a build that is made from this manifest must still tell what its split had lost."""
-    out = manifest.parent
-    record = earlier_build(out) if has_ledger(out) else None
-    about = record and record["manifests"].get(manifest.name)
-    if not about or about["split"] == TRAIN:
+    build = StoredBuild.find(manifest.parent)
+    about = build.manifests.get(manifest.name) if build and build.has_ledger else None
+    if not build or not about or about.split == TRAIN:
         return listing
-    try:
-        rows = removals(out, about["split"]).select("id", "seconds", "source_file", "source_row", "reason").collect()
-    except pl.exceptions.PolarsError as error:
-        raise InputError(f"The ledger in {out} is damaged. Delete it and run that build again.") from error
-    rows = rows.with_columns(split=pl.lit(about["split"]), before="reason")
+    rows = build.removals(about.split).with_columns(split=pl.lit(about.split), before="reason")
     return listing.with_strays(rows, REMOVED_EARLIER, "the build that this one was made from had left it out")
 
 

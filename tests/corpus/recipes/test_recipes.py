@@ -66,7 +66,7 @@ def test_options_override_a_recipe_and_its_paths_start_at_its_folder(source, tmp
         ('speaker_overlap = "ignore"', r"speaker_overlap.*'refuse', 'drop' or 'allow'"),
         ('hours = "many"', r"hours.*number"),
         ("max_duration = true", "max_duration.*number"),
-        ("format_version = 3", "newer kencorpus"),
+        ("format_version = 4", "newer kencorpus"),
         ("policy = ", "not valid TOML"),
         ("[[published]]\nkept = 3", r"published.*splits"),
     ],

@@ -13,7 +13,7 @@ from omegaconf import OmegaConf
 
 import kencorpus
 from kencorpus.errors import CheckFailed, InputError
-from kencorpus.ledgers.record import read_build
+from kencorpus.ledgers.built import StoredBuild
 from kencorpus.models import evaluate, finetune, preflight
 from kencorpus.models.nemotron.archive import Archive
 from kencorpus.models.nemotron.learner import NemotronLearner
@@ -53,7 +53,7 @@ def listed_in(path):
 def test_nemos_own_loader_yields_every_row_of_a_build(out, model, split, is_tarred):
     paths = {"manifest_filepath": str(out / f"{split}.jsonl")}
     if is_tarred:
-        shards = read_build(out)["tarred"]["splits"][split]
+        shards = StoredBuild.read(out).record["tarred"]["splits"][split]
         paths = {key: str(out / shards[key]) for key in ("manifest_filepath", "tarred_audio_filepaths")}
     prompts = model.cfg.model_defaults.prompt_dictionary
     config = {"use_lhotse": True, "batch_size": 16, "force_finite": True, "prompt_dictionary": prompts}

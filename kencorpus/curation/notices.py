@@ -1,0 +1,61 @@
+"""Keeps what the steps found true of the rows that remain, after later steps have dropped some."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from kencorpus.alignment.misfits import SCORE
+from kencorpus.audits import label_fit
+from kencorpus.curation.state import State
+from kencorpus.errors import counted
+from kencorpus.ledgers.settings import LabelCheckSettings
+from kencorpus.reports import Finding
+
+_BY_A_PERSON = ("user", "reviews", "earlier_reviews")
+# The label check's findings are also about the rows that it dropped, and about the copies that it compared.
+_AFTER_THE_CHECK = ("label_fit", "copies", "conflicts")
+
+
+def current_notices(state: State) -> list[Finding]:
+    of_the_check = [notice for notice in state.notices if _is_of_the_check(notice)]
+    removed = state.decisions.drops().filter(step="user")
+    others = [_without(notice, removed) for notice in state.notices if not _is_of_the_check(notice)]
+    return [*filter(None, others), *(_label_findings(of_the_check, state) if of_the_check else ())]
+
+
+def _is_of_the_check(notice: Finding) -> bool:
+    return notice.code in (label_fit.CODE, label_fit.SHIFTED) and "id" in notice.evidence.columns
+
+
+def _without(notice: Finding, removed: pl.DataFrame) -> Finding | None:
+    """A warning about clips that the user has since dropped. It goes once all of them have."""
+    if notice.status != "warning" or notice.evidence.schema.get("id") != pl.String:
+        return notice
+    rest = notice.evidence.join(removed, on="id", how="anti", maintain_order="left")
+    if rest.height == notice.evidence.height:
+        return notice
+    if rest.is_empty():
+        return None
+    count = rest["id"].n_unique()
+    message = f"{notice.message} After your own rules, that leaves {counted(count, 'clip')}."
+    return replace(notice, count=count, message=message, evidence=rest)
+
+
+def _label_findings(notices: list[Finding], state: State) -> list[Finding]:
+    """Joined corpora may each have been checked, so there can be several findings of one code."""
+    step = pl.col("step")
+    drops = state.decisions.drops()
+    by_the_check = pl.col("id").is_in(drops.filter(step="label_fit")["id"].implode())
+    gone = drops.filter(step.is_in(_BY_A_PERSON) | ~(by_the_check | step.is_in(_AFTER_THE_CHECK)))
+    # A corrected text has lost its score.
+    remaining = state.clips.drop_nulls(SCORE).join(gone, on="id", how="anti").select("id", "split")
+
+    def evidence(code: str) -> pl.DataFrame:
+        rows = pl.concat([notice.evidence for notice in notices if notice.code == code], how="diagonal_relaxed")
+        return rows.unique("id", keep="last", maintain_order=True).update(remaining, on="id", how="inner")
+
+    settings = state.settings.check_labels or LabelCheckSettings()
+    findings = [label_fit.label_fit(evidence(label_fit.CODE), settings.threshold, settings.drop)]
+    if any(notice.code == label_fit.SHIFTED for notice in notices):
+        findings.append(label_fit.shifted_labels(evidence(label_fit.SHIFTED)))
+    return findings

@@ -1,0 +1,180 @@
+"""What a step works on, and what every step must say about itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self, TypeVar
+
+import polars as pl
+import pydantic
+
+from kencorpus.alignment.choice import Choices
+from kencorpus.curation import labels
+from kencorpus.curation.history import KnownSplits
+from kencorpus.curation.reviews import replay
+from kencorpus.curation.rules import apply_rules, survivors
+from kencorpus.ledgers import Decisions, Ledger
+from kencorpus.ledgers.built import StoredBuild
+from kencorpus.ledgers.policies import Policies
+from kencorpus.ledgers.schema import LEDGER
+from kencorpus.ledgers.settings import BuildSettings, Checked, Rules
+from kencorpus.reports import Finding
+from kencorpus.scanner import Workspace
+
+# What one step can change and another depend on: each row's split, its text, the pieces that long clips were cut into,
+# columns that steps add, and which rows are kept.
+Topic = Literal["split", "text", "pieces", "columns", "rows"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class State:
+    """A clip table, what has been decided about its rows, and the steps that led here."""
+
+    clips: pl.DataFrame  # every row, dropped ones included
+    seen: int
+    decisions: Decisions
+    workspace: Workspace = field(default_factory=Workspace)
+    settings: BuildSettings = field(default_factory=BuildSettings)
+    notices: tuple[Finding, ...] = ()  # what the source's reader and the steps found
+    strays: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=LEDGER))  # entries that match no clip
+    policies: Policies | None = None  # None until it is labelled
+    review_files: tuple[Path, ...] = ()
+    aligners: Choices = field(default_factory=dict)  # by language, once one has been used
+    known: KnownSplits = field(default_factory=KnownSplits)  # from earlier builds
+    replaces: StoredBuild | None = None  # the build in OUT, whose policies are the default
+    is_manifest: bool = False  # its source is NeMo manifests, whose text is a label already
+    early_labels: labels.Labels | None = None  # made before a build's scan, and used by its first labelling
+    steps: tuple["Step", ...] = ()  # in the order in which they last ran
+
+    @property
+    def rules(self) -> Rules:
+        """The cap and the other rules that an export applies."""
+        return self.settings.rules
+
+    @cached_property
+    def table(self) -> pl.DataFrame:
+        """One row per clip. Until `normalize`, `text` is the source's and rows with an `audio_fault` are still here."""
+        return survivors(self.clips, self.decisions)
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        """Every repair, edit, flag, drop, move and cut so far."""
+        entries = pl.concat([self.decisions.entries(self.clips), self.strays])
+        ledger = Ledger(entries, self.clips, self.settings.drop)
+        ledger.check_balance(self.seen)
+        return ledger
+
+
+AnyState = TypeVar("AnyState", bound=State)
+
+
+def with_findings(state: AnyState, findings: Sequence[Finding]) -> AnyState:
+    """The findings replace any earlier ones of the same code."""
+    codes = {finding.code for finding in findings}
+    return replace(state, notices=(*(notice for notice in state.notices if notice.code not in codes), *findings))
+
+
+def with_settings(state: AnyState, **settings: Any) -> AnyState:
+    return replace(state, settings=replace(state.settings, **settings))
+
+
+def with_rules(state: AnyState, rules: Rules | None = None) -> AnyState:
+    """Apply the rules of every export, by default the corpus's own."""
+    rules = rules or state.rules
+    decisions = state.decisions if rules.repair == state.rules.repair else state.decisions.without("copies")
+    return with_settings(replace(state, decisions=apply_rules(state.clips, decisions, rules)), rules=rules)
+
+
+def with_labels(state: AnyState, policies: Policies) -> AnyState:
+    """Label every row from its raw text, and drop those whose text or audio is invalid."""
+    if state.review_files and policies != state.policies and replay.depends_on_policy(state.decisions):
+        return with_reviews(replace(state, policies=policies))
+    made = labels.Labels.of(state.clips, policies, state.early_labels)
+    columns, labelling = labels.label(state.clips, made.table)
+    decisions = (
+        state.decisions.without("conflicts", "copies", "spans", "speakers")
+        .redo("audio", *labels.audio_faults(state.clips, state.rules.repair))
+        .redo("policy", *labelling)
+    )
+    clips = state.clips.with_columns(columns)
+    return replace(state, clips=clips, decisions=decisions, policies=policies, early_labels=None)
+
+
+def with_reviews(state: AnyState) -> AnyState:
+    """Apply its review files again from the start, and label the corrected texts."""
+    if not state.review_files:
+        return state
+    clips, decisions, findings, files = replay.replay(state.clips, state.decisions, state.review_files, state.policies)
+    state = with_settings(with_findings(replace(state, clips=clips, decisions=decisions), findings), reviews=files)
+    return with_labels(state, state.policies) if state.policies else state
+
+
+def with_all_decided_again(state: AnyState) -> AnyState:
+    """After a step has added rows or judged labels: label, review and apply the rules again."""
+    return with_rules(with_reviews(with_labels(state, state.policies))) if state.policies else state
+
+
+def in_memory_only(default: Any = None) -> Any:
+    """Marks a step's field that no recipe stores or sets."""
+    return pydantic.Field(default=default, exclude=True)
+
+
+class Step(Checked):
+    """One step of a build. Its fields are its keys in a recipe.
+
+    The runner repeats a step when something that it `reads` has changed since it ran.
+    """
+
+    name: ClassVar[str]
+    changes: ClassVar[frozenset[Topic]] = frozenset()
+    needs_labels: ClassVar[bool] = True
+    uses_aligner: ClassVar[bool] = False
+    # What `undo` removes: the step's name in the decisions, its findings, and its key in the settings.
+    decides_as: ClassVar[tuple[str, ...]] = ()
+    finding_codes: ClassVar[tuple[str, ...]] = ()
+    setting: ClassVar[str | None] = None
+
+    fixed: bool = False  # never repeated
+    parts: list[int] | None = None  # applies only to these of the joined corpora, counted from 1
+    in_place_of: "Step | None" = in_memory_only()  # an earlier run of this step, which this one replaces
+    is_inherited: bool = in_memory_only(False)  # part of an opened build that has no recipe
+
+    @property
+    def reads(self) -> frozenset[Topic]:
+        return frozenset()
+
+    def reads_any(self, rows: pl.DataFrame) -> bool:
+        """Whether a change to these rows could change the step's result."""
+        return not rows.is_empty()
+
+    def check(self, rows: pl.DataFrame) -> None:
+        """Refuse what cannot work on these rows. A build calls this before it spends hours on a scan."""
+
+    def expanded(self, state: State) -> list["Step"]:
+        """The steps to run when this one is asked for."""
+        return [self]
+
+    def resolved(self, state: State) -> Self:
+        """The step with every choice made, so that a recipe gives the same result in a later release."""
+        return self
+
+    def before_a_new_draw(self, state: State) -> Self:
+        """The step as it should be repeated once the user has asked for new splits."""
+        return self
+
+    def apply(self, state: State) -> State:
+        raise NotImplementedError
+
+    def undo(self, state: State) -> State:
+        notices = tuple(notice for notice in state.notices if notice.code not in self.finding_codes)
+        state = replace(state, decisions=state.decisions.without(*self.decides_as), notices=notices)
+        return with_settings(state, **{self.setting: getattr(BuildSettings(), self.setting)}) if self.setting else state
+
+    def recipe_keys(self) -> dict[str, Any]:
+        fields = type(self).model_fields
+        stored = {name: value for name, value in self if not fields[name].exclude}
+        return {name: value for name, value in stored.items() if name != "fixed" or value}
+
+    def having(self, **fields: Any) -> Self:
+        return self.model_copy(update=fields)
