@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.building.tools import print_table
-from kencorpus.audits.foreign_text import FOREIGN, foreignness
+from kencorpus.audits.foreign_text import FOREIGN_THRESHOLD, foreignness
 from kencorpus.base.files import read_text
 from kencorpus.normalizers import standard_policy
 
@@ -32,7 +32,7 @@ def shares(own, swahili, english, language, draw):
     texts = [*draw.sample(swahili, count), *draw.sample(english, count), *own]
     labels = standard_policy(language).label(texts)
     rows = labels.with_columns(raw_text=pl.Series(texts), language=pl.lit(language))
-    flagged = (foreignness(rows) > FOREIGN).fill_null(False).to_numpy()
+    flagged = (foreignness(rows) > FOREIGN_THRESHOLD).fill_null(False).to_numpy()
     return [part.mean() for part in np.split(flagged, [count, 2 * count])]
 
 

@@ -17,7 +17,7 @@ from kencorpus.errors import InputError, KencorpusError, name_some, require_extr
 from kencorpus.ledgers.built import is_build
 from kencorpus.ledgers.schema import LANGUAGE, UNKNOWN_LANGUAGE
 from kencorpus.reports import Finding
-from kencorpus.reports.terminal import spoken_length
+from kencorpus.reports.terminal import format_duration
 
 CODE = "aligner"
 
@@ -141,7 +141,7 @@ def _file_for(language: str, kept: Mapping[str, Path], named: PathLike) -> Path 
 
 def _reused(file: Path) -> Choice:
     schooling, _ = read_archive(file)
-    source = f"{spoken_length(schooling.seconds)} of speech"
+    source = f"{format_duration(schooling.seconds)} of speech"
     if schooling.language != UNKNOWN_LANGUAGE:
         source += f" in {schooling.language}"
     return Choice(_learned(file), f"was heard by an aligner learned earlier from {source}")
@@ -149,11 +149,11 @@ def _reused(file: Path) -> Choice:
 
 def _default(language: str, teachers: pl.DataFrame, means: Means) -> Choice:
     lessons = Lessons.among(teachers)
-    length = spoken_length(lessons.seconds)
+    length = format_duration(lessons.seconds)
     if lessons.seconds < LEAST_SECONDS:
         return _pretrained(
             f"train has {length} of fully spelled clips up to {LONGEST_SECONDS} s, "
-            f"and it takes {spoken_length(LEAST_SECONDS)} to learn an aligner"
+            f"and it takes {format_duration(LEAST_SECONDS)} to learn an aligner"
         )
     file = learn(lessons, language, means)
     misfit = max(read_archive(file)[0].misfits)

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import polars as pl
 
 from kencorpus.audio import SAMPLE_RATE
-from kencorpus.audits.subject import Subject, percent, seconds
+from kencorpus.audits.audit_data import AuditData, percent, seconds
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers.decisions import CONFLICTING_LABELS
 from kencorpus.ledgers.schema import RECORDING
 from kencorpus.reports import Finding
-from kencorpus.reports.findings import commonest, judged, unchecked
+from kencorpus.reports.findings import check_result, commonest, not_checked
 
 _MEASURES = ("snr_db", "speech_share", "bandwidth_hz")
 _LEAST_SNR_DB = 3
@@ -64,19 +64,18 @@ def speech_findings(heard: pl.DataFrame) -> list[Finding]:
     rows = heard.drop_nulls("snr_db")
     if rows.is_empty():
         why = "No clip has this measure: there is no audio, or it is under 0.25 s, or an earlier release scanned it."
-        return [unchecked(code, why) for code in (*SYMPTOMS, "sound_by_speaker")]
+        return [not_checked(code, why) for code in (*SYMPTOMS, "sound_by_speaker")]
     return [*(_finding(rows, code, symptom) for code, symptom in SYMPTOMS.items()), _by_speaker(rows)]
 
 
 def _finding(rows: pl.DataFrame, code: str, symptom: Symptom) -> Finding:
     found = rows.filter(symptom.holds).sort(symptom.measure, "id")
-    return judged(
+    return check_result(
         code,
-        found.height,
         found.select("id", "split", "speaker", *_MEASURES, "rms_db"),
         found=f"In {counted(found.height, 'clip')}, {symptom.meaning}.",
         remedy=symptom.remedy,
-        clear=symptom.clear,
+        passed=symptom.clear,
     )
 
 
@@ -91,16 +90,16 @@ def _by_speaker(rows: pl.DataFrame) -> Finding:
         pl.col("id").sort_by(~is_flagged, "snr_db", "id").first(),
     ).sort(-pl.col("flagged").cast(pl.Int64) / pl.col("clips"), "snr_db", "speaker")
     if totals.is_empty():
-        return unchecked("sound_by_speaker", "No clip has a speaker id.")
+        return not_checked("sound_by_speaker", "No clip has a speaker id.")
     poor = totals.filter(pl.col("clips") >= _FEWEST_CLIPS_OF_A_SPEAKER, 2 * pl.col("flagged") > pl.col("clips"))
     lowest, highest = totals.select(low=pl.col("snr_db").min(), high=pl.col("snr_db").max()).row(0)
-    return judged(
+    return check_result(
         "sound_by_speaker",
-        poor.height,
         totals,
+        count=poor.height,
         found=f"Most clips of {counted(poor.height, 'speaker')} sound faulty: {name_some(poor['speaker'], 3)}.",
         remedy="The cause is likely their microphone or line. Listen to one clip of each.",
-        clear=f"Speakers' median snr_db runs from {lowest:.0f} to {highest:.0f}.",
+        passed=f"Speakers' median snr_db runs from {lowest:.0f} to {highest:.0f}.",
     )
 
 
@@ -109,73 +108,72 @@ _QUIET_RMS_DB = -55
 _DURATION_SLACK_SECONDS = 0.5
 
 
-def audio_findings(subject: Subject) -> list[Finding]:
+def audio_findings(data: AuditData) -> list[Finding]:
     checks = (conflicting_labels, sample_rates, channels, clipping, low_level, listed_durations)
-    if subject.heard.is_empty():
+    if data.decoded.is_empty():
         why = "No audio could be read."
-        return [audio_faults(subject), *(unchecked(check.__name__, why) for check in checks)]
-    return [audio_faults(subject), *(check(subject) for check in checks)]
+        return [audio_faults(data), *(not_checked(check.__name__, why) for check in checks)]
+    return [audio_faults(data), *(check(data) for check in checks)]
 
 
-def audio_faults(subject: Subject) -> Finding:
+def audio_faults(data: AuditData) -> Finding:
     """Counts the rows still present whose audio is missing, undecodable, cut short or silent."""
-    rows = subject.present.drop_nulls("audio_fault").select("id", "split", fault="audio_fault", cause="audio_note")
-    if subject.is_text_only:
+    rows = data.present.drop_nulls("audio_fault").select("id", "split", fault="audio_fault", cause="audio_note")
+    if data.is_text_only:
         why = f"None of the audio is here, so a build keeps no clip. For one, {rows['cause'].first()!s}."
         remedy = "Fetch the audio, or mend the paths: a relative one starts at its list's folder."
-        return unchecked("audio_faults", why if rows.height else "No audio could be read.", remedy)
-    return judged(
+        return not_checked("audio_faults", why if rows.height else "No audio could be read.", remedy)
+    return check_result(
         "audio_faults",
-        rows.height,
         rows,
         found=f"{counted(rows.height, 'clip')} with no usable audio: {commonest(rows['fault'])}.",
         remedy="A build drops them, on record. If many are missing, the download is not complete.",
-        clear="Every clip decodes.",
+        passed="Every clip decodes.",
     )
 
 
-def conflicting_labels(subject: Subject) -> Finding:
+def conflicting_labels(data: AuditData) -> Finding:
     """Counts the recordings that have two labels, between which nobody has decided."""
-    disputed = subject.entries.filter(reason=CONFLICTING_LABELS)["id"]
-    rows = subject.rows.filter(pl.col("id").is_in(disputed.implode())).with_row_index("row")
+    disputed = data.entries.filter(reason=CONFLICTING_LABELS)["id"]
+    rows = data.rows.filter(pl.col("id").is_in(disputed.implode())).with_row_index("row")
     rows = rows.with_columns(recording=pl.col("row").min().over(RECORDING).rank("dense")).sort("recording", "row")
     count = rows["recording"].n_unique()
-    return judged(
+    return check_result(
         CONFLICTING_LABELS,
-        count,
         rows.select("recording", "id", "split", "text"),
+        count=count,
         found=f"{counted(count, 'recording')} with different labels on {counted(rows.height, 'clip')}.",
         remedy="Settle them in `kencorpus review`, or try --check-labels. Until then a build keeps them out of train.",
-        clear="No recording was found under two labels.",
+        passed="No recording was found under two labels.",
     )
 
 
-def sample_rates(subject: Subject) -> Finding:
+def sample_rates(data: AuditData) -> Finding:
     """Counts the clips recorded at under 16 kHz."""
-    rows = subject.heard
+    rows = data.decoded
     low = rows.filter(pl.col("sample_rate") < SAMPLE_RATE)
     rates = pl.format("{} Hz", "sample_rate")
-    return judged(
+    return check_result(
         "sample_rates",
-        low.height,
         _by_format(rows, "sample_rate"),
+        count=low.height,
         found=f"{counted(low.height, 'clip')} recorded at under 16 kHz: {commonest(low.select(rates).to_series())}.",
         remedy="Resampling cannot bring back the high frequencies. Expect worse scores on them, or on wideband speech.",
-        clear=f"Recorded at {commonest(rows.select(rates).to_series())}.",
+        passed=f"Recorded at {commonest(rows.select(rates).to_series())}.",
     )
 
 
-def channels(subject: Subject) -> Finding:
+def channels(data: AuditData) -> Finding:
     """Counts the clips of a finished manifest that are not mono. A build mixes a source's down."""
-    several = subject.heard.filter(pl.col("channels") > 1).height
+    several = data.decoded.filter(pl.col("channels") > 1).height
     mixed = f"{counted(several, 'clip')} with several channels, which a build mixes down."
-    return judged(
+    return check_result(
         "channels",
-        several if subject.stage == "final" else 0,
-        _by_format(subject.heard, "channels"),
+        _by_format(data.decoded, "channels"),
+        count=several if data.stage == "final" else 0,
         found=f"{counted(several, 'clip')} with several channels, where models expect one.",
         remedy="A build mixes them down.",
-        clear=mixed if several else "Every clip is mono.",
+        passed=mixed if several else "Every clip is mono.",
     )
 
 
@@ -183,43 +181,40 @@ def _by_format(rows: pl.DataFrame, column: str) -> pl.DataFrame:
     return rows.group_by(column).agg(clips=pl.len(), hours=seconds() / 3600, id=pl.col("id").first()).sort(column)
 
 
-def clipping(subject: Subject) -> Finding:
+def clipping(data: AuditData) -> Finding:
     share = pl.col("clipped_share")
-    rows = subject.heard.filter(share > _CLIPPED_SHARE).sort(-share, "id")
-    return judged(
+    rows = data.decoded.filter(share > _CLIPPED_SHARE).sort(-share, "id")
+    return check_result(
         "clipping",
-        rows.height,
         rows.select("id", "split", "speaker", percent(share).alias("% clipped")),
         found=f"Over {_CLIPPED_SHARE:.0%} of samples are at full scale in {counted(rows.height, 'clip')}.",
         remedy="Listen to the worst. Distorted speech is still worth keeping if it can be understood.",
-        clear="No clip is badly clipped.",
+        passed="No clip is badly clipped.",
     )
 
 
-def low_level(subject: Subject) -> Finding:
-    rows = subject.heard.filter(pl.col("rms_db") < _QUIET_RMS_DB).sort("rms_db", "id")
-    return judged(
+def low_level(data: AuditData) -> Finding:
+    rows = data.decoded.filter(pl.col("rms_db") < _QUIET_RMS_DB).sort("rms_db", "id")
+    return check_result(
         "low_level",
-        rows.height,
         rows.select("id", "split", "speaker", "rms_db", "peak_db"),
         found=f"The level is under {_QUIET_RMS_DB} dB in {counted(rows.height, 'clip')}.",
         remedy="Listen to the quietest, which may hold no speech.",
-        clear="No clip is very quiet.",
+        passed="No clip is very quiet.",
     )
 
 
-def listed_durations(subject: Subject) -> Finding:
+def listed_durations(data: AuditData) -> Finding:
     """Counts the clips whose length is not what their list says."""
-    rows = subject.heard.drop_nulls("listed_duration")
+    rows = data.decoded.drop_nulls("listed_duration")
     if rows.is_empty():
-        return unchecked("listed_durations", "The source lists no durations.")
+        return not_checked("listed_durations", "The source lists no durations.")
     error = (pl.col("listed_duration") - pl.col("duration")).abs()
     wrong = rows.filter(error > _DURATION_SLACK_SECONDS).sort(-error, "id")
-    return judged(
+    return check_result(
         "listed_durations",
-        wrong.height,
         wrong.select("id", "split", listed="listed_duration", measured="duration", source_file="source_file"),
         found=f"The listed duration is out by over {_DURATION_SLACK_SECONDS} s for {counted(wrong.height, 'clip')}.",
         remedy="A build writes the measured one. A clip far shorter than listed may have lost words.",
-        clear=f"The listed duration of {counted(rows.height, 'clip')} matches the audio.",
+        passed=f"The listed duration of {counted(rows.height, 'clip')} matches the audio.",
     )

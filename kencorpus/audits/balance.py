@@ -2,12 +2,12 @@
 
 import polars as pl
 
+from kencorpus.audits.audit_data import FEWEST_CLIPS, AuditData, Mix, percent, seconds
 from kencorpus.audits.remedies import NEW_SPLITS_COST
-from kencorpus.audits.subject import FEWEST_CLIPS, Mix, Subject, percent, seconds
 from kencorpus.errors import counted, name_some
-from kencorpus.ledgers.schema import held_out_rank, in_split_order
+from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE, held_out_rank, in_split_order
 from kencorpus.reports import Finding
-from kencorpus.reports.findings import judged, unchecked
+from kencorpus.reports.findings import check_result, not_checked
 
 # Models serve the groups of these that they heard least the worst, so they are held to more.
 SPEAKER_TRAITS = ("dialect", "gender")
@@ -29,27 +29,27 @@ def breakdown(rows: pl.DataFrame, column: str) -> pl.DataFrame:
     return groups.with_columns(share=share).sort(order, nulls_last=True)
 
 
-def balance(subject: Subject, name: str) -> Finding:
+def balance(data: AuditData, name: str) -> Finding:
     """Counts the faults in how the splits divide by one column."""
-    code, column, rows = f"{name}_balance", subject.groupings[name], subject.present
+    code, column, rows = f"{name}_balance", data.groupings[name], data.present
     mixes = {split: Mix.of(rows.filter(pl.col("split") == split), column) for split in in_split_order(rows["split"])}
     if not (mixes := {split: mix for split, mix in mixes.items() if mix.clips}):
-        return unchecked(code, f"No clip has a {name}.", f"If your source has one, name it: --column {name}=NAME.")
+        return not_checked(code, f"No clip has a {name}.", f"If your source has one, name it: --column {name}=NAME.")
     (train, usual), *others = mixes.items()
-    faults = _lopsidedness(name, train, usual, subject.unit)
+    faults = _lopsidedness(name, train, usual, data.unit)
     faults += [fault for split, mix in others for fault in _drift(name, split, mix, train, usual)]
     largest = sorted(usual.shares, key=lambda value: -usual[value])
     unknown = f" It is unknown for {counted(rows[column].null_count(), 'clip')}." if rows[column].has_nulls() else ""
-    return judged(
+    return check_result(
         code,
-        len(faults),
-        _shown(breakdown(rows, column), name, subject),
+        _shown(breakdown(rows, column), name, data),
+        count=len(faults),
         found=f"{'; '.join(faults[:2])}{f'; and {len(faults) - 2:,} more' if faults[2:] else ''}.{unknown}",
         remedy=(
             f"Score with --by {name}, or a gap stays hidden. "
             f"--resplit --stratify {name} evens out splits, but {NEW_SPLITS_COST}."
         ),
-        clear=f"Of {train}'s {subject.unit}: {name_some((f'{v} {usual[v]:.0%}' for v in largest), 4)}.{unknown}",
+        passed=f"Of {train}'s {data.unit}: {name_some((f'{v} {usual[v]:.0%}' for v in largest), 4)}.{unknown}",
     )
 
 
@@ -77,29 +77,40 @@ def _drift(name: str, split: str, mix: Mix, train: str, usual: Mix) -> list[str]
     return [] if widest is None else [f"{widest} is {mix[widest]:.0%} of {split} but {usual[widest]:.0%} of {train}"]
 
 
-def dominant_speakers(subject: Subject) -> Finding:
+def dominant_speakers(data: AuditData) -> Finding:
     """Counts the speakers who hold far more of a split than the others in it."""
-    code, named = "dominant_speakers", subject.present.drop_nulls("speaker")
+    code, named = "dominant_speakers", data.present.drop_nulls("speaker")
     if named.is_empty():
-        return unchecked(code, "No clip has a speaker id.")
+        return not_checked(code, "No clip has a speaker id.")
     speakers = breakdown(named, "speaker")
     share, others = pl.col("share"), pl.len().over("split") - 1
     is_dominant = (share >= _DOMINANT_SHARE) & (others > 0) & (share * others >= _DOMINANT_TIMES * (1 - share))
     dominant = speakers.filter(is_dominant, pl.col("clips").sum().over("split") >= FEWEST_CLIPS)
     cases = (f"{row['value']} has {row['share']:.0%} of {row['split']}" for row in dominant.iter_rows(named=True))
     largest = speakers.filter(pl.int_range(pl.len()).over("split") < 5)
-    return judged(
+    return check_result(
         code,
-        dominant.height,
-        _shown(dominant if dominant.height else largest, "speaker", subject).drop("speakers", strict=False),
-        found=f"{counted(dominant.height, 'speaker')} far ahead of the rest in {subject.unit}: {name_some(cases, 2)}.",
+        _shown(dominant if dominant.height else largest, "speaker", data).drop("speakers", strict=False),
+        count=dominant.height,
+        found=f"{counted(dominant.height, 'speaker')} far ahead of the rest in {data.unit}: {name_some(cases, 2)}.",
         remedy="A model or a score then stands for that voice. Drop some of their clips, or score with --by speaker.",
-        clear=f"None of {counted(named['speaker'].n_unique(), 'speaker')} dominates a split.",
+        passed=f"None of {counted(named['speaker'].n_unique(), 'speaker')} dominates a split.",
     )
 
 
-def _shown(groups: pl.DataFrame, name: str, subject: Subject) -> pl.DataFrame:
-    hours = [(pl.col("seconds") / 3600).alias("hours")] if subject.is_timed else []
+def _shown(groups: pl.DataFrame, name: str, data: AuditData) -> pl.DataFrame:
+    hours = [(pl.col("seconds") / 3600).alias("hours")] if data.is_timed else []
     columns = ["split", *hours, "clips", "speakers", percent(pl.col("share")).alias("% of split")]
     table = groups.select(columns)
     return table.insert_column(1, groups["value"].fill_null("unknown").alias("value" if name in table else name))
+
+
+def language_tables(data: AuditData) -> dict[str, pl.DataFrame]:
+    """For the summary of a build with several languages: what each split holds of each."""
+    if len(data.by_language) < 2:
+        return {}
+    totals = breakdown(data.present, "language").rename({"value": "language"}).sort("language", maintain_order=True)
+    hours = (pl.col("seconds") / 3600).alias("hours")
+    policy = data.policies.names(totals["language"]).alias("policy")
+    language = pl.col("language").fill_null(UNKNOWN_LANGUAGE)
+    return {"Kept, by language": totals.select(language, "split", "clips", hours, "speakers", policy)}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from kencorpus.errors import counted
 from kencorpus.normalizers import marker_pattern
 from kencorpus.reports import Finding
-from kencorpus.reports.findings import judged, unchecked
+from kencorpus.reports.findings import check_result, not_checked
 
 _ORDER = 4
 # How many sightings of a context it takes for it to count as much as the next shorter one.
@@ -40,7 +40,7 @@ def surprises(words: pl.Series, counts: NDArray[np.float64]) -> tuple[NDArray[np
     return with_all, without_own
 
 
-FOREIGN = 2.9  # standard deviations above the language's usual label
+FOREIGN_THRESHOLD = 2.9  # standard deviations above the language's usual label
 
 _FEWEST_LABELS = 100
 _FEWEST_WORDS = 2
@@ -78,17 +78,16 @@ def foreign_text(rows: pl.DataFrame) -> Finding:
     if rows["foreign_text"].is_null().all():
         rows = rows.with_columns(foreignness(rows))
     if rows["foreign_text"].is_null().all():
-        return unchecked("foreign_text", f"No language has {_FEWEST_LABELS} different labels to compare.")
-    odd = rows.filter(score > FOREIGN).sort(-score, "id")
+        return not_checked("foreign_text", f"No language has {_FEWEST_LABELS} different labels to compare.")
+    odd = rows.filter(score > FOREIGN_THRESHOLD).sort(-score, "id")
     speakers = odd["speaker"].drop_nulls().value_counts().sort("count", "speaker", descending=[True, False])
     most = "".join(f" Speaker {name} has the most: {count:,}." for name, count in speakers.head(1).iter_rows())
-    return judged(
+    return check_result(
         "foreign_text",
-        odd.height,
         odd.select("id", "split", "speaker", score.round(1), "text"),
         found=f"{counted(odd.height, 'label')} may be in another language, as a remark or prompt is.{most}",
-        remedy=f"Hear them with `kencorpus review`, or drop them by the rule foreign_text > {FOREIGN}.",
-        clear="No label is spelled unlike the rest of its language.",
+        remedy=f"Hear them with `kencorpus review`, or drop them by the rule foreign_text > {FOREIGN_THRESHOLD}.",
+        passed="No label is spelled unlike the rest of its language.",
     )
 
 

@@ -3,7 +3,8 @@
 The figures that a report charts.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -12,69 +13,68 @@ from sentencepiece import SentencePieceProcessor
 from kencorpus.audits import balance, label_fit, leakage, skew, text
 from kencorpus.audits import text as characters
 from kencorpus.audits.audio import audio_findings, speech_findings
+from kencorpus.audits.audit_data import AuditData, known_seconds, seconds
 from kencorpus.audits.balance import breakdown
-from kencorpus.audits.by_language import in_each_language
 from kencorpus.audits.foreign_text import foreign_text
-from kencorpus.audits.subject import Subject, known_seconds, seconds
 from kencorpus.errors import counted, name_some
 from kencorpus.languages import language_facts
 from kencorpus.ledgers.decisions import kind_of, meaning
 from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE, held_out_rank
 from kencorpus.normalizers import alphabet
 from kencorpus.reports import Finding, Report
-from kencorpus.reports.findings import unchecked
+from kencorpus.reports.findings import merge_by_language, not_checked
 from kencorpus.reports.overview import Overview
-from kencorpus.reports.terminal import spoken_length
-from kencorpus.reports.verdict import harm_rank
+from kencorpus.reports.terminal import format_duration
+from kencorpus.reports.verdict import severity_rank
 
 _BIN_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 2.5, 5, 10, 20, 60, 300, 3600)
 _MOST_BINS = 40
 
 
-def overview(subject: Subject, characters: pl.DataFrame) -> Overview:
-    known = {name: column for name, column in subject.groupings.items() if subject.rows[column].is_not_null().any()}
+def overview(data: AuditData, characters: pl.DataFrame) -> Overview:
+    known = {name: column for name, column in data.groupings.items() if data.rows[column].is_not_null().any()}
     return Overview(
-        description=_describe(subject),
-        is_timed=subject.is_timed,
-        losses_are_timed=subject.losses_are_timed,
-        lacks_audio=subject.is_text_only,
-        is_forecast=subject.is_forecast or subject.stage == "raw",
-        splits=_splits(subject.present),
-        fates=_fates(subject.fates),
+        description=_describe(data),
+        is_timed=data.is_timed,
+        losses_are_timed=data.losses_are_timed,
+        lacks_audio=data.is_text_only,
+        is_forecast=data.is_forecast or data.stage == "raw",
+        splits=_splits(data.present),
+        outcomes=_outcomes(data.outcomes),
         kept_by={
-            name: _kept_by(subject.fates, known[name]) for name in ("language", "type", "dialect") if name in known
+            name: _kept_by(data.outcomes, known[name]) for name in ("language", "type", "dialect") if name in known
         },
-        balance={name: breakdown(subject.present, column) for name, column in known.items()},
-        durations=_durations(subject.fates),
-        cap=subject.rules.to_dict()["max_duration"],
+        balance={name: breakdown(data.present, column) for name, column in known.items()},
+        durations=_durations(data.outcomes),
+        cap=data.rules.to_dict()["max_duration"],
         characters=characters,
     )
 
 
-def _describe(subject: Subject) -> str:
-    rows = subject.present
+def _describe(data: AuditData) -> str:
+    rows = data.present
     speakers = rows["speaker"].drop_nulls().n_unique()
-    languages = [name.capitalize() for name in subject.by_language if name != UNKNOWN_LANGUAGE]
+    languages = [name.capitalize() for name in data.by_language if name != UNKNOWN_LANGUAGE]
     parts = [
         counted(rows.height, "clip"),
-        _length(subject),
+        _length(data),
         f"of {name_some(languages, 10)}" if languages else "",
         f"from {counted(speakers, 'speaker')}" if speakers else "",
     ]
     labels = {
-        "raw": f"Text is judged as {subject.policies.name} would label it.",
-        "labelled": f"Text is labelled by {subject.policies.name}.",
+        "raw": f"Text is judged as {data.policies.name} would label it.",
+        "labelled": f"Text is labelled by {data.policies.name}.",
         "final": "Text is judged as it stands.",
-    }[subject.stage]
+    }[data.stage]
     alone = " All are in one split." if rows["split"].n_unique() == 1 else ""
     return f"{' '.join(filter(None, parts))}.{alone} {labels}"
 
 
-def _length(subject: Subject) -> str:
-    rows = subject.present
+def _length(data: AuditData) -> str:
+    rows = data.present
     if not (timed := rows["seconds"].count()):
         return ""
-    length = spoken_length(rows.select(seconds()).item()) + (", as listed" if subject.is_text_only else "")
+    length = format_duration(rows.select(seconds()).item()) + (", as listed" if data.is_text_only else "")
     return f"({length})" if timed == rows.height else f"({length} in the {timed:,} of known length)"
 
 
@@ -87,12 +87,12 @@ def _sizes() -> list[pl.Expr]:
     return [known_seconds(), pl.len().alias("clips"), pl.col("seconds").null_count().alias("untimed")]
 
 
-def _fates(rows: pl.DataFrame) -> pl.DataFrame:
+def _outcomes(rows: pl.DataFrame) -> pl.DataFrame:
     """What is kept, by split, and then what is lost, by reason."""
     is_kept = pl.col("loss").is_null()
     kind = pl.when(is_kept).then(pl.lit("kept")).otherwise(kind_of(pl.col("loss")))
-    fates = rows.group_by(kind=kind, name=pl.coalesce("loss", "split"))
-    totals = fates.agg(pl.col("weight").sum(), *_sizes())
+    outcomes = rows.group_by(kind=kind, name=pl.coalesce("loss", "split"))
+    totals = outcomes.agg(pl.col("weight").sum(), *_sizes())
     is_lost = pl.col("kind") != "kept"
     order = pl.when(is_lost).then(-pl.col("weight")).otherwise(held_out_rank(pl.col("name")))
     totals = totals.sort(is_lost, order, "name")
@@ -122,111 +122,111 @@ def _durations(rows: pl.DataFrame) -> pl.DataFrame:
     return bins.select("clips", "kept", "lost", start=pl.col("number") * width, end=(pl.col("number") + 1) * width)
 
 
-def examine(subject: Subject, notices: Sequence[Finding], tokenizer: SentencePieceProcessor | None) -> Report:
+def run_audit(data: AuditData, notices: Sequence[Finding], tokenizer: SentencePieceProcessor | None) -> Report:
     """Every check's finding, and then those `notices` that no check has replaced."""
-    inventories = {name: _inventory(part) for name, part in subject.by_language.items()}
+    inventories = {name: _inventory(part) for name, part in data.by_language.items()}
 
-    def labels(part: Subject) -> list[Finding]:
+    def labels(part: AuditData) -> list[Finding]:
         return _label_findings(part, inventories[next(iter(part.by_language))], tokenizer)
 
     findings = [
-        *_leaks(subject),
-        *in_each_language(subject, _losses_and_balance),
-        *([balance.balance(subject, "language")] if len(inventories) > 1 else []),
-        *([text.unread_rows(subject)] if subject.rows["unread"].any() else []),
-        text.unusable_text(subject),
-        *([text.reviewed_but_out(subject)] if subject.settings.reviews else []),
-        *in_each_language(subject, labels),
-        *audio_findings(subject),
-        *speech_findings(subject.heard),
+        *_leaks(data),
+        *in_each_language(data, _losses_and_balance),
+        *([balance.balance(data, "language")] if len(inventories) > 1 else []),
+        *([text.unread_rows(data)] if data.rows["unread"].any() else []),
+        text.unusable_text(data),
+        *([text.reviewed_but_out(data)] if data.settings.reviews else []),
+        *in_each_language(data, labels),
+        *audio_findings(data),
+        *speech_findings(data.decoded),
     ]
     if not any(notice.code == label_fit.CODE for notice in notices):
-        findings.append(label_fit.not_listened(subject))
+        findings.append(label_fit.not_listened(data))
     codes = {finding.code for finding in findings}
     others = (notice for notice in notices if notice.code not in codes)
-    worst_first = tuple(sorted([*findings, *others], key=harm_rank))
-    return Report("Audit", worst_first, overview(subject, characters.joined(list(inventories.values()))))
+    worst_first = tuple(sorted([*findings, *others], key=severity_rank))
+    return Report("Audit", worst_first, overview(data, characters.joined(list(inventories.values()))))
 
 
-def _losses_and_balance(subject: Subject) -> list[Finding]:
-    known = [name for name, column in subject.groupings.items() if subject.present[column].is_not_null().any()]
+def _losses_and_balance(data: AuditData) -> list[Finding]:
+    known = [name for name, column in data.groupings.items() if data.present[column].is_not_null().any()]
     return [
-        skew.hours_lost(subject),
-        skew.curation_skew(subject),
-        *(balance.balance(subject, name) for name in dict.fromkeys([*balance.SPEAKER_TRAITS, *known])),
-        balance.dominant_speakers(subject),
-        skew.shard_order_skew(subject),
+        skew.hours_lost(data),
+        skew.curation_skew(data),
+        *(balance.balance(data, name) for name in dict.fromkeys([*balance.SPEAKER_TRAITS, *known])),
+        balance.dominant_speakers(data),
+        skew.shard_order_skew(data),
     ]
 
 
-def _letters(subject: Subject) -> str | None:
-    return subject.policy.alphabet or alphabet(subject.language)
+def _letters(data: AuditData) -> str | None:
+    return data.policy.alphabet or alphabet(data.language)
 
 
-def _inventory(subject: Subject) -> pl.DataFrame:
-    return characters.inventory(subject.labelled["text"], _letters(subject))
+def _inventory(data: AuditData) -> pl.DataFrame:
+    return characters.inventory(data.labelled["text"], _letters(data))
 
 
 def _label_findings(
-    subject: Subject, inventory: pl.DataFrame, tokenizer: SentencePieceProcessor | None
+    data: AuditData, inventory: pl.DataFrame, tokenizer: SentencePieceProcessor | None
 ) -> list[Finding]:
     findings = [
-        characters.odd_characters(subject.labelled, inventory, _letters(subject)),
-        text.markers(subject),
-        text.unknown_markers(subject),
-        text.mojibake(subject),
-        *([text.tilde_rate(subject)] if language_facts(subject.language).tilde_vowels else []),
-        text.loops(subject),
-        foreign_text(subject.labelled),
-        text.speaking_rate(subject),
-        characters.tokenizer_coverage(subject.labelled, tokenizer),
+        characters.odd_characters(data.labelled, inventory, _letters(data)),
+        text.markers(data),
+        text.unknown_markers(data),
+        text.mojibake(data),
+        *([text.tilde_rate(data)] if language_facts(data.language).tilde_vowels else []),
+        text.loops(data),
+        foreign_text(data.labelled),
+        text.speaking_rate(data),
+        characters.tokenizer_coverage(data.labelled, tokenizer),
     ]
-    if subject.labelled.is_empty():
-        return [unchecked(finding.code, "No clip has a usable label.") for finding in findings]
+    if data.labelled.is_empty():
+        return [not_checked(finding.code, "No clip has a usable label.") for finding in findings]
     return findings
 
 
-def _leaks(subject: Subject) -> list[Finding]:
-    labels = subject.labelled.select("id", "split", text="label")
+def _leaks(data: AuditData) -> list[Finding]:
+    labels = data.labelled.select("id", "split", text="label")
     sentences = [leakage.text_overlap(labels)]
     sentences += [leakage.held_out_text_overlap(labels)] if labels["split"].n_unique() > 2 else []
     return [
-        _speaker_overlap(subject),
-        leakage.audio_overlap(subject.present),
-        _source_split_leak(subject),
-        *(_unless_unlabelled(finding, subject) for finding in sentences),
+        _speaker_overlap(data),
+        leakage.audio_overlap(data.present),
+        _source_split_leak(data),
+        *(_unless_unlabelled(finding, data) for finding in sentences),
     ]
 
 
-def _unless_unlabelled(finding: Finding, subject: Subject) -> Finding:
-    bare = sorted(set(subject.present["split"].unique()) - set(subject.labelled["split"].unique()))
+def _unless_unlabelled(finding: Finding, data: AuditData) -> Finding:
+    bare = sorted(set(data.present["split"].unique()) - set(data.labelled["split"].unique()))
     if bare and finding.status == "passed":
-        return unchecked(finding.code, f"No clip of {name_some(bare)} has a usable label to compare.")
+        return not_checked(finding.code, f"No clip of {name_some(bare)} has a usable label to compare.")
     return finding
 
 
-def _speaker_overlap(subject: Subject) -> Finding:
-    finding = leakage.speaker_overlap(subject.present)
-    rule = subject.rules.speaker_overlap
+def _speaker_overlap(data: AuditData) -> Finding:
+    finding = leakage.speaker_overlap(data.present)
+    rule = data.rules.speaker_overlap
     if finding.status == "failed" and rule == "allow":
         return replace(finding, message=f"{finding.message} The build was told to allow this.")
     if finding.status != "failed" and rule == "refuse":
         # A build is refused for rows that only a cap or a sample keeps out, so its report must show those too.
-        own_rules = [rule.qualified_reason for rule in subject.settings.drop]
-        removed = subject.entries.filter(pl.col("reason").is_in(own_rules))["id"]
+        own_rules = [rule.qualified_reason for rule in data.settings.drop]
+        removed = data.entries.filter(pl.col("reason").is_in(own_rules))["id"]
         only_out_of_scope = (kind_of(pl.col("loss")) == "scope") & ~pl.col("id").is_in(removed.implode())
-        wider = leakage.speaker_overlap(subject.rows.filter(pl.col("present") | only_out_of_scope))
+        wider = leakage.speaker_overlap(data.rows.filter(pl.col("present") | only_out_of_scope))
         return wider if wider.status == "failed" else finding
     return finding
 
 
-def _source_split_leak(subject: Subject) -> Finding:
+def _source_split_leak(data: AuditData) -> Finding:
     """A row that was moved on record is where it should be. Until it is labelled, a row sits where its file says."""
-    moves = subject.entries.filter(pl.col("action") == "move").unique("id", keep="last").select("id", moved_to="after")
-    rows = subject.present.select("id", "split", "file_split", "source_split", "source_file")
+    moves = data.entries.filter(pl.col("action") == "move").unique("id", keep="last").select("id", moved_to="after")
+    rows = data.present.select("id", "split", "file_split", "source_split", "source_file")
     rows = rows.join(moves, on="id", how="left", maintain_order="left")
     # Where it varies within a list, `file_split` comes from the audio's folders, which no loader goes by.
-    is_of_the_file = (pl.col("file_split").n_unique().over("source_file") == 1) & (subject.stage != "labelled")
+    is_of_the_file = (pl.col("file_split").n_unique().over("source_file") == 1) & (data.stage != "labelled")
     place = pl.coalesce(pl.when(is_of_the_file).then("file_split"), "split")
     finding = leakage.source_split_leak(
         rows.with_columns(split=place, source_split=pl.coalesce("moved_to", "source_split"))
@@ -234,3 +234,13 @@ def _source_split_leak(subject: Subject) -> Finding:
     if finding.status == "passed" and moves.height:
         return replace(finding, message="Rows were moved to other splits on record, and each is in its new one.")
     return finding
+
+
+def in_each_language(data: AuditData, check: Callable[[AuditData], Sequence[Finding]]) -> list[Finding]:
+    if len(data.by_language) < 2:
+        return list(check(data))
+    by_code: dict[str, dict[str, Finding]] = defaultdict(dict)
+    for language, part in data.by_language.items():
+        for finding in check(part):
+            by_code[finding.code][language] = finding
+    return [merge_by_language(findings) for findings in by_code.values()]

@@ -9,12 +9,12 @@ import polars as pl
 from kencorpus.alignment.choice import LEAST_SECONDS
 from kencorpus.alignment.learned.training_set import LONGEST_SECONDS
 from kencorpus.alignment.misfits import SCORE, Hearing
-from kencorpus.audits.subject import Subject
+from kencorpus.audits.audit_data import AuditData
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers.schema import LANGUAGE, TRAIN
 from kencorpus.reports import Finding
-from kencorpus.reports.findings import judged, unchecked
-from kencorpus.reports.terminal import spoken_length
+from kencorpus.reports.findings import check_result, not_checked
+from kencorpus.reports.terminal import format_duration
 
 CODE = "label_fit"
 SHIFTED = "shifted_labels"
@@ -29,7 +29,7 @@ def label_findings(hearings: Sequence[Hearing], drops: bool) -> list[Finding]:
     """The evidence of the first has every clip checked, worst first."""
     if not any(hearing.clips.height for hearing in hearings):
         why = "No clip has both audio and words to hold against it."
-        return [unchecked(CODE, why), unchecked(SHIFTED, why)]
+        return [not_checked(CODE, why), not_checked(SHIFTED, why)]
     clips = pl.concat([hearing.clips for hearing in hearings])
     run = (pl.col("row").diff() > _LONGEST_STEP_IN_A_RUN).fill_null(True).cum_sum()
     shifted = clips.drop_nulls("fits_text_of").sort("row")
@@ -45,22 +45,22 @@ def threshold_note(hearings: Sequence[Hearing]) -> str:
     return "; ".join(_basis(hearing, len(hearings) > 1) for hearing in hearings)
 
 
-def not_listened(subject: Subject) -> Finding:
+def not_listened(data: AuditData) -> Finding:
     """Says how to have the labels checked, and what that would cost."""
     why = "The corpus was not listened to, so a transcript on the wrong clip would pass."
-    if subject.heard.is_empty():
-        return unchecked(CODE, why, "With the audio in place, --check-labels does that.")
+    if data.decoded.is_empty():
+        return not_checked(CODE, why, "With the audio in place, --check-labels does that.")
     seconds = pl.col("duration")
     can_learn = seconds.filter(pl.col("split") == TRAIN, seconds <= LONGEST_SECONDS).sum() >= LEAST_SECONDS
     hours = seconds.sum() / 3600
     cost = pl.when(can_learn).then(_TO_LEARN + _LEARNED_HOUR * hours).otherwise(_PRETRAINED_HOUR * hours)
-    total = float(subject.heard.group_by(LANGUAGE).agg(cost=cost)["cost"].sum())
-    length = counted(math.ceil(total / 60), "minute") if total < 3600 else spoken_length(total)
+    total = float(data.decoded.group_by(LANGUAGE).agg(cost=cost)["cost"].sum())
+    length = counted(math.ceil(total / 60), "minute") if total < 3600 else format_duration(total)
     remedy = (
         "Run `kencorpus build SOURCE -o OUT --check-labels`, or `kencorpus audit SOURCE --check-labels`. "
         f"It needs the align extra, and about {length} of CPU time."
     )
-    return unchecked(CODE, why, remedy)
+    return not_checked(CODE, why, remedy)
 
 
 def label_fit(clips: pl.DataFrame, threshold: str, drops: bool) -> Finding:
@@ -95,16 +95,15 @@ def _basis(hearing: Hearing, names_language: bool) -> str:
 
 def shifted_labels(shifted: pl.DataFrame) -> Finding:
     runs = sorted(shifted.partition_by("run"), key=len, reverse=True)
-    return judged(
+    return check_result(
         SHIFTED,
-        shifted.height,
         shifted,
         found=(
             f"The text of a nearby row fits {counted(shifted.height, 'clip')} whose own does not, "
             f"in {counted(len(runs), 'run')}: {name_some(map(_described, runs))}."
         ),
         remedy="Mend those rows in the source, or accept each text with one key in `kencorpus review`.",
-        clear="No clip that fits its own text badly fits a nearby row's.",
+        passed="No clip that fits its own text badly fits a nearby row's.",
     )
 
 

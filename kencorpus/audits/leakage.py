@@ -15,7 +15,7 @@ from kencorpus.errors import counted, name_some
 from kencorpus.ledgers.schema import CLIPS, RECORDING, SOURCE_HASH, TEST, TRAIN, conform, held_out_rank, in_split_order
 from kencorpus.ledgers.split_names import split_name
 from kencorpus.reports import Finding
-from kencorpus.reports.findings import judged, tally, unchecked
+from kencorpus.reports.findings import check_result, not_checked, tally
 
 SPAN_SLACK_SECONDS = 0.05  # neighbouring segments, with their times rounded, do not overlap
 
@@ -29,7 +29,7 @@ _NEEDED = (
 )
 
 
-def held_out_elsewhere(clips: pl.DataFrame) -> pl.DataFrame:
+def rows_sharing_audio(clips: pl.DataFrame) -> pl.DataFrame:
     """The rows that must go so that no two splits share audio, from the most held-out split down.
 
     Each has its `row` number, its `id`, the `other_row` that stays, and their `overlap` in words.
@@ -49,14 +49,14 @@ def held_out_elsewhere(clips: pl.DataFrame) -> pl.DataFrame:
     return pl.concat(found)
 
 
-def as_a_copy(other: pl.Expr, split: pl.Expr, samples: pl.Expr) -> pl.Expr:
+def describe_copy(other: pl.Expr, split: pl.Expr, samples: pl.Expr) -> pl.Expr:
     """Says that a row is all of the same recording as the row `other` of `split`, whose hash is `samples`."""
     by_sound = pl.format(", by its sound: all {} s of it overlap", pl.col("duration").round(2))
     by_sound = pl.when(samples != SOURCE_HASH).then(by_sound)
     return pl.concat_str(pl.format("the same recording as {} in {}", other, split), by_sound, ignore_nulls=True)
 
 
-def what_was_compared(clips: pl.DataFrame) -> str:
+def describe_audio_comparison(clips: pl.DataFrame) -> str:
     """A sentence that says how far the lack of a match between these rows can be trusted."""
     rows = _needed(clips).filter(SOURCE_HASH.is_not_null())
     unmatched = rows.filter(pl.col("sound_id").is_null())
@@ -93,7 +93,7 @@ def _firsts(held_out: pl.DataFrame) -> pl.DataFrame:
 
 def _same_recording(own: pl.DataFrame, held_out: pl.DataFrame) -> pl.DataFrame:
     rows = own.join(_firsts(held_out), on="recording", maintain_order="left")
-    overlap = as_a_copy(pl.col("other"), pl.col("other_split"), pl.col("other_samples"))
+    overlap = describe_copy(pl.col("other"), pl.col("other_split"), pl.col("other_samples"))
     return rows.select("row", "id", "other_row", overlap=overlap)
 
 
@@ -145,15 +145,15 @@ def speaker_overlap(clips: pl.DataFrame) -> Finding:
     if speakers.is_empty() and (unknown or clips.is_empty()):
         others = " The ids that are given are each in one split." if places.height else ""
         why = f"No speaker id on {counted(unknown, 'clip')}, so the splits may share voices.{others}"
-        return unchecked("speaker_overlap", why, "Add a speaker column, or name yours with --column speaker=NAME.")
+        return not_checked("speaker_overlap", why, "Add a speaker column, or name yours with --column speaker=NAME.")
     ways = for_shared_speakers(clips) if len(speakers) else {}
-    return judged(
+    return check_result(
         "speaker_overlap",
-        len(speakers),
         shared,
+        count=len(speakers),
         found=f"{counted(len(speakers), 'speaker')} in more than one split: {name_some(speakers, 3)}.",
         remedy=" ".join(["Scores would be too good.", *(f"{way} {cost}." for way, cost in ways.items())]),
-        clear="No speaker id is in two splits. Voices were not compared.",
+        passed="No speaker id is in two splits. Voices were not compared.",
         status="failed",
     )
 
@@ -161,27 +161,27 @@ def speaker_overlap(clips: pl.DataFrame) -> Finding:
 def audio_overlap(clips: pl.DataFrame) -> Finding:
     """Counts the recordings that are, whole or in part, in more than one split."""
     rows = conform(clips.select(name for name in clips.columns if name in CLIPS), CLIPS)
-    shared = held_out_elsewhere(rows)
-    unheard = rows.select(is_unheard().sum()).item()
+    shared = rows_sharing_audio(rows)
+    unheard = rows.select(audio_is_elsewhere().sum()).item()
     if shared.is_empty() and (unheard or rows.is_empty()):
         why = f"No path is in two splits, but {counted(unheard, 'clip')} had no audio here to compare."
-        return unchecked("audio_overlap", why, "Audit it where the audio is.")
+        return not_checked("audio_overlap", why, "Audit it where the audio is.")
     count = shared["other_row"].n_unique()
     both = pl.concat([shared.select("other_row", row="other_row").unique(), shared.drop("id")], how="diagonal")
     evidence = rows.select("id", "split", "source_file").with_row_index("row").join(both, on="row")
     evidence = evidence.with_columns(recording=pl.col("row").min().over("other_row").rank("dense"))
-    return judged(
+    return check_result(
         "audio_overlap",
-        count,
         evidence.sort("recording", *_SPLIT_ORDER, "row").select("recording", "id", "split", "source_file", "overlap"),
+        count=count,
         found=f"{counted(count, 'recording')} in more than one split.",
         remedy="A build keeps it only in the most held-out split.",
-        clear=f"No recording was found in two splits. {what_was_compared(rows)}",
+        passed=f"No recording was found in two splits. {describe_audio_comparison(rows)}",
         status="failed",
     )
 
 
-def is_unheard() -> pl.Expr:
+def audio_is_elsewhere() -> pl.Expr:
     """Rows whose recording may well exist, but not here."""
     elsewhere = pl.col("audio_file").is_null() | (pl.col("audio_note") == LFS_NOTE)
     is_missing = (pl.col("audio_fault") == "missing_audio") & elsewhere
@@ -197,22 +197,22 @@ def text_overlap(clips: pl.DataFrame) -> Finding:
     """Counts the distinct held-out values of `text` that are also in train, or else in the least held-out split."""
     rows = clips.select("id", "split", "text").filter(pl.col("text") != "")
     if rows.is_empty():
-        return unchecked("text_overlap", "No clip has a label.")
+        return not_checked("text_overlap", "No clip has a label.")
     train = in_split_order(rows["split"])[0]
     held_out = rows.filter(pl.col("split") != train)
     in_train = rows.filter(pl.col("split") == train).group_by("text").len(f"clips in {train}")
     shared = held_out.join(in_train, on="text", maintain_order="left")
     count = shared["text"].n_unique()
-    return judged(
+    return check_result(
         "text_overlap",
-        count,
         shared,
+        count=count,
         found=(
             f"{counted(count, 'held-out label')} also in {train}, "
             f"on {shared.height:,} of {counted(held_out.height, 'held-out clip')}."
         ),
         remedy=f"A model can learn these by heart. {for_shared_sentences(rows)}" if count else "",
-        clear=f"No held-out label is in {train}.",
+        passed=f"No held-out label is in {train}.",
     )
 
 
@@ -222,16 +222,16 @@ def held_out_text_overlap(clips: pl.DataFrame) -> Finding:
     rows = clips.select("id", "split", "text").filter(held_out, pl.col("text") != "")
     shared = rows.filter(_in_several_splits("text")).sort("text", *_SPLIT_ORDER, maintain_order=True)
     count = shared["text"].n_unique()
-    return judged(
+    return check_result(
         "held_out_text_overlap",
-        count,
         shared,
+        count=count,
         found=f"{counted(count, 'label')} in more than one held-out split.",
         remedy=(
             "Choosing a model on one then favours it on the other. "
             f"--resplit --disjoint-prompts drops such readings, and {NEW_SPLITS_COST}."
         ),
-        clear="The held-out splits share no label.",
+        passed="The held-out splits share no label.",
     )
 
 
@@ -239,7 +239,7 @@ def source_split_leak(clips: pl.DataFrame) -> Finding:
     """Counts the rows in a less held-out `split` than their `source_split`, unless the splits were drawn afresh."""
     names = {name: split_name(name) for name in clips["source_split"].drop_nulls().unique()}
     if not names:
-        return unchecked("source_split_leak", "No row says which split its source gave it.")
+        return not_checked("source_split_leak", "No row says which split its source gave it.")
     home = pl.col("source_split").replace_strict(names, default=None, return_dtype=pl.String)
     rows = clips.with_columns(rise=held_out_rank(pl.col("split")) - held_out_rank(home)).drop_nulls("source_split")
     leaked = rows.filter(pl.col("rise") < 0).select("id", "source_split", sits_in="split", source_file="source_file")
@@ -250,16 +250,15 @@ def source_split_leak(clips: pl.DataFrame) -> Finding:
         message = "The splits were drawn afresh, so scores are not comparable with those on the source's own."
         return Finding("source_split_leak", "passed", 0, message)
     moves = tally(leaked["source_split"] + " in " + leaked["sits_in"])
-    return judged(
+    return check_result(
         "source_split_leak",
-        leaked.height,
         leaked,
         found=(
             f"{counted(leaked.height, 'row')} that the source holds out further: "
             f"{name_some((f'{count:,} of {move}' for move, count in moves), 3)}."
         ),
         remedy="Loaders that go by file name will use them there. A build of the source puts each in its own split.",
-        clear="No row sits in a less held-out split than its source gave it.",
+        passed="No row sits in a less held-out split than its source gave it.",
         status="warning" if may_be_redrawn else "failed",
     )
 

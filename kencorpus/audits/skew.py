@@ -4,23 +4,23 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from kencorpus.audits.balance import SPEAKER_TRAITS
-from kencorpus.audits.remedies import for_long_clips
-from kencorpus.audits.subject import (
+from kencorpus.audits.audit_data import (
     FEWEST_CLIPS,
     GROUPINGS,
     HARMLESS_LOSSES,
+    AuditData,
     Mix,
-    Subject,
     known_seconds,
     percent,
     seconds,
 )
+from kencorpus.audits.balance import SPEAKER_TRAITS
+from kencorpus.audits.remedies import for_long_clips
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers.schema import in_split_order
 from kencorpus.reports import Finding
-from kencorpus.reports.findings import judged, unchecked
-from kencorpus.reports.terminal import spoken_length
+from kencorpus.reports.findings import check_result, not_checked
+from kencorpus.reports.terminal import format_duration
 
 _HEADS = (0.1, 0.25, 0.5)
 _HEAD_GAP, _HEAD_STANDARD_ERRORS = 0.15, 2.5
@@ -36,26 +36,28 @@ _HEAD_COLUMNS = {
 _SHIFT_COLUMNS = {"column": pl.String, "value": pl.String, "% before": pl.Float64, "% after": pl.Float64}
 
 
-def shard_order_skew(subject: Subject) -> Finding:
+def shard_order_skew(data: AuditData) -> Finding:
     """Counts the columns on which the first training shards of some folder do not resemble the whole of it."""
-    code, rows = "shard_order_skew", _training_rows(subject.present)
-    names = [name for name in subject.groupings if name in SPEAKER_TRAITS or name not in (*GROUPINGS, "speaker")]
-    columns = {name: subject.groupings[name] for name in names}
+    code, rows = "shard_order_skew", _training_rows(data.present)
+    names = [name for name in data.groupings if name in SPEAKER_TRAITS or name not in (*GROUPINGS, "speaker")]
+    columns = {name: data.groupings[name] for name in names}
     rows = rows.select("source_file", "weight", *columns.values())
     tests = [test for folder, part in _folders(rows) for test in _compare_heads(folder, part, columns)]
     table = pl.DataFrame(tests, schema=_HEAD_COLUMNS, orient="row").sort("gap", descending=True, maintain_order=True)
     if table.is_empty():
-        return unchecked(code, f"It takes {FEWEST_CLIPS} training clips with a dialect or gender to judge their order.")
+        return not_checked(
+            code, f"It takes {FEWEST_CLIPS} training clips with a dialect or gender to judge their order."
+        )
     skewed = table.filter("skewed")
     folder, first, _, value, there, in_all, _, _ = (skewed if skewed.height else table).row(0)
     worst = f"{value} is {there:.0f}% of the first {first}{folder and f' of {folder}'}, and {in_all:.0f}% of them all."
-    return judged(
+    return check_result(
         code,
-        skewed["column"].n_unique(),
         (skewed if skewed.height else table).drop("gap", "skewed"),
+        count=skewed["column"].n_unique(),
         found=worst,
         remedy="Never train on the first shards or rows alone. Draw a stratified sample with --hours.",
-        clear=f"The first shards resemble the rest, as far as their size can show. At most, {worst}",
+        passed=f"The first shards resemble the rest, as far as their size can show. At most, {worst}",
     )
 
 
@@ -91,27 +93,27 @@ def _heads(rows: pl.DataFrame) -> list[tuple[int, str]]:
     return [(ends[count - 1], f"{count:,} of {len(ends):,} {unit}") for count in counts]
 
 
-def hours_lost(subject: Subject) -> Finding:
+def hours_lost(data: AuditData) -> Finding:
     """Counts the rows lost, or that a build would lose. It warns if they are over a tenth of the hours or clips."""
-    rows = subject.fates
+    rows = data.outcomes
     lost = rows.filter(~pl.col("loss").is_in(HARMLESS_LOSSES))
     if lost.is_empty():
         return Finding("hours_lost", "passed", 0, "No row is lost, copies and sampling aside.")
     whole = int(rows["weight"].sum()) or 1
     reasons = _totals(lost, "reason")
-    amounts = (f"{reason} {_amount(subject, clips, length)}" for reason, clips, length, _ in reasons.iter_rows())
-    share = f"{int(lost['weight'].sum()) / whole:.1%} of {'the hours' if subject.losses_are_timed else 'them'}"
+    amounts = (f"{reason} {_amount(data, clips, length)}" for reason, clips, length, _ in reasons.iter_rows())
+    share = f"{int(lost['weight'].sum()) / whole:.1%} of {'the hours' if data.losses_are_timed else 'them'}"
     message = (
-        f"{'A build would lose' if subject.is_forecast else 'Curation lost'} {lost.height:,} of "
+        f"{'A build would lose' if data.is_forecast else 'Curation lost'} {lost.height:,} of "
         f"{counted(rows.height, 'clip')}, {share}: {name_some(amounts, 3)}."
     )
     if (dropped := rows["loss"].count()) > lost.height:
         message += f" With {dropped - lost.height:,} left out as copies or by sampling, that makes {dropped:,}."
     remedy = "After a build, `kencorpus why OUT CLIP_ID` tells of any one."
     if reasons["reason"][0] == "too_long":
-        remedy = for_long_clips(lost.filter(loss="too_long")["split"], bool(subject.settings.segment))
+        remedy = for_long_clips(lost.filter(loss="too_long")["split"], bool(data.settings.segment))
     evidence = _totals(lost, "reason", "type", "dialect").with_columns(weight=percent(pl.col("weight") / whole))
-    evidence = evidence.rename({"weight": "% of all"}).drop([] if subject.losses_are_timed else ["seconds"])
+    evidence = evidence.rename({"weight": "% of all"}).drop([] if data.losses_are_timed else ["seconds"])
     return Finding(
         "hours_lost", "warning" if _is_much(lost, rows) else "passed", lost.height, message, remedy, evidence
     )
@@ -129,30 +131,30 @@ def _totals(lost: pl.DataFrame, *by: str) -> pl.DataFrame:
     return groups.agg(pl.len().alias("clips"), known_seconds(), pl.col("weight").sum()).sort(-pl.col("weight"), *by)
 
 
-def _amount(subject: Subject, clips: int, length: float | None) -> str:
-    return spoken_length(length) if subject.losses_are_timed and length else counted(clips, "clip")
+def _amount(data: AuditData, clips: int, length: float | None) -> str:
+    return format_duration(length) if data.losses_are_timed and length else counted(clips, "clip")
 
 
-def curation_skew(subject: Subject) -> Finding:
+def curation_skew(data: AuditData) -> Finding:
     """Counts the columns on which the training rows that stay differ from those that came in."""
     code = "curation_skew"
-    before = _training_rows(subject.rows).filter(pl.col("loss").ne_missing("duplicate_audio"))
+    before = _training_rows(data.rows).filter(pl.col("loss").ne_missing("duplicate_audio"))
     after = before.filter(pl.col("loss").is_null())
     shifts = []
-    for name, column in subject.groupings.items():
+    for name, column in data.groupings.items():
         old, new = Mix.of(before, column), Mix.of(after, column)
         shifts += [(name, value, round(100 * old[value], 1), round(100 * new[value], 1)) for value in old.shares]
     if not shifts or after.is_empty():
-        return unchecked(code, "No training clip that stays has a dialect, gender, type or domain.")
+        return not_checked(code, "No training clip that stays has a dialect, gender, type or domain.")
     fall = (pl.col("% before") - pl.col("% after")).round(1)
     table = pl.DataFrame(shifts, schema=_SHIFT_COLUMNS, orient="row").sort(fall, descending=True, maintain_order=True)
     skewed = table.filter(fall >= 100 * _CURATION_GAP).unique("column", keep="first", maintain_order=True)
     falls = name_some((f"{value} from {old:.0f}% to {new:.0f}%" for _, value, old, new in skewed.iter_rows()), 2)
-    return judged(
+    return check_result(
         code,
-        skewed.height,
         table.filter(fall != 0),
-        found=f"Dropped rows change the mix of training {subject.unit}: {falls}.",
+        count=skewed.height,
+        found=f"Dropped rows change the mix of training {data.unit}: {falls}.",
         remedy="The model will hear less of these than the corpus offers.",
-        clear=f"Dropped rows take under {100 * _CURATION_GAP:.0f} points from any group's share of training.",
+        passed=f"Dropped rows take under {100 * _CURATION_GAP:.0f} points from any group's share of training.",
     )

@@ -8,8 +8,8 @@ from typing import Any
 import polars as pl
 
 from kencorpus.alignment.choice import or_kept
-from kencorpus.audits.full_audit import examine
-from kencorpus.audits.subject import By, Stage, Subject, grouping_columns
+from kencorpus.audits.audit_data import AuditData, By, Stage, grouping_columns
+from kencorpus.audits.full_audit import run_audit
 from kencorpus.base.files import PathLike, user_path
 from kencorpus.base.tokenizers import load_tokenizer
 from kencorpus.corpus.corpus import Corpus, open_workspace
@@ -80,7 +80,7 @@ def audit(
         notices = (*notices, *(notice for notice in build.notices() if notice.code not in codes))
     else:
         ledger = _with_recorded_moves(_with_origins(corpus.ledger), paths)
-    report = examine(with_foreseen_losses(Subject.of(ledger, stage, chosen, settings, by)), notices, model)
+    report = run_audit(with_foreseen_losses(AuditData.of(ledger, stage, chosen, settings, by)), notices, model)
     return replace(report, title=f"Audit of {name_some(corpus.settings.sources)}")
 
 

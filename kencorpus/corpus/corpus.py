@@ -10,9 +10,9 @@ import polars as pl
 from kencorpus.alignment.choice import files_to_keep
 from kencorpus.audio.conversion import AudioFormat
 from kencorpus.audio.sound import Floats
-from kencorpus.audits.by_language import language_tables
-from kencorpus.audits.full_audit import examine
-from kencorpus.audits.subject import By, Stage, Subject
+from kencorpus.audits.audit_data import AuditData, By, Stage
+from kencorpus.audits.balance import language_tables
+from kencorpus.audits.full_audit import run_audit
 from kencorpus.base.engine import Engine
 from kencorpus.base.files import PathLike, claim_folder, user_path
 from kencorpus.base.tokenizers import load_tokenizer
@@ -43,7 +43,7 @@ from kencorpus.ledgers.schema import in_split_order, validate
 from kencorpus.ledgers.settings import BuildSettings, Discard, Draw, Format, Output, Rules, SpeakerOverlap
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Report
-from kencorpus.reports.terminal import spoken_length
+from kencorpus.reports.terminal import format_duration
 from kencorpus.scanner import Workspace, measure
 from kencorpus.sources.listing import Listing
 from kencorpus.sources.reader import Sources, each_source, read_sources
@@ -232,11 +232,11 @@ class Corpus(State):
             max_duration: The cap whose cost is shown. The default is the corpus's own.
         """
         model = None if tokenizer is None else load_tokenizer(tokenizer)
-        return examine(with_foreseen_losses(self._subject(by, max_duration)), current_notices(self), model)
+        return run_audit(with_foreseen_losses(self._subject(by, max_duration)), current_notices(self), model)
 
-    def _subject(self, by: By = (), max_duration: float | None = None) -> Subject:
+    def _subject(self, by: By = (), max_duration: float | None = None) -> AuditData:
         settings = replace(self.settings, rules=self.rules.updated(max_duration=max_duration))
-        return Subject.of(self.ledger, self.stage, self.policies, settings, by)
+        return AuditData.of(self.ledger, self.stage, self.policies, settings, by)
 
     def _with_rules(self, *rules: Any) -> "Corpus":
         """As `curate`, with its parameters in order. If none is given, no step is recorded."""
@@ -263,7 +263,7 @@ class Corpus(State):
             ledger=self.ledger,
             decisions=self.decisions,
             policies=subject.policies,
-            report=examine(subject, notices, tokenizer=None),
+            report=run_audit(subject, notices, tokenizer=None),
             notices=notices,
             settings=self.settings,
             refusal=refusal(self.ledger, self.decisions, self.rules),
@@ -314,7 +314,7 @@ class Corpus(State):
         return self.table.height
 
     def __repr__(self) -> str:
-        length = spoken_length(self.table.select(total_seconds()).item())
+        length = format_duration(self.table.select(total_seconds()).item())
         splits = ", ".join(in_split_order(self.table["split"]))
         labels = f"labelled by {self.policies.name}" if self.policies else "not yet labelled"
         return f"Corpus({counted(len(self), 'clip')}, {length}, in {splits or 'no split'}; {labels})"

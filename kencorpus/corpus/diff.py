@@ -13,8 +13,8 @@ from kencorpus.errors import InputError
 from kencorpus.ledgers import Ledger, total_seconds
 from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.schema import held_out_rank
-from kencorpus.reports.terminal import frame_table, plain, spoken_length, to_text
-from kencorpus.scoring.comparison import conditions_of, obstacles
+from kencorpus.reports.terminal import format_duration, frame_table, plain, to_text
+from kencorpus.scoring.comparison import conditions_of, differing_conditions
 
 FORMAT_VERSION = 1
 CHANGES = ("added", "removed", "relabelled", "moved")
@@ -65,7 +65,7 @@ class Difference:
         return float(self.rows.filter(change=change).select(total_seconds()).item())
 
     def __rich__(self) -> Group:
-        totals = (f"{self.count(change):,} {change} ({spoken_length(self._seconds(change))})" for change in CHANGES)
+        totals = (f"{self.count(change):,} {change} ({format_duration(self._seconds(change))})" for change in CHANGES)
         parts: list[Any] = [plain(f"Rows: {', '.join(totals)}.", "bold")]
         if self.rows.height:
             parts += ["", frame_table(self.summary())]
@@ -192,7 +192,7 @@ def _obstacles(old: PathLike, new: PathLike) -> list[str]:
     first = conditions_of(old)
     second = conditions_of(new)
     if first and second:
-        return obstacles(first, second)
+        return differing_conditions(first, second)
     return [f"{out} has no test split" for out, conditions in ((old, first), (new, second)) if not conditions]
 
 

@@ -6,7 +6,7 @@ import polars as pl
 
 from kencorpus.audio.sound import FLAGS
 from kencorpus.audits.audio import SYMPTOMS
-from kencorpus.audits.foreign_text import FOREIGN, foreignness
+from kencorpus.audits.foreign_text import FOREIGN_THRESHOLD, foreignness
 from kencorpus.ledgers import decide
 from kencorpus.ledgers.policies import Policies
 
@@ -37,7 +37,7 @@ def label(clips: pl.DataFrame, labels: pl.DataFrame) -> tuple[list[pl.Series], l
     usable = labels.select(clips["language"], clips["raw_text"], text=pl.when(accepted).then("text"))
     foreign = foreignness(usable)
     return [labels["text"], foreign], [
-        decide(clips.filter(foreign > FOREIGN), "flag", "foreign_text"),
+        decide(clips.filter(foreign > FOREIGN_THRESHOLD), "flag", "foreign_text"),
         decide(rows.filter(pl.col("steps").list.contains("mojibake")), "repair", "mojibake", **texts),
         decide(edited, "edit", "label_policy", **texts, detail=pl.col("steps").list.join(", ")),
         decide(rows.filter(~accepted), "drop", pl.col("rejected"), **texts),

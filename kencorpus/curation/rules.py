@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import polars as pl
 
-from kencorpus.audits.leakage import as_a_copy, held_out_elsewhere
-from kencorpus.audits.subject import Subject
+from kencorpus.audits.audit_data import AuditData
+from kencorpus.audits.leakage import describe_copy, rows_sharing_audio
 from kencorpus.curation.labels import audio_faults, sound_flags
 from kencorpus.ledgers import Decisions, decide
 from kencorpus.ledgers.decisions import CONFLICTING_LABELS, Rank
@@ -29,7 +29,7 @@ def copies(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
     kept = _WHOLE.first().over("_recording")
     home, samples, words = (value.first().over("_recording") for value in (pl.col("split"), SOURCE_HASH, _WORDS))
     differs = pl.when(pl.col("parent_id").is_null(), words != _WORDS).then(pl.lit("; its label differs"))
-    rows = rows.with_columns(_note=pl.concat_str(as_a_copy(kept, home, samples), differs, ignore_nulls=True))
+    rows = rows.with_columns(_note=pl.concat_str(describe_copy(kept, home, samples), differs, ignore_nulls=True))
     return decide(rows.filter(kept != _WHOLE), "drop", "duplicate_audio", detail=pl.col("_note"))
 
 
@@ -74,7 +74,7 @@ def _best_first(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
 
 def overlaps(clips: pl.DataFrame) -> pl.DataFrame:
     """Drop a row that shares part of its audio with a row of a more held-out split."""
-    return decide(held_out_elsewhere(clips), "drop", "duplicate_audio", detail=pl.col("overlap"))
+    return decide(rows_sharing_audio(clips), "drop", "duplicate_audio", detail=pl.col("overlap"))
 
 
 def shared_speakers(clips: pl.DataFrame) -> pl.DataFrame:
@@ -115,7 +115,7 @@ def survivors(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
     return uncut(clips).join(decisions.drops(), on="id", how="anti", maintain_order="left")
 
 
-def with_foreseen_losses(subject: Subject) -> Subject:
+def with_foreseen_losses(subject: AuditData) -> AuditData:
     rows = subject.present
     if subject.is_text_only:
         rows = rows.with_columns(duration="seconds", audio_fault=pl.lit(None, pl.String))

@@ -8,8 +8,8 @@ import polars as pl
 from rich.console import Group, RenderableType
 
 from kencorpus.audio.decoding import LFS_NOTE
+from kencorpus.audits.audit_data import KNOWN_DURATION
 from kencorpus.audits.remedies import for_long_clips
-from kencorpus.audits.subject import KNOWN_DURATION
 from kencorpus.errors import counted
 from kencorpus.ledgers import Ledger, total_seconds
 from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE, in_split_order
@@ -17,7 +17,7 @@ from kencorpus.ledgers.settings import BuildSettings
 from kencorpus.reports import Report
 from kencorpus.reports.pages import render
 from kencorpus.reports.report import FORMAT_VERSION
-from kencorpus.reports.terminal import frame_table, known_length, plain, spoken_length, to_text
+from kencorpus.reports.terminal import format_duration, format_known_duration, frame_table, plain, to_text
 
 _MOST_TOLD = 5  # findings that a terminal gives in full
 _NOTED_IF_PASSED = ("kept_splits", "review_applied", "aligner")
@@ -56,7 +56,7 @@ class Build:
         seconds = self.ledger.outcomes.filter(pl.col("outcome") == "kept").select(total_seconds()).item()
         rows, policy = self.rows, self.record["policy"]
         return (
-            f"Kept {rows['kept']:,} of {counted(rows['seen'], 'row')} ({spoken_length(seconds)}) and dropped "
+            f"Kept {rows['kept']:,} of {counted(rows['seen'], 'row')} ({format_duration(seconds)}) and dropped "
             f"{rows['dropped']:,}, under the label policy {policy['name']} ({policy['fingerprint']}).{self._pieces()}"
         )
 
@@ -88,7 +88,7 @@ class Build:
             .select("outcome", "reason")
             .join(lines, on=["outcome", "reason"], nulls_equal=True, maintain_order="left")
         )
-        lengths = [known_length(*row) for row in lines["length"].struct.unnest().iter_rows()]
+        lengths = [format_known_duration(*row) for row in lines["length"].struct.unnest().iter_rows()]
         return lines.with_columns(length=pl.Series(lengths, dtype=pl.String))
 
     @property
@@ -116,7 +116,7 @@ class Build:
             return None
         return (
             f"Over the cap of {self._settings.rules.max_duration:g} s: {counted(lost.height, 'clip')}, "
-            f"{spoken_length(lost.select(total_seconds()).item())}. {ways}"
+            f"{format_duration(lost.select(total_seconds()).item())}. {ways}"
         )
 
     def _lfs_note(self) -> str | None:
@@ -141,7 +141,9 @@ class Build:
         if rest := [finding.code for finding in problems[_MOST_TOLD:]]:
             parts.append(plain(f"report.html also tells of {', '.join(rest)}."))
         parts += [*map(plain, self.notes), "", plain(self.headline, "bold"), self.report.conclusion()]
-        manifests = (f"{name} ({spoken_length(about['seconds'])})" for name, about in self.record["manifests"].items())
+        manifests = (
+            f"{name} ({format_duration(about['seconds'])})" for name, about in self.record["manifests"].items()
+        )
         written = f"Wrote {', '.join(manifests)}, the ledger and report.html to {self.out}"
         return Group(*parts, plain(written))
 

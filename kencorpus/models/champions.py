@@ -50,7 +50,7 @@ from kencorpus.models.records import (
 )
 from kencorpus.reports import Finding, Report, Status
 from kencorpus.scoring import Comparison, Score, compare, score
-from kencorpus.scoring.comparison import obstacles
+from kencorpus.scoring.comparison import differing_conditions
 
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|#!&~]")
 
@@ -263,7 +263,7 @@ def _rival(champion: Path, against: PathLike | None, challenger: Record) -> Path
     report = _read_report(folder)
     if report["model_sha256"] != _read_report(champion)["model_sha256"]:
         raise InputError(f"{folder} is not an evaluation of the champion. Evaluate with --model {champion}.")
-    if differences := obstacles(report, challenger):
+    if differences := differing_conditions(report, challenger):
         raise InputError(
             f"The champion and the challenger were evaluated with different {'; '.join(differences)}.\n"
             f"Evaluate {champion} as you did the challenger and name that folder with --against, "

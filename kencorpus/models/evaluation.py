@@ -53,7 +53,7 @@ from kencorpus.models.records import (
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Report
 from kencorpus.scoring import Score, score
-from kencorpus.scoring.display import Shown, View
+from kencorpus.scoring.display import Displayable, View
 
 CONSULTATIONS_FILE = "consultations.jsonl"
 
@@ -127,13 +127,13 @@ class Evaluation:
         return passes.with_columns(context)
 
     @property
-    def page(self) -> Shown:
+    def page(self) -> Displayable:
         """The score, with how it was decoded."""
         return _Page(self)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _Page(Shown):
+class _Page(Displayable):
     evaluation: Evaluation
 
     def view(self, details: bool) -> View:

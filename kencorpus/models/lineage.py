@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
-from kencorpus.audits.leakage import what_was_compared
+from kencorpus.audits.leakage import describe_audio_comparison
 from kencorpus.base.files import fingerprint, write_atomically
 from kencorpus.base.tokenizers import read_archive, unzipped
 from kencorpus.errors import counted, name_some
@@ -108,7 +108,7 @@ class Lineage:
 
     def _limits(self, rows: pl.DataFrame) -> str:
         older = [one["name"] for at, one in enumerate(self.stages) if f"{TRAIN}-{at}{_SOUNDS}" not in self.sounds]
-        by_sound = what_was_compared(rows) + " " if len(older) < len(self.stages) else ""
+        by_sound = describe_audio_comparison(rows) + " " if len(older) < len(self.stages) else ""
         exact = f"For {name_some(older)}, which kept no fingerprints, only an exact copy would show. " if older else ""
         return f"{by_sound}{exact}What {self.stages[0]['base']['name']} heard before is unknown."
 

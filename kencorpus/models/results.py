@@ -18,8 +18,8 @@ from kencorpus.curation.reviews.file import guarded
 from kencorpus.errors import InputError
 from kencorpus.models.records import CHAMPION_FILE, REPORT_FILE, Record, read_record
 from kencorpus.reports.pages import render
-from kencorpus.reports.terminal import frame_table, plain, spoken_length, to_text
-from kencorpus.scoring.comparison import obstacles
+from kencorpus.reports.terminal import format_duration, frame_table, plain, to_text
+from kencorpus.scoring.comparison import differing_conditions
 from kencorpus.scoring.display import RATE_NAMES, distinct_names, with_interval
 
 FORMAT_VERSION = 1
@@ -97,7 +97,7 @@ def results(*folders: PathLike | Iterable[PathLike]) -> Results:
         if name == path.name and (path / CHAMPION_FILE).is_file():
             name = f"{path.parent.name}/{name}"  # a version alone says little
         report = read_record(path / REPORT_FILE, "evaluation") | {"name": name}
-        if (group := next((group for group in groups if not obstacles(group[0], report)), None)) is None:
+        if (group := next((group for group in groups if not differing_conditions(group[0], report)), None)) is None:
             groups.append(group := [])
         group.append(report)
     rows = [row for number, group in enumerate(groups, 1) for row in _ranked(group, number)]
@@ -174,13 +174,13 @@ def _cells_of(row: Record, rates: Sequence[str]) -> dict[str, str]:
 
 
 def _length(hours: float | None) -> str:
-    return "unknown" if hours is None else spoken_length(hours * 3600)
+    return "unknown" if hours is None else format_duration(hours * 3600)
 
 
 def _notes(groups: list[list[Record]]) -> Iterator[str]:
     yield "Brackets hold 95% intervals. Ranks follow the WER, even where the intervals overlap."
     for number, group in enumerate(groups[1:], 2):
-        differences = (obstacles(earlier[0], group[0]) for earlier in groups[: number - 1])
+        differences = (differing_conditions(earlier[0], group[0]) for earlier in groups[: number - 1])
         nearest, found = min(enumerate(differences, 1), key=lambda pair: len(pair[1]))
         yield f"Groups {nearest} and {number} cannot be compared: they differ in {', '.join(found)}."
     for report in (report for group in groups for report in group if report["allowed_leak"]):

@@ -44,7 +44,7 @@ class Finding:
         return Text.assemble(_badge(self.status), f" {self.code}: ", plain(self.message + remedy))
 
 
-def digest(named: Sequence[Finding], told: Sequence[Finding]) -> Group:
+def format_findings(named: Sequence[Finding], told: Sequence[Finding]) -> Group:
     """Some findings by their codes, and then others in full."""
     lines = []
     for status, findings in groupby(named, attrgetter("status")):
@@ -66,23 +66,23 @@ def _badge(status: Status) -> Text:
     return Text(status.replace("_", " "), STYLES[status])
 
 
-def judged(
+def check_result(
     code: str,
-    count: int,
     evidence: pl.DataFrame,
     *,
+    count: int | None = None,
     found: str,
     remedy: str,
-    clear: str,
+    passed: str,
     status: Status = "warning",
 ) -> Finding:
-    """`status` with the message `found` if anything was counted, and else passed with the message `clear`."""
-    if count:
+    """The check passes if `count` is 0, and otherwise has `status`. By default it counts the rows of `evidence`."""
+    if count := evidence.height if count is None else count:
         return Finding(code, status, count, found, remedy, evidence)
-    return Finding(code, "passed", 0, clear, evidence=evidence)
+    return Finding(code, "passed", 0, passed, evidence=evidence)
 
 
-def unchecked(code: str, why: str, remedy: str = "") -> Finding:
+def not_checked(code: str, why: str, remedy: str = "") -> Finding:
     return Finding(code, "not_checked", 0, why, remedy)
 
 
@@ -103,3 +103,22 @@ def commonest(values: pl.Series, limit: int = 4) -> str:
     'b (2), a (1)'
     """
     return name_some((f"{value} ({count:,})" for value, count in tally(values)), limit)
+
+
+def merge_by_language(findings: dict[str, Finding]) -> Finding:
+    """One check's findings by language. It has the most pressing status, and tells of the languages that have it."""
+    worst = min(findings.values(), key=lambda finding: list(STYLES).index(finding.status))
+    told = {language: finding for language, finding in findings.items() if finding.status == worst.status}
+    evidence = [
+        finding.evidence.select(pl.lit(language).alias("language"), pl.exclude("language"))
+        for language, finding in told.items()
+        if finding.evidence.height
+    ]
+    return Finding(
+        worst.code,
+        worst.status,
+        sum(finding.count for finding in told.values()),
+        " ".join(f"{language.capitalize()}: {finding.message}" for language, finding in told.items()),
+        worst.remedy,
+        pl.concat(evidence, how="diagonal_relaxed") if evidence else worst.evidence,
+    )

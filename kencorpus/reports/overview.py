@@ -7,7 +7,7 @@ import polars as pl
 from rich.console import Group, RenderableType
 
 from kencorpus.errors import counted
-from kencorpus.reports.terminal import frame_table, known_length, plain
+from kencorpus.reports.terminal import format_known_duration, frame_table, plain
 
 _COLOURS = 6  # as many as the style sheet has
 _KEPT_SHADES = 3
@@ -32,11 +32,11 @@ class Overview:
 
     description: str
     is_timed: bool
-    losses_are_timed: bool  # the same, for `fates` and `kept_by`
+    losses_are_timed: bool  # the same, for `outcomes` and `kept_by`
     lacks_audio: bool
     is_forecast: bool  # whether the losses are yet to happen
     splits: pl.DataFrame  # split, seconds, clips, untimed, speakers
-    fates: pl.DataFrame  # kind, name (a split or a reason), weight, seconds, clips, untimed, meaning
+    outcomes: pl.DataFrame  # kind, name (a split or a reason), weight, seconds, clips, untimed, meaning
     kept_by: dict[str, pl.DataFrame]  # value, weight, clips, kept
     balance: dict[str, pl.DataFrame]  # split, value, weight, seconds, clips, speakers, share
     durations: pl.DataFrame  # clips, kept, lost, start, end
@@ -45,11 +45,11 @@ class Overview:
 
     @property
     def kept_clips(self) -> int:
-        return int(self.fates.filter(kind="kept")["clips"].sum())
+        return int(self.outcomes.filter(kind="kept")["clips"].sum())
 
-    def fate_parts(self) -> list[tuple[Part, dict[str, Any]]]:
-        total, parts = int(self.fates["weight"].sum()) or 1, []
-        for number, row in enumerate(self.fates.iter_rows(named=True)):
+    def outcome_parts(self) -> list[tuple[Part, dict[str, Any]]]:
+        total, parts = int(self.outcomes["weight"].sum()) or 1, []
+        for number, row in enumerate(self.outcomes.iter_rows(named=True)):
             colour = f"kept{number % _KEPT_SHADES}" if row["kind"] == "kept" else row["kind"]
             parts.append((Part(row["name"], colour, row["weight"] / total, counted(row["clips"], "clip")), row))
         return parts
@@ -94,12 +94,12 @@ class Overview:
             timed = frame if is_timed else frame.with_columns(seconds=None)
             return timed.drop("weight", "untimed", strict=False).to_dicts()
 
-        lost = self.fates.filter(pl.col("kind") != "kept").drop("meaning").rename({"name": "reason"})
+        lost = self.outcomes.filter(pl.col("kind") != "kept").drop("meaning").rename({"name": "reason"})
         balance = {name: rows(groups, self.is_timed) for name, groups in self.balance.items()}
         return {"splits": rows(self.splits), "lost": rows(lost), "balance": balance}
 
     def __rich__(self) -> Group:
-        lengths = [known_length(*row) for row in self.splits.select("seconds", "untimed").iter_rows()]
+        lengths = [format_known_duration(*row) for row in self.splits.select("seconds", "untimed").iter_rows()]
         splits = self.splits.select("split", "clips", pl.Series("length", lengths, pl.String), "speakers")
         splits = splits.drop([] if splits["speakers"].sum() else ["speakers"])
         parts: list[RenderableType] = [plain(self.description), "", frame_table(splits), ""]

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from kencorpus.reports.terminal import format_cell, known_length, plain, spoken_length
+from kencorpus.reports.terminal import format_cell, format_duration, format_known_duration, plain
 
 # A backtick within a word is someone's apostrophe, as in ng`ato.
 _COMMAND = r"(?<![^\s(])`([\w-][^`\n]*)`(?!\w)"
@@ -55,6 +55,6 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(cell=format_cell, excerpt=excerpt, length_in_words=spoken_length, prose=prose)
-    environment.globals.update(known_length=known_length)
+    environment.filters.update(cell=format_cell, excerpt=excerpt, length_in_words=format_duration, prose=prose)
+    environment.globals.update(format_known_duration=format_known_duration)
     return environment

@@ -11,11 +11,11 @@ from rich.console import Group
 from kencorpus.base.files import PathLike
 from kencorpus.base.outputs import write_output
 from kencorpus.errors import CheckFailed, counted
-from kencorpus.reports.findings import STYLES, Finding, Status, digest
+from kencorpus.reports.findings import STYLES, Finding, Status, format_findings
 from kencorpus.reports.overview import Overview
 from kencorpus.reports.pages import render
 from kencorpus.reports.terminal import plain, to_text
-from kencorpus.reports.verdict import Verdict, judge
+from kencorpus.reports.verdict import Verdict, make_verdict
 
 # Of a report's page and of its JSON.
 FORMAT_VERSION = 1
@@ -63,7 +63,7 @@ class Report:
     def judgement(self) -> Verdict:
         if self.overview is None:
             return Verdict(self._outcome(), self.status, tuple(self.having("failed", "warning")))
-        return judge(self.findings, self.overview)
+        return make_verdict(self.findings, self.overview)
 
     def _outcome(self) -> str:
         if failed := self.having("failed"):
@@ -127,7 +127,7 @@ class Report:
     def digest(self, named: Sequence[Finding], told: Sequence[Finding]) -> Group:
         """Without the remedy that the conclusion gives."""
         step = self.next_step
-        return digest(named, [replace(one, remedy="") if one.remedy == step else one for one in told])
+        return format_findings(named, [replace(one, remedy="") if one.remedy == step else one for one in told])
 
     def conclusion(self) -> Group:
         """For the end of a terminal's output, which is read first."""

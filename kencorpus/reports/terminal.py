@@ -24,9 +24,9 @@ def format_cell(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def spoken_length(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """
-    >>> [spoken_length(seconds) for seconds in (42, 698, 572_400)]
+    >>> [format_duration(seconds) for seconds in (42, 698, 572_400)]
     ['42.0 s', '11.6 min', '159.00 h']
     """
     if seconds < 3600:
@@ -34,15 +34,15 @@ def spoken_length(seconds: float) -> str:
     return f"{seconds / 3600:,.2f} h"
 
 
-def known_length(seconds: float | None, untimed: int) -> str:
+def format_known_duration(seconds: float | None, untimed: int) -> str:
     """The length of some clips, of which `untimed` have none that is known.
 
-    >>> known_length(42, 0), known_length(42, 3), known_length(None, 3)
+    >>> format_known_duration(42, 0), format_known_duration(42, 3), format_known_duration(None, 3)
     ('42.0 s', 'over 42.0 s', 'unknown')
     """
     if untimed and not seconds:
         return "unknown"
-    return "over " * bool(untimed) + spoken_length(seconds or 0)
+    return "over " * bool(untimed) + format_duration(seconds or 0)
 
 
 def frame_table(frame: pl.DataFrame, title: str = "") -> Table:

@@ -62,7 +62,7 @@ _ORDER = (
 )
 
 
-def harm_rank(finding: Finding) -> int:
+def severity_rank(finding: Finding) -> int:
     """The lower, the more harm."""
     if finding.code == "label_fit" and finding.status == "not_checked":
         return _ORDER.index(_UNHEARD)
@@ -94,14 +94,14 @@ class Verdict:
     lead: Finding | None = None
 
 
-def judge(findings: Sequence[Finding], overview: Overview) -> Verdict:
+def make_verdict(findings: Sequence[Finding], overview: Overview) -> Verdict:
     failed = [one for one in findings if one.status == "failed"]
     warned = [one for one in findings if one.status == "warning"]
     doubts = [one for one in findings if one.status == "not_checked" and one.code in _DOUBTS]
     if overview.splits.height < 2:
         doubts = [one for one in doubts if one.code not in LEAKS]
     absence = [one for one in doubts if one.code == "audio_faults" and overview.lacks_audio]
-    others = sorted((one for one in (*warned, *doubts) if one not in absence), key=harm_rank)
+    others = sorted((one for one in (*warned, *doubts) if one not in absence), key=severity_rank)
     problems = (*absence, *failed, *others)
     headline, tone, causes = _of_corpus(problems, overview.kept_clips, bool(absence))
     not_ruled_out = [_DOUBTS[one.code] for one in doubts]
@@ -122,9 +122,9 @@ def _of_corpus(problems: tuple[Finding, ...], kept_clips: int, lacks_audio: bool
     failed = [one for one in problems if one.status == "failed"]
     warned = [one for one in problems if one.status == "warning"]
     unusable = [one for one in warned if one.code in UNUSABLE_ROWS][:1]
-    unchecked = [one for one in problems if one.code in LEAKS and one.status == "not_checked"]
-    unchecked += [one for one in warned if one.code in ("split_speakers", "source_split_leak")]
-    leak = [_phrase(one) for one in failed] or ["a leak was not ruled out"] * bool(unchecked)
+    possible_leaks = [one for one in problems if one.code in LEAKS and one.status == "not_checked"]
+    possible_leaks += [one for one in warned if one.code in ("split_speakers", "source_split_leak")]
+    leak = [_phrase(one) for one in failed] or ["a leak was not ruled out"] * bool(possible_leaks)
     if lacks_audio:
         return _sentence("Nothing to train on", "none of the audio is here", *leak), "failed", []
     if failed:
@@ -133,8 +133,8 @@ def _of_corpus(problems: tuple[Finding, ...], kept_clips: int, lacks_audio: bool
         return "Nothing to train on: a build keeps no clip", "failed", unusable
     if unusable:
         return _sentence("Not ready to train on", _phrase(unusable[0]), *leak), "warning", unusable
-    if unchecked:
-        return _sentence("Not known to be safe to train on", *leak), "warning", unchecked
+    if possible_leaks:
+        return _sentence("Not known to be safe to train on", *leak), "warning", possible_leaks
     if grave := [one for one in warned if one.code in _PHRASES]:
         return _sentence("Train with care", _phrase(grave[0])), "warning", grave
     return "Safe to train on, as far as was checked", "warning" if warned else "passed", []

@@ -26,7 +26,7 @@ from kencorpus.ledgers.schema import LANGUAGE, in_split_order
 from kencorpus.ledgers.settings import BuildSettings
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Finding, Report
-from kencorpus.reports.terminal import frame_table, plain, spoken_length, to_text
+from kencorpus.reports.terminal import format_duration, frame_table, plain, to_text
 from kencorpus.reviews.folder import PAGE_FILE, SHEET_FILE, claim, write_folder
 from kencorpus.reviews.selection import IS_KEPT, candidates, checked_kinds, choose, hypothesis_scores, named
 from kencorpus.scanner import Workspace
@@ -53,7 +53,7 @@ class Review:
 
     def __rich__(self) -> Group:
         kinds = self.clips.group_by("chosen_as", maintain_order=True).agg(clips=pl.len(), minutes=total_seconds() / 60)
-        length, size = spoken_length(self.clips.select(total_seconds()).item()), self.page.stat().st_size / 1e6
+        length, size = format_duration(self.clips.select(total_seconds()).item()), self.page.stat().st_size / 1e6
         return Group(
             frame_table(kinds),
             "",

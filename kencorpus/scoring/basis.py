@@ -22,7 +22,7 @@ from kencorpus.normalizers import Policy, standard_policy
 from kencorpus.normalizers import policy as find_policy
 from kencorpus.normalizers.definition import released_name
 from kencorpus.reports import Finding
-from kencorpus.reports.terminal import spoken_length
+from kencorpus.reports.terminal import format_duration
 from kencorpus.scoring.counts import as_words, for_policy, is_blank, nearest_wordings
 from kencorpus.scoring.origin import EDITED, Origin, origin_of, with_totals
 from kencorpus.scoring.pairs import Pairs
@@ -252,7 +252,7 @@ def _amounts(removed: dict[str, Any], at_least: str = "") -> str:
     if not removed["rows"]:
         return "none"
     reasons = ", ".join(f"{reason} {amount['rows']:,}" for reason, amount in removed["reasons"].items())
-    return f"{removed['rows']:,}, {at_least}{spoken_length(removed['hours'] * 3600)} ({reasons})"
+    return f"{removed['rows']:,}, {at_least}{format_duration(removed['hours'] * 3600)} ({reasons})"
 
 
 def _edited(pairs: Pairs, origin: Origin | None) -> list[Finding]:

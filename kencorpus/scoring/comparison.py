@@ -21,7 +21,15 @@ from kencorpus.reports import Finding
 from kencorpus.scoring import display
 from kencorpus.scoring.basis import label_pairs
 from kencorpus.scoring.counts import RATES, rows_fingerprint
-from kencorpus.scoring.display import FORMAT_VERSION, Shown, View, change_in_words, json_ready, points, with_interval
+from kencorpus.scoring.display import (
+    FORMAT_VERSION,
+    Displayable,
+    View,
+    change_in_words,
+    json_ready,
+    points,
+    with_interval,
+)
 from kencorpus.scoring.inputs import Texts
 from kencorpus.scoring.intervals import Estimate, Interval, estimate_difference, resampling_unit
 from kencorpus.scoring.pairs import Missing, read_pairs, read_references
@@ -41,11 +49,11 @@ _CONDITIONS = {
 }
 
 
-def obstacles(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+def differing_conditions(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
     """What differs between two scores' JSON, evaluations' reports or results of `conditions_of`. Empty if nothing.
 
     >>> old = {"policy": "clean-v2", "policy_fingerprint": "a1", "rows": 40, "rows_fingerprint": "b1"}
-    >>> obstacles(old, old | {"policy": "clean-v3", "policy_fingerprint": "a2", "rows_fingerprint": "b2"})
+    >>> differing_conditions(old, old | {"policy": "clean-v3", "policy_fingerprint": "a2", "rows_fingerprint": "b2"})
     ['label policy (clean-v2 against clean-v3)', 'rows or labels']
     """
     found = []
@@ -110,7 +118,7 @@ class Difference:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison(Shown):
+class Comparison(Displayable):
     """Two systems' scores on the same rows, and their paired difference."""
 
     first: Score
@@ -218,7 +226,7 @@ def compare(first: Score, second: Score) -> Comparison:
     """
     if not (isinstance(first, Score) and isinstance(second, Score)):
         raise InputError("compare takes two scores: compare(score(references, old), score(references, new)).")
-    if differences := obstacles(_conditions(first), _conditions(second)):
+    if differences := differing_conditions(_conditions(first), _conditions(second)):
         fault = "are under different policies. Score both under one, or measure the label change with policy_effect"
         if first.policy_fingerprint == second.policy_fingerprint:
             fault = f"are over different rows: {_row_difference(first, second)}. Score both against the same references"
@@ -248,7 +256,7 @@ def _row_difference(first: Score, second: Score) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PolicyEffect(Shown):
+class PolicyEffect(Displayable):
     """`second.wer - first.wer` is `difference.wer`, from rewritten labels, plus `row_effect`, from rejected rows."""
 
     first: Score

@@ -61,7 +61,7 @@ class View:
     galleries: Sequence[tuple[str, Sequence[Clip]]] = ()
 
 
-class Shown(ABC):
+class Displayable(ABC):
     """Printed, a result is brief. In a notebook or a page it has its slices and error analysis too."""
 
     @abstractmethod

@@ -15,7 +15,7 @@ from kencorpus.scoring import display
 from kencorpus.scoring.basis import Basis, label_pairs
 from kencorpus.scoring.checks import FLAGS, check_score, flag_clips
 from kencorpus.scoring.counts import EDITS, RATES, count_edits, rate, rows_fingerprint
-from kencorpus.scoring.display import FORMAT_VERSION, Shown, View, json_ready
+from kencorpus.scoring.display import FORMAT_VERSION, Displayable, View, json_ready
 from kencorpus.scoring.inputs import Texts
 from kencorpus.scoring.intervals import Estimate, Interval, Unit, estimate_rates, resampling_unit, speaker_count
 from kencorpus.scoring.leniency import LenientScore, lenient_score
@@ -37,7 +37,7 @@ _LISTED = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Score(Shown):
+class Score(Displayable):
     """Rates are fractions of counts pooled over the clips. They are NaN when no reference has a word."""
 
     counts: pl.DataFrame

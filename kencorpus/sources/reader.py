@@ -18,7 +18,7 @@ from kencorpus.languages.names import language_in
 from kencorpus.ledgers.schema import TRAITS, held_out_rank
 from kencorpus.ledgers.traits import unify_traits
 from kencorpus.reports import Finding
-from kencorpus.reports.findings import digest
+from kencorpus.reports.findings import format_findings
 from kencorpus.reports.terminal import frame_table, plain, to_text
 from kencorpus.sources.discovery import read_source
 from kencorpus.sources.inference.languages import checked_languages, pick_languages, with_folder_languages
@@ -211,7 +211,7 @@ class Preview:
             plain(self.understanding, "bold"),
             *(part for table in tables for part in ("", frame_table(table))),
             "",
-            digest([], self.notices),
+            format_findings([], self.notices),
             plain("This was a dry run: no audio was checked, and nothing was written."),
         )
 

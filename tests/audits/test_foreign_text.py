@@ -2,7 +2,7 @@ import random
 
 import polars as pl
 
-from kencorpus.audits.foreign_text import FOREIGN, foreignness
+from kencorpus.audits.foreign_text import FOREIGN_THRESHOLD, foreignness
 from tests.helpers import corpus_of
 
 REMARKS = ["the speaker did not say anything", "please record this clip again"]
@@ -27,7 +27,7 @@ def test_a_remark_is_flagged_and_kept_but_switched_words_and_names_are_not():
     finding = corpus.audit()["foreign_text"]
     assert (finding.status, sorted(finding.evidence["id"])) == ("warning", ["c0", "c1"])
     assert corpus.ledger.table.filter(action="flag", reason="foreign_text")["id"].to_list() == ["c0", "c1"]
-    assert len(corpus) == 205 and len(corpus.drop(foreign=pl.col("foreign_text") > FOREIGN)) == 203
+    assert len(corpus) == 205 and len(corpus.drop(foreign=pl.col("foreign_text") > FOREIGN_THRESHOLD)) == 203
 
 
 def test_a_remark_that_is_typed_often_does_not_become_the_language():
@@ -38,7 +38,7 @@ def test_a_remark_that_is_typed_often_does_not_become_the_language():
 def test_each_language_is_held_against_itself():
     other = invented(121, "bdglsz", seed=1)
     corpus = labelled([*invented(400), *other], language=["one"] * 401 + ["two"] * 120)
-    flagged = corpus.table.filter(pl.col("foreign_text") > FOREIGN).sort("foreign_text")["id"].to_list()
+    flagged = corpus.table.filter(pl.col("foreign_text") > FOREIGN_THRESHOLD).sort("foreign_text")["id"].to_list()
     assert flagged.pop() == "c400" and len(flagged) <= 0.01 * len(corpus)
 
 
@@ -49,5 +49,5 @@ def test_too_few_labels_are_not_checked():
 def test_swahili_among_real_kikuyu(real_data):
     own, planted = ((real_data / f"text/{name}-flores.txt").read_text("utf-8").splitlines() for name in ("kik", "swh"))
     rows = pl.DataFrame({"raw_text": [*planted[:20], *own], "language": "kikuyu"})
-    is_foreign = foreignness(rows.with_columns(text="raw_text")) > FOREIGN
+    is_foreign = foreignness(rows.with_columns(text="raw_text")) > FOREIGN_THRESHOLD
     assert is_foreign[:20].sum() >= 18 and is_foreign[20:].mean() <= 0.01

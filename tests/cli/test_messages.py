@@ -7,7 +7,7 @@ import kencorpus as kc
 from kencorpus.cli.output import show
 from kencorpus.errors import CheckFailed
 from kencorpus.reports import Finding, Report
-from kencorpus.reports.findings import digest
+from kencorpus.reports.findings import format_findings
 from kencorpus.reports.terminal import frame_table, to_text
 from kencorpus.testing import make_corpus
 
@@ -23,7 +23,10 @@ def test_a_failed_check_is_one_line_of_its_error():
 
 def test_a_finding_is_one_line_of_a_repr_and_of_a_digest():
     assert repr(REPORT).splitlines() == ["Checks", f"failed files: {LONG} Restore it."]
-    assert to_text(digest([], REPORT.findings)).splitlines() == [f"failed       files: {LONG}", f"{'':13}Restore it."]
+    assert to_text(format_findings([], REPORT.findings)).splitlines() == [
+        f"failed       files: {LONG}",
+        f"{'':13}Restore it.",
+    ]
 
 
 @pytest.mark.parametrize("is_terminal", ["0", "1"])

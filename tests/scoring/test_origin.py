@@ -7,7 +7,7 @@ import pytest
 
 import kencorpus as kc
 from kencorpus.errors import InputError
-from kencorpus.scoring.comparison import conditions_of, obstacles
+from kencorpus.scoring.comparison import conditions_of, differing_conditions
 from kencorpus.testing import write_anv
 from tests.helpers import clip, manifest
 
@@ -58,8 +58,8 @@ def test_builds_of_0_1_0_tell_of_drops_and_moves_and_can_be_held_against_each_ot
     plain, resplit = released / "plain", released / "nemo"
     assert reasons(score_of(plain)) == {"review": 1, "unintelligible_marker": 1}
     assert reasons(score_of(resplit)) == {"resplit": 5, "review": 1}
-    assert obstacles(conditions_of(resplit), conditions_of(released / "audiofolder")) == []
-    assert obstacles(conditions_of(plain), conditions_of(resplit)) == [
+    assert differing_conditions(conditions_of(resplit), conditions_of(released / "audiofolder")) == []
+    assert differing_conditions(conditions_of(plain), conditions_of(resplit)) == [
         "label policy (kalenjin/standard-v1 against my-lab/kalenjin-v1)",
         "rows or labels",
         "audio",
@@ -74,8 +74,8 @@ def test_a_build_whose_policy_ran_python_still_has_conditions(built, tmp_path):
 
     mine = kc.policy("kalenjin").extend("mine/v1", voiced)
     out = kc.build(built, tmp_path / "out", policy=mine, workers=1).out
-    assert obstacles(conditions_of(out), score_of(out, policy=mine).to_dict()) == []
-    assert obstacles(conditions_of(built), conditions_of(out))[0].startswith("label policy")
+    assert differing_conditions(conditions_of(out), score_of(out, policy=mine).to_dict()) == []
+    assert differing_conditions(conditions_of(built), conditions_of(out))[0].startswith("label policy")
 
 
 def test_without_a_build_nothing_is_claimed():

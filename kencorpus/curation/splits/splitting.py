@@ -8,7 +8,6 @@ from typing import Any, Self
 import polars as pl
 import pydantic
 
-from kencorpus.audits.by_language import merged
 from kencorpus.curation.history import RESPLIT, KnownSplits
 from kencorpus.curation.rules import survivors, uncut
 from kencorpus.curation.splits.assignment import Assigner, share_of
@@ -20,6 +19,7 @@ from kencorpus.ledgers import Decisions, decide
 from kencorpus.ledgers.schema import LANGUAGE, RECORDING, TRAIN, held_out_rank
 from kencorpus.ledgers.settings import Draw, Rules
 from kencorpus.reports import Finding, Status
+from kencorpus.reports.findings import merge_by_language
 
 KEPT_SPLITS = "kept_splits"
 
@@ -264,7 +264,7 @@ def _judged(kept: pl.DataFrame, assigners: dict[str, Assigner]) -> list[Finding]
     targets = {language: assigners[language].judge(rows) for language, rows in parts.items()}
     if len(parts) == 1:
         return [*nameless.values(), *targets.values()]
-    return [merged(findings) for findings in (nameless, targets) if findings]
+    return [merge_by_language(findings) for findings in (nameless, targets) if findings]
 
 
 def _assign_sentences(rows: pl.DataFrame, assigner: Assigner, known: KnownSplits) -> tuple[pl.DataFrame, Finding]:

@@ -20,7 +20,7 @@ from kencorpus.languages import LANGUAGES
 from kencorpus.ledgers import total_seconds
 from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.schema import OPTIONAL_IN_MANIFEST, TEST, TRAIN, VALIDATION
-from kencorpus.reports.terminal import spoken_length
+from kencorpus.reports.terminal import format_duration
 from kencorpus.scanner.workspace import AUDIO_FOLDER
 
 
@@ -48,7 +48,7 @@ def dataset_card(rows: pl.DataFrame, places: dict[str, dict[str, str]], record: 
         languages=languages,
         seconds=rows.select(total_seconds()).item(),
         has_speakers=rows["speaker"].is_not_null().any(),
-        spoken_length=spoken_length,
+        format_duration=format_duration,
     )
     # JSON is YAML in which every string is quoted, so a split called `no` stays a name.
     lines = "".join(f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in header.items() if value)

@@ -232,7 +232,7 @@ def test_a_summary_ties_its_source_rows_to_its_clips(source, tmp_path):
     listed, ctm = source({"a": edited({}), "b": edited({})}, splits={"b": "test"})
     built = kc.build(listed, tmp_path / "out", segment=True, ctm=ctm, max_duration=CAP, workers=1)
     pieces = pl.read_ndjson(built.manifests["train"]).height
-    clips = built.report.overview.fates["clips"].sum()
+    clips = built.report.overview.outcomes["clips"].sum()
     assert pieces > 1
     for text in (repr(built), built.to_html()):
         assert " of 2 rows " in text

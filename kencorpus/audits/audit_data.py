@@ -12,7 +12,7 @@ from typing import Literal
 
 import polars as pl
 
-from kencorpus.audits.leakage import is_unheard
+from kencorpus.audits.leakage import audio_is_elsewhere
 from kencorpus.errors import InputError
 from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.decisions import Rank, rank_of
@@ -85,7 +85,7 @@ _MOST_UNTIMED_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class AuditData:
     """`rows` are a clip table's, without the clips that were cut, and with these columns too:
 
     - `text`: what a model would be taught, `label`: what sentences are compared by, and `looping`;
@@ -103,7 +103,9 @@ class Subject:
     entries: pl.DataFrame
 
     @classmethod
-    def of(cls, ledger: Ledger, stage: Stage, policies: Policies | None, settings: BuildSettings, by: By) -> "Subject":
+    def of(
+        cls, ledger: Ledger, stage: Stage, policies: Policies | None, settings: BuildSettings, by: By
+    ) -> "AuditData":
         """With no `policies`, each language's standard one is assumed."""
         ledger = ledger.qualified
         asked = {name: f"by {name}" for name in grouping_columns(ledger.clips, by) if name not in GROUPINGS}
@@ -122,7 +124,7 @@ class Subject:
         return cls(rows, stage, chosen, {name: name for name in usual} | asked, settings, ledger.table)
 
     @cached_property
-    def by_language(self) -> dict[str, "Subject"]:
+    def by_language(self) -> dict[str, "AuditData"]:
         """The rows of each language, as a subject of their own."""
         if self.rows["language"].n_unique() < 2:
             return {self.language or UNKNOWN_LANGUAGE: self}
@@ -147,7 +149,7 @@ class Subject:
         return self.present.filter(pl.col("rejected").is_null())
 
     @cached_property
-    def heard(self) -> pl.DataFrame:
+    def decoded(self) -> pl.DataFrame:
         """The present rows whose audio was decoded."""
         return self.present.filter(pl.col("audio_fault").is_null(), pl.col("audio_hash").is_not_null())
 
@@ -162,7 +164,7 @@ class Subject:
         return self.rows["seconds"].null_count() <= _MOST_UNTIMED_SHARE * self.rows.height
 
     @cached_property
-    def fates(self) -> pl.DataFrame:
+    def outcomes(self) -> pl.DataFrame:
         """`rows`, weighted for shares of loss. With no audio here, a build keeps none of them."""
         absent = pl.lit("missing_audio" if self.is_text_only else None, pl.String)
         return self.rows.with_columns(pl.coalesce("loss", absent), _weight(self.losses_are_timed))
@@ -213,7 +215,7 @@ def _language(rows: pl.DataFrame) -> str | None:
 
 
 def _is_text_only(rows: pl.DataFrame) -> bool:
-    return bool(rows.filter("present").select(is_unheard().all() & (pl.len() > 0)).item())
+    return bool(rows.filter("present").select(audio_is_elsewhere().all() & (pl.len() > 0)).item())
 
 
 def _is_timed(rows: pl.DataFrame) -> bool:
