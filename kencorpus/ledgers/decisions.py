@@ -112,6 +112,11 @@ class Decisions:
     def entries(self, clips: pl.DataFrame) -> pl.DataFrame:
         """Ledger entries in the clips' order, with exactly one drop for each dropped row."""
         decisions = self.frame.with_row_index("order").with_columns(rank=rank_of(pl.col("reason")))
+        is_own = pl.col("reason").str.ends_with(OWN_RULE_SUFFIX)
+        if decisions.select(is_own.any()).item():
+            # Where a user's rule and the built-in one of that name both drop a row, they rank equally.
+            name = pl.col("reason").str.strip_suffix(OWN_RULE_SUFFIX)
+            decisions = decisions.with_columns(pl.col("rank").min().over("id", "action", name))
         parents = clips["parent_id"].drop_nulls().unique().implode()
         # A clip that was cut is not dropped itself: its pieces are.
         counted = decisions.filter(_IS_DROP & ~pl.col("id").is_in(parents)).sort("rank", "order")

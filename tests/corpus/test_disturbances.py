@@ -6,12 +6,13 @@ import os
 import shutil
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import kencorpus as kc
 from kencorpus.scanner import store
 from kencorpus.testing import make_corpus
-from tests.helpers import manifest, visible_files
+from tests.helpers import manifest, manifests, visible_files
 
 pytestmark = pytest.mark.slow
 
@@ -72,3 +73,40 @@ def test_a_kill_while_files_are_swapped_never_mixes_two_builds(two_builds, tmp_p
     rows = [json.loads(line) for content in present.values() for line in content.splitlines()]
     assert all((out / row["audio_filepath"]).is_file() for row in rows)
     assert visible_files(kc.build(source, out, **REBUILD).out) == expected
+
+
+@pytest.mark.parametrize("moment", [1, 4, 6])
+@pytest.mark.parametrize("way", ["recipe", "open"])
+def test_a_command_that_reads_its_own_out_resumes_after_a_kill(two_builds, tmp_path, monkeypatch, way, moment):
+    source, old, _ = two_builds
+
+    def rebuild(out):
+        if way == "open":
+            return kc.open(out).export(out, max_duration=60, prompt="en-US")
+        return kc.build(source, out, recipe=out / "recipe.toml", max_duration=60, prompt="en-US")
+
+    expected = manifests(rebuild(shutil.copytree(old, tmp_path / "undisturbed")).out)
+    out = shutil.copytree(old, tmp_path / "out")
+    Power(monkeypatch, SystemExit(), (shutil, "move")).left = moment
+    with pytest.raises(SystemExit):
+        rebuild(out)
+    assert manifests(rebuild(out).out) == expected
+    assert not kc.verify(out).failed
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("name", ["clips.parquet", "ledger.parquet", "splits.parquet", "metadata.parquet", "matches-"])
+def test_a_disk_that_fills_during_a_parquet_write_gets_the_usual_message(two_builds, tmp_path, monkeypatch, cli, name):
+    write_parquet = pl.DataFrame.write_parquet
+    open_file = Path.open
+
+    def full(path):
+        return Path("/dev/full") if name in str(path) else path
+
+    def opened(path, mode="r", *rest, **named):
+        return open_file(full(path) if "w" in mode else path, mode, *rest, **named)
+
+    monkeypatch.setattr(pl.DataFrame, "write_parquet", lambda table, file: write_parquet(table, full(file)))
+    monkeypatch.setattr(Path, "open", opened)
+    outcome = cli("build", two_builds[0], "-o", tmp_path / "out", "--resplit", "--format", "audiofolder")
+    assert (outcome.status, "No space left on device" in outcome.err) == (2, True)

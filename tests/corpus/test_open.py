@@ -100,3 +100,13 @@ def test_speakers_who_are_joined_share_a_split_from_then_on(tmp_path):
     before = manifests(second.out)
     assert manifests(kc.build(source, second.out, recipe=second.out / "recipe.toml", workers=1).out) == before
     kc.build(source, second.out, discard="reviews", workers=1)
+
+
+def test_its_output_settings_carry_over(tmp_path):
+    settings = {"prompt": "en-US", "audio_format": "flac", "format": "lhotse", "seed": 3}
+    out = kc.build(speakers_folder(tmp_path / "source", 1), tmp_path / "out", workers=1, **settings).out
+    before = manifests(out)
+    assert settings.items() <= kc.open(out).export(out).record["settings"].items()
+    assert manifests(out) == before
+    assert (out / "lhotse/cuts_train.jsonl.gz").is_file()
+    assert manifest(kc.open(out).export(out, prompt="sw-KE").out)[0]["lang"] == "sw-KE"

@@ -152,3 +152,39 @@ def test_what_is_given_beside_a_build_s_recipe_changes_only_itself(source, revie
     assert second.ledger.table.filter(action="drop")["id"].to_list() == ["c0", "c1"]
     alone = kc.build(sources, tmp_path / "alone", recipe=recipe, language="kln", workers=1)
     assert alone.record["policy"]["name"] == "kalenjin/clean-v3"
+
+
+def test_a_dry_run_reads_the_columns_that_a_notebook_named(tmp_path):
+    source = speakers_folder(tmp_path / "source", 1)
+    pl.read_csv(source / "metadata.csv").with_columns(mine=pl.lit("Oyawore")).write_csv(source / "metadata.csv")
+    out = kc.scan(source, columns={"text": "mine"}, workers=1).export(tmp_path / "out").out
+    assert set(kc.build(source, recipe=out / "recipe.toml", dry_run=True).sample["text"]) == {"Oyawore"}
+
+
+def test_a_seed_beside_a_notebook_s_recipe_applies_to_its_steps(source, corpus, tmp_path):
+    out = corpus.resplit(SHARES).sample(0.0005).export(tmp_path / "out").out
+    expected = corpus.resplit(SHARES, seed=5).sample(0.0005, seed=5).export(tmp_path / "expected").out
+    assert manifests(out) != manifests(expected)
+    kc.build(source, out, recipe=out / "recipe.toml", seed=5, redraw=True, workers=1)
+    assert manifests(out) == manifests(expected)
+
+
+def test_a_recipe_that_joins_two_sources_needs_both(source, corpus, tmp_path):
+    other = speakers_folder(tmp_path / "other", 1, first=6)
+    out = kc.concat(corpus, kc.scan(other, workers=1)).export(tmp_path / "out").out
+    with pytest.raises(InputError, match="joins 2 sources"):
+        kc.build(source, tmp_path / "again", recipe=out / "recipe.toml", workers=1)
+
+
+def test_one_source_that_was_scanned_by_language_is_named_once(tmp_path, replayed):
+    source = speakers_folder(tmp_path / "source", 2)
+    language = pl.when(pl.col("speaker") == "s0").then(pl.lit("kln")).otherwise("language")
+    pl.read_csv(source / "metadata.csv").with_columns(language=language).write_csv(source / "metadata.csv")
+    parts = [kc.scan(source, language=name, workers=1) for name in ("luo", "kln")]
+    replayed(kc.concat(*parts).export(tmp_path / "out").out, source)
+
+
+@pytest.mark.parametrize("release_number", ["0.2.0"])
+def test_an_older_recipe_that_joins_two_sources_needs_both(released, tmp_path):
+    with pytest.raises(InputError, match="joins 2 sources"):
+        kc.build(released / "kikuyu", tmp_path / "again", recipe=released / "concat/recipe.toml", workers=1)
