@@ -20,7 +20,7 @@ import torch
 import kencorpus as kc
 from benchmarks.whisper import POLICY, read_clips
 from kencorpus.models.records import locate
-from kencorpus.models.whisper.decoding import DECODERS, Pretrained, WhisperDecoder
+from kencorpus.models.whisper.recognizer import DECODERS, Pretrained, WhisperDecoder
 
 
 class SharedEncoder:

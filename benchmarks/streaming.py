@@ -15,7 +15,7 @@ import torch
 
 from kencorpus.models import Recognizer
 from kencorpus.models.nemotron.archive import Archive, asr_models
-from tests.extras.nemo import speech
+from tests.extras.models.nemotron import speech
 
 NEMO, NEMO_SORTED, OURS = "NeMo's buffer", "NeMo's buffer, clips sorted by length", "kencorpus"
 
@@ -92,7 +92,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     asr_models()
-    from tests.extras.nemo import tiny_model
+    from tests.extras.models.nemotron import tiny_model
 
     torch.set_num_threads(1)  # threads that wait for work would count as CPU time
     torch.manual_seed(0)

@@ -23,7 +23,7 @@ from kencorpus.models.devices import choose_device
 from kencorpus.models.nemotron.archive import Archive, asr_models
 from kencorpus.models.nemotron.learner import NemotronLearner, transducer_losses
 from kencorpus.models.nemotron.settings import PRESETS
-from kencorpus.models.training_loop import Fitter
+from kencorpus.models.training_loop import Trainer
 
 PIECES, PARAMETERS = 13_087, 637_997_088
 FRAMES_A_SECOND, TOKENS_A_SECOND = 12.5, 5.8  # Kikuyu's rate of tokens
@@ -61,7 +61,7 @@ def measure_loss(seconds: float, pieces: int, width: int, before: float) -> None
 
 
 def write_real_shape(folder: Path) -> Path:
-    from tests.extras.nemo.tiny_model import CONFIG
+    from tests.extras.models.nemotron.tiny_model import CONFIG
 
     pieces = [chr(0x4E00 + number) for number in range(PIECES - 3)]
     options = {"model_type": "char", "user_defined_symbols": pieces, "bos_id": -1, "eos_id": -1, "minloglevel": 2}
@@ -82,13 +82,13 @@ def write_real_shape(folder: Path) -> Path:
 def measure_step(model: Path, seconds: float) -> None:
     """As late in a run as can be: the optimizer's moments and an earlier batch's gradients are already there."""
     settings = replace(PRESETS["default"], prompt="sw-KE")
-    fitter = Fitter(NemotronLearner(Archive(model), settings), None, settings)
-    fitter.take_lasting_memory()
+    trainer = Trainer(NemotronLearner(Archive(model), settings), None, settings)
+    trainer.allocate_optimizer_state()
     random = np.random.default_rng(0)
     samples = random.uniform(-0.1, 0.1, round(seconds * SAMPLE_RATE)).astype(np.float32)
     tokens = random.integers(PIECES, size=round(seconds * TOKENS_A_SECOND)).tolist()
     started = time.process_time()
-    loss = fitter.step([Clip("", "", None, seconds, "", "")], [(samples, tokens)], 1e-4)
+    loss = trainer.step([Clip("", "", None, seconds, "", "")], [(samples, tokens)], 1e-4)
     print(f"A step of {PARAMETERS:,} parameters on {seconds:g} s: {peak_gib():.2f} GiB at its peak, on {DEVICE}.")
     print(f"It took {time.process_time() - started:.0f} CPU seconds, and its loss was {loss}.")
 

@@ -1,9 +1,5 @@
-"""What the audits look at: every row, with its label and with what became of it or would in a build.
+"""The input of every audit: each row with its label, and whether it is kept or would be kept by a build."""
 
-Shares of hours, and whether two of them differ by more than the luck of a few clips.
-"""
-
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,62 +18,17 @@ from kencorpus.ledgers.settings import BuildSettings, Rules
 from kencorpus.ledgers.traits import RANGED, in_ranges
 from kencorpus.normalizers import Flag, Policy, Reject, find_loops
 
-FEWEST_CLIPS = 10
-
-# A clip table gives 0 s to audio that could not be read. Only digital silence is known to be so short.
+# A clip table gives 0 s to audio that could not be read. Only for silent audio is 0 s a measured duration.
 KNOWN_DURATION = pl.when((pl.col("duration") > 0) | (pl.col("audio_fault") == "silent_audio").fill_null(True)).then(
     "duration"
 )
 
-
-@dataclass(frozen=True)
-class Mix:
-    """How the rows that have a value divide among the values."""
-
-    shares: dict[str, float]
-    clips: int
-    effective_clips: float  # a few long clips among short ones count for fewer
-
-    @classmethod
-    def of(cls, rows: pl.DataFrame, column: str) -> "Mix":
-        known = rows.select("weight", value=column).drop_nulls("value").filter(pl.col("weight") > 0)
-        weights = dict(known.group_by("value").agg(pl.col("weight").sum()).sort("value").iter_rows())
-        total, squares = sum(weights.values()), int((known["weight"].cast(pl.Int128) * known["weight"]).sum())
-        shares = {value: weight / total for value, weight in weights.items()}
-        return cls(shares, known.height, total**2 / (squares or 1))
-
-    def __getitem__(self, value: str) -> float:
-        return self.shares.get(value, 0.0)
-
-    def standard_errors_from(self, other: "Mix", value: str) -> float:
-        """How far apart two mixes of different rows are on one value."""
-        ours, theirs = self.effective_clips, other.effective_clips
-        pooled = (self[value] * ours + other[value] * theirs) / (ours + theirs or 1)
-        if not (ours and theirs and 0 < pooled < 1):
-            return 0.0
-        return abs(self[value] - other[value]) / math.sqrt(pooled * (1 - pooled) * (1 / ours + 1 / theirs))
-
-
-def seconds() -> pl.Expr:
-    """The sum of `seconds`, in whole microseconds so that it does not depend on the order of adding."""
-    return (pl.col("seconds") * 1e6).round().cast(pl.Int64).sum() / 1e6
-
-
-def known_seconds() -> pl.Expr:
-    """As `seconds`, but null if no length is known."""
-    return pl.when(pl.col("seconds").count() > 0).then(seconds())
-
-
-def percent(share: pl.Expr) -> pl.Expr:
-    return (100 * share).round(1)
-
-
-# `raw` text has yet to meet its policy, `labelled` text has met it, and `final` text is used just as it stands.
+# `raw` text is before its policy, `labelled` text is after it, and `final` text is used with no policy.
 Stage = Literal["raw", "labelled", "final"]
 By = str | Sequence[str]
 
 GROUPINGS = ("dialect", "gender", "type", "domain")
-# Neither is a loss: a copy's recording stays, and a sample was asked for.
+# These lose nothing: another copy of the recording is kept, or the user asked for a sample.
 HARMLESS_LOSSES = ("duplicate_audio", "not_sampled")
 
 _LONGEST_CREDIBLE_SECONDS = 86_400
@@ -88,10 +39,10 @@ _MOST_UNTIMED_SHARE = 0.1
 class AuditData:
     """`rows` are a clip table's, without the clips that were cut, and with these columns too:
 
-    - `text`: what a model would be taught, `label`: what sentences are compared by, and `looping`;
+    - `text`: what a model is trained on, `label`: what sentences are compared by, and `looping`;
     - `present`: whether the row is still in the corpus, and `loss`: why it is not, or why a build would drop it;
     - `unread`: whether it is a line of a list that gives no clip, and that no build has dropped yet;
-    - `rejected`: why a present row's text is unusable, and `repaired`: whether its policy mends mojibake in it;
+    - `rejected`: why a present row's text is unusable, and `repaired`: whether its policy repairs its mojibake;
     - `seconds`: null if unknown, and `weight`: milliseconds, or 1 for each clip if most durations are unknown.
     """
 
@@ -119,13 +70,13 @@ class AuditData:
             loss=pl.coalesce("reason", pl.when(is_no_clip).then("audio_fault")),
         )
         chosen = policies or choose_policies(rows["language"])
-        rows = _with_weights(_with_labels(rows, stage, chosen, ledger.table, are_its_own=policies is not None))
+        rows = _with_weights(_with_labels(rows, stage, chosen, ledger.table, are_policies_given=policies is not None))
         usual = ("language", *GROUPINGS) if rows["language"].n_unique() > 1 else GROUPINGS
         return cls(rows, stage, chosen, {name: name for name in usual} | asked, settings, ledger.table)
 
     @cached_property
     def by_language(self) -> dict[str, "AuditData"]:
-        """The rows of each language, as a subject of their own."""
+        """The rows of each language, to be audited separately."""
         if self.rows["language"].n_unique() < 2:
             return {self.language or UNKNOWN_LANGUAGE: self}
         groupings = {name: column for name, column in self.groupings.items() if name != "language"}
@@ -136,7 +87,7 @@ class AuditData:
 
     @property
     def policy(self) -> Policy:
-        """Of a subject in one language."""
+        """The policy of these rows, which must be in one language."""
         return self.policies.of(_language(self.rows))
 
     @cached_property
@@ -160,12 +111,12 @@ class AuditData:
 
     @cached_property
     def losses_are_timed(self) -> bool:
-        """Whether losses are shares of hours. Those would hide many lost clips of unknown length."""
+        """Whether losses are measured in hours. If many durations are unknown, hours would hide those losses."""
         return self.rows["seconds"].null_count() <= _MOST_UNTIMED_SHARE * self.rows.height
 
     @cached_property
     def outcomes(self) -> pl.DataFrame:
-        """`rows`, weighted for shares of loss. With no audio here, a build keeps none of them."""
+        """`rows`, with weights for measuring losses. If no audio is here, a build would lose them all."""
         absent = pl.lit("missing_audio" if self.is_text_only else None, pl.String)
         return self.rows.with_columns(pl.coalesce("loss", absent), _weight(self.losses_are_timed))
 
@@ -192,6 +143,20 @@ class AuditData:
         if self.rows["language"].n_unique() > 1:
             return None
         return _language(self.rows) or self.policy.language
+
+
+def seconds() -> pl.Expr:
+    """The sum of `seconds`, in whole microseconds so that it does not depend on the order of adding."""
+    return (pl.col("seconds") * 1e6).round().cast(pl.Int64).sum() / 1e6
+
+
+def known_seconds() -> pl.Expr:
+    """As `seconds`, but null if no length is known."""
+    return pl.when(pl.col("seconds").count() > 0).then(seconds())
+
+
+def percent(share: pl.Expr) -> pl.Expr:
+    return (100 * share).round(1)
 
 
 def grouping_columns(clips: pl.DataFrame, by: By) -> list[str]:
@@ -224,7 +189,7 @@ def _is_timed(rows: pl.DataFrame) -> bool:
 
 
 def _with_labels(
-    rows: pl.DataFrame, stage: Stage, policies: Policies, entries: pl.DataFrame, are_its_own: bool
+    rows: pl.DataFrame, stage: Stage, policies: Policies, entries: pl.DataFrame, are_policies_given: bool
 ) -> pl.DataFrame:
     def has_entry(action: str, reason: str) -> pl.Expr:
         return pl.col("id").is_in(entries.filter(action=action, reason=reason)["id"].implode())
@@ -233,9 +198,9 @@ def _with_labels(
     is_blank = ~pl.col("text").str.contains(r"\S").fill_null(False)
     blank = pl.when("present", is_blank).then(pl.lit("empty_transcription"))
     rows = rows.with_columns(label="text", rejected=blank, repaired=has_entry("repair", "mojibake"))
-    if are_its_own and stage != "raw":
-        is_on_record = stage == "labelled" and flags_loops
-        return rows.with_columns(looping=has_entry("flag", "loop") if is_on_record else find_loops(rows["text"]))
+    if are_policies_given and stage != "raw":
+        is_in_ledger = stage == "labelled" and flags_loops
+        return rows.with_columns(looping=has_entry("flag", "loop") if is_in_ledger else find_loops(rows["text"]))
     labels = policies.label(rows["raw_text" if stage == "raw" else "text"], rows["language"])
     looping = labels["flags"].list.contains("loop") if flags_loops else find_loops(labels["text"])
     rows = rows.with_columns(label=labels["text"], looping=looping)
@@ -245,7 +210,7 @@ def _with_labels(
 
 
 def _flags_loops(policy: Policy) -> bool:
-    """Whether the policy looks for loops in the finished label, which saves the audit its slowest search."""
+    """Whether the policy looks for loops in the finished label, which lets the audit skip its slowest search."""
     last_steps = takewhile(lambda step: isinstance(step, Flag | Reject), reversed(policy.steps))
     return Flag("loop", has="loop") in last_steps
 

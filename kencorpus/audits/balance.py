@@ -1,22 +1,181 @@
-"""How each split's hours divide among dialects, genders, speakers and any other column."""
+"""Checks the mix of dialects, genders and speakers: in each split, in the first shards, and after rows are lost."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import polars as pl
 
-from kencorpus.audits.audit_data import FEWEST_CLIPS, AuditData, Mix, percent, seconds
-from kencorpus.audits.remedies import NEW_SPLITS_COST
+from kencorpus.audits.audit_data import GROUPINGS, HARMLESS_LOSSES, AuditData, known_seconds, percent, seconds
+from kencorpus.audits.remedies import NEW_SPLITS_COST, for_long_clips
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE, held_out_rank, in_split_order
 from kencorpus.reports import Finding
 from kencorpus.reports.findings import check_result, not_checked
+from kencorpus.reports.terminal import format_duration
 
-# Models serve the groups of these that they heard least the worst, so they are held to more.
+# Models do worst on the dialects and genders with the least data, so these have stricter checks.
 SPEAKER_TRAITS = ("dialect", "gender")
 
 _LOPSIDED_SHARE = 0.75
 _DRIFT = 0.20
-_TRAIT_STANDARD_ERRORS, _OTHER_STANDARD_ERRORS = 2.5, 4.0
+_TRAIT_STANDARD_ERRORS = 2.5
+_OTHER_STANDARD_ERRORS = 4.0
 _FEWEST_TO_MISS_A_GROUP = 4
-_DOMINANT_SHARE, _DOMINANT_TIMES = 0.15, 4
+_DOMINANT_SHARE = 0.15
+_DOMINANT_TIMES = 4
+
+_FEWEST_CLIPS = 10
+
+_HEADS = (0.1, 0.25, 0.5)
+_HEAD_GAP = 0.15
+_HEAD_STANDARD_ERRORS = 2.5
+_MOST_FOLDERS = 8
+_CURATION_GAP = 0.10
+_TOLERABLE_LOSS = 0.10
+
+_HEAD_COLUMNS = {
+    **dict.fromkeys(("folder", "first", "column", "value"), pl.String),
+    **dict.fromkeys(("% there", "% in all", "gap"), pl.Float64),
+    "skewed": pl.Boolean,
+}
+_SHIFT_COLUMNS = {"column": pl.String, "value": pl.String, "% before": pl.Float64, "% after": pl.Float64}
+
+
+def balance(data: AuditData, name: str) -> Finding:
+    """Counts the faults in how the splits divide by one column."""
+    code = f"{name}_balance"
+    column = data.groupings[name]
+    rows = data.present
+    mixes = {split: _Mix.of(rows.filter(pl.col("split") == split), column) for split in in_split_order(rows["split"])}
+    if not (mixes := {split: mix for split, mix in mixes.items() if mix.clips}):
+        return not_checked(code, f"No clip has a {name}.", f"If your source has one, name it: --column {name}=NAME.")
+    (train, usual), *others = mixes.items()
+    faults = _lopsidedness(name, train, usual, data.unit)
+    faults += [fault for split, mix in others for fault in _drift(name, split, mix, train, usual)]
+    largest = sorted(usual.shares, key=lambda value: -usual[value])
+    unknown = f" It is unknown for {counted(rows[column].null_count(), 'clip')}." if rows[column].has_nulls() else ""
+    return check_result(
+        code,
+        _evidence_table(breakdown(rows, column), name, data),
+        count=len(faults),
+        found=f"{'; '.join(faults[:2])}{f'; and {len(faults) - 2:,} more' if faults[2:] else ''}.{unknown}",
+        remedy=(
+            f"Score with --by {name}, or a gap stays hidden. "
+            f"--resplit --stratify {name} evens out splits, but {NEW_SPLITS_COST}."
+        ),
+        passed=f"Of {train}'s {data.unit}: {name_some((f'{v} {usual[v]:.0%}' for v in largest), 4)}.{unknown}",
+    )
+
+
+def dominant_speakers(data: AuditData) -> Finding:
+    """Counts the speakers who hold far more of a split than the others in it."""
+    code = "dominant_speakers"
+    named = data.present.drop_nulls("speaker")
+    if named.is_empty():
+        return not_checked(code, "No clip has a speaker id.")
+    speakers = breakdown(named, "speaker")
+    share, others = pl.col("share"), pl.len().over("split") - 1
+    is_dominant = (share >= _DOMINANT_SHARE) & (others > 0) & (share * others >= _DOMINANT_TIMES * (1 - share))
+    dominant = speakers.filter(is_dominant, pl.col("clips").sum().over("split") >= _FEWEST_CLIPS)
+    cases = (f"{row['value']} has {row['share']:.0%} of {row['split']}" for row in dominant.iter_rows(named=True))
+    largest = speakers.filter(pl.int_range(pl.len()).over("split") < 5)
+    return check_result(
+        code,
+        _evidence_table(dominant if dominant.height else largest, "speaker", data).drop("speakers", strict=False),
+        count=dominant.height,
+        found=f"{counted(dominant.height, 'speaker')} far ahead of the rest in {data.unit}: {name_some(cases, 2)}.",
+        remedy="A model or a score then stands for that voice. Drop some of their clips, or score with --by speaker.",
+        passed=f"None of {counted(named['speaker'].n_unique(), 'speaker')} dominates a split.",
+    )
+
+
+def shard_order_skew(data: AuditData) -> Finding:
+    """Counts the columns on which the first training shards of some folder do not resemble the whole of it."""
+    code = "shard_order_skew"
+    rows = _training_rows(data.present)
+    names = [name for name in data.groupings if name in SPEAKER_TRAITS or name not in (*GROUPINGS, "speaker")]
+    columns = {name: data.groupings[name] for name in names}
+    rows = rows.select("source_file", "weight", *columns.values())
+    tests = [test for folder, part in _folders(rows) for test in _compare_heads(folder, part, columns)]
+    table = pl.DataFrame(tests, schema=_HEAD_COLUMNS, orient="row").sort("gap", descending=True, maintain_order=True)
+    if table.is_empty():
+        return not_checked(
+            code, f"It takes {_FEWEST_CLIPS} training clips with a dialect or gender to judge their order."
+        )
+    skewed = table.filter("skewed")
+    folder, first, _, value, there, in_all, _, _ = (skewed if skewed.height else table).row(0)
+    worst = f"{value} is {there:.0f}% of the first {first}{folder and f' of {folder}'}, and {in_all:.0f}% of them all."
+    return check_result(
+        code,
+        (skewed if skewed.height else table).drop("gap", "skewed"),
+        count=skewed["column"].n_unique(),
+        found=worst,
+        remedy="Never train on the first shards or rows alone. Draw a stratified sample with --hours.",
+        passed=f"The first shards resemble the rest, as far as their size can show. At most, {worst}",
+    )
+
+
+def hours_lost(data: AuditData) -> Finding:
+    """Counts the rows lost, or that a build would lose. It warns if they are over a tenth of the hours or clips."""
+    rows = data.outcomes
+    lost = rows.filter(~pl.col("loss").is_in(HARMLESS_LOSSES))
+    if lost.is_empty():
+        return Finding("hours_lost", "passed", 0, "No row is lost, copies and sampling aside.")
+    whole = int(rows["weight"].sum()) or 1
+    reasons = _totals(lost, "reason")
+    amounts = (f"{reason} {_amount(data, clips, length)}" for reason, clips, length, _ in reasons.iter_rows())
+    share = f"{int(lost['weight'].sum()) / whole:.1%} of {'the hours' if data.losses_are_timed else 'them'}"
+    message = (
+        f"{'A build would lose' if data.is_forecast else 'Curation lost'} {lost.height:,} of "
+        f"{counted(rows.height, 'clip')}, {share}: {name_some(amounts, 3)}."
+    )
+    if (dropped := rows["loss"].count()) > lost.height:
+        message += f" With {dropped - lost.height:,} left out as copies or by sampling, that makes {dropped:,}."
+    remedy = "After a build, `kencorpus why OUT CLIP_ID` tells of any one."
+    if reasons["reason"][0] == "too_long":
+        remedy = for_long_clips(lost.filter(loss="too_long")["split"], bool(data.settings.segment))
+    evidence = _totals(lost, "reason", "type", "dialect").with_columns(weight=percent(pl.col("weight") / whole))
+    evidence = evidence.rename({"weight": "% of all"}).drop([] if data.losses_are_timed else ["seconds"])
+    return Finding(
+        "hours_lost", "warning" if _is_large_loss(lost, rows) else "passed", lost.height, message, remedy, evidence
+    )
+
+
+def curation_skew(data: AuditData) -> Finding:
+    """Counts the columns on which the training rows that stay differ from those that came in."""
+    code = "curation_skew"
+    before = _training_rows(data.rows).filter(pl.col("loss").ne_missing("duplicate_audio"))
+    after = before.filter(pl.col("loss").is_null())
+    shifts = []
+    for name, column in data.groupings.items():
+        old, new = _Mix.of(before, column), _Mix.of(after, column)
+        shifts += [(name, value, round(100 * old[value], 1), round(100 * new[value], 1)) for value in old.shares]
+    if not shifts or after.is_empty():
+        return not_checked(code, "No training clip that stays has a dialect, gender, type or domain.")
+    fall = (pl.col("% before") - pl.col("% after")).round(1)
+    table = pl.DataFrame(shifts, schema=_SHIFT_COLUMNS, orient="row").sort(fall, descending=True, maintain_order=True)
+    skewed = table.filter(fall >= 100 * _CURATION_GAP).unique("column", keep="first", maintain_order=True)
+    falls = name_some((f"{value} from {old:.0f}% to {new:.0f}%" for _, value, old, new in skewed.iter_rows()), 2)
+    return check_result(
+        code,
+        table.filter(fall != 0),
+        count=skewed.height,
+        found=f"Dropped rows change the mix of training {data.unit}: {falls}.",
+        remedy="The model will hear less of these than the corpus offers.",
+        passed=f"Dropped rows take under {100 * _CURATION_GAP:.0f} points from any group's share of training.",
+    )
+
+
+def language_tables(data: AuditData) -> dict[str, pl.DataFrame]:
+    """For the summary of a build with several languages: what each split holds of each."""
+    if len(data.by_language) < 2:
+        return {}
+    totals = breakdown(data.present, "language").rename({"value": "language"}).sort("language", maintain_order=True)
+    hours = (pl.col("seconds") / 3600).alias("hours")
+    policy = data.policies.names(totals["language"]).alias("policy")
+    language = pl.col("language").fill_null(UNKNOWN_LANGUAGE)
+    return {"Kept, by language": totals.select(language, "split", "clips", hours, "speakers", policy)}
 
 
 def breakdown(rows: pl.DataFrame, column: str) -> pl.DataFrame:
@@ -29,39 +188,43 @@ def breakdown(rows: pl.DataFrame, column: str) -> pl.DataFrame:
     return groups.with_columns(share=share).sort(order, nulls_last=True)
 
 
-def balance(data: AuditData, name: str) -> Finding:
-    """Counts the faults in how the splits divide by one column."""
-    code, column, rows = f"{name}_balance", data.groupings[name], data.present
-    mixes = {split: Mix.of(rows.filter(pl.col("split") == split), column) for split in in_split_order(rows["split"])}
-    if not (mixes := {split: mix for split, mix in mixes.items() if mix.clips}):
-        return not_checked(code, f"No clip has a {name}.", f"If your source has one, name it: --column {name}=NAME.")
-    (train, usual), *others = mixes.items()
-    faults = _lopsidedness(name, train, usual, data.unit)
-    faults += [fault for split, mix in others for fault in _drift(name, split, mix, train, usual)]
-    largest = sorted(usual.shares, key=lambda value: -usual[value])
-    unknown = f" It is unknown for {counted(rows[column].null_count(), 'clip')}." if rows[column].has_nulls() else ""
-    return check_result(
-        code,
-        _shown(breakdown(rows, column), name, data),
-        count=len(faults),
-        found=f"{'; '.join(faults[:2])}{f'; and {len(faults) - 2:,} more' if faults[2:] else ''}.{unknown}",
-        remedy=(
-            f"Score with --by {name}, or a gap stays hidden. "
-            f"--resplit --stratify {name} evens out splits, but {NEW_SPLITS_COST}."
-        ),
-        passed=f"Of {train}'s {data.unit}: {name_some((f'{v} {usual[v]:.0%}' for v in largest), 4)}.{unknown}",
-    )
+@dataclass(frozen=True)
+class _Mix:
+    """How the rows that have a value divide among the values."""
+
+    shares: dict[str, float]
+    clips: int
+    effective_clips: float  # a few long clips among short ones count for fewer
+
+    @classmethod
+    def of(cls, rows: pl.DataFrame, column: str) -> "_Mix":
+        known = rows.select("weight", value=column).drop_nulls("value").filter(pl.col("weight") > 0)
+        weights = dict(known.group_by("value").agg(pl.col("weight").sum()).sort("value").iter_rows())
+        total, squares = sum(weights.values()), int((known["weight"].cast(pl.Int128) * known["weight"]).sum())
+        shares = {value: weight / total for value, weight in weights.items()}
+        return cls(shares, known.height, total**2 / (squares or 1))
+
+    def __getitem__(self, value: str) -> float:
+        return self.shares.get(value, 0.0)
+
+    def standard_errors_from(self, other: "_Mix", value: str) -> float:
+        """How far apart two mixes of different rows are on one value."""
+        ours, theirs = self.effective_clips, other.effective_clips
+        pooled = (self[value] * ours + other[value] * theirs) / (ours + theirs or 1)
+        if not (ours and theirs and 0 < pooled < 1):
+            return 0.0
+        return abs(self[value] - other[value]) / math.sqrt(pooled * (1 - pooled) * (1 / ours + 1 / theirs))
 
 
-def _lopsidedness(name: str, split: str, mix: Mix, unit: str) -> list[str]:
+def _lopsidedness(name: str, split: str, mix: _Mix, unit: str) -> list[str]:
     top = max(mix.shares, key=mix.__getitem__)
     # Many languages are recorded in one dialect on purpose.
     could_be_even = name == "gender" or (name == "dialect" and len(mix.shares) > 1)
-    is_lopsided = could_be_even and mix.clips >= FEWEST_CLIPS and mix[top] > _LOPSIDED_SHARE
+    is_lopsided = could_be_even and mix.clips >= _FEWEST_CLIPS and mix[top] > _LOPSIDED_SHARE
     return [f"{mix[top]:.0%} of {split}'s {unit} are {top}"] if is_lopsided else []
 
 
-def _drift(name: str, split: str, mix: Mix, train: str, usual: Mix) -> list[str]:
+def _drift(name: str, split: str, mix: _Mix, train: str, usual: _Mix) -> list[str]:
     """The value on which a held-out split differs most from train, if it does so by much."""
 
     def is_beyond_chance(value: str) -> bool:
@@ -77,40 +240,56 @@ def _drift(name: str, split: str, mix: Mix, train: str, usual: Mix) -> list[str]
     return [] if widest is None else [f"{widest} is {mix[widest]:.0%} of {split} but {usual[widest]:.0%} of {train}"]
 
 
-def dominant_speakers(data: AuditData) -> Finding:
-    """Counts the speakers who hold far more of a split than the others in it."""
-    code, named = "dominant_speakers", data.present.drop_nulls("speaker")
-    if named.is_empty():
-        return not_checked(code, "No clip has a speaker id.")
-    speakers = breakdown(named, "speaker")
-    share, others = pl.col("share"), pl.len().over("split") - 1
-    is_dominant = (share >= _DOMINANT_SHARE) & (others > 0) & (share * others >= _DOMINANT_TIMES * (1 - share))
-    dominant = speakers.filter(is_dominant, pl.col("clips").sum().over("split") >= FEWEST_CLIPS)
-    cases = (f"{row['value']} has {row['share']:.0%} of {row['split']}" for row in dominant.iter_rows(named=True))
-    largest = speakers.filter(pl.int_range(pl.len()).over("split") < 5)
-    return check_result(
-        code,
-        _shown(dominant if dominant.height else largest, "speaker", data).drop("speakers", strict=False),
-        count=dominant.height,
-        found=f"{counted(dominant.height, 'speaker')} far ahead of the rest in {data.unit}: {name_some(cases, 2)}.",
-        remedy="A model or a score then stands for that voice. Drop some of their clips, or score with --by speaker.",
-        passed=f"None of {counted(named['speaker'].n_unique(), 'speaker')} dominates a split.",
-    )
-
-
-def _shown(groups: pl.DataFrame, name: str, data: AuditData) -> pl.DataFrame:
+def _evidence_table(groups: pl.DataFrame, name: str, data: AuditData) -> pl.DataFrame:
     hours = [(pl.col("seconds") / 3600).alias("hours")] if data.is_timed else []
     columns = ["split", *hours, "clips", "speakers", percent(pl.col("share")).alias("% of split")]
     table = groups.select(columns)
     return table.insert_column(1, groups["value"].fill_null("unknown").alias("value" if name in table else name))
 
 
-def language_tables(data: AuditData) -> dict[str, pl.DataFrame]:
-    """For the summary of a build with several languages: what each split holds of each."""
-    if len(data.by_language) < 2:
-        return {}
-    totals = breakdown(data.present, "language").rename({"value": "language"}).sort("language", maintain_order=True)
-    hours = (pl.col("seconds") / 3600).alias("hours")
-    policy = data.policies.names(totals["language"]).alias("policy")
-    language = pl.col("language").fill_null(UNKNOWN_LANGUAGE)
-    return {"Kept, by language": totals.select(language, "split", "clips", hours, "speakers", policy)}
+def _training_rows(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.filter(pl.col("split").is_in(in_split_order(rows["split"])[:1]))
+
+
+def _folders(rows: pl.DataFrame) -> list[tuple[str, pl.DataFrame]]:
+    """People take the first shards of each folder. With very many folders, they take the first folders."""
+    folder = pl.col("source_file").fill_null("").str.replace(r"/?[^/]*$", "")
+    parts = rows.with_columns(_folder=folder).partition_by("_folder", as_dict=True)
+    return [(str(name), part) for (name,), part in parts.items()] if len(parts) <= _MOST_FOLDERS else [("", rows)]
+
+
+def _compare_heads(folder: str, rows: pl.DataFrame, columns: dict[str, str]) -> Iterator[tuple[object, ...]]:
+    for name, column in columns.items():
+        whole = _Mix.of(rows, column)
+        for size, first in _heads(rows) if whole.clips >= _FEWEST_CLIPS else ():
+            head, rest = _Mix.of(rows.head(size), column), _Mix.of(rows.slice(size), column)
+            if head.clips:
+                value = max(head.shares, key=lambda value: head[value] - whole[value])
+                gap = head[value] - whole[value]
+                is_skewed = gap >= _HEAD_GAP and head.standard_errors_from(rest, value) >= _HEAD_STANDARD_ERRORS
+                shares = round(100 * head[value], 1), round(100 * whole[value], 1)
+                yield folder, first, name, value, *shares, gap, is_skewed
+
+
+def _heads(rows: pl.DataFrame) -> list[tuple[int, str]]:
+    """How many rows the first tenth, quarter and half hold, in whole shards if there are several."""
+    ends = rows["source_file"].rle().struct.field("len").cum_sum().to_list()
+    unit, ends = ("shards", ends) if len(ends) > 1 else ("rows", list(range(1, rows.height + 1)))
+    counts = sorted({max(1, round(len(ends) * head)) for head in _HEADS})
+    return [(ends[count - 1], f"{count:,} of {len(ends):,} {unit}") for count in counts]
+
+
+def _is_large_loss(lost: pl.DataFrame, rows: pl.DataFrame) -> bool:
+    # Rows that a sample left out stay in the whole, or a small sample would make any loss look large.
+    whole = rows.filter(pl.col("loss").ne_missing("duplicate_audio"))
+    in_time = lost.select(seconds()).item() > _TOLERABLE_LOSS * whole.select(seconds()).item()
+    return bool(in_time or lost.height > _TOLERABLE_LOSS * whole.height)
+
+
+def _totals(lost: pl.DataFrame, *by: str) -> pl.DataFrame:
+    groups = lost.rename({"loss": "reason"}).group_by(pl.col(*by).fill_null("unknown"))
+    return groups.agg(pl.len().alias("clips"), known_seconds(), pl.col("weight").sum()).sort(-pl.col("weight"), *by)
+
+
+def _amount(data: AuditData, clips: int, length: float | None) -> str:
+    return format_duration(length) if data.losses_are_timed and length else counted(clips, "clip")

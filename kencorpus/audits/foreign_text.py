@@ -1,6 +1,6 @@
-"""Labels that are unlike the rest of their language in this corpus, such as an English remark or a Swahili prompt.
+"""Finds labels that are unlike the rest of their language, such as an English remark or a Swahili prompt.
 
-How surprising each word's spelling is, under a model of the letter runs in other words.
+Each word is scored by a character n-gram model that is trained on the other words of the corpus.
 """
 
 import numpy as np
@@ -10,15 +10,64 @@ from numpy.typing import NDArray
 from kencorpus.errors import counted
 from kencorpus.normalizers import marker_pattern
 from kencorpus.reports import Finding
-from kencorpus.reports.findings import check_result, not_checked
+from kencorpus.reports.findings import check_result, not_checked, tally
 
 _ORDER = 4
-# How many sightings of a context it takes for it to count as much as the next shorter one.
+# A context that occurs this many times has the same weight as the next shorter context.
 _PRIOR = 4.0
 
+FOREIGN_THRESHOLD = 2.9  # standard deviations above the language's usual label
 
-def surprises(words: pl.Series, counts: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The bits that each word takes, under a model that has seen it `counts` times, and once less than that."""
+_FEWEST_LABELS = 100
+_FEWEST_WORDS = 2
+_MOST_WORDS = 20  # enough to know a language by, and a bound on memory
+_FULL_LETTERS = 40  # a shorter label must be more unusual to be flagged
+_SUSPECT = 2.0  # labels above this are kept out of the next round's model
+_ROUNDS = 3
+_LEAST_SPREAD = 0.75  # about the least in real text; labels made from one template barely differ
+# In multiples of the usual word's bits per letter. With the cap, one loan word cannot flag a sentence.
+_ODD_WORD = 1.15
+_ODDEST_WORD = 2.0
+
+_WORD = r"\p{L}[\p{L}\p{M}']*"
+_SWITCH_MARKER = marker_pattern(["cs", "code switch"])
+_NAME_OR_CODE_SWITCH = rf"{_SWITCH_MARKER}[^\[\]]*{_SWITCH_MARKER}|[^.!?] (?:\p{{Lu}}\p{{Ll}}[\p{{L}}\p{{M}}']* ?)+"
+
+
+def foreign_text(rows: pl.DataFrame) -> Finding:
+    """Counts the labels that seem to be in another language. It computes the scores if the rows have none."""
+    score = pl.col("foreign_text")
+    if rows["foreign_text"].is_null().all():
+        rows = rows.with_columns(foreignness(rows))
+    if rows["foreign_text"].is_null().all():
+        return not_checked("foreign_text", f"No language has {_FEWEST_LABELS} different labels to compare.")
+    odd = rows.filter(score > FOREIGN_THRESHOLD).sort(-score, "id")
+    most = "".join(f" Speaker {name} has the most: {count:,}." for name, count in tally(odd["speaker"])[:1])
+    return check_result(
+        "foreign_text",
+        odd.select("id", "split", "speaker", score.round(1), "text"),
+        found=f"{counted(odd.height, 'label')} may be in another language, as a remark or prompt is.{most}",
+        remedy=f"Hear them with `kencorpus review`, or drop them by the rule foreign_text > {FOREIGN_THRESHOLD}.",
+        passed="No label is spelled unlike the rest of its language.",
+    )
+
+
+def foreignness(rows: pl.DataFrame) -> pl.Series:
+    """How far each row's `text` is from the others of its `language`, in standard deviations. Null if unknown.
+
+    Words that `raw_text` marks as code-switched, or capitalizes as names, are left out.
+    """
+    keys = ["language", "text"]
+    distinct = rows.select(*keys, "raw_text").drop_nulls("text").unique(keys, keep="first", maintain_order=True)
+    scored = [labels.with_columns(foreign_text=_scores(labels)) for _, labels in distinct.group_by("language")]
+    if not scored:
+        return pl.Series("foreign_text", [None] * rows.height, pl.Float64)
+    joined = rows.select(keys).join(pl.concat(scored), on=keys, how="left", nulls_equal=True, maintain_order="left")
+    return joined["foreign_text"]
+
+
+def _word_bits(words: pl.Series, counts: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Each word's cost in bits under a model trained on it `counts` times, and again with one occurrence left out."""
     lengths = words.str.len_chars().to_numpy().astype(np.int64) + 1
     spelled = (words + " ").str.join("").item().encode("utf-32-le")
     alphabet, letters = np.unique(np.frombuffer(spelled, np.uint32), return_inverse=True)
@@ -40,80 +89,29 @@ def surprises(words: pl.Series, counts: NDArray[np.float64]) -> tuple[NDArray[np
     return with_all, without_own
 
 
-FOREIGN_THRESHOLD = 2.9  # standard deviations above the language's usual label
-
-_FEWEST_LABELS = 100
-_FEWEST_WORDS = 2
-_MOST_WORDS = 20  # enough to know a language by, and a bound on memory
-_FULL_LETTERS = 40  # a shorter label must be odder to count
-_SUSPECT = 2.0  # labels above this are kept out of the next round's model
-_ROUNDS = 3
-_LEAST_SPREAD = 0.75  # about the least in real text; labels made from one template barely differ
-# In multiples of the usual word's bits a letter. The cap keeps one loan word from condemning its sentence.
-_ODD_WORD = 1.15
-_ODDEST_WORD = 2.0
-
-_WORD = r"\p{L}[\p{L}\p{M}']*"
-_CS = marker_pattern(["cs", "code switch"])
-_EXCUSED = rf"{_CS}[^\[\]]*{_CS}|[^.!?] (?:\p{{Lu}}\p{{Ll}}[\p{{L}}\p{{M}}']* ?)+"
-
-
-def foreignness(rows: pl.DataFrame) -> pl.Series:
-    """How far each row's `text` is from the others of its `language`, in standard deviations. Null if unknown.
-
-    Words that `raw_text` marks as code-switched, or capitalizes as names, are left out.
-    """
-    keys = ["language", "text"]
-    distinct = rows.select(*keys, "raw_text").drop_nulls("text").unique(keys, keep="first", maintain_order=True)
-    scored = [labels.with_columns(foreign_text=_scores(labels)) for _, labels in distinct.group_by("language")]
-    if not scored:
-        return pl.Series("foreign_text", [None] * rows.height, pl.Float64)
-    joined = rows.select(keys).join(pl.concat(scored), on=keys, how="left", nulls_equal=True, maintain_order="left")
-    return joined["foreign_text"]
-
-
-def foreign_text(rows: pl.DataFrame) -> Finding:
-    """Counts the labels that seem to be in another language. Those not scored when they were labelled are now."""
-    score = pl.col("foreign_text")
-    if rows["foreign_text"].is_null().all():
-        rows = rows.with_columns(foreignness(rows))
-    if rows["foreign_text"].is_null().all():
-        return not_checked("foreign_text", f"No language has {_FEWEST_LABELS} different labels to compare.")
-    odd = rows.filter(score > FOREIGN_THRESHOLD).sort(-score, "id")
-    speakers = odd["speaker"].drop_nulls().value_counts().sort("count", "speaker", descending=[True, False])
-    most = "".join(f" Speaker {name} has the most: {count:,}." for name, count in speakers.head(1).iter_rows())
-    return check_result(
-        "foreign_text",
-        odd.select("id", "split", "speaker", score.round(1), "text"),
-        found=f"{counted(odd.height, 'label')} may be in another language, as a remark or prompt is.{most}",
-        remedy=f"Hear them with `kencorpus review`, or drop them by the rule foreign_text > {FOREIGN_THRESHOLD}.",
-        passed="No label is spelled unlike the rest of its language.",
-    )
-
-
 def _scores(labels: pl.DataFrame) -> pl.Series:
     words = _words(labels)
+    unknown = pl.Series([None] * labels.height, dtype=pl.Float64)
     if words["label"].n_unique() < _FEWEST_LABELS:
-        return pl.Series([None] * labels.height, dtype=pl.Float64)
+        return unknown
     vocabulary = words["word"].unique().sort()
     word = words["word"].cast(pl.Enum(vocabulary)).to_physical().to_numpy()
     label = words["label"].rank("dense").to_numpy() - 1
     letters = (vocabulary.str.len_chars().to_numpy() + 1)[word]
-    is_taught = np.ones(len(word), bool)
+    is_in_model = np.ones(len(word), bool)
     for _ in range(_ROUNDS):
-        with_all, without_own = surprises(vocabulary, np.bincount(word, is_taught).astype(np.float64))
-        rates = np.where(is_taught, without_own[word], with_all[word]) / letters
+        with_all, without_own = _word_bits(vocabulary, np.bincount(word, is_in_model).astype(np.float64))
+        rates = np.where(is_in_model, without_own[word], with_all[word]) / letters
         scores = _deviations(label, letters, rates / np.median(rates))
-        is_taught = (scores < _SUSPECT)[label]
-    unknown = pl.Series([None] * labels.height, dtype=pl.Float64)
+        is_in_model = (scores < _SUSPECT)[label]
     return unknown.scatter(words["label"].unique().sort(), scores.round(2))
 
 
 def _words(labels: pl.DataFrame) -> pl.DataFrame:
     """A row for each different `word` of each `label` that has enough to judge."""
-    excused = pl.col("raw_text").fill_null("").str.extract_all(_EXCUSED).list.join(" ").str.to_lowercase()
+    ignored = pl.col("raw_text").fill_null("").str.extract_all(_NAME_OR_CODE_SWITCH).list.join(" ").str.to_lowercase()
     words = pl.col("text").str.slice(0, 15 * _MOST_WORDS).str.to_lowercase().str.extract_all(_WORD)
-    own = words.list.head(_MOST_WORDS).list.set_difference(excused.str.extract_all(_WORD))
+    own = words.list.head(_MOST_WORDS).list.set_difference(ignored.str.extract_all(_WORD))
     table = labels.select(word=own.list.sort()).with_row_index("label")
     return table.filter(pl.col("word").list.len() >= _FEWEST_WORDS).explode("word")
 

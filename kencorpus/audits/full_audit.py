@@ -1,7 +1,4 @@
-"""Runs every audit over a corpus.
-
-The figures that a report charts.
-"""
+"""Runs every check over a corpus, and computes the figures that the report's charts show."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -10,11 +7,9 @@ from dataclasses import replace
 import polars as pl
 from sentencepiece import SentencePieceProcessor
 
-from kencorpus.audits import balance, label_fit, leakage, skew, text
-from kencorpus.audits import text as characters
-from kencorpus.audits.audio import audio_findings, speech_findings
+from kencorpus.audits import balance, label_fit, leakage, text
+from kencorpus.audits.audio import audio_findings
 from kencorpus.audits.audit_data import AuditData, known_seconds, seconds
-from kencorpus.audits.balance import breakdown
 from kencorpus.audits.foreign_text import foreign_text
 from kencorpus.errors import counted, name_some
 from kencorpus.languages import language_facts
@@ -31,7 +26,127 @@ _BIN_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 2.5, 5, 10, 20, 60, 300, 3600)
 _MOST_BINS = 40
 
 
-def overview(data: AuditData, characters: pl.DataFrame) -> Overview:
+def run_audit(data: AuditData, notices: Sequence[Finding], tokenizer: SentencePieceProcessor | None) -> Report:
+    """Every check's finding, and then those `notices` that no check has replaced."""
+    inventories = {
+        name: text.inventory(part.labelled["text"], _alphabet(part)) for name, part in data.by_language.items()
+    }
+
+    findings = [
+        *_leaks(data),
+        *_in_each_language(data, _losses_and_balance),
+        *([balance.balance(data, "language")] if len(inventories) > 1 else []),
+        *([text.unread_rows(data)] if data.rows["unread"].any() else []),
+        text.unusable_text(data),
+        *([text.reviewed_but_out(data)] if data.settings.reviews else []),
+        *_in_each_language(data, lambda part: _label_findings(part, inventories, tokenizer)),
+        *audio_findings(data),
+    ]
+    if not any(notice.code == label_fit.CODE for notice in notices):
+        findings.append(label_fit.not_listened(data))
+    codes = {finding.code for finding in findings}
+    others = (notice for notice in notices if notice.code not in codes)
+    worst_first = tuple(sorted([*findings, *others], key=severity_rank))
+    return Report("Audit", worst_first, _overview(data, text.merge_inventories(list(inventories.values()))))
+
+
+def _in_each_language(data: AuditData, check: Callable[[AuditData], Sequence[Finding]]) -> list[Finding]:
+    """Run checks that make sense only within one language, and report each as one finding."""
+    if len(data.by_language) < 2:
+        return list(check(data))
+    by_code: dict[str, dict[str, Finding]] = defaultdict(dict)
+    for language, part in data.by_language.items():
+        for finding in check(part):
+            by_code[finding.code][language] = finding
+    return [merge_by_language(findings) for findings in by_code.values()]
+
+
+def _leaks(data: AuditData) -> list[Finding]:
+    labels = data.labelled.select("id", "split", text="label")
+    sentences = [leakage.text_overlap(labels)]
+    sentences += [leakage.held_out_text_overlap(labels)] if labels["split"].n_unique() > 2 else []
+    return [
+        _speaker_overlap(data),
+        leakage.audio_overlap(data.present),
+        _source_split_leak(data),
+        *(_unless_unlabelled(finding, data) for finding in sentences),
+    ]
+
+
+def _speaker_overlap(data: AuditData) -> Finding:
+    finding = leakage.speaker_overlap(data.present)
+    rule = data.rules.speaker_overlap
+    if finding.status == "failed" and rule == "allow":
+        return replace(finding, message=f"{finding.message} The build was told to allow this.")
+    if finding.status != "failed" and rule == "refuse":
+        # A build is refused for rows that only a cap or a sample keeps out, so its report must show those too.
+        own_rules = [rule.qualified_reason for rule in data.settings.drop]
+        removed = data.entries.filter(pl.col("reason").is_in(own_rules))["id"]
+        only_out_of_scope = (kind_of(pl.col("loss")) == "scope") & ~pl.col("id").is_in(removed.implode())
+        wider = leakage.speaker_overlap(data.rows.filter(pl.col("present") | only_out_of_scope))
+        return wider if wider.status == "failed" else finding
+    return finding
+
+
+def _source_split_leak(data: AuditData) -> Finding:
+    """A move in the ledger is not a leak. Before labelling, a row's split is the one that its file names."""
+    moves = data.entries.filter(pl.col("action") == "move").unique("id", keep="last").select("id", moved_to="after")
+    rows = data.present.select("id", "split", "file_split", "source_split", "source_file")
+    rows = rows.join(moves, on="id", how="left", maintain_order="left")
+    # Where it varies within a list, `file_split` comes from the audio's folders, which no loader goes by.
+    is_of_the_file = (pl.col("file_split").n_unique().over("source_file") == 1) & (data.stage != "labelled")
+    place = pl.coalesce(pl.when(is_of_the_file).then("file_split"), "split")
+    finding = leakage.source_split_leak(
+        rows.with_columns(split=place, source_split=pl.coalesce("moved_to", "source_split"))
+    )
+    if finding.status == "passed" and moves.height:
+        return replace(finding, message="Rows were moved to other splits on record, and each is in its new one.")
+    return finding
+
+
+def _unless_unlabelled(finding: Finding, data: AuditData) -> Finding:
+    unlabelled = sorted(set(data.present["split"].unique()) - set(data.labelled["split"].unique()))
+    if unlabelled and finding.status == "passed":
+        return not_checked(finding.code, f"No clip of {name_some(unlabelled)} has a usable label to compare.")
+    return finding
+
+
+def _losses_and_balance(data: AuditData) -> list[Finding]:
+    known = [name for name, column in data.groupings.items() if data.present[column].is_not_null().any()]
+    return [
+        balance.hours_lost(data),
+        balance.curation_skew(data),
+        *(balance.balance(data, name) for name in dict.fromkeys([*balance.SPEAKER_TRAITS, *known])),
+        balance.dominant_speakers(data),
+        balance.shard_order_skew(data),
+    ]
+
+
+def _label_findings(
+    data: AuditData, inventories: dict[str, pl.DataFrame], tokenizer: SentencePieceProcessor | None
+) -> list[Finding]:
+    [language] = data.by_language
+    findings = [
+        text.odd_characters(data.labelled, inventories[language], _alphabet(data)),
+        text.markers(data),
+        text.unknown_markers(data),
+        text.mojibake(data),
+        *([text.tilde_rate(data)] if language_facts(data.language).tilde_vowels else []),
+        text.loops(data),
+        foreign_text(data.labelled),
+        text.speaking_rate(data),
+        text.tokenizer_coverage(data.labelled, tokenizer),
+    ]
+    if data.labelled.is_empty():
+        return [not_checked(finding.code, "No clip has a usable label.") for finding in findings]
+    return findings
+
+
+def _alphabet(data: AuditData) -> str | None:
+    return data.policy.alphabet or alphabet(data.language)
+
+
+def _overview(data: AuditData, characters: pl.DataFrame) -> Overview:
     known = {name: column for name, column in data.groupings.items() if data.rows[column].is_not_null().any()}
     return Overview(
         description=_describe(data),
@@ -44,7 +159,7 @@ def overview(data: AuditData, characters: pl.DataFrame) -> Overview:
         kept_by={
             name: _kept_by(data.outcomes, known[name]) for name in ("language", "type", "dialect") if name in known
         },
-        balance={name: breakdown(data.present, column) for name, column in known.items()},
+        balance={name: balance.breakdown(data.present, column) for name, column in known.items()},
         durations=_durations(data.outcomes),
         cap=data.rules.to_dict()["max_duration"],
         characters=characters,
@@ -109,7 +224,7 @@ def _kept_by(rows: pl.DataFrame, column: str) -> pl.DataFrame:
 def _durations(rows: pl.DataFrame) -> pl.DataFrame:
     """The `kept` and `lost` seconds, and the `clips`, in each range of durations. The last range is open."""
     rows = rows.select("seconds", "loss").filter(pl.col("seconds") > 0)
-    # One clip of an hour must not squeeze all others into the first bar.
+    # Ignore outliers, or one very long clip would put all the others in the first bar.
     longest = rows.select(pl.col("seconds").quantile(0.999, "higher")).item() or 0
     width = next(width for width in _BIN_SECONDS if longest < width * _MOST_BINS)
     count = int(longest // width) + 1 if rows.height else 0
@@ -120,127 +235,3 @@ def _durations(rows: pl.DataFrame) -> pl.DataFrame:
     totals = totals.group_by("number").agg(pl.col("clips").sum(), **sides)
     bins = pl.select(number=pl.int_range(count)).join(totals, on="number", how="left").fill_null(0).sort("number")
     return bins.select("clips", "kept", "lost", start=pl.col("number") * width, end=(pl.col("number") + 1) * width)
-
-
-def run_audit(data: AuditData, notices: Sequence[Finding], tokenizer: SentencePieceProcessor | None) -> Report:
-    """Every check's finding, and then those `notices` that no check has replaced."""
-    inventories = {name: _inventory(part) for name, part in data.by_language.items()}
-
-    def labels(part: AuditData) -> list[Finding]:
-        return _label_findings(part, inventories[next(iter(part.by_language))], tokenizer)
-
-    findings = [
-        *_leaks(data),
-        *in_each_language(data, _losses_and_balance),
-        *([balance.balance(data, "language")] if len(inventories) > 1 else []),
-        *([text.unread_rows(data)] if data.rows["unread"].any() else []),
-        text.unusable_text(data),
-        *([text.reviewed_but_out(data)] if data.settings.reviews else []),
-        *in_each_language(data, labels),
-        *audio_findings(data),
-        *speech_findings(data.decoded),
-    ]
-    if not any(notice.code == label_fit.CODE for notice in notices):
-        findings.append(label_fit.not_listened(data))
-    codes = {finding.code for finding in findings}
-    others = (notice for notice in notices if notice.code not in codes)
-    worst_first = tuple(sorted([*findings, *others], key=severity_rank))
-    return Report("Audit", worst_first, overview(data, characters.joined(list(inventories.values()))))
-
-
-def _losses_and_balance(data: AuditData) -> list[Finding]:
-    known = [name for name, column in data.groupings.items() if data.present[column].is_not_null().any()]
-    return [
-        skew.hours_lost(data),
-        skew.curation_skew(data),
-        *(balance.balance(data, name) for name in dict.fromkeys([*balance.SPEAKER_TRAITS, *known])),
-        balance.dominant_speakers(data),
-        skew.shard_order_skew(data),
-    ]
-
-
-def _letters(data: AuditData) -> str | None:
-    return data.policy.alphabet or alphabet(data.language)
-
-
-def _inventory(data: AuditData) -> pl.DataFrame:
-    return characters.inventory(data.labelled["text"], _letters(data))
-
-
-def _label_findings(
-    data: AuditData, inventory: pl.DataFrame, tokenizer: SentencePieceProcessor | None
-) -> list[Finding]:
-    findings = [
-        characters.odd_characters(data.labelled, inventory, _letters(data)),
-        text.markers(data),
-        text.unknown_markers(data),
-        text.mojibake(data),
-        *([text.tilde_rate(data)] if language_facts(data.language).tilde_vowels else []),
-        text.loops(data),
-        foreign_text(data.labelled),
-        text.speaking_rate(data),
-        characters.tokenizer_coverage(data.labelled, tokenizer),
-    ]
-    if data.labelled.is_empty():
-        return [not_checked(finding.code, "No clip has a usable label.") for finding in findings]
-    return findings
-
-
-def _leaks(data: AuditData) -> list[Finding]:
-    labels = data.labelled.select("id", "split", text="label")
-    sentences = [leakage.text_overlap(labels)]
-    sentences += [leakage.held_out_text_overlap(labels)] if labels["split"].n_unique() > 2 else []
-    return [
-        _speaker_overlap(data),
-        leakage.audio_overlap(data.present),
-        _source_split_leak(data),
-        *(_unless_unlabelled(finding, data) for finding in sentences),
-    ]
-
-
-def _unless_unlabelled(finding: Finding, data: AuditData) -> Finding:
-    bare = sorted(set(data.present["split"].unique()) - set(data.labelled["split"].unique()))
-    if bare and finding.status == "passed":
-        return not_checked(finding.code, f"No clip of {name_some(bare)} has a usable label to compare.")
-    return finding
-
-
-def _speaker_overlap(data: AuditData) -> Finding:
-    finding = leakage.speaker_overlap(data.present)
-    rule = data.rules.speaker_overlap
-    if finding.status == "failed" and rule == "allow":
-        return replace(finding, message=f"{finding.message} The build was told to allow this.")
-    if finding.status != "failed" and rule == "refuse":
-        # A build is refused for rows that only a cap or a sample keeps out, so its report must show those too.
-        own_rules = [rule.qualified_reason for rule in data.settings.drop]
-        removed = data.entries.filter(pl.col("reason").is_in(own_rules))["id"]
-        only_out_of_scope = (kind_of(pl.col("loss")) == "scope") & ~pl.col("id").is_in(removed.implode())
-        wider = leakage.speaker_overlap(data.rows.filter(pl.col("present") | only_out_of_scope))
-        return wider if wider.status == "failed" else finding
-    return finding
-
-
-def _source_split_leak(data: AuditData) -> Finding:
-    """A row that was moved on record is where it should be. Until it is labelled, a row sits where its file says."""
-    moves = data.entries.filter(pl.col("action") == "move").unique("id", keep="last").select("id", moved_to="after")
-    rows = data.present.select("id", "split", "file_split", "source_split", "source_file")
-    rows = rows.join(moves, on="id", how="left", maintain_order="left")
-    # Where it varies within a list, `file_split` comes from the audio's folders, which no loader goes by.
-    is_of_the_file = (pl.col("file_split").n_unique().over("source_file") == 1) & (data.stage != "labelled")
-    place = pl.coalesce(pl.when(is_of_the_file).then("file_split"), "split")
-    finding = leakage.source_split_leak(
-        rows.with_columns(split=place, source_split=pl.coalesce("moved_to", "source_split"))
-    )
-    if finding.status == "passed" and moves.height:
-        return replace(finding, message="Rows were moved to other splits on record, and each is in its new one.")
-    return finding
-
-
-def in_each_language(data: AuditData, check: Callable[[AuditData], Sequence[Finding]]) -> list[Finding]:
-    if len(data.by_language) < 2:
-        return list(check(data))
-    by_code: dict[str, dict[str, Finding]] = defaultdict(dict)
-    for language, part in data.by_language.items():
-        for finding in check(part):
-            by_code[finding.code][language] = finding
-    return [merge_by_language(findings) for findings in by_code.values()]

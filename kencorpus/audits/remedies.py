@@ -1,4 +1,4 @@
-"""The ways out of a fault, each with what it would cost. One that would leave no training rows is not offered."""
+"""Remedies for faults, each with its cost. A remedy that would leave no training rows is not offered."""
 
 from collections.abc import Iterable
 
@@ -11,7 +11,7 @@ NEW_SPLITS_COST = "gives up the source's test set, and so any comparison with sc
 
 
 def for_shared_speakers(rows: pl.DataFrame) -> dict[str, str]:
-    """Options, with what each does to these rows of `speaker` and `split`."""
+    """Each option that helps, with its effect on these rows. They need `speaker` and `split`."""
     rank = held_out_rank(pl.col("split"))
     is_outranked = pl.col("speaker").is_not_null() & (rank < rank.max().over("speaker"))
     ways = {"--resplit": f"makes new splits that share no speaker, which {NEW_SPLITS_COST}"}
@@ -21,7 +21,7 @@ def for_shared_speakers(rows: pl.DataFrame) -> dict[str, str]:
 
 
 def for_shared_sentences(rows: pl.DataFrame) -> str:
-    """For rows of `text` and `split`."""
+    """The remedy for these rows, which need `text` and `split`."""
     is_train = pl.col("split") == TRAIN
     cost = _cost(rows, is_train & (~is_train).any().over("text"))
     if cost:
@@ -30,7 +30,7 @@ def for_shared_sentences(rows: pl.DataFrame) -> str:
 
 
 def for_long_clips(splits: Iterable[str], is_segmented: bool) -> str:
-    """For clips of these splits that are over the cap. Test clips are never cut."""
+    """The remedy for over-long clips in these splits. Test clips are never cut."""
     raising = "A higher --max-duration keeps the long clips whole, which takes more GPU memory."
     if is_segmented or {TRAIN, VALIDATION}.isdisjoint(splits):
         return raising
@@ -38,7 +38,7 @@ def for_long_clips(splits: Iterable[str], is_segmented: bool) -> str:
 
 
 def _cost(rows: pl.DataFrame, is_lost: pl.Expr) -> str | None:
-    """None if that would take nothing, or the whole of train."""
+    """The rows that each split would lose, in words. It is empty if none are lost, and None if all of train is."""
     totals = rows.select("split", lost=is_lost).group_by("split").agg(pl.col("lost").sum(), pl.len())
     losses = {split: (lost, whole) for split, lost, whole in totals.iter_rows() if lost}
     if TRAIN in losses and len(set(losses[TRAIN])) == 1:

@@ -1,28 +1,28 @@
-"""`build` and `demo`."""
+"""`kencorpus build` and `demo`."""
 
 import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from kencorpus.cli.output import JsonFlag, show, show_json
+from kencorpus.cli import common
+from kencorpus.cli.common import (
+    AlignerName,
+    Columns,
+    JsonFlag,
+    Language,
+    Scheduler,
+    Sources,
+    Workers,
+    show,
+    show_result,
+)
 from kencorpus.errors import InputError
 
-if TYPE_CHECKING:
-    from kencorpus.exports.summary import Build
-    from kencorpus.sources.reader import Preview
-
-Sources = Annotated[
-    list[str], typer.Argument(metavar="SOURCE...", help="A corpus folder, list, manifest or earlier OUT.")
-]
-Language = Annotated[
-    list[str] | None, typer.Option(help="A name or ISO code. Repeat it to take several. [default: all]")
-]
-Columns = Annotated[list[str] | None, typer.Option("--column", metavar="FIELD=NAME", help="Name an unusual column.")]
 PolicyName = Annotated[
     list[str] | None,
     typer.Option(
@@ -30,33 +30,8 @@ PolicyName = Annotated[
     ),
 ]
 Cache = Annotated[Path | None, typer.Option(help="A cache that builds can share. [default: inside OUT]")]
-Workers = Annotated[int | None, typer.Option(help="Worker processes. [default: all cores that memory allows]")]
-AlignerName = Annotated[
-    str | None,
-    typer.Option(metavar="OUT|MODEL", help="An earlier build's aligner, or a CTC model. [default: learned from train]"),
-]
-Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
 
 _DEMO_SOURCE = "synthetic-source"
-
-
-def languages(names: list[str] | None) -> str | list[str] | None:
-    return names[0] if names and len(names) == 1 else names or None
-
-
-def policy_spec(values: list[str] | None) -> str | dict[str, str] | None:
-    """One policy, or one for each of several languages."""
-    if values and len(values) == 1 and ("=" not in values[0] or Path(values[0]).is_file()):
-        return values[0]
-    return pairs("A repeated --policy", values, "LANGUAGE=POLICY")
-
-
-def pairs(option: str, values: list[str] | None, form: str = "NAME=VALUE") -> dict[str, Any] | None:
-    if not values:
-        return None
-    if bad := [value for value in values if "=" not in value]:
-        raise InputError(f"{option} takes {form}, not {bad[0]!r}.")
-    return {name.strip().lower(): value for name, _, value in (value.partition("=") for value in values)}
 
 
 def build(
@@ -122,55 +97,13 @@ def build(
     as_json: JsonFlag = False,
 ) -> None:
     """Turn a raw corpus into NeMo manifests, with a ledger that accounts for every row."""
+    options = common.library_options(locals(), "column", "share")
+    options |= common.source_options(language, column, policy) | {"shares": common.pairs("--share", share)}
     with _rare_garbage_collection():
         from kencorpus.corpus import build as builder
 
-        result = builder.build(
-            source,
-            out,
-            dry_run=dry_run,
-            recipe=recipe,
-            language=languages(language),
-            columns=pairs("--column", column),
-            policy=policy_spec(policy),
-            reviews=reviews or None,
-            repair=repair,
-            max_duration=max_duration,
-            cap_test=cap_test,
-            speaker_overlap=speaker_overlap,
-            resplit=resplit,
-            splits_from=splits_from,
-            redraw=redraw,
-            discard=discard or None,
-            shares=pairs("--share", share),
-            disjoint_prompts=disjoint_prompts,
-            hours=hours,
-            stratify=stratify or None,
-            seed=seed,
-            check_labels=check_labels,
-            segment=segment,
-            aligner=aligner,
-            ctm=ctm,
-            format=format,
-            audio_format=audio_format,
-            prompt=prompt,
-            cache=cache,
-            workers=workers,
-            scheduler=scheduler,
-        )
-    _show_build(result, as_json)
-
-
-@contextmanager
-def _rare_garbage_collection() -> Iterator[None]:
-    """Imported modules and listed rows are no garbage, and searching them again and again is a quarter of start-up."""
-    usual = gc.get_threshold()
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
+        result = builder.build(**options)
+    show_result(result, as_json)
 
 
 def demo(
@@ -189,7 +122,7 @@ def demo(
         show("This corpus is synthetic: made-up words and buzzing sounds, in the layout of African Next Voices.", "")
     with writing_to(out) as folder:
         result = builder.build(write_demo_source(folder / _DEMO_SOURCE), out)
-    _show_build(result, as_json)
+    show_result(result, as_json)
     if not as_json:
         example = result.ledger.table.filter(action="drop", reason="truncated_audio")["id"][0]
         show(
@@ -201,8 +134,13 @@ def demo(
         )
 
 
-def _show_build(result: "Build | Preview", as_json: bool) -> None:
-    if as_json:
-        show_json(result.record)
-    else:
-        show(result)
+@contextmanager
+def _rare_garbage_collection() -> Iterator[None]:
+    """Collect garbage less often. Searching the imported modules and listed rows takes a quarter of start-up time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)

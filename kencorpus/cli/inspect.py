@@ -1,9 +1,4 @@
-"""`review`.
-
-`why`, `verify` and `diff`.
-
-`audit`.
-"""
+"""`kencorpus audit`, `why`, `verify`, `diff` and `review`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,18 +6,8 @@ from typing import Annotated
 import typer
 
 from kencorpus.base.outputs import check_output
-from kencorpus.cli.build import (
-    AlignerName,
-    Columns,
-    Language,
-    Scheduler,
-    Sources,
-    Workers,
-    languages,
-    pairs,
-    policy_spec,
-)
-from kencorpus.cli.output import JsonFlag, show, show_json
+from kencorpus.cli import common
+from kencorpus.cli.common import AlignerName, Columns, JsonFlag, Language, Scheduler, Sources, Workers, show_result
 
 
 def audit(
@@ -54,30 +39,16 @@ def audit(
     as_json: JsonFlag = False,
 ) -> None:
     """Check a source, manifests or a build for leaks, skew and faults. Exits 1 if a check fails."""
+    options = common.library_options(locals(), "column", "html")
     if html:
         check_output(html)
     from kencorpus.corpus import audit as auditor
 
-    report = auditor.audit(
-        source,
-        language=languages(language),
-        columns=pairs("--column", column),
-        policy=policy_spec(policy),
-        max_duration=max_duration,
-        tokenizer=tokenizer,
-        by=by or (),
-        check_labels=check_labels,
-        aligner=aligner,
-        cache=cache,
-        workers=workers,
-        scheduler=scheduler,
-    )
+    report = auditor.audit(**options | common.source_options(language, column, policy))
     if html:
         report.write_html(html)
-    if as_json:
-        show_json(report.to_dict())
-    else:
-        show(report, f"Wrote {html}" if html else "For charts and the rows behind each finding, add --html audit.html")
+    footer = f"Wrote {html}" if html else "For charts and the rows behind each finding, add --html audit.html"
+    show_result(report, as_json, footer)
     raise typer.Exit(int(report.failed))
 
 
@@ -89,11 +60,7 @@ def why(
     """Tell what happened to one clip, and why."""
     from kencorpus.ledgers import Ledger
 
-    account = Ledger.read(out).why(clip_id)
-    if as_json:
-        show_json(account.to_dict())
-    else:
-        show(account)
+    show_result(Ledger.read(out).why(clip_id), as_json)
 
 
 def verify(out: Annotated[Path, typer.Argument(help="A build or a champion.")], as_json: JsonFlag = False) -> None:
@@ -102,10 +69,7 @@ def verify(out: Annotated[Path, typer.Argument(help="A build or a champion.")], 
     from kencorpus.models.champions import is_champion, verify_champion
 
     report = verify_champion(out) if is_champion(out) else verification.verify(out)
-    if as_json:
-        show_json(report.to_dict())
-    else:
-        show(report)
+    show_result(report, as_json)
     raise typer.Exit(int(report.failed))
 
 
@@ -115,13 +79,9 @@ def diff(
     as_json: JsonFlag = False,
 ) -> None:
     """Show the rows and settings in which two builds differ, and whether their scores can be compared."""
-    from kencorpus.corpus import diff as generations
+    from kencorpus.corpus.diff import diff as diff_builds
 
-    difference = generations.diff(old, new)
-    if as_json:
-        show_json(difference.to_dict())
-    else:
-        show(difference)
+    show_result(diff_builds(old, new), as_json)
 
 
 def review(
@@ -149,23 +109,7 @@ def review(
     as_json: JsonFlag = False,
 ) -> None:
     """Write an offline page on which a native speaker keeps, corrects, quarantines or drops clips."""
+    options = common.library_options(locals())
     from kencorpus.reviews import preparation
 
-    result = preparation.review(
-        out,
-        folder,
-        clips=clips,
-        pick=pick,
-        ids=ids,
-        split=split,
-        hypotheses=hypotheses,
-        balance_by=balance_by,
-        check_labels=check_labels,
-        aligner=aligner,
-        seed=seed,
-        workers=workers,
-    )
-    if as_json:
-        show_json(result.record)
-    else:
-        show(result)
+    show_result(preparation.review(**options), as_json)

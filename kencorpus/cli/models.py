@@ -1,9 +1,4 @@
-"""`kencorpus serve`.
-
-`kencorpus results`.
-
-`kencorpus finetune`, `evaluate`, `transcribe` and `promote`.
-"""
+"""`kencorpus finetune`, `evaluate`, `transcribe`, `promote`, `results` and `serve`."""
 
 import logging
 import signal
@@ -18,12 +13,13 @@ import typer
 from typer import Argument, Option
 
 from kencorpus.base.outputs import check_output
-from kencorpus.cli.output import JsonFlag, show, show_json
+from kencorpus.cli.common import JsonFlag, library_options, show, show_json, show_result
 from kencorpus.errors import CheckFailed, InputError, counted
 
 if TYPE_CHECKING:
     from kencorpus.models.evaluation import Evaluation
     from kencorpus.models.runs import Run
+    from kencorpus.models.serving import Server
     from kencorpus.reports import Report
 
 Model = Annotated[
@@ -35,7 +31,7 @@ DecoderName = Annotated[str | None, Option(help="For Whisper: standard (the defa
 BatchSize = Annotated[int, Option(min=1, help="How many clips are decoded at once.")]
 AllowLeak = Annotated[str | None, Option(metavar="REASON", help="Go on despite a leak. The reason goes on record.")]
 
-_NOT_SETTINGS = ("source", "model", "output", "preset", "allow_markers", "dry_run", "as_json")
+_SECONDS_BETWEEN_LINKS = 50 * 60
 
 
 def finetune(
@@ -90,10 +86,10 @@ def finetune(
     as_json: JsonFlag = False,
 ) -> None:
     """Fine-tune a model, and export its best checkpoint. The same command resumes an interrupted run."""
-    given = {name: value for name, value in locals().items() if name not in _NOT_SETTINGS and value is not None}
+    given = library_options(locals(), "source", "model", "output", "dry_run")
     from kencorpus.models import finetuning
 
-    given |= {"preset": preset, "allow_markers": allow_markers, "language_shares": _shares(language_shares)}
+    given["language_shares"] = _shares(language_shares)
     if dry_run:
         _show_preflight(finetuning.preflight(source, model, output, **given), as_json, is_all=True)
         return
@@ -121,13 +117,10 @@ def evaluate(
     as_json: JsonFlag = False,
 ) -> None:
     """Score a model on a manifest: Nemotron by true streaming, Whisper in 30 s chunks."""
+    options = library_options(locals(), "output", "context")
     from kencorpus.models import evaluation
 
-    options: dict[str, Any] = {"batch_size": batch_size, "offline": offline, "prompt": prompt, "device": device}
-    options |= {"decoder": decoder}
-    result = evaluation.evaluate(
-        manifest, model, output, contexts=context or (), policy=policy, by=by or None, allow_leak=allow_leak, **options
-    )
+    result = evaluation.evaluate(out=output, contexts=context or (), **options)
     show_json(result.report) if as_json else _show_evaluation(result)
 
 
@@ -143,12 +136,11 @@ def transcribe(
     as_json: JsonFlag = False,
 ) -> None:
     """Transcribe audio that has no labels."""
+    options = library_options(locals(), "audio")
     from kencorpus.models import transcription
     from kencorpus.reports.terminal import plain
 
-    clips = transcription.transcribe(
-        audio, model, output, context=context, prompt=prompt, decoder=decoder, batch_size=batch_size, device=device
-    )
+    clips = transcription.transcribe(audio, **options)
     if as_json:
         show_json({"transcripts": [asdict(clip) for clip in clips]})
     elif output is None:
@@ -182,6 +174,60 @@ def promote(
         show(f"The new champion is {result.champion}." if result.champion else "Nothing was written.")
     if result.report.failed:
         raise typer.Exit(1)
+
+
+def results(
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="FOLDER...", help="Evaluations, champions, or folders that hold some.")
+    ],
+    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the table as Markdown.")] = None,
+    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write every column as CSV.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Set evaluations in one table, and rank those that can be compared."""
+    from kencorpus.models.results import results as read_results
+
+    for path in filter(None, (markdown, csv)):
+        check_output(path)
+    table = read_results(folders)
+    if markdown:
+        table.write_markdown(markdown)
+    if csv:
+        table.write_csv(csv)
+    show_result(table, as_json, *(f"Wrote {path}" for path in (markdown, csv) if path))
+
+
+def serve(
+    model: Annotated[str, Argument(metavar="MODEL", help="A champion, a run, a .nemo file or a hub name.")],
+    context: Annotated[str | None, Option(help="Such as 56,13. Default: the champion's, else the model's.")] = None,
+    prompt: Annotated[str | None, Option(help="The language prompt. Default: as for the context.")] = None,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(help="0 takes any free port.")] = 8000,
+    allow_origin: Annotated[
+        list[str] | None, Option(metavar="ORIGIN", help="Another site whose pages may stream. Repeat it for several.")
+    ] = None,
+    tls_cert: Annotated[Path | None, Option(metavar="FILE", help="A PEM certificate, to serve HTTPS.")] = None,
+    tls_key: Annotated[Path | None, Option(metavar="FILE", help="The certificate's private key.")] = None,
+    max_streams: Annotated[int | None, Option(help="Streams at once. Default: 16.")] = None,
+    max_session_seconds: Annotated[float | None, Option(help="The longest stream. Default: 1800.")] = None,
+    max_idle_seconds: Annotated[float | None, Option(help="The longest wait for audio. Default: 30.")] = None,
+    max_frame_bytes: Annotated[int | None, Option(help="The largest frame. Default: 262144.")] = None,
+    link: Annotated[bool, Option(help="Print a link with a token. Turn it off where output is logged.")] = True,
+    device: Device = "auto",
+    as_json: JsonFlag = False,
+) -> None:
+    """Serve a streaming model on a WebSocket, with a page that transcribes the microphone live."""
+    caps = {name: value for name, value in locals().items() if name.startswith("max_") and value is not None}
+    from kencorpus.models import serving
+
+    options: dict[str, Any] = {"context": context, "prompt": prompt, "device": device, "limits": serving.Limits(**caps)}
+    options |= {"host": host, "port": port, "allow_origins": allow_origin or (), "tls_cert": tls_cert}
+    with _until_stopped(), _logging(), serving.serve(model, tls_key=tls_key, **options) as server:
+        _announce(server, link, as_json)
+        while True:
+            server.wait(_SECONDS_BETWEEN_LINKS)
+            if link and not as_json and sys.stdout.isatty():
+                print(f"A new link, good for an hour: {server.link()}")
 
 
 def _shares(pairs: list[str] | None) -> dict[str, float] | None:
@@ -224,75 +270,14 @@ def _show_evaluation(result: "Evaluation") -> None:
     show(f"These recordings have now been consulted {looks}. The report is in {result.folder}.")
 
 
-def results(
-    folders: Annotated[
-        list[Path], typer.Argument(metavar="FOLDER...", help="Evaluations, champions, or folders that hold some.")
-    ],
-    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the table as Markdown.")] = None,
-    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write every column as CSV.")] = None,
-    as_json: JsonFlag = False,
-) -> None:
-    """Set evaluations in one table, and rank those that can be compared."""
-    from kencorpus.models import results as standings
-
-    for path in filter(None, (markdown, csv)):
-        check_output(path)
-    table = standings.results(folders)
-    if markdown:
-        table.write_markdown(markdown)
-    if csv:
-        table.write_csv(csv)
-    if as_json:
-        show_json(table.to_dict())
-    else:
-        show(table, *(f"Wrote {path}" for path in (markdown, csv) if path))
-
-
-if TYPE_CHECKING:
-    from kencorpus.models.serving import Server
-
-_SECONDS_BETWEEN_LINKS = 50 * 60
-
-
-def serve(
-    model: Annotated[str, Argument(metavar="MODEL", help="A champion, a run, a .nemo file or a hub name.")],
-    context: Annotated[str | None, Option(help="Such as 56,13. Default: the champion's, else the model's.")] = None,
-    prompt: Annotated[str | None, Option(help="The language prompt. Default: as for the context.")] = None,
-    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, Option(help="0 takes any free port.")] = 8000,
-    allow_origin: Annotated[
-        list[str] | None, Option(metavar="ORIGIN", help="Another site whose pages may stream. Repeat it for several.")
-    ] = None,
-    tls_cert: Annotated[Path | None, Option(metavar="FILE", help="A PEM certificate, to serve HTTPS.")] = None,
-    tls_key: Annotated[Path | None, Option(metavar="FILE", help="The certificate's private key.")] = None,
-    max_streams: Annotated[int | None, Option(help="Streams at once. Default: 16.")] = None,
-    max_session_seconds: Annotated[float | None, Option(help="The longest stream. Default: 1800.")] = None,
-    max_idle_seconds: Annotated[float | None, Option(help="The longest wait for audio. Default: 30.")] = None,
-    max_frame_bytes: Annotated[int | None, Option(help="The largest frame. Default: 262144.")] = None,
-    link: Annotated[bool, Option(help="Print a link with a token. Turn it off where output is logged.")] = True,
-    device: Device = "auto",
-    as_json: JsonFlag = False,
-) -> None:
-    """Serve a streaming model on a WebSocket, with a page that transcribes the microphone live."""
-    caps = {name: value for name, value in locals().items() if name.startswith("max_") and value is not None}
-    from kencorpus.models import serving
-
-    options: dict[str, Any] = {"context": context, "prompt": prompt, "device": device, "limits": serving.Limits(**caps)}
-    options |= {"host": host, "port": port, "allow_origins": allow_origin or (), "tls_cert": tls_cert}
-    with _until_stopped(), _logging(), serving.serve(model, tls_key=tls_key, **options) as server:
-        _announce(server, link, as_json)
-        while True:
-            server.wait(_SECONDS_BETWEEN_LINKS)
-            if link and not as_json and sys.stdout.isatty():
-                print(f"A new link, good for an hour: {server.link()}")
-
-
 def _announce(server: "Server", with_link: bool, as_json: bool) -> None:
-    health, link = server.service.health(), server.link() if with_link else None
+    health = server.service.health()
+    link = server.link() if with_link else None
     if as_json:
         show_json({"url": server.url, "stream_url": server.stream_url, "link": link, **health})
     else:
-        what, (left, right) = health["language"] or "the model", health["context"]
+        what = health["language"] or "the model"
+        left, right = health["context"]
         show(f"Serving {what} with prompt {health['prompt']} and context {left},{right}. Ctrl+C stops it.")
         show(f"Open this link, which is good for an hour:\n\n  {link}\n" if link else f"The page is at {server.url}")
     sys.stdout.flush()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kencorpus.cli.output import JsonFlag, show, show_json
+from kencorpus.cli.common import JsonFlag, show, show_json
 from kencorpus.errors import CheckFailed, InputError, counted, name_some
 
 if TYPE_CHECKING:
@@ -27,15 +27,15 @@ TextColumnOption = Annotated[str | None, typer.Option(metavar="COLUMN", help="Th
 
 def register(app: typer.Typer) -> None:
     group = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
-    group.command("list")(list_policies)
-    group.command("show")(show_policy)
+    group.command("list")(_list_policies)
+    group.command("show")(_show_policy)
     group.command()(explain)
     group.command()(diff)
     group.command()(suggest)
     app.add_typer(group, name="policy", help="List, show, explain, compare and draft label policies.")
 
 
-def list_policies(as_json: JsonFlag = False) -> None:
+def _list_policies(as_json: JsonFlag = False) -> None:
     """List the shipped policies."""
     import polars as pl
 
@@ -49,7 +49,7 @@ def list_policies(as_json: JsonFlag = False) -> None:
         _show_tables({"": pl.DataFrame(rows).drop("language")})
 
 
-def show_policy(spec: PolicyArgument, as_json: JsonFlag = False) -> None:
+def _show_policy(spec: PolicyArgument, as_json: JsonFlag = False) -> None:
     """Print a policy as a self-contained TOML file, and check its examples."""
     from kencorpus.normalizers import policy
     from kencorpus.reports.terminal import plain
@@ -76,7 +76,8 @@ def explain(
     from kencorpus.normalizers import policy
 
     rules = policy(spec)
-    label, trace = rules.apply(text), rules.explain(text)
+    label = rules.apply(text)
+    trace = rules.explain(text)
     if as_json:
         show_json({"policy": rules.name, "fingerprint": rules.fingerprint, **vars(label), "trace": trace.to_dicts()})
         return

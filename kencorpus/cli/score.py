@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from kencorpus.base.outputs import check_output
-from kencorpus.cli.build import policy_spec
-from kencorpus.cli.output import JsonFlag, show, show_json
+from kencorpus.cli.common import JsonFlag, policy_spec, show, show_json
 from kencorpus.errors import InputError
 
 
@@ -48,12 +47,8 @@ def score(
         raise InputError("Change one thing at a time: give two sets of hypotheses or --second-policy, not both.")
     if html:
         check_output(html)
-    options: dict[str, Any] = {
-        "by": by,
-        "missing": missing,
-        "lenient": lenient_as or lenient,
-        "reference_column": reference_column,
-    }
+    options: dict[str, Any] = {"by": by, "missing": missing, "reference_column": reference_column}
+    options["lenient"] = lenient_as or lenient
     result: scoring.Score | scoring.Comparison | scoring.PolicyEffect
     spec = policy_spec(policy)
     if other := policy_spec(second_policy):

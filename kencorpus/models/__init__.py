@@ -1,6 +1,6 @@
 """Fine-tune, stream, evaluate and promote recognizers.
 
-Only the families' packages and the training loop use torch. `interfaces` is the seam between them and the rest.
+Only the families' packages and the training loop use torch. `interfaces` defines what the rest needs of them.
 """
 
 from importlib import import_module
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from kencorpus.models.finetuning import finetune as finetune
     from kencorpus.models.finetuning import preflight as preflight
     from kencorpus.models.nemotron.recognizer import Recognizer as Recognizer
+    from kencorpus.models.nemotron.recognizer import Stream as Stream
     from kencorpus.models.transcription import transcribe as transcribe
 
 # Names load on first use, so that checking a champion needs no torch.
@@ -21,6 +22,7 @@ _HOMES = {
     "finetune": "finetuning",
     "preflight": "finetuning",
     "Recognizer": "nemotron.recognizer",
+    "Stream": "nemotron.recognizer",
     "transcribe": "transcription",
 }
 __all__ = sorted(_HOMES)

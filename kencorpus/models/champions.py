@@ -1,8 +1,6 @@
-"""Holds a challenger against the champion, and crowns it if it is better.
+"""Compares a challenger with the champion, and makes it the new champion if it is better.
 
-Champion folders: written once, checksummed, and checked by `kencorpus verify`.
-
-A champion's README: what the model is, how it was made, and what its score does and does not show.
+A champion's folder is written once, with a model card and checksums that `kencorpus verify` checks.
 """
 
 import re
@@ -16,144 +14,25 @@ from pathlib import Path
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from kencorpus.base.files import (
-    FOLDER_MARKER,
-    PARTIAL_SUFFIX,
-    PathLike,
-    claim_folder,
-    locked,
-    read_text,
-    sha256_of,
-    user_path,
-    write_atomically,
-    write_json,
-)
+from kencorpus.base import files
+from kencorpus.base.files import FOLDER_MARKER, PARTIAL_SUFFIX, PathLike, user_path
 from kencorpus.errors import InputError, counted, name_some
+from kencorpus.models import records
 from kencorpus.models.data_checks import allowed
-from kencorpus.models.evaluation import consultations_now
-from kencorpus.models.records import (
-    CHAMPION_FILE,
-    CHAMPIONS,
-    HYPOTHESES_FILE,
-    REPORT_FILE,
-    SCORED_FILE,
-    Record,
-    champions_in,
-    checksum_list,
-    file_names,
-    locate,
-    model_sha256,
-    new_record,
-    newest_champion,
-    now,
-    read_record,
-)
+from kencorpus.models.evaluation import count_consultations
+from kencorpus.models.records import CHAMPION_FILE, CHAMPIONS, HYPOTHESES_FILE, REPORT_FILE, SCORED_FILE, Record
 from kencorpus.reports import Finding, Report, Status
 from kencorpus.scoring import Comparison, Score, compare, score
 from kencorpus.scoring.comparison import differing_conditions
 
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|#!&~]")
 
-
-def model_card(champion: Record, report: Record) -> str:
-    pages = Environment(loader=PackageLoader("kencorpus.models"), undefined=StrictUndefined, trim_blocks=True)
-    pages.finalize = _text
-    pages.filters["count"] = "{:,}".format
-    return pages.get_template("model_card.md.jinja").render(champion=champion, report=report, rate=_rate) + "\n"
-
-
-def _rate(value: float | None, interval: Sequence[float | None] | None = None) -> str:
-    low, high = interval or (None, None)
-    bounds = "" if low is None or high is None else f" ({low:.2%} to {high:.2%})"
-    return "none" if value is None else f"{value:.2%}{bounds}"
-
-
-def _text(value: object) -> str:
-    """Users' names and reasons stay text."""
-    return _MARKDOWN.sub(r"\\\g<0>", " ".join(str(value).split()))
-
-
-CHECKSUMS_FILE, CARD_FILE = "SHA256SUMS", "README.md"
+_CHECKSUMS_FILE = "SHA256SUMS"
+_CARD_FILE = "README.md"
 
 _CHECKSUM_LINE = re.compile(r"^([0-9a-f]{64})  (.+?)\r?$", re.MULTILINE)
 _RESTORE = "Restore the champion from a copy, or promote its evaluation again."
-_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
-
-
-def is_champion(path: PathLike) -> bool:
-    """Whether `path` is a champion, a line of them, or the folder that `promote` keeps its lines in."""
-    return bool(_champions(user_path(path)))
-
-
-def verify_champion(path: PathLike) -> Report:
-    """Check that no file of a champion has changed, gone or been added. For a folder of champions, check each."""
-    if not (champions := _champions(user_path(path))):
-        raise InputError(f"{path} is not a champion. Name a folder that `kencorpus promote` wrote.")
-    faults = [fault for champion in champions for fault in _file_faults(champion)]
-    passed = f"Every file of {counted(len(champions), 'champion')} matches its checksum."
-    files = _finding("champion_files", faults, passed)
-    if faults:
-        model = Finding("champion_model", "not_checked", 0, "This check needs the files to be sound.")
-    else:
-        mismatches = [fault for champion in champions for fault in _model_faults(champion)]
-        model = _finding("champion_model", mismatches, "The model is the one that was evaluated.")
-    return Report(f"Champion {path}", (files, model))
-
-
-def write_champion(folder: Path, record: Record, report: Record, model: Path, evaluation: Path) -> None:
-    """Make `folder`, whole or not at all, with read-only files."""
-    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", folder.parent) as scratch:
-        partial = Path(scratch) / folder.name
-        partial.mkdir()
-        copy = partial / record["model"]
-        shutil.copytree(model, copy, copy_function=shutil.copyfile) if model.is_dir() else shutil.copyfile(model, copy)
-        if model_sha256(copy) != record["model_sha256"]:
-            raise InputError(f"{model} is not the model that was evaluated: its SHA-256 differs. Evaluate it again.")
-        for name in (HYPOTHESES_FILE, SCORED_FILE):
-            shutil.copyfile(evaluation / name, partial / name)
-        write_json(partial / REPORT_FILE, report | {"model_path": record["model"]})
-        write_json(partial / CHAMPION_FILE, record)
-        write_atomically(partial / CARD_FILE, model_card(record, report))
-        write_atomically(partial / CHECKSUMS_FILE, checksum_list(partial))
-        for name in file_names(partial):
-            (partial / name).chmod(stat.S_IRUSR | stat.S_IRGRP | stat.S_IROTH)
-        partial.rename(folder)
-
-
-def _champions(path: Path) -> list[Path]:
-    if newest_champion(path) == path:
-        return [path]
-    lines = sorted(path.iterdir()) if (path / FOLDER_MARKER / CHAMPIONS).exists() else [path]
-    return [champion for line in lines for champion in champions_in(line)]
-
-
-def _file_faults(champion: Path) -> list[str]:
-    if not (champion / CHECKSUMS_FILE).is_file():
-        return [f"{champion / CHECKSUMS_FILE} is missing"]
-    listed = {name: digest for digest, name in _CHECKSUM_LINE.findall(read_text(champion / CHECKSUMS_FILE))}
-    present = {name for name in file_names(champion) if name != CHECKSUMS_FILE and not name.endswith(_LITTER)}
-    wanted = listed.keys() | {CHAMPION_FILE, REPORT_FILE, CARD_FILE, HYPOTHESES_FILE, SCORED_FILE}
-    faults = {
-        "is missing": wanted - present,
-        "has no checksum": present - listed.keys(),
-        "has changed": {name for name in present & listed.keys() if sha256_of(champion / name) != listed[name]},
-    }
-    return [f"{champion / name} {fault}" for fault, names in faults.items() for name in sorted(names)]
-
-
-def _model_faults(champion: Path) -> list[str]:
-    record = read_record(champion / CHAMPION_FILE, "champion")
-    report = read_record(champion / REPORT_FILE, "evaluation")
-    model = champion / Path(record["model"]).name
-    is_same = model.exists() and model_sha256(model) == record["model_sha256"] == report["model_sha256"]
-    return [] if is_same else [f"{model} is not the model that was evaluated"]
-
-
-def _finding(code: str, faults: list[str], passed: str) -> Finding:
-    if faults:
-        return Finding(code, "failed", len(faults), f"{name_some(faults)}.", _RESTORE)
-    return Finding(code, "passed", 0, passed)
-
+_SYSTEM_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 _SCORES = ("wer", "wer_interval", "macro_wer", "cer", "ns_cer", "coverage", "rows", "hours", "split", "consultations")
 _FORCE = "To promote it anyway, on record, give --force REASON."
@@ -192,7 +71,7 @@ class Promotion:
         }
 
     def outcome(self) -> Record:
-        """The comparison and findings, as a champion keeps them."""
+        """The comparison and findings, as a champion's record stores them."""
         difference = self.comparison and self.comparison.difference.to_dict()
         return {"difference": difference, "slices": self.slices.to_dicts(), **self.report.to_dict()}
 
@@ -214,28 +93,48 @@ def promote(
     """
     folder = user_path(evaluation)
     report = _read_report(folder)
-    report["consultations"] = consultations_now(report)
+    report["consultations"] = count_consultations(report)
     unnamed = "multilingual" if len(report.get("languages", ())) > 1 else "unknown"
     line = user_path(to) / _line_name(name or report["language"] or unnamed)
     if dry_run:
-        return _judge(folder, report, line, against, force)
-    source = locate(model) if model else folder / str(report["model_path"])
+        return _challenge(folder, report, line, against, force)
+    source = records.locate(model) if model else folder / str(report["model_path"])
     if not source.exists():
         raise InputError(f"The evaluated model is no longer at {source}. Say where it is with --model.")
-    with locked(claim_folder(to, CHAMPIONS)):
-        promotion = _judge(folder, report, line, against, force)
+    with files.locked(files.claim_folder(to, CHAMPIONS)):
+        promotion = _challenge(folder, report, line, against, force)
         if promotion.report.failed:
             return promotion
         champion = line / f"v{int(promotion.previous.name[1:]) + 1 if promotion.previous else 1}"
         line.mkdir(exist_ok=True)
-        write_champion(champion, _record(champion, source, report, promotion), report, source, folder)
+        _write_champion(champion, _record(champion, source, report, promotion), report, source, folder)
     return replace(promotion, champion=champion)
+
+
+def is_champion(path: PathLike) -> bool:
+    """Whether `path` is a champion, a line of them, or the folder that `promote` keeps its lines in."""
+    return bool(_champions(user_path(path)))
+
+
+def verify_champion(path: PathLike) -> Report:
+    """Check that no file of a champion has changed, gone or been added. For a folder of champions, check each."""
+    if not (champions := _champions(user_path(path))):
+        raise InputError(f"{path} is not a champion. Name a folder that `kencorpus promote` wrote.")
+    faults = [fault for champion in champions for fault in _file_faults(champion)]
+    passed = f"Every file of {counted(len(champions), 'champion')} matches its checksum."
+    checksums = _finding("champion_files", faults, passed)
+    if faults:
+        model = Finding("champion_model", "not_checked", 0, "This check needs the files to be sound.")
+    else:
+        mismatches = [fault for champion in champions for fault in _model_faults(champion)]
+        model = _finding("champion_model", mismatches, "The model is the one that was evaluated.")
+    return Report(f"Champion {path}", (checksums, model))
 
 
 def _read_report(folder: Path) -> Record:
     if not (folder / REPORT_FILE).is_file():
         raise InputError(f"{folder} has no {REPORT_FILE}. Name a folder that `kencorpus evaluate` wrote.")
-    return read_record(folder / REPORT_FILE, "evaluation")
+    return records.read_record(folder / REPORT_FILE, "evaluation")
 
 
 def _line_name(name: str) -> str:
@@ -244,20 +143,21 @@ def _line_name(name: str) -> str:
     return name
 
 
-def _judge(folder: Path, report: Record, line: Path, against: PathLike | None, force: str | None) -> Promotion:
-    previous = next(reversed(champions_in(line)), None)
-    findings, comparison = [_fairness(report)], None
+def _challenge(folder: Path, report: Record, line: Path, against: PathLike | None, force: str | None) -> Promotion:
+    previous = next(reversed(records.champions_in(line)), None)
+    findings = [_fairness(report)]
+    comparison = None
     if previous is None:
         findings.append(Finding("improvement", "not_checked", 0, f"{line} has no champion yet, so this is its first."))
     else:
         verify_champion(previous).raise_on_failure()
-        rival = _rival(previous, against, report)
-        comparison = compare(_score(rival), _score(folder))
+        baseline = _champion_evaluation(previous, against, report)
+        comparison = compare(_score(baseline), _score(folder))
         findings += [_improvement(comparison), _regressions(comparison)]
     return Promotion(Report("Promotion", tuple(allowed(findings, force))), previous, comparison)
 
 
-def _rival(champion: Path, against: PathLike | None, challenger: Record) -> Path:
+def _champion_evaluation(champion: Path, against: PathLike | None, challenger: Record) -> Path:
     """The folder that holds the champion's evaluation under the challenger's conditions."""
     folder = user_path(against or champion)
     report = _read_report(folder)
@@ -312,11 +212,11 @@ def _regressions(comparison: Comparison) -> Finding:
 
 
 def _record(champion: Path, model: Path, report: Record, promotion: Promotion) -> Record:
-    return new_record(
+    return records.new_record(
         "champion",
         name=champion.parent.name,
         version=champion.name,
-        created=now(),
+        created=records.now(),
         family=report["family"],
         model="model" + ("" if model.is_dir() else model.suffix),
         model_sha256=report["model_sha256"],
@@ -326,3 +226,78 @@ def _record(champion: Path, model: Path, report: Record, promotion: Promotion) -
         previous=promotion.previous and promotion.previous.name,
         promotion=promotion.outcome(),
     )
+
+
+def _write_champion(folder: Path, record: Record, report: Record, model: Path, evaluation: Path) -> None:
+    """Make `folder`, whole or not at all, with read-only files."""
+    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", folder.parent) as scratch:
+        partial = Path(scratch) / folder.name
+        partial.mkdir()
+        copy = partial / record["model"]
+        if model.is_dir():
+            shutil.copytree(model, copy, copy_function=shutil.copyfile)
+        else:
+            shutil.copyfile(model, copy)
+        if records.model_sha256(copy) != record["model_sha256"]:
+            raise InputError(f"{model} is not the model that was evaluated: its SHA-256 differs. Evaluate it again.")
+        for name in (HYPOTHESES_FILE, SCORED_FILE):
+            shutil.copyfile(evaluation / name, partial / name)
+        files.write_json(partial / REPORT_FILE, report | {"model_path": record["model"]})
+        files.write_json(partial / CHAMPION_FILE, record)
+        files.write_atomically(partial / _CARD_FILE, _model_card(record, report))
+        files.write_atomically(partial / _CHECKSUMS_FILE, records.checksum_list(partial))
+        for name in records.file_names(partial):
+            (partial / name).chmod(stat.S_IRUSR | stat.S_IRGRP | stat.S_IROTH)
+        partial.rename(folder)
+
+
+def _model_card(champion: Record, report: Record) -> str:
+    pages = Environment(loader=PackageLoader("kencorpus.models"), undefined=StrictUndefined, trim_blocks=True)
+    pages.finalize = _escape_markdown
+    pages.filters["count"] = "{:,}".format
+    return pages.get_template("model_card.md.jinja").render(champion=champion, report=report, rate=_format_rate) + "\n"
+
+
+def _format_rate(value: float | None, interval: Sequence[float | None] | None = None) -> str:
+    low, high = interval or (None, None)
+    bounds = "" if low is None or high is None else f" ({low:.2%} to {high:.2%})"
+    return "none" if value is None else f"{value:.2%}{bounds}"
+
+
+def _escape_markdown(value: object) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", " ".join(str(value).split()))
+
+
+def _champions(path: Path) -> list[Path]:
+    if records.newest_champion(path) == path:
+        return [path]
+    lines = sorted(path.iterdir()) if (path / FOLDER_MARKER / CHAMPIONS).exists() else [path]
+    return [champion for line in lines for champion in records.champions_in(line)]
+
+
+def _file_faults(champion: Path) -> list[str]:
+    if not (champion / _CHECKSUMS_FILE).is_file():
+        return [f"{champion / _CHECKSUMS_FILE} is missing"]
+    listed = {name: digest for digest, name in _CHECKSUM_LINE.findall(files.read_text(champion / _CHECKSUMS_FILE))}
+    present = {name for name in records.file_names(champion) if not name.endswith(_SYSTEM_FILES)} - {_CHECKSUMS_FILE}
+    wanted = listed.keys() | {CHAMPION_FILE, REPORT_FILE, _CARD_FILE, HYPOTHESES_FILE, SCORED_FILE}
+    faults = {
+        "is missing": wanted - present,
+        "has no checksum": present - listed.keys(),
+        "has changed": {name for name in present & listed.keys() if files.sha256_of(champion / name) != listed[name]},
+    }
+    return [f"{champion / name} {fault}" for fault, names in faults.items() for name in sorted(names)]
+
+
+def _model_faults(champion: Path) -> list[str]:
+    record = records.read_record(champion / CHAMPION_FILE, "champion")
+    report = records.read_record(champion / REPORT_FILE, "evaluation")
+    model = champion / Path(record["model"]).name
+    is_same = model.exists() and records.model_sha256(model) == record["model_sha256"] == report["model_sha256"]
+    return [] if is_same else [f"{model} is not the model that was evaluated"]
+
+
+def _finding(code: str, faults: list[str], passed: str) -> Finding:
+    if faults:
+        return Finding(code, "failed", len(faults), f"{name_some(faults)}.", _RESTORE)
+    return Finding(code, "passed", 0, passed)

@@ -1,7 +1,4 @@
-"""The rows that a model trains on or is scored on, from anyone's manifests, with what their audio really holds.
-
-Anyone's manifests and tarred shards as clip tables: their rows, with what the scanner finds in their audio.
-"""
+"""The rows that a model is trained or scored on, read from any manifests or tarred shards, with scanned audio."""
 
 import os
 import re
@@ -33,99 +30,6 @@ _SHARD_NAME = re.compile(r"audio[^/]*_(\d+)[^/]*\.tar")
 _OPTIONAL = ("lang", "target_lang", "language", "label_policy", "source_split", "shard_id")
 
 
-def shards_in(folder: Path) -> dict[str, Path]:
-    return {str(int(match[1])): path for path in folder.glob("*.tar") if (match := _SHARD_NAME.fullmatch(path.name))}
-
-
-def manifests_in(source: Path) -> list[Path]:
-    """A manifest itself, or those of a folder of tarred shards."""
-    return sorted(source.rglob("manifest*_[0-9]*.json*")) if source.is_dir() else [source]
-
-
-def listed_rows(source: Path) -> pl.DataFrame:
-    """The rows of a manifest or a folder of shards. `audio_file` is null where the audio is not to be had."""
-    parts = [manifest_rows(manifest) for manifest in manifests_in(source)]
-    if not parts:
-        raise InputError(f"{source} has no manifest_N.json beside its shards. Name a manifest or a build.")
-    rows = conform(pl.concat(parts, how="diagonal"), dict.fromkeys(_OPTIONAL, pl.String))
-    if rows.is_empty():
-        raise InputError(f"{source} has no rows.")
-    if len(absent := rows["audio_filepath"].is_null().arg_true() + 1):
-        raise InputError(f"{source} has no audio_filepath in row {name_some(absent)}. Give every row one.")
-    offset = ("@" + pl.col("offset").round(3).replace(0, None).cast(pl.String)).fill_null("")
-    rows = rows.with_columns(id=pl.coalesce("id", pl.col("audio_filepath") + offset), listed_duration="duration")
-    if len(repeated := rows["id"].filter(rows["id"].is_duplicated()).unique(maintain_order=True)):
-        raise InputError(
-            f"{source} has more than one row for {counted(len(repeated), 'clip')}: {name_some(repeated)}. "
-            "Keep one row for each, or give them different ids."
-        )
-    return _in_shards(rows, source) if source.is_dir() else _in_files(rows, source)
-
-
-def workspace_of(build: Path) -> Workspace:
-    """A build's own cache spares the next command its decoding. No other folder is written to."""
-    return Workspace(out=build if is_build(build) and os.access(build, os.W_OK) else None)
-
-
-def scanned(rows: pl.DataFrame, workspace: Workspace) -> pl.DataFrame:
-    """Listed rows with the scanner's columns."""
-    negative = pl.when(pl.col("offset") < 0).then(pl.lit("the offset is negative"))
-    note = pl.when(pl.col("audio_file").is_null()).then("audio_note").otherwise(negative)
-    located = rows.select(
-        "id",
-        "split",
-        "audio_file",
-        span_start="offset",
-        span_end=pl.col("offset") + pl.col("duration"),
-        audio_fault=pl.when(note.is_not_null()).then(pl.lit("missing_audio")),
-        audio_note=note,
-    )
-    return rows.with_columns(*measure(Listing(as_rows(located)), workspace).drop(*LISTED, "text"))
-
-
-def with_source_hashes(rows: pl.DataFrame, build: Path) -> pl.DataFrame:
-    """A build names each file by the hash of its source, which matches that source in anyone's manifest."""
-    named = pl.col("audio").str.extract(r"(?:^|[/\\])([0-9a-f]{32})\.(?:wav|flac)$")
-    rows = rows.with_columns(source_hash=named, cut_from=pl.lit(None, pl.String))
-    stored = StoredBuild.find(build)
-    if not (stored and stored.has_ledger):
-        return rows
-    clips = stored.clip_columns("id", "audio_hash", "parent_hash")
-    return rows.update(clips.unique("id").rename({"audio_hash": "source_hash", "parent_hash": "cut_from"}), on="id")
-
-
-def _in_files(rows: pl.DataFrame, manifest: Path) -> pl.DataFrame:
-    if rows["shard_id"].is_not_null().any():
-        raise InputError(f"{manifest} lists tarred audio. Name the folder that holds the shards, or a plain manifest.")
-    readable = [path for path in rows["audio"].unique() if os.access(path, os.R_OK) and Path(path).is_file()]
-    return rows.with_columns(
-        shard=pl.lit(None, pl.String),
-        audio_file=pl.when(pl.col("audio").is_in(readable)).then("audio"),
-        audio_note=pl.lit("the file cannot be read"),
-    )
-
-
-def _in_shards(rows: pl.DataFrame, folder: Path) -> pl.DataFrame:
-    shards = {number: str(path) for number, path in shards_in(folder).items()}
-    if lacking := sorted(set(rows["shard_id"]) - shards.keys(), key=str):
-        raise InputError(f"{folder} has no audio_N.tar for the shard_id {name_some(lacking)}. Copy or build it again.")
-    # NeMo names the rows that share one member `clip-sub1.wav`, `clip-sub2.wav` and so on.
-    member = pl.col("audio_filepath").str.replace(r"-sub\d+(\.\w+)?$", "${1}")
-    rows = rows.with_columns(shard=pl.col("shard_id").replace_strict(shards), audio=member)
-    members = {shard: _members(shard) for shard in shards.values()}
-    places = [members[shard].get(name) for shard, name in rows.select("shard", "audio").iter_rows()]
-    absent = pl.format("it is not in {}, or that shard is cut short or compressed", "shard")
-    return rows.with_columns(audio_file=pl.Series(places, dtype=pl.String), audio_note=absent)
-
-
-def _members(shard: str) -> dict[str, str]:
-    places = {}
-    with suppress(OSError, tarfile.TarError), tarfile.open(shard, "r:") as archive:
-        for member in archive:
-            places[member.name] = part_of(shard, member.offset_data, member.size)
-    return places
-
-
 class Clip(NamedTuple):
     id: str
     file: str
@@ -155,7 +59,7 @@ class Split:
 
     @property
     def audio_fingerprint(self) -> str:
-        """Names the recordings, whatever their order, ids and labels."""
+        """Identifies the recordings, whatever their order, ids and labels."""
         return fingerprint(self.rows["audio_hash"].sort().to_list())
 
     @cached_property
@@ -223,39 +127,42 @@ class TrainingData:
 def read_training_data(source: PathLike, validation: PathLike | None, tarred: bool | None) -> TrainingData:
     """From a build or any folder with `train.jsonl`, or from one manifest or folder of tarred shards."""
     path = user_path(source).absolute()
-    is_whole = path.is_dir() and not shards_in(path)
-    train = _find(path, TRAIN, tarred) if is_whole else path
-    checking = user_path(validation).absolute() if validation else _find(path, VALIDATION) if is_whole else None
+    has_splits = path.is_dir() and not _shards_in(path)
+    train = _find(path, TRAIN, tarred) if has_splits else path
+    validation_source = (
+        user_path(validation).absolute() if validation else _find(path, VALIDATION) if has_splits else None
+    )
     if not path.exists():
         raise InputError(f"There is no {source}. Check the path.")
     if train is None:
-        way_on = "tarred shards. Build it with --format nemo-tarred" if tarred else f"{TRAIN}.jsonl. Name a build"
-        raise InputError(f"{source} has no {way_on}.")
-    if checking is None:
+        missing = "tarred shards. Build it with --format nemo-tarred" if tarred else f"{TRAIN}.jsonl. Name a build"
+        raise InputError(f"{source} has no {missing}.")
+    if validation_source is None:
         raise InputError(
             f"{source} has no validation rows, by which the best checkpoint is chosen. "
             "Build it with --resplit, or name a manifest with --validation."
         )
-    sources = {TRAIN: train, VALIDATION: checking}
-    if is_whole and (test := _find(path, TEST)):
+    sources = {TRAIN: train, VALIDATION: validation_source}
+    if has_splits and (test := _find(path, TEST)):
         sources[TEST] = test
-    splits = read_splits(sources, path if is_whole else path.parent)
-    if is_whole and splits[0].is_tarred and tarred is None and (plain := _find(path, TRAIN, tarred=False)):
+    splits = read_splits(sources, path if has_splits else path.parent)
+    if has_splits and splits[0].is_tarred and tarred is None and (plain := _find(path, TRAIN, tarred=False)):
         _require_same_rows(splits[0], plain)
     return TrainingData(splits[0], splits[1], tuple(splits[2:]))
 
 
-def read_splits(sources: Mapping[str, Path], home: Path) -> list[Split]:
-    """Read manifests or folders of tarred shards, by split, and scan their audio. `home` may be their build."""
-    listed = [listed_rows(source).with_columns(split=pl.lit(name)) for name, source in sources.items()]
-    workspace = workspace_of(home)
-    rows = scanned(pl.concat(listed, how="diagonal"), workspace)
+def read_splits(sources: Mapping[str, Path], folder: Path) -> list[Split]:
+    """Read manifests or folders of tarred shards, by split, and scan their audio. `folder` may be their build."""
+    listed = [_listed_rows(source).with_columns(split=pl.lit(name)) for name, source in sources.items()]
+    # A build's own cache saves the next command from decoding again. No other folder is written to.
+    workspace = Workspace(out=folder if is_build(folder) and os.access(folder, os.W_OK) else None)
+    rows = _scan(pl.concat(listed, how="diagonal"), workspace)
     rows = rows.with_columns(prompt=pl.coalesce("target_lang", "lang"))
     splits = []
     for name, source in sources.items():
-        digests = [sha256_of(manifest) for manifest in manifests_in(source)]
-        build = home if source.is_relative_to(home) else source.parent
-        own = with_source_hashes(rows.filter(split=name), build)
+        digests = [sha256_of(manifest) for manifest in _manifests_in(source)]
+        build = folder if source.is_relative_to(folder) else source.parent
+        own = _with_source_hashes(rows.filter(split=name), build)
         digest = fingerprint(digests) if source.is_dir() else digests[0]
         splits.append(Split(name, source, digest, own, build if is_build(build) else None, workspace))
     return splits
@@ -263,13 +170,101 @@ def read_splits(sources: Mapping[str, Path], home: Path) -> list[Split]:
 
 def _find(folder: Path, split: str, tarred: bool | None = None) -> Path | None:
     plain = [folder / f"{split}{suffix}" for suffix in (".jsonl", ".json")]
-    shards = [path for path in [folder / "tarred" / split] if shards_in(path)]
+    shards = [path for path in [folder / "tarred" / split] if _shards_in(path)]
     preferred = shards if tarred else plain if tarred is False else shards + plain if split == TRAIN else plain + shards
     return next((path for path in preferred if path.exists()), None)
 
 
 def _require_same_rows(shards: Split, plain: Path) -> None:
-    """An edit to the plain manifest must not be ignored in silence because shards lie beside it."""
-    listed = listed_rows(plain)
+    """An edit to the plain manifest must not be silently ignored because there are shards beside it."""
+    listed = _listed_rows(plain)
     if not listed.select("id", "text").sort("id").equals(shards.rows.select("id", "text").sort("id")):
         raise InputError(f"{plain} and the shards in {shards.source} list different rows. Choose --plain or --tarred.")
+
+
+def _shards_in(folder: Path) -> dict[str, Path]:
+    return {str(int(match[1])): path for path in folder.glob("*.tar") if (match := _SHARD_NAME.fullmatch(path.name))}
+
+
+def _manifests_in(source: Path) -> list[Path]:
+    """A manifest itself, or those of a folder of tarred shards."""
+    return sorted(source.rglob("manifest*_[0-9]*.json*")) if source.is_dir() else [source]
+
+
+def _listed_rows(source: Path) -> pl.DataFrame:
+    """The rows of a manifest or a folder of shards. `audio_file` is null where the audio is not available."""
+    parts = [manifest_rows(manifest) for manifest in _manifests_in(source)]
+    if not parts:
+        raise InputError(f"{source} has no manifest_N.json beside its shards. Name a manifest or a build.")
+    rows = conform(pl.concat(parts, how="diagonal"), dict.fromkeys(_OPTIONAL, pl.String))
+    if rows.is_empty():
+        raise InputError(f"{source} has no rows.")
+    if len(absent := rows["audio_filepath"].is_null().arg_true() + 1):
+        raise InputError(f"{source} has no audio_filepath in row {name_some(absent)}. Give every row one.")
+    offset = ("@" + pl.col("offset").round(3).replace(0, None).cast(pl.String)).fill_null("")
+    rows = rows.with_columns(id=pl.coalesce("id", pl.col("audio_filepath") + offset), listed_duration="duration")
+    if len(repeated := rows["id"].filter(rows["id"].is_duplicated()).unique(maintain_order=True)):
+        raise InputError(
+            f"{source} has more than one row for {counted(len(repeated), 'clip')}: {name_some(repeated)}. "
+            "Keep one row for each, or give them different ids."
+        )
+    return _in_shards(rows, source) if source.is_dir() else _in_files(rows, source)
+
+
+def _scan(rows: pl.DataFrame, workspace: Workspace) -> pl.DataFrame:
+    """Listed rows with the scanner's columns."""
+    negative = pl.when(pl.col("offset") < 0).then(pl.lit("the offset is negative"))
+    note = pl.when(pl.col("audio_file").is_null()).then("audio_note").otherwise(negative)
+    located = rows.select(
+        "id",
+        "split",
+        "audio_file",
+        span_start="offset",
+        span_end=pl.col("offset") + pl.col("duration"),
+        audio_fault=pl.when(note.is_not_null()).then(pl.lit("missing_audio")),
+        audio_note=note,
+    )
+    return rows.with_columns(*measure(Listing(as_rows(located)), workspace).drop(*LISTED, "text"))
+
+
+def _with_source_hashes(rows: pl.DataFrame, build: Path) -> pl.DataFrame:
+    """A build names each file by the hash of its source, which matches that source in anyone's manifest."""
+    named = pl.col("audio").str.extract(r"(?:^|[/\\])([0-9a-f]{32})\.(?:wav|flac)$")
+    rows = rows.with_columns(source_hash=named, cut_from=pl.lit(None, pl.String))
+    stored = StoredBuild.find(build)
+    if not (stored and stored.has_ledger):
+        return rows
+    clips = stored.clip_columns("id", "audio_hash", "parent_hash")
+    return rows.update(clips.unique("id").rename({"audio_hash": "source_hash", "parent_hash": "cut_from"}), on="id")
+
+
+def _in_files(rows: pl.DataFrame, manifest: Path) -> pl.DataFrame:
+    if rows["shard_id"].is_not_null().any():
+        raise InputError(f"{manifest} lists tarred audio. Name the folder that holds the shards, or a plain manifest.")
+    readable = [path for path in rows["audio"].unique() if os.access(path, os.R_OK) and Path(path).is_file()]
+    return rows.with_columns(
+        shard=pl.lit(None, pl.String),
+        audio_file=pl.when(pl.col("audio").is_in(readable)).then("audio"),
+        audio_note=pl.lit("the file cannot be read"),
+    )
+
+
+def _in_shards(rows: pl.DataFrame, folder: Path) -> pl.DataFrame:
+    shards = {number: str(path) for number, path in _shards_in(folder).items()}
+    if lacking := sorted(set(rows["shard_id"]) - shards.keys(), key=str):
+        raise InputError(f"{folder} has no audio_N.tar for the shard_id {name_some(lacking)}. Copy or build it again.")
+    # NeMo names the rows that share one member `clip-sub1.wav`, `clip-sub2.wav` and so on.
+    member = pl.col("audio_filepath").str.replace(r"-sub\d+(\.\w+)?$", "${1}")
+    rows = rows.with_columns(shard=pl.col("shard_id").replace_strict(shards), audio=member)
+    members = {shard: _members(shard) for shard in shards.values()}
+    places = [members[shard].get(name) for shard, name in rows.select("shard", "audio").iter_rows()]
+    absent = pl.format("it is not in {}, or that shard is cut short or compressed", "shard")
+    return rows.with_columns(audio_file=pl.Series(places, dtype=pl.String), audio_note=absent)
+
+
+def _members(shard: str) -> dict[str, str]:
+    places = {}
+    with suppress(OSError, tarfile.TarError), tarfile.open(shard, "r:") as archive:
+        for member in archive:
+            places[member.name] = part_of(shard, member.offset_data, member.size)
+    return places

@@ -9,9 +9,9 @@ from kencorpus.audits import leakage
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers.schema import TRAIN
 from kencorpus.ledgers.traits import speaker_keys
+from kencorpus.models.batches import language_shares
 from kencorpus.models.data import TrainingData
 from kencorpus.models.lineage import Lineage
-from kencorpus.models.sampling import language_shares
 from kencorpus.models.settings import Settings
 from kencorpus.normalizers import find_markers
 from kencorpus.reports import Finding, Status
@@ -119,7 +119,8 @@ def _cap(rows: pl.DataFrame, cap: float, highest: float) -> Finding:
 def _listed_durations(rows: pl.DataFrame) -> Finding:
     is_right = ((pl.col("duration") - pl.col("listed_duration")).abs() <= _DURATION_SLACK_SECONDS).fill_null(False)
     wrong = rows.filter(pl.col("audio_note").is_null(), ~is_right)
-    remedy, passed = "The measured duration is used.", "The listed durations match the audio."
+    remedy = "The measured duration is used."
+    passed = "The listed durations match the audio."
     return about_rows("listed_duration", wrong, "with a wrong or no duration", remedy, passed, "warning")
 
 

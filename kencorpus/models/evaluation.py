@@ -1,6 +1,6 @@
-"""Evaluation for any family of models: refuse leaks, decode, score, count the look, and write it all down.
+"""Evaluates any family of models: refuses leaks, decodes, scores, and writes the report.
 
-How often a test set has been looked at. Each look that guides a choice makes its score a little more optimistic.
+It also counts how often a test set has been consulted, as each use for a decision makes its score more optimistic.
 """
 
 import os
@@ -17,94 +17,28 @@ import numpy as np
 import polars as pl
 from filelock import FileLock
 
-from kencorpus.base.files import (
-    FOLDER_MARKER,
-    PathLike,
-    claim_folder,
-    read_bytes,
-    user_path,
-    write_atomically,
-    write_json,
-)
+from kencorpus.base import files
+from kencorpus.base.files import FOLDER_MARKER, PathLike, user_path, write_atomically
 from kencorpus.base.outputs import adopt, new_staging_folder, refuse_changes, swap_in
 from kencorpus.base.progress import progress
 from kencorpus.errors import InputError
 from kencorpus.ledgers.schema import TEST
+from kencorpus.models import records
 from kencorpus.models.data import Clip, Split, read_splits
 from kencorpus.models.data_checks import allowed, check_audio
 from kencorpus.models.devices import explaining_memory
 from kencorpus.models.families import family_of
 from kencorpus.models.interfaces import Conditions, Decoder, Decoding, Transcript
 from kencorpus.models.lineage import Lineage
-from kencorpus.models.records import (
-    HYPOTHESES_FILE,
-    REPORT_FILE,
-    SCORED_FILE,
-    Record,
-    json_lines,
-    locate,
-    model_sha256,
-    new_record,
-    now,
-    parse_record,
-    public_name,
-    versions,
-)
+from kencorpus.models.records import HYPOTHESES_FILE, REPORT_FILE, SCORED_FILE, Record
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Report
 from kencorpus.scoring import Score, score
 from kencorpus.scoring.display import Displayable, View
 
-CONSULTATIONS_FILE = "consultations.jsonl"
-
-_SAMPLE = 64
-
-
-def consult(split: Split, details: Record) -> Record:
-    """Record one more look at these recordings. Returns a report's keys for them and for the count.
-
-    The log beside the manifest is the team's, and the user's own joins all builds. Each gets the looks that it lacks.
-    """
-    hashes = split.rows.select(pl.coalesce("source_hash", "audio_hash").str.head(12)).to_series()
-    sample = hashes.drop_nulls().unique().sort().head(_SAMPLE).to_list()
-    look = {"id": secrets.token_hex(8), "manifest": split.source.name, "time": now(), **details}
-    look = new_record("consultation", **look, audio=split.audio_fingerprint, sample=sample)
-    logs = (split.source.parent / CONSULTATIONS_FILE, _own_log())
-    every = _looks(logs[0], look) | _looks(logs[1], look) | Counter([json_lines([look])])
-    for log in logs:
-        with suppress(OSError):  # either folder may be read-only
-            log.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(log.with_name(f".{log.name}.lock")), log.open("a", encoding="utf-8") as file:
-                file.writelines((every - _looks(log, look)).elements())
-    return {"audio_fingerprint": look["audio"], "audio_sample": sample, "consultations": every.total()}
-
-
-def consultations_now(report: Record) -> int:
-    """An evaluation's count, with the looks at its recordings since."""
-    look = {"audio": report["audio_fingerprint"], "sample": report.get("audio_sample")}
-    return max(int(report["consultations"]), _looks(_own_log(), look).total())
-
-
-def _looks(log: Path, like: Record) -> Counter[str]:
-    lines = read_bytes(log).splitlines() if log.is_file() else []
-    looks = (parse_record(line, "consultation", log) for line in lines if line.strip())
-    return Counter(json_lines([look]) for look in looks if _is_same_set(look, like))
-
-
-def _is_same_set(one: Record, other: Record) -> bool:
-    """Whether half of the smaller set is in the other, judged by their lowest hashes. Builds drop different rows."""
-    samples = [look.get("sample") or [] for look in (one, other)]
-    highest = min((sample[-1] for sample in samples if len(sample) == _SAMPLE), default="~")
-    first, second = ({name for name in sample if name <= highest} for sample in samples)
-    return bool(one["audio"] == other["audio"]) or 2 * len(first & second) >= max(1, min(len(first), len(second)))
-
-
-def _own_log() -> Path:
-    return user_path(os.environ.get("KENCORPUS_HOME") or "~/.kencorpus") / CONSULTATIONS_FILE
-
-
-PAGE_FILE = "report.html"
-
+_CONSULTATIONS_FILE = "consultations.jsonl"
+_PAGE_FILE = "report.html"
+_SAMPLED_HASHES = 64
 _KIND = "evaluation"
 _SUMMARY = ("context", "trained_at_context", "streamed", "wer", "cer", "ns_cer", "real_time_factor")
 
@@ -130,37 +64,6 @@ class Evaluation:
     def page(self) -> Displayable:
         """The score, with how it was decoded."""
         return _Page(self)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class _Page(Displayable):
-    evaluation: Evaluation
-
-    def view(self, details: bool) -> View:
-        view, report = self.evaluation.score.view(details), self.evaluation.report
-        way = "streaming" if report["streamed"] else "on whole clips. This is not streaming"
-        return replace(view, lines=[*view.lines, f"Decoder: {report['decoder']}, {way}."])
-
-    def to_dict(self, details: bool = False) -> Record:
-        return self.evaluation.report
-
-
-@dataclass(frozen=True)
-class _Pass:
-    conditions: Conditions
-    transcripts: list[Transcript]
-    seconds: float
-
-    @property
-    def texts(self) -> list[str]:
-        return [transcript.text for transcript in self.transcripts]
-
-    @property
-    def name(self) -> str:
-        if self.conditions.context is None:
-            return self.conditions.decoder
-        context = "-".join(map(str, self.conditions.context))
-        return f"context-{context}{'' if self.conditions.streamed else '-offline'}"
 
 
 @explaining_memory()
@@ -193,7 +96,7 @@ def evaluate(
     path = user_path(manifest).absolute()
     if not (path := path / f"{TEST}.jsonl" if path.is_dir() else path).is_file():
         raise InputError(f"There is no {path}. Name a manifest, or a build that has a test split.")
-    located = locate(model)
+    located = records.locate(model)
     family = family_of(located)
     lineage = Lineage.of(located)
     [split] = read_splits({path.stem: path}, path.parent)
@@ -210,27 +113,102 @@ def evaluate(
         "manifest": path.name,
         "manifest_sha256": split.sha256,
         "family": family.NAME,
-        "model": public_name(model),
+        "model": records.public_name(model),
         "model_path": str(located),
-        "model_sha256": model_sha256(located),
+        "model_sha256": records.model_sha256(located),
         "batch_size": batch_size,
         "allowed_leak": allow_leak if any(finding.status == "warning" for finding in leaks) else None,
         "checks": [finding.to_dict() for finding in checks],
         "lineage": lineage.summary(),
-        "versions": versions(family.LIBRARIES),
-        "created": now(),
+        "versions": records.versions(family.LIBRARIES),
+        "created": records.now(),
     }
     scores = [score(path, one.texts, policy=policy, by=by) for one in passes]
-    look = {"model": shared["model"], "model_sha256": shared["model_sha256"], "passes": [one.name for one in passes]}
-    shared |= consult(split, look)
+    entry = {"model": shared["model"], "model_sha256": shared["model_sha256"], "passes": [one.name for one in passes]}
+    shared |= _record_consultation(split, entry)
     return _write(folder, split, passes, scores, shared, Report("Checks", tuple(checks)))
 
 
+def count_consultations(report: Record) -> int:
+    """How often an evaluation's recordings have been consulted, including after that evaluation."""
+    entry = {"audio": report["audio_fingerprint"], "sample": report.get("audio_sample")}
+    return max(int(report["consultations"]), _read_log(_user_log(), entry).total())
+
+
+def _record_consultation(split: Split, details: Record) -> Record:
+    """Record one more use of these recordings. Returns the report's keys for them and for the count.
+
+    The team's log is beside the manifest, and the user's own covers all builds. Each gets the entries that it lacks.
+    """
+    hashes = split.rows.select(pl.coalesce("source_hash", "audio_hash").str.head(12)).to_series()
+    sample = hashes.drop_nulls().unique().sort().head(_SAMPLED_HASHES).to_list()
+    entry = {"id": secrets.token_hex(8), "manifest": split.source.name, "time": records.now(), **details}
+    entry = records.new_record("consultation", **entry, audio=split.audio_fingerprint, sample=sample)
+    logs = (split.source.parent / _CONSULTATIONS_FILE, _user_log())
+    every = _read_log(logs[0], entry) | _read_log(logs[1], entry) | Counter([records.json_lines([entry])])
+    for log in logs:
+        with suppress(OSError):  # either folder may be read-only
+            log.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(log.with_name(f".{log.name}.lock")), log.open("a", encoding="utf-8") as file:
+                file.writelines((every - _read_log(log, entry)).elements())
+    return {"audio_fingerprint": entry["audio"], "audio_sample": sample, "consultations": every.total()}
+
+
+def _read_log(log: Path, like: Record) -> Counter[str]:
+    lines = files.read_bytes(log).splitlines() if log.is_file() else []
+    entries = (records.parse_record(line, "consultation", log) for line in lines if line.strip())
+    return Counter(records.json_lines([entry]) for entry in entries if _is_same_set(entry, like))
+
+
+def _is_same_set(one: Record, other: Record) -> bool:
+    """Whether half of the smaller set is in the other, judged by their lowest hashes. Builds drop different rows."""
+    samples = [entry.get("sample") or [] for entry in (one, other)]
+    highest = min((sample[-1] for sample in samples if len(sample) == _SAMPLED_HASHES), default="~")
+    first, second = ({name for name in sample if name <= highest} for sample in samples)
+    return bool(one["audio"] == other["audio"]) or 2 * len(first & second) >= max(1, min(len(first), len(second)))
+
+
+def _user_log() -> Path:
+    return user_path(os.environ.get("KENCORPUS_HOME") or "~/.kencorpus") / _CONSULTATIONS_FILE
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Page(Displayable):
+    evaluation: Evaluation
+
+    def view(self, details: bool) -> View:
+        view = self.evaluation.score.view(details)
+        report = self.evaluation.report
+        way = "streaming" if report["streamed"] else "on whole clips. This is not streaming"
+        return replace(view, lines=[*view.lines, f"Decoder: {report['decoder']}, {way}."])
+
+    def to_dict(self, details: bool = False) -> Record:
+        return self.evaluation.report
+
+
+@dataclass(frozen=True)
+class _Pass:
+    conditions: Conditions
+    transcripts: list[Transcript]
+    seconds: float
+
+    @property
+    def texts(self) -> list[str]:
+        return [transcript.text for transcript in self.transcripts]
+
+    @property
+    def name(self) -> str:
+        if self.conditions.context is None:
+            return self.conditions.decoder
+        context = "-".join(map(str, self.conditions.context))
+        return f"context-{context}{'' if self.conditions.streamed else '-offline'}"
+
+
 def _claim(out: PathLike) -> Path:
-    folder = claim_folder(out, _KIND)
-    names = (HYPOTHESES_FILE, SCORED_FILE, PAGE_FILE, REPORT_FILE, f"{FOLDER_MARKER}/{_KIND}")
+    folder = files.claim_folder(out, _KIND)
+    names = (HYPOTHESES_FILE, SCORED_FILE, _PAGE_FILE, REPORT_FILE, f"{FOLDER_MARKER}/{_KIND}")
     further = [path.relative_to(folder).as_posix() for name in names for path in folder.glob(f"context-*/{name}")]
-    adopt(folder, [HYPOTHESES_FILE, SCORED_FILE, PAGE_FILE, *further], written_last=REPORT_FILE)
+    adopt(folder, [HYPOTHESES_FILE, SCORED_FILE, _PAGE_FILE, *further], written_last=REPORT_FILE)
     refuse_changes(folder)
     return folder
 
@@ -259,17 +237,18 @@ def _write(
         written.append(Evaluation(folder / summary["folder"], report | {"passes": summaries}, scored, checks))
         own = staging / summary["folder"]
         hypotheses = split.rows.select(*named, pred_text=pl.Series(one.texts, dtype=pl.String))
-        write_atomically(own / HYPOTHESES_FILE, json_lines(hypotheses.to_dicts()))
-        scored.scored.write_parquet(own / SCORED_FILE)
-        written[-1].page.write_html(own / PAGE_FILE)
-        write_json(own / REPORT_FILE, written[-1].report)
+        write_atomically(own / HYPOTHESES_FILE, records.json_lines(hypotheses.to_dicts()))
+        write_atomically(own / SCORED_FILE, files.parquet_bytes(scored.scored))
+        written[-1].page.write_html(own / _PAGE_FILE)
+        files.write_json(own / REPORT_FILE, written[-1].report)
     swap_in(staging, folder, order=lambda name: name == REPORT_FILE)
     return replace(written[0], others=tuple(written[1:]))
 
 
 def _report(split: Split, one: _Pass, scored: Score, shared: Record) -> Record:
-    conditions, scores = one.conditions, scored.to_dict(details=True)
-    return scores | new_record(
+    conditions = one.conditions
+    scores = scored.to_dict(details=True)
+    return scores | records.new_record(
         _KIND,
         **shared | {"language": shared["language"] or scored.basis.language},
         split=scores["split"] or split.name,
@@ -281,8 +260,8 @@ def _report(split: Split, one: _Pass, scored: Score, shared: Record) -> Record:
         **conditions.details,
         elapsed_seconds=one.seconds,
         real_time_factor=one.seconds / float(split.rows["duration"].sum()),
-        first_token_delay=_spread([transcript.first_token_delay for transcript in one.transcripts]),
-        finalization_delay=_spread([transcript.finalization_delay for transcript in one.transcripts]),
+        first_token_delay=_delay_summary([transcript.first_token_delay for transcript in one.transcripts]),
+        finalization_delay=_delay_summary([transcript.finalization_delay for transcript in one.transcripts]),
     )
 
 
@@ -298,7 +277,7 @@ def _summary(one: _Pass, report: Record, passes: list[_Pass]) -> Record:
     return summary
 
 
-def _spread(delays: list[float | None]) -> dict[str, Any] | None:
+def _delay_summary(delays: list[float | None]) -> dict[str, Any] | None:
     if not (known := [delay for delay in delays if delay is not None]):
         return None
     return {"median": float(np.median(known)), "p95": float(np.percentile(known, 95)), "rows": len(known)}

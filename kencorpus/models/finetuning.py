@@ -12,6 +12,7 @@ from typing import Any
 from kencorpus.base.files import PARTIAL_SUFFIX, PathLike, user_path, write_atomically
 from kencorpus.errors import KencorpusError
 from kencorpus.models import runs
+from kencorpus.models.batches import drawn
 from kencorpus.models.data import read_training_data
 from kencorpus.models.data_checks import allowed, check_languages, check_leaks, check_rows
 from kencorpus.models.devices import choose_device, describe_hardware, explaining_memory
@@ -20,7 +21,6 @@ from kencorpus.models.interfaces import Family, Training
 from kencorpus.models.lineage import Lineage
 from kencorpus.models.records import Record, json_lines, locate, model_sha256, new_record, public_name, versions
 from kencorpus.models.runs import Run
-from kencorpus.models.sampling import drawn
 from kencorpus.models.settings import choose_settings
 from kencorpus.reports import Report
 
@@ -48,7 +48,7 @@ class _Request:
 
 
 @dataclass(frozen=True)
-class _Checked:
+class _Preflight:
     """A preflight's report, and all that the run needs if it passed."""
 
     report: Report
@@ -100,7 +100,7 @@ def preflight(
     wandb: str | None = None,
 ) -> Report:
     """Every check that `finetune` would make with the same arguments. It takes no GPU and makes no run."""
-    return _checked(_Request.of(**locals()), is_dry=True).report
+    return _run_preflight(_Request.of(**locals()), is_dry=True).report
 
 
 def finetune(
@@ -165,21 +165,21 @@ def finetune(
     request = _Request.of(**locals())
     folder = user_path(run)
 
-    def judge(report: Report) -> None:
+    def stop_if_failed(report: Report) -> None:
         if on_preflight:
             on_preflight(report)
         report.raise_on_failure()
 
     # Before the other checks, which take minutes.
     if (unusable := Report(_TITLE, (runs.check_folder(folder),))).failed:
-        judge(unusable)
-    checked = _checked(request, is_dry=False)
-    judge(checked.report)
+        stop_if_failed(unusable)
+    checked = _run_preflight(request, is_dry=False)
+    stop_if_failed(checked.report)
     with explaining_memory(_LESS_MEMORY), _explaining_interruption():
         return _train(folder, checked)
 
 
-def _checked(request: _Request, is_dry: bool) -> _Checked:
+def _run_preflight(request: _Request, is_dry: bool) -> _Preflight:
     base = locate(request.model)
     family = family_of(base)
     settings = choose_settings(family.PRESETS, request.preset, request.overrides)
@@ -189,15 +189,15 @@ def _checked(request: _Request, is_dry: bool) -> _Checked:
     data = read_training_data(request.source, request.validation, settings.tarred)
     settings = choose_settings(family.PRESETS, request.preset, request.overrides, data.train.rows.height)
     findings = check_rows(data, settings, request.allow_markers)
-    are_rows_sound = not Report(_TITLE, tuple(findings)).failed
+    are_rows_valid = not Report(_TITLE, tuple(findings)).failed
     findings += allowed(check_leaks(data, lineage), request.allow_leak)
     training = family.training(base, data, settings)
-    findings += training.check(are_rows_sound)
-    findings += check_languages(training.data, settings) if are_rows_sound else []
+    findings += training.check(are_rows_valid)
+    findings += check_languages(training.data, settings) if are_rows_valid else []
     plan = _plan(request, base, family, training, lineage)
     findings += [runs.check_folder(request.folder, plan)] if request.folder else []
     plan["preflight"] = [finding.to_dict() for finding in findings]
-    return _Checked(Report(_TITLE, tuple(findings)), family, training, lineage, plan)
+    return _Preflight(Report(_TITLE, tuple(findings)), family, training, lineage, plan)
 
 
 def _plan(request: _Request, base: Path, family: Family, training: Training, lineage: Lineage) -> Record:
@@ -216,7 +216,7 @@ def _plan(request: _Request, base: Path, family: Family, training: Training, lin
     )
 
 
-def _train(folder: Path, ready: _Checked) -> Run:
+def _train(folder: Path, ready: _Preflight) -> Run:
     training, settings = ready.training, ready.training.settings
     hardware = describe_hardware(settings.device, settings.devices)
     attempt = {"versions": versions(ready.family.LIBRARIES), "hardware": hardware, "batches": training.try_step()}
@@ -229,7 +229,7 @@ def _train(folder: Path, ready: _Checked) -> Run:
         run.record["result"] = asdict(outcome) | {"drawn": drawn(training.data.train.clips, settings, outcome.steps)}
         ready.lineage.followed_by(run.record, training.data).store_in(partial)
         if model.is_dir():
-            shutil.rmtree(model)  # an attempt was killed between exporting it and saying so
+            shutil.rmtree(model)  # an attempt was killed after the export, before it was recorded
         partial.replace(model)
         run.record["result"] |= {"model": model.name, "model_sha256": model_sha256(model)}
         run.save()

@@ -1,6 +1,6 @@
-"""The seam between a family of models and the runs, checks, reports and champions that all families share.
+"""The interface between a family of models and the runs, checks, reports and champions that all families share.
 
-A family is a module that satisfies `Family`. `families.family_of` picks it, and `location.locate` finds its files.
+A family is a module that satisfies `Family`. `families.family_of` picks it, and `records.locate` finds its files.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ from kencorpus.scoring import Score
 
 @dataclass(frozen=True)
 class Transcript:
-    """What a model heard in one clip. The delays are in seconds, and only a streaming pass has them."""
+    """A model's text for one clip. The delays are in seconds, and only a streaming pass has them."""
 
     text: str
     first_token_delay: float | None = None
@@ -55,7 +55,7 @@ class Decoding:
     manifest_prompt: str | None = None  # the prompt that the rows name, for a model with none of its own
     offline: bool = False  # whether to add, after each streaming decoder, one that is not
     device: str = "auto"
-    decoder: str | None = None  # the name of a way to search; None for the family's own
+    decoder: str | None = None  # the name of a search strategy; None for the family's own
 
 
 @dataclass(frozen=True)
@@ -77,10 +77,10 @@ class Training(Protocol):
 
     @property
     def data(self) -> TrainingData:
-        """After `check`, less any rows that it left out."""
+        """After `check`, without any rows that it left out."""
 
-    def check(self, are_rows_sound: bool) -> list[Finding]:
-        """The preflight's checks of the model, and of the data against it. Unsound rows may lack audio or text."""
+    def check(self, are_rows_valid: bool) -> list[Finding]:
+        """The preflight's checks of the model, and of the data against it. Invalid rows may lack audio or text."""
 
     def try_step(self) -> dict[str, float] | None:
         """A training step that changes nothing. Returns the largest batches that fit in memory."""

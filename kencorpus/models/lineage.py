@@ -1,4 +1,4 @@
-"""Which runs made a model, and what they heard. It is stored inside the model, so a copy keeps it."""
+"""Which runs made a model, and what they trained on. It is stored inside the model, so a copy keeps it."""
 
 import io
 import json
@@ -20,11 +20,11 @@ from kencorpus.models.records import Record, new_record, parse_record
 from kencorpus.reports import Finding
 from kencorpus.scanner import Fingerprints, Workspace, fingerprints_of, matched_in
 
-LINEAGE_FILE = "kencorpus_lineage.json"
+_LINEAGE_FILE = "kencorpus_lineage.json"
 
-_SOUNDS = ".kencorpus.npz"  # ends the name of each stage's and split's fingerprints
+_SUFFIX = ".kencorpus.npz"  # of the file of audio fingerprints for each stage and split
 _STAGE_KEYS = ("name", "family", "base", "preset", "settings", "overrides", "data", "allowed", "attempts", "result")
-# Of the row's own samples, of the recording that a build converted them from, and of the one it cut them from.
+# The hashes of a row's samples, of the recording that they were converted from, and of the one they were cut from.
 _HASHES = ("audio_hash", "source_hash", "cut_from")
 _KINDS = {"speakers": "speaker ids", "recordings": "recordings"}
 
@@ -39,17 +39,19 @@ class Lineage:
     @classmethod
     def of(cls, model: Path) -> "Lineage":
         if model.is_file():
-            files = read_archive(unzipped(model), LINEAGE_FILE, _SOUNDS)
+            files = read_archive(unzipped(model), _LINEAGE_FILE, _SUFFIX)
         else:
-            paths = [*model.glob(LINEAGE_FILE), *model.glob(f"*{_SOUNDS}")]
+            paths = [*model.glob(_LINEAGE_FILE), *model.glob(f"*{_SUFFIX}")]
             files = {path.name: path.read_bytes() for path in paths}
-        content = files.pop(LINEAGE_FILE, None)
+        content = files.pop(_LINEAGE_FILE, None)
         return cls(tuple(parse_record(content, "lineage", model)["stages"]) if content else (), files)
 
     def followed_by(self, run: Record, data: TrainingData) -> "Lineage":
-        stage = {key: run[key] for key in _STAGE_KEYS} | {"heard": {one.name: _heard(one.rows) for one in data.used}}
+        stage = {key: run[key] for key in _STAGE_KEYS} | {
+            "heard": {one.name: _identities(one.rows) for one in data.used}
+        }
         sounds = {
-            f"{split.name}-{len(self.stages)}{_SOUNDS}": fingerprints_of(split.rows, split.workspace).to_bytes()
+            f"{split.name}-{len(self.stages)}{_SUFFIX}": fingerprints_of(split.rows, split.workspace).to_bytes()
             for split in data.used
         }
         return Lineage((*self.stages, stage), {**self.sounds, **sounds})
@@ -57,7 +59,7 @@ class Lineage:
     def store_in(self, model: Path) -> None:
         """Add the lineage to a freshly exported folder or uncompressed archive."""
         record = json.dumps(new_record("lineage", stages=self.stages)).encode()
-        for name, content in {LINEAGE_FILE: record, **self.sounds}.items():
+        for name, content in {_LINEAGE_FILE: record, **self.sounds}.items():
             if model.is_dir():
                 write_atomically(model / name, content)
                 continue
@@ -76,55 +78,57 @@ class Lineage:
 
     def chosen_on(self, rows: pl.DataFrame, workspace: Workspace) -> list[Finding]:
         """A warning if any stage picked its best checkpoint on these rows' speaker ids or recordings."""
-        each = [met for kind in _KINDS for met in self._met(VALIDATION, kind, rows, workspace)]
-        if (met := rows.filter(pl.any_horizontal(False, *each))).is_empty():
+        each = [matched for kind in _KINDS for matched in self._matches(VALIDATION, kind, rows, workspace)]
+        if (matched := rows.filter(pl.any_horizontal(False, *each))).is_empty():
             return []
         message = (
-            f"{counted(met.height, 'row')} share a speaker id or recording with the validation rows on which this "
+            f"{counted(matched.height, 'row')} share a speaker id or recording with the validation rows on which this "
             "model's checkpoint was chosen, so the score is optimistic."
         )
-        return [Finding("lineage_validation", "warning", met.height, message, "Report the test split instead.", met)]
+        return [
+            Finding("lineage_validation", "warning", matched.height, message, "Report the test split instead.", matched)
+        ]
 
     def _trained_on(self, kind: str, rows: pl.DataFrame, workspace: Workspace) -> Finding:
         code = f"lineage_{kind}"
         if not self.stages:
             message = f"kencorpus did not train this model, so it cannot tell which {kind} the model has heard."
             return Finding(code, "not_checked", 0, message)
-        each = self._met(TRAIN, kind, rows, workspace)
-        if (met := rows.filter(pl.any_horizontal(each))).height:
+        each = self._matches(TRAIN, kind, rows, workspace)
+        if (matched := rows.filter(pl.any_horizontal(each))).height:
             runs = [stage["name"] for stage, own in zip(self.stages, each, strict=True) if own.any()]
-            names = met["speaker"].unique().sort() if kind == "speakers" else met["id"]
+            names = matched["speaker"].unique().sort() if kind == "speakers" else matched["id"]
             message = (
                 f"The model was trained, in {name_some(runs)}, on the {_KINDS[kind]} of "
-                f"{counted(met.height, 'held-out row')}: {name_some(names)}."
+                f"{counted(matched.height, 'held-out row')}: {name_some(names)}."
             )
             remedy = "Use rows that no stage trained on, or go on, on record, with --allow-leak REASON."
-            return Finding(code, "failed", met.height, message, remedy, met)
+            return Finding(code, "failed", matched.height, message, remedy, matched)
         if kind == "recordings":
-            return Finding(code, "passed", 0, f"None of these recordings was found in training. {self._limits(rows)}")
+            return Finding(code, "passed", 0, f"None of these recordings was found in training. {self._caveats(rows)}")
         if rows["speaker"].has_nulls() or any(stage["heard"][TRAIN]["unnamed_rows"] for stage in self.stages):
             return Finding(code, "not_checked", 0, "Some held-out or training rows have no speaker id.")
         return Finding(code, "passed", 0, "No stage trained on these speaker ids. Voices were not compared.")
 
-    def _limits(self, rows: pl.DataFrame) -> str:
-        older = [one["name"] for at, one in enumerate(self.stages) if f"{TRAIN}-{at}{_SOUNDS}" not in self.sounds]
+    def _caveats(self, rows: pl.DataFrame) -> str:
+        older = [one["name"] for at, one in enumerate(self.stages) if f"{TRAIN}-{at}{_SUFFIX}" not in self.sounds]
         by_sound = describe_audio_comparison(rows) + " " if len(older) < len(self.stages) else ""
         exact = f"For {name_some(older)}, which kept no fingerprints, only an exact copy would show. " if older else ""
         return f"{by_sound}{exact}What {self.stages[0]['base']['name']} heard before is unknown."
 
-    def _met(self, split: str, kind: str, rows: pl.DataFrame, workspace: Workspace) -> list[pl.Series]:
+    def _matches(self, split: str, kind: str, rows: pl.DataFrame, workspace: Workspace) -> list[pl.Series]:
         """For each stage, whether each row's speaker id or recording was in that split of its data."""
         names = _speaker_hashes(rows).to_frame() if kind == "speakers" else rows.select(*_HASHES, "whole_hash")
         each = []
         for number, stage in enumerate(self.stages):
             is_known = pl.any_horizontal(pl.all().is_in(stage["heard"][split][kind])).fill_null(False)
             each.append(names.select(is_known).to_series())
-            if kind == "recordings" and (sounds := self.sounds.get(f"{split}-{number}{_SOUNDS}")):
+            if kind == "recordings" and (sounds := self.sounds.get(f"{split}-{number}{_SUFFIX}")):
                 each[-1] |= matched_in(rows, Fingerprints.from_bytes(sounds), workspace)
         return each
 
 
-def _heard(rows: pl.DataFrame) -> Record:
+def _identities(rows: pl.DataFrame) -> Record:
     return {
         "speakers": _speaker_hashes(rows).drop_nulls().unique().sort().to_list(),
         "recordings": pl.concat(rows[column] for column in _HASHES).drop_nulls().unique().sort().to_list(),

@@ -1,7 +1,4 @@
-"""From what a user calls a model to its file or folder, and the digest that identifies it.
-
-What the JSON records of runs, evaluations and champions have in common.
-"""
+"""Runs, evaluations and champions on disk: their JSON records, and how to find and identify their models."""
 
 import hashlib
 import json
@@ -20,8 +17,21 @@ from kencorpus.errors import InputError, name_some
 Record = dict[str, Any]
 
 FORMAT_VERSION = 1
-RUN_FILE, REPORT_FILE, CHAMPION_FILE = "run.json", "report.json", "champion.json"
-HYPOTHESES_FILE, SCORED_FILE = "hypotheses.jsonl", "scored.parquet"
+RUN_FILE = "run.json"
+REPORT_FILE = "report.json"
+CHAMPION_FILE = "champion.json"
+HYPOTHESES_FILE = "hypotheses.jsonl"
+SCORED_FILE = "scored.parquet"
+
+CHAMPIONS = "champions"  # the kind of folder that `promote` claims
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_VERSION = re.compile(r"v(\d+)")
+_WHISPER = re.compile(rb'"model_type"\s*:\s*"whisper"')
+_CONFIG_FILE = "config.json"
+# The files that are downloaded and hashed for a model folder. whisper-large-v3 holds its weights twice.
+_MODEL_FILES = ["*.json", "*.txt", "*.safetensors", "*.kencorpus.npz"]
+_SPARE_FILES = ["*.fp32*", ".*", "onnx/*"]
 
 
 def new_record(kind: str, **fields: Any) -> Record:
@@ -55,16 +65,6 @@ def now() -> str:
 
 def versions(libraries: Iterable[str]) -> dict[str, str]:
     return {"kencorpus": __version__, "python": platform.python_version()} | {name: version(name) for name in libraries}
-
-
-CHAMPIONS = "champions"  # the kind of folder that `promote` claims
-
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_VERSION = re.compile(r"v(\d+)")
-_WHISPER = re.compile(rb'"model_type"\s*:\s*"whisper"')
-_CONFIG_FILE = "config.json"
-# What is downloaded of a model that is a folder, and what identifies it. whisper-large-v3 holds its weights twice.
-_MODEL_FILES, _SPARE_FILES = ["*.json", "*.txt", "*.safetensors", "*.kencorpus.npz"], ["*.fp32*", ".*", "onnx/*"]
 
 
 def locate(model: PathLike) -> Path:
@@ -101,7 +101,7 @@ def public_name(model: PathLike) -> str:
 
 
 def newest_champion(path: Path) -> Path | None:
-    """`path` if it is a champion; if it is a line of them, such as `champions/kalenjin`, the one that reigns."""
+    """`path` if it is a champion; if it is a line of them, such as `champions/kalenjin`, the newest one."""
     return path if _is_one_champion(path) else next(reversed(champions_in(path)), None)
 
 
@@ -109,12 +109,6 @@ def champions_in(line: Path) -> list[Path]:
     """The champions of one line, oldest first."""
     folders = [path for path in line.glob("v*") if _VERSION.fullmatch(path.name) and _is_one_champion(path)]
     return sorted(folders, key=lambda folder: int(folder.name[1:]))
-
-
-def _is_one_champion(path: Path) -> bool:
-    """One that has lost its record still counts, or its predecessor would reign again unnoticed."""
-    is_in_line = _VERSION.fullmatch(path.name) and (path.absolute().parent.parent / FOLDER_MARKER / CHAMPIONS).exists()
-    return (path / CHAMPION_FILE).is_file() or bool(is_in_line and path.is_dir())
 
 
 def model_sha256(model: Path) -> str:
@@ -134,6 +128,12 @@ def checksum_list(folder: Path, names: list[str] | None = None) -> str:
 
 def file_names(folder: Path) -> list[str]:
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+
+
+def _is_one_champion(path: Path) -> bool:
+    """A champion that has lost its record still counts, or the previous one would silently be used."""
+    is_in_line = _VERSION.fullmatch(path.name) and (path.absolute().parent.parent / FOLDER_MARKER / CHAMPIONS).exists()
+    return (path / CHAMPION_FILE).is_file() or bool(is_in_line and path.is_dir())
 
 
 def _download(name: str) -> Path:

@@ -83,7 +83,7 @@ class Results:
 
 
 def results(*folders: PathLike | Iterable[PathLike]) -> Results:
-    """Set evaluations in one table, ranked by WER among those on the same policy, rows, audio and way of decoding.
+    """Put evaluations in one table, ranked by WER among those on the same policy, rows, audio and way of decoding.
 
     Args:
         folders: Folders that `evaluate` wrote, champions, or folders that hold some.
@@ -120,8 +120,8 @@ def _evaluations(folder: Path) -> list[Path]:
 def _ranked(group: list[Record], number: int) -> Iterator[Record]:
     fair = [report["wer"] for report in group if _is_fair(report)]
     for report in sorted(group, key=lambda report: (not _is_fair(report), report["wer"] or 0)):
-        has_rivals = _is_fair(report) and len(fair) > 1
-        rank = 1 + sum(wer < report["wer"] for wer in fair) if has_rivals else None
+        is_ranked = _is_fair(report) and len(fair) > 1
+        rank = 1 + sum(wer < report["wer"] for wer in fair) if is_ranked else None
         yield {"group": number, "rank": rank, **_row(report)}
 
 

@@ -1,4 +1,4 @@
-"""A run's folder: its record, metrics and checkpoints. One folder holds one run, for good."""
+"""A run's folder: its record, metrics and checkpoints. A folder is never reused for another run."""
 
 import json
 import shutil
@@ -11,11 +11,12 @@ from typing import Any
 from kencorpus.base.files import FOLDER_MARKER, PathLike, claim_folder, locked, user_path, write_json
 from kencorpus.errors import FolderBusy, InputError, name_some
 from kencorpus.models.records import RUN_FILE, Record, json_lines, now, read_record
-from kencorpus.models.settings import MOVABLE, fixed_for_a_run
+from kencorpus.models.settings import MAY_CHANGE_ON_RESUME, fixed_for_a_run
 from kencorpus.reports import Finding
 
-METRICS_FILE, LEFT_OUT_FILE = "metrics.jsonl", "left_out.jsonl"
+LEFT_OUT_FILE = "left_out.jsonl"
 
+_METRICS_FILE = "metrics.jsonl"
 _ANOTHER_FOLDER = "Name a new folder with -o."
 
 
@@ -50,12 +51,12 @@ class Run:
 
     def log(self, step: int, **metrics: float) -> None:
         """Add a line to the metrics. Steps that an interruption undid appear again under the next attempt."""
-        with (self.folder / METRICS_FILE).open("a", encoding="utf-8") as file:
+        with (self.folder / _METRICS_FILE).open("a", encoding="utf-8") as file:
             file.write(json_lines([{"step": step, **metrics, "attempt": len(self.record["attempts"]), "time": now()}]))
 
     def metrics(self) -> list[Record]:
         """The lines of metrics.jsonl."""
-        path = self.folder / METRICS_FILE
+        path = self.folder / _METRICS_FILE
         lines = path.read_text("utf-8").splitlines() if path.exists() else []
         return [json.loads(line) for line in lines if line.endswith("}")]
 
@@ -75,7 +76,7 @@ def start(folder: Path, plan: Record, attempt: Record) -> Iterator[Run]:
         if (finding := _check_unlocked(folder, plan)).status == "failed":
             raise InputError(f"{finding.message} {finding.remedy}")
         earlier = Run.read(folder).record["attempts"] if (folder / RUN_FILE).exists() else []
-        own = {name: value for name, value in plan["settings"].items() if name in MOVABLE}
+        own = {name: value for name, value in plan["settings"].items() if name in MAY_CHANGE_ON_RESUME}
         attempts = [*earlier, {"started": now(), **attempt, "settings": own}]
         run = Run(folder.absolute(), plan | {"attempts": attempts, "result": None})
         run.save()

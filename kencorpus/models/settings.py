@@ -9,11 +9,11 @@ from kencorpus.errors import InputError
 from kencorpus.languages import language_name
 from kencorpus.ledgers.schema import DEFAULT_MAX_DURATION
 
-Chosen = TypeVar("Chosen", bound="Settings")
+_Chosen = TypeVar("_Chosen", bound="Settings")
 
 # These say where a run happens and how it fits in memory, so they may change when it resumes.
 _BATCH = ("batch_seconds", "batch_size")
-MOVABLE = (
+MAY_CHANGE_ON_RESUME = (
     *("device", "workers", "tarred", "wandb"),
     *(*_BATCH, "accumulate", "validation_batch_seconds", "gradient_checkpointing"),
 )
@@ -46,7 +46,7 @@ class Settings:
     wandb: str | None = None  # a project's name
 
     BATCH_UNIT: ClassVar[str] = "clips"  # or "s", of padded audio
-    LONGEST_CLIP: ClassVar[float] = math.inf  # the seconds that the model can hear at once
+    LONGEST_CLIP: ClassVar[float] = math.inf  # the seconds that the model can take at once
     MAY_BE_ZERO: ClassVar[tuple[str, ...]] = (
         *("warmup_steps", "min_learning_rate", "weight_decay", "clip_gradients", "patience", "seed", "workers"),
     )
@@ -100,9 +100,9 @@ class Settings:
             return self.learning_rate * step / self.warmup_steps
         if self.schedule == "constant":
             return self.learning_rate
-        gone = (step - 1 - self.warmup_steps) / (self.steps - self.warmup_steps)
+        progress = (step - 1 - self.warmup_steps) / (self.steps - self.warmup_steps)
         span = self.learning_rate - self.min_learning_rate
-        return self.min_learning_rate + span * (1 + math.cos(math.pi * gone)) / 2
+        return self.min_learning_rate + span * (1 + math.cos(math.pi * progress)) / 2
 
     def steps_for(self, rows: int) -> int:
         """The steps of a run on this many rows, unless they are given."""
@@ -125,12 +125,14 @@ def fixed_for_a_run(settings: Mapping[str, Any]) -> dict[str, Any]:
     >>> fixed_for_a_run({"steps": 9, "batch_size": 6, "accumulate": 2, "workers": 4})
     {'steps': 9, 'batch_size times accumulate': 12}
     """
-    fixed = {name: value for name, value in settings.items() if name not in MOVABLE}
+    fixed = {name: value for name, value in settings.items() if name not in MAY_CHANGE_ON_RESUME}
     batch = next((name for name in _BATCH if name in settings), "a batch")
     return fixed | {f"{batch} times accumulate": round(settings.get(batch, 1) * settings["accumulate"], 6)}
 
 
-def choose_settings(presets: Mapping[str, Chosen], preset: str, overrides: Mapping[str, Any], rows: int = 1) -> Chosen:
+def choose_settings(
+    presets: Mapping[str, _Chosen], preset: str, overrides: Mapping[str, Any], rows: int = 1
+) -> _Chosen:
     """A preset with `overrides`, for `rows`. A short run keeps its warm-up to a tenth of its steps."""
     if preset not in presets:
         raise InputError(f"There is no preset '{preset}' for this model. Choose from {', '.join(presets)}.")

@@ -1,9 +1,4 @@
-"""The training loop of every family, on one device or as one of several processes.
-
-A run's checkpoints: the best weights, and all that resuming needs. They are written whole and hold no code.
-
-Batches as large as the device's memory allows, found by trying.
-"""
+"""The training loop of every family, with its batch sizing and checkpoints, on one device or on several."""
 
 import copy
 import math
@@ -26,146 +21,21 @@ from torch.utils.data import DataLoader
 from kencorpus.base.files import replacing
 from kencorpus.base.progress import progress
 from kencorpus.errors import KencorpusError
-from kencorpus.models import sampling
+from kencorpus.models.batches import Visit, grouped, steps
 from kencorpus.models.data import Clip, TrainingData
 from kencorpus.models.devices import choose_device, number_type
 from kencorpus.models.interfaces import Learner, Outcome
 from kencorpus.models.runs import Run
-from kencorpus.models.sampling import grouped
 from kencorpus.models.settings import Settings
 
-
-@dataclass
-class Batcher:
-    """Splits work into batches of up to `limit`, in clips or padded seconds. A full device lowers the limit."""
-
-    name: str
-    unit: str
-    limit: float
-    whole: float  # a lowered limit divides this evenly
-    undo: Callable[[], None] = lambda: None  # takes back what the batches so far have done
-
-    def run(self, clips: Sequence[Clip], work: Callable[[slice], Any]) -> list[Any]:
-        """The result of each batch. If one does not fit, all are done again in smaller ones."""
-        results = []
-        for batch in self._batches(clips):
-            try:
-                results.append(work(batch))
-            except torch.OutOfMemoryError:
-                if len(clips[batch]) == 1:
-                    raise
-                break
-        else:
-            return results
-        self.undo()
-        torch.cuda.empty_cache()
-        self.limit = self.whole / (math.floor(self.whole / self._padded(clips[batch]) + 1e-6) + 1)
-        print(f"Memory is short, so {self.name} goes on in batches of up to {self.size}.", file=sys.stderr)
-        return self.run(clips, work)
-
-    @property
-    def size(self) -> str:
-        return f"{max(1, math.floor(self.limit))} {self.unit}"
-
-    def find_limit(self, clips: Sequence[Clip], work: Callable[[Sequence[Clip]], Any]) -> None:
-        """Try the batch with the longest clip or label, and the fullest one, until both fit."""
-        ordered = sorted(clips, key=lambda clip: (self._size(clip), len(clip.text.encode())), reverse=True)
-        tried = None
-        while tried != self.limit:
-            tried = self.limit
-            batches = [ordered[batch] for batch in self._batches(ordered)]
-            fullest = max(batches, key=self._padded)
-            if not all(self._fits(one, work) for one in dict.fromkeys(map(tuple, (batches[0], fullest)))):
-                raise KencorpusError(self._advice(ordered[0], work))
-
-    def _fits(self, clips: Sequence[Clip], work: Callable[[Sequence[Clip]], Any]) -> bool:
-        try:
-            self.run(clips, lambda batch: work(clips[batch]))
-        except torch.OutOfMemoryError:
-            return False
-        return True
-
-    def _advice(self, clip: Clip, work: Callable[[Sequence[Clip]], Any]) -> str:
-        def is_too_long(seconds: int) -> bool:
-            text = clip.text[: math.ceil(len(clip.text) * seconds / clip.seconds)]
-            return not self._fits([clip._replace(offset=clip.offset or 0, seconds=seconds, text=text)], work)
-
-        fault = f"The GPU ran out of memory in {self.name}, on a single clip of {clip.seconds:.1f} s."
-        if longest := bisect_left(range(1, math.ceil(clip.seconds)), True, key=is_too_long):
-            return f"{fault} Its first {longest} s fit: build with --max-duration {longest} --segment."
-        return f"{fault} No shorter one fits either. Stop other programs on the GPU, or use a larger one."
-
-    def _batches(self, clips: Sequence[Clip]) -> list[slice]:
-        return grouped([self._size(clip) for clip in clips], self.limit)
-
-    def _size(self, clip: Clip) -> float:
-        return 1 if self.unit == "clips" else clip.seconds
-
-    def _padded(self, clips: Sequence[Clip]) -> float:
-        return len(clips) * max(map(self._size, clips))
-
-
-State = dict[str, Any]
-
-
-def ranked(validations: Mapping[int, float]) -> list[int]:
-    """The trained steps by their WER, best first. Of two equals the earlier wins. Step 0 is the base model."""
-    return sorted((step for step in validations if step), key=lambda step: (validations[step], step))
-
-
-@dataclass(frozen=True)
-class Checkpoints:
-    folder: Path
-    suffix: str
-
-    def save(self, state: State, keep: int) -> None:
-        """`state` has the `weights`, `optimizer`, `scaler` and `validations` after a step."""
-        kept = {self._file(best) for best in ranked(state["validations"])[:keep]}
-        if (newest := self._file(max(state["validations"]))) in kept:
-            _write(state["weights"], newest)
-        _write(state, self.folder / f"last{self.suffix}")
-        for path in set(self.folder.glob(f"step-*{self.suffix}")) - kept:
-            path.unlink()
-
-    def last(self) -> State | None:
-        path = self.folder / f"last{self.suffix}"
-        return _upgraded(_read(path)) if path.exists() else None
-
-    def weights(self, step: int) -> State:
-        state = _read(self._file(step))
-        return dict(state.get("state_dict", state))
-
-    def _file(self, step: int) -> Path:
-        return self.folder / f"step-{step:07}{self.suffix}"
-
-
-def _upgraded(state: State) -> State:
-    """Release 0.1.0 wrote Lightning's keys for Nemotron, and `adapter` for Whisper's weights."""
-    if "state_dict" not in state:
-        return {"weights": state.get("adapter")} | state
-    return {
-        "weights": state["state_dict"],
-        "optimizer": state["optimizer_states"][0],
-        "scaler": state.get("MixedPrecision"),
-        "validations": state["callbacks"]["validations"],
-    }
-
-
-def _write(state: State, path: Path) -> None:
-    with replacing(path) as partial, partial.open("wb") as file:
-        torch.save(state, file)
-
-
-def _read(path: Path) -> State:
-    return dict(torch.load(path, map_location="cpu", weights_only=True, mmap=sys.platform != "win32"))
-
+_State = dict[str, Any]
 
 _STEPS_BETWEEN_LOG_LINES = 10
 _MOST_SKIPPED_IN_A_ROW = 30  # 16-bit training halves its scale at each overflow, from 2**16
 _NOT_FINITE = "Start a new run with a lower --learning-rate, or with --precision 32-true."
 
 
-class Fitter:
+class Trainer:
     def __init__(self, learner: Learner, data: TrainingData, settings: Settings, rank: int = 0) -> None:
         self.learner = learner
         self.data = data
@@ -184,10 +54,10 @@ class Fitter:
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self._dtype == torch.float16)
         unit = settings.BATCH_UNIT
         undo = partial(self.optimizer.zero_grad, set_to_none=False)
-        self.training = Batcher("training", unit, settings.batch, settings.step_size, undo)
-        self.validation = Batcher("validation", unit, settings.validation_batch, settings.validation_batch)
+        self.training = _Batcher("training", unit, settings.batch, settings.step_size, undo)
+        self.validation = _Batcher("validation", unit, settings.validation_batch, settings.validation_batch)
 
-    def take_lasting_memory(self) -> None:
+    def allocate_optimizer_state(self) -> None:
         """Make the gradients and the optimizer's moments. At a rate of zero, no weight changes."""
         for weights in self._weights:
             weights.grad = torch.zeros_like(weights)
@@ -195,7 +65,7 @@ class Fitter:
 
     def try_step(self) -> dict[str, float]:
         """Find the largest batches that fit beside the gradients and the optimizer."""
-        self.take_lasting_memory()
+        self.allocate_optimizer_state()
         self.training.find_limit(self.data.train.clips, self._try_batch)
         self.validation.find_limit(self.data.validation.clips, self._transcribe)
         self.optimizer.zero_grad()
@@ -267,12 +137,12 @@ class Fitter:
 
     def _loader(self, done: int) -> Any:
         settings = self.settings
-        every_step = sampling.steps(self.data.train.clips, settings)
+        every_step = steps(self.data.train.clips, settings)
         own = islice(every_step, done * settings.devices + self.rank, None, settings.devices)
         workers = settings.workers
         if workers is None:
             workers = min(4, torch.get_num_threads()) if self.device.type == "cuda" else 0
-        return DataLoader(_Steps(self.learner.example), None, sampler=own, num_workers=workers, collate_fn=tuple)
+        return DataLoader(_StepDataset(self.learner.example), None, sampler=own, num_workers=workers, collate_fn=tuple)
 
     def _transcribe(self, clips: Sequence[Clip]) -> list[str]:
         self.learner.model.eval()
@@ -286,21 +156,21 @@ class Fitter:
         shares = [dict(zip(own, texts, strict=True))] * self.settings.devices
         if self.settings.devices > 1:
             distributed.all_gather_object(shares, shares[0])
-        heard = {clip: text for share in shares for clip, text in share.items()}
-        score = self.learner.score(self.data.validation, [heard[clip] for clip in every_clip])
+        hypotheses = {clip: text for share in shares for clip, text in share.items()}
+        score = self.learner.score(self.data.validation, [hypotheses[clip] for clip in every_clip])
         self.validations[step] = score.wer
         self._log(run, step, validation_wer=score.wer, validation_words=score.words)
         if self.rank:
             return
-        note = " (best)" if ranked(self.validations)[:1] == [step] else ""
+        note = " (best)" if _ranked(self.validations)[:1] == [step] else ""
         print(f"Step {step:,}: validation WER {score.wer:.2%}{note if step else ' (the base model)'}", file=sys.stderr)
         if step:
             state = {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
             state |= {"weights": self.learner.weights(), "validations": self.validations}
-            Checkpoints(run.checkpoints, self.learner.SUFFIX).save(state, self.settings.keep_checkpoints)
+            _Checkpoints(run.checkpoints, self.learner.SUFFIX).save(state, self.settings.keep_checkpoints)
 
     def _resume(self, run: Run) -> None:
-        if state := Checkpoints(run.checkpoints, self.learner.SUFFIX).last():
+        if state := _Checkpoints(run.checkpoints, self.learner.SUFFIX).last():
             self.learner.load(state["weights"])
             moments = state["optimizer"]["state"]
             if self.device.type == "cpu":
@@ -311,7 +181,7 @@ class Fitter:
             self.validations = dict(state["validations"])
 
     def _is_out_of_patience(self) -> bool:
-        since_best = sum(later > best for best in ranked(self.validations)[:1] for later in self.validations)
+        since_best = sum(later > best for best in _ranked(self.validations)[:1] for later in self.validations)
         return 0 < self.settings.patience <= since_best
 
     def _log(self, run: Run, step: int, **metrics: float) -> None:
@@ -330,20 +200,144 @@ class Fitter:
 
 def restore_best(learner: Learner, run: Run) -> Outcome:
     """Give the model the weights of the finished run's best step."""
-    checkpoints = Checkpoints(run.checkpoints, learner.SUFFIX)
+    checkpoints = _Checkpoints(run.checkpoints, learner.SUFFIX)
     validations = (checkpoints.last() or {})["validations"]
-    best = ranked(validations)[0]
+    best = _ranked(validations)[0]
     learner.load(checkpoints.weights(best))
     return Outcome(max(validations), best, validations[best], validations.get(0))
 
 
-class _Steps:
+@dataclass
+class _Batcher:
+    """Splits work into batches of up to `limit`, in clips or padded seconds. A full device lowers the limit."""
+
+    name: str
+    unit: str
+    limit: float
+    whole: float  # a lowered limit divides this evenly
+    undo: Callable[[], None] = lambda: None  # takes back what the batches so far have done
+
+    def run(self, clips: Sequence[Clip], work: Callable[[slice], Any]) -> list[Any]:
+        """The result of each batch. If one does not fit, all are done again in smaller ones."""
+        results = []
+        for batch in self._batches(clips):
+            try:
+                results.append(work(batch))
+            except torch.OutOfMemoryError:
+                if len(clips[batch]) == 1:
+                    raise
+                break
+        else:
+            return results
+        self.undo()
+        torch.cuda.empty_cache()
+        self.limit = self.whole / (math.floor(self.whole / self._padded(clips[batch]) + 1e-6) + 1)
+        print(f"Memory is short, so {self.name} goes on in batches of up to {self.size}.", file=sys.stderr)
+        return self.run(clips, work)
+
+    @property
+    def size(self) -> str:
+        return f"{max(1, math.floor(self.limit))} {self.unit}"
+
+    def find_limit(self, clips: Sequence[Clip], work: Callable[[Sequence[Clip]], Any]) -> None:
+        """Try the batch with the longest clip or label, and the fullest one, until both fit."""
+        ordered = sorted(clips, key=lambda clip: (self._size(clip), len(clip.text.encode())), reverse=True)
+        tried = None
+        while tried != self.limit:
+            tried = self.limit
+            batches = [ordered[batch] for batch in self._batches(ordered)]
+            fullest = max(batches, key=self._padded)
+            if not all(self._fits(one, work) for one in dict.fromkeys(map(tuple, (batches[0], fullest)))):
+                raise KencorpusError(self._advice(ordered[0], work))
+
+    def _fits(self, clips: Sequence[Clip], work: Callable[[Sequence[Clip]], Any]) -> bool:
+        try:
+            self.run(clips, lambda batch: work(clips[batch]))
+        except torch.OutOfMemoryError:
+            return False
+        return True
+
+    def _advice(self, clip: Clip, work: Callable[[Sequence[Clip]], Any]) -> str:
+        def is_too_long(seconds: int) -> bool:
+            text = clip.text[: math.ceil(len(clip.text) * seconds / clip.seconds)]
+            return not self._fits([clip._replace(offset=clip.offset or 0, seconds=seconds, text=text)], work)
+
+        fault = f"The GPU ran out of memory in {self.name}, on a single clip of {clip.seconds:.1f} s."
+        if longest := bisect_left(range(1, math.ceil(clip.seconds)), True, key=is_too_long):
+            return f"{fault} Its first {longest} s fit: build with --max-duration {longest} --segment."
+        return f"{fault} No shorter one fits either. Stop other programs on the GPU, or use a larger one."
+
+    def _batches(self, clips: Sequence[Clip]) -> list[slice]:
+        return grouped([self._size(clip) for clip in clips], self.limit)
+
+    def _size(self, clip: Clip) -> float:
+        return 1 if self.unit == "clips" else clip.seconds
+
+    def _padded(self, clips: Sequence[Clip]) -> float:
+        return len(clips) * max(map(self._size, clips))
+
+
+@dataclass(frozen=True)
+class _Checkpoints:
+    """The best weights of a run, and all that resuming needs. The files are written whole and hold no code."""
+
+    folder: Path
+    suffix: str
+
+    def save(self, state: _State, keep: int) -> None:
+        """`state` has the `weights`, `optimizer`, `scaler` and `validations` after a step."""
+        kept = {self._file(best) for best in _ranked(state["validations"])[:keep]}
+        if (newest := self._file(max(state["validations"]))) in kept:
+            _write(state["weights"], newest)
+        _write(state, self.folder / f"last{self.suffix}")
+        for path in set(self.folder.glob(f"step-*{self.suffix}")) - kept:
+            path.unlink()
+
+    def last(self) -> _State | None:
+        path = self.folder / f"last{self.suffix}"
+        return _from_release_0_1_0(_read(path)) if path.exists() else None
+
+    def weights(self, step: int) -> _State:
+        state = _read(self._file(step))
+        return dict(state.get("state_dict", state))
+
+    def _file(self, step: int) -> Path:
+        return self.folder / f"step-{step:07}{self.suffix}"
+
+
+def _ranked(validations: Mapping[int, float]) -> list[int]:
+    """The trained steps by their WER, best first. Of two equals the earlier wins. Step 0 is the base model."""
+    return sorted((step for step in validations if step), key=lambda step: (validations[step], step))
+
+
+def _from_release_0_1_0(state: _State) -> _State:
+    """Release 0.1.0 wrote Lightning's keys for Nemotron, and `adapter` for Whisper's weights."""
+    if "state_dict" not in state:
+        return {"weights": state.get("adapter")} | state
+    return {
+        "weights": state["state_dict"],
+        "optimizer": state["optimizer_states"][0],
+        "scaler": state.get("MixedPrecision"),
+        "validations": state["callbacks"]["validations"],
+    }
+
+
+def _write(state: _State, path: Path) -> None:
+    with replacing(path) as partial, partial.open("wb") as file:
+        torch.save(state, file)
+
+
+def _read(path: Path) -> _State:
+    return dict(torch.load(path, map_location="cpu", weights_only=True, mmap=sys.platform != "win32"))
+
+
+class _StepDataset:
     """What a loader's processes hold: no model, and no Polars, which is not safe after a fork."""
 
     def __init__(self, example: Any) -> None:
         self.example = example
 
-    def __getitem__(self, visits: list[sampling.Visit]) -> tuple[list[Clip], list[Any]]:
+    def __getitem__(self, visits: list[Visit]) -> tuple[list[Clip], list[Any]]:
         return [clip for clip, _ in visits], [self.example(*visit) for visit in visits]
 
 

@@ -1,7 +1,4 @@
-"""The shapes that most findings take.
-
-What a check found, with its evidence and remedy.
-"""
+"""A finding is the result of one check, with its evidence and remedy. This module makes and prints findings."""
 
 import textwrap
 from collections.abc import Sequence
@@ -20,7 +17,7 @@ from kencorpus.reports.terminal import plain
 Status = Literal["passed", "warning", "failed", "not_checked"]
 
 _CODES_WIDTH = 100
-# From the most pressing to the least.
+# The colour of each status, from the most serious to the least.
 STYLES: dict[Status, str] = {"failed": "bold red", "warning": "yellow", "not_checked": "cyan", "passed": "green"}
 
 
@@ -44,28 +41,6 @@ class Finding:
         return Text.assemble(_badge(self.status), f" {self.code}: ", plain(self.message + remedy))
 
 
-def format_findings(named: Sequence[Finding], told: Sequence[Finding]) -> Group:
-    """Some findings by their codes, and then others in full."""
-    lines = []
-    for status, findings in groupby(named, attrgetter("status")):
-        first, *rest = textwrap.wrap(", ".join(finding.code for finding in findings), _CODES_WIDTH)
-        lines += [_beside(_badge(status), plain(first)), *(_beside(Text(), plain(line)) for line in rest)]
-    for finding in told:
-        lines.append(_beside(_badge(finding.status), plain(finding.code, "bold"), plain(f": {finding.message}")))
-        if finding.remedy:
-            lines.append(_beside(Text(), plain(finding.remedy, "dim")))
-    return Group(*lines)
-
-
-def _beside(badge: Text, *parts: Text) -> Text:
-    """Padded by hand, since a table would wrap the file names in a message."""
-    return Text.assemble(badge, " " * (len("not checked  ") - len(badge)), *parts)
-
-
-def _badge(status: Status) -> Text:
-    return Text(status.replace("_", " "), STYLES[status])
-
-
 def check_result(
     code: str,
     evidence: pl.DataFrame,
@@ -84,6 +59,38 @@ def check_result(
 
 def not_checked(code: str, why: str, remedy: str = "") -> Finding:
     return Finding(code, "not_checked", 0, why, remedy)
+
+
+def merge_by_language(findings: dict[str, Finding]) -> Finding:
+    """Join one check's findings for several languages. The result has the worst status, and names those languages."""
+    worst = min(findings.values(), key=lambda finding: list(STYLES).index(finding.status))
+    reported = {language: finding for language, finding in findings.items() if finding.status == worst.status}
+    evidence = [
+        finding.evidence.select(pl.lit(language).alias("language"), pl.exclude("language"))
+        for language, finding in reported.items()
+        if finding.evidence.height
+    ]
+    return Finding(
+        worst.code,
+        worst.status,
+        sum(finding.count for finding in reported.values()),
+        " ".join(f"{language.capitalize()}: {finding.message}" for language, finding in reported.items()),
+        worst.remedy,
+        pl.concat(evidence, how="diagonal_relaxed") if evidence else worst.evidence,
+    )
+
+
+def format_findings(brief: Sequence[Finding], full: Sequence[Finding]) -> Group:
+    """List the findings in `brief` by their codes only, and then those in `full` with their messages."""
+    lines = []
+    for status, findings in groupby(brief, attrgetter("status")):
+        first, *rest = textwrap.wrap(", ".join(finding.code for finding in findings), _CODES_WIDTH)
+        lines += [_badge_line(_badge(status), plain(first)), *(_badge_line(Text(), plain(line)) for line in rest)]
+    for finding in full:
+        lines.append(_badge_line(_badge(finding.status), plain(finding.code, "bold"), plain(f": {finding.message}")))
+        if finding.remedy:
+            lines.append(_badge_line(Text(), plain(finding.remedy, "dim")))
+    return Group(*lines)
 
 
 def tally(values: pl.Series) -> list[tuple[str, int]]:
@@ -105,20 +112,10 @@ def commonest(values: pl.Series, limit: int = 4) -> str:
     return name_some((f"{value} ({count:,})" for value, count in tally(values)), limit)
 
 
-def merge_by_language(findings: dict[str, Finding]) -> Finding:
-    """One check's findings by language. It has the most pressing status, and tells of the languages that have it."""
-    worst = min(findings.values(), key=lambda finding: list(STYLES).index(finding.status))
-    told = {language: finding for language, finding in findings.items() if finding.status == worst.status}
-    evidence = [
-        finding.evidence.select(pl.lit(language).alias("language"), pl.exclude("language"))
-        for language, finding in told.items()
-        if finding.evidence.height
-    ]
-    return Finding(
-        worst.code,
-        worst.status,
-        sum(finding.count for finding in told.values()),
-        " ".join(f"{language.capitalize()}: {finding.message}" for language, finding in told.items()),
-        worst.remedy,
-        pl.concat(evidence, how="diagonal_relaxed") if evidence else worst.evidence,
-    )
+def _badge_line(badge: Text, *parts: Text) -> Text:
+    """Padded by hand, since a table would wrap the file names in a message."""
+    return Text.assemble(badge, " " * (len("not checked  ") - len(badge)), *parts)
+
+
+def _badge(status: Status) -> Text:
+    return Text(status.replace("_", " "), STYLES[status])

@@ -14,7 +14,7 @@ _KEPT_SHADES = 3
 _TICKS = 5
 
 
-class Part(NamedTuple):
+class _BarPart(NamedTuple):
     """A piece of a bar. `colour` is a class of the style sheet."""
 
     name: str
@@ -25,14 +25,14 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Overview:
-    """`weight` is what shares are taken of: time, or clips if the corpus is not `is_timed`.
+    """Shares are computed from `weight`, which is the duration, or 1 for each clip if `is_timed` is false.
 
     `seconds` sums the lengths that are known, and is null if none is. `untimed` counts the other clips.
     """
 
     description: str
     is_timed: bool
-    losses_are_timed: bool  # the same, for `outcomes` and `kept_by`
+    losses_are_timed: bool  # as `is_timed`, for `outcomes` and `kept_by`
     lacks_audio: bool
     is_forecast: bool  # whether the losses are yet to happen
     splits: pl.DataFrame  # split, seconds, clips, untimed, speakers
@@ -47,11 +47,12 @@ class Overview:
     def kept_clips(self) -> int:
         return int(self.outcomes.filter(kind="kept")["clips"].sum())
 
-    def outcome_parts(self) -> list[tuple[Part, dict[str, Any]]]:
-        total, parts = int(self.outcomes["weight"].sum()) or 1, []
+    def outcome_parts(self) -> list[tuple[_BarPart, dict[str, Any]]]:
+        total = int(self.outcomes["weight"].sum()) or 1
+        parts = []
         for number, row in enumerate(self.outcomes.iter_rows(named=True)):
             colour = f"kept{number % _KEPT_SHADES}" if row["kind"] == "kept" else row["kind"]
-            parts.append((Part(row["name"], colour, row["weight"] / total, counted(row["clips"], "clip")), row))
+            parts.append((_BarPart(row["name"], colour, row["weight"] / total, counted(row["clips"], "clip")), row))
         return parts
 
     def legend(self, name: str) -> dict[str, str]:
@@ -63,7 +64,7 @@ class Overview:
         rest = {f"{len(largest) - _COLOURS:,} more": "others"} if len(largest) > _COLOURS else {}
         return colours | rest | ({"not known": "unknown"} if groups["value"].has_nulls() else {})
 
-    def bars(self, name: str) -> dict[str, list[Part]]:
+    def bars(self, name: str) -> dict[str, list[_BarPart]]:
         """Each split's shares, in the order of the legend."""
         legend = self.legend(name)
         rest = next((label for label, colour in legend.items() if colour == "others"), None)
@@ -76,16 +77,18 @@ class Overview:
         found = {(split, value): (share, counted(clips, "clip")) for split, value, _, clips, share in sums.iter_rows()}
         return {
             split: [
-                Part(value, colour, *found[split, value]) for value, colour in legend.items() if (split, value) in found
+                _BarPart(value, colour, *found[split, value])
+                for value, colour in legend.items()
+                if (split, value) in found
             ]
             for split in self.splits["split"]
         }
 
     def ticks(self) -> list[tuple[float, float]]:
-        """Round durations along the histogram, each with its place from 0 to 1."""
-        starts, count = self.durations["start"], self.durations.height
+        """The durations to label on the histogram, each with its position from 0 to 1."""
+        count = self.durations.height
         step = next(step for step in (1, 2, 4, 10) if count <= step * _TICKS)
-        return [(starts[number], number / count) for number in range(0, count, step)]
+        return [(self.durations["start"][number], number / count) for number in range(0, count, step)]
 
     def to_dict(self) -> dict[str, Any]:
         """`seconds` is null where durations are unknown."""

@@ -20,20 +20,8 @@ def render(template: str, **context: Any) -> str:
     return _environment().get_template(template).render(**context)
 
 
-def excerpt(value: object, limit: int = 240) -> str:
-    """A cell short enough to read, with its control characters spelt out.
-
-    >>> excerpt(12.5), excerpt("a" * 9, 4)
-    ('12.5', 'aaaa…')
-    """
-    text = format_cell(value)
-    if isinstance(value, float) and "." in text:
-        text = text.rstrip("0") + "0" * text.endswith(".000")
-    return plain(text[:limit]).plain + "…" * (len(text) > limit)
-
-
 def prose(text: str) -> Markup:
-    """A message as HTML: what is in backticks, and any option, is code whose words do not break.
+    """A message as HTML. Options and text in backticks become code, in which no word is split across lines.
 
     >>> print(prose("<Run> `git lfs`, or use --by."))
     &lt;Run&gt; <code><span>git</span> <span>lfs</span></code>, or use <code><span>--by</span></code>.
@@ -46,6 +34,18 @@ def prose(text: str) -> Markup:
     return Markup(_CODE.sub(code, escape(plain(text).plain)))
 
 
+def _excerpt(value: object, limit: int = 240) -> str:
+    """A cell short enough to read, with its control characters spelt out.
+
+    >>> _excerpt(12.5), _excerpt("a" * 9, 4)
+    ('12.5', 'aaaa…')
+    """
+    text = format_cell(value)
+    if isinstance(value, float) and "." in text:
+        text = text.rstrip("0") + "0" * text.endswith(".000")
+    return plain(text[:limit]).plain + "…" * (len(text) > limit)
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -55,6 +55,6 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(cell=format_cell, excerpt=excerpt, length_in_words=format_duration, prose=prose)
+    environment.filters.update(cell=format_cell, excerpt=_excerpt, length_in_words=format_duration, prose=prose)
     environment.globals.update(format_known_duration=format_known_duration)
     return environment

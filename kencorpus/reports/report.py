@@ -17,7 +17,7 @@ from kencorpus.reports.pages import render
 from kencorpus.reports.terminal import plain, to_text
 from kencorpus.reports.verdict import Verdict, make_verdict
 
-# Of a report's page and of its JSON.
+# The version of a report's page and of its JSON.
 FORMAT_VERSION = 1
 
 
@@ -61,6 +61,7 @@ class Report:
 
     @cached_property
     def judgement(self) -> Verdict:
+        """@private The verdict with its parts, which pages and terminals show."""
         if self.overview is None:
             return Verdict(self._outcome(), self.status, tuple(self.having("failed", "warning")))
         return make_verdict(self.findings, self.overview)
@@ -79,12 +80,12 @@ class Report:
 
     @property
     def not_ruled_out(self) -> list[str]:
-        """The grave faults that no check could look for."""
+        """The serious faults that no check could look for."""
         return list(self.judgement.not_ruled_out)
 
     @property
     def next_step(self) -> str | None:
-        """The remedy of the most harmful finding."""
+        """The remedy of the most severe finding."""
         return self.judgement.lead.remedy if self.judgement.lead else None
 
     def raise_on_failure(self) -> None:
@@ -121,16 +122,16 @@ class Report:
         heading = plain(self.title, "bold")
         if self.overview is None:
             return Group(heading, *self.findings)
-        named = [one for one in self.having("passed", "not_checked") if one not in self.judgement.problems]
-        return Group(heading, self.overview, self.digest(named, self.judgement.problems), "", self.conclusion())
+        brief = [one for one in self.having("passed", "not_checked") if one not in self.judgement.problems]
+        return Group(heading, self.overview, self.digest(brief, self.judgement.problems), "", self.conclusion())
 
-    def digest(self, named: Sequence[Finding], told: Sequence[Finding]) -> Group:
-        """Without the remedy that the conclusion gives."""
+    def digest(self, brief: Sequence[Finding], full: Sequence[Finding]) -> Group:
+        """As `format_findings`, but leave out the remedy that the conclusion gives as the next step."""
         step = self.next_step
-        return format_findings(named, [replace(one, remedy="") if one.remedy == step else one for one in told])
+        return format_findings(brief, [replace(one, remedy="") if one.remedy == step else one for one in full])
 
     def conclusion(self) -> Group:
-        """For the end of a terminal's output, which is read first."""
+        """The verdict and the next step. They are printed last, because people read the end of a terminal first."""
         verdict = self.judgement
         lines = [plain(f"{verdict.headline} ({self.tally}).", f"bold {STYLES[verdict.tone]}")]
         if verdict.not_ruled_out:

@@ -1,4 +1,4 @@
-"""Terminal output in which users' text stays text: no markup, no control codes."""
+"""Terminal output that never treats users' text as markup or control codes."""
 
 import io
 import re
@@ -35,7 +35,7 @@ def format_duration(seconds: float) -> str:
 
 
 def format_known_duration(seconds: float | None, untimed: int) -> str:
-    """The length of some clips, of which `untimed` have none that is known.
+    """The total duration of some clips. `untimed` counts those whose duration is unknown.
 
     >>> format_known_duration(42, 0), format_known_duration(42, 3), format_known_duration(None, 3)
     ('42.0 s', 'over 42.0 s', 'unknown')

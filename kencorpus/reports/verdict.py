@@ -1,7 +1,4 @@
-"""What a report says first: whether the corpus is safe to train on, what was not ruled out, and the next step.
-
-The order of an audit's findings by the harm that they do, which pages, terminals and JSON all follow.
-"""
+"""What a report says first: whether the corpus is safe to train on, what was not ruled out, and the next step."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +8,7 @@ from kencorpus.reports.findings import Finding, Status
 from kencorpus.reports.overview import Overview
 
 # Each group maps a code to what a verdict says when that check finds something.
-LEAKS = {
+_LEAKS = {
     "speaker_overlap": "the splits share speakers",
     "audio_overlap": "some recordings are in two splits",
     "source_split_leak": "some rows are less held out than their source says",
@@ -21,13 +18,13 @@ LEAKS = {
     "text_overlap": "some held-out sentences are also in train",
     "held_out_text_overlap": "the held-out splits share sentences",
 }
-UNUSABLE_ROWS = {
+_UNUSABLE_ROWS = {
     "tokenizer_coverage": "the tokenizer cannot write the labels",
     "audio_faults": "{clips} with no usable audio",
     "unusable_text": "{clips} with no usable label",
     "unread_rows": "some lines give no clip",
 }
-WRONG_SUPERVISION = {
+_WRONG_LABELS = {
     "shifted_labels": "some transcripts belong to other clips",
     "label_fit": "some transcripts do not fit their audio",
     "no_speech": "some clips hold no speech",
@@ -40,8 +37,8 @@ WRONG_SUPERVISION = {
     "tilde_rate": "some transcripts lack their tildes",
 }
 
-_UNHEARD = "label_fit, when nobody has listened"
-# Sound corpora raise a few of these too, so they do not decide a verdict.
+_LABELS_NOT_CHECKED = "label_fit, when it was not checked"
+# Good corpora raise a few of these too, so they do not decide a verdict.
 _HINTS = ("characters", "foreign_text", "mostly_silent")
 _MISREAD_SOURCE = (
     *("split_against_file", "rows_without_split", "speaker_conflict", "no_header"),
@@ -56,23 +53,15 @@ _POOR_SOUND = ("sound_by_speaker", "narrow_band", "sample_rates", "channels", "l
 _SKEW = ("curation_skew", "dominant_speakers", "split_targets", "_balance", "shard_order_skew")
 _AS_ASKED = ("kept_splits", "sample_size", "shards_sampled", "other_languages", "other_lists", "unvalidated_clips")
 
-_ORDER = (
-    *(*LEAKS, *UNUSABLE_ROWS, *WRONG_SUPERVISION, _UNHEARD, *_HINTS),
+# Pages, terminals and JSON all list findings in this order.
+_SEVERITY_ORDER = (
+    *(*_LEAKS, *_UNUSABLE_ROWS, *_WRONG_LABELS, _LABELS_NOT_CHECKED, *_HINTS),
     *(*_MISREAD_SOURCE, *_LOST_ROWS, _UNLISTED, *_POOR_SOUND, *_SKEW, *_AS_ASKED),
 )
 
-
-def severity_rank(finding: Finding) -> int:
-    """The lower, the more harm."""
-    if finding.code == "label_fit" and finding.status == "not_checked":
-        return _ORDER.index(_UNHEARD)
-    name = "_balance" if finding.code.endswith("_balance") else finding.code
-    return _ORDER.index(name if name in _ORDER else _UNLISTED)
-
-
-_PHRASES = LEAKS | UNUSABLE_ROWS | WRONG_SUPERVISION
+_PHRASES = _LEAKS | _UNUSABLE_ROWS | _WRONG_LABELS
 # What may still be wrong when one of these checks could not run.
-_DOUBTS = {
+_NOT_RULED_OUT = {
     "speaker_overlap": "speakers in two splits",
     "audio_overlap": "recordings in two splits",
     "text_overlap": "sentences in two splits",
@@ -80,12 +69,12 @@ _DOUBTS = {
     "label_fit": "wrong transcripts",
 }
 _OUTSIDE_LEAK = "a leak into a test set that is kept elsewhere"
-_BUILD = "Mend or fetch what you can. `kencorpus build SOURCE -o OUT` leaves out the rest, on record."
+_BUILD_REMEDY = "Mend or fetch what you can. `kencorpus build SOURCE -o OUT` leaves out the rest, on record."
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`problems` are the findings to tell in full, worst first. The remedy of `lead` is the next step."""
+    """`problems` are the findings to show in full, worst first. The remedy of `lead` is the next step."""
 
     headline: str
     tone: Status
@@ -97,32 +86,40 @@ class Verdict:
 def make_verdict(findings: Sequence[Finding], overview: Overview) -> Verdict:
     failed = [one for one in findings if one.status == "failed"]
     warned = [one for one in findings if one.status == "warning"]
-    doubts = [one for one in findings if one.status == "not_checked" and one.code in _DOUBTS]
+    skipped = [one for one in findings if one.status == "not_checked" and one.code in _NOT_RULED_OUT]
     if overview.splits.height < 2:
-        doubts = [one for one in doubts if one.code not in LEAKS]
-    absence = [one for one in doubts if one.code == "audio_faults" and overview.lacks_audio]
-    others = sorted((one for one in (*warned, *doubts) if one not in absence), key=severity_rank)
-    problems = (*absence, *failed, *others)
-    headline, tone, causes = _of_corpus(problems, overview.kept_clips, bool(absence))
-    not_ruled_out = [_DOUBTS[one.code] for one in doubts]
+        skipped = [one for one in skipped if one.code not in _LEAKS]
+    no_audio = [one for one in skipped if one.code == "audio_faults" and overview.lacks_audio]
+    others = sorted((one for one in (*warned, *skipped) if one not in no_audio), key=severity_rank)
+    problems = (*no_audio, *failed, *others)
+    headline, tone, causes = _headline(problems, overview.kept_clips, bool(no_audio))
+    not_ruled_out = [_NOT_RULED_OUT[one.code] for one in skipped]
     if overview.splits.height == 1:
         not_ruled_out.append(_OUTSIDE_LEAK)
-    return Verdict(headline, tone, problems, tuple(not_ruled_out), _lead([*causes, *problems]))
+    return Verdict(headline, tone, problems, tuple(not_ruled_out), _lead_finding([*causes, *problems]))
 
 
-def _lead(findings: list[Finding]) -> Finding | None:
+def severity_rank(finding: Finding) -> int:
+    """A sort key that puts the most severe finding first."""
+    if finding.code == "label_fit" and finding.status == "not_checked":
+        return _SEVERITY_ORDER.index(_LABELS_NOT_CHECKED)
+    name = "_balance" if finding.code.endswith("_balance") else finding.code
+    return _SEVERITY_ORDER.index(name if name in _SEVERITY_ORDER else _UNLISTED)
+
+
+def _lead_finding(findings: list[Finding]) -> Finding | None:
     lead = next((one for one in findings if one.remedy), None)
-    if lead and lead.status == "warning" and lead.code in UNUSABLE_ROWS:
-        return replace(lead, remedy=_BUILD)
+    if lead and lead.status == "warning" and lead.code in _UNUSABLE_ROWS:
+        return replace(lead, remedy=_BUILD_REMEDY)
     return lead
 
 
-def _of_corpus(problems: tuple[Finding, ...], kept_clips: int, lacks_audio: bool) -> tuple[str, Status, list[Finding]]:
-    """The headline, its tone and the findings that it rests on."""
+def _headline(problems: tuple[Finding, ...], kept_clips: int, lacks_audio: bool) -> tuple[str, Status, list[Finding]]:
+    """The headline, its tone and the findings that caused it."""
     failed = [one for one in problems if one.status == "failed"]
     warned = [one for one in problems if one.status == "warning"]
-    unusable = [one for one in warned if one.code in UNUSABLE_ROWS][:1]
-    possible_leaks = [one for one in problems if one.code in LEAKS and one.status == "not_checked"]
+    unusable = [one for one in warned if one.code in _UNUSABLE_ROWS][:1]
+    possible_leaks = [one for one in problems if one.code in _LEAKS and one.status == "not_checked"]
     possible_leaks += [one for one in warned if one.code in ("split_speakers", "source_split_leak")]
     leak = [_phrase(one) for one in failed] or ["a leak was not ruled out"] * bool(possible_leaks)
     if lacks_audio:
@@ -135,8 +132,8 @@ def _of_corpus(problems: tuple[Finding, ...], kept_clips: int, lacks_audio: bool
         return _sentence("Not ready to train on", _phrase(unusable[0]), *leak), "warning", unusable
     if possible_leaks:
         return _sentence("Not known to be safe to train on", *leak), "warning", possible_leaks
-    if grave := [one for one in warned if one.code in _PHRASES]:
-        return _sentence("Train with care", _phrase(grave[0])), "warning", grave
+    if serious := [one for one in warned if one.code in _PHRASES]:
+        return _sentence("Train with care", _phrase(serious[0])), "warning", serious
     return "Safe to train on, as far as was checked", "warning" if warned else "passed", []
 
 

@@ -1,9 +1,4 @@
-"""One set of hypotheses under two policies: how much of a change in WER the labels alone would cause.
-
-Two systems on the same clips: the paired difference, its interval and its p-value.
-
-Whether two scores can be compared: they must rest on the same policy, rows, audio and way of decoding.
-"""
+"""Compares two systems on the same clips, or one system under two policies, and says which scores are comparable."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -20,16 +15,8 @@ from kencorpus.ledgers.schema import TEST
 from kencorpus.reports import Finding
 from kencorpus.scoring import display
 from kencorpus.scoring.basis import label_pairs
-from kencorpus.scoring.counts import RATES, rows_fingerprint
-from kencorpus.scoring.display import (
-    FORMAT_VERSION,
-    Displayable,
-    View,
-    change_in_words,
-    json_ready,
-    points,
-    with_interval,
-)
+from kencorpus.scoring.counts import COUNT_COLUMNS, RATES, rows_fingerprint
+from kencorpus.scoring.display import FORMAT_VERSION, Displayable, View, json_ready
 from kencorpus.scoring.inputs import Texts
 from kencorpus.scoring.intervals import Estimate, Interval, estimate_difference, resampling_unit
 from kencorpus.scoring.pairs import Missing, read_pairs, read_references
@@ -48,48 +35,7 @@ _CONDITIONS = {
     "streamed": ("streaming", "streamed"),
 }
 
-
-def differing_conditions(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
-    """What differs between two scores' JSON, evaluations' reports or results of `conditions_of`. Empty if nothing.
-
-    >>> old = {"policy": "clean-v2", "policy_fingerprint": "a1", "rows": 40, "rows_fingerprint": "b1"}
-    >>> differing_conditions(old, old | {"policy": "clean-v3", "policy_fingerprint": "a2", "rows_fingerprint": "b2"})
-    ['label policy (clean-v2 against clean-v3)', 'rows or labels']
-    """
-    found = []
-    for key, (name, shown) in _CONDITIONS.items():
-        if key in first and key in second and first[key] != second[key]:
-            is_telling = shown and first[shown] != second[shown]
-            found.append(f"{name} ({first[shown]} against {second[shown]})" if shown and is_telling else name)
-    return found
-
-
-def conditions_of(build: PathLike) -> dict[str, Any] | None:
-    """What any score on a build's test split, or on one of its manifests, would rest on. None with no test split."""
-    path = user_path(build)
-    if not (manifest := path / f"{TEST}.jsonl" if path.is_dir() else path).is_file():
-        return None
-    pairs = read_references(manifest)
-    recorded = StoredBuild.read(manifest.parent).policy if is_build(manifest.parent) else None
-    if recorded and not recorded.frozen:
-        # A policy that ran Python cannot be loaded, but its labels and its fingerprint are on record.
-        rows, _ = label_pairs(replace(pairs, is_column_chosen=True), "none")
-        policy = {"name": recorded.name, "fingerprint": recorded.fingerprint}
-    else:
-        rows, basis = label_pairs(pairs, None)
-        policy = {"name": basis.policies.name, "fingerprint": basis.policies.fingerprint}
-    # A build names each file after its samples.
-    sounds = rows.select(file_stem(pl.col("audio_filepath")).sort()).to_series()
-    return {
-        "policy": policy["name"],
-        "policy_fingerprint": policy["fingerprint"],
-        "rows": rows.height,
-        "rows_fingerprint": rows_fingerprint(rows["id"], rows["reference"]),
-        "build_audio_fingerprint": fingerprint(sounds.to_list()),
-    }
-
-
-_PAIRED = ("reference", "hypothesis", *dict.fromkeys(column for columns in RATES.values() for column in columns))
+_PAIRED_COLUMNS = ("reference", "hypothesis", *COUNT_COLUMNS)
 _VERDICTS = {"better": "The second is better", "worse": "The second is worse", "unclear": "No clear difference"}
 
 
@@ -127,7 +73,7 @@ class Comparison(Displayable):
     @cached_property
     def clips(self) -> pl.DataFrame:
         """The first score's clips, with the second's texts and counts in columns that start `second_`."""
-        second = self.second.counts.select("id", pl.col(_PAIRED).name.prefix("second_"))
+        second = self.second.counts.select("id", pl.col(_PAIRED_COLUMNS).name.prefix("second_"))
         first = self.first.counts.drop(second.columns[1:], strict=False)
         return first.join(second, on="id", maintain_order="left")
 
@@ -174,8 +120,7 @@ class Comparison(Displayable):
         return result | json_ready({"slices": self.slices} if self.by or details else {})
 
     def view(self, details: bool) -> View:
-        first = self.first
-        second = self.second
+        first, second = self.first, self.second
         names = display.distinct_names([first.basis.hypotheses, second.basis.hypotheses])
         lines = [
             f"{_VERDICTS[self.difference.verdict]}: {display.change_in_words(self.estimates['wer'])}",
@@ -201,58 +146,10 @@ class Comparison(Displayable):
             f"{names[0]} (first) against {names[1]} (second)",
             display.table_of("", ("", "first", "second", "change", display.INTERVAL), rates),
             lines,
-            warnings_of(first, second),
+            _warnings_of(first, second),
             tables,
             list(display.changed_clips(self.clips)) if details else [],
         )
-
-
-def warnings_of(first: Score, second: Score) -> list[Finding]:
-    """Once if both scores draw a warning, else marked with the one that does."""
-    return [finding for finding in first.warnings if finding in second.warnings] + [
-        replace(finding, message=f"({name}) {finding.message}")
-        for name, own, other in (("first", first, second), ("second", second, first))
-        for finding in own.warnings
-        if finding not in other.warnings
-    ]
-
-
-def compare(first: Score, second: Score) -> Comparison:
-    """Compare two scores clip by clip. Scores under different policies, or over different rows, are refused.
-
-    Args:
-        first: The score to start from.
-        second: The score whose change is measured.
-    """
-    if not (isinstance(first, Score) and isinstance(second, Score)):
-        raise InputError("compare takes two scores: compare(score(references, old), score(references, new)).")
-    if differences := differing_conditions(_conditions(first), _conditions(second)):
-        fault = "are under different policies. Score both under one, or measure the label change with policy_effect"
-        if first.policy_fingerprint == second.policy_fingerprint:
-            fault = f"are over different rows: {_row_difference(first, second)}. Score both against the same references"
-        raise InputError(f"The scores differ in {' and '.join(differences)}. They {fault}.")
-    speakers = [side.counts["speaker"].gather(side.counts["id"].arg_sort()) for side in (first, second)]
-    if not speakers[0].equals(speakers[1]):
-        raise InputError("The scores name different speakers for the same clips. Score both against one manifest.")
-    return Comparison(first, second)
-
-
-def _conditions(score: Score) -> dict[str, Any]:
-    return {key: getattr(score, key) for key in ("policy", "policy_fingerprint", "rows", "rows_fingerprint")}
-
-
-def _row_difference(first: Score, second: Score) -> str:
-    old, new = (side.counts.select("id", "reference") for side in (first, second))
-    differences = {
-        "only in the first": old.join(new, on="id", how="anti"),
-        "only in the second": new.join(old, on="id", how="anti"),
-        "with another reference": old.join(new, on="id").filter(pl.col("reference") != pl.col("reference_right")),
-    }
-    return "; ".join(
-        f"{counted(rows.height, 'row')} {what} ({name_some(rows['id'].sort())})"
-        for what, rows in differences.items()
-        if rows.height
-    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -292,19 +189,39 @@ class PolicyEffect(Displayable):
         lines = [
             f"The table covers the {counted(self.shared.first.rows, 'row')} that both policies keep, "
             f"of which {self.relabelled_rows:,} get different labels",
-            f"Label effect: {change_in_words(self.shared.estimates['wer'])}",
-            f"Row effect, from rows that only one policy keeps: {points(self.row_effect)} WER points",
+            f"Label effect: {display.change_in_words(self.shared.estimates['wer'])}",
+            f"Row effect, from rows that only one policy keeps: {display.points(self.row_effect)} WER points",
         ]
         for name, side in (("First", self.first), ("Second", self.second)):
-            wer = with_interval(side.wer, side.wer_interval)
+            wer = display.with_interval(side.wer, side.wer_interval)
             lines += [f"{name}: WER {wer}. {side.basis.policy_line}. {side.rows_line}"]
             lines += side.lenient_lines(f"{name}: ")
         return replace(
             self.shared.view(details),
             title=f"{self.first.name} under {self.first.policy} (first) and {self.second.policy} (second)",
             lines=[*lines, self.first.basis.removed_line],
-            warnings=warnings_of(self.first, self.second),
+            warnings=_warnings_of(self.first, self.second),
         )
+
+
+def compare(first: Score, second: Score) -> Comparison:
+    """Compare two scores clip by clip. Scores under different policies, or over different rows, are refused.
+
+    Args:
+        first: The score to start from.
+        second: The score whose change is measured.
+    """
+    if not (isinstance(first, Score) and isinstance(second, Score)):
+        raise InputError("compare takes two scores: compare(score(references, old), score(references, new)).")
+    if differences := differing_conditions(_conditions(first), _conditions(second)):
+        fault = "are under different policies. Score both under one, or measure the label change with policy_effect"
+        if first.policy_fingerprint == second.policy_fingerprint:
+            fault = f"are over different rows: {_row_difference(first, second)}. Score both against the same references"
+        raise InputError(f"The scores differ in {' and '.join(differences)}. They {fault}.")
+    speakers = [side.counts["speaker"].gather(side.counts["id"].arg_sort()) for side in (first, second)]
+    if not speakers[0].equals(speakers[1]):
+        raise InputError("The scores name different speakers for the same clips. Score both against one manifest.")
+    return Comparison(first, second)
 
 
 def policy_effect(
@@ -339,3 +256,71 @@ def policy_effect(
     if not effect.shared.first.rows:
         raise InputError(f"{effect.first.policy} and {effect.second.policy} keep no row in common to compare.")
     return effect
+
+
+def differing_conditions(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    """What differs between two scores' JSON, evaluations' reports or results of `conditions_of`. Empty if nothing.
+
+    >>> old = {"policy": "clean-v2", "policy_fingerprint": "a1", "rows": 40, "rows_fingerprint": "b1"}
+    >>> differing_conditions(old, old | {"policy": "clean-v3", "policy_fingerprint": "a2", "rows_fingerprint": "b2"})
+    ['label policy (clean-v2 against clean-v3)', 'rows or labels']
+    """
+    found = []
+    for key, (name, shown) in _CONDITIONS.items():
+        if key in first and key in second and first[key] != second[key]:
+            is_informative = shown and first[shown] != second[shown]
+            found.append(f"{name} ({first[shown]} against {second[shown]})" if shown and is_informative else name)
+    return found
+
+
+def conditions_of(build: PathLike) -> dict[str, Any] | None:
+    """The conditions of any score on a build's test split, or on one of its manifests. None with no test split."""
+    path = user_path(build)
+    if not (manifest := path / f"{TEST}.jsonl" if path.is_dir() else path).is_file():
+        return None
+    pairs = read_references(manifest)
+    recorded = StoredBuild.read(manifest.parent).policy if is_build(manifest.parent) else None
+    if recorded and not recorded.frozen:
+        # A policy that ran Python cannot be loaded, but its labels and its fingerprint are on record.
+        rows, _ = label_pairs(replace(pairs, is_column_chosen=True), "none")
+        policy = {"name": recorded.name, "fingerprint": recorded.fingerprint}
+    else:
+        rows, basis = label_pairs(pairs, None)
+        policy = {"name": basis.policies.name, "fingerprint": basis.policies.fingerprint}
+    # A build names each file after its samples.
+    sounds = rows.select(file_stem(pl.col("audio_filepath")).sort()).to_series()
+    return {
+        "policy": policy["name"],
+        "policy_fingerprint": policy["fingerprint"],
+        "rows": rows.height,
+        "rows_fingerprint": rows_fingerprint(rows["id"], rows["reference"]),
+        "build_audio_fingerprint": fingerprint(sounds.to_list()),
+    }
+
+
+def _warnings_of(first: Score, second: Score) -> list[Finding]:
+    """Both scores' warnings. One that only one score has is marked as first or second."""
+    return [finding for finding in first.warnings if finding in second.warnings] + [
+        replace(finding, message=f"({name}) {finding.message}")
+        for name, own, other in (("first", first, second), ("second", second, first))
+        for finding in own.warnings
+        if finding not in other.warnings
+    ]
+
+
+def _conditions(score: Score) -> dict[str, Any]:
+    return {key: getattr(score, key) for key in ("policy", "policy_fingerprint", "rows", "rows_fingerprint")}
+
+
+def _row_difference(first: Score, second: Score) -> str:
+    old, new = (side.counts.select("id", "reference") for side in (first, second))
+    differences = {
+        "only in the first": old.join(new, on="id", how="anti"),
+        "only in the second": new.join(old, on="id", how="anti"),
+        "with another reference": old.join(new, on="id").filter(pl.col("reference") != pl.col("reference_right")),
+    }
+    return "; ".join(
+        f"{counted(rows.height, 'row')} {what} ({name_some(rows['id'].sort())})"
+        for what, rows in differences.items()
+        if rows.height
+    )

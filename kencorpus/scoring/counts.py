@@ -1,24 +1,13 @@
-"""References that allow several wordings, as sclite writes them: `{ a / b / @ }` for a choice, `(uh)` for an option.
-
-What counts as a word, and the edits between each reference and its hypothesis.
-"""
+"""Defines what a word is, and counts the edits between each reference and its hypothesis."""
 
 import hashlib
 import json
-import re
 from collections.abc import Sequence
-from functools import reduce
-from itertools import accumulate, chain
 
 import numpy as np
-import numpy.typing as npt
 import polars as pl
 from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import cpdist
-
-from kencorpus.errors import InputError
-from kencorpus.normalizers import Policy
-from kencorpus.sources.layouts.timed_text import OPTIONAL_WORD
 
 # Each rate is one column's total over another's.
 RATES = {
@@ -27,13 +16,15 @@ RATES = {
     "ns_cer": ("ns_errors", "ns_characters"),
     "coverage": ("hypothesis_words", "words"),
 }
+RATIOS = {name: (pl.col(count), pl.col(total)) for name, (count, total) in RATES.items()}
+COUNT_COLUMNS = tuple(dict.fromkeys(column for columns in RATES.values() for column in columns))
 EDITS = ("substitutions", "deletions", "insertions")
 
 _ROWS_AT_ONCE = 2000
 
 # <en-US>, <kik-KE>, <es-419>, <luo_Latn> and Whisper's <|sw|>. Markers such as <unk> and <no-talk> do not match.
 _LANGUAGE_TAG = r"<[A-Za-z]{2,3}(?:[-_](?:[A-Za-z]{2}|[0-9]{3}|[A-Z][a-z]{3})){1,2}>|<\|[\w.]+\|>"
-# What a decoder writes round a sentence, or to fill a batch.
+# What a decoder writes around a sentence, or to fill a batch.
 _SENTENCE_TOKEN = r"</?s>|<pad>"
 # NFC is slow, and never changes a text of precomposed Latin letters and common punctuation.
 _MAY_COMPOSE = r"[^\x00-\x{2FF}\x{1E00}-\x{1EFF}\x{2010}-\x{2027}]"
@@ -44,7 +35,7 @@ _NOT_PLAIN = r"[^ -~\xa1-\x{2FF}]|  "
 
 
 def for_policy(texts: pl.Series) -> pl.Series:
-    """Composed characters, which a policy's maps expect, and no language tags, which it would turn into words.
+    """Compose characters, as a policy expects, and remove language tags, which a policy would turn into words.
 
     >>> for_policy(pl.Series(["wega.<en-US>mũno <unk>"]))[0]
     'wega. mũno <unk>'
@@ -96,12 +87,12 @@ def count_edits(references: pl.Series, hypotheses: pl.Series) -> pl.DataFrame:
 
 def rate(name: str) -> pl.Expr:
     """A row's own rate, or null when its reference is empty."""
-    count, total = map(pl.col, RATES[name])
+    count, total = RATIOS[name]
     return pl.when(total > 0).then(count / total).alias(name)
 
 
 def rows_fingerprint(ids: pl.Series, references: pl.Series) -> str:
-    """`digests.fingerprint` of both columns in the order of the ids, without ever holding all of their JSON."""
+    """`files.fingerprint` of both columns in the order of the ids, without ever holding all of their JSON."""
     order = ids.arg_sort()
     digest = hashlib.sha256()
     for opening, column in ((b'{"id":[', ids), (b'],"reference":[', references)):
@@ -123,7 +114,8 @@ def _word_count(texts: pl.Series) -> pl.Series:
 
 def _distances(texts: list[str]) -> np.ndarray:
     """Word errors, word substitutions and both character distances between the first half of `texts` and the second."""
-    half, whole = len(texts) // 2, "\n".join(texts)
+    half = len(texts) // 2
+    whole = "\n".join(texts)
     spaced: Sequence[str | bytes]
     joined: Sequence[str | bytes]
     if (narrow := _one_byte_each(whole)) is None:
@@ -156,77 +148,3 @@ def _word_edits(references: Sequence[str | bytes], hypotheses: Sequence[str | by
         errors.append(len(edits))
         substitutions.append(replaced)
     return errors, substitutions
-
-
-# The errors of some reference words against each start of a hypothesis, from the empty one to the whole.
-Costs = npt.NDArray[np.int64]
-
-_CHOICE = re.compile(r"\{([^{}]*/[^{}]*)\}")
-_EITHER = re.compile(f"{_CHOICE.pattern}|{OPTIONAL_WORD.pattern}")
-_BROKEN_CHOICE = re.compile(r"\{[^}]*\s/\s|\s/\s[^{]*\}|(?<!\S)[{}](?!\S)")
-_NO_WORD = "@"
-
-
-def one_wording(hypothesis: str, file: str) -> str:
-    """A recognizer that could offer several wordings would have the scorer pick the right one for it."""
-    if found := _CHOICE.search(hypothesis):
-        raise InputError(f"A hypothesis in {file} offers several wordings: {found[0]:.60}. Keep one of them.")
-    return OPTIONAL_WORD.sub(r"\1", hypothesis)
-
-
-def nearest_wordings(references: pl.Series, hypotheses: pl.Series, policy: Policy) -> pl.Series:
-    """Each reference in the wording against which its hypothesis, already labelled, has the fewest errors."""
-    rows = references.str.contains(r"[{}(]").arg_true()
-    parted = [_parts(reference) for reference in references.gather(rows)]
-    texts = pl.Series(list({text for parts in parted for text in chain(*parts)}), dtype=pl.String)
-    labels = as_words(policy.label(for_policy(texts))["text"])
-    words = {text: label.split() for text, label in zip(texts, labels, strict=True)}
-    chosen = [_nearest(parts, words, heard) for parts, heard in zip(parted, hypotheses.gather(rows), strict=True)]
-    return references.clone().scatter(rows, chosen) if chosen else references
-
-
-def _parts(reference: str) -> list[list[str]]:
-    """Each stretch of the reference, with the ways in which it may be said.
-
-    >>> _parts("(uh) ni { sawa / sawa sawa / @ }")
-    [[''], ['uh', ''], [' ni '], ['sawa', 'sawa sawa', ''], ['']]
-    """
-    pieces = _EITHER.split(reference)
-    parts = [[pieces[0]]]
-    for choice, option, plain in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
-        ways = [option, ""] if option else [way.strip() for way in choice.split("/")]
-        parts += [["" if way == _NO_WORD else way for way in ways], [plain]]
-    if any(_BROKEN_CHOICE.search(way) or OPTIONAL_WORD.search(way) for way in chain(*parts)):
-        raise InputError(
-            f"The reference {reference!r:.120} has braces that do not pair up, or a choice inside a choice. "
-            "Write each wording in full, as in { a b / a / @ }."
-        )
-    return parts
-
-
-def _nearest(parts: list[list[str]], words: dict[str, list[str]], hypothesis: str) -> str:
-    """Takes time in step with the parts, not with their combinations. Of equal wordings, the first is taken."""
-    heard = np.array(hypothesis.split(), dtype=object)
-    costs = np.arange(len(heard) + 1)
-
-    def with_part_before(later: Costs, ways: list[str]) -> Costs:
-        return reduce(np.minimum, (_extended(later, words[way][::-1], heard[::-1]) for way in ways))
-
-    least_of_the_rest = list(accumulate(reversed(parts[1:]), with_part_before, initial=costs))[::-1]
-    chosen = []
-    for ways, rest in zip(parts, least_of_the_rest, strict=True):
-        tried = [_extended(costs, words[way], heard) for way in ways]
-        best = int(np.argmin([(each + rest[::-1]).min() for each in tried]))
-        costs = tried[best]
-        chosen.append(ways[best])
-    return " ".join(chosen)
-
-
-def _extended(costs: Costs, words: Sequence[str], heard: npt.NDArray[np.object_]) -> Costs:
-    """A row of the table of edit distances for each further word."""
-    steps = np.arange(len(costs))
-    for word in words:
-        row = costs + 1
-        row[1:] = np.minimum(row[1:], costs[:-1] + (heard != word))
-        costs = np.minimum.accumulate(row - steps) + steps
-    return costs

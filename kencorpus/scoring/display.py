@@ -1,7 +1,4 @@
-"""The parts of a view: slices, error analysis and single clips, as formatted figures and words.
-
-How any scoring result appears in a terminal, a notebook, a page and JSON. All show the same `View`.
-"""
+"""Shows a scoring result in a terminal, a notebook, a page and JSON. The first three are drawn from one `View`."""
 
 import math
 from abc import ABC, abstractmethod
@@ -26,8 +23,17 @@ from kencorpus.scoring.mistakes import kind_of, separate, stretches
 
 FORMAT_VERSION = 1
 
-_TERMINAL_ROWS, _TERMINAL_CLIPS, _TERMINAL_CHARACTERS = 12, 3, 300
+_TERMINAL_ROWS = 12
+_TERMINAL_CLIPS = 3
+_TERMINAL_CHARACTERS = 300
 _Letters = list[tuple[str, bool]]
+
+INTERVAL = "95% interval"
+RATE_NAMES = {"wer": "WER", "cer": "CER", "ns_cer": "NS-CER", "coverage": "Coverage", "macro_wer": "Macro WER"}
+LISTED = 25
+
+_CELL_CHARACTERS = 80
+_TOO_WIDE = "too wide"
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,7 @@ class View:
 
 
 class Displayable(ABC):
-    """Printed, a result is brief. In a notebook or a page it has its slices and error analysis too."""
+    """A result that prints as a summary, and adds slices and error analysis in a notebook or a page."""
 
     @abstractmethod
     def view(self, details: bool) -> View:
@@ -74,7 +80,7 @@ class Displayable(ABC):
 
     def to_html(self) -> str:
         """One self-contained page, with aligned differences for the worst clips."""
-        return render("scoring/templates/page.html", view=self.view(True), align=align)
+        return render("scoring/templates/page.html", view=self.view(True), align=_align)
 
     def write_html(self, path: PathLike) -> None:
         """Write `to_html` to a file."""
@@ -91,84 +97,12 @@ class Displayable(ABC):
         return to_text(self)
 
     def _repr_html_(self) -> str:
-        return render("scoring/templates/notebook.html", view=self.view(True), align=align)
+        return render("scoring/templates/notebook.html", view=self.view(True), align=_align)
 
 
 def json_ready(fields: dict[str, Any]) -> dict[str, Any]:
     """The same fields with frames as lists of rows, intervals as lists, and null for NaN."""
     return {name: _json_value(value) for name, value in fields.items()}
-
-
-def align(reference: str, hypothesis: str) -> Iterator[tuple[str | None, _Letters, _Letters]]:
-    """Columns to set one above the other: the kind of mistake, if any, and each side's letters, marked if wrong."""
-    for run in stretches(reference, hypothesis):
-        if run[0] == run[1]:
-            yield from ((None, [(word, False)], [(word, False)]) for word in run[0].split())
-            continue
-        for said, heard in separate(run):
-            edits = Levenshtein.opcodes(said, heard)
-            yield (
-                None if said == heard else kind_of((said, heard)),
-                [(said[edit.src_start : edit.src_end], edit.tag != "equal") for edit in edits],
-                [(heard[edit.dest_start : edit.dest_end], edit.tag != "equal") for edit in edits],
-            )
-
-
-def _json_value(value: Any) -> Any:
-    if isinstance(value, pl.DataFrame):
-        return value.to_dicts()
-    if isinstance(value, float) and math.isnan(value):
-        return None
-    return list(value) if isinstance(value, tuple) else value
-
-
-def _terminal_parts(view: View) -> Iterator[RenderableType]:
-    yield plain(view.title, "bold")
-    yield from _terminal_table(view.rates)
-    yield ""
-    yield from map(plain, view.lines)
-    if view.warnings:
-        yield Group("", *view.warnings)
-    for table in view.tables:
-        yield from _terminal_table(table)
-    for title, clips in view.galleries:
-        yield plain(f"\n{title}", "bold")
-        for clip in clips[:_TERMINAL_CLIPS]:
-            yield plain(clip.heading)
-            yield from (plain(f"  {name}: {shortened(text, _TERMINAL_CHARACTERS)}") for name, text in _sides(clip))
-
-
-def _terminal_table(table: Table) -> Iterator[RenderableType]:
-    shown = frame_table(table.cells.head(_TERMINAL_ROWS))
-    for column in shown.columns[table.labels :]:
-        column.justify = "right"
-    yield plain(table.title and f"\n{table.title}", "bold")
-    yield shown
-    if (hidden := table.cells.height - _TERMINAL_ROWS) > 0:
-        yield plain(f"and {hidden:,} more, shown by --html", "dim")
-    if table.note:
-        yield plain(table.note, "dim")
-
-
-def _sides(clip: Clip) -> Iterator[tuple[str, str]]:
-    shown = None
-    for name, reference, hypothesis in clip.pairs:
-        if reference != shown:
-            yield f"{'reference':>10}", reference
-        shown = reference
-        yield f"{name:>10}", hypothesis
-
-
-def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[:most]}…"
-
-
-INTERVAL = "95% interval"
-RATE_NAMES = {"wer": "WER", "cer": "CER", "ns_cer": "NS-CER", "coverage": "Coverage", "macro_wer": "Macro WER"}
-LISTED = 25
-
-_CELL_CHARACTERS = 80
-_TOO_WIDE = "too wide"
 
 
 def slice_tables(slices: pl.DataFrame, gaps: pl.DataFrame, unit: Unit) -> Iterator[Table]:
@@ -183,7 +117,7 @@ def slice_tables(slices: pl.DataFrame, gaps: pl.DataFrame, unit: Unit) -> Iterat
             )
             for row in groups.to_dicts()
         ]
-        table = table_of(f"By {spoken(by)}", (" ", "rows", "WER", INTERVAL, "CER", "coverage"), rows)
+        table = table_of(f"By {_spaced(by)}", (" ", "rows", "WER", INTERVAL, "CER", "coverage"), rows)
         notes = [*map(_gap, gaps.filter(by=by).to_dicts()), *_resampling_note(groups, unit)]
         yield _with_bars(replace(table, note=" ".join(notes)), groups.select("wer_low", "wer", "wer_high"))
 
@@ -213,54 +147,26 @@ def difference_tables(slices: pl.DataFrame, unit: Unit) -> Iterator[Table]:
             for row in groups.to_dicts()
         ]
         table = table_of(
-            f"WER by {spoken(by)}", (" ", "rows", "change", INTERVAL, "first", "second", "second is"), rows
+            f"WER by {_spaced(by)}", (" ", "rows", "change", INTERVAL, "first", "second", "second is"), rows
         )
         noted = replace(table, note=" ".join(_resampling_note(groups, unit)))
         yield _with_bars(noted, groups.select("low", "difference", "high"), mark_zero=True)
-
-
-def _by_slice(slices: pl.DataFrame, badness: str) -> Iterator[tuple[str, pl.DataFrame]]:
-    """Bands stay in their own order. Other groups come worst first, since a terminal shows only the first few."""
-    for (by,), groups in slices.group_by("by", maintain_order=True):
-        banded = by in ("duration", "reference_length", *RANGED) or groups["group"].str.contains(r"\d to -?\d").any()
-        yield by, groups if banded else groups.sort(badness, descending=True, nulls_last=True, maintain_order=True)
-
-
-def _group(row: dict[str, Any], unit: Unit) -> str:
-    is_exception = row["resampled"] != unit and row["by"] != "speaker"
-    return f"{row['group']}{' *' if is_exception else ''}"
-
-
-def _resampling_note(groups: pl.DataFrame, unit: Unit) -> list[str]:
-    if (groups["resampled"] == unit).all():
-        return []
-    if groups["by"][0] == "speaker":
-        return ["These intervals resample each speaker's clips."]
-    return ["* Fewer than two speakers, so intervals for this group resample clips."]
-
-
-def _gap(gap: dict[str, Any]) -> str:
-    bounds = span(gap["gap_low"], gap["gap_high"], signed=True)
-    size = f"{points(gap['gap'])} WER points ({bounds})"
-    if gap["gap_low"] is None or bounds == _TOO_WIDE:
-        size = "too few clips or speakers to measure it"
-    return f"Gap, {gap['worst']} minus {gap['best']}: {size}."
 
 
 def error_tables(kinds: pl.DataFrame, confusions: pl.DataFrame) -> Iterator[Table]:
     if confusions.is_empty():
         return
     kinds = kinds.filter(pl.col("errors") > 0).sort("errors", descending=True, maintain_order=True)
-    rows = [(spoken(kind), f"{errors:,}", percent(share)) for kind, errors, share in kinds.iter_rows()]
+    rows = [(_spaced(kind), f"{errors:,}", percent(share)) for kind, errors, share in kinds.iter_rows()]
     yield table_of("Kinds of word error", ("kind", "errors", "share"), rows)
     frequent = confusions.head(LISTED).iter_rows()
-    cells = [(said or "-", heard or "-", spoken(kind), f"{times:,}") for said, heard, kind, times, _ in frequent]
+    cells = [(ref or "-", hyp or "-", _spaced(kind), f"{times:,}") for ref, hyp, kind, times, _ in frequent]
     yield table_of("Most frequent confusions", ("reference", "hypothesis", "kind", "times"), cells, labels=3)
 
 
 def paired_error_tables(first: pl.DataFrame, second: pl.DataFrame) -> Iterator[Table]:
     counts = zip(first["kind"], first["errors"], second["errors"], strict=True)
-    if rows := [(spoken(kind), f"{old:,}", f"{new:,}", f"{new - old:+,}") for kind, old, new in counts if old or new]:
+    if rows := [(_spaced(kind), f"{old:,}", f"{new:,}", f"{new - old:+,}") for kind, old, new in counts if old or new]:
         yield table_of("Kinds of word error", ("kind", "first", "second", "change"), rows)
 
 
@@ -268,7 +174,7 @@ def worst_clips(worst: pl.DataFrame) -> Iterator[tuple[str, list[Clip]]]:
     clips = []
     for clip in worst.to_dicts():
         size = f"{counted(clip['errors'], 'error')} in {counted(clip['words'], 'word')}"
-        heading = ", ".join([f"{clip['id']}: {size}", *map(spoken, clip["flags"])])
+        heading = ", ".join([f"{clip['id']}: {size}", *map(_spaced, clip["flags"])])
         clips.append(Clip(heading, [("hypothesis", clip["reference"], clip["hypothesis"])]))
     if clips:
         yield "Worst clips", clips
@@ -294,28 +200,15 @@ def change_in_words(change: Estimate) -> str:
 
 
 def table_of(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1) -> Table:
-    cells = [[shortened(cell, _CELL_CHARACTERS) for cell in row] for row in rows]
+    cells = [[_shortened(cell, _CELL_CHARACTERS) for cell in row] for row in rows]
     return Table(title, pl.DataFrame(cells, {name or " ": pl.String for name in header}, orient="row"), labels)
-
-
-def _with_bars(table: Table, figures: pl.DataFrame, mark_zero: bool = False) -> Table:
-    """Put each row's low end, estimate and high end on one axis. A very wide interval runs off its end."""
-    centres = [0.0, *figures.to_series(1).drop_nulls()]
-    reach = (max(centres) - min(centres)) or 1
-    start, end = min(centres) - (reach if mark_zero else 0), max(centres) + reach / (1 if mark_zero else 2)
-
-    def place(value: float) -> float:
-        return min(max((value - start) / (end - start), 0), 1)
-
-    bars = [None if None in row else (place(row[0]), place(row[1]), place(row[2])) for row in figures.iter_rows()]
-    return replace(table, bars=bars, zero=place(0) if mark_zero else None)
 
 
 def distinct_names(paths: Sequence[str], fewest_parts: int = 2) -> list[str]:
     """The ends of some paths, as long as it takes to tell them apart.
 
-    >>> [PurePath(name).parts for name in distinct_names(["runs/a/eval/heard.jsonl", "runs/b/eval/heard.jsonl"])]
-    [('a', 'eval', 'heard.jsonl'), ('b', 'eval', 'heard.jsonl')]
+    >>> [PurePath(name).parts for name in distinct_names(["runs/a/eval/hyp.jsonl", "runs/b/eval/hyp.jsonl"])]
+    [('a', 'eval', 'hyp.jsonl'), ('b', 'eval', 'hyp.jsonl')]
     """
     parts = [PurePath(path).parts for path in paths]
     names = []
@@ -340,7 +233,7 @@ def points(change: float | None) -> str:
 
 
 def span(low: float | None, high: float | None, signed: bool = False) -> str:
-    """An interval of over 100 points says nothing, unless all of it is far from zero.
+    """Format an interval. One over 100 points wide is not shown, unless all of it is far from zero.
 
     >>> span(0.1, 0.25), span(-10.5, 27.5), span(2.5, 4.2)
     ('10.00 to 25.00', 'too wide', '250.00 to 420.00')
@@ -352,5 +245,110 @@ def span(low: float | None, high: float | None, signed: bool = False) -> str:
     return f"{points(low)} to {points(high)}" if signed else f"{low * 100:.2f} to {high * 100:.2f}"
 
 
-def spoken(name: str) -> str:
+def _align(reference: str, hypothesis: str) -> Iterator[tuple[str | None, _Letters, _Letters]]:
+    """Aligned columns: the kind of mistake, if any, and each side's letters, marked where they are wrong."""
+    for run in stretches(reference, hypothesis):
+        if run[0] == run[1]:
+            yield from ((None, [(word, False)], [(word, False)]) for word in run[0].split())
+            continue
+        for ref, hyp in separate(run):
+            edits = Levenshtein.opcodes(ref, hyp)
+            yield (
+                None if ref == hyp else kind_of((ref, hyp)),
+                [(ref[edit.src_start : edit.src_end], edit.tag != "equal") for edit in edits],
+                [(hyp[edit.dest_start : edit.dest_end], edit.tag != "equal") for edit in edits],
+            )
+
+
+def _json_value(value: Any) -> Any:
+    if isinstance(value, pl.DataFrame):
+        return value.to_dicts()
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _terminal_parts(view: View) -> Iterator[RenderableType]:
+    yield plain(view.title, "bold")
+    yield from _terminal_table(view.rates)
+    yield ""
+    yield from map(plain, view.lines)
+    if view.warnings:
+        yield Group("", *view.warnings)
+    for table in view.tables:
+        yield from _terminal_table(table)
+    for title, clips in view.galleries:
+        yield plain(f"\n{title}", "bold")
+        for clip in clips[:_TERMINAL_CLIPS]:
+            yield plain(clip.heading)
+            yield from (plain(f"  {name}: {_shortened(text, _TERMINAL_CHARACTERS)}") for name, text in _sides(clip))
+
+
+def _terminal_table(table: Table) -> Iterator[RenderableType]:
+    shown = frame_table(table.cells.head(_TERMINAL_ROWS))
+    for column in shown.columns[table.labels :]:
+        column.justify = "right"
+    yield plain(table.title and f"\n{table.title}", "bold")
+    yield shown
+    if (hidden := table.cells.height - _TERMINAL_ROWS) > 0:
+        yield plain(f"and {hidden:,} more, shown by --html", "dim")
+    if table.note:
+        yield plain(table.note, "dim")
+
+
+def _sides(clip: Clip) -> Iterator[tuple[str, str]]:
+    shown = None
+    for name, reference, hypothesis in clip.pairs:
+        if reference != shown:
+            yield f"{'reference':>10}", reference
+        shown = reference
+        yield f"{name:>10}", hypothesis
+
+
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}…"
+
+
+def _by_slice(slices: pl.DataFrame, worst_by: str) -> Iterator[tuple[str, pl.DataFrame]]:
+    """Numeric ranges keep their order. Other groups come worst first, as a terminal shows only the first few."""
+    for (by,), groups in slices.group_by("by", maintain_order=True):
+        banded = by in ("duration", "reference_length", *RANGED) or groups["group"].str.contains(r"\d to -?\d").any()
+        yield by, groups if banded else groups.sort(worst_by, descending=True, nulls_last=True, maintain_order=True)
+
+
+def _group(row: dict[str, Any], unit: Unit) -> str:
+    is_exception = row["resampled"] != unit and row["by"] != "speaker"
+    return f"{row['group']}{' *' if is_exception else ''}"
+
+
+def _resampling_note(groups: pl.DataFrame, unit: Unit) -> list[str]:
+    if (groups["resampled"] == unit).all():
+        return []
+    if groups["by"][0] == "speaker":
+        return ["These intervals resample each speaker's clips."]
+    return ["* Fewer than two speakers, so intervals for this group resample clips."]
+
+
+def _gap(gap: dict[str, Any]) -> str:
+    bounds = span(gap["gap_low"], gap["gap_high"], signed=True)
+    size = f"{points(gap['gap'])} WER points ({bounds})"
+    if gap["gap_low"] is None or bounds == _TOO_WIDE:
+        size = "too few clips or speakers to measure it"
+    return f"Gap, {gap['worst']} minus {gap['best']}: {size}."
+
+
+def _with_bars(table: Table, figures: pl.DataFrame, mark_zero: bool = False) -> Table:
+    """Put each row's low end, estimate and high end on one axis. A very wide interval runs off its end."""
+    centres = [0.0, *figures.to_series(1).drop_nulls()]
+    reach = (max(centres) - min(centres)) or 1
+    start, end = min(centres) - (reach if mark_zero else 0), max(centres) + reach / (1 if mark_zero else 2)
+
+    def place(value: float) -> float:
+        return min(max((value - start) / (end - start), 0), 1)
+
+    bars = [None if None in row else (place(row[0]), place(row[1]), place(row[2])) for row in figures.iter_rows()]
+    return replace(table, bars=bars, zero=place(0) if mark_zero else None)
+
+
+def _spaced(name: str) -> str:
     return name.replace("_", " ")

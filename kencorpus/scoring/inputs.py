@@ -1,6 +1,6 @@
 """Reads references or hypotheses from a file, a frame, a list or a dict, into one kind of table.
 
-Text files with one clip a line, and the ids that such lines may carry. An id must never be scored as a word.
+The lines of a text file may carry ids, which must never be scored as words.
 """
 
 import json
@@ -17,8 +17,7 @@ from kencorpus.base.files import PathLike, user_path
 from kencorpus.errors import InputError, name_some
 from kencorpus.ledgers.built import is_build
 from kencorpus.ledgers.schema import TEST, TRAITS
-from kencorpus.scoring.counts import one_wording
-from kencorpus.scoring.timed import segment_table, stm_segments, timed_format, word_table
+from kencorpus.scoring.sclite import one_wording, segment_table, stm_segments, timed_format, word_table
 from kencorpus.sources.layouts.timed_text import Segment
 from kencorpus.sources.tables.headers import FIELDS, Fields, header_key, in_seconds, match_columns
 from kencorpus.sources.tables.rows import AUDIO_NAME, is_json
@@ -32,86 +31,8 @@ _AUDIO_FILE = f"(?i){AUDIO_NAME.pattern}$"
 _ID_LIKE = rf"\pL.*\d|\d.*\pL|_|{_AUDIO_FILE}"
 _FEWEST_NUMBERED_LINES = 10
 
-
-def sclite_table(path: Path, lines: pl.Series) -> pl.DataFrame | None:
-    """The ids and texts of lines that end in an id, as in `words (id)`."""
-    filled = lines.filter(lines.str.contains(r"\S") & ~lines.str.starts_with(";;"))
-    is_trn = path.suffix.lower() == ".trn"
-    table = _parted(filled, _ID_LAST)
-    if is_trn and table is None and _most(has_id := filled.str.contains(_ID_LAST)):
-        raise InputError(f"{path} has a line with no id at its end: {filled.filter(~has_id)[0]!r:.80}. Add its (id).")
-    return _named(table, lines.name) if table is not None and (is_trn or _are_ids(table["id"])) else None
-
-
-def keyed_table(path: Path, lines: pl.Series, known_ids: pl.Series | None = None) -> pl.DataFrame | None:
-    """The ids and texts of lines that start with an id. Lines that start with the other side's `known_ids` do."""
-    filled = lines.filter(lines.str.contains(r"\S"))
-    if (table := _parted(filled, _FESTIVAL)) is not None:
-        return _named(table, lines.name)
-    if (table := _parted(filled, _ID_AND_COLON)) is not None and _are_ids(table["id"]):
-        return _named(table, lines.name)
-    if (table := _parted(filled, _ID_FIRST)) is None:
-        return None
-    is_known = known_ids is not None and _most(table["id"].is_in(known_ids.implode())) and _are_names(known_ids)
-    if not (is_known or _are_ids(table["id"]) or _is_numbered(table) or _is_two_columns(table)):
-        return None
-    _refuse_further_columns(path, table)
-    return _named(table, lines.name)
-
-
-def _parted(lines: pl.Series, pattern: str) -> pl.DataFrame | None:
-    """The pattern's groups, if every line has them."""
-    if lines.is_empty() or not lines.str.contains(pattern).all():
-        return None
-    return lines.str.extract_groups(pattern).struct.unnest()
-
-
-def _named(table: pl.DataFrame, text_column: str) -> pl.DataFrame:
-    key = "audio_filepath" if table["id"].str.contains(_AUDIO_FILE).all() else "id"
-    return pl.DataFrame({key: table["id"], text_column: table["text"]})
-
-
-def _most(holds: pl.Series) -> bool:
-    return holds.sum() > len(holds) / 2
-
-
-def _are_ids(ids: pl.Series) -> bool:
-    return len(ids) > 1 and _most(ids.is_first_distinct() & ids.str.contains(_ID_LIKE))
-
-
-def _are_names(ids: pl.Series) -> bool:
-    """Not ids such as `a` or `7`, with which a few sentences could start by chance."""
-    return len(ids) >= _FEWEST_NUMBERED_LINES or _most(ids.str.contains(_ID_LIKE))
-
-
-def _is_numbered(table: pl.DataFrame) -> bool:
-    """Sentences can start with numbers too, but not ten in a row with a different one each, nor 001, nor 1, 2, 3."""
-    ids = table["id"]
-    if len(ids) < 2 or not (ids.str.contains(r"\d").all() and _most(table["text"] != "")):
-        return False
-    counts_up = len(ids) > 2 and any(set(ids) == set(map(str, range(start, start + len(ids)))) for start in (0, 1))
-    distinct = ids.n_unique()
-    return distinct > len(ids) / 2 and (
-        distinct >= _FEWEST_NUMBERED_LINES or counts_up or ids.str.contains(r"^0\d").any()
-    )
-
-
-def _is_two_columns(table: pl.DataFrame) -> bool:
-    return _most(table["separator"].str.contains(r"[\t|]") & table["id"].is_first_distinct()) and table.height > 1
-
-
-def _refuse_further_columns(path: Path, table: pl.DataFrame) -> None:
-    for separator in "\t|":
-        has_third = table["text"].str.strip_chars().str.contains(separator, literal=True)
-        if _most((table["separator"] == separator) & has_third):
-            raise InputError(
-                f"{path} has more than two columns and no header. "
-                "Name them in a first line, with id or path for the clips and text or pred_text for the words."
-            )
-
-
 Texts = PathLike | pl.DataFrame | pl.LazyFrame | pl.Series | Mapping[Any, str | None] | Iterable[Any]
-Role = Literal["reference", "hypothesis"]
+_Role = Literal["reference", "hypothesis"]
 
 KEYS = ("id", "audio_filepath")
 _FIELDS: Fields = {
@@ -129,7 +50,7 @@ _FOOTER = re.compile(r"```|(grand )?totals?:?|sum", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Side:
-    """Strings under our names for the columns that we know, and under their own for the rest."""
+    """The references or the hypotheses, as strings. Known columns get standard names, and others keep their own."""
 
     name: str
     table: pl.DataFrame
@@ -144,7 +65,7 @@ class Side:
     def column_names(self) -> str:
         return name_some((self.headers.get(name, name) for name in self.table.columns), 12)
 
-    def column(self, role: Role) -> pl.Series:
+    def column(self, role: _Role) -> pl.Series:
         if role not in self.table and self.is_lines:
             raise InputError(f"{self.name} holds only references. Name the hypotheses after it.")
         if role not in self.table:
@@ -162,12 +83,12 @@ class Side:
         return texts
 
 
-def read_side(source: Texts, role: Role, named: Mapping[str, str | None], references: Side | None = None) -> Side:
+def read_side(source: Texts, role: _Role, named: Mapping[str, str | None], references: Side | None = None) -> Side:
     """`named` holds the columns that the user chose for the `reference` and the `hypothesis`, if any."""
     chosen = {field: column for field, column in named.items() if column}
     fields = {**_FIELDS, **{field: (column,) for field, column in chosen.items()}}
     if isinstance(source, str | os.PathLike):
-        side = _read_file(_located(source), role, fields, references.segments if references else ())
+        side = _read_file(_input_file(source), role, fields, references.segments if references else ())
     else:
         name = "the references" if role == "reference" else "the hypotheses"
         side = _side(_as_frame(source, role, fields), name, fields)
@@ -185,11 +106,11 @@ def with_ids_in_lines(side: Side, other: Side | None = None) -> Side:
     if not (side.is_lines and side.file):
         return side
     known_ids = other.table.get_column("id", default=None) if other else None
-    keyed = keyed_table(side.file, side.table.to_series(), known_ids)
+    keyed = _keyed_table(side.file, side.table.to_series(), known_ids)
     return side if keyed is None else replace(side, table=keyed, is_lines=False)
 
 
-def _located(source: PathLike) -> Path:
+def _input_file(source: PathLike) -> Path:
     path = user_path(source)
     if os.path.isdir(path):  # noqa: PTH112 (Path raises on over-long names)
         inside = path / (f"{TEST}.jsonl" if is_build(path) else "hypotheses.jsonl")
@@ -202,7 +123,7 @@ def _located(source: PathLike) -> Path:
     return path
 
 
-def _read_file(path: Path, role: Role, fields: Fields, segments: Sequence[Segment]) -> Side:
+def _read_file(path: Path, role: _Role, fields: Fields, segments: Sequence[Segment]) -> Side:
     suffix = path.suffix.lower()
     if suffix == ".json" or suffix not in LIST_SUFFIXES:
         lines, _ = read_lines(path)
@@ -215,7 +136,7 @@ def _read_file(path: Path, role: Role, fields: Fields, segments: Sequence[Segmen
     return replace(_side(_without_footer(table), str(path), fields, path), skipped_rows=_has_gaps(table))
 
 
-def _read_lines(path: Path, lines: list[str], role: Role, segments: Sequence[Segment]) -> Side:
+def _read_lines(path: Path, lines: list[str], role: _Role, segments: Sequence[Segment]) -> Side:
     def side_of(table: pl.DataFrame, **facts: Any) -> Side:
         return replace(_side(table, str(path), _FIELDS, path), **facts)
 
@@ -225,9 +146,9 @@ def _read_lines(path: Path, lines: list[str], role: Role, segments: Sequence[Seg
     if kind == "stm":
         own = stm_segments(path, lines)
         return side_of(segment_table(own, role), has_wordings=True, segments=own)
-    # A blank line is a row, so that the lines after it stay paired. Only the last line end closes nothing.
+    # A blank line is a row, so that the lines after it stay paired. The final line break adds no row.
     texts = pl.Series(role, lines if lines[-1] else lines[:-1], pl.String)
-    if (table := sclite_table(path, texts)) is not None:
+    if (table := _sclite_table(path, texts)) is not None:
         return side_of(table, has_wordings=True)
     is_trn = path.suffix.lower() == ".trn"
     return with_ids_in_lines(side_of(texts.to_frame(), headers={}, is_lines=True, has_wordings=is_trn))
@@ -262,7 +183,7 @@ def _as_strings(column: pl.Series) -> pl.Series:
     return (column.fill_nan(None) if column.dtype.is_float() else column).cast(pl.String)
 
 
-def _as_frame(source: Any, role: Role, fields: Fields) -> pl.DataFrame:
+def _as_frame(source: Any, role: _Role, fields: Fields) -> pl.DataFrame:
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return source.lazy().collect()
     if isinstance(source, Mapping):
@@ -274,7 +195,7 @@ def _as_frame(source: Any, role: Role, fields: Fields) -> pl.DataFrame:
         return pl.DataFrame({role: _strings(rows, role)})
     keys = dict.fromkeys(key for row in rows for key in row)
     headers = match_columns(list(map(str, keys)), fields)
-    roles: dict[Any, Role] = {headers.get("hypothesis"): "hypothesis", headers.get("reference"): "reference"}
+    roles: dict[Any, _Role] = {headers.get("hypothesis"): "hypothesis", headers.get("reference"): "reference"}
     columns = {}
     for key in keys:
         read = _text_cell if key in roles else _cell
@@ -299,7 +220,7 @@ def _cell(value: Any) -> str | None:
     return None if is_blank or isinstance(value, bytes | Mapping | list) else str(value)
 
 
-def _strings(values: Iterable[Any], role: Role) -> pl.Series:
+def _strings(values: Iterable[Any], role: _Role) -> pl.Series:
     texts = [value if isinstance(value, str) else _blank(value, role) for value in values]
     try:
         return pl.Series(texts, dtype=pl.String)
@@ -307,7 +228,7 @@ def _strings(values: Iterable[Any], role: Role) -> pl.Series:
         raise InputError(f"A {role} is not valid Unicode text ({error}). Check how it was decoded.") from error
 
 
-def _blank(value: Any, role: Role) -> str | None:
+def _blank(value: Any, role: _Role) -> str | None:
     if _cell(value) is not None or isinstance(value, bytes | Mapping | list):
         raise InputError(f"Each {role} must be a string, not {value!r:.60}.")
     return None
@@ -326,7 +247,7 @@ def _has_gaps(table: Table) -> bool:
     return len({not lines[line - 2].strip(' \t,;|"') for line in table.lines}) > 1
 
 
-def _texts_in_json(text: str, role: Role) -> Any:
+def _texts_in_json(text: str, role: _Role) -> Any:
     """A JSON list of texts, an object from id to text, or the one list of rows in {"model": ..., "rows": [...]}."""
     try:
         whole = json.loads(text)
@@ -343,3 +264,80 @@ def _texts_in_json(text: str, role: Role) -> Any:
         # As pairs, since a dict would hide an id that is there twice.
         return [{"id": key, role: value} for key, value in json.loads(text, object_pairs_hook=list)]
     return None
+
+
+def _sclite_table(path: Path, lines: pl.Series) -> pl.DataFrame | None:
+    """The ids and texts of lines that end in an id, as in `words (id)`."""
+    filled = lines.filter(lines.str.contains(r"\S") & ~lines.str.starts_with(";;"))
+    is_trn = path.suffix.lower() == ".trn"
+    table = _split_lines(filled, _ID_LAST)
+    if is_trn and table is None and _most(has_id := filled.str.contains(_ID_LAST)):
+        raise InputError(f"{path} has a line with no id at its end: {filled.filter(~has_id)[0]!r:.80}. Add its (id).")
+    return _with_key_column(table, lines.name) if table is not None and (is_trn or _are_ids(table["id"])) else None
+
+
+def _keyed_table(path: Path, lines: pl.Series, known_ids: pl.Series | None = None) -> pl.DataFrame | None:
+    """The ids and texts of lines that start with an id. The other side's `known_ids` help to recognize them."""
+    filled = lines.filter(lines.str.contains(r"\S"))
+    if (table := _split_lines(filled, _FESTIVAL)) is not None:
+        return _with_key_column(table, lines.name)
+    if (table := _split_lines(filled, _ID_AND_COLON)) is not None and _are_ids(table["id"]):
+        return _with_key_column(table, lines.name)
+    if (table := _split_lines(filled, _ID_FIRST)) is None:
+        return None
+    is_known = known_ids is not None and _most(table["id"].is_in(known_ids.implode())) and _are_distinctive(known_ids)
+    if not (is_known or _are_ids(table["id"]) or _is_numbered(table) or _is_two_columns(table)):
+        return None
+    _refuse_further_columns(path, table)
+    return _with_key_column(table, lines.name)
+
+
+def _split_lines(lines: pl.Series, pattern: str) -> pl.DataFrame | None:
+    """The pattern's groups, if every line has them."""
+    if lines.is_empty() or not lines.str.contains(pattern).all():
+        return None
+    return lines.str.extract_groups(pattern).struct.unnest()
+
+
+def _with_key_column(table: pl.DataFrame, text_column: str) -> pl.DataFrame:
+    key = "audio_filepath" if table["id"].str.contains(_AUDIO_FILE).all() else "id"
+    return pl.DataFrame({key: table["id"], text_column: table["text"]})
+
+
+def _most(holds: pl.Series) -> bool:
+    return holds.sum() > len(holds) / 2
+
+
+def _are_ids(ids: pl.Series) -> bool:
+    return len(ids) > 1 and _most(ids.is_first_distinct() & ids.str.contains(_ID_LIKE))
+
+
+def _are_distinctive(ids: pl.Series) -> bool:
+    """False for a few ids such as `a` or `7`, with which sentences could start by chance."""
+    return len(ids) >= _FEWEST_NUMBERED_LINES or _most(ids.str.contains(_ID_LIKE))
+
+
+def _is_numbered(table: pl.DataFrame) -> bool:
+    """Sentences can start with numbers too, but not ten in a row with a different one each, nor 001, nor 1, 2, 3."""
+    ids = table["id"]
+    if len(ids) < 2 or not (ids.str.contains(r"\d").all() and _most(table["text"] != "")):
+        return False
+    counts_up = len(ids) > 2 and any(set(ids) == set(map(str, range(start, start + len(ids)))) for start in (0, 1))
+    distinct = ids.n_unique()
+    return distinct > len(ids) / 2 and (
+        distinct >= _FEWEST_NUMBERED_LINES or counts_up or ids.str.contains(r"^0\d").any()
+    )
+
+
+def _is_two_columns(table: pl.DataFrame) -> bool:
+    return _most(table["separator"].str.contains(r"[\t|]") & table["id"].is_first_distinct()) and table.height > 1
+
+
+def _refuse_further_columns(path: Path, table: pl.DataFrame) -> None:
+    for separator in "\t|":
+        has_third = table["text"].str.strip_chars().str.contains(separator, literal=True)
+        if _most((table["separator"] == separator) & has_third):
+            raise InputError(
+                f"{path} has more than two columns and no header. "
+                "Name them in a first line, with id or path for the clips and text or pred_text for the words."
+            )

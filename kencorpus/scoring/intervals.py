@@ -16,14 +16,14 @@ import numpy as np
 import numpy.typing as npt
 import polars as pl
 
-Floats = npt.NDArray[np.float64]
+_Floats = npt.NDArray[np.float64]
 Interval = tuple[float, float]
 Ratio = tuple[pl.Expr, pl.Expr]
 Unit = Literal["speakers", "clips"]
 
-RESAMPLES = 4000
+_RESAMPLES = 4000
 _TAIL = 0.025
-# More units than this are dealt at random into this many blocks, whose totals vary just as the units' do.
+# More units than this are put at random into this many blocks, whose totals vary as the units' totals do.
 _MOST_BLOCKS = 1000
 _MOST_ENUMERATED = 12
 _NO_SPREAD = 1e-9
@@ -55,7 +55,7 @@ def speaker_count(clips: pl.DataFrame) -> int:
     return clips["speaker"].drop_nulls().n_unique()
 
 
-def effective_count(sizes: Floats) -> float:
+def effective_count(sizes: _Floats) -> float:
     """How many units of equal size would be as informative as these (Kish's formula).
 
     >>> effective_count(np.array([5.0, 5.0])), round(effective_count(np.array([98.0, 1.0, 1.0])), 2)
@@ -83,7 +83,7 @@ def estimate_difference(clips: pl.DataFrame, first: Ratio, second: Ratio, unit: 
     changes = clips.select(second[0] - first[0] - before * (second[1] - first[1])).to_series().to_numpy()
     p_value = max(2 * (beyond_zero + 1) / (draws.size + 1), _swap_test(changes))
     if np.ptp(draws) < _NO_SPREAD:
-        # Units that all change alike give resampling nothing to go on. The sign test still holds.
+        # If all units change alike, resampling shows no spread, so use the sign test.
         p_value = max(p_value, 2.0 ** (1 - int(np.count_nonzero(first_sizes))))
     return Estimate(after - before, _middle(draws), min(1.0, p_value))
 
@@ -100,10 +100,10 @@ def estimate_sum(clips: pl.DataFrame, terms: Sequence[tuple[float, Ratio]], choi
     return Estimate(value, _middle(draws) if draws.size else None)
 
 
-def _swap_test(changes: Floats) -> float:
+def _swap_test(changes: _Floats) -> float:
     """How often swapping the two systems on a random half of the clips gives as large a total change.
 
-    Resampling takes four clips that each lose an error for proof, though four coins fall alike one time in eight.
+    Resampling alone would call it significant if four clips each improve, but that happens by chance once in eight.
 
     >>> _swap_test(np.array([0.0, -1, -1, 0, -1, -1]))
     0.125
@@ -119,10 +119,10 @@ def _swap_test(changes: Floats) -> float:
 
 @cache
 def _random_signs() -> npt.NDArray[np.int8]:
-    return np.random.default_rng(_SEED).choice(np.array([-1, 1], np.int8), (RESAMPLES, _MOST_BLOCKS))
+    return np.random.default_rng(_SEED).choice(np.array([-1, 1], np.int8), (_RESAMPLES, _MOST_BLOCKS))
 
 
-def _resample(clips: pl.DataFrame, ratios: Sequence[Ratio], unit: Unit) -> list[tuple[float, Floats, Floats]]:
+def _resample(clips: pl.DataFrame, ratios: Sequence[Ratio], unit: Unit) -> list[tuple[float, _Floats, _Floats]]:
     """For each ratio: its value, how far each resample moves it, and each unit's share of its denominator."""
     totals = _unit_totals(clips, [term for ratio in ratios for term in ratio], unit)
     # Not a matrix product: BLAS would spend longer spinning its threads than on a sum this small.
@@ -132,7 +132,7 @@ def _resample(clips: pl.DataFrame, ratios: Sequence[Ratio], unit: Unit) -> list[
     return [(float(rate[0]), rate[1:] - rate[0], totals[2 * index + 1]) for index, rate in enumerate(rates.T)]
 
 
-def _unit_totals(clips: pl.DataFrame, terms: Sequence[pl.Expr], unit: Unit) -> Floats:
+def _unit_totals(clips: pl.DataFrame, terms: Sequence[pl.Expr], unit: Unit) -> _Floats:
     # Units are numbered by name, so that the order of the rows never moves an interval.
     name = pl.col("id")
     if unit == "speakers":
@@ -146,23 +146,23 @@ def _unit_totals(clips: pl.DataFrame, terms: Sequence[pl.Expr], unit: Unit) -> F
 
 
 @lru_cache(maxsize=4)
-def _times_drawn(units: int) -> Floats:
+def _times_drawn(units: int) -> _Floats:
     """How often each resample draws each unit."""
-    drawn = np.random.default_rng(_SEED).integers(units, size=(RESAMPLES, units), dtype=np.int16)
-    cells = drawn + np.arange(RESAMPLES)[:, None] * units
+    drawn = np.random.default_rng(_SEED).integers(units, size=(_RESAMPLES, units), dtype=np.int16)
+    cells = drawn + np.arange(_RESAMPLES)[:, None] * units
     return np.bincount(cells.ravel(), minlength=drawn.size).reshape(drawn.shape).astype(np.float64)
 
 
-def _draws(value: float, shifts: Floats, sizes: Sequence[Floats]) -> Floats:
-    """Plausible true values, or none when some side rests on a single unit."""
+def _draws(value: float, shifts: _Floats, sizes: Sequence[_Floats]) -> _Floats:
+    """Plausible true values, or none when a ratio has only one unit."""
     if min(map(np.count_nonzero, sizes)) < 2:
         return np.empty(0)
     units = max(2.0, min(map(effective_count, sizes)))
-    stretch = np.sqrt(units / np.random.default_rng(_SEED + 1).chisquare(units - 1, RESAMPLES))
-    draws: Floats = value + shifts * stretch
+    stretch = np.sqrt(units / np.random.default_rng(_SEED + 1).chisquare(units - 1, _RESAMPLES))
+    draws: _Floats = value + shifts * stretch
     return draws[np.isfinite(draws)]
 
 
-def _middle(draws: Floats) -> Interval:
+def _middle(draws: _Floats) -> Interval:
     low, high = np.quantile(draws, [_TAIL, 1 - _TAIL])
     return float(low), float(high)

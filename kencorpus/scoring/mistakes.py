@@ -44,19 +44,22 @@ def without_marks(text: str) -> str:
     return str(_APOSTROPHE_OR_MARK.sub("", normalize(text, "NFD")))
 
 
+_without_marks = lru_cache(maxsize=2**16)(without_marks)
+
+
 def joined(text: str) -> str:
     return text.replace(" ", "")
 
 
 def stretches(reference: str, hypothesis: str) -> Iterator[Swap]:
     """Both texts, cut into runs of matching words and runs of errors."""
-    said, heard = reference.split(), hypothesis.split()
-    said_from = heard_from = 0
-    for match in Levenshtein.editops(said, heard).as_matching_blocks():
-        if match.a > said_from or match.b > heard_from:
-            yield " ".join(said[said_from : match.a]), " ".join(heard[heard_from : match.b])
-        said_from, heard_from = match.a + match.size, match.b + match.size
-        if same := " ".join(said[match.a : said_from]):
+    ref, hyp = reference.split(), hypothesis.split()
+    ref_start = hyp_start = 0
+    for match in Levenshtein.editops(ref, hyp).as_matching_blocks():
+        if match.a > ref_start or match.b > hyp_start:
+            yield " ".join(ref[ref_start : match.a]), " ".join(hyp[hyp_start : match.b])
+        ref_start, hyp_start = match.a + match.size, match.b + match.size
+        if same := " ".join(ref[match.a : ref_start]):
             yield same, same
 
 
@@ -72,7 +75,7 @@ def separate(run: Swap) -> list[Swap]:
     """
     if run[0] == run[1] or (" " not in run[0] and " " not in run[1]):
         return [run]
-    return [swap for piece in _cut_at_shared_spaces(*run) for swap in _peel(*piece)]
+    return [swap for piece in _cut_at_shared_spaces(*run) for swap in _split_off_extra_words(*piece)]
 
 
 def kind_of(swap: Swap) -> str:
@@ -80,22 +83,22 @@ def kind_of(swap: Swap) -> str:
     >>> [kind_of(swap) for swap in [("ko u", "kou"), ("eng'", "eng"), ("tugul", "tukul"), ("", "cs")]]
     ['word_boundary', 'apostrophe_or_diacritic', 'near_spelling', 'learned_marker']
     """
-    said, heard = map(joined, swap)
-    if said == heard:
+    ref, hyp = map(joined, swap)
+    if ref == hyp:
         return "word_boundary"
-    if _without_marks(said) == _without_marks(heard):
+    if _without_marks(ref) == _without_marks(hyp):
         return "apostrophe_or_diacritic"
     if _has_marker(swap[0]) != _has_marker(swap[1]):
         return "learned_marker"
-    if _DIGIT.search(said + heard):
+    if _DIGIT.search(ref + hyp):
         return "digit"
-    said, heard = _plain(said), _plain(heard)
-    if said == heard:
+    ref, hyp = _plain(ref), _plain(hyp)
+    if ref == hyp:
         return "case_or_punctuation"
-    if not said or not heard:
-        return "deletion" if said else "insertion"
-    longest = max(len(said), len(heard))
-    is_near = longest > 1 and Levenshtein.distance(said, heard) <= max(1, longest // 3)
+    if not ref or not hyp:
+        return "deletion" if ref else "insertion"
+    longest = max(len(ref), len(hyp))
+    is_near = longest > 1 and Levenshtein.distance(ref, hyp) <= max(1, longest // 3)
     return "near_spelling" if is_near else "other_substitution"
 
 
@@ -107,6 +110,13 @@ def confusion_table(clips: pl.DataFrame) -> pl.DataFrame:
     kinds = [kind_of(swap) for swap in swaps.select("reference", "hypothesis").iter_rows()]
     swaps.insert_column(2, pl.Series("kind", kinds, pl.String))
     return swaps.sort("times", "reference", "hypothesis", descending=[True, False, False])
+
+
+def kind_table(confusions: pl.DataFrame) -> pl.DataFrame:
+    """Each kind's word errors and share of all word errors."""
+    totals = dict(confusions.group_by("kind").agg(pl.col("errors").sum()).iter_rows())
+    table = pl.DataFrame({"kind": list(KINDS), "errors": [totals.get(kind, 0) for kind in KINDS]})
+    return table.with_columns(share=pl.col("errors") / pl.col("errors").sum().clip(1))
 
 
 def _swap_table(pairs: pl.DataFrame) -> pl.DataFrame:
@@ -122,45 +132,38 @@ def _swap_table(pairs: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(rows, schema, orient="row")
 
 
-def kind_table(confusions: pl.DataFrame) -> pl.DataFrame:
-    """Each kind's word errors and share of all word errors."""
-    totals = dict(confusions.group_by("kind").agg(pl.col("errors").sum()).iter_rows())
-    table = pl.DataFrame({"kind": list(KINDS), "errors": [totals.get(kind, 0) for kind in KINDS]})
-    return table.with_columns(share=pl.col("errors") / pl.col("errors").sum().clip(1))
-
-
 def _share_errors(run: Swap) -> Iterator[tuple[Swap, int]]:
-    """Apart, swaps can cost more than the word alignment charged for their run. The dearest give up the excess."""
+    """Divide a run's errors among its swaps. If their own costs add up to more, the highest are reduced."""
     swaps = separate(run)
     costs = [errors_in(swap) for swap in swaps]
-    dearest_first = sorted(range(len(costs)), key=lambda index: -costs[index])
+    highest_first = sorted(range(len(costs)), key=lambda index: -costs[index])
     excess = sum(costs) - errors_in(run)
     while excess > 0:
-        for index in [index for index in dearest_first if costs[index]][:excess]:
+        for index in [index for index in highest_first if costs[index]][:excess]:
             costs[index] -= 1
             excess -= 1
     return zip(swaps, costs, strict=True)
 
 
-def _cut_at_shared_spaces(said: str, heard: str) -> Iterator[Swap]:
-    said_from = heard_from = 0
-    for match in Levenshtein.editops(said, heard).as_matching_blocks():
-        while (space := said.find(" ", max(match.a, said_from), match.a + match.size)) >= 0:
+def _cut_at_shared_spaces(ref: str, hyp: str) -> Iterator[Swap]:
+    ref_start = hyp_start = 0
+    for match in Levenshtein.editops(ref, hyp).as_matching_blocks():
+        while (space := ref.find(" ", max(match.a, ref_start), match.a + match.size)) >= 0:
             other_space = space - match.a + match.b
-            yield said[said_from:space], heard[heard_from:other_space]
-            said_from, heard_from = space + 1, other_space + 1
-    yield said[said_from:], heard[heard_from:]
+            yield ref[ref_start:space], hyp[hyp_start:other_space]
+            ref_start, hyp_start = space + 1, other_space + 1
+    yield ref[ref_start:], hyp[hyp_start:]
 
 
-def _peel(said: str, heard: str) -> list[Swap]:
-    """Take off the outer words of the longer side that answer to nothing on the other."""
-    if said.count(" ") == heard.count(" ") and said and heard:
-        return [(said, heard)]
-    if len(heard.split()) > len(said.split()):
-        return [(short, long) for long, short in _peel(heard, said)]
-    words, target = said.split(), joined(heard)
-    start, end = _best_window(words, target, len(heard.split())) if heard else (0, 0)
-    kept = [(" ".join(words[start:end]), heard)] if heard else []
+def _split_off_extra_words(ref: str, hyp: str) -> list[Swap]:
+    """Separate the outer words of the longer side that match nothing on the other side."""
+    if ref.count(" ") == hyp.count(" ") and ref and hyp:
+        return [(ref, hyp)]
+    if len(hyp.split()) > len(ref.split()):
+        return [(short, long) for long, short in _split_off_extra_words(hyp, ref)]
+    words, target = ref.split(), joined(hyp)
+    start, end = _best_window(words, target, len(hyp.split())) if hyp else (0, 0)
+    kept = [(" ".join(words[start:end]), hyp)] if hyp else []
     return [*((word, "") for word in words[:start]), *kept, *((word, "") for word in words[end:])]
 
 
@@ -178,9 +181,6 @@ def _best_window(words: list[str], target: str, fewest: int) -> tuple[int, int]:
             break
         distance, (start, end) = nearest, window
     return start, end
-
-
-_without_marks = lru_cache(maxsize=2**16)(without_marks)
 
 
 @lru_cache(maxsize=2**16)

@@ -1,4 +1,4 @@
-"""The score of one set of hypotheses. Everything beyond the counts is worked out when first asked for."""
+"""The score of one set of hypotheses. Everything beyond the counts is computed when it is first used."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,32 +8,47 @@ from typing import Any
 import polars as pl
 
 from kencorpus.errors import counted
+from kencorpus.languages import language_facts
 from kencorpus.ledgers.policies import PolicySpec
 from kencorpus.ledgers.schema import TRAITS
 from kencorpus.reports import Finding
 from kencorpus.scoring import display
-from kencorpus.scoring.basis import Basis, label_pairs
-from kencorpus.scoring.checks import FLAGS, check_score, flag_clips
-from kencorpus.scoring.counts import EDITS, RATES, count_edits, rate, rows_fingerprint
+from kencorpus.scoring import slices as slicing
+from kencorpus.scoring.basis import SEEN_IN_TRAIN, Basis, label_pairs
+from kencorpus.scoring.counts import EDITS, RATES, RATIOS, count_edits, rate, rows_fingerprint
+from kencorpus.scoring.diagnostics import FLAGS, check_score, flag_clips
 from kencorpus.scoring.display import FORMAT_VERSION, Displayable, View, json_ready
 from kencorpus.scoring.inputs import Texts
 from kencorpus.scoring.intervals import Estimate, Interval, Unit, estimate_rates, resampling_unit, speaker_count
-from kencorpus.scoring.leniency import LenientScore, lenient_score
-from kencorpus.scoring.mistakes import confusion_table, kind_table
-from kencorpus.scoring.origin import SEEN_IN_TRAIN
-from kencorpus.scoring.pairs import Missing, Pairs, read_pairs
-from kencorpus.scoring.slices import (
-    WER,
-    asked_slices,
-    chosen_slices,
-    gap_table,
-    language_table,
-    macro_estimate,
-    slice_table,
-    standard_slices,
+from kencorpus.scoring.mistakes import (
+    confusion_table,
+    errors_in,
+    joined,
+    kind_table,
+    separate,
+    stretches,
+    without_marks,
 )
+from kencorpus.scoring.pairs import Missing, Pairs, read_pairs
 
 _LISTED = 20
+
+
+@dataclass(frozen=True)
+class LenientScore:
+    """A WER that ignores word boundaries and spelling variants. It cannot be compared with an ordinary WER."""
+
+    wer: float
+    wer_interval: Interval | None
+    ignores: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The rate, its interval and what it ignores, ready for JSON."""
+        return json_ready({"lenient_wer": self.wer, "lenient_wer_interval": self.wer_interval, "ignores": self.ignores})
+
+    def __str__(self) -> str:
+        wer = display.with_interval(self.wer, self.wer_interval)
+        return f"Lenient WER, not comparable with a WER: {wer}, ignoring {', '.join(self.ignores)}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -147,16 +162,15 @@ class Score(Displayable):
 
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
-        ratios = [(pl.col(count), pl.col(size)) for count, size in RATES.values()]
-        estimates = dict(zip(RATES, estimate_rates(self.counts, ratios, self.resampled), strict=True))
-        if macro := macro_estimate(self.counts, (1, WER)):
+        estimates = dict(zip(RATES, estimate_rates(self.counts, list(RATIOS.values()), self.resampled), strict=True))
+        if macro := slicing.macro_estimate(self.counts, (1, slicing.WER)):
             estimates["macro_wer"] = macro
         return estimates
 
     @cached_property
     def languages(self) -> pl.DataFrame:
         """Each language's rates and their intervals."""
-        return language_table(self.counts)
+        return slicing.language_table(self.counts)
 
     @cached_property
     def rows_fingerprint(self) -> str:
@@ -165,7 +179,7 @@ class Score(Displayable):
 
     @property
     def scored(self) -> pl.DataFrame:
-        """Both texts as scored and all that slices them. Under the policy `none` it gives this score again."""
+        """Both texts as scored, and the columns to slice by. Under the policy `none` it gives this score again."""
         kept = ("id", "reference", "hypothesis", "duration", *TRAITS, "language", "code_switching", SEEN_IN_TRAIN)
         return self.counts.select(pl.selectors.by_name(*dict.fromkeys((*kept, *self.by)), require_all=False))
 
@@ -190,17 +204,17 @@ class Score(Displayable):
 
     @cached_property
     def sliced_by(self) -> tuple[str, ...]:
-        return self.by or standard_slices(self.counts)
+        return self.by or slicing.standard_slices(self.counts)
 
     @cached_property
     def slices(self) -> pl.DataFrame:
         """Rates for each group of the `by` columns, or of every standard slice when none was named."""
-        return slice_table(self.counts, self.sliced_by)
+        return slicing.slice_table(self.counts, self.sliced_by)
 
     @cached_property
     def gaps(self) -> pl.DataFrame:
         """For each slicing, the worst group's WER minus the best group's."""
-        return gap_table(self.counts, self.slices)
+        return slicing.gap_table(self.counts, self.slices)
 
     @cached_property
     def confusions(self) -> pl.DataFrame:
@@ -213,7 +227,7 @@ class Score(Displayable):
     @cached_property
     def lenient(self) -> LenientScore:
         named = self.lenient_as if isinstance(self.lenient_as, str) else None
-        return lenient_score(self.counts, named or self.basis.language)
+        return _lenient_score(self.counts, named or self.basis.language)
 
     def total(self, column: str) -> int:
         """The sum of one column of `counts` over all clips."""
@@ -226,7 +240,7 @@ class Score(Displayable):
         return self.clips[wrong.sort(order, descending=[True, True, False])["row"][:count]]
 
     def to_dict(self, details: bool = False) -> dict[str, Any]:
-        """The score and what it rests on, fit for JSON. `details` adds every slice and the error analysis."""
+        """The score and its conditions, ready for JSON. `details` adds every slice and the error analysis."""
         result: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             **{name: estimate.value for name, estimate in self.estimates.items()},
@@ -327,7 +341,34 @@ def score(
 def score_pairs(
     pairs: Pairs, policy: PolicySpec | None, by: str | Sequence[str] | None, lenient: bool | str = False
 ) -> Score:
-    asked = asked_slices(by, pairs.table.columns)
+    asked = slicing.asked_slices(by, pairs.table.columns)
     labelled, basis = label_pairs(pairs, policy, asked)
     counts = labelled.with_columns(count_edits(labelled["reference"], labelled["hypothesis"]))
-    return Score(counts, basis, chosen_slices(asked, counts), lenient)
+    return Score(counts, basis, slicing.chosen_slices(asked, counts), lenient)
+
+
+def _lenient_score(clips: pl.DataFrame, language: str | None) -> LenientScore:
+    variants = language_facts(language).same_sounds
+    letters = {ord(other): first for first, other in variants}
+    folded = [[without_marks(text).translate(letters) for text in clips[side]] for side in ("reference", "hypothesis")]
+    counted = clips.with_columns(lenient=pl.Series(list(map(_lenient_errors, *folded))))
+    [wer] = estimate_rates(counted, [(pl.col("lenient"), pl.col("words"))], resampling_unit(clips))
+    ignores = ("word boundaries", "apostrophes", "diacritics", *("/".join(pair) for pair in variants))
+    return LenientScore(wer.value, wer.interval, ignores)
+
+
+def _lenient_errors(reference: str, hypothesis: str) -> int:
+    """
+    >>> _lenient_errors("ko u no ata", "kou no ita"), _lenient_errors("a ab", "aa b"), _lenient_errors("ab a", "a ba")
+    (1, 0, 0)
+    """
+    # The word alignment can pair up a stray short word across a moved boundary, so the whole clip is tried as well.
+    by_letters = _errors_beyond_spacing((" ".join(reference.split()), " ".join(hypothesis.split())))
+    by_words = sum(min(errors_in(run), _errors_beyond_spacing(run)) for run in stretches(reference, hypothesis))
+    return min(by_letters, by_words)
+
+
+def _errors_beyond_spacing(run: tuple[str, str]) -> int:
+    if joined(run[0]) == joined(run[1]):
+        return 0
+    return sum(errors_in(swap) for swap in separate(run) if joined(swap[0]) != joined(swap[1]))

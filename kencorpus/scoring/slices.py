@@ -9,23 +9,16 @@ import polars as pl
 
 from kencorpus.errors import InputError
 from kencorpus.ledgers.traits import RANGED, UNKNOWN, in_ranges
-from kencorpus.scoring.counts import RATES
-from kencorpus.scoring.intervals import (
-    Estimate,
-    Ratio,
-    estimate_difference,
-    estimate_rates,
-    estimate_sum,
-    resampling_unit,
-    speaker_count,
-)
-from kencorpus.scoring.origin import SEEN_IN_TRAIN
+from kencorpus.scoring import intervals
+from kencorpus.scoring.basis import SEEN_IN_TRAIN
+from kencorpus.scoring.counts import COUNT_COLUMNS, RATES, RATIOS
+from kencorpus.scoring.intervals import Estimate, Ratio, resampling_unit, speaker_count
 
-STANDARD = (
+_STANDARD = (
     *("language", SEEN_IN_TRAIN, "dialect", "gender", "type", "domain"),
     *("duration", "reference_length", "code_switching", "speaker"),
 )
-WER: Ratio = (pl.col("errors"), pl.col("words"))
+WER: Ratio = RATIOS["wer"]
 SECOND_WER: Ratio = (pl.col("second_errors"), pl.col("second_words"))
 
 _DURATION_EDGES = (0, 2, 5, 10, 20, 30)
@@ -34,14 +27,9 @@ _FEWEST_CLIPS_IN_A_GAP = 10
 _MOST_NUMBERS_AS_GROUPS = 10
 _SIGNIFICANT = 0.05
 _SOURCES = {"reference_length": "words"}
-_COUNTS = tuple(dict.fromkeys(column for columns in RATES.values() for column in columns))
 
 _GROUP = {"by": pl.String, "group": pl.String, "rows": pl.Int64, "speakers": pl.Int64, "words": pl.Int64}
 _RESAMPLED = {"resampled": pl.String}
-
-
-def _floats(*names: str) -> dict[str, Any]:
-    return dict.fromkeys(names, pl.Float64)
 
 
 def asked_slices(by: str | Sequence[str] | None, columns: Sequence[str]) -> list[str]:
@@ -55,7 +43,7 @@ def chosen_slices(names: Sequence[str], clips: pl.DataFrame) -> tuple[str, ...]:
     known = {name.lower(): name for name in (*clips.columns, *_SOURCES) if _has_values(clips, name)}
     for name in names:
         if name.lower() not in known:
-            usable = ", ".join(name for name in STANDARD if name in known)
+            usable = ", ".join(name for name in _STANDARD if name in known)
             raise InputError(
                 f"Cannot slice by '{name}': the references have no values under that name. "
                 f"Choose from {usable}, or any other column of theirs or of their build."
@@ -64,8 +52,8 @@ def chosen_slices(names: Sequence[str], clips: pl.DataFrame) -> tuple[str, ...]:
 
 
 def standard_slices(clips: pl.DataFrame) -> tuple[str, ...]:
-    """The standard slices that part these clips into at least two groups, or show that all were seen in train."""
-    groups = {by: _group(clips, by).unique() for by in STANDARD if _has_values(clips, by)}
+    """The standard slices that divide these clips into at least two groups, or show that all were seen in train."""
+    groups = {by: _group(clips, by).unique() for by in _STANDARD if _has_values(clips, by)}
     return tuple(by for by, names in groups.items() if len(names) > 1 or (by == SEEN_IN_TRAIN and "yes" in names))
 
 
@@ -74,7 +62,7 @@ def language_table(clips: pl.DataFrame) -> pl.DataFrame:
     rows = []
     for (_, *described), part in _groups(clips, ["language"] if _has_values(clips, "language") else []):
         unit = resampling_unit(part)
-        rates = estimate_rates(part, [(pl.col(count), pl.col(size)) for count, size in RATES.values()], unit)
+        rates = intervals.estimate_rates(part, list(RATIOS.values()), unit)
         rows.append((*described, unit, *(figure for rate in rates for figure in (rate.value, rate.interval))))
     schema: dict[str, Any] = {"language": pl.String, **dict.fromkeys(("rows", "speakers", "words"), pl.Int64)}
     schema |= _RESAMPLED
@@ -99,7 +87,7 @@ def slice_table(clips: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
     rows = []
     for described, part in _groups(clips, columns):
         unit = resampling_unit(part)
-        [wer] = estimate_rates(part, [WER], unit)
+        [wer] = intervals.estimate_rates(part, [WER], unit)
         others = (_pooled(part, *RATES[name]) for name in ("cer", "ns_cer", "coverage"))
         rows.append((*described, wer.value, wer.low, wer.high, *others, unit))
     schema = _GROUP | _floats("wer", "wer_low", "wer_high", "cer", "ns_cer", "coverage") | _RESAMPLED
@@ -124,7 +112,7 @@ def difference_table(paired: pl.DataFrame, columns: Sequence[str]) -> pl.DataFra
     rows = []
     for described, part in _groups(paired, columns):
         unit = resampling_unit(part)
-        change = estimate_difference(part, WER, SECOND_WER, unit)
+        change = intervals.estimate_difference(part, WER, SECOND_WER, unit)
         rates = _pooled(part, "errors", "words"), _pooled(part, "second_errors", "second_words")
         figures = (*rates, change.value, change.low, change.high, change.p_value)
         rows.append((*described, *figures, verdict(change.value, change.p_value), unit))
@@ -141,6 +129,10 @@ def verdict(change: float, p_value: float | None) -> str:
     if p_value is None or p_value >= _SIGNIFICANT:
         return "unclear"
     return "worse" if change > 0 else "better"
+
+
+def _floats(*names: str) -> dict[str, Any]:
+    return dict.fromkeys(names, pl.Float64)
 
 
 def _pooled(clips: pl.DataFrame, count: str, size: str) -> float | None:
@@ -161,7 +153,7 @@ def _sum_over_groups(grouped: pl.DataFrame, terms: Sequence[tuple[str, float, Ra
     has_speakers = pl.col("speaker").drop_nulls().n_unique().over("group") > 1
     rows = grouped.filter(group.is_in([name for name, *_ in terms]))
     weighted = [(weight, (count * (group == name), size * (group == name))) for name, weight, (count, size) in terms]
-    return estimate_sum(rows.with_columns(pl.when(has_speakers).then("speaker")), weighted, choices)
+    return intervals.estimate_sum(rows.with_columns(pl.when(has_speakers).then("speaker")), weighted, choices)
 
 
 def _groups(clips: pl.DataFrame, columns: Sequence[str]) -> Iterator[tuple[tuple[Any, ...], pl.DataFrame]]:
@@ -175,7 +167,7 @@ def _groups(clips: pl.DataFrame, columns: Sequence[str]) -> Iterator[tuple[tuple
 
 def _with_group(clips: pl.DataFrame, by: str) -> pl.DataFrame:
     """Only the columns that rates need, and each row's `group`."""
-    counts = pl.selectors.by_name(*_COUNTS, "second_errors", "second_words", require_all=False)
+    counts = pl.selectors.by_name(*COUNT_COLUMNS, "second_errors", "second_words", require_all=False)
     return clips.select("id", "speaker", counts, group=_group(clips, by))
 
 
@@ -194,7 +186,7 @@ def _group(clips: pl.DataFrame, by: str) -> pl.Series:
         return _bands(values, _LENGTH_EDGES, [*names, f"{_LENGTH_EDGES[-1]}+ words"])
     if by in RANGED:
         return values.to_frame(by).select(in_ranges(by)).to_series()
-    if by not in STANDARD and (numbers := _measurements(values)) is not None:
+    if by not in _STANDARD and (numbers := _measurements(values)) is not None:
         *starts, most = (numbers.quantile(quarter / 4, "lower") or 0.0 for quarter in range(5))
         edges = sorted(set(starts))
         return _bands(numbers, edges, [f"{low:.6g} to {high:.6g}" for low, high in pairwise([*edges, most])])

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import kencorpus as kc
-from kencorpus.cli.output import show
+from kencorpus.cli.common import show
 from kencorpus.errors import CheckFailed
 from kencorpus.reports import Finding, Report
 from kencorpus.reports.findings import format_findings

@@ -30,7 +30,7 @@ def test_every_drop_reason_is_documented():
 
 def test_every_finding_of_an_audit_is_documented():
     text = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in ("audits.md", "review.md"))
-    codes = set(verdict._ORDER) - {verdict._UNHEARD, verdict._UNLISTED, "_balance"}
+    codes = set(verdict._SEVERITY_ORDER) - {verdict._LABELS_NOT_CHECKED, verdict._UNLISTED, "_balance"}
     assert sorted(code for code in codes if f"`{code}`" not in text) == []
 
 

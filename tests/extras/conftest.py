@@ -14,13 +14,13 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def tiny_nemo(tmp_path_factory):
-    """A tiny trained `.nemo` of Nemotron 3.5's class, which knows `tests.extras.nemo.speech.WORDS`.
+    """A tiny trained `.nemo` of Nemotron 3.5's class, which knows `tests.extras.models.nemotron.speech.WORDS`.
 
     Building it takes about a minute. To build it once for many runs, set KENCORPUS_TINY_MODEL to a file to keep it in.
     """
     path = Path(os.environ.get("KENCORPUS_TINY_MODEL") or tmp_path_factory.mktemp("base") / "tiny.nemo").resolve()
     if not path.exists():
-        from tests.extras.nemo import tiny_model
+        from tests.extras.models.nemotron import tiny_model
 
         tiny_model.build(path)
     return path

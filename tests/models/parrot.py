@@ -61,7 +61,7 @@ class Training:
     data: object
     settings: Settings
 
-    def check(self, are_rows_sound):
+    def check(self, are_rows_valid):
         return []
 
     def try_step(self):

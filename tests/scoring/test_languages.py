@@ -5,8 +5,8 @@ import pytest
 from kencorpus.errors import InputError
 from kencorpus.scoring import compare, policy_effect, score
 from kencorpus.scoring.slices import WER, macro_estimate
+from tests.scoring.test_basis import labelled
 from tests.scoring.test_intervals import TRUE_WER, simulate, unequal
-from tests.scoring.test_policies import labelled
 
 # Only the Kikuyu policy takes û for ũ.
 ROWS = [

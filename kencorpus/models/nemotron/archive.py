@@ -23,8 +23,8 @@ Context = tuple[int, int]
 ContextLike = str | Sequence[int]
 
 DEFAULT_CONTEXT = (56, 13)
-MAX_SYMBOLS_PER_FRAME = 10
-MODEL_CLASS = "EncDecRNNTBPEModelWithPrompt"
+_MAX_SYMBOLS_PER_FRAME = 10
+_MODEL_CLASS = "EncDecRNNTBPEModelWithPrompt"
 _CONFIG = "model_config.yaml"
 _LANGUAGE_TAG = re.compile(r"<[a-z]{2,3}-[A-Za-z]{2,4}>")
 
@@ -57,7 +57,7 @@ def parse_context(context: ContextLike) -> Context:
 
 
 class Archive:
-    """The configuration and tokenizer of a `.nemo` file, read in moments and without NeMo."""
+    """The configuration and tokenizer of a `.nemo` file, read quickly and without NeMo."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -105,7 +105,7 @@ class Archive:
             "encoder.sync_max_audio_length": False,  # it makes devices wait for each other in validation
             "decoding": {
                 "strategy": "greedy_batch",
-                "greedy": {"max_symbols": MAX_SYMBOLS_PER_FRAME},
+                "greedy": {"max_symbols": _MAX_SYMBOLS_PER_FRAME},
                 "strip_lang_tags": True,
             },
         }
@@ -119,8 +119,8 @@ class Archive:
 
     def _require_streamable(self) -> None:
         target = str(self.config.get("target", "model of unknown class")).rpartition(".")[2]
-        if target != MODEL_CLASS:
-            raise InputError(f"{self.path} holds a {target}. kencorpus needs Nemotron 3.5's class, {MODEL_CLASS}.")
+        if target != _MODEL_CLASS:
+            raise InputError(f"{self.path} holds a {target}. kencorpus needs Nemotron 3.5's class, {_MODEL_CLASS}.")
         for key, (default, allowed) in _STREAMABLE.items():
             if (value := OmegaConf.select(self.config, key, default=default)) not in allowed:
                 raise InputError(

@@ -1,10 +1,8 @@
-"""A restored Nemotron model as the training loop sees it.
-
-The exact transducer loss with FastEmit, in plain torch.
+"""Nemotron as the training loop sees it, with an exact transducer loss and FastEmit in plain torch.
 
 NeMo's loss holds the score of every piece at every frame and token: 6 GB for one 40 s clip. The loss needs only two
-of them at each, those of blank and of the next token. So the joint is made a slab of frames at a time, only those two
-are kept, and the backward pass makes each slab again.
+of them at each, those of blank and of the next token. So the joint is computed for a block of frames at a time, only
+those two are kept, and the backward pass computes each block again.
 """
 
 import threading
@@ -25,88 +23,9 @@ from kencorpus.models.nemotron.settings import NemotronSettings
 from kencorpus.models.nemotron.stepping import Stepper
 from kencorpus.scoring import Score, score
 
-SLAB_SCORES = 2**25  # 128 MiB in 32 bits; a backward pass holds about four times that
+BLOCK_SCORES = 2**25  # 128 MiB in 32 bits; a backward pass holds about four times that
 
-
-def transducer_losses(
-    joint: Any, encoded: Tensor, frames: Tensor, predicted: Tensor, tokens: Tensor, lengths: Tensor, fastemit: float
-) -> Tensor:
-    """Each clip's loss, as NeMo gives it.
-
-    Args:
-        joint: NeMo's `RNNTJoint`, whose last piece is blank.
-        encoded, frames: The encoder's rows as (clip, frame, width), and how many of each clip's are real.
-        predicted: The decoder's rows as (clip, token + 1, width).
-        tokens, lengths: The padded labels, and how many of each clip's tokens are real.
-        fastemit: Raises the gradient of every token's arc by this share, which rewards early tokens.
-    """
-    clips = zip(joint.project_encoder(encoded), joint.project_prednet(predicted), tokens, strict=True)
-    arcs = []
-    for (heard, written, label), rows, length in zip(clips, frames.tolist(), lengths.tolist(), strict=True):
-        own = _Arcs.apply(joint, label[:length], heard[:rows], written[: length + 1], *joint.joint_net.parameters())
-        arcs.append(pad(own, (0, 0, 0, int(predicted.shape[1]) - length - 1)))
-    blank, token = pad_sequence(arcs, batch_first=True).unbind(-1)
-    losses = -_log_likelihoods(blank, token + fastemit * (token - token.detach()), frames, lengths)
-    return losses + fastemit * losses.detach()  # NeMo scales the value too, but not the blanks' gradient
-
-
-class _Arcs(torch.autograd.Function):
-    """The log-probabilities of blank and of the next token, as (frame, token + 1, 2). No slab outlives its turn."""
-
-    @staticmethod
-    def forward(ctx: Any, joint: Any, label: Tensor, heard: Tensor, written: Tensor, *weights: Tensor) -> Tensor:
-        pieces = joint.num_classes_with_blank
-        wanted = pad(pad(label, (0, 1))[:, None], (1, 0), value=pieces - 1)
-        kind = heard.device.type
-        autocast = torch.autocast(kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind), False)
-        seed = int(torch.randint(2**31, ()))
-
-        def slab(start: int, frames: Tensor, written: Tensor) -> Tensor:
-            with autocast, torch.random.fork_rng([heard.device] if heard.is_cuda else []):
-                torch.manual_seed(seed + start)  # both passes drop the same units
-                scores = joint.joint_net(frames[:, None] + written).log_softmax(-1, dtype=torch.float32)
-            return scores.gather(-1, wanted.expand(len(frames), -1, -1))
-
-        ctx.slab = slab
-        ctx.size = max(1, SLAB_SCORES // (len(written) * (pieces + heard.shape[-1])))
-        ctx.save_for_backward(heard, written, *weights)
-        arcs = heard.new_empty(len(heard), len(written), 2, dtype=torch.float32)
-        for start in range(0, len(heard), ctx.size):
-            arcs[start : start + ctx.size] = slab(start, heard[start : start + ctx.size], written)
-        return arcs
-
-    @staticmethod
-    @torch.enable_grad()
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        heard, written, *weights = ctx.saved_tensors
-        inputs = [heard.detach().requires_grad_(), written.detach().requires_grad_(), *weights]
-        totals = [torch.zeros_like(one, dtype=torch.float32) for one in inputs]
-        for start in range(0, len(heard), ctx.size):
-            arcs = ctx.slab(start, inputs[0][start : start + ctx.size], inputs[1])
-            parts = torch.autograd.grad(arcs, inputs, gradient[start : start + ctx.size])
-            totals = [total.add_(part) for total, part in zip(totals, parts, strict=True)]
-        return None, None, *totals
-
-
-def _log_likelihoods(blank: Tensor, token: Tensor, frames: Tensor, lengths: Tensor) -> Tensor:
-    """The sum over all alignments, a token at a time.
-
-    With the blanks' running sum taken out, waiting for any number of frames is one `logcumsumexp`. That sum reaches
-    thousands, so it is kept in 64 bits.
-    """
-    waits = pad(blank.double().cumsum(1), (0, 0, 1, 0))  # at [t], the blanks of all frames before t
-    steps = waits[:, :-1, :-1] + token[..., :-1] - waits[:, :-1, 1:]
-    last = (frames - 1)[:, None]
-    reached = torch.zeros_like(waits[:, :-1, 0])
-    ends = [reached.gather(1, last)]
-    for step in steps.unbind(-1):
-        reached = (reached + step).logcumsumexp(1)
-        ends.append(reached.gather(1, last))
-    clips = torch.arange(len(frames), device=frames.device)
-    return (torch.cat(ends, 1)[clips, lengths] + waits[clips, frames, lengths]).float()
-
-
-_ROOMY_BYTES = 30 * 1024**3  # the model, its optimizer and the activations of a default batch
+_ENOUGH_GPU_BYTES = 30 * 1024**3  # the model, its optimizer and the activations of a default batch
 
 
 class NemotronLearner:
@@ -130,7 +49,9 @@ class NemotronLearner:
         self.model.to(device).disable_cuda_graphs()  # validation's graphs would keep their memory during training
         is_wanted = self._settings.gradient_checkpointing
         if is_wanted is None:
-            is_wanted = device.type == "cpu" or torch.cuda.get_device_properties(device).total_memory < _ROOMY_BYTES
+            is_wanted = (
+                device.type == "cpu" or torch.cuda.get_device_properties(device).total_memory < _ENOUGH_GPU_BYTES
+            )
         for layer in self.model.encoder.layers if is_wanted else ():
             layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
 
@@ -160,6 +81,87 @@ class NemotronLearner:
 
     def load(self, weights: dict[str, Any]) -> None:
         self.model.load_state_dict(weights)
+
+
+def transducer_losses(
+    joint: Any, encoded: Tensor, frames: Tensor, predicted: Tensor, tokens: Tensor, lengths: Tensor, fastemit: float
+) -> Tensor:
+    """Each clip's loss, as NeMo gives it.
+
+    Args:
+        joint: NeMo's `RNNTJoint`, whose last piece is blank.
+        encoded, frames: The encoder's rows as (clip, frame, width), and how many of each clip's are real.
+        predicted: The decoder's rows as (clip, token + 1, width).
+        tokens, lengths: The padded labels, and how many of each clip's tokens are real.
+        fastemit: Raises the gradient of every token's arc by this share, which rewards early tokens.
+    """
+    clips = zip(joint.project_encoder(encoded), joint.project_prednet(predicted), tokens, strict=True)
+    arcs = []
+    for (clip_encoded, clip_predicted, label), rows, length in zip(
+        clips, frames.tolist(), lengths.tolist(), strict=True
+    ):
+        unpadded = label[:length], clip_encoded[:rows], clip_predicted[: length + 1]
+        own = _Arcs.apply(joint, *unpadded, *joint.joint_net.parameters())
+        arcs.append(pad(own, (0, 0, 0, int(predicted.shape[1]) - length - 1)))
+    blank, token = pad_sequence(arcs, batch_first=True).unbind(-1)
+    losses = -_log_likelihoods(blank, token + fastemit * (token - token.detach()), frames, lengths)
+    return losses + fastemit * losses.detach()  # NeMo scales the value too, but not the blanks' gradient
+
+
+class _Arcs(torch.autograd.Function):
+    """The log-probabilities of blank and of the next token, as (frame, token + 1, 2). Blocks are not stored."""
+
+    @staticmethod
+    def forward(ctx: Any, joint: Any, label: Tensor, encoded: Tensor, predicted: Tensor, *weights: Tensor) -> Tensor:
+        pieces = joint.num_classes_with_blank
+        wanted = pad(pad(label, (0, 1))[:, None], (1, 0), value=pieces - 1)
+        kind = encoded.device.type
+        autocast = torch.autocast(kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind), False)
+        seed = int(torch.randint(2**31, ()))
+
+        def block(start: int, frames: Tensor, predicted: Tensor) -> Tensor:
+            with autocast, torch.random.fork_rng([encoded.device] if encoded.is_cuda else []):
+                torch.manual_seed(seed + start)  # both passes drop the same units
+                scores = joint.joint_net(frames[:, None] + predicted).log_softmax(-1, dtype=torch.float32)
+            return scores.gather(-1, wanted.expand(len(frames), -1, -1))
+
+        ctx.block = block
+        ctx.size = max(1, BLOCK_SCORES // (len(predicted) * (pieces + encoded.shape[-1])))
+        ctx.save_for_backward(encoded, predicted, *weights)
+        arcs = encoded.new_empty(len(encoded), len(predicted), 2, dtype=torch.float32)
+        for start in range(0, len(encoded), ctx.size):
+            arcs[start : start + ctx.size] = block(start, encoded[start : start + ctx.size], predicted)
+        return arcs
+
+    @staticmethod
+    @torch.enable_grad()
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        encoded, predicted, *weights = ctx.saved_tensors
+        inputs = [encoded.detach().requires_grad_(), predicted.detach().requires_grad_(), *weights]
+        totals = [torch.zeros_like(one, dtype=torch.float32) for one in inputs]
+        for start in range(0, len(encoded), ctx.size):
+            arcs = ctx.block(start, inputs[0][start : start + ctx.size], inputs[1])
+            parts = torch.autograd.grad(arcs, inputs, gradient[start : start + ctx.size])
+            totals = [total.add_(part) for total, part in zip(totals, parts, strict=True)]
+        return None, None, *totals
+
+
+def _log_likelihoods(blank: Tensor, token: Tensor, frames: Tensor, lengths: Tensor) -> Tensor:
+    """The sum over all alignments, a token at a time.
+
+    With the blanks' running sum taken out, waiting for any number of frames is one `logcumsumexp`. That sum reaches
+    thousands, so it is kept in 64 bits.
+    """
+    waits = pad(blank.double().cumsum(1), (0, 0, 1, 0))  # at [t], the blanks of all frames before t
+    steps = waits[:, :-1, :-1] + token[..., :-1] - waits[:, :-1, 1:]
+    last = (frames - 1)[:, None]
+    reached = torch.zeros_like(waits[:, :-1, 0])
+    ends = [reached.gather(1, last)]
+    for step in steps.unbind(-1):
+        reached = (reached + step).logcumsumexp(1)
+        ends.append(reached.gather(1, last))
+    clips = torch.arange(len(frames), device=frames.device)
+    return (torch.cat(ends, 1)[clips, lengths] + waits[clips, frames, lengths]).float()
 
 
 def _example(tokenizer: Any, clip: Clip, is_second_pass: bool) -> tuple[Floats, list[int]]:

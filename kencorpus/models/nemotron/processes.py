@@ -1,4 +1,4 @@
-"""One process a device. torch's own launchers would run the caller's script again, or fail in a notebook."""
+"""One process for each device. torch's own launchers would run the caller's script again, or fail in a notebook."""
 
 import os
 import pickle
@@ -19,7 +19,7 @@ from kencorpus.models.nemotron.archive import Archive
 from kencorpus.models.nemotron.learner import NemotronLearner
 from kencorpus.models.nemotron.settings import NemotronSettings
 from kencorpus.models.runs import Run
-from kencorpus.models.training_loop import Fitter
+from kencorpus.models.training_loop import Trainer
 
 _JOB_FILE = "job.pickle"
 
@@ -57,18 +57,18 @@ def _work(scratch: Path, rank: int) -> None:
     is_gpu = choose_device(settings.device, settings.devices) != "cpu"
     if is_gpu:
         torch.cuda.set_device(rank)
-    # Meeting through a file needs no free port.
+    # A rendezvous through a file needs no free port.
     meeting = (scratch / "meeting").as_uri()
     torch.distributed.init_process_group("nccl" if is_gpu else "gloo", meeting, world_size=settings.devices, rank=rank)
     try:
-        Fitter(NemotronLearner(Archive(base), settings), data, settings, rank).fit(run)
+        Trainer(NemotronLearner(Archive(base), settings), data, settings, rank).fit(run)
     except KencorpusError as error:
         sys.exit(f"Device {rank}: {error}")
     torch.distributed.destroy_process_group()
 
 
 def _exit_with_parent() -> None:
-    """The parent holds the run's lock and our standard input, so the end of that means that the run is not ours."""
+    """Standard input closes when the parent dies. The run's lock is then free, so this process must stop."""
     os.read(0, 1)
     os._exit(1)
 

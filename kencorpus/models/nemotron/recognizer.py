@@ -127,7 +127,8 @@ class Stream:
         if not 4_000 <= sample_rate <= 384_000:
             raise InputError(f"The sample rate must be from 4,000 to 384,000 Hz, not {sample_rate}.")
         self.text = ""
-        self._recognizer, self._stepper = recognizer, recognizer._stepper
+        self._archive = recognizer._archive
+        self._stepper = recognizer._stepper
         self._state = self._stepper.new_state()
         self._resampler: Any = None if sample_rate == SAMPLE_RATE else soxr.ResampleStream(sample_rate, SAMPLE_RATE, 1)
         self._odd_byte = b""
@@ -152,14 +153,15 @@ class Stream:
         return self.text if self._state.ended else self._take(np.zeros(0, np.float32), last=True)
 
     def _take(self, samples: Floats, *, last: bool) -> str:
-        state, tokens_before = self._state, len(self._state.tokens)
+        state = self._state
+        tokens_before = len(state.tokens)
         if self._resampler is not None:
             samples = self._resampler.resample_chunk(samples, last=last)
         state.samples, state.ended = np.concatenate([state.samples, samples]), last
         while self._stepper.is_ready(state):
             self._stepper.step([state])
         if len(state.tokens) > tokens_before:
-            self.text = self._recognizer._archive.text(state.tokens)
+            self.text = self._archive.text(state.tokens)
         return self.text
 
 

@@ -117,7 +117,7 @@ class Stepper:
         subsampled, rows = self._subsample(states)
         empty = encoder.get_initial_cache_state(1) if any(state.caches is None for state in states) else None
         attention, convolution, filled = zip(*(state.caches or empty for state in states), strict=True)
-        # Past `forward`, which only checks types and makes room for sequences far longer than a chunk.
+        # Skip `forward`, which only checks types and makes room for sequences far longer than a chunk.
         encoded, rows, attention, convolution, filled = encoder.forward_internal(
             audio_signal=subsampled,
             length=rows,

@@ -1,8 +1,6 @@
-"""Admission: a socket's origin, then its token, then a free place. It all runs on the event loop, so needs no locks.
+"""Decides whether a socket may stream: by its page's origin, then its token, then the number of open streams.
 
-The short-lived signed tokens that open a stream.
-
-Which web pages may open a stream.
+It all runs on the event loop, so it needs no locks.
 """
 
 import asyncio
@@ -21,13 +19,24 @@ import jwt
 from starlette.websockets import WebSocket
 
 from kencorpus.errors import InputError
-from kencorpus.models.serving.loading import ServedModel
-from kencorpus.models.serving.session import Code, Ending, Limits, Session, Wire
+from kencorpus.models.serving.served_model import ServedModel
+from kencorpus.models.serving.session import Code, Connection, Ending, Limits, Session
 
 _ORIGIN = re.compile(r"(?P<scheme>https?)://(?P<name>[a-z0-9_.-]+|\[[0-9a-f:.]+\])(?::(?P<port>[0-9]{1,5}))?/?")
 _DEFAULT_PORTS = {"http": "80", "https": "443"}
 
-Origin = tuple[str, str, int]
+_Origin = tuple[str, str, int]
+
+_SECRET_VARIABLE = "KENCORPUS_SERVE_SECRET"
+_AUDIENCE = "kencorpus"
+_ALGORITHM = "HS256"
+_MAX_TOKEN_SECONDS = 3600
+
+_MIN_SECRET_BYTES = 32  # RFC 7518, section 3.2: no shorter than the hash
+_CLOCK_SKEW = 60
+_MAKE_ONE = 'Make one with: python -c "import secrets; print(secrets.token_urlsafe(32))"'
+
+log = logging.getLogger("kencorpus.serve")
 
 
 class Origins:
@@ -35,100 +44,61 @@ class Origins:
 
     def __init__(self, host: str, others: Iterable[str] = ()) -> None:
         self._names = {"localhost", host.lower()}
-        self._others = {_required(origin) for origin in others}
+        self._others = {_require_origin(origin) for origin in others}
 
     def allow(self, origin_header: str | None, host_header: str) -> bool:
         """Only browsers send an origin, and only they need the check."""
         if origin_header is None:
             return True
-        origin = _parse(origin_header)
+        origin = _parse_origin(origin_header)
         return origin is not None and (origin in self._others or self._is_own(origin, host_header))
 
-    def _is_own(self, origin: Origin, host_header: str) -> bool:
+    def _is_own(self, origin: _Origin, host_header: str) -> bool:
         """Matching `Host` is not enough: a stranger's name that is rebound to this address matches it too."""
         scheme, name, _ = origin
-        return origin == _parse(f"{scheme}://{host_header}") and (name in self._names or _is_address(name))
-
-
-def _parse(origin: str) -> Origin | None:
-    if not (parts := _ORIGIN.fullmatch(origin.strip().lower())):
-        return None
-    return parts["scheme"], parts["name"].strip("[]"), int(parts["port"] or _DEFAULT_PORTS[parts["scheme"]])
-
-
-def _required(origin: str) -> Origin:
-    if not (parsed := _parse(origin)):
-        raise InputError(
-            f"'{origin}' is not an origin. Give a scheme, a host and any port, with no path or wildcard, "
-            "such as https://speech.example.org."
-        )
-    return parsed
-
-
-def _is_address(name: str) -> bool:
-    try:
-        ipaddress.ip_address(name)
-    except ValueError:
-        return False
-    return True
-
-
-SECRET_VARIABLE = "KENCORPUS_SERVE_SECRET"
-AUDIENCE, ALGORITHM = "kencorpus", "HS256"
-MAX_TOKEN_SECONDS = 3600
-
-_MIN_SECRET_BYTES = 32  # RFC 7518, section 3.2: no shorter than the hash
-_CLOCK_SKEW = 60
-_MAKE_ONE = 'Make one with: python -c "import secrets; print(secrets.token_urlsafe(32))"'
-
-
-class BadToken(Exception):
-    """Its message is safe to log and to send: it never quotes the token."""
+        return origin == _parse_origin(f"{scheme}://{host_header}") and (name in self._names or _is_address(name))
 
 
 class Tokens:
     """Issues and checks tokens under the environment's secret, or under a random one that dies with the process."""
 
     def __init__(self) -> None:
-        self._secret = os.fsencode(os.environ.get(SECRET_VARIABLE, secrets.token_urlsafe(_MIN_SECRET_BYTES)))
+        self._secret = os.fsencode(os.environ.get(_SECRET_VARIABLE, secrets.token_urlsafe(_MIN_SECRET_BYTES)))
         if len(self._secret) < _MIN_SECRET_BYTES:
             raise InputError(
-                f"{SECRET_VARIABLE} is too short: anyone who saw one token could guess it. "
+                f"{_SECRET_VARIABLE} is too short: anyone who saw one token could guess it. "
                 f"It needs {_MIN_SECRET_BYTES} or more random characters. {_MAKE_ONE}"
             )
         try:
             self.issue()
         except jwt.InvalidKeyError as error:
-            raise InputError(f"{SECRET_VARIABLE} must be random text, not a key file. {_MAKE_ONE}") from error
+            raise InputError(f"{_SECRET_VARIABLE} must be random text, not a key file. {_MAKE_ONE}") from error
 
     def issue(self) -> str:
-        claims = {"aud": AUDIENCE, "exp": int(time.time()) + MAX_TOKEN_SECONDS}
-        return str(jwt.encode(claims, self._secret, ALGORITHM))
+        claims = {"aud": _AUDIENCE, "exp": int(time.time()) + _MAX_TOKEN_SECONDS}
+        return str(jwt.encode(claims, self._secret, _ALGORITHM))
 
     def check(self, token: str) -> None:
-        if self._expiry(token) > time.time() + MAX_TOKEN_SECONDS + _CLOCK_SKEW:
-            raise BadToken(f"The token must expire within {MAX_TOKEN_SECONDS} seconds.")
+        if self._expiry(token) > time.time() + _MAX_TOKEN_SECONDS + _CLOCK_SKEW:
+            raise _BadToken(f"The token must expire within {_MAX_TOKEN_SECONDS} seconds.")
 
     def _expiry(self, token: str) -> int:
         try:
             claims = jwt.decode(
                 token.encode(errors="replace"),
                 self._secret,
-                algorithms=[ALGORITHM],
-                audience=AUDIENCE,
+                algorithms=[_ALGORITHM],
+                audience=_AUDIENCE,
                 # A fresh token from an issuer whose clock is a second ahead would fail on its `iat`.
                 options={"require": ["exp", "aud"], "verify_iat": False},
             )
         except jwt.ExpiredSignatureError as error:
-            raise BadToken("The token has expired. Get a new link or token.") from error
+            raise _BadToken("The token has expired. Get a new link or token.") from error
         except (jwt.MissingRequiredClaimError, jwt.InvalidAudienceError) as error:
-            raise BadToken(f"The token needs an expiry, and the audience '{AUDIENCE}'.") from error
+            raise _BadToken(f"The token needs an expiry, and the audience '{_AUDIENCE}'.") from error
         except jwt.PyJWTError as error:
-            raise BadToken("The token is not valid for this server. Get a new link or token.") from error
+            raise _BadToken("The token is not valid for this server. Get a new link or token.") from error
         return int(claims["exp"])
-
-
-log = logging.getLogger("kencorpus.serve")
 
 
 class Service:
@@ -155,48 +125,50 @@ class Service:
         }
 
     async def stream(self, socket: WebSocket) -> None:
-        number, started = next(self._numbers), time.monotonic()
+        number = next(self._numbers)
+        started = time.monotonic()
         if not self.origins.allow(socket.headers.get("origin"), socket.headers.get("host", "")):
             log.info("Socket %d came from a page of another origin. If it is yours, give --allow-origin.", number)
             await socket.close()
             return
         await socket.accept()
-        wire, ending = Wire(socket), Ending(Code.FAILED, "The server failed. Its log says why.")
+        connection = Connection(socket)
+        ending = Ending(Code.FAILED, "The server failed. Its log says why.")
         try:
-            ending = await self._converse(wire, number)
+            ending = await self._run_session(connection, number)
         except Ending as early:
             ending = early.with_traceback(None)  # or a cycle would keep its caches on the GPU
         finally:
             seconds = time.monotonic() - started
             log.info("Socket %d closed with %d after %.1f s. %s", number, ending.code, seconds, ending.reason)
-            await wire.close(ending, self.limits.max_idle_seconds)
+            await connection.close(ending, self.limits.max_idle_seconds)
 
-    async def _converse(self, wire: Wire, number: int) -> Ending:
+    async def _run_session(self, connection: Connection, number: int) -> Ending:
         try:
-            self.tokens.check(await self._token(wire))
-        except BadToken as error:
+            self.tokens.check(await self._token(connection))
+        except _BadToken as error:
             raise Ending(Code.REFUSED, str(error)) from None
-        with self._place() as model:
+        with self._stream_slot() as model:
             log.info("Socket %d is streaming (%d of %d).", number, self._streams, self.limits.max_streams)
-            final, ending = await Session(wire, model, self.limits).run()
-        if not await wire.send(final, self.limits.max_idle_seconds):
+            final, ending = await Session(connection, model, self.limits).run()
+        if not await connection.send(final, self.limits.max_idle_seconds):
             return Ending(Code.REFUSED, "The client did not read its final text.")
         return ending
 
-    async def _token(self, wire: Wire) -> str:
+    async def _token(self, connection: Connection) -> str:
         try:
             async with asyncio.timeout(self.limits.max_greeting_seconds) as timeout:
                 with self._waiting_until(timeout):
-                    message = await wire.receive()
+                    message = await connection.receive()
         except TimeoutError:
-            raise BadToken("No token came in time.") from None
+            raise _BadToken("No token came in time.") from None
         if not (isinstance(message, dict) and isinstance(token := message.get("token"), str)):
-            raise BadToken('The first message must be {"token": "..."}.')
+            raise _BadToken('The first message must be {"token": "..."}.')
         return token
 
     @contextmanager
     def _waiting_until(self, timeout: asyncio.Timeout) -> Iterator[None]:
-        """A full room turns out its oldest. Turning away the newest would let silent sockets lock everyone out."""
+        """If too many sockets wait, close the oldest. Refusing the newest would let idle sockets block everyone."""
         if len(self._waiting) >= self.limits.max_waiting:
             oldest = next(iter(self._waiting))
             del self._waiting[oldest]
@@ -209,7 +181,7 @@ class Service:
             self._waiting.pop(timeout, None)
 
     @contextmanager
-    def _place(self) -> Iterator[ServedModel]:
+    def _stream_slot(self) -> Iterator[ServedModel]:
         if self.model is None:
             raise Ending(Code.TRY_LATER, "The model is still loading. Try again shortly.")
         if self._streams >= self.limits.max_streams:
@@ -219,3 +191,30 @@ class Service:
             yield self.model
         finally:
             self._streams -= 1
+
+
+def _parse_origin(origin: str) -> _Origin | None:
+    if not (parts := _ORIGIN.fullmatch(origin.strip().lower())):
+        return None
+    return parts["scheme"], parts["name"].strip("[]"), int(parts["port"] or _DEFAULT_PORTS[parts["scheme"]])
+
+
+def _require_origin(origin: str) -> _Origin:
+    if not (parsed := _parse_origin(origin)):
+        raise InputError(
+            f"'{origin}' is not an origin. Give a scheme, a host and any port, with no path or wildcard, "
+            "such as https://speech.example.org."
+        )
+    return parsed
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True
+
+
+class _BadToken(Exception):
+    """Its message is safe to log and to send: it never quotes the token."""

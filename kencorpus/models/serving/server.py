@@ -1,9 +1,4 @@
-"""Starts and stops the service.
-
-The listening socket, and uvicorn on it in a thread of its own.
-
-All that can be asked for. No request reaches the disk: the page's few files are read once, at the start.
-"""
+"""Starts and stops the service: its routes, its listening socket, and uvicorn in a thread of its own."""
 
 import asyncio
 import errno
@@ -27,7 +22,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from kencorpus.base.files import PathLike
 from kencorpus.errors import InputError, KencorpusError
 from kencorpus.models.serving.admission import Origins, Service, Tokens, log
-from kencorpus.models.serving.loading import load
+from kencorpus.models.serving.served_model import load
 from kencorpus.models.serving.session import Limits
 
 _SCRIPTS = ("page", "controls", "transcript", "utterance", "watchdog", "microphone", "capture", "resampler")
@@ -47,8 +42,103 @@ _HEADERS = {
     "Connection": "close",  # a connection that was kept would meet the greeting's deadline in mid-request
 }
 
+_SECONDS_TO_STOP = 5
 
-def make_app(service: Service) -> FastAPI:
+_POLL_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Server:
+    """A running server. `url` is its page."""
+
+    url: str
+    service: Service
+    _thread: threading.Thread
+
+    @property
+    def stream_url(self) -> str:
+        return f"ws{self.url.removeprefix('http')}stream"
+
+    def token(self) -> str:
+        """A new token, good for an hour."""
+        return self.service.tokens.issue()
+
+    def link(self) -> str:
+        """The page with a new token. A browser sends what follows `#` to no server, so no proxy can log it."""
+        return f"{self.url}#token={self.token()}"
+
+    def wait(self, seconds: float = float("inf")) -> None:
+        """Let the server run. Ctrl+C interrupts this on Windows too, which it would not do to a `join`."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            if not self._thread.is_alive():
+                raise KencorpusError("The server has stopped. Start it again.")
+            time.sleep(_POLL_SECONDS)
+
+
+@contextmanager
+def serve(
+    model: PathLike,
+    *,
+    context: str | Sequence[int] | None = None,
+    prompt: str | None = None,
+    device: str = "auto",
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    allow_origins: Sequence[str] = (),
+    limits: Limits | None = None,
+    tls_cert: PathLike | None = None,
+    tls_key: PathLike | None = None,
+) -> Iterator[Server]:
+    """Serve a champion, a run or a `.nemo` file for as long as the block lasts. It is ready when the block begins.
+
+    The port opens before the model loads, so that a wrong option shows at once and `/health` can say "loading".
+    """
+    service = Service(Tokens(), Origins(host, allow_origins), limits or Limits())
+    config = _configure(_make_app(service), service.limits, tls_cert, tls_key)
+    with listen(host, port) as listener, ExitStack() as after, _running(config, listener) as thread:
+        address, port = listener.getsockname()[:2]
+        warn_if_exposed(address, is_encrypted=bool(tls_cert))
+        log.info("Checking and loading the model.")
+        service.model = load(model, context, prompt, device)
+        after.callback(service.model.close)
+        yield Server(page_url(host, port, is_encrypted=bool(tls_cert)), service, thread)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Port 0 takes any free one."""
+    if not 0 <= port <= 65535:
+        raise InputError(f"The port must be from 0 to 65535, not {port}.")
+    try:
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+    except (socket.gaierror, UnicodeError) as error:
+        raise InputError(f"'{host}' is not an address or a known name. Give --host one of this machine's.") from error
+    try:
+        listener = socket.create_server(address, family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise InputError(f"Port {port} is in use. Give another --port, or 0 for any free one.") from error
+        reason = os.strerror(error.errno or 0)
+        raise InputError(f"Cannot listen on {host}, port {port}: {reason}. Give another --host or --port.") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on sockets of its own making
+    return listener
+
+
+def page_url(host: str, port: int, *, is_encrypted: bool) -> str:
+    name = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"{'https' if is_encrypted else 'http'}://{f'[{name}]' if ':' in name else name}:{port}/"
+
+
+def warn_if_exposed(address: str, *, is_encrypted: bool) -> None:
+    if not (is_encrypted or ipaddress.ip_address(address).is_loopback):
+        log.warning(
+            "Other machines can reach this server, and tokens, audio and text will cross the network unencrypted. "
+            "Their browsers will also refuse the microphone. Give --tls-cert, or put an HTTPS proxy in front."
+        )
+
+
+def _make_app(service: Service) -> FastAPI:
+    """No request reaches the disk: the page's few files are read once, here."""
     app = FastAPI(
         openapi_url=None,
         redirect_slashes=False,
@@ -75,29 +165,7 @@ def _page_file(name: str, media_type: str) -> Callable[[Request], Awaitable[Resp
     return respond
 
 
-_SECONDS_TO_STOP = 5
-
-
-def listen(host: str, port: int) -> socket.socket:
-    """Port 0 takes any free one."""
-    if not 0 <= port <= 65535:
-        raise InputError(f"The port must be from 0 to 65535, not {port}.")
-    try:
-        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-    except (socket.gaierror, UnicodeError) as error:
-        raise InputError(f"'{host}' is not an address or a known name. Give --host one of this machine's.") from error
-    try:
-        listener = socket.create_server(address, family=family)
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise InputError(f"Port {port} is in use. Give another --port, or 0 for any free one.") from error
-        reason = os.strerror(error.errno or 0)
-        raise InputError(f"Cannot listen on {host}, port {port}: {reason}. Give another --host or --port.") from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on sockets of its own making
-    return listener
-
-
-def configure(app: Any, limits: Limits, tls_cert: PathLike | None, tls_key: PathLike | None) -> uvicorn.Config:
+def _configure(app: Any, limits: Limits, tls_cert: PathLike | None, tls_key: PathLike | None) -> uvicorn.Config:
     if tls_key and not tls_cert:
         raise InputError("--tls-key needs its certificate too. Give --tls-cert.")
     config = uvicorn.Config(
@@ -127,7 +195,7 @@ def configure(app: Any, limits: Limits, tls_cert: PathLike | None, tls_key: Path
 
 
 @contextmanager
-def running(config: uvicorn.Config, listener: socket.socket) -> Iterator[threading.Thread]:
+def _running(config: uvicorn.Config, listener: socket.socket) -> Iterator[threading.Thread]:
     server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), name="kencorpus-server", daemon=True)
     thread.start()
@@ -155,77 +223,3 @@ def _http_with_deadline(seconds: float) -> type[H11Protocol]:
             super().connection_lost(exc)
 
     return Http
-
-
-_SECONDS_BETWEEN_LOOKS = 0.5
-
-
-@dataclass(frozen=True)
-class Server:
-    """A running server. `url` is its page."""
-
-    url: str
-    service: Service
-    _thread: threading.Thread
-
-    @property
-    def stream_url(self) -> str:
-        return f"ws{self.url.removeprefix('http')}stream"
-
-    def token(self) -> str:
-        """A new token, good for an hour."""
-        return self.service.tokens.issue()
-
-    def link(self) -> str:
-        """The page with a new token. A browser sends what follows `#` to no server, so no proxy can log it."""
-        return f"{self.url}#token={self.token()}"
-
-    def wait(self, seconds: float = float("inf")) -> None:
-        """Let the server run. Ctrl+C interrupts this on Windows too, which it would not do to a `join`."""
-        deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline:
-            if not self._thread.is_alive():
-                raise KencorpusError("The server has stopped. Start it again.")
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
-
-
-@contextmanager
-def serve(
-    model: PathLike,
-    *,
-    context: str | Sequence[int] | None = None,
-    prompt: str | None = None,
-    device: str = "auto",
-    host: str = "127.0.0.1",
-    port: int = 8000,
-    allow_origins: Sequence[str] = (),
-    limits: Limits | None = None,
-    tls_cert: PathLike | None = None,
-    tls_key: PathLike | None = None,
-) -> Iterator[Server]:
-    """Serve a champion, a run or a `.nemo` file for as long as the block lasts. It is ready when the block begins.
-
-    The port opens before the model loads, so that a wrong option shows at once and `/health` can say "loading".
-    """
-    service = Service(Tokens(), Origins(host, allow_origins), limits or Limits())
-    config = configure(make_app(service), service.limits, tls_cert, tls_key)
-    with listen(host, port) as listener, ExitStack() as after, running(config, listener) as thread:
-        address, port = listener.getsockname()[:2]
-        warn_if_exposed(address, is_encrypted=bool(tls_cert))
-        log.info("Checking and loading the model.")
-        service.model = load(model, context, prompt, device)
-        after.callback(service.model.close)
-        yield Server(page_url(host, port, is_encrypted=bool(tls_cert)), service, thread)
-
-
-def page_url(host: str, port: int, *, is_encrypted: bool) -> str:
-    name = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"{'https' if is_encrypted else 'http'}://{f'[{name}]' if ':' in name else name}:{port}/"
-
-
-def warn_if_exposed(address: str, *, is_encrypted: bool) -> None:
-    if not (is_encrypted or ipaddress.ip_address(address).is_loopback):
-        log.warning(
-            "Other machines can reach this server, and tokens, audio and text will cross the network unencrypted. "
-            "Their browsers will also refuse the microphone. Give --tls-cert, or put an HTTPS proxy in front."
-        )

@@ -1,9 +1,4 @@
-"""One admitted stream: audio in, text out, within the limits.
-
-A client's socket as messages, with every wait bounded, and the ways in which a stream ends.
-
-What one client, and all of them together, may take.
-"""
+"""One admitted stream: audio comes in and text goes out, with a limit on every wait and every size."""
 
 import asyncio
 import json
@@ -18,9 +13,11 @@ from typing import Any
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from kencorpus.errors import InputError
-from kencorpus.models.serving.loading import BYTES_PER_SECOND, ServedModel
+from kencorpus.models.serving.served_model import BYTES_PER_SECOND, ServedModel
 
-_ROOM_FOR_A_TOKEN = 4096
+_TOKEN_BYTES = 4096
+
+_PARTIAL_SEND_SECONDS = 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +35,8 @@ class Limits:
         for name, value in asdict(self).items():
             if not 0 < value < math.inf:
                 raise InputError(f"{name} must be a number above 0, not {value}.")
-        if self.max_frame_bytes < _ROOM_FOR_A_TOKEN:
-            raise InputError(f"max_frame_bytes must be {_ROOM_FOR_A_TOKEN} or more, so that a token fits in a frame.")
+        if self.max_frame_bytes < _TOKEN_BYTES:
+            raise InputError(f"max_frame_bytes must be {_TOKEN_BYTES} or more, so that a token fits in a frame.")
 
 
 class Code(IntEnum):
@@ -61,12 +58,7 @@ class Ending(Exception):
         self.code, self.reason = code, reason
 
 
-class Gone(Ending):
-    def __init__(self, code: int = Code.GONE) -> None:
-        super().__init__(code, "The connection closed before the final text.")
-
-
-class Wire:
+class Connection:
     def __init__(self, socket: WebSocket) -> None:
         self._socket = socket
 
@@ -74,7 +66,7 @@ class Wire:
         """A frame of audio, or a text frame's JSON object. Any other text is an empty object."""
         message = await self._socket.receive()
         if message["type"] == "websocket.disconnect":
-            raise Gone(message["code"])
+            raise _Disconnected(message["code"])
         if message.get("text") is None:
             return bytes(message["bytes"])
         try:
@@ -88,8 +80,8 @@ class Wire:
         return await self._send({"type": "websocket.send", "text": json.dumps(message, ensure_ascii=False)}, within)
 
     async def close(self, ending: Ending, within: float) -> None:
-        if not isinstance(ending, Gone):
-            with suppress(Gone):
+        if not isinstance(ending, _Disconnected):
+            with suppress(_Disconnected):
                 await self._send({"type": "websocket.close", "code": ending.code, "reason": ending.reason}, within)
 
     async def _send(self, event: dict[str, Any], within: float) -> bool:
@@ -99,18 +91,15 @@ class Wire:
         except TimeoutError:
             return False
         except (WebSocketDisconnect, RuntimeError) as error:  # the second, if uvicorn has just closed the socket itself
-            raise Gone from error
+            raise _Disconnected from error
         return True
-
-
-_PARTIAL_PATIENCE = 0.01
 
 
 class Session:
     """The socket is read only between turns, so a fast sender is held back by TCP and not queued in memory."""
 
-    def __init__(self, wire: Wire, model: ServedModel, limits: Limits) -> None:
-        self._wire, self._model, self._limits = wire, model, limits
+    def __init__(self, connection: Connection, model: ServedModel, limits: Limits) -> None:
+        self._connection, self._model, self._limits = connection, model, limits
         self._stream = model.recognizer.stream()
         self._deadline = time.monotonic() + limits.max_session_seconds
         self._bytes_left = int(limits.max_session_seconds * BYTES_PER_SECOND)
@@ -122,21 +111,22 @@ class Session:
         """The final message, and why the stream ended. One that is cut short still gets the text so far."""
         try:
             while audio := await self._next_audio():
-                await self._hear(audio)
-        except Gone:
+                await self._feed(audio)
+        except _Disconnected:
             raise
         except Ending as ending:
             return await self._final() | {"error": ending.reason}, ending
         return await self._final(), Ending(Code.DONE)
 
     async def _next_audio(self) -> bytes | None:
-        """None at the client's end mark. Empty frames do not count as a sign of life."""
-        idle, left = self._limits.max_idle_seconds, self._deadline - time.monotonic()
+        """None at the client's end mark. Empty frames do not reset the idle time."""
+        idle = self._limits.max_idle_seconds
+        left = self._deadline - time.monotonic()
         if left <= 0:
             raise self._too_long()
         try:
             async with asyncio.timeout(min(idle, left)):
-                while (message := await self._wire.receive()) == b"":
+                while (message := await self._connection.receive()) == b"":
                     pass
         except TimeoutError:
             raise self._too_long() if left < idle else Ending(Code.REFUSED, f"No audio came for {idle:g} s.") from None
@@ -146,7 +136,7 @@ class Session:
             raise Ending(Code.BAD_MESSAGE, 'Send audio in binary frames, and {"end": true} to finish.')
         return None
 
-    async def _hear(self, audio: bytes) -> None:
+    async def _feed(self, audio: bytes) -> None:
         self._pending += audio[: self._bytes_left]
         self._bytes_left -= len(audio)
         while len(self._pending) >= self._next_turn_bytes:
@@ -159,7 +149,7 @@ class Session:
 
     async def _show(self, text: str) -> None:
         """Each message holds the whole text, so a client that reads only at the end loses nothing by missing some."""
-        if text != self._shown and await self._wire.send({"text": text, "final": False}, _PARTIAL_PATIENCE):
+        if text != self._shown and await self._connection.send({"text": text, "final": False}, _PARTIAL_SEND_SECONDS):
             self._shown = text
 
     async def _final(self) -> dict[str, Any]:
@@ -171,3 +161,8 @@ class Session:
 
     def _too_long(self) -> Ending:
         return Ending(Code.REFUSED, f"A stream may last {self._limits.max_session_seconds:g} s. Start another.")
+
+
+class _Disconnected(Ending):
+    def __init__(self, code: int = Code.GONE) -> None:
+        super().__init__(code, "The connection closed before the final text.")

@@ -1,15 +1,11 @@
-"""Whisper as a `kencorpus.models.interfaces.Family`.
+"""Whisper with a LoRA adapter as an `interfaces.Family`: its settings, checks, training, export and decoders."""
 
-Whisper's part of one run: its checks, its trial step, and training with export.
-
-Whisper with a LoRA adapter, as the training loop sees it.
-"""
-
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import polars as pl
 import torch
@@ -17,6 +13,7 @@ from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft
 from torch.nn.utils.rnn import pad_sequence
 from transformers import set_seed
 
+from kencorpus.alignment.pretrained import quietly
 from kencorpus.audio import SAMPLE_RATE
 from kencorpus.audio.sound import Floats
 from kencorpus.errors import InputError
@@ -26,15 +23,131 @@ from kencorpus.models.devices import choose_device, number_type
 from kencorpus.models.interfaces import Decoder, Decoding, Outcome
 from kencorpus.models.runs import Run
 from kencorpus.models.settings import Settings
-from kencorpus.models.training_loop import Fitter, restore_best
-from kencorpus.models.whisper import settings
-from kencorpus.models.whisper.decoding import DECODERS, Pretrained, WhisperDecoder, quietly
-from kencorpus.models.whisper.settings import WhisperSettings
+from kencorpus.models.training_loop import Trainer, restore_best
+from kencorpus.models.whisper.recognizer import DECODERS, WINDOW_SECONDS, Pretrained, WhisperDecoder
 from kencorpus.reports import Finding
 from kencorpus.scoring import Score, score
 
 _ADAPTED = ("q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2")
 _IGNORED = -100  # the label that the loss skips
+
+_ADAPTER_FOLDER = "adapter"
+
+NAME = "whisper"
+MODEL_NAME = "model"
+LIBRARIES: tuple[str, ...] = ("transformers", "peft", "torch", "tokenizers")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WhisperSettings(Settings):
+    """The defaults are Kipkemboi's recipe for Kalenjin."""
+
+    learning_rate: float = 1e-4
+    epochs: float = 2
+    steps: int = 1  # unless it is given, `steps_for` sets it
+    warmup_steps: int = 500
+    batch_size: int = 12
+    lora_rank: int = 16
+    gradient_checkpointing: bool | None = True  # on a GPU; a CPU has the memory and lacks the time
+    weight_decay: float = 0.0
+    clip_gradients: float = 1.0
+    max_duration: float = WINDOW_SECONDS
+    tarred: bool | None = False
+
+    LONGEST_CLIP: ClassVar[float] = WINDOW_SECONDS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        lacking = {"--devices": self.devices > 1, "--tarred": self.tarred, "--wandb": self.wandb}
+        if given := [option for option, is_given in lacking.items() if is_given]:
+            raise InputError(
+                f"Whisper trains on one device, from plain manifests, and logs to the run's folder. "
+                f"Leave out {', '.join(given)}."
+            )
+
+    @property
+    def batch(self) -> float:
+        return self.batch_size
+
+    def steps_for(self, rows: int) -> int:
+        return math.ceil(self.epochs * rows / self.step_size)
+
+
+PRESETS: Mapping[str, Settings] = {"default": WhisperSettings()}
+
+
+def decoders(model: Path, asked: Decoding) -> list[Decoder]:
+    if asked.contexts or asked.offline:
+        raise InputError("Whisper does not stream, so it always hears whole clips. Leave out --context and --offline.")
+    if (name := asked.decoder or "standard") not in DECODERS:
+        raise InputError(f"Whisper has no decoder '{name}'. Choose from {', '.join(DECODERS)}.")
+    pretrained = Pretrained(model)
+    device = choose_device(asked.device)
+    language = pretrained.language(asked.prompt, asked.manifest_prompt)
+    return [WhisperDecoder(pretrained, pretrained.load(number_type("auto", device)).to(device), language, name)]
+
+
+class WhisperTraining:
+    def __init__(self, base: Path, data: TrainingData, settings: WhisperSettings) -> None:
+        if tarred := [split.source for split in data.used if split.is_tarred]:
+            raise InputError(f"{tarred[0]} holds tarred shards, which Whisper does not read. Name plain manifests.")
+        self.data = data
+        self.settings = settings
+        self._pretrained = Pretrained(base)
+
+    def check(self, are_rows_valid: bool) -> list[Finding]:
+        prompt, finding = choose_prompt(self.data, self.settings.prompt, self._pretrained.language)
+        self.settings = replace(self.settings, prompt=prompt)
+        findings = [finding, self._check_lengths()]
+        if not are_rows_valid or any(finding.status == "failed" for finding in findings):
+            return [*findings, MODEL_NOT_CHECKED]
+        self._learner = WhisperLearner(self._pretrained, self.settings)
+        self._learner.score(self.data.validation, [""] * self.data.validation.rows.height)  # a bad policy shows now
+        trained, total = self._learner.model.get_nb_trainable_parameters()
+        return [*findings, Finding("model", "passed", 0, f"The model loads. LoRA trains {trained:,} of {total:,}.")]
+
+    def try_step(self) -> dict[str, float]:
+        self._trainer = Trainer(self._learner, self.data, self.settings)
+        return self._trainer.try_step()
+
+    def train(self, run: Run, destination: Path) -> Outcome:
+        self._trainer.fit(run)
+        result = restore_best(self._learner, run)
+        self._export(destination, run.record["base"]["name"])
+        return result
+
+    def _check_lengths(self) -> Finding:
+        limit = self._pretrained.max_text_tokens
+        rows = self.data.train.rows.select("id", tokens=self._token_counts()).filter(pl.col("tokens") > limit)
+        return about_rows(
+            "label_length",
+            rows.with_columns(detail=pl.format("{} tokens", "tokens")),
+            f"with a label over Whisper's {limit} tokens",
+            "Check that the label is the clip's own, or build with a lower --max-duration and --segment.",
+            f"No label is over {limit} tokens.",
+        )
+
+    def _token_counts(self) -> pl.Series:
+        slices = self.data.train.rows.select(pl.col("text").fill_null("")).iter_slices()
+        return pl.Series([len(ids) for rows in slices for ids in self._pretrained.text_tokens(rows["text"].to_list())])
+
+    def _export(self, destination: Path, base_name: str) -> None:
+        """The adapter lies in a folder of its own. Beside the merged weights, transformers would apply it again."""
+        model = self._learner.model.cpu()
+        adapter = destination / _ADAPTER_FOLDER
+        model.peft_config["default"].base_model_name_or_path = base_name
+        with quietly():
+            model.save_pretrained(adapter, save_embedding_layers=False)
+            (adapter / "README.md").unlink(missing_ok=True)  # an empty form that names a path on this machine
+            merged = model.merge_and_unload()
+            generation = merged.generation_config
+            generation.language, generation.task = self.settings.prompt, "transcribe"
+            generation.forced_decoder_ids = merged.config.forced_decoder_ids = None
+            merged.save_pretrained(destination)
+            self._pretrained.processor.save_pretrained(destination)
+
+
+training = WhisperTraining
 
 
 class WhisperLearner:
@@ -90,82 +203,3 @@ def _example(pretrained: Pretrained, language: str, clip: Clip, is_timed: bool) 
     )
     label = pretrained.label(clip.text, language, clip.seconds if is_timed else None)
     return {name: values[0] for name, values in features.items()} | {"labels": torch.tensor(label)}
-
-
-ADAPTER_FOLDER = "adapter"
-
-
-class WhisperTraining:
-    def __init__(self, base: Path, data: TrainingData, settings: WhisperSettings) -> None:
-        if tarred := [split.source for split in data.used if split.is_tarred]:
-            raise InputError(f"{tarred[0]} holds tarred shards, which Whisper does not read. Name plain manifests.")
-        self.data, self.settings = data, settings
-        self._pretrained = Pretrained(base)
-
-    def check(self, are_rows_sound: bool) -> list[Finding]:
-        prompt, finding = choose_prompt(self.data, self.settings.prompt, self._pretrained.language)
-        self.settings = replace(self.settings, prompt=prompt)
-        findings = [finding, self._check_lengths()]
-        if not are_rows_sound or any(finding.status == "failed" for finding in findings):
-            return [*findings, MODEL_NOT_CHECKED]
-        self._learner = WhisperLearner(self._pretrained, self.settings)
-        self._learner.score(self.data.validation, [""] * self.data.validation.rows.height)  # a bad policy shows now
-        trained, total = self._learner.model.get_nb_trainable_parameters()
-        return [*findings, Finding("model", "passed", 0, f"The model loads. LoRA trains {trained:,} of {total:,}.")]
-
-    def try_step(self) -> dict[str, float]:
-        self._fitter = Fitter(self._learner, self.data, self.settings)
-        return self._fitter.try_step()
-
-    def train(self, run: Run, destination: Path) -> Outcome:
-        self._fitter.fit(run)
-        result = restore_best(self._learner, run)
-        self._export(destination, run.record["base"]["name"])
-        return result
-
-    def _check_lengths(self) -> Finding:
-        limit = self._pretrained.max_text_tokens
-        rows = self.data.train.rows.select("id", tokens=self._token_counts()).filter(pl.col("tokens") > limit)
-        return about_rows(
-            "label_length",
-            rows.with_columns(detail=pl.format("{} tokens", "tokens")),
-            f"with a label over Whisper's {limit} tokens",
-            "Check that the label is the clip's own, or build with a lower --max-duration and --segment.",
-            f"No label is over {limit} tokens.",
-        )
-
-    def _token_counts(self) -> pl.Series:
-        slices = self.data.train.rows.select(pl.col("text").fill_null("")).iter_slices()
-        return pl.Series([len(ids) for rows in slices for ids in self._pretrained.text_tokens(rows["text"].to_list())])
-
-    def _export(self, destination: Path, base_name: str) -> None:
-        """The adapter lies in a folder of its own. Beside the merged weights, transformers would apply it again."""
-        model, adapter = self._learner.model.cpu(), destination / ADAPTER_FOLDER
-        model.peft_config["default"].base_model_name_or_path = base_name
-        with quietly():
-            model.save_pretrained(adapter, save_embedding_layers=False)
-            (adapter / "README.md").unlink(missing_ok=True)  # an empty form that names a path on this machine
-            merged = model.merge_and_unload()
-            generation = merged.generation_config
-            generation.language, generation.task = self.settings.prompt, "transcribe"
-            generation.forced_decoder_ids = merged.config.forced_decoder_ids = None
-            merged.save_pretrained(destination)
-            self._pretrained.processor.save_pretrained(destination)
-
-
-NAME = "whisper"
-MODEL_NAME = "model"
-LIBRARIES: tuple[str, ...] = ("transformers", "peft", "torch", "tokenizers")
-PRESETS: Mapping[str, Settings] = settings.PRESETS
-
-training = WhisperTraining
-
-
-def decoders(model: Path, asked: Decoding) -> list[Decoder]:
-    if asked.contexts or asked.offline:
-        raise InputError("Whisper does not stream, so it always hears whole clips. Leave out --context and --offline.")
-    if (name := asked.decoder or "standard") not in DECODERS:
-        raise InputError(f"Whisper has no decoder '{name}'. Choose from {', '.join(DECODERS)}.")
-    pretrained, device = Pretrained(model), choose_device(asked.device)
-    language = pretrained.language(asked.prompt, asked.manifest_prompt)
-    return [WhisperDecoder(pretrained, pretrained.load(number_type("auto", device)).to(device), language, name)]
