@@ -3,6 +3,7 @@
 import inspect
 import sys
 import warnings
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -16,30 +17,21 @@ import kencorpus
 PAGES = {
     "kencorpus": sorted(dir(kencorpus), key=str.swapcase),  # functions before classes
     "kencorpus.audio": ["load", "AudioFault"],
-    "kencorpus.exports.summary": ["Build"],
-    "kencorpus.corpus.diff": ["Difference"],
     "kencorpus.models": None,
-    "kencorpus.models.champions": ["Promotion"],
-    "kencorpus.models.evaluation": ["Evaluation"],
-    "kencorpus.models.nemotron.recognizer": ["Stream"],
-    "kencorpus.models.runs": ["Run"],
     "kencorpus.models.serving": None,
-    "kencorpus.models.transcription": ["Transcription"],
     "kencorpus.normalizers": None,
-    "kencorpus.reports": ["Finding"],
-    "kencorpus.reviews.preparation": ["Review"],
-    "kencorpus.scoring": None,
-    "kencorpus.models.results": ["Results"],
+    "kencorpus.scoring": ["Difference", "LenientScore"],  # its other names are on the first page
     "kencorpus.testing": None,
 }
-# Public classes import these, which import torch or the web server. Only signatures are read, so stand-ins will do.
+# Methods of public classes that only the package itself calls.
+INTERNAL = [kencorpus.Preview.of.__func__, kencorpus.Rules.is_too_long]
+# Public classes import these, which come with an extra. Only signatures are read, so stand-ins will do.
 NEED_AN_EXTRA = [
     "kencorpus.models.nemotron.archive",
     "kencorpus.models.nemotron.stepping",
-    "kencorpus.models.serving.server",
-    "kencorpus.models.serving.server",
     "kencorpus.models.serving.admission",
-    "kencorpus.models.serving.admission",
+    *("fastapi", "starlette.requests", "starlette.responses", "starlette.websockets"),
+    *("uvicorn", "uvicorn.protocols.http.h11_impl"),
 ]
 
 
@@ -53,12 +45,28 @@ class StandIn(ModuleType):
 
 
 def publish(module_name, names):
-    """Shows pdoc these names alone, the lazily loaded ones too, and returns those that lack a docstring."""
+    """Shows pdoc these names alone, the lazily loaded ones too, and returns them with their values."""
     module = import_module(module_name)
     module.__all__ = list(names or module.__all__)
     public = {name: getattr(module, name) for name in module.__all__}
     vars(module).update(public)
-    return [f"{module_name}.{name}" for name, value in with_methods(public) if lacks_docstring(value)]
+    return {f"{module_name}.{name}": value for name, value in public.items()}
+
+
+def show_inherited_members(cls, public_classes):
+    """pdoc omits all that comes from an internal base class. Its methods and properties are public, but no field."""
+    for base in cls.__mro__[1:]:
+        if base.__module__.startswith("kencorpus") and base not in public_classes:
+            for name, member in vars(base).items():
+                is_member = inspect.isfunction(member) or isinstance(member, property | cached_property)
+                if is_member and not name.startswith("_") and name not in vars(cls):
+                    setattr(cls, name, member)
+
+
+def public_base(cls, public_classes):
+    """The nearest base class that a reader can look up, in the form of pdoc's `Class.bases`."""
+    bases = [base for base in cls.__mro__[1:] if base in (*public_classes, Exception)]
+    return [(base.__module__, base.__qualname__, f"{base.__module__}.{base.__qualname__}") for base in bases[:1]]
 
 
 def with_methods(public):
@@ -78,11 +86,17 @@ def lacks_docstring(value):
 def main(folder):
     sys.modules.update({name: StandIn(name) for name in NEED_AN_EXTRA})
     with mock.patch("kencorpus.errors.require_extra"):
-        undocumented = [name for page, names in PAGES.items() for name in publish(page, names)]
-    if undocumented:
+        public = {path: value for page, names in PAGES.items() for path, value in publish(page, names).items()}
+    for method in INTERNAL:
+        method.__doc__ = "@private"
+    classes = list(filter(inspect.isclass, public.values()))
+    for cls in classes:
+        show_inherited_members(cls, classes)
+    if undocumented := [name for name, value in with_methods(public) if lacks_docstring(value)]:
         sys.exit("These public names have no docstring:\n" + "\n".join(undocumented))
     kencorpus.__doc__ += "\n\nOther pages:\n\n" + "".join(f"- `{page}`\n" for page in list(PAGES)[1:])
     warnings.filterwarnings("error", module="pdoc", message=".*does not resolve")
+    pdoc.doc.Class.bases = property(lambda doc: public_base(doc.obj, classes))
     pdoc.render.configure(docformat="google", show_source=False, footer_text=f"kencorpus {kencorpus.__version__}")
     pdoc.pdoc(*PAGES, output_directory=Path(folder))
 
