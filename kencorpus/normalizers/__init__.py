@@ -7,16 +7,21 @@ from kencorpus.normalizers.edits import (
     Apostrophes,
     Characters,
     Function,
+    Hyphens,
     Invisible,
     Lowercase,
     Markers,
     Mojibake,
+    Punctuation,
+    Quotes,
     UnicodeForm,
     Whitespace,
     Words,
+    marker_pattern,
 )
 from kencorpus.normalizers.labelling import Label
-from kencorpus.normalizers.loading import (
+from kencorpus.normalizers.mojibake import repair_mojibake
+from kencorpus.normalizers.policy_files import (
     alphabet,
     find_markers,
     known_markers,
@@ -24,9 +29,6 @@ from kencorpus.normalizers.loading import (
     shipped_policies,
     standard_policy,
 )
-from kencorpus.normalizers.markers import marker_pattern
-from kencorpus.normalizers.mojibake import repair_mojibake
-from kencorpus.normalizers.punctuation import Hyphens, Punctuation, Quotes
 from kencorpus.normalizers.spellings import Spellings, suggest
 from kencorpus.normalizers.step import Step
 

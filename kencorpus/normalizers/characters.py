@@ -1,8 +1,8 @@
-"""Character classes, case and normal forms, fixed at Unicode 14.0 so that no upgrade can move a label.
+"""Character classes, letter case and normal forms, fixed at Unicode 14.0 so that no upgrade can change a label.
 
 Python, `regex` and Polars each follow a different Unicode version, so steps use none of their classes. The constants
-here go between the brackets of a pattern, and mean the same in `re` and in Polars. Whatever is in none of them is a
-letter, so an unknown character is kept and flagged, not lost.
+here go between the brackets of a pattern, and mean the same in `re` and in Polars. A character in none of them counts
+as a letter, so an unknown character is kept and flagged.
 """
 
 import re
@@ -23,7 +23,7 @@ def _ranges(name: str) -> str:
 
 
 SPACE = _ranges("space")
-# Beyond U+FFFF, whole blocks are classed: tags and variation selectors; emoji and private use.
+# Above U+FFFF, whole blocks are listed: tags and variation selectors, and then emoji and private use.
 INVISIBLE = _ranges("invisible") + r"\U000E0000-\U000E0FFF"
 PUNCTUATION = _ranges("punctuation") + r"\U0001F000-\U0001FBEF\U000F0000-\U0010FFFF"
 MARK = _ranges("mark")
@@ -37,7 +37,7 @@ NOT_ASCII = r"[^\x00-\x7f]"
 UNUSUAL_CASE = r"[^\x00-\u012f\u0131-\u02ff\u2000-\u2064]"
 APOSTROPHES = "’ʼ‘´ʻ′`"
 
-# Unicode's own limit for safe streaming. Sorting a longer run of marks takes quadratic time.
+# The limit of Unicode's stream-safe format. Sorting a longer run of marks takes quadratic time.
 _MOST_MARKS = 30
 
 # Large classes take milliseconds to compile, so that waits until a pattern is needed.
@@ -54,30 +54,30 @@ def literal(text: str) -> str:
 
 
 def any_of(texts: Iterable[str]) -> str:
-    """A pattern for the longest of these texts that fits."""
+    """A pattern for any of these texts. The longest one that matches wins."""
     return "(?:" + "|".join(literal(text) for text in sorted(texts, key=lambda text: (-len(text), text))) + ")"
 
 
-def close_gaps(text: str) -> str:
+def collapse_spaces(text: str) -> str:
     """Leave single spaces, and none at either end."""
     text = text.replace("  ", " ").strip(" ")
     return " ".join(filter(None, text.split(" "))) if "  " in text else text
 
 
 def lower(text: str) -> str:
-    r"""Lower case. Composed text stays composed, though some small letters have a form that their capital lacks.
+    r"""Lower-case the text. Composed text stays composed, even where only the small letter has a composed form.
 
     >>> lower("N\u0399\u0342") == "n\u1fd6"
     True
     """
     if text.isascii() or not compiled(UNUSUAL_CASE).search(text):
         return text.lower()
-    return recomposed(text, _on_known(str.lower, text))
+    return recomposed(text, _on_known_characters(str.lower, text))
 
 
 def normalize(text: str, form: Form = "NFC") -> str:
     """A Unicode normal form. Unicode guarantees that it never changes for characters that are already assigned."""
-    return text if text.isascii() else _on_known(partial(unicodedata.normalize, form), text)
+    return text if text.isascii() else _on_known_characters(partial(unicodedata.normalize, form), text)
 
 
 def recomposed(before: str, after: str) -> str:
@@ -87,17 +87,17 @@ def recomposed(before: str, after: str) -> str:
     return normalize(after) if normalize(before) == before else after
 
 
-def _on_known(change: Callable[[str], str], text: str) -> str:
+def _on_known_characters(change: Callable[[str], str], text: str) -> str:
     """Apply `change` to each stretch of text between characters that are newer than Unicode 14."""
     if not compiled(r"[^\x00-\u02ff\u1e00-\u1eff\u2000-\u2064]").search(text):
         return change(text)
-    stretches = compiled(_stretch_boundary()).split(text)
+    stretches = compiled(_untouched_pattern()).split(text)
     stretches[::2] = [change(stretch) for stretch in stretches[::2]]
     return "".join(stretches)
 
 
 @cache
-def _stretch_boundary() -> str:
+def _untouched_pattern() -> str:
     may_reorder = rf"[{MARK}\uff9e\uff9f\U00010000-\U0001EFFF]"
-    # The look-ahead spares ordinary letters a walk through hundreds of ranges.
+    # With the look-ahead, ordinary letters are not compared with hundreds of ranges.
     return rf"(?=[^\x00-\u02ff])([{_ranges('unassigned')}]|{may_reorder}{{{_MOST_MARKS}}}{may_reorder}+)"

@@ -1,17 +1,16 @@
-"""Steps that judge a text without changing it: one rejects the row, the other flags it."""
+"""The steps that test a text without changing it. `Reject` drops the row, and `Flag` marks it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import eq
-from re import Pattern
 from typing import ClassVar, Literal, NamedTuple
 
 import polars as pl
 
 from kencorpus.errors import InputError
 from kencorpus.normalizers.characters import DIGIT, LETTER_OR_MARK, SEPARATOR, any_of, compiled, literal
-from kencorpus.normalizers.markers import marker_pattern
+from kencorpus.normalizers.edits import marker_pattern
 from kencorpus.normalizers.step import Step, Texts
 
 _LOOP_REPEATS = 4
@@ -21,49 +20,16 @@ _FEWEST_REPEATED_WORDS = _LOOP_WORDS - _LOOP_WORDS // _LOOP_REPEATS
 _CONDITIONS = ("contains", "phrases", "markers", "letters_outside", "fewer_words_than", "pattern", "has")
 
 
-def is_loop(text: str) -> bool:
-    """Whether a phrase of up to 12 words comes at least 4 times in a row, filling at least 8 words.
-
-    >>> is_loop("ber ahinya " * 4), is_loop("ee ee ee ee ber ahinya to ber")
-    (True, False)
-    """
-    words = text.split(" ")
-    if len(words) - len(set(words)) < _FEWEST_REPEATED_WORDS:
-        return False
-    words = [word for word in words if word]
-    return any(_repeats(words, size) for size in range(1, min(_LONGEST_PHRASE, len(words) // _LOOP_REPEATS) + 1))
-
-
-def find_loops(texts: pl.Series) -> pl.Series:
-    """`is_loop` for each text of a column. A null is no loop."""
-    words = texts.cast(pl.String).fill_null("").str.split(" ")
-    suspects = words.list.len() - words.list.n_unique() >= _FEWEST_REPEATED_WORDS
-    confirmed = pl.Series(list(map(is_loop, texts.filter(suspects))), dtype=pl.Boolean)
-    return suspects.scatter(suspects.arg_true(), confirmed) if len(confirmed) else suspects
-
-
-def _repeats(words: list[str], size: int) -> bool:
-    needed = max(size * _LOOP_REPEATS, _LOOP_WORDS) - size
-    return b"\x01" * needed in bytes(map(eq, words, words[size:]))
-
-
 class _Test(NamedTuple):
-    """A gate, and a function that confirms what the gate finds if the gate alone is not exact."""
+    """A gate and, if the gate also finds texts that do not count, a function that confirms each one."""
 
     gate: str
     confirm: Callable[[str], bool] | None = None
 
 
-_NAMED_TESTS = {
-    "digit": _Test(f"[{DIGIT}]"),
-    "loop": _Test(" ", is_loop),
-    "lost_letter": _Test(r"\?[a-z\xe0-\xf6\xf8-\xff\u0129\u012b\u016b\u016d\u0169\u020b\u1fd6\u1fe6]"),
-}
-
-
 @dataclass(frozen=True)
 class Condition(Step):
-    """Holds for a text that meets its one condition. It sees the text as the steps before it left it."""
+    """Fires on a text that meets its one condition. It sees the text as the earlier steps left it."""
 
     code: str
     contains: Texts = field(default=(), kw_only=True)
@@ -104,15 +70,16 @@ class Condition(Step):
 
     def on_text(self, text: str) -> tuple[str, bool]:
         if self.pattern:
-            # Only Polars ever runs a user's pattern, since its engine cannot be made to backtrack.
-            return text, not self._concerned_rows(pl.Series([text])).is_empty()
+            # A user's pattern is run only by Polars, whose engine never backtracks and so cannot hang.
+            return text, not self._gated_rows(pl.Series([text])).is_empty()
         confirm = self._test.confirm
         return text, self._gate.search(text) is not None and (confirm is None or confirm(text))
 
     def on_column(self, texts: pl.Series) -> tuple[pl.Series, pl.Series]:
         if self.has == "loop":
             return texts, find_loops(texts).arg_true()
-        rows, confirm = self._concerned_rows(texts), self._test.confirm
+        rows = self._gated_rows(texts)
+        confirm = self._test.confirm
         if confirm is None:
             return texts, rows
         return texts, rows.filter(pl.Series(list(map(confirm, texts.gather(rows).to_list())), dtype=pl.Boolean))
@@ -122,11 +89,12 @@ class Condition(Step):
         if self.contains:
             return _Test(any_of(self.contains), self._in_a_native_word if self.except_words_with else None)
         if self.phrases:
-            return _Test(any_of(self.phrases), self._has_a_whole_phrase)
+            return _Test(any_of(self.phrases), lambda text: any(f" {each} " in f" {text} " for each in self.phrases))
         if self.markers:
             return _Test(marker_pattern(self.markers))
         if self.letters_outside:
-            return _Test(f"[^ 0-9'{literal(self.letters_outside)}]", self._has_another_letter)
+            other_letter = compiled(f"[^{SEPARATOR}{DIGIT}{literal(self.letters_outside)}]")
+            return _Test(f"[^ 0-9'{literal(self.letters_outside)}]", lambda text: bool(other_letter.search(text)))
         if self.fewer_words_than:
             return _Test(rf"^[ \n]*[^ \n]+(?:[ \n]+[^ \n]+){{0,{self.fewer_words_than - 2}}}[ \n]*$")
         return _Test(self.pattern) if self.pattern else _NAMED_TESTS[self.has]
@@ -135,16 +103,6 @@ class Condition(Step):
         foreign = set(self.except_words_with)
         words = compiled(f"{LETTER_OR_MARK}+").findall(text)
         return any(foreign.isdisjoint(word) and self._gate.search(word) for word in words)
-
-    def _has_a_whole_phrase(self, text: str) -> bool:
-        return any(f" {phrase} " in f" {text} " for phrase in self.phrases)
-
-    def _has_another_letter(self, text: str) -> bool:
-        return self._other_letter.search(text) is not None
-
-    @cached_property
-    def _other_letter(self) -> Pattern[str]:
-        return compiled(f"[^{SEPARATOR}{DIGIT}{literal(self.letters_outside)}]")
 
 
 @dataclass(frozen=True)
@@ -159,3 +117,37 @@ class Flag(Condition):
     """Keep the row, and mark it with `code` as worth a look."""
 
     kind: ClassVar[str] = "flag"
+
+
+def is_loop(text: str) -> bool:
+    """Whether a phrase of up to 12 words comes at least 4 times in a row, filling at least 8 words.
+
+    >>> is_loop("ber ahinya " * 4), is_loop("ee ee ee ee ber ahinya to ber")
+    (True, False)
+    """
+    words = text.split(" ")
+    if len(words) - len(set(words)) < _FEWEST_REPEATED_WORDS:
+        return False
+    words = [word for word in words if word]
+    longest = min(_LONGEST_PHRASE, len(words) // _LOOP_REPEATS)
+    return any(_has_repeated_phrase(words, size) for size in range(1, longest + 1))
+
+
+def find_loops(texts: pl.Series) -> pl.Series:
+    """`is_loop` for each text of a column. A null is no loop."""
+    words = texts.cast(pl.String).fill_null("").str.split(" ")
+    suspects = words.list.len() - words.list.n_unique() >= _FEWEST_REPEATED_WORDS
+    confirmed = pl.Series(list(map(is_loop, texts.filter(suspects))), dtype=pl.Boolean)
+    return suspects.scatter(suspects.arg_true(), confirmed) if len(confirmed) else suspects
+
+
+def _has_repeated_phrase(words: list[str], size: int) -> bool:
+    needed = max(size * _LOOP_REPEATS, _LOOP_WORDS) - size
+    return b"\x01" * needed in bytes(map(eq, words, words[size:]))
+
+
+_NAMED_TESTS = {
+    "digit": _Test(f"[{DIGIT}]"),
+    "loop": _Test(" ", is_loop),
+    "lost_letter": _Test(r"\?[a-z\xe0-\xf6\xf8-\xff\u0129\u012b\u016b\u016d\u0169\u020b\u1fd6\u1fe6]"),
+}

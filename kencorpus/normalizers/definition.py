@@ -1,10 +1,6 @@
-"""The Policy: a named list of steps, with its examples, its source and a fingerprint.
+"""A policy is a named list of steps, with examples and a fingerprint. Its steps are checked against each other."""
 
-Mistakes that show only when a policy's steps are seen together.
-
-The policies that kencorpus ships. A released name means one fingerprint for ever: a change takes a new name.
-"""
-
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -17,23 +13,12 @@ import tomli_w
 from kencorpus.base.files import fingerprint
 from kencorpus.errors import InputError
 from kencorpus.languages import LANGUAGES, known_language, language_name
-from kencorpus.normalizers import labelling
-from kencorpus.normalizers.characters import compiled
+from kencorpus.normalizers import edits, labelling
 from kencorpus.normalizers.conditions import Condition
-from kencorpus.normalizers.edits import (
-    Apostrophes,
-    Characters,
-    Function,
-    Lowercase,
-    Markers,
-    Mojibake,
-    UnicodeForm,
-    Words,
-)
-from kencorpus.normalizers.labelling import MOST_STEPS, Label
-from kencorpus.normalizers.punctuation import Punctuation
+from kencorpus.normalizers.labelling import MAX_STEPS, Label
 from kencorpus.normalizers.step import Edit, Step, Texts, checked
 
+# The shipped policies. A released name keeps its fingerprint for ever, so any change needs a new name.
 FINGERPRINTS = {
     **{f"{each.name}/{name}": pin for each in LANGUAGES.values() for name, pin in each.policies.items()},
     "generic/standard-v1": "d9ac73355ce9ba74",
@@ -41,101 +26,11 @@ FINGERPRINTS = {
     "none": "4f53cda18c2baa0c",
 }
 
-
-def released_name(name: str, standard: int = -1) -> str | None:
-    """The shipped policy that a name means, if any. A language means one of its `standard` policies: the newest.
-
-    >>> [released_name(name) for name in ("Kikuyu", "luo", "KLN/Clean-v3", "none", "mine/v1")]
-    ['kikuyu/standard-v2', 'dholuo/standard-v2', 'kalenjin/clean-v3', 'none', None]
-    """
-    language, slash, rest = name.strip().lower().partition("/")
-    language = known_language(language) or language
-    standards = [each for each in FINGERPRINTS if each.startswith(f"{language}/standard-")]
-    full_name = standards[standard] if standards and not slash else f"{language}{slash}{rest}"
-    return full_name if full_name in FINGERPRINTS else None
-
-
-_LONGEST_GATE = 200_000  # well within what Polars will compile
-
-
-def check_steps(steps: Sequence[Step]) -> None:
-    if len(steps) > MOST_STEPS:
-        raise InputError(f"A policy has at most {MOST_STEPS} steps, not {len(steps)}. Merge some maps.")
-    if large := [step.name for step in steps if len(step.gate) > _LONGEST_GATE]:
-        raise InputError(f"Step '{large[0]}' lists too many texts. Split it, or use a words step, which has no limit.")
-    for name, count in Counter(step.name for step in steps).items():
-        if count > 1:
-            raise InputError(f"Two steps are called '{name}'. Give one a 'name' of its own, or say that it 'replaces'.")
-    if any(isinstance(step, Mojibake) != (step.name == Mojibake.kind) for step in steps):
-        raise InputError("The mojibake step, and no other, must be called 'mojibake': the ledger counts repairs by it.")
-    _check_that_markers_are_seen(steps)
-    _check_that_rules_can_match(steps)
-
-
-def _sought_markers(step: Step) -> list[str]:
-    """The markers that a step looks for, in their brackets."""
-    names = step.names if isinstance(step, Markers) else step.markers if isinstance(step, Condition) else ()
-    return [f"[{name}]" for name in names]
-
-
-def hides_markers(earlier: Step, step: Step) -> bool:
-    """Whether `earlier` leaves no brackets round the markers that `step` looks for.
-
-    A markers step may list again what an earlier one has removed: they are gone either way.
-    """
-    hiding = (Punctuation, Characters) if isinstance(step, Markers) else (Punctuation, Characters, Markers)
-    return isinstance(earlier, hiding) and any("[" not in earlier.edit(text) for text in _sought_markers(step))
-
-
-def _check_that_markers_are_seen(steps: Sequence[Step]) -> None:
-    for index, step in enumerate(steps):
-        if hiding := [earlier.name for earlier in steps[:index] if hides_markers(earlier, step)]:
-            raise InputError(
-                f"Step '{step.name}' looks for markers that cannot occur after step '{hiding[0]}'. "
-                "Put it before that one."
-            )
-
-
-def _check_that_rules_can_match(steps: Sequence[Step]) -> None:
-    """A rule on `Eng’` or `%` would silently do nothing once capitals, curly apostrophes and symbols are gone."""
-    in_force: list[Edit] = []
-    for step in steps:
-        for earlier, text in ((earlier, text) for earlier in in_force for text in _sought(step)):
-            if not _survives(text, earlier, step):
-                rewrite = f"Write it as {written!r}, or put" if (written := earlier.edit(text)) else "Put"
-                raise InputError(
-                    f"Step '{step.name}' looks for {text!r}, which cannot occur after step '{earlier.name}'. "
-                    f'{rewrite} the step before that one, with before = "{earlier.name}".'
-                )
-        in_force = [earlier for earlier in in_force if not _may_undo(step, earlier)]
-        if isinstance(step, Lowercase | Apostrophes | UnicodeForm | Punctuation):
-            in_force.append(step)
-
-
-def _survives(text: str, earlier: Edit, step: Step) -> bool:
-    if earlier.edit(text) == text:
-        return True
-    # Part of a word may keep what a whole one would lose: the hyphen of `-inĩ`, or the point of `.5`.
-    is_part = isinstance(step, Characters) or (isinstance(step, Condition) and bool(step.contains))
-    in_words = (f"{before}{text}{after}" for before in "a1" for after in "a1")
-    return isinstance(earlier, Punctuation) and is_part and any(text in earlier.edit(word) for word in in_words)
-
-
-def _sought(step: Step) -> Sequence[str]:
-    if isinstance(step, Characters | Words):
-        return list(step.map)
-    return [*step.contains, *step.phrases] if isinstance(step, Condition) else []
-
-
-def _may_undo(step: Step, earlier: Edit) -> bool:
-    if isinstance(step, Characters | Words):
-        return any(earlier.edit(value) != value for value in step.map.values())
-    return isinstance(step, Function | Mojibake) or (isinstance(step, UnicodeForm) and isinstance(earlier, UnicodeForm))
-
+_MAX_GATE_LENGTH = 200_000  # well within what Polars will compile
 
 FORMAT = 1
 
-StepLike = Step | Callable[[str], str]
+_StepLike = Step | Callable[[str], str]
 
 
 @dataclass(frozen=True)
@@ -159,16 +54,12 @@ class Example:
     def failure(self, label: Label) -> str | None:
         """How the label differs from this example, if it does."""
         if label.rejected != self.rejected:
-            return f"{self.text!r} is {_verdict(label.rejected)}, but should be {_verdict(self.rejected)}"
+            return f"{self.text!r} is {_outcome(label.rejected)}, but should be {_outcome(self.rejected)}"
         if self.expect is not None and label.text != self.expect:
             return f"{self.text!r} gives {label.text!r}, but should give {self.expect!r}"
         if self.flags is not None and set(label.flags) != set(self.flags):
             return f"{self.text!r} has the flags {label.flags}, but should have {list(self.flags)}"
         return None
-
-
-def _verdict(reason: str | None) -> str:
-    return f"rejected as {reason}" if reason else "kept"
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -191,7 +82,7 @@ class Policy:
     def __init__(
         self,
         name: str,
-        steps: Iterable[StepLike],
+        steps: Iterable[_StepLike],
         *,
         language: str | None = None,
         description: str = "",
@@ -208,7 +99,7 @@ class Policy:
             assumptions=checked("assumptions", assumptions, Texts),
             examples=tuple(examples),
         )
-        check_steps(self.steps)
+        _check_steps(self.steps)
         self._check_name()
 
     def __repr__(self) -> str:
@@ -225,7 +116,7 @@ class Policy:
     @property
     def frozen(self) -> bool:
         """Whether the fingerprint fixes every label, which it cannot with a Python function among the steps."""
-        return not any(isinstance(step, Function) for step in self.steps)
+        return not any(isinstance(step, edits.Function) for step in self.steps)
 
     @property
     def alphabet(self) -> str | None:
@@ -243,9 +134,12 @@ class Policy:
 
     def explain(self, text: str) -> pl.DataFrame:
         """One row a step: its `name` and `kind`, whether it `fired`, and the `text` after it."""
-        runs = self.apply(text).rejected not in (labelling.EMPTY, labelling.OVER_LIMIT)
-        traced = labelling.trace(self.steps, labelling.as_text(text)) if runs else ()
-        rows = [(step.name, step.kind, fired, after) for step, fired, after in traced]
+        rows = []
+        if self.apply(text).rejected not in (labelling.EMPTY, labelling.OVER_LIMIT):
+            text = labelling.as_text(text)
+            for step in self.steps:
+                text, fired = step.on_text(text)
+                rows.append((step.name, step.kind, fired, text))
         schema = {"name": pl.String, "kind": pl.String, "fired": pl.Boolean, "text": pl.String}
         return pl.DataFrame(rows, schema=schema, orient="row")
 
@@ -256,7 +150,7 @@ class Policy:
     def extend(
         self,
         name: str,
-        *steps: StepLike,
+        *steps: _StepLike,
         before: str | None = None,
         after: str | None = None,
         replaces: str | None = None,
@@ -268,7 +162,7 @@ class Policy:
         `before`, `after` or `replaces` names the step where they go. `notes` are as for a new Policy.
         """
         placed = steps_without(self.steps, without)
-        placed = place(placed, [_as_step(step) for step in steps], before=before, after=after, replaces=replaces)
+        placed = insert_steps(placed, [_as_step(step) for step in steps], before=before, after=after, replaces=replaces)
         return Policy(name, placed, **{"language": self.language, "source": f"Extends {self.name}.", **notes})
 
     def to_dict(self) -> dict[str, Any]:
@@ -289,10 +183,10 @@ class Policy:
         record = self.to_dict()
         # Written as sections, not inline, so that people can add their own.
         sections = [(key, entry) for key in ("steps", "examples") for entry in record.pop(key)]
-        return tomli_w.dumps(record) + "".join(_section(key, entry) for key, entry in sections)
+        return tomli_w.dumps(record) + "".join(_toml_section(key, entry) for key, entry in sections)
 
     def _check_name(self) -> None:
-        if not compiled(r"[A-Za-z0-9][A-Za-z0-9._/+-]{0,99}").fullmatch(self.name):
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._/+-]{0,99}", self.name):
             raise InputError(f"'name' is {self.name!r:.60}. Allowed: up to 100 of a-z, A-Z, 0-9 and . _ / + -")
         shipped = released_name(self.name)
         if shipped and (self.name, self.fingerprint) != (shipped, FINGERPRINTS[shipped]):
@@ -302,16 +196,29 @@ class Policy:
             )
 
 
-def place(
+def released_name(name: str, standard: int = -1) -> str | None:
+    """The shipped policy that a name means, if any. For a language, `standard` indexes its standard policies.
+
+    >>> [released_name(name) for name in ("Kikuyu", "luo", "KLN/Clean-v3", "none", "mine/v1")]
+    ['kikuyu/standard-v2', 'dholuo/standard-v2', 'kalenjin/clean-v3', 'none', None]
+    """
+    language, slash, rest = name.strip().lower().partition("/")
+    language = known_language(language) or language
+    standards = [each for each in FINGERPRINTS if each.startswith(f"{language}/standard-")]
+    full_name = standards[standard] if standards and not slash else f"{language}{slash}{rest}"
+    return full_name if full_name in FINGERPRINTS else None
+
+
+def insert_steps(
     steps: Sequence[Step],
     added: Sequence[Step],
     before: str | None = None,
     after: str | None = None,
     replaces: str | None = None,
 ) -> list[Step]:
-    """Insert steps. With no place named, edits follow the last edit, so that the final checks see their result.
+    """Insert steps. By default, edits go after the last edit, so that the final checks see their result.
 
-    A rule on markers goes where their brackets are still there.
+    A rule on markers goes before the first step that removes their brackets.
     """
     places = {"before": before, "after": after, "replaces": replaces}
     given = [(key, name) for key, name in places.items() if name is not None]
@@ -321,8 +228,8 @@ def place(
         start = _position(steps, *given[0]) + (after is not None)
         return [*steps[:start], *added, *steps[start + (replaces is not None) :]]
     for index, earlier in enumerate(steps):
-        if early := [step for step in added if hides_markers(earlier, step)]:
-            return place([*steps[:index], *early, *steps[index:]], [step for step in added if step not in early])
+        if early := [step for step in added if _hides_markers(earlier, step)]:
+            return insert_steps([*steps[:index], *early, *steps[index:]], [step for step in added if step not in early])
     end = max((index + 1 for index, step in enumerate(steps) if isinstance(step, Edit)), default=0)
     last_edit = max((index + 1 for index, step in enumerate(added) if isinstance(step, Edit)), default=0)
     return [*steps[:end], *added[:last_edit], *steps[end:], *added[last_edit:]]
@@ -333,6 +240,87 @@ def steps_without(steps: Sequence[Step], names: Texts) -> list[Step]:
     return [step for index, step in enumerate(steps) if index not in dropped]
 
 
+def _outcome(reason: str | None) -> str:
+    return f"rejected as {reason}" if reason else "kept"
+
+
+def _as_step(step: _StepLike) -> Step:
+    if isinstance(step, Edit | Condition):
+        return step
+    if isinstance(step, type) or not callable(step):
+        raise InputError(f"{step!r:.80} is not a step. Give one such as Lowercase(), or a function from text to text.")
+    return edits.Function(step)
+
+
+def _check_steps(steps: Sequence[Step]) -> None:
+    if len(steps) > MAX_STEPS:
+        raise InputError(f"A policy has at most {MAX_STEPS} steps, not {len(steps)}. Merge some maps.")
+    if large := [step.name for step in steps if len(step.gate) > _MAX_GATE_LENGTH]:
+        raise InputError(f"Step '{large[0]}' lists too many texts. Split it, or use a words step, which has no limit.")
+    for name, count in Counter(step.name for step in steps).items():
+        if count > 1:
+            raise InputError(f"Two steps are called '{name}'. Give one a 'name' of its own, or say that it 'replaces'.")
+    if any(isinstance(step, edits.Mojibake) != (step.name == edits.Mojibake.kind) for step in steps):
+        raise InputError("The mojibake step, and no other, must be called 'mojibake': the ledger counts repairs by it.")
+    for index, step in enumerate(steps):
+        if hiding := [earlier.name for earlier in steps[:index] if _hides_markers(earlier, step)]:
+            raise InputError(
+                f"Step '{step.name}' looks for markers that cannot occur after step '{hiding[0]}'. "
+                "Put it before that one."
+            )
+    _check_that_rules_can_match(steps)
+
+
+def _hides_markers(earlier: Step, step: Step) -> bool:
+    """Whether `earlier` removes the brackets of a marker that `step` looks for.
+
+    A markers step may repeat the names of an earlier one, since the markers are removed in either case.
+    """
+    if isinstance(earlier, edits.Markers) and isinstance(step, edits.Markers):
+        return False
+    names = step.names if isinstance(step, edits.Markers) else step.markers if isinstance(step, Condition) else ()
+    may_hide = edits.Punctuation | edits.Characters | edits.Markers
+    return isinstance(earlier, may_hide) and any("[" not in earlier.edit(f"[{name}]") for name in names)
+
+
+def _check_that_rules_can_match(steps: Sequence[Step]) -> None:
+    """Refuse a rule that can never match, such as one on `Eng’` or `%` after capitals and symbols are removed."""
+    in_force: list[Edit] = []
+    for step in steps:
+        for earlier, text in ((earlier, text) for earlier in in_force for text in _sought_texts(step)):
+            if not _can_occur_after(text, earlier, step):
+                rewrite = f"Write it as {written!r}, or put" if (written := earlier.edit(text)) else "Put"
+                raise InputError(
+                    f"Step '{step.name}' looks for {text!r}, which cannot occur after step '{earlier.name}'. "
+                    f'{rewrite} the step before that one, with before = "{earlier.name}".'
+                )
+        in_force = [earlier for earlier in in_force if not _may_undo(step, earlier)]
+        if isinstance(step, edits.Lowercase | edits.Apostrophes | edits.UnicodeForm | edits.Punctuation):
+            in_force.append(step)
+
+
+def _sought_texts(step: Step) -> Sequence[str]:
+    if isinstance(step, edits.Characters | edits.Words):
+        return list(step.map)
+    return [*step.contains, *step.phrases] if isinstance(step, Condition) else []
+
+
+def _can_occur_after(text: str, earlier: Edit, step: Step) -> bool:
+    if earlier.edit(text) == text:
+        return True
+    # Inside a word, punctuation may be kept that would be removed on its own: the hyphen of `-inĩ`, the point of `.5`.
+    is_part = isinstance(step, edits.Characters) or (isinstance(step, Condition) and bool(step.contains))
+    in_words = (f"{before}{text}{after}" for before in "a1" for after in "a1")
+    return isinstance(earlier, edits.Punctuation) and is_part and any(text in earlier.edit(word) for word in in_words)
+
+
+def _may_undo(step: Step, earlier: Edit) -> bool:
+    if isinstance(step, edits.Characters | edits.Words):
+        return any(earlier.edit(value) != value for value in step.map.values())
+    are_both_forms = isinstance(step, edits.UnicodeForm) and isinstance(earlier, edits.UnicodeForm)
+    return are_both_forms or isinstance(step, edits.Function | edits.Mojibake)
+
+
 def _position(steps: Sequence[Step], key: str, name: str) -> int:
     names = [step.name for step in steps]
     if name not in names:
@@ -340,15 +328,7 @@ def _position(steps: Sequence[Step], key: str, name: str) -> int:
     return names.index(name)
 
 
-def _as_step(step: StepLike) -> Step:
-    if isinstance(step, Edit | Condition):
-        return step
-    if isinstance(step, type) or not callable(step):
-        raise InputError(f"{step!r:.80} is not a step. Give one such as Lowercase(), or a function from text to text.")
-    return Function(step)
-
-
-def _section(key: str, entry: dict[str, Any]) -> str:
+def _toml_section(key: str, entry: dict[str, Any]) -> str:
     plain = {name: value for name, value in entry.items() if not isinstance(value, dict)}
     tables = [f"[{key}.{name}]\n{tomli_w.dumps(value)}" for name, value in entry.items() if name not in plain]
     return f"\n[[{key}]]\n{tomli_w.dumps(plain)}{''.join(tables)}"

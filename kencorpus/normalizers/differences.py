@@ -13,9 +13,9 @@ from kencorpus.base.files import PathLike
 from kencorpus.errors import InputError
 from kencorpus.normalizers.definition import Policy
 from kencorpus.normalizers.labelling import as_column
-from kencorpus.normalizers.loading import policy
+from kencorpus.normalizers.policy_files import policy
 
-OUTCOMES = ("same label", "different label", "kept by first only", "kept by second only", "rejected by both")
+_OUTCOMES = ("same label", "different label", "kept by first only", "kept by second only", "rejected by both")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class PolicyDiff:
     def summary(self) -> pl.DataFrame:
         """Rows and hours for each outcome. They add up to all rows. Hours are null if no duration is known."""
         totals = self.rows.group_by("outcome").agg(self._totals())
-        every = pl.DataFrame({"outcome": OUTCOMES}).join(totals, on="outcome", how="left", maintain_order="left")
+        every = pl.DataFrame({"outcome": _OUTCOMES}).join(totals, on="outcome", how="left", maintain_order="left")
         return every.with_columns(pl.col("rows", *(["hours"] if self._is_timed else [])).fill_null(0))
 
     def rejections(self) -> pl.DataFrame:
@@ -42,9 +42,9 @@ class PolicyDiff:
         return groups.agg(self._totals()).sort("rejected_by", -pl.col("rows"), "reason")
 
     def word_changes(self, top: int = 20) -> pl.DataFrame:
-        """The most frequent changes in the rows that both policies keep. An empty side lacks the words."""
+        """The most frequent changes in the rows that both policies keep. An empty string means no words."""
         pairs = self.rows.filter(outcome="different label").select("first", "second").iter_rows()
-        counts = Counter(change for pair in pairs for change in _changes(*pair))
+        counts = Counter(change for pair in pairs for change in _word_changes(*pair))
         commonest = sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:top]
         schema = {"first": pl.String, "second": pl.String, "count": pl.Int64}
         return pl.DataFrame([(*change, count) for change, count in commonest], schema=schema, orient="row")
@@ -80,7 +80,8 @@ def diff(
     >>> diff("kalenjin/clean-v1", "kalenjin/clean-v2", ["ak [cs]bank[cs] ko"]).word_changes().rows()
     [('cs', '', 2)]
     """
-    policies, raw = {"first": policy(first), "second": policy(second)}, as_column(texts)
+    policies = {"first": policy(first), "second": policy(second)}
+    raw = as_column(texts)
     durations = pl.Series([None] * len(raw) if seconds is None else seconds).cast(pl.Float64)
     if len(durations) != len(raw):
         raise InputError(f"There are {len(raw):,} texts and {len(durations):,} durations. Give one for each text.")
@@ -91,16 +92,8 @@ def diff(
     return PolicyDiff(**policies, rows=pl.DataFrame(columns).with_columns(outcome=_outcome()))
 
 
-def _outcome() -> pl.Expr:
-    first_keeps, second_keeps = pl.col("first_rejected").is_null(), pl.col("second_rejected").is_null()
-    same, different, first_only, second_only, neither = map(pl.lit, OUTCOMES)
-    if_both_keep = pl.when(pl.col("first") == pl.col("second")).then(same).otherwise(different)
-    kept = pl.when(first_keeps & second_keeps).then(if_both_keep)
-    return kept.when(first_keeps).then(first_only).when(second_keeps).then(second_only).otherwise(neither)
-
-
-def _changes(first: str, second: str) -> Iterator[tuple[str, str]]:
-    """Stretches that differ, word for word where both sides have as many words."""
+def _word_changes(first: str, second: str) -> Iterator[tuple[str, str]]:
+    """The parts that differ. A part with as many words on both sides is given word by word."""
     before, after = first.split(), second.split()
     for equal, group in groupby(Levenshtein.opcodes(before, after), key=lambda block: block.tag == "equal"):
         blocks = list(group)
@@ -108,3 +101,11 @@ def _changes(first: str, second: str) -> Iterator[tuple[str, str]]:
         if not equal:
             pairs = zip(old, new, strict=True) if len(old) == len(new) else [(" ".join(old), " ".join(new))]
             yield from (pair for pair in pairs if pair[0] != pair[1])
+
+
+def _outcome() -> pl.Expr:
+    first_keeps, second_keeps = pl.col("first_rejected").is_null(), pl.col("second_rejected").is_null()
+    same, different, first_only, second_only, neither = map(pl.lit, _OUTCOMES)
+    if_both_keep = pl.when(pl.col("first") == pl.col("second")).then(same).otherwise(different)
+    kept = pl.when(first_keeps & second_keeps).then(if_both_keep)
+    return kept.when(first_keeps).then(first_only).when(second_keeps).then(second_only).otherwise(neither)

@@ -1,4 +1,4 @@
-"""Groups of words that may be one word spelled in several ways, with the evidence for a speaker to judge them by."""
+"""Finds groups of words that may be spellings of one word, with evidence for a speaker of the language to judge."""
 
 import json
 import textwrap
@@ -24,7 +24,7 @@ _DRAFT_NOTE = (
 
 @dataclass(frozen=True, eq=False)
 class Spellings:
-    """`table` has a row for each spelling, in groups, those with the most minority spellings first.
+    """`table` has a row for each spelling. The groups whose minority spellings occur most often come first.
 
     Its columns are `group` (the commonest spelling), `spelling`, `count`, `differs_by`, `speakers`, `speakers_of_both`
     (those who also have the commonest), `dialects` (the count in each) and `example`.
@@ -45,7 +45,7 @@ class Spellings:
         return float(self.minority["count"].sum()) / max(self.words, 1)
 
     def summary(self, groups: int = 15) -> pl.DataFrame:
-        """The first groups for reading, without the columns that this corpus has nothing for."""
+        """The first groups, as a table to print. Columns for which the corpus has no data are left out."""
         rows = self.table.filter(pl.col("group").rle_id() < groups)
         dialect = pl.format("{} {}", *map(pl.element().struct.field, ("dialect", "count")))
         rows = rows.with_columns(
@@ -87,7 +87,7 @@ class Spellings:
         return "\n".join([*lines, "", *step, *rewrites, ""])
 
     def _place(self) -> list[str]:
-        """A file that extends nothing has its steps in their order, and the last checks must see the new spelling."""
+        """A file that extends nothing runs its steps in order, so the new step must be put before the final checks."""
         edits = [step.name for step in self.policy.steps if step.kind not in ("flag", "reject")]
         return [f"after = {_quoted(edits[-1])}"] if edits and self.policy.name not in FINGERPRINTS else []
 
@@ -122,32 +122,16 @@ def suggest(rows: pl.DataFrame, policy: Policy, *, language: str | None = None, 
     return Spellings(_with_evidence(variants, texts), int(counts["count"].sum()), policy, language)
 
 
+def _quoted(text: str) -> str:
+    """A TOML string on one line. JSON leaves only the delete character unescaped."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
 def _words(texts: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    """A row for each word, some at a time so that memory follows the vocabulary and not the corpus."""
+    """A row for each word, in batches, so that memory grows with the vocabulary and not with the corpus."""
     numbered = texts.with_row_index("row").select("row", *_TRAITS, spelling=pl.col("text").str.split(" "))
     for start in range(0, max(texts.height, 1), _ROWS_AT_ONCE):
         yield numbered.slice(start, _ROWS_AT_ONCE).explode("spelling").drop_nulls("spelling")
-
-
-def _foldings(language: str | None) -> dict[str, dict[str, str]]:
-    """Each way in which two spellings may differ, with the replacements that hide it."""
-    pairs = language_facts(language).same_sounds
-    same_sounds = {f"{first}/{other}": {other: first} for first, other in pairs}
-    return {
-        "apostrophe": {"'": ""},
-        "hyphen": {"-": ""},
-        "accent": {r"\p{M}": ""},
-        **same_sounds,
-        "doubled letter": {f"{letter}{{2,}}": letter for letter in ascii_lowercase},
-    }
-
-
-def _folded(column: str, foldings: dict[str, dict[str, str]], but: str | None = None) -> pl.Expr:
-    word = pl.col(column).str.normalize("NFD")
-    for kind, replacements in foldings.items():
-        for pattern, value in replacements.items() if kind != but else ():
-            word = word.str.replace_all(pattern, value)
-    return word
 
 
 def _variants(counts: pl.DataFrame, foldings: dict[str, dict[str, str]]) -> pl.DataFrame:
@@ -166,6 +150,27 @@ def _variants(counts: pl.DataFrame, foldings: dict[str, dict[str, str]]) -> pl.D
     return words.select(
         "group", "spelling", "count", differs_by=pl.concat_str(kinds, separator=", ", ignore_nulls=True)
     )
+
+
+def _folded(column: str, foldings: dict[str, dict[str, str]], except_kind: str | None = None) -> pl.Expr:
+    word = pl.col(column).str.normalize("NFD")
+    for kind, replacements in foldings.items():
+        for pattern, value in replacements.items() if kind != except_kind else ():
+            word = word.str.replace_all(pattern, value)
+    return word
+
+
+def _foldings(language: str | None) -> dict[str, dict[str, str]]:
+    """Each way in which two spellings may differ, with the replacements that remove that difference."""
+    pairs = language_facts(language).same_sounds
+    same_sounds = {f"{first}/{other}": {other: first} for first, other in pairs}
+    return {
+        "apostrophe": {"'": ""},
+        "hyphen": {"-": ""},
+        "accent": {r"\p{M}": ""},
+        **same_sounds,
+        "doubled letter": {f"{letter}{{2,}}": letter for letter in ascii_lowercase},
+    }
 
 
 def _with_evidence(variants: pl.DataFrame, texts: pl.DataFrame) -> pl.DataFrame:
@@ -197,8 +202,3 @@ def _with_evidence(variants: pl.DataFrame, texts: pl.DataFrame) -> pl.DataFrame:
     table = variants.join(by_spelling, on="spelling", how="left", maintain_order="left")
     table = table.join(dialects, on="spelling", how="left", maintain_order="left")
     return table.with_columns(example=texts["text"].gather(table["row"])).drop("row")
-
-
-def _quoted(text: str) -> str:
-    """A TOML string on one line. JSON leaves only the delete character unescaped."""
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,7 +1,7 @@
-"""What every step is: a few parameters, held as data, and one rule that serves a string and a column alike.
+"""The base classes of a policy's steps, and the checks of their parameters.
 
-A rule has two parts. Its `gate` is a pattern that finds the texts it may concern, and its Python method deals with
-those. On a column Polars runs the gate, so Python sees only the rows that need it.
+A step is a few parameters, stored as data, and one rule that works on a string or on a column. Its `gate` is a pattern
+that finds the texts that it may apply to. Polars runs the gate on a column, so Python sees only those rows.
 """
 
 from abc import ABC, abstractmethod
@@ -31,7 +31,7 @@ _EXPECTED: dict[Any, str] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Step(ABC):
-    """`name` is what a label's `steps` calls it. `version` rises if the same parameters would give other labels."""
+    """`name` identifies the step in a label's `steps`. `version` rises if the same parameters give other labels."""
 
     kind: ClassVar[str]
     version: ClassVar[int] = 1
@@ -66,11 +66,11 @@ class Step(ABC):
     @property
     @abstractmethod
     def gate(self) -> str:
-        """A pattern, valid in both `re` and Polars, that every text which concerns this step contains."""
+        """A pattern, valid in `re` and in Polars, that is found in every text to which this step applies."""
 
     @abstractmethod
     def on_text(self, text: str) -> tuple[str, bool]:
-        """The text after this step, and whether the step fired."""
+        """The text after this step, and whether the step fired (changed, rejected or flagged it)."""
 
     @abstractmethod
     def on_column(self, texts: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -80,7 +80,7 @@ class Step(ABC):
     def _gate(self) -> Pattern[str]:
         return compiled(self.gate)
 
-    def _concerned_rows(self, texts: pl.Series) -> pl.Series:
+    def _gated_rows(self, texts: pl.Series) -> pl.Series:
         return texts.str.contains(self.gate).arg_true()
 
 
@@ -97,7 +97,7 @@ class Edit(Step):
         return edited, edited != text
 
     def on_column(self, texts: pl.Series) -> tuple[pl.Series, pl.Series]:
-        rows = self._concerned_rows(texts)
+        rows = self._gated_rows(texts)
         if rows.is_empty():
             return texts, rows
         before = texts.gather(rows)
@@ -105,16 +105,12 @@ class Edit(Step):
         return texts.clone().scatter(rows, after), rows.filter(after != before)
 
     def _edit_many(self, texts: pl.Series) -> pl.Series:
-        """`edit` on each text. The few steps that touch most rows let Polars do the plain ones."""
+        """Call `edit` on each text. Steps that change most rows override this, and do the simple cases in Polars."""
         return pl.Series(list(map(self.edit, texts.to_list())), dtype=pl.String)
 
-    def _with_exceptions(self, texts: pl.Series, edited: pl.Series, exceptional: pl.Series) -> pl.Series:
-        rows = exceptional.arg_true()
+    def _redo_in_python(self, texts: pl.Series, edited: pl.Series, needs_python: pl.Series) -> pl.Series:
+        rows = needs_python.arg_true()
         return edited.scatter(rows, Edit._edit_many(self, texts.gather(rows))) if len(rows) else edited
-
-
-def close_gaps_if_edited(before: pl.Series, after: pl.Series) -> pl.Series:
-    return after.str.replace_all("  +", " ").str.strip_chars(" ").zip_with(after != before, before)
 
 
 def checked(key: str, value: Any, expected: Any) -> Any:
@@ -123,18 +119,20 @@ def checked(key: str, value: Any, expected: Any) -> Any:
         if value not in get_args(expected):
             raise InputError(f"'{key}' is {value!r}. Allowed: {', '.join(map(repr, get_args(expected)))}.")
         return value
-    if expected in _EXPECTED and not _fits(value, expected):
+    if expected in _EXPECTED and not _has_type(value, expected):
         raise InputError(f"'{key}' is {value!r:.80}, and must be {_EXPECTED[expected]}.")
     if expected == TextMap:
         return MappingProxyType(dict(value))
     return tuple(value) if expected == Texts else value
 
 
-def _fits(value: Any, expected: Any) -> bool:
+def _has_type(value: Any, expected: Any) -> bool:
     if expected == Texts:
         return isinstance(value, list | tuple) and all(isinstance(each, str) and each for each in value)
     if expected == TextMap:
-        return isinstance(value, Mapping) and _fits(list(value), Texts) and all(type(v) is str for v in value.values())
+        return (
+            isinstance(value, Mapping) and _has_type(list(value), Texts) and all(type(v) is str for v in value.values())
+        )
     return type(value) is expected and (expected is not int or value >= 0)
 
 

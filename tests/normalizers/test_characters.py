@@ -49,7 +49,7 @@ def test_characters_newer_than_unicode_14_are_never_changed():
     # Unicode 16 gave U+A7CB a small letter, and composes U+105D2 with a dot.
     assert characters.lower("A\ua7cbB") == "a\ua7cbb"
     assert characters.normalize("u\u0303\U000105d2\u0307") == "ũ\U000105d2\u0307"
-    assert characters._on_known(lambda text: f"<{text}>", "a\ua7cbb") == "<a>\ua7cb<b>"
+    assert characters._on_known_characters(lambda text: f"<{text}>", "a\ua7cbb") == "<a>\ua7cb<b>"
 
 
 def test_a_pile_of_accents_is_not_sorted():

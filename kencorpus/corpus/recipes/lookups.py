@@ -7,7 +7,7 @@ import polars as pl
 
 from kencorpus.errors import InputError
 from kencorpus.normalizers import Function, Policy
-from kencorpus.normalizers.loading import policy_with_functions
+from kencorpus.normalizers.policy_files import policy_with_functions
 
 _COLUMNS = dict.fromkeys(("function", "before", "after"), pl.String)
 

@@ -1,6 +1,6 @@
-"""What the standard policies know about markers and alphabets, for audits and checks to reuse.
+"""Finds a policy by name, language or path, and reads policy files. No code that a file names is imported or run.
 
-Finds a policy by name, language or path, and reads policy files. Nothing that a file names is imported or run.
+Also gives audits the markers and alphabets of the standard policies.
 """
 
 import os
@@ -17,36 +17,21 @@ import polars as pl
 
 from kencorpus.base.files import PathLike, check_format_version, read_text
 from kencorpus.errors import InputError
+from kencorpus.normalizers import definition
 from kencorpus.normalizers.conditions import Flag, Reject
-from kencorpus.normalizers.definition import FINGERPRINTS, FORMAT, Example, Policy, place, released_name, steps_without
-from kencorpus.normalizers.edits import (
-    Apostrophes,
-    Characters,
-    Function,
-    Invisible,
-    Lowercase,
-    Markers,
-    Mojibake,
-    UnicodeForm,
-    Whitespace,
-    Words,
-)
-from kencorpus.normalizers.markers import BRACKET
-from kencorpus.normalizers.punctuation import Hyphens, Punctuation, Quotes
+from kencorpus.normalizers.definition import FINGERPRINTS, FORMAT, Example, Policy, released_name
+from kencorpus.normalizers.edits import BRACKET, STORABLE_EDITS, Function, Markers
 from kencorpus.normalizers.step import Step, checked
 
-StandIn = Callable[[str, str, str], Function]
+_StandIn = Callable[[str, str, str], Function]
 
-GENERIC = "generic"
-STEP_TYPES: tuple[type[Step], ...] = (
-    *(Mojibake, Invisible, Whitespace, UnicodeForm, Apostrophes, Lowercase, Characters, Words, Markers),
-    *(Punctuation, Quotes, Hyphens, Reject, Flag),
-)
+_GENERIC = "generic"
 
 _NOTES = ("language", "description", "source", "assumptions")
 _KEYS = ("format", "name", "fingerprint", "extends", "without", *_NOTES, "steps", "examples")
 _PLACES = ("before", "after", "replaces")
-_MOST_PARENTS = 20
+_MAX_PARENTS = 20
+_STEP_TYPES: tuple[type[Step], ...] = (*STORABLE_EDITS, Reject, Flag)
 
 
 def policy(spec: PathLike | Policy) -> Policy:
@@ -64,8 +49,8 @@ def policy(spec: PathLike | Policy) -> Policy:
 
 def standard_policy(language: str | None) -> Policy:
     """A language's newest standard policy, or the generic one if the language has none or is unknown."""
-    name = released_name(language or GENERIC)
-    return policy(name if name and "/standard-" in name else GENERIC)
+    name = released_name(language or _GENERIC)
+    return policy(name if name and "/standard-" in name else _GENERIC)
 
 
 def shipped_policies() -> list[Policy]:
@@ -73,123 +58,10 @@ def shipped_policies() -> list[Policy]:
     return [_shipped(name) for name in FINGERPRINTS]
 
 
-def _find(spec: PathLike, folder: Path, parents: int) -> Policy:
-    # A file's labels never change, so a language that it extends is always that language's first standard policy.
-    if isinstance(spec, str) and (name := released_name(spec, standard=0 if parents else -1)):
-        return _shipped(name)
-    path = folder / os.path.expanduser(spec)  # noqa: PTH111 (unlike Path's methods, these never raise)
-    path = path / "policy.toml" if os.path.isdir(path) else path  # noqa: PTH112
-    if not os.path.isfile(path):  # noqa: PTH113
-        raise InputError(
-            f"'{spec}' is neither a shipped policy nor a policy file. "
-            f"Allowed: a TOML file, a language that has a standard policy, or one of {', '.join(FINGERPRINTS)}."
-        )
-    if parents > _MOST_PARENTS:
-        raise InputError("'extends' goes round in a circle. Make it name a policy that does not extend this one.")
-    text = read_text(path)
-    with _naming(str(path), when=parents < 2):
-        return _parse(text, lambda parent: _find(parent, path.parent, parents + 1))
-
-
-@cache
-def _shipped(name: str) -> Policy:
-    file = files(__package__).joinpath("policies", *f"{name}.toml".split("/"))
-    return _parse(file.read_text(encoding="utf-8"), policy)
-
-
-def policy_with_functions(file: Path, stand_in: StandIn) -> Policy:
-    """A stored policy, with what `stand_in` makes of the step's name, function and code for each Python step."""
-    with _naming(str(file)):
+def policy_with_functions(file: Path, stand_in: _StandIn) -> Policy:
+    """Read a policy file that has Python steps. `stand_in` makes each from its name, function name and code digest."""
+    with _errors_prefixed(str(file)):
         return _parse(read_text(file), lambda parent: _find(parent, file.parent, 1), stand_in)
-
-
-def _parse(text: str, find: Callable[[str], Policy], stand_in: StandIn | None = None) -> Policy:
-    record = _read_record(text)
-    parent = find(checked("extends", record["extends"], str)) if "extends" in record else None
-    steps = steps_without(parent.steps if parent else (), record.get("without", ()))
-    for number, entry in _entries(record, "steps"):
-        with _naming(f"step {number}"):
-            where = {key: checked(key, entry.pop(key), str) for key in _PLACES if key in entry}
-            step = _step(entry, stand_in)
-            steps = place(steps, [step], **where) if parent or where else [*steps, step]
-    inherited = {"language": parent.language} if parent else {}
-    notes: dict[str, Any] = inherited | {key: record[key] for key in _NOTES if key in record}
-    loaded = Policy(record["name"], steps, examples=_examples(record), **notes)
-    if record.get("fingerprint", loaded.fingerprint) != loaded.fingerprint:
-        raise InputError(
-            f"'fingerprint' is {record['fingerprint']!r}, but the steps give '{loaded.fingerprint}'. If you changed "
-            "them on purpose, give the policy a new name and update or remove that line."
-        )
-    return loaded
-
-
-def _read_record(text: str) -> dict[str, Any]:
-    try:
-        record = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"This is not valid TOML: {error}. Mend that line.") from error
-    check_format_version("The policy", checked("format", record.get("format", FORMAT), int), FORMAT)
-    _check_keys(record, _KEYS, required=["name"])
-    if "steps" not in record and "extends" not in record and "fingerprint" not in record:
-        raise InputError("A policy needs 'steps', 'extends' or both.")
-    return record
-
-
-def _step(entry: dict[str, Any], stand_in: StandIn | None) -> Step:
-    kind = entry.pop("step", None)
-    if kind == Function.kind and stand_in:
-        function = str(entry.get("function"))
-        return stand_in(str(entry.get("name", function)), function, str(entry.get("code")))
-    if kind == Function.kind:
-        raise InputError(
-            f"It records the Python function {entry.get('function')!r}, and kencorpus never runs code named in a file. "
-            "Build the policy again in Python and pass that object, or name another policy."
-        )
-    step_type = next((each for each in STEP_TYPES if each.kind == kind), None)
-    if step_type is None:
-        found = "missing" if kind is None else repr(kind)
-        raise InputError(f"'step' is {found}. Allowed: {', '.join(each.kind for each in STEP_TYPES)}.")
-    if (version := entry.pop("version", step_type.version)) != step_type.version:
-        raise InputError(
-            f"'version' is {version!r}. Allowed: {step_type.version}. A later one needs a newer kencorpus."
-        )
-    _check_fields(entry, step_type, also=("step", "version", *_PLACES))
-    return step_type(**entry)
-
-
-def _examples(record: dict[str, Any]) -> Iterator[Example]:
-    for number, entry in _entries(record, "examples"):
-        with _naming(f"example {number}"):
-            _check_fields(entry, Example)
-            example = Example(**entry)
-        yield example
-
-
-def _entries(record: dict[str, Any], key: str) -> Iterable[tuple[int, dict[str, Any]]]:
-    entries = record.get(key, [])
-    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-        raise InputError(f"'{key}' must be a list of tables: start each with [[{key}]].")
-    return enumerate(entries, 1)
-
-
-def _check_fields(entry: dict[str, Any], record_type: Any, also: tuple[str, ...] = ()) -> None:
-    required = [field.name for field in fields(record_type) if field.default is MISSING]
-    _check_keys(entry, (*(field.name for field in fields(record_type)), *also), required)
-
-
-def _check_keys(entry: dict[str, Any], allowed: tuple[str, ...], required: list[str]) -> None:
-    if unknown := [key for key in entry if key not in allowed]:
-        raise InputError(f"'{unknown[0]}' is not a key here. Allowed: {', '.join(allowed)}.")
-    if missing := [key for key in required if key not in entry]:
-        raise InputError(f"'{missing[0]}' is missing.")
-
-
-@contextmanager
-def _naming(where: str, when: bool = True) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{where}: {error}" if when else str(error)) from error
 
 
 def alphabet(language: str | None) -> str | None:
@@ -212,12 +84,125 @@ def find_markers(texts: pl.Series) -> pl.Series:
     >>> find_markers(pl.Series(["ak [CS]bank[cs ko (HIV)", None])).to_list()
     [['[CS]', '[cs'], []]
     """
-    pattern, texts = _marker_step().pattern, texts.cast(pl.String)
+    texts = texts.cast(pl.String)
     rows = texts.str.contains(BRACKET).arg_true()
-    found = pl.Series([[], *map(pattern.findall, texts.gather(rows))], dtype=pl.List(pl.String))
+    found = pl.Series([[], *map(_marker_step().pattern.findall, texts.gather(rows))], dtype=pl.List(pl.String))
     positions = pl.zeros(len(texts), pl.UInt32, eager=True).scatter(rows, pl.int_range(1, len(found), eager=True))
     return found.gather(positions).alias("markers")
 
 
+def _find(spec: PathLike, folder: Path, parents: int) -> Policy:
+    # A file's labels must never change, so `extends = LANGUAGE` always means that language's first standard policy.
+    if isinstance(spec, str) and (name := released_name(spec, standard=0 if parents else -1)):
+        return _shipped(name)
+    path = folder / os.path.expanduser(spec)  # noqa: PTH111 (unlike Path's methods, these never raise)
+    path = path / "policy.toml" if os.path.isdir(path) else path  # noqa: PTH112
+    if not os.path.isfile(path):  # noqa: PTH113
+        raise InputError(
+            f"'{spec}' is neither a shipped policy nor a policy file. "
+            f"Allowed: a TOML file, a language that has a standard policy, or one of {', '.join(FINGERPRINTS)}."
+        )
+    if parents > _MAX_PARENTS:
+        raise InputError("'extends' goes round in a circle. Make it name a policy that does not extend this one.")
+    text = read_text(path)
+    with _errors_prefixed(str(path), when=parents < 2):
+        return _parse(text, lambda parent: _find(parent, path.parent, parents + 1))
+
+
+@cache
+def _shipped(name: str) -> Policy:
+    file = files(__package__).joinpath("policies", *f"{name}.toml".split("/"))
+    return _parse(file.read_text(encoding="utf-8"), policy)
+
+
+def _parse(text: str, find: Callable[[str], Policy], stand_in: _StandIn | None = None) -> Policy:
+    record = _read_record(text)
+    parent = find(checked("extends", record["extends"], str)) if "extends" in record else None
+    steps = definition.steps_without(parent.steps if parent else (), record.get("without", ()))
+    for number, entry in _entries(record, "steps"):
+        with _errors_prefixed(f"step {number}"):
+            where = {key: checked(key, entry.pop(key), str) for key in _PLACES if key in entry}
+            step = _parse_step(entry, stand_in)
+            steps = definition.insert_steps(steps, [step], **where) if parent or where else [*steps, step]
+    inherited = {"language": parent.language} if parent else {}
+    notes: dict[str, Any] = inherited | {key: record[key] for key in _NOTES if key in record}
+    loaded = Policy(record["name"], steps, examples=_parse_examples(record), **notes)
+    if record.get("fingerprint", loaded.fingerprint) != loaded.fingerprint:
+        raise InputError(
+            f"'fingerprint' is {record['fingerprint']!r}, but the steps give '{loaded.fingerprint}'. If you changed "
+            "them on purpose, give the policy a new name and update or remove that line."
+        )
+    return loaded
+
+
+def _read_record(text: str) -> dict[str, Any]:
+    try:
+        record = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"This is not valid TOML: {error}. Mend that line.") from error
+    check_format_version("The policy", checked("format", record.get("format", FORMAT), int), FORMAT)
+    _check_keys(record, _KEYS, required=["name"])
+    if "steps" not in record and "extends" not in record and "fingerprint" not in record:
+        raise InputError("A policy needs 'steps', 'extends' or both.")
+    return record
+
+
+def _check_keys(entry: dict[str, Any], allowed: tuple[str, ...], required: list[str]) -> None:
+    if unknown := [key for key in entry if key not in allowed]:
+        raise InputError(f"'{unknown[0]}' is not a key here. Allowed: {', '.join(allowed)}.")
+    if missing := [key for key in required if key not in entry]:
+        raise InputError(f"'{missing[0]}' is missing.")
+
+
+def _entries(record: dict[str, Any], key: str) -> Iterable[tuple[int, dict[str, Any]]]:
+    entries = record.get(key, [])
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise InputError(f"'{key}' must be a list of tables: start each with [[{key}]].")
+    return enumerate(entries, 1)
+
+
+@contextmanager
+def _errors_prefixed(where: str, when: bool = True) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}" if when else str(error)) from error
+
+
+def _parse_step(entry: dict[str, Any], stand_in: _StandIn | None) -> Step:
+    kind = entry.pop("step", None)
+    if kind == Function.kind and stand_in:
+        function = str(entry.get("function"))
+        return stand_in(str(entry.get("name", function)), function, str(entry.get("code")))
+    if kind == Function.kind:
+        raise InputError(
+            f"It records the Python function {entry.get('function')!r}, and kencorpus never runs code named in a file. "
+            "Build the policy again in Python and pass that object, or name another policy."
+        )
+    step_type = next((each for each in _STEP_TYPES if each.kind == kind), None)
+    if step_type is None:
+        found = "missing" if kind is None else repr(kind)
+        raise InputError(f"'step' is {found}. Allowed: {', '.join(each.kind for each in _STEP_TYPES)}.")
+    if (version := entry.pop("version", step_type.version)) != step_type.version:
+        raise InputError(
+            f"'version' is {version!r}. Allowed: {step_type.version}. A later one needs a newer kencorpus."
+        )
+    _check_fields(entry, step_type, also=("step", "version", *_PLACES))
+    return step_type(**entry)
+
+
+def _check_fields(entry: dict[str, Any], record_type: Any, also: tuple[str, ...] = ()) -> None:
+    required = [field.name for field in fields(record_type) if field.default is MISSING]
+    _check_keys(entry, (*(field.name for field in fields(record_type)), *also), required)
+
+
+def _parse_examples(record: dict[str, Any]) -> Iterator[Example]:
+    for number, entry in _entries(record, "examples"):
+        with _errors_prefixed(f"example {number}"):
+            _check_fields(entry, Example)
+            example = Example(**entry)
+        yield example
+
+
 def _marker_step() -> Markers:
-    return next(step for step in policy(GENERIC).steps if isinstance(step, Markers))
+    return next(step for step in policy(_GENERIC).steps if isinstance(step, Markers))
