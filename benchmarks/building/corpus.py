@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from kencorpus.testing import make_clips, write_shard
-from kencorpus.testing.anv import write_side_files
+from kencorpus.testing.corpora import write_side_files
 
 BASE64_EVERY = 37  # 2.7% of scripted rows, about as reported for Kalenjin
 

@@ -1,10 +1,32 @@
-"""All that kencorpus knows of a language: one TOML file each, in this folder, with the fields of `Language`."""
+"""The languages that kencorpus supports, and how to recognise the name or code of any language.
 
+Each supported language has one TOML file in this folder, with the fields of `Language`.
+"""
+
+import re
 import tomllib
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
+
+_CODE = re.compile(r"[a-z]{2,3}([-_]([a-z]{2}|latn))?", re.IGNORECASE)
+# Languages that often share a corpus with ours, with their ISO 639-1 and 639-3 codes.
+_OTHER_CODES = {
+    name: re.findall(r"\w+", codes)
+    for name, codes in re.findall(
+        r"(\w+):?(\S*)",
+        """acholi:ach afrikaans:af,afr akan:ak,aka amharic:am,amh arabic:ar,ara ateso:teo bambara:bm,bam bemba:bem
+        borana bukusu:bxk chichewa:ny,nya chinese:zh,zho dagbani:dag dawida:dav dinka:din ekegusii:guz english:en,eng
+        french:fr,fra fula:ff,ful fulani fulfulde ganda german:de,deu giriama:nyf gusii hausa:ha,hau hindi:hi,hin
+        igbo:ig,ibo isixhosa isizulu italian:it,ita kabyle:kab kamba:kam kanuri:kr,kau kidawida kikamba kikongo:kg,kon
+        kimeru:mer kinyarwanda:rw,kin kirundi:rn,run lingala:ln,lin logooli:rag luganda:lg,lug lugbara:lgg luhya:luy
+        lusoga:xog luyia malagasy:mg,mlg ndebele nyanja oromo:om,orm pokomo:pkb portuguese:pt,por runyankole:nyn
+        russian:ru,rus sepedi:nso sesotho:st,sot setswana:tn,tsn shona:sn,sna sotho spanish:es,spa tigrinya:ti,tir
+        tswana twi:tw wolof:wo,wol xhosa:xh,xho yoruba:yo,yor zulu:zu,zul""",
+    )
+}
+_OTHERS_BY_CODE = {code: name for name, codes in _OTHER_CODES.items() for code in codes}
 
 
 @dataclass(frozen=True)
@@ -14,10 +36,10 @@ class Language:
     aliases: Sequence[str] = ()
     policies: Mapping[str, str] = field(default_factory=dict)  # shipped names and fingerprints, oldest first
     dialects: Mapping[str, Sequence[str]] = field(default_factory=dict)  # published names, and other spellings
-    keys: Sequence[str] = ("ng'", "'")  # what a phone's keyboard lacks, or hides
+    keys: Sequence[str] = ("ng'", "'")  # letters that are hard to type on a phone
     wide_letters: bool = False  # it has letters that Windows-1252 lacks
     tilde_vowels: bool = False  # about half of its words have ĩ or ũ
-    same_sounds: Sequence[Sequence[str]] = ()  # pairs of letters that its writers use alike
+    same_sounds: Sequence[Sequence[str]] = ()  # pairs of letters that its writers interchange
 
 
 LANGUAGES = {
@@ -46,6 +68,33 @@ def language_name(name: str) -> str:
 
 
 def language_facts(name: str | None) -> Language:
-    """What is known of a language, which for one that is not ours is only its name."""
+    """What is known about a language. For an unsupported language, that is only its name."""
     name = language_name(name or "")
     return LANGUAGES.get(name, Language(name))
+
+
+def language_in(name: str, may_be_code: bool = False) -> str | None:
+    """The language that a name mentions, if exactly one. Codes such as `so` and `ki` count only with `may_be_code`.
+
+    >>> [language_in(name) for name in ("Yoruba", "kiswahili_read", "english-swahili", "sw")], language_in("sw", True)
+    (['yoruba', 'swahili', None, None], 'swahili')
+    """
+    if may_be_code and (known := known_language(name)):
+        return known
+    words = re.findall(r"[^\W\d_]+", name.lower())
+    named = {word for word in words if word in _OTHER_CODES} | {known_language(word) for word in words if len(word) > 3}
+    named.discard(None)
+    return named.pop() if len(named) == 1 else None
+
+
+def is_code(name: str) -> bool:
+    return bool(_CODE.fullmatch(name))
+
+
+def name_for_code(name: str) -> str:
+    """The name for the code of a language that is not one of ours.
+
+    >>> name_for_code("lg"), name_for_code("yo_ng"), name_for_code("hausa")
+    ('luganda', 'yoruba', 'hausa')
+    """
+    return _OTHERS_BY_CODE.get(re.split("[-_]", name)[0], name) if is_code(name) else name

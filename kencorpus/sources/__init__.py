@@ -1,1 +1,1 @@
-"""One file per input format. Each lists a source's rows, with locators, without reading any audio."""
+"""Lists the rows of a corpus, with the location of each row's audio, without decoding any audio."""

@@ -1,6 +1,6 @@
-"""Recognises a source's format from what is there.
+"""Recognises a source's layout from its files, and chooses the files to read.
 
-Archives are not read. This says what one holds, and gives the commands that unpack it with its split kept.
+Archives are not read. They are refused, with the commands that unpack them and keep their splits.
 """
 
 import os
@@ -9,7 +9,7 @@ import shlex
 import tarfile
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import polars as pl
 
@@ -17,69 +17,45 @@ from kencorpus.audio import is_audio_name
 from kencorpus.base.files import PathLike, user_path
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers.built import StoredBuild, is_build
-from kencorpus.ledgers.split_names import split_of_folders, split_of_path
+from kencorpus.ledgers.schema import TRAIN
+from kencorpus.ledgers.split_names import split_name, split_of_folders, split_of_path
 from kencorpus.sources.inference.columns import NoTextColumn, kind_of
-from kencorpus.sources.inference.splits import with_side_splits
-from kencorpus.sources.layouts.common_voice import read_releases, release_lists
+from kencorpus.sources.inference.side_lists import with_side_lists
+from kencorpus.sources.inference.splits import distinctive_folders, with_loose_splits
+from kencorpus.sources.layouts.anv import is_side_file
+from kencorpus.sources.layouts.common_voice import is_common_voice, read_clips, read_releases, release_lists
 from kencorpus.sources.layouts.kaldi import KALDI_FILES, is_kaldi, kaldi_folders, read_kaldi
-from kencorpus.sources.layouts.lhotse import lhotse_manifests
-from kencorpus.sources.layouts.list_folders import (
-    NoList,
-    SeveralLists,
-    has_usual_name,
-    noting_unread,
-    read_any_list,
-    read_lists,
-)
-from kencorpus.sources.layouts.lists import read_list
+from kencorpus.sources.layouts.lhotse import lhotse_manifests, read_lhotse
+from kencorpus.sources.layouts.lists import noting_unlisted_audio, read_list
 from kencorpus.sources.layouts.shards import holds_audio, is_shard, read_shard_tree
-from kencorpus.sources.layouts.transcript_kinds import BESIDE, is_timed, transcript_kinds
-from kencorpus.sources.layouts.transcripts import read_lhotse, read_transcripts
+from kencorpus.sources.layouts.transcript_files import BESIDE, is_timed, transcript_kinds
+from kencorpus.sources.layouts.transcripts import HOW_TO_ADD_TEXT, read_transcripts
 from kencorpus.sources.listing import Listing, ReadOptions, combine
 from kencorpus.sources.paths import Recordings, files_under
 from kencorpus.sources.tables.headers import naming
-from kencorpus.sources.tables.tabular import NoHeader
+from kencorpus.sources.tables.tabular import LIST_SUFFIXES, WORKBOOK_SUFFIXES, NoHeader
 
-_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
+_ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
 _COMMANDS_SHOWN = 12
-
-
-def is_archive(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
-
-
-def packed(root: Path, names: list[str]) -> InputError:
-    """The refusal for a folder whose audio can only be in these archives."""
-    what = "WebDataset shard" if _is_webdataset(root / names[0]) else "archive"
-    commands = [_command(root, name) for name in names[:_COMMANDS_SHOWN]]
-    rest = "\nand so on for the rest." if len(names) > len(commands) else ""
-    return InputError(
-        f"{root} holds {counted(len(names), what)}, and audio is not read from inside one. "
-        f"Unpack each as below, and then name {root}.\n" + "\n".join(commands) + rest
-    )
-
-
-def _is_webdataset(path: Path) -> bool:
-    """In WebDataset a clip and its text follow one another under one name."""
-    with suppress(tarfile.TarError, OSError, EOFError), tarfile.open(path) as archive:
-        names = [member.name for member in islice(archive, 10) if member.isfile()][:2]
-        return len({name.partition(".")[0] for name in names}) == 1 and sum(map(is_audio_name, names)) == 1 < len(names)
-    return False
-
-
-def _command(root: Path, name: str) -> str:
-    path = root / name
-    stem = path.name.partition(".")[0]
-    split = "" if split_of_folders([stem]) else split_of_path([path.name]) or ""
-    # Two shards may hold clips of one name, so each gets a folder.
-    folder = path.parent / split / stem
-    module = "zipfile" if name.lower().endswith(".zip") else "tarfile"
-    return "  " + shlex.join(["python", "-m", module, "-e", str(path), str(folder)])
-
-
-_NO_TABLE = (NoHeader, NoTextColumn, NoList)
-# An address that went through pathlib has lost a slash.
+# pathlib turns `hf://` into `hf:/`, so any number of slashes is accepted.
 _HUB_ADDRESS = re.compile(r"hf:[/\\]+(?P<rest>.*)|https://(huggingface|hf)\.co/")
+
+_LIST_SUFFIXES = (*LIST_SUFFIXES, *WORKBOOK_SUFFIXES, ".txt")
+_USUAL_LIST_NAMES = ("metadata", "manifest")
+_MOST_NOTES_TRIED = 200
+
+
+class _NoList(InputError):
+    """The folder has no table that is clearly its list of clips."""
+
+
+class _SeveralLists(_NoList):
+    def __init__(self, root: Path, names: list[str]) -> None:
+        super().__init__(f"{root} holds several lists of clips: {name_some(names)}. Name the ones to read.")
+        self.names = names
+
+
+_NO_TABLE_ERRORS = (NoHeader, NoTextColumn, _NoList)
 
 
 def read_source(source: PathLike, options: ReadOptions) -> Listing:
@@ -87,7 +63,7 @@ def read_source(source: PathLike, options: ReadOptions) -> Listing:
         from kencorpus.sources.layouts.hub_datasets import read_hub
 
         return read_hub("hf://" + hub["rest"].replace("\\", "/") if hub["rest"] else str(source), options)
-    # Not resolve(): in a Hugging Face cache, the names are links to files that are called by their hashes.
+    # Links are not followed: in a Hugging Face cache they lead to files that are named by their hashes.
     path = Path(os.path.abspath(user_path(source)))  # noqa: PTH100
     if not path.exists():
         raise InputError(
@@ -103,14 +79,14 @@ def _read_file(path: Path, options: ReadOptions) -> Listing:
         return read_shard_tree(path.parent, [path.name], options)
     if path.name in KALDI_FILES and is_kaldi(path.parent):
         return read_kaldi(path.parent, [path.parent], options)
-    if is_archive(path.name):
-        raise packed(path.parent, [path.name])
+    if _is_archive(path.name):
+        raise _archive_error(path.parent, [path.name])
     if lhotse_manifests(path.parent, [path.name]):
         return read_lhotse(path.parent, [path.name], options)
     refusal = None
     try:
         if not is_timed(path.name):
-            return read_any_list(path, path.parent, options)
+            return _read_any_list(path, path.parent, options)
     except NoHeader as error:
         refusal = error
     files = files_under(path.parent)
@@ -120,72 +96,124 @@ def _read_file(path: Path, options: ReadOptions) -> Listing:
     return read_transcripts(kinds, files, options, whole_folder=False)
 
 
-def _read_folder(root: Path, options: ReadOptions) -> Listing:
-    files = files_under(root)
-    releases, kaldi = release_lists(root, files), kaldi_folders(root, files)
-    texts = [(folder / "text").relative_to(root).as_posix() for folder in kaldi]
-    lists = sorted(set(filter(has_usual_name, files)) - set(releases))
-    tables = {name for name in filter(is_shard, files) if not holds_audio(str(root / name), options)}
-    if any(map(is_shard, not_tables := [name for name in files if name not in tables])):
-        unread = sorted({*releases, *texts, *lists, *tables})
-        return noting_unread(read_shard_tree(root, not_tables, options), "the parquet shards", unread)
-    if releases:
-        return noting_unread(read_releases(root, releases, options), "Common Voice's lists", texts + lists)
-    if kaldi and not _ids_name_the_audio(kaldi, files):
-        return noting_unread(read_kaldi(root, kaldi, options), "Kaldi's files", lists)
-    manifests = lhotse_manifests(root, files)
-    if manifests and set(manifests).issuperset(lists):
-        return read_lhotse(root, manifests, options)
-    archives = [] if any(map(is_audio_name, files)) else list(filter(is_archive, files))
-    try:
-        listing = _read_table_or_transcripts(root, [name for name in files if name not in manifests], options)
-    except _NO_TABLE:
-        if not archives:
-            raise
-        raise packed(root, archives) from None
-    if archives and listing.rows["audio_file"].is_null().all():
-        raise packed(root, archives)
-    return listing
+def _is_archive(name: str) -> bool:
+    return name.lower().endswith(_ARCHIVE_SUFFIXES)
 
 
-def _ids_name_the_audio(kaldi: list[Path], files: list[str]) -> bool:
-    """With no `wav.scp`, Kaldi's `text` is a list of ids like any other. Only Kaldi's reader holds out `truetest/`."""
-    has_scp = any((folder / name).exists() for folder in kaldi for name in ("wav.scp", "segments"))
-    are_splits = len(kaldi) == 1 or all(split_of_folders([folder.name]) for folder in kaldi)
-    return not has_scp and are_splits and any(map(is_audio_name, files))
+def _archive_error(root: Path, names: list[str]) -> InputError:
+    """The error for a folder whose audio can only be inside these archives."""
+    what = "WebDataset shard" if _is_webdataset(root / names[0]) else "archive"
+    commands = [_unpack_command(root, name) for name in names[:_COMMANDS_SHOWN]]
+    rest = "\nand so on for the rest." if len(names) > len(commands) else ""
+    return InputError(
+        f"{root} holds {counted(len(names), what)}, and audio is not read from inside one. "
+        f"Unpack each as below, and then name {root}.\n" + "\n".join(commands) + rest
+    )
+
+
+def _is_webdataset(path: Path) -> bool:
+    """In WebDataset, a clip and its text are consecutive members with the same name."""
+    with suppress(tarfile.TarError, OSError, EOFError), tarfile.open(path) as archive:
+        names = [member.name for member in islice(archive, 10) if member.isfile()][:2]
+        return len({name.partition(".")[0] for name in names}) == 1 and sum(map(is_audio_name, names)) == 1 < len(names)
+    return False
+
+
+def _unpack_command(root: Path, name: str) -> str:
+    path = root / name
+    stem = path.name.partition(".")[0]
+    split = "" if split_of_folders([stem]) else split_of_path([path.name]) or ""
+    # Two shards may hold clips of one name, so each gets a folder.
+    folder = path.parent / split / stem
+    module = "zipfile" if name.lower().endswith(".zip") else "tarfile"
+    return "  " + shlex.join(["python", "-m", module, "-e", str(path), str(folder)])
+
+
+def _read_any_list(path: Path, root: Path, options: ReadOptions) -> Listing:
+    return (read_clips if is_common_voice(path) else read_list)(path, root, options)
 
 
 def _read_build(out: Path, options: ReadOptions) -> Listing:
     if not (manifests := StoredBuild.read(out).manifests):
         raise InputError(f"The build in {out} was refused, so it has no manifests. Name its source instead.")
-    return combine([_as_split(read_list(out / name, out, options), about.split) for name, about in manifests.items()])
+    splits = {out / name: pl.lit(about.split) for name, about in manifests.items()}
+    return combine([read_list(path, out, options).with_columns(file_split=split) for path, split in splits.items()])
 
 
-def _as_split(listing: Listing, split: str) -> Listing:
-    return listing.with_columns(file_split=pl.lit(split))
+def _read_folder(root: Path, options: ReadOptions) -> Listing:
+    files = files_under(root)
+    releases = release_lists(root, files)
+    kaldi = kaldi_folders(root, files)
+    texts = [(folder / "text").relative_to(root).as_posix() for folder in kaldi]
+    lists = sorted(set(filter(_has_usual_name, files)) - set(releases))
+    tables = {name for name in filter(is_shard, files) if not holds_audio(str(root / name), options)}
+    if any(map(is_shard, not_tables := [name for name in files if name not in tables])):
+        unread = sorted({*releases, *texts, *lists, *tables})
+        return _noting_unread(read_shard_tree(root, not_tables, options), "the parquet shards", unread)
+    if releases:
+        return _noting_unread(read_releases(root, releases, options), "Common Voice's lists", texts + lists)
+    if kaldi and not _ids_name_the_audio(kaldi, files):
+        return _noting_unread(read_kaldi(root, kaldi, options), "Kaldi's files", lists)
+    manifests = lhotse_manifests(root, files)
+    if manifests and set(manifests).issuperset(lists):
+        return read_lhotse(root, manifests, options)
+    archives = [] if any(map(is_audio_name, files)) else list(filter(_is_archive, files))
+    try:
+        listing = _read_table_or_transcripts(root, [name for name in files if name not in manifests], options)
+    except _NO_TABLE_ERRORS:
+        if not archives:
+            raise
+        raise _archive_error(root, archives) from None
+    if archives and listing.rows["audio_file"].is_null().all():
+        raise _archive_error(root, archives)
+    return listing
+
+
+def _has_usual_name(name: str) -> bool:
+    if is_shard(name) or not name.lower().endswith(_LIST_SUFFIXES):
+        return False
+    return PurePosixPath(name).stem.lower() in _USUAL_LIST_NAMES or _is_split_table(name)
+
+
+def _is_split_table(name: str) -> bool:
+    path = PurePosixPath(name)
+    is_table = path.suffix.lower() in (".csv", ".tsv", ".jsonl", ".xlsx")
+    return is_table and split_of_path([path.name]) == path.stem.lower()
+
+
+def _noting_unread(listing: Listing, read: str, unread: list[str]) -> Listing:
+    message = f"Read {read}, and not {name_some(unread)}."
+    return listing.noting("other_lists", len(unread), message, "Name a list itself to read that one.")
+
+
+def _ids_name_the_audio(kaldi: list[Path], files: list[str]) -> bool:
+    """Whether `text` can be read as a plain list of ids. Only Kaldi's reader holds out folders such as `truetest/`."""
+    has_scp = any((folder / name).exists() for folder in kaldi for name in ("wav.scp", "segments"))
+    are_splits = len(kaldi) == 1 or all(split_of_folders([folder.name]) for folder in kaldi)
+    return not has_scp and are_splits and any(map(is_audio_name, files))
 
 
 def _read_table_or_transcripts(root: Path, files: list[str], options: ReadOptions) -> Listing:
-    """A table if there is one, since it can say the most."""
-    refusal: InputError = NoList(f"No recording in {root} has a file of its name beside it. Leave out --column text.")
+    """Prefer a table, since it can give the most fields. If there is none, look for transcript files."""
+    refusal: InputError = _NoList(f"No recording in {root} has a file of its name beside it. Leave out --column text.")
     try:
         if not options.columns.get("text", "").startswith((".", "*")):
             return _read_tables(root, files, options)
-    except _NO_TABLE as error:
+    except _NO_TABLE_ERRORS as error:
         refusal = error
     kinds = transcript_kinds(files, Recordings(root, files))
     transcripts = {file.name for kind in kinds for file in kind.files}
-    if not kinds or (isinstance(refusal, SeveralLists) and not transcripts.issuperset(refusal.names)):
+    if not kinds or (isinstance(refusal, _SeveralLists) and not transcripts.issuperset(refusal.names)):
         raise refusal
-    # A table that was refused for a doubtful column is no more certain as a list of ids.
+    # If a table was refused because its text column is in doubt, it must not be read as a list of ids instead.
     is_doubtful = isinstance(refusal, NoTextColumn) and len(transcripts) == 1 and kinds[0].is_list
-    if is_doubtful or not (isinstance(refusal, NoList) or any(kind.sample for kind in kinds)):
+    if is_doubtful or not (isinstance(refusal, _NoList) or any(kind.sample for kind in kinds)):
         raise refusal
     return read_transcripts(kinds, files, options)
 
 
 def _read_tables(root: Path, files: list[str], options: ReadOptions) -> Listing:
-    listing = read_lists(root, files, options)
+    listing = _read_lists(root, files, options)
     read = set(listing.rows["source_file"].unique())
     if all(name.lower().endswith(".txt") for name in read):
         # A `train.txt` with tabs must not hide a `test.txt` with spaces.
@@ -202,9 +230,77 @@ def _read_tables(root: Path, files: list[str], options: ReadOptions) -> Listing:
                 f"{name_some(sorted(read))} has no header and one word a row, and the clips in {root} have "
                 f"{beside[0].name} files too. Choose which is the text: add {choices}."
             )
-    if "split" not in options.columns:
-        listing = with_side_splits(listing, root, files)
-    return noting_unread(listing, name_some(sorted(read)), list(filter(is_timed, files)))
+    has_splits = "split" in options.columns or listing.rows["split"].count() or listing.rows["file_split"].count()
+    if not has_splits and (others := [name for name in files if name not in read and not is_audio_name(name)]):
+        listing = with_side_lists(listing, others, Recordings(root, files), traits=())
+    return _noting_unread(listing, name_some(sorted(read)), list(filter(is_timed, files)))
+
+
+def _read_lists(root: Path, files: list[str], options: ReadOptions) -> Listing:
+    transcripts = {f"{name.rpartition('.')[0]}.txt" for name in files if is_audio_name(name)}
+    candidates = [name for name in files if name.lower().endswith(_LIST_SUFFIXES) and name not in transcripts]
+    if candidates and all(PurePosixPath(name).parent.name == "files" and is_side_file(name) for name in candidates):
+        raise InputError(f"{root} holds only the CSV files of an ANV corpus. Download its audios/ folders too.")
+    unusual = [name for name in candidates if not _has_usual_name(name)]
+    # Tables are always tried. Text and JSON files are not, if there may be one for every clip.
+    notes = [name for name in unusual if name.lower().endswith((".txt", ".json"))]
+    untried = set(notes) if len(notes) > _MOST_NOTES_TRIED else set()
+    candidates = [name for name in candidates if name not in untried]
+    listings: dict[str, Listing] = {}
+    has_usual = any(map(_has_usual_name, candidates))
+    # Spreadsheets are tried last, since the other lists were often saved from them.
+    stems = {name.rpartition(".")[0] for name in candidates if not _is_workbook(name)}
+    for name in sorted(candidates, key=_is_workbook):
+        is_spare = name.rpartition(".")[0] in stems or not (_is_split_table(name) or all(map(_is_workbook, listings)))
+        if _is_workbook(name) and listings and is_spare:
+            continue
+        # Files that are not lists, such as notes and licences, are skipped. A table named for a split never is.
+        with suppress(*() if len(candidates) == 1 or _is_split_table(name) else _errors_to_ignore(name, has_usual)):
+            listings[name] = _read_any_list(root / name, root, options)
+    if not listings:
+        tried = f" None of these has columns for audio and text: {name_some(candidates)}." if candidates else ""
+        itself = " If one of them is the list, name it to see what it lacks." if candidates else ""
+        raise _NoList(f"{root} holds no transcripts that can be read.{tried}{itself} {HOW_TO_ADD_TEXT}")
+    chosen = _choose_lists(root, list(listings))
+    listing = noting_unlisted_audio(combine([listings[name] for name in chosen]), root, files)
+    return _noting_unread(listing, name_some(chosen), [name for name in listings if name not in chosen])
+
+
+def _is_workbook(name: str) -> bool:
+    return name.lower().endswith(WORKBOOK_SUFFIXES)
+
+
+def _errors_to_ignore(name: str, has_usual: bool) -> tuple[type[InputError], ...]:
+    """Beside a list with a usual name, any fault is ignored in a table that names no split."""
+    is_aside = has_usual and not _has_usual_name(name) and not split_of_path(name.split("/"))
+    return (InputError,) if is_aside else (NoHeader, NoTextColumn)
+
+
+def _choose_lists(root: Path, names: list[str]) -> list[str]:
+    """In each folder, one list for each split if they are named so, or else the only list or the usual one."""
+    folders = distinctive_folders([name.rpartition("/")[0] for name in names])
+    plain = [split_of_path(name.split("/")) for name in names]
+    splits = dict(zip(names, with_loose_splits(plain, folders), strict=True))
+    by_split = list(filter(splits.get, names))
+    # A `test_predictions.csv` beside `metadata.csv` is not part of the corpus.
+    if not any(map(_has_usual_name, by_split)) and any(map(_has_usual_name, names)):
+        by_split = []
+    if by_split and TRAIN not in {split_name(splits[name] or "") for name in by_split}:
+        # If there is a `test.csv` but no list for train, `metadata.csv` has the training rows.
+        homes = {PurePosixPath(name).parent for name in by_split}
+        usual = [name for name in names if _has_usual_name(name) and not splits[name]]
+        by_split += [name for name in usual if PurePosixPath(name).parent in homes]
+    groups: dict[tuple[str, str | None], list[str]] = {}
+    for name in by_split or names:
+        split = splits[name] if by_split else None
+        groups.setdefault((str(PurePosixPath(name).parent), split), []).append(name)
+    chosen = []
+    for (_, split), group in groups.items():
+        usual = [name for name in group if PurePosixPath(name).stem.lower() in (*_USUAL_LIST_NAMES, split)]
+        if len(usual or group) > 1 and (usual or not split):
+            raise _SeveralLists(root, group)
+        chosen += usual or group
+    return sorted(chosen)
 
 
 def _may_be_a_list_of_names(listing: Listing) -> bool:

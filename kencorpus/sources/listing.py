@@ -1,7 +1,4 @@
-"""A transcript as its file gives it, before any audio is looked for.
-
-What every source reader is asked, and what it returns.
-"""
+"""What every reader of a source is given (`ReadOptions`) and what it returns (`Listing`)."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,12 +13,14 @@ from kencorpus.ledgers.schema import CLIPS, LEDGER, LISTED, LOCATOR, conform
 from kencorpus.reports import Finding
 
 # A reader sets `audio_fault` on a row that it already knows has no usable audio. Only a manifest has `text`.
-ROW_COLUMNS = {**LISTED, **LOCATOR, **dict.fromkeys(("text", "listed_path", "audio_fault", "audio_note"), pl.String)}
-# These serve to settle the splits, and go no further.
+_ROW_COLUMNS = {**LISTED, **LOCATOR, **dict.fromkeys(("text", "listed_path", "audio_fault", "audio_note"), pl.String)}
+# These are used to decide the splits, and are then dropped.
 WORKING_COLUMNS = ("listed_path", "folder_split", "name_split", "split_conflict")
 
-_TAKEN = {*CLIPS, *WORKING_COLUMNS, "outcome", "reason", "action", "rows", "hours"}
+_RESERVED_COLUMNS = {*CLIPS, *WORKING_COLUMNS, "outcome", "reason", "action", "rows", "hours"}
 _REJECTED = ("rejected", "reject", "invalid", "invalidated", "discarded")
+
+_LETTER = re.compile(r"[^\W\d_]")
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class ReadOptions:
     languages: tuple[str, ...] = ()  # lets a reader skip other languages' files; none means all
     columns: Mapping[str, str] = field(default_factory=dict)  # the source's own headers for our fields
     ignored: tuple[str, ...] = ()  # fields for which the user wants no column read
-    is_preview: bool = False  # a few shards of each kind will do
+    is_preview: bool = False  # open only a few shards of each kind
 
     @property
     def named(self) -> dict[str, str]:
@@ -39,7 +38,7 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Reading:
-    """How a source was understood: its format, and phrases that follow "text from" and so on."""
+    """How a source was read: its format, and phrases that complete "text from", "speakers from" and "splits from"."""
 
     format: str
     text: str
@@ -60,10 +59,10 @@ class Listing:
     rows: pl.DataFrame
     notices: tuple[Finding, ...] = ()
     unreadable: tuple[str, ...] = ()  # a message for each shard or file whose rows are unknown
-    strays: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=LEDGER))  # entries about non-clips
+    strays: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=LEDGER))  # ledger entries about no row
     origins: tuple[str, ...] = ()  # what was read, for build.json: names and revisions, never local paths
-    shard_versions: Mapping[str, object] = field(default_factory=dict)  # of each shard, from before its rows were read
-    is_manifest: bool = False  # all of it is NeMo manifests
+    shard_versions: Mapping[str, object] = field(default_factory=dict)  # taken before each shard's rows were read
+    is_manifest: bool = False  # every file was a NeMo manifest
     readings: tuple[Reading, ...] = ()
     flags: pl.DataFrame = field(default_factory=lambda: decide(pl.DataFrame(schema=LEDGER), "flag", None))  # about rows
 
@@ -83,73 +82,27 @@ class Listing:
     def with_columns(self, *columns: Any, **named: Any) -> "Listing":
         return replace(self, rows=self.rows.with_columns(*columns, **named))
 
+    def with_readings(self, **changes: Any) -> "Listing":
+        return replace(self, readings=tuple(replace(reading, **changes) for reading in self.readings))
+
     def noting(
         self, code: str, count: int, message: str, remedy: str = "", evidence: pl.DataFrame | None = None
     ) -> "Listing":
-        """With a notice, unless its count is 0."""
+        """Add a notice, unless `count` is 0."""
         return replace(self, notices=(*self.notices, notice(code, count, message, remedy, evidence))) if count else self
 
     def with_strays(self, rows: pl.DataFrame, reason: str, why: str) -> "Listing":
-        """With a ledger entry for each of these rows, which are not among the rows seen."""
+        """Add a ledger entry for each of these rows, which are not among the listing's rows."""
         detail = pl.lit(f"{why}, so it is not among the rows seen")
         seconds = pl.col("seconds") if "seconds" in rows.columns else 0.0
         entries = rows.with_columns(action=pl.lit("flag"), reason=pl.lit(reason), seconds=seconds, detail=detail)
         return replace(self, strays=pl.concat([self.strays, conform(entries, LEDGER).select(*LEDGER)]))
 
 
-def as_rows(known: pl.DataFrame, extras: pl.DataFrame | None = None) -> pl.DataFrame:
-    """Rows in the listing's columns, followed by the source's other columns where their names are free."""
-    rows = conform(known, ROW_COLUMNS).select(*ROW_COLUMNS)
-    if extras is None:
-        return rows
-    free = [name for name in extras.columns if name not in _TAKEN and name.isidentifier() and name[0] != "_"]
-    return rows.with_columns(extras[name].cast(pl.String) for name in free)
-
-
-def first_fault(*cases: tuple[pl.Expr | pl.Series, str, pl.Expr | str | None]) -> list[pl.Expr]:
-    """`audio_fault` and `audio_note`, from the first case that holds. Each is a condition, a reason and a note."""
-    fault = note = pl.lit(None, pl.String)
-    for holds, reason, words in reversed(cases):
-        fault = pl.when(holds).then(pl.lit(reason)).otherwise(fault)
-        note = pl.when(holds).then(words if isinstance(words, pl.Expr) else pl.lit(words)).otherwise(note)
-    return [fault.alias("audio_fault"), note.alias("audio_note")]
-
-
-def rejection(decisions: pl.Series) -> tuple[pl.Series, str, str]:
-    """The case, for `first_fault`, of a row that the source's own reviewers rejected."""
-    is_rejected = decisions.str.strip_chars().str.to_lowercase().is_in(_REJECTED).fill_null(False)
-    return is_rejected, "skipped_by_source", "the source marks it as rejected"
-
-
-def combine(listings: Sequence[Listing]) -> Listing:
-    return Listing(
-        pl.concat([pl.DataFrame(schema=ROW_COLUMNS), *(listing.rows for listing in listings)], how="diagonal"),
-        tuple(notice for listing in listings for notice in listing.notices),
-        tuple(message for listing in listings for message in listing.unreadable),
-        pl.concat([pl.DataFrame(schema=LEDGER), *(listing.strays for listing in listings)]),
-        tuple(origin for listing in listings for origin in listing.origins),
-        {shard: version for listing in listings for shard, version in listing.shard_versions.items()},
-        all(listing.is_manifest for listing in listings),
-        tuple(dict.fromkeys(reading for listing in listings for reading in listing.readings)),
-    )
-
-
-def notice(code: str, count: int, message: str, remedy: str = "", evidence: pl.DataFrame | None = None) -> Finding:
-    """Something about the source's files that the user should know, and that costs no good row."""
-    return Finding(code, "warning", count, message, remedy, pl.DataFrame() if evidence is None else evidence)
-
-
-def encoding_notices(encoding: str, name: str) -> list[Finding]:
-    message = f"{name} is not valid UTF-8, so its other bytes were read as {encoding}."
-    remedy = "Check its accented letters, or save it as UTF-8."
-    return [] if encoding.startswith("utf-") else [notice("file_encoding", 1, message, remedy)]
-
-
-_LETTER = re.compile(r"[^\W\d_]")
-
-
 class Utterance(NamedTuple):
-    line: int | None  # or its place in its tier
+    """One transcript as its file gives it, before its audio is looked for."""
+
+    line: int | None  # or its position in its tier
     text: str | None = None
     recording: str | None = None  # the name that the file gives its audio
     channel: str | None = None
@@ -172,5 +125,53 @@ class Utterance(NamedTuple):
         return bool(self.text and not self.fault and _LETTER.search(self.text))
 
 
-# From a file's path and lines. A file that cannot be read at all raises InputError.
+# Takes a file's path and lines. Raises InputError if the file cannot be read at all.
 Parser = Callable[[Path, list[str]], Iterable[Utterance]]
+
+
+def combine(listings: Sequence[Listing]) -> Listing:
+    return Listing(
+        pl.concat([pl.DataFrame(schema=_ROW_COLUMNS), *(listing.rows for listing in listings)], how="diagonal"),
+        tuple(notice for listing in listings for notice in listing.notices),
+        tuple(message for listing in listings for message in listing.unreadable),
+        pl.concat([pl.DataFrame(schema=LEDGER), *(listing.strays for listing in listings)]),
+        tuple(origin for listing in listings for origin in listing.origins),
+        {shard: version for listing in listings for shard, version in listing.shard_versions.items()},
+        all(listing.is_manifest for listing in listings),
+        tuple(dict.fromkeys(reading for listing in listings for reading in listing.readings)),
+    )
+
+
+def as_rows(known: pl.DataFrame, extras: pl.DataFrame | None = None) -> pl.DataFrame:
+    """Rows with the listing's columns, followed by those of the source's `extras` whose names are not reserved."""
+    rows = conform(known, _ROW_COLUMNS).select(*_ROW_COLUMNS)
+    if extras is None:
+        return rows
+    free = [name for name in extras.columns if name not in _RESERVED_COLUMNS and name.isidentifier() and name[0] != "_"]
+    return rows.with_columns(extras[name].cast(pl.String) for name in free)
+
+
+def first_fault(*cases: tuple[pl.Expr | pl.Series, str, pl.Expr | str | None]) -> list[pl.Expr]:
+    """`audio_fault` and `audio_note`, from the first case that is true. A case is a condition, a reason and a note."""
+    fault = note = pl.lit(None, pl.String)
+    for holds, reason, words in reversed(cases):
+        fault = pl.when(holds).then(pl.lit(reason)).otherwise(fault)
+        note = pl.when(holds).then(words if isinstance(words, pl.Expr) else pl.lit(words)).otherwise(note)
+    return [fault.alias("audio_fault"), note.alias("audio_note")]
+
+
+def rejection(decisions: pl.Series) -> tuple[pl.Series, str, str]:
+    """The case, for `first_fault`, of a row that the source's own reviewers rejected."""
+    is_rejected = decisions.str.strip_chars().str.to_lowercase().is_in(_REJECTED).fill_null(False)
+    return is_rejected, "skipped_by_source", "the source marks it as rejected"
+
+
+def notice(code: str, count: int, message: str, remedy: str = "", evidence: pl.DataFrame | None = None) -> Finding:
+    """A warning about the source's files. No usable row is lost because of it."""
+    return Finding(code, "warning", count, message, remedy, pl.DataFrame() if evidence is None else evidence)
+
+
+def encoding_notices(encoding: str, name: str) -> list[Finding]:
+    message = f"{name} is not valid UTF-8, so its other bytes were read as {encoding}."
+    remedy = "Check its accented letters, or save it as UTF-8."
+    return [] if encoding.startswith("utf-") else [notice("file_encoding", 1, message, remedy)]

@@ -1,9 +1,4 @@
-"""Finds the audio that a transcript file means by an id, such as `u1` for `wav/amina/u1.flac`.
-
-Finds the file that a list means, when its paths were written on another machine or leave out a folder.
-
-The files of a source folder, less what operating systems, downloaders and earlier builds leave in it.
-"""
+"""Finds a source's files: all those in a folder, the file that a listed path means, and the audio for an id."""
 
 import os
 import re
@@ -23,12 +18,20 @@ from kencorpus.ledgers.split_names import split_name, split_of_folders
 
 _MAX_FILES = 10_000_000
 
+_AUDIO_FOLDERS = ("clips", "audios", "audio", "wavs")
+_SAME_NAMES_TRIED = 10
+_Parts = tuple[str, ...]
+
+AUDIO_FOLDER = re.compile(r"(wav|audio|clip|recording|sph|flac|mp3|media|speech)s?(?![a-z]).*", re.IGNORECASE)
+_LOSSLESS = (".wav", ".flac")
+_REPEATED_IDS_COMPARED = 50
+
 
 def files_under(root: Path) -> list[str]:
-    """Paths relative to `root`, with forward slashes, sorted."""
+    """Sorted paths relative to `root`, with forward slashes. Hidden files, system files and builds are left out."""
     found: list[str] = []
     visited: set[str] = set()
-    for folder, subfolders, names in os.walk(root, followlinks=True, onerror=_refuse):
+    for folder, subfolders, names in os.walk(root, followlinks=True, onerror=_refuse_folder):
         real, relative = os.path.realpath(folder), Path(folder).relative_to(root).as_posix()
         if real in visited or (relative != "." and FOLDER_MARKER in subfolders):
             subfolders.clear()
@@ -44,93 +47,27 @@ def files_under(root: Path) -> list[str]:
     return sorted(found)
 
 
-def _is_content(name: str) -> bool:
-    return not name.startswith((".", "~$")) and name not in ("__MACOSX", "lost+found", "System Volume Information")
-
-
-def _refuse(error: OSError) -> None:
-    raise InputError(f"Cannot list {error.filename}: {error.strerror}. Check its permissions.") from error
-
-
-_AUDIO_FOLDERS = ("clips", "audios", "audio", "wavs")
-_MOST_NAMESAKES = 10
-Parts = tuple[str, ...]
-
-
 def locate(
     listed: Sequence[str | None], folder: Path, list_name: str = "", is_wanted: Callable[[str], object] = is_audio_name
 ) -> list[str | None]:
-    """The absolute path for each listed one, or None where there is no such file or it could be one of several."""
+    """The absolute path for each listed one, or None if no file or several files match.
+
+    A listed path may come from another machine, or lack a folder or a suffix.
+    """
     wanted = {name for name in listed if name}
     found = _relative_to(folder, wanted) or _in_usual_subfolder(folder, wanted, list_name)
     if len(found) < len(wanted):
         found |= _by_ending(folder, wanted - found.keys(), found, is_wanted)
-    # A list kept in a subfolder, or written for the working folder, has none of its files beside it.
+    # If no file is beside the list, its paths may start at the parent folder or at the working folder.
     found = found or _relative_to(folder.parent, wanted) or _relative_to(Path.cwd(), wanted)
     return [found.get(name) if name else None for name in listed]
 
 
 def absent_files(listed: Sequence[str | None], found: Sequence[str | None], folder: Path) -> pl.Series:
-    """Where each file that was not found would be, so that one path in two splits is still seen."""
+    """The path that each missing file would have, so that the same path in two splits is still detected."""
     absent = {name for name, file in zip(listed, found, strict=True) if name and not file}
     paths = {name: name if ":" in name else _joined(folder, name) for name in absent}
     return pl.Series([paths.get(name or "") for name in listed], dtype=pl.String)
-
-
-def _joined(folder: Path, name: str) -> str:
-    # Plain strings, because this runs for every row and Path objects would be most of its cost.
-    return os.path.normpath(os.path.join(folder, name.replace("\\", "/")))  # noqa: PTH118
-
-
-def _relative_to(folder: Path, names: Collection[str]) -> dict[str, str]:
-    paths = {name: _joined(folder, name) for name in names}
-    return {name: path for name, path in paths.items() if os.path.isfile(path)}  # noqa: PTH113
-
-
-def _in_usual_subfolder(folder: Path, names: Collection[str], list_name: str) -> dict[str, str]:
-    """Bare names in `test.csv` mean `test/`, or the usual folder. That also spares indexing every file."""
-    usual = [folder / name for name in _AUDIO_FOLDERS if (folder / name).is_dir()]
-    named_alike = _relative_to(folder / list_name, names) if list_name and (folder / list_name).is_dir() else {}
-    return named_alike or (_relative_to(usual[0], names) if len(usual) == 1 else {})
-
-
-def _by_ending(
-    folder: Path, names: Collection[str], found: Mapping[str, str], is_wanted: Callable[[str], object]
-) -> dict[str, str]:
-    """Match where one path is the end of the other, so `a/x.wav` can be `clips/a/x.wav` but never `b/x.wav`."""
-    taken = set(found.values())
-    # Where other rows show which folder the paths start at, a namesake elsewhere is another recording.
-    starts = {_parts(path)[: -len(_parts(name)) or None] for name, path in found.items()}
-    whole: dict[Parts, list[str]] = defaultdict(list)
-    endings: dict[Parts, list[str]] = defaultdict(list)
-    for relative in filter(is_wanted, files_under(folder)):
-        path = os.path.normpath(folder / relative)
-        for parts in (_parts(relative), _parts(relative.rpartition(".")[0])) if path not in taken else ():
-            whole[parts].append(path)
-            for start in range(len(parts)):
-                endings[parts[start:]].append(path)
-    matches = {}
-    for name in names:
-        parts = _parts(name)
-        shorter = (whole[parts[start:]] for start in range(len(parts)) if parts[start:] in whole)
-        longer = endings.get(parts, [])
-        longer = (
-            [path for path in longer[:_MOST_NAMESAKES] if _parts(path)[: -len(parts)] in starts] if found else longer
-        )
-        if len(candidates := longer or ([] if parts in endings else next(shorter, []))) == 1:
-            matches[name] = candidates[0]
-    claims = Counter(path for path, _ in {(path, _parts(name)) for name, path in matches.items()})
-    return {name: path for name, path in matches.items() if claims[path] == 1}
-
-
-def _parts(path: str) -> Parts:
-    parts = re.split(r"[/\\]", unicodedata.normalize("NFC", path[-4096:]).casefold())
-    return tuple(part for part in parts if part not in ("", ".", ".."))
-
-
-AUDIO_FOLDER = re.compile(r"(wav|audio|clip|recording|sph|flac|mp3|media|speech)s?(?![a-z]).*", re.IGNORECASE)
-_LOSSLESS = (".wav", ".flac")
-_NAMESAKES_COMPARED = 50
 
 
 def id_of(name: str) -> str:
@@ -143,23 +80,19 @@ def id_of(name: str) -> str:
     return name.rpartition(".")[0] if is_audio_name(name) else name
 
 
-def id_key(name: str) -> str:
-    return unicodedata.normalize("NFC", id_of(name)).casefold()
-
-
 class Recordings:
     """The audio files under a root, by id. Their names are relative to the root, as the transcript files' are."""
 
     def __init__(self, root: Path, files: Sequence[str]) -> None:
         self.root = root
         self._by_id: dict[str, dict[str, str]] = defaultdict(dict)
-        names = list(filter(is_audio_name, files)) or _next_door(root)
-        # Of one recording saved in two formats, the lossless one is met first.
+        names = list(filter(is_audio_name, files)) or _audio_in_sibling_folders(root)
+        # If a recording is saved in two formats, the lossless one comes first and is used.
         for name in sorted(names, key=lambda name: not name.lower().endswith(_LOSSLESS)):
-            self._by_id[id_key(name)].setdefault(name.rpartition("/")[0], name)
+            self._by_id[_id_key(name)].setdefault(name.rpartition("/")[0], name)
 
     def __contains__(self, name: str) -> bool:
-        return id_key(name) in self._by_id
+        return _id_key(name) in self._by_id
 
     @property
     def names(self) -> list[str]:
@@ -169,19 +102,19 @@ class Recordings:
         return os.path.normpath(self.root / name)
 
     def find(self, names: Sequence[str], file: str) -> list[str | None]:
-        """The absolute path for each name that `file` gives. Among namesakes only the one nearest `file` will do."""
+        """The absolute path for each name that `file` gives. Of several files with one id, the nearest is used."""
         if any(re.search(r"[/\\]", name) for name in names):
             path = self.root / file
             located = locate(names, path.parent, path.stem)
             return located if any(located) or path.parent == self.root else locate(names, self.root)
-        options = [self._by_id.get(id_key(name), {}) for name in names]
-        repeated = islice((folders for folders in options if len(folders) > 1), _NAMESAKES_COMPARED)
+        options = [self._by_id.get(_id_key(name), {}) for name in names]
+        repeated = islice((folders for folders in options if len(folders) > 1), _REPEATED_IDS_COMPARED)
         nearness = cache(lambda folder: _nearness(file, folder))
-        rivals = {folder for folders in repeated for folder in folders}
-        best = max(map(nearness, rivals), default=(0, 0))
-        nearest = {folder for folder in rivals if nearness(folder) == best}
+        candidates = {folder for folders in repeated for folder in folders}
+        best = max(map(nearness, candidates), default=(0, 0))
+        nearest = {folder for folder in candidates if nearness(folder) == best}
         own_split = split_of_folders(file.split("/")[:-1])
-        # Where ids repeat from folder to folder, a lone one further off is another recording.
+        # If ids repeat across folders, a match in a more distant folder is a different recording.
         is_near = cache(lambda folder: nearness(folder) >= best and _may_hold(folder, own_split))
         found = []
         for folders in options:
@@ -190,21 +123,66 @@ class Recordings:
         return found
 
 
-def _may_hold(folder: str, split: str | None) -> bool:
-    """Text in `test/` is never about a namesake in `train/`."""
-    own = split_of_folders(folder.split("/"))
-    return not (split and own) or split_name(own) == split_name(split)
+def _refuse_folder(error: OSError) -> None:
+    raise InputError(f"Cannot list {error.filename}: {error.strerror}. Check its permissions.") from error
 
 
-def _nearness(file: str, folder: str) -> tuple[int, int]:
-    """How many names their paths share, and then whether the folder is the file's own."""
-    own, _, name = file.rpartition("/")
-    words = {*own.casefold().split("/"), name.casefold().partition(".")[0], *re.split(r"[\W_]+", name.casefold())}
-    return len(words.intersection(folder.casefold().split("/")) - {""}), folder == own
+def _is_content(name: str) -> bool:
+    return not name.startswith((".", "~$")) and name not in ("__MACOSX", "lost+found", "System Volume Information")
 
 
-def _next_door(root: Path) -> list[str]:
-    """Someone who names `etc/` or `stm/`, or a file in it, has the audio in a folder beside that one."""
+def _relative_to(folder: Path, names: Collection[str]) -> dict[str, str]:
+    paths = {name: _joined(folder, name) for name in names}
+    return {name: path for name, path in paths.items() if os.path.isfile(path)}  # noqa: PTH113
+
+
+def _joined(folder: Path, name: str) -> str:
+    # Plain strings, because this runs for every row and Path objects would be most of its cost.
+    return os.path.normpath(os.path.join(folder, name.replace("\\", "/")))  # noqa: PTH118
+
+
+def _in_usual_subfolder(folder: Path, names: Collection[str], list_name: str) -> dict[str, str]:
+    """Look for the names of `test.csv` in `test/`, or in a folder such as `clips/`. This avoids listing every file."""
+    usual = [folder / name for name in _AUDIO_FOLDERS if (folder / name).is_dir()]
+    named_alike = _relative_to(folder / list_name, names) if list_name and (folder / list_name).is_dir() else {}
+    return named_alike or (_relative_to(usual[0], names) if len(usual) == 1 else {})
+
+
+def _by_ending(
+    folder: Path, names: Collection[str], found: Mapping[str, str], is_wanted: Callable[[str], object]
+) -> dict[str, str]:
+    """Match where one path is the end of the other, so `a/x.wav` can be `clips/a/x.wav` but never `b/x.wav`."""
+    taken = set(found.values())
+    # If other rows show where the paths start, a file of the same name elsewhere is a different recording.
+    starts = {_parts(path)[: -len(_parts(name)) or None] for name, path in found.items()}
+    whole: dict[_Parts, list[str]] = defaultdict(list)
+    endings: dict[_Parts, list[str]] = defaultdict(list)
+    for relative in filter(is_wanted, files_under(folder)):
+        path = os.path.normpath(folder / relative)
+        for parts in (_parts(relative), _parts(relative.rpartition(".")[0])) if path not in taken else ():
+            whole[parts].append(path)
+            for start in range(len(parts)):
+                endings[parts[start:]].append(path)
+    matches = {}
+    for name in names:
+        parts = _parts(name)
+        shorter = (whole[parts[start:]] for start in range(len(parts)) if parts[start:] in whole)
+        longer = endings.get(parts, [])
+        if found:
+            longer = [path for path in longer[:_SAME_NAMES_TRIED] if _parts(path)[: -len(parts)] in starts]
+        if len(candidates := longer or ([] if parts in endings else next(shorter, []))) == 1:
+            matches[name] = candidates[0]
+    claims = Counter(path for path, _ in {(path, _parts(name)) for name, path in matches.items()})
+    return {name: path for name, path in matches.items() if claims[path] == 1}
+
+
+def _parts(path: str) -> _Parts:
+    parts = re.split(r"[/\\]", unicodedata.normalize("NFC", path[-4096:]).casefold())
+    return tuple(part for part in parts if part not in ("", ".", ".."))
+
+
+def _audio_in_sibling_folders(root: Path) -> list[str]:
+    """If the user names `etc/` or `stm/`, or a file in it, the audio is in a folder beside that one."""
     try:
         neighbours = sorted(root.parent.iterdir())
     except OSError:
@@ -215,3 +193,20 @@ def _next_door(root: Path) -> list[str]:
         if path.is_dir() and (AUDIO_FOLDER.fullmatch(path.name) or (may_be_a_split and split_of_folders([path.name]))):
             names += [f"../{path.name}/{name}" for name in files_under(path)]
     return list(filter(is_audio_name, names))
+
+
+def _id_key(name: str) -> str:
+    return unicodedata.normalize("NFC", id_of(name)).casefold()
+
+
+def _nearness(file: str, folder: str) -> tuple[int, int]:
+    """How many names the two paths share, and then whether the file is in the folder."""
+    own, _, name = file.rpartition("/")
+    words = {*own.casefold().split("/"), name.casefold().partition(".")[0], *re.split(r"[\W_]+", name.casefold())}
+    return len(words.intersection(folder.casefold().split("/")) - {""}), folder == own
+
+
+def _may_hold(folder: str, split: str | None) -> bool:
+    """A transcript in `test/` never belongs to a recording of the same name in `train/`."""
+    own = split_of_folders(folder.split("/"))
+    return not (split and own) or split_name(own) == split_name(split)

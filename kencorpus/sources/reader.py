@@ -1,7 +1,4 @@
-"""What a dry run shows: how a source was understood, and a few of its rows.
-
-From one or more sources to rows with settled languages and splits, unified traits and unique ids.
-"""
+"""Reads one or more sources into rows with their final languages, splits, traits and ids, and previews them."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -14,7 +11,7 @@ from rich.console import Group
 
 from kencorpus.base.files import PathLike, user_path
 from kencorpus.errors import CheckFailed, InputError, name_some
-from kencorpus.languages.names import language_in
+from kencorpus.languages import language_in
 from kencorpus.ledgers.schema import TRAITS, held_out_rank
 from kencorpus.ledgers.traits import unify_traits
 from kencorpus.reports import Finding
@@ -22,19 +19,19 @@ from kencorpus.reports.findings import format_findings
 from kencorpus.reports.terminal import frame_table, plain, to_text
 from kencorpus.sources.discovery import read_source
 from kencorpus.sources.inference.languages import checked_languages, pick_languages, with_folder_languages
-from kencorpus.sources.inference.splits import noting_conflicts, settle_splits, with_claims
+from kencorpus.sources.inference.splits import noting_conflicts, settle_splits, with_split_claims
 from kencorpus.sources.inference.texts import with_plain_texts
-from kencorpus.sources.layouts.common_voice import as_release
+from kencorpus.sources.layouts.common_voice import without_unofficial_splits
 from kencorpus.sources.listing import WORKING_COLUMNS, Listing, ReadOptions, combine
 from kencorpus.sources.tables.headers import fields_with, file_stem
 
 Sources = PathLike | Sequence[PathLike]
 
-_UNSAID = ("language", "split", *TRAITS)
+_OPTIONAL_FIELDS = ("language", "split", *TRAITS)
 
-
-def each_source(sources: Sources) -> list[PathLike]:
-    return list(sources) if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]
+_PREVIEW_ROWS_PER_SPLIT = 3
+_PREVIEW_ROWS = 12
+_PREVIEW_CHARACTERS = 100
 
 
 def read_sources(
@@ -47,91 +44,26 @@ def read_sources(
 ) -> Listing:
     """List every row in the languages named, or in all.
 
-    A column named by a blank is not read. With `as_splits`, each of several files is a split, as it is to a trainer.
-    With `is_preview`, only a few of many shards are opened.
+    A field whose name in `columns` is blank is not read. With `as_splits`, each of several files is one split, as it is
+    for a trainer. With `is_preview`, only a few of many shards are opened.
     """
     options = _options(language, columns or {}, is_preview)
     paths = each_source(sources)
     roots = set(map(_folder_of, paths))
     listings = [_read_one(path, options, roots) for path in paths]
     if len(paths) > 1:
-        listings = _told_apart(listings, _distinct_names(paths), as_splits, options)
+        listings = _named_by_source(listings, _distinct_names(paths), as_splits, options)
     listing = combine(listings)
     if listing.rows.is_empty() and not listing.unreadable:
         raise InputError(f"{name_some(paths) or 'The source'} has no rows.")
     listing = with_plain_texts(pick_languages(listing, options.languages))
-    listing = _as_trained(listing) if as_splits and listing.is_manifest else settle_splits(listing)
+    listing = _split_by_file(listing) if as_splits and listing.is_manifest else settle_splits(listing)
     listing = noting_conflicts(replace(listing, rows=with_unique_ids(unify_traits(listing.rows))))
     return replace(listing, rows=listing.rows.drop(WORKING_COLUMNS))
 
 
-def _options(language: str | Sequence[str] | None, columns: Mapping[str, str], is_preview: bool) -> ReadOptions:
-    fields_with(columns)
-    ignored = tuple(field for field, header in columns.items() if not header)
-    if needed := {"audio", "text"}.intersection(ignored):
-        raise InputError(f"--column {min(needed)}= names no column. Add the column's name after the sign.")
-    named = {field: header for field, header in columns.items() if header}
-    return ReadOptions(checked_languages(language), named, ignored, is_preview)
-
-
-def _folder_of(source: PathLike) -> Path:
-    path = Path(os.path.abspath(user_path(source)))  # noqa: PTH100 - links are not followed, as in read_source
-    return path if os.path.isdir(path) else path.parent  # noqa: PTH112 - Path raises on over-long names
-
-
-def _read_one(source: PathLike, options: ReadOptions, roots: set[Path]) -> Listing:
-    listing = read_source(source, options)
-    listing = listing.with_columns(pl.lit(None, pl.String).alias(name) for name in options.ignored if name in _UNSAID)
-    root = None if listing.origins else _folder_of(source)
-    listing = as_release(with_folder_languages(listing, root, options))
-    listing = with_claims(listing, root, options, roots - {root})
-    if listing.rows["speaker"].is_null().all():
-        listing = replace(listing, readings=tuple(replace(each, speakers=None) for each in listing.readings))
-    return replace(listing, origins=listing.origins or (user_path(source).resolve().name,))
-
-
-def _distinct_names(paths: Sequence[PathLike]) -> list[Path]:
-    """The shortest endings that tell the sources apart."""
-    parts = [user_path(path).absolute().parts for path in paths]
-    depth = next(depth for depth in range(1, 100) if len({each[-depth:] for each in parts}) == len(set(parts)))
-    return [Path(*each[-depth:]) for each in parts]
-
-
-def _told_apart(listings: list[Listing], names: list[Path], as_splits: bool, options: ReadOptions) -> list[Listing]:
-    languages = [language_in(name.as_posix()) for name in names]
-    if len(set(languages) - {None}) > 1 and "language" not in options.ignored:
-        pairs = zip(listings, languages, strict=True)
-        listings = [each.with_columns(language=pl.coalesce("language", pl.lit(language))) for each, language in pairs]
-    return [_one_of_several(listing, name, as_splits) for listing, name in zip(listings, names, strict=True)]
-
-
-def _one_of_several(listing: Listing, name: Path, as_splits: bool) -> Listing:
-    file = pl.col("source_file")
-    source_file = pl.when(file == name.name).then(pl.lit(name.as_posix())).otherwise(f"{name.as_posix()}/" + file)
-    own_split = pl.when(as_splits).then(
-        pl.coalesce("folder_split", "name_split", pl.lit(name.with_suffix("").as_posix()))
-    )
-    is_unsaid = pl.col("split").is_null() | listing.is_manifest
-    return listing.with_columns(
-        pl.col("file_split").fill_null(pl.when(is_unsaid).then(own_split)), source_file=source_file
-    )
-
-
-def _as_trained(listing: Listing) -> Listing:
-    """A trainer goes by the file, whatever its rows say. What they say is then the source's split."""
-    file = pl.col("source_file")
-    is_of_the_file = (file.n_unique() > 1) & (pl.col("file_split").n_unique().over(file) == 1)
-    said = listing.rows.select(pl.coalesce("source_split", "split", "folder_split")).to_series()
-    return settle_splits(listing).with_columns(
-        split=pl.coalesce(pl.when(is_of_the_file).then("file_split"), "split"),
-        split_conflict=pl.when(~is_of_the_file).then("split_conflict"),
-        source_split=pl.when(said.is_not_null().any()).then(said.fill_null(listing.rows["file_split"])),
-    )
-
-
-def preferred_first() -> list[pl.Expr]:
-    """Sort keys for rows that are copies: the most held-out first, and then the one filed under its own split."""
-    return [-held_out_rank(pl.col("split")), pl.col("split"), pl.col("file_split").ne_missing(pl.col("split"))]
+def each_source(sources: Sources) -> list[PathLike]:
+    return list(sources) if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]
 
 
 def with_unique_ids(rows: pl.DataFrame) -> pl.DataFrame:
@@ -144,7 +76,8 @@ def with_unique_ids(rows: pl.DataFrame) -> pl.DataFrame:
     if clashing.is_empty():
         return rows
     ids = rows["id"].to_list()
-    taken, last_number = set(ids), dict[str, int]()
+    taken = set(ids)
+    last_number: dict[str, int] = {}
     for place, shared in clashing.sort(*preferred_first(), "_place").select("_place", "id").iter_rows():
         number = last_number.get(shared, 0) + 1
         while number > 1 and f"{shared}~{number}" in taken:
@@ -154,14 +87,14 @@ def with_unique_ids(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(id=pl.Series(ids))
 
 
-_ROWS_OF_A_SPLIT = 3
-_MOST_ROWS = 12
-_LONGEST_TEXT = 100
+def preferred_first() -> list[pl.Expr]:
+    """Sort keys for copies of a row: the most held-out first, and then the one whose file names its own split."""
+    return [-held_out_rank(pl.col("split")), pl.col("split"), pl.col("file_split").ne_missing(pl.col("split"))]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Preview:
-    """`splits` counts the rows that a build would see, and `sample` holds the first few of each split."""
+    """What a dry run shows. `splits` counts the rows that a build would see, and `sample` has a few of each split."""
 
     understanding: str
     splits: pl.DataFrame
@@ -181,8 +114,8 @@ class Preview:
             malformed=(pl.col("audio_fault") == "malformed_row").sum(),
         )
         usable_first = rows.sort(pl.col("audio_fault").is_not_null(), maintain_order=True)
-        firsts = usable_first.filter(pl.int_range(pl.len()).over("split", "language") < _ROWS_OF_A_SPLIT)
-        sample = firsts.head(_MOST_ROWS).select(
+        firsts = usable_first.filter(pl.int_range(pl.len()).over("split", "language") < _PREVIEW_ROWS_PER_SPLIT)
+        sample = firsts.head(_PREVIEW_ROWS).select(
             "id",
             "split",
             "speaker",
@@ -205,7 +138,7 @@ class Preview:
         }
 
     def __rich__(self) -> Group:
-        sample = self.sample.with_columns(pl.col("text").str.head(_LONGEST_TEXT))
+        sample = self.sample.with_columns(pl.col("text").str.head(_PREVIEW_CHARACTERS))
         tables = [frame.select(each for each in frame if each.count()) for frame in (self.splits, sample)]
         return Group(
             plain(self.understanding, "bold"),
@@ -217,3 +150,71 @@ class Preview:
 
     def __repr__(self) -> str:
         return to_text(self)
+
+
+def _options(language: str | Sequence[str] | None, columns: Mapping[str, str], is_preview: bool) -> ReadOptions:
+    fields_with(columns)  # refuses an unknown field
+    ignored = tuple(field for field, header in columns.items() if not header)
+    if needed := {"audio", "text"}.intersection(ignored):
+        raise InputError(f"--column {min(needed)}= names no column. Add the column's name after the sign.")
+    named = {field: header for field, header in columns.items() if header}
+    return ReadOptions(checked_languages(language), named, ignored, is_preview)
+
+
+def _folder_of(source: PathLike) -> Path:
+    path = Path(os.path.abspath(user_path(source)))  # noqa: PTH100 - links are not followed, as in read_source
+    return path if os.path.isdir(path) else path.parent  # noqa: PTH112 - Path raises on over-long names
+
+
+def _read_one(source: PathLike, options: ReadOptions, roots: set[Path]) -> Listing:
+    listing = read_source(source, options)
+    listing = listing.with_columns(
+        pl.lit(None, pl.String).alias(name) for name in options.ignored if name in _OPTIONAL_FIELDS
+    )
+    root = None if listing.origins else _folder_of(source)
+    listing = without_unofficial_splits(with_folder_languages(listing, root, options))
+    listing = with_split_claims(listing, root, options, roots - {root})
+    if listing.rows["speaker"].is_null().all():
+        listing = listing.with_readings(speakers=None)
+    return replace(listing, origins=listing.origins or (user_path(source).resolve().name,))
+
+
+def _named_by_source(
+    listings: list[Listing], names: list[Path], as_splits: bool, options: ReadOptions
+) -> list[Listing]:
+    languages = [language_in(name.as_posix()) for name in names]
+    if len(set(languages) - {None}) > 1 and "language" not in options.ignored:
+        pairs = zip(listings, languages, strict=True)
+        listings = [each.with_columns(language=pl.coalesce("language", pl.lit(language))) for each, language in pairs]
+    return [_with_source_name(listing, name, as_splits) for listing, name in zip(listings, names, strict=True)]
+
+
+def _with_source_name(listing: Listing, name: Path, as_splits: bool) -> Listing:
+    file = pl.col("source_file")
+    source_file = pl.when(file == name.name).then(pl.lit(name.as_posix())).otherwise(f"{name.as_posix()}/" + file)
+    own_split = pl.when(as_splits).then(
+        pl.coalesce("folder_split", "name_split", pl.lit(name.with_suffix("").as_posix()))
+    )
+    may_be_its_own_split = pl.col("split").is_null() | listing.is_manifest
+    return listing.with_columns(
+        pl.col("file_split").fill_null(pl.when(may_be_its_own_split).then(own_split)), source_file=source_file
+    )
+
+
+def _distinct_names(paths: Sequence[PathLike]) -> list[Path]:
+    """The shortest ends of the sources' paths that are all different."""
+    parts = [user_path(path).absolute().parts for path in paths]
+    depth = next(depth for depth in range(1, 100) if len({each[-depth:] for each in parts}) == len(set(parts)))
+    return [Path(*each[-depth:]) for each in parts]
+
+
+def _split_by_file(listing: Listing) -> Listing:
+    """A trainer takes each file as one split, whatever its rows say. The rows' own split becomes `source_split`."""
+    file = pl.col("source_file")
+    is_of_the_file = (file.n_unique() > 1) & (pl.col("file_split").n_unique().over(file) == 1)
+    said = listing.rows.select(pl.coalesce("source_split", "split", "folder_split")).to_series()
+    return settle_splits(listing).with_columns(
+        split=pl.coalesce(pl.when(is_of_the_file).then("file_split"), "split"),
+        split_conflict=pl.when(~is_of_the_file).then("split_conflict"),
+        source_split=pl.when(said.is_not_null().any()).then(said.fill_null(listing.rows["file_split"])),
+    )

@@ -1,6 +1,5 @@
 """Synthetic corpora with chosen faults, and checks for your own pytest suite."""
 
-from kencorpus.testing.anv import Clip, write_anv, write_shard
 from kencorpus.testing.checks import (
     assert_examples_hold,
     assert_fingerprint,
@@ -8,7 +7,7 @@ from kencorpus.testing.checks import (
     assert_no_markers,
     assert_splits_disjoint,
 )
-from kencorpus.testing.corpora import FAULTS, make_clips, make_corpus
+from kencorpus.testing.corpora import FAULTS, Clip, make_clips, make_corpus, write_anv, write_shard
 from kencorpus.testing.sounds import encoded, voice, wav_bytes
 
 __all__ = [

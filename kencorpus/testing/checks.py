@@ -1,6 +1,6 @@
 """Assertions with which users verify their own policy and manifests, under pytest or anywhere else.
 
-Each raises AssertionError with the rows at fault. A check that has nothing to look at fails: it never passes.
+Each raises AssertionError with the rows at fault. A check that has no data to check fails.
 """
 
 from collections.abc import Iterable, Sequence
@@ -62,7 +62,7 @@ def assert_labels_follow(manifests: Manifests, policy: PolicySpec) -> None:
         manifests: A build, a folder of `.jsonl` files, or a list of files.
         policy: A policy, its name or its file, or a mapping of them by language.
     """
-    rows = _read(manifests)
+    rows = _read_manifests(manifests)
     policies = choose_policies(rows["language"], policy)
     labels = policies.label(rows.select(pl.coalesce("raw_text", "text")).to_series(), rows["language"])
     wrong = rows.filter(labels["rejected"].is_not_null() | labels["text"].ne_missing(rows["text"]))
@@ -78,7 +78,7 @@ def assert_no_markers(manifests: Manifests, forbidden: Sequence[str] = ()) -> No
         manifests: A build, a folder of `.jsonl` files, or a list of files.
         forbidden: Whole words or phrases, in any letter case.
     """
-    rows = _read(manifests)
+    rows = _read_manifests(manifests)
     phrases = [f" {phrase} " for phrase in ([forbidden] if isinstance(forbidden, str) else forbidden)]
     padded = " " + rows["text"] + " "
     has_phrase = padded.str.contains_any(phrases, ascii_case_insensitive=True) if phrases else False
@@ -95,7 +95,7 @@ def assert_splits_disjoint(manifests: Manifests, *, speakers: bool = True, texts
         speakers: No speaker is in two splits. Rows with no speaker fail, since they could hide an overlap.
         texts: No label is in two splits.
     """
-    rows = _read(manifests)
+    rows = _read_manifests(manifests)
     report = audit(rows["manifest"].unique(maintain_order=True).to_list())
     _require(len(report.to_dict()["splits"]) > 1, "Only one split has rows, so there is nothing to compare.")
     nameless = rows.filter(pl.col("audio_filepath").fill_null("") == "")
@@ -107,30 +107,27 @@ def assert_splits_disjoint(manifests: Manifests, *, speakers: bool = True, texts
     _require(not faults, "\n".join(f"{fault.code}: {fault.message}\n{fault.evidence}" for fault in faults))
 
 
-def _keeps_a_marker_word(rows: pl.DataFrame) -> pl.Series:
-    """Whether a label has a marker's name more often than its raw text has it outside markers."""
-    was_marked = normalizers.find_markers(rows["raw_text"]).list.len() > 0
-    spoken = normalizers.standard_policy(None).label(rows["raw_text"].set(~was_marked, None))["text"]
-    names = rf"(?i)\b(?:{'|'.join(name for name in normalizers.known_markers() if name.isalpha())})\b"
-    return was_marked & (rows["text"].str.count_matches(names) > spoken.str.count_matches(names))
+def _require(holds: bool, message: str) -> None:
+    if not holds:
+        raise AssertionError(message)
 
 
-def _read(manifests: Manifests) -> pl.DataFrame:
+def _read_manifests(manifests: Manifests) -> pl.DataFrame:
     given = [user_path(each) for each in each_source(manifests)]
     paths = [path for each in given for path in _manifests_of(each)]
     _require(bool(paths), f"There is no manifest in {name_some(given) or 'the list'}.")
-    return pl.concat([_read_one(path) for path in paths])
+    return pl.concat([_read_manifest(path) for path in paths])
 
 
 def _manifests_of(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    return (
-        [path / name for name in StoredBuild.read(path).manifests] if is_build(path) else sorted(path.glob("*.jsonl"))
-    )
+    if is_build(path):
+        return [path / name for name in StoredBuild.read(path).manifests]
+    return sorted(path.glob("*.jsonl"))
 
 
-def _read_one(path: Path) -> pl.DataFrame:
+def _read_manifest(path: Path) -> pl.DataFrame:
     rows = conform(manifest_rows(path), {"parent_id": pl.String, "language": pl.String})
     _require(rows.height > 0 and not rows["text"].has_nulls(), f"{path} is empty, or has a row with no 'text'.")
     rows = rows.select("text", "raw_text", "audio_filepath", "parent_id", "language", manifest=pl.lit(str(path)))
@@ -139,11 +136,13 @@ def _read_one(path: Path) -> pl.DataFrame:
 
 def _describe(rows: pl.DataFrame) -> str:
     some = rows.head(5).select("manifest", "row", "text").iter_rows()
-    return "\n".join(
-        [f"{counted(rows.height, 'row')}:", *(f"{file} row {row}: {text!r:.120}" for file, row, text in some)]
-    )
+    lines = [f"{file} row {row}: {text!r:.120}" for file, row, text in some]
+    return "\n".join([f"{counted(rows.height, 'row')}:", *lines])
 
 
-def _require(holds: bool, message: str) -> None:
-    if not holds:
-        raise AssertionError(message)
+def _keeps_a_marker_word(rows: pl.DataFrame) -> pl.Series:
+    """Whether a label has a marker's name more often than its raw text has it outside markers."""
+    was_marked = normalizers.find_markers(rows["raw_text"]).list.len() > 0
+    spoken = normalizers.standard_policy(None).label(rows["raw_text"].set(~was_marked, None))["text"]
+    names = rf"(?i)\b(?:{'|'.join(name for name in normalizers.known_markers() if name.isalpha())})\b"
+    return was_marked & (rows["text"].str.count_matches(names) > spoken.str.count_matches(names))

@@ -17,7 +17,7 @@ _ENCODERS = {"webm": ("webm", "libopus", 48_000), "m4a": ("ipod", "aac", None), 
 def voice(seconds: float = 1.0, seed: int = 0, rate: int = ANV_RATE) -> Samples:
     """Buzzing syllables of random length, pitch and timbre, over a little noise.
 
-    Each seed, length and rate gives another recording, which sounds like no other.
+    Each seed, length and rate gives a different recording, which does not match any other by its sound.
     """
     length = round(seconds * rate)
     random = np.random.default_rng([seed, length, rate])
@@ -27,19 +27,6 @@ def voice(seconds: float = 1.0, seed: int = 0, rate: int = ANV_RATE) -> Samples:
         syllable = _syllable(random, rate)[: length - start]
         samples[start : start + len(syllable)] += syllable
         start += len(syllable)
-    return samples
-
-
-def _syllable(random: np.random.Generator, rate: int) -> Samples:
-    period = round(rate / random.uniform(90, 240))
-    hertz = np.arange(period // 2 + 1) * rate / period
-    resonances = np.interp(hertz, _TIMBRE_HERTZ, random.uniform(0.2, 1, len(_TIMBRE_HERTZ)) ** 2)
-    harmonics = resonances * hertz / (300 + hertz) ** 2.5 * np.exp(2j * np.pi * random.random(len(hertz)))
-    wave = np.fft.irfft(harmonics, period).astype(np.float32)
-    wave *= random.uniform(3000, 8000) / np.abs(wave).max()
-    buzz = np.tile(wave, round(random.uniform(0.1, 0.3) * rate / period))
-    swell = np.sin(np.arange(len(buzz), dtype=np.float32) * np.float32(np.pi / len(buzz))) ** 2
-    samples: Samples = (buzz * swell).astype(np.int16)
     return samples
 
 
@@ -66,3 +53,16 @@ def encoded(samples: Samples, container: str, rate: int = ANV_RATE) -> bytes:
         for source in (frame, None):
             file.mux(stream.encode(source))
     return output.getvalue()
+
+
+def _syllable(random: np.random.Generator, rate: int) -> Samples:
+    period = round(rate / random.uniform(90, 240))
+    hertz = np.arange(period // 2 + 1) * rate / period
+    resonances = np.interp(hertz, _TIMBRE_HERTZ, random.uniform(0.2, 1, len(_TIMBRE_HERTZ)) ** 2)
+    harmonics = resonances * hertz / (300 + hertz) ** 2.5 * np.exp(2j * np.pi * random.random(len(hertz)))
+    wave = np.fft.irfft(harmonics, period).astype(np.float32)
+    wave *= random.uniform(3000, 8000) / np.abs(wave).max()
+    buzz = np.tile(wave, round(random.uniform(0.1, 0.3) * rate / period))
+    swell = np.sin(np.arange(len(buzz), dtype=np.float32) * np.float32(np.pi / len(buzz))) ** 2
+    samples: Samples = (buzz * swell).astype(np.int16)
+    return samples

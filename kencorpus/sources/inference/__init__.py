@@ -1,1 +1,1 @@
-"""Works out what a source does not state plainly: its columns, splits, languages and texts."""
+"""Infers what a source does not state: its columns, splits, languages and plain texts."""

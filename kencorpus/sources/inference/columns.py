@@ -1,4 +1,4 @@
-"""What a column is, by the values that it holds. What its values do not settle is refused."""
+"""Infers what a column holds from its values, and refuses a table whose values leave that in doubt."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -8,12 +8,14 @@ import polars as pl
 
 from kencorpus.audio import is_audio_name
 from kencorpus.errors import InputError, name_some
-from kencorpus.languages.names import is_code, language_in
+from kencorpus.languages import is_code, language_in
 from kencorpus.ledgers.schema import TEST, TRAIN
 from kencorpus.ledgers.split_names import split_in, split_name, split_of_name, standard_split
 from kencorpus.sources.tables.headers import header_key, naming
 
-Kind = Literal["audio", "path", "split", "language", "gender", "duration", "number", "code", "text", "word", "blank"]
+ValueKind = Literal[
+    "audio", "path", "split", "language", "gender", "duration", "number", "code", "text", "word", "blank"
+]
 
 TEXT_FILE = r"(?i)^[^\n]*\w\.(?:txt|lab|wrd|trans|trn)$"
 PATH = r"(?i)^(?:\w+://\S+|\S*\w\.(?:txt|lab|wrd|json|xml|csv|textgrid|eaf|npy|pt|png|jpg|wav|flac|mp3|ogg|m4a))$"
@@ -21,7 +23,7 @@ PATH = r"(?i)^(?:\w+://\S+|\S*\w\.(?:txt|lab|wrd|json|xml|csv|textgrid|eaf|npy|p
 _SAMPLE = 1000
 _MOST_SPLITS = 5
 _MOST_GROUPS = 200
-_PATTERNS: dict[Kind, str] = {
+_PATTERNS: dict[ValueKind, str] = {
     "gender": r"(?i)^(?:fe)?male$|^[mf]$",
     "duration": r"^(?:\d+[.,]\d+|\d+(?::\d\d)+(?:[.,]\d+)?)$",
     "number": r"^[-+]?\d[\d.,:\s]*$",
@@ -34,21 +36,21 @@ _FLAGS = {
     **dict.fromkeys(("false", "f", "0", "0.0", "no", "n"), False),
 }
 _NESTED_SPLIT = r'(?is)^\{.*"(?:\w*split|subset|set|partition)":\s*"([^"]*)"'
-# Languages in such a column are not the one that is spoken.
-_NOT_SPOKEN = re.compile(r"nativ|mother|first|l1|ethnic|tribe|communit|target|tgt|transl|prompt")
+# A column with such a header names a language other than the one spoken in the clip.
+_NOT_THE_SPOKEN_LANGUAGE = re.compile(r"nativ|mother|first|l1|ethnic|tribe|communit|target|tgt|transl|prompt")
 
 
 class NoTextColumn(InputError):
     """A list names audio files, and has no column that is clearly their words."""
 
 
-def kind_of(values: pl.Series) -> Kind:
+def kind_of(values: pl.Series) -> ValueKind:
     """What most of a column's values are."""
     filled = values.drop_nulls()
     sample = filled.gather_every(len(filled) // _SAMPLE + 1)
     if sample.is_empty():
         return "blank"
-    if _mostly(sample, is_audio_name):
+    if _holds_for_most(sample, is_audio_name):
         return "audio"
     if _are_splits(sample):
         return "split"
@@ -56,38 +58,6 @@ def kind_of(values: pl.Series) -> Kind:
         return "language"
     matches = (kind for kind, pattern in _PATTERNS.items() if sample.str.contains(pattern).sum() > len(sample) / 2)
     return next(matches, "word")
-
-
-def _mostly(sample: pl.Series, holds: Callable[[str], object]) -> bool:
-    counts = sample.alias("value").value_counts()
-    return bool(sum(count for value, count in counts.iter_rows() if holds(value)) > len(sample) / 2)
-
-
-def _are_splits(sample: pl.Series) -> bool:
-    if sample.n_unique() > _MOST_GROUPS or sample.str.starts_with("{").any():
-        return False
-    sample = sample.str.replace(r"(?i)^trn$", TRAIN)
-    named = set(map(split_of_name, sample.unique()))
-    if (
-        TEST in {standard_split(name) for name in named if name}
-        and sample.n_unique() <= _MOST_SPLITS
-        and sample.is_duplicated().any()
-    ):
-        return True
-    worded = set(map(split_in, sample.unique()))
-    if sample.n_unique() <= _MOST_SPLITS and None not in worded and len(worded) > 1 and " " not in "".join(sample):
-        return True
-    # `valid` with no other split beside it means checked.
-    return _mostly(sample, split_of_name) and bool(named - {None, "valid"})
-
-
-def _are_languages(sample: pl.Series) -> bool:
-    names = sample.unique().to_list()
-    if len(names) > _MOST_GROUPS or not all(re.fullmatch(r"[^\W\d]+([- ]\w+)?", name) for name in names):
-        return False
-    if all(map(is_code, names)):
-        return any(language_in(name, may_be_code=True) or name == "en" for name in names)
-    return _mostly(sample, lambda name: " " not in name and language_in(name, may_be_code=True))
 
 
 def with_found_columns(
@@ -110,6 +80,35 @@ def with_found_columns(
     return frame, found
 
 
+def _holds_for_most(sample: pl.Series, holds: Callable[[str], object]) -> bool:
+    counts = sample.alias("value").value_counts()
+    return bool(sum(count for value, count in counts.iter_rows() if holds(value)) > len(sample) / 2)
+
+
+def _are_splits(sample: pl.Series) -> bool:
+    if sample.n_unique() > _MOST_GROUPS or sample.str.starts_with("{").any():
+        return False
+    sample = sample.str.replace(r"(?i)^trn$", TRAIN)
+    named = set(map(split_of_name, sample.unique()))
+    are_few = sample.n_unique() <= _MOST_SPLITS
+    if are_few and TEST in {standard_split(name) for name in named if name} and sample.is_duplicated().any():
+        return True
+    worded = set(map(split_in, sample.unique()))
+    if are_few and None not in worded and len(worded) > 1 and " " not in "".join(sample):
+        return True
+    # With no other split in the column, `valid` means validated.
+    return _holds_for_most(sample, split_of_name) and bool(named - {None, "valid"})
+
+
+def _are_languages(sample: pl.Series) -> bool:
+    names = sample.unique().to_list()
+    if len(names) > _MOST_GROUPS or not all(re.fullmatch(r"[^\W\d]+([- ]\w+)?", name) for name in names):
+        return False
+    if all(map(is_code, names)):
+        return any(language_in(name, may_be_code=True) or name == "en" for name in names)
+    return _holds_for_most(sample, lambda name: " " not in name and language_in(name, may_be_code=True))
+
+
 def _refuse_wordless_text(frame: pl.DataFrame, header: str, is_confirmed: bool, where: object) -> None:
     kind = kind_of(frame[header])
     is_vague = header_key(header) in ("utterance", "label")
@@ -125,22 +124,14 @@ def _refuse_wordless_text(frame: pl.DataFrame, header: str, is_confirmed: bool, 
     raise NoTextColumn(f"The column {header!r} of {where} holds {holds}, such as {example!r:.60}, not words. {advice}")
 
 
-def _refuse_merged_cells(splits: pl.Series, where: object) -> None:
-    """A spreadsheet saves a merged cell's value on its first row alone, and the rest of a test set would train."""
-    filled = splits.replace("", None).drop_nulls()
-    if 1 < len(filled) < len(splits) / 2 and filled.is_unique().all() and splits[0]:
-        raise InputError(
-            f"The column {splits.name!r} of {where} names each split once, as merged cells do. Write the split on "
-            f"every row. If the blank rows are for training, add {naming(split=splits.name)}."
-        )
-
-
-def _with_a_training_split(values: pl.Series) -> pl.Series:
-    """Where no value is plainly train, `sw_train` is. Any other name would be held out."""
-    names = values.drop_nulls().unique().head(_MOST_GROUPS)
-    if TRAIN in map(split_name, names):
+def _flag_as_split(values: pl.Series) -> pl.Series:
+    """Convert a yes-or-no column such as `is_test` to split names."""
+    word = split_of_name(re.sub(r"(?i)^(is|in|for)[-_ ]?", "", values.name))
+    if not word or word == "valid" or not values.drop_nulls().str.to_lowercase().is_in(list(_FLAGS)).all():
         return values
-    return values.replace([name for name in names if standard_split(split_in(name) or "") == TRAIN], TRAIN)
+    otherwise = "heldout" if standard_split(word) == TRAIN else TRAIN
+    meanings = {flag: word if is_set else otherwise for flag, is_set in _FLAGS.items()}
+    return values.str.to_lowercase().replace(meanings)
 
 
 def _nested_splits(frame: pl.DataFrame) -> list[pl.Series]:
@@ -150,24 +141,14 @@ def _nested_splits(frame: pl.DataFrame) -> list[pl.Series]:
     return [values for values in splits if values.count()]
 
 
-def _flag_as_split(values: pl.Series) -> pl.Series:
-    """A column such as `is_test`, as the splits that it means."""
-    word = split_of_name(re.sub(r"(?i)^(is|in|for)[-_ ]?", "", values.name))
-    if not word or word == "valid" or not values.drop_nulls().str.to_lowercase().is_in(list(_FLAGS)).all():
-        return values
-    otherwise = "heldout" if standard_split(word) == TRAIN else TRAIN
-    meanings = {flag: word if is_set else otherwise for flag, is_set in _FLAGS.items()}
-    return values.str.to_lowercase().replace(meanings)
-
-
 def _split_column(
     frame: pl.DataFrame, columns: Mapping[str, str], named: Mapping[str, str], where: object
 ) -> str | None:
-    # A build's `source_split` is history: its rows may have been split afresh.
+    # A build's `source_split` is not its split, because the build may have split the rows again.
     others = {columns.get(field) for field in ("audio", "text", "id", "speaker", "source_split", *named)}
     usual = columns.get("split")
     headers = [values.name for values in frame if values.name not in others and kind_of(values) == "split"]
-    # `subset` may as well say `read` or `clean`, which must not overrule the split in the file's name.
+    # A `subset` column may hold `read` or `clean`, which must not override the split in the file's name.
     if usual and (header_key(usual) == "split" or any(map(split_in, frame[usual].drop_nulls().unique()))):
         headers = list(dict.fromkeys([usual, *headers]))
     headers = [header for header in headers if frame[header].is_not_null().any()]
@@ -183,19 +164,38 @@ def _split_column(
     return headers[0] if headers else None
 
 
+def _refuse_merged_cells(splits: pl.Series, where: object) -> None:
+    """A merged cell's value is saved only on its first row, so the other rows of a test set would go to train."""
+    filled = splits.replace("", None).drop_nulls()
+    if 1 < len(filled) < len(splits) / 2 and filled.is_unique().all() and splits[0]:
+        raise InputError(
+            f"The column {splits.name!r} of {where} names each split once, as merged cells do. Write the split on "
+            f"every row. If the blank rows are for training, add {naming(split=splits.name)}."
+        )
+
+
+def _with_a_training_split(values: pl.Series) -> pl.Series:
+    """If no value is simply `train`, treat `sw_train` as train. Otherwise it would be held out like any other name."""
+    names = values.drop_nulls().unique().head(_MOST_GROUPS)
+    if TRAIN in map(split_name, names):
+        return values
+    return values.replace([name for name in names if standard_split(split_in(name) or "") == TRAIN], TRAIN)
+
+
 def _language_column(frame: pl.DataFrame, columns: Mapping[str, str], where: object) -> dict[str, str]:
     for values in frame:
         key = header_key(values.name)
-        if values.name in columns.values() or _NOT_SPOKEN.search(key):
+        if values.name in columns.values() or _NOT_THE_SPOKEN_LANGUAGE.search(key):
             continue
         languages = values.drop_nulls().unique().sort()
-        is_so_headed = bool(re.search("lang|lugha|locale|^iso", key))
-        if not (kind_of(values) == "language" or (is_so_headed and len(languages) and all(map(is_code, languages)))):
+        has_language_header = bool(re.search("lang|lugha|locale|^iso", key))
+        holds_codes = has_language_header and len(languages) and all(map(is_code, languages))
+        if not (kind_of(values) == "language" or holds_codes):
             continue
-        # NeMo's `lang` is a prompt, which may be sw-KE whatever is spoken, and a source may be a translation's.
+        # NeMo's `lang` is a prompt, and may be sw-KE for any language. `source_lang` may belong to a translation.
         is_doubtful = key == "lang" or key.startswith(("source", "src"))
         is_one_name = len(languages) == 1 and not is_code(languages[0])
-        if not is_doubtful and (is_so_headed or is_one_name):
+        if not is_doubtful and (has_language_header or is_one_name):
             return {"language": values.name}
         if len(languages) > 1:
             raise InputError(

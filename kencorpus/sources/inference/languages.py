@@ -1,4 +1,4 @@
-"""Each row's language, from its column or its folders, and the rows of the languages that were asked for."""
+"""Finds each row's language, from its column or its folders, and keeps the rows of the wanted languages."""
 
 import re
 from collections import defaultdict
@@ -10,14 +10,13 @@ from pathlib import Path
 import polars as pl
 
 from kencorpus.errors import InputError, counted, name_some
-from kencorpus.languages import LANGUAGES, known_language, language_name
-from kencorpus.languages.names import language_in, spelt_out
+from kencorpus.languages import LANGUAGES, known_language, language_in, language_name, name_for_code
 from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE
 from kencorpus.ledgers.split_names import split_in
 from kencorpus.ledgers.traits import NOT_GIVEN
 from kencorpus.sources.listing import Listing, ReadOptions
 
-_NO_LANGUAGE = re.compile(
+_NOT_A_LANGUAGE = re.compile(
     r".*\d.*|data(set)?|audios?|clips|wavs?|files|extras?|more|new|old|default|(un)?scripted|(in)?validated|other"
 )
 _LEAST_SHARE_KNOWN = 0.2
@@ -38,10 +37,58 @@ def checked_languages(languages: str | Sequence[str] | None) -> tuple[str, ...]:
     return tuple(names)
 
 
+def with_folder_languages(listing: Listing, root: Path | None, options: ReadOptions) -> Listing:
+    """Give each row that has no language the one that the folders of its list, shard or audio name."""
+    rows = listing.rows
+    if "language" in options.ignored or not rows["language"].has_nulls():
+        return listing
+    are_shards = rows["audio_column"].is_not_null().any()
+    lists = languages_of_paths(rows["source_file"].drop_nulls().unique().to_list(), options.languages, are_shards)
+    file = pl.when(pl.col("audio_column").is_null()).then("audio_file").str.replace_all("\\", "/", literal=True)
+    inside = f"{root.as_posix()}/" if root else "hf://"
+    folder = pl.when(file.str.starts_with(inside)).then(file.str.strip_prefix(inside).str.replace(r"[^/]*$", ""))
+    folders = rows.select(folder).to_series()
+    audio = languages_of_paths(folders.drop_nulls().unique().to_list(), options.languages, may_be_codes=False)
+    return listing.with_columns(
+        language=pl.coalesce(
+            "language",
+            pl.col("source_file").replace_strict(lists, default=None, return_dtype=pl.String),
+            folders.replace_strict(audio, default=None, return_dtype=pl.String),
+        )
+    )
+
+
+def pick_languages(listing: Listing, wanted: Sequence[str]) -> Listing:
+    """The rows in the `wanted` languages, or all. A row is never given a language other than its own."""
+    spelt = listing.rows["language"]
+    names = {value: _language_of(value) for value in spelt.drop_nulls().unique()}
+    names = {value: name for value, name in names.items() if name not in (*NOT_GIVEN, "und", UNKNOWN_LANGUAGE)}
+    names = {value: _as_wanted(name, wanted) for value, name in names.items()}
+    language = pl.col("language")
+    stated = language.drop_nulls().n_unique().over("source_file")
+    rows = listing.rows.with_columns(spelt.replace_strict(names, default=None, return_dtype=pl.String))
+    of_its_file = pl.when(stated == 1).then(language.drop_nulls().first().over("source_file"))
+    rows = rows.with_columns(language.fill_null(of_its_file))
+    present = rows["language"].drop_nulls().unique().sort().to_list()
+    _refuse_absent(wanted, present)
+    if len(only := wanted or present) == 1:
+        # In a file that has several languages, a row with none could be in any of them.
+        rows = rows.with_columns(language.fill_null(pl.when(stated == 0).then(pl.lit(only[0]))))
+    if not wanted:
+        return replace(listing, rows=rows)
+    is_unread = language.is_null() & (pl.col("audio_fault") == "malformed_row")
+    is_kept = (language.is_in(wanted) | is_unread).fill_null(False)
+    others = rows.filter(~is_kept).group_by(language.fill_null("no stated language")).len("rows").sort("language")
+    count = int(others["rows"].sum())
+    left_out = f"{counted(count, 'row')} in {name_some(others['language'])}"
+    message = f"{left_out} were left out, as the language is {' or '.join(wanted)}."
+    return replace(listing, rows=rows.filter(is_kept)).noting("other_languages", count, message, evidence=others)
+
+
 def languages_of_paths(paths: Collection[str], wanted: Collection[str], may_be_codes: bool) -> dict[str, str]:
     """The language of each path that has one in its folders or its file's name. A folder's path ends in `/`.
 
-    A folder that lies beside a language's is another language, whether or not we know its name.
+    A folder beside a language's folder counts as another language, even if we do not know its name.
     """
     children: dict[tuple[str, ...], set[str]] = defaultdict(set)
     for path in paths:
@@ -65,8 +112,8 @@ def languages_of_paths(paths: Collection[str], wanted: Collection[str], may_be_c
 
 
 def _languages_among(names: Collection[str], wanted: Collection[str], may_be_codes: bool) -> dict[str, str]:
-    """Of folders that lie side by side, those that are languages."""
-    # Two letters may be a speaker's initials, and so may three unless there are several codes.
+    """The languages among folders that have the same parent."""
+    # A code may be a speaker's initials, so codes count only if there are several of three or more letters.
     several = len({known_language(name) for name in names if len(name) > 2} - {None}) > 1
     spelt = {name: language_in(name, may_be_codes or several) for name in names}
     spelt |= {name: language_name(name) for name in names if language_name(name) in wanted}
@@ -77,69 +124,21 @@ def _languages_among(names: Collection[str], wanted: Collection[str], may_be_cod
     if len(whole) < len(names) * _LEAST_SHARE_KNOWN and set(whole.values()).isdisjoint(wanted):
         return {}  # such as one speaker called Zulu among many
     return {
-        name: language or _name(name)
+        name: language or _language_of(name)
         for name, language in spelt.items()
-        if language or not (split_in(name) or _NO_LANGUAGE.fullmatch(name.lower()))
+        if language or not (split_in(name) or _NOT_A_LANGUAGE.fullmatch(name.lower()))
     }
 
 
-def _name(spelling: str) -> str:
+def _language_of(spelling: str) -> str:
     return _DIALECTS.get(spelling.strip().casefold()) or language_name(spelling)
 
 
-def with_folder_languages(listing: Listing, root: Path | None, options: ReadOptions) -> Listing:
-    """For rows that state no language, that of the folder of their list, shard or audio."""
-    rows = listing.rows
-    if "language" in options.ignored or not rows["language"].has_nulls():
-        return listing
-    are_shards = rows["audio_column"].is_not_null().any()
-    lists = languages_of_paths(rows["source_file"].drop_nulls().unique().to_list(), options.languages, are_shards)
-    file = pl.when(pl.col("audio_column").is_null()).then("audio_file").str.replace_all("\\", "/", literal=True)
-    inside = f"{root.as_posix()}/" if root else "hf://"
-    folder = pl.when(file.str.starts_with(inside)).then(file.str.strip_prefix(inside).str.replace(r"[^/]*$", ""))
-    folders = rows.select(folder).to_series()
-    audio = languages_of_paths(folders.drop_nulls().unique().to_list(), options.languages, may_be_codes=False)
-    return listing.with_columns(
-        language=pl.coalesce(
-            "language",
-            pl.col("source_file").replace_strict(lists, default=None, return_dtype=pl.String),
-            folders.replace_strict(audio, default=None, return_dtype=pl.String),
-        )
-    )
-
-
-def pick_languages(listing: Listing, wanted: Sequence[str]) -> Listing:
-    """The rows in the `wanted` languages, or all. A row is never given a language other than its own."""
-    spelt = listing.rows["language"]
-    names = {value: _name(value) for value in spelt.drop_nulls().unique()}
-    names = {value: name for value, name in names.items() if name not in (*NOT_GIVEN, "und", UNKNOWN_LANGUAGE)}
-    names = {value: _as_wanted(name, wanted) for value, name in names.items()}
-    language = pl.col("language")
-    stated = language.drop_nulls().n_unique().over("source_file")
-    rows = listing.rows.with_columns(spelt.replace_strict(names, default=None, return_dtype=pl.String))
-    of_its_file = pl.when(stated == 1).then(language.drop_nulls().first().over("source_file"))
-    rows = rows.with_columns(language.fill_null(of_its_file))
-    present = rows["language"].drop_nulls().unique().sort().to_list()
-    _refuse_absent(wanted, present)
-    if len(only := wanted or present) == 1:
-        # A blank among several languages could be any of them.
-        rows = rows.with_columns(language.fill_null(pl.when(stated == 0).then(pl.lit(only[0]))))
-    if not wanted:
-        return replace(listing, rows=rows)
-    is_unread = language.is_null() & (pl.col("audio_fault") == "malformed_row")
-    is_kept = (language.is_in(wanted) | is_unread).fill_null(False)
-    others = rows.filter(~is_kept).group_by(language.fill_null("no stated language")).len("rows").sort("language")
-    count = int(others["rows"].sum())
-    left_out = f"{counted(count, 'row')} in {name_some(others['language'])}"
-    message = f"{left_out} were left out, as the language is {' or '.join(wanted)}."
-    return replace(listing, rows=rows.filter(is_kept)).noting("other_languages", count, message, evidence=others)
-
-
 def _as_wanted(name: str, wanted: Collection[str]) -> str:
-    """A language's code and its name are one language, spelt as the user spells it."""
+    """The user's spelling of this language, which may be its code or its name."""
     if name in wanted:
         return name
-    return next((each for each in wanted if spelt_out(each) == spelt_out(name)), name)
+    return next((each for each in wanted if name_for_code(each) == name_for_code(name)), name)
 
 
 def _refuse_absent(wanted: Sequence[str], present: Sequence[str]) -> None:

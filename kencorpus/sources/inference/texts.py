@@ -1,4 +1,4 @@
-"""Transcripts that a program left wrapped or escaped. Each becomes its words, or its row is dropped."""
+"""Unwraps transcripts that a program saved as lists, escapes or HTML. A row that holds no words gets a fault."""
 
 import ast
 import html
@@ -17,20 +17,18 @@ _LITERAL = r"""^(?:\[+\s*(?:["'{](?s:.*)["'}]\s*)?\]+|\{\s*["'](?s:.*):(?s:.*)\}
 _ESCAPE = r"\\u[0-9a-fA-F]{4}"
 _COLOUR = r"\x1b\[[0-9;]*m"
 _ENTITY = r"&(?:#\d+|#x[0-9a-fA-F]+|amp|quot|apos|nbsp|lt|gt|[lr][sd]quo|[A-Za-z](?:tilde|acute|grave|circ|uml));"
-# Tags of layout only. Others, such as <noise>, are the policy's to judge.
+# Only formatting tags. Others, such as <noise>, are left for the policy.
 _TAG = r"""(?i)</?(?:p|b|i|u|s|br|em|strong|span|div|font)(?:\s+[\w-]+=(?:"[^"]*"|'[^']*'|[^\s>]+))*\s*/?>"""
 _IS_MARKUP = r"(?i)</(?:p|b|i|u|s|em|strong|span|div|font)>|<br\s*/?>"
 # What spreadsheets, pandas and databases write in a cell that has no value.
 _NO_VALUE = r"^(?:#(?:NAME\?|REF!|VALUE!|N/A|DIV/0!|NULL!|NUM!|ERROR!)|(?-i:NaN|N/A|<NA>|NULL))$"
 _NO_WORDS = rf"{PATH}|^\S*[/\\]{TEXT_FILE.removeprefix('(?i)^')}|{_NO_VALUE}"
+_NOT_PLAIN = "|".join(f"(?:{each})" for each in (_LITERAL, _ESCAPE, _COLOUR, _ENTITY, _IS_MARKUP, _NO_WORDS))
 
 
 def with_plain_texts(listing: Listing) -> Listing:
     texts = listing.rows["raw_text"]
-    is_odd = texts.str.contains(
-        "|".join(f"(?:{each})" for each in (_LITERAL, _ESCAPE, _COLOUR, _ENTITY, _IS_MARKUP, _NO_WORDS))
-    )
-    odd = texts.filter(is_odd & (texts.str.len_chars() <= MAX_TEXT_CHARACTERS)).unique()
+    odd = texts.filter(texts.str.contains(_NOT_PLAIN) & (texts.str.len_chars() <= MAX_TEXT_CHARACTERS)).unique()
     if odd.is_empty():
         return listing
     wordless = set(odd.filter(odd.str.contains(_NO_WORDS)))
@@ -67,9 +65,7 @@ def _words(text: str) -> str | None:
 def _literal(text: str) -> object:
     with suppress(ValueError, RecursionError):
         return json.loads(text)
-    with (
-        suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError),
-        warnings.catch_warnings(action="ignore"),
-    ):
+    not_a_literal = (ValueError, TypeError, SyntaxError, RecursionError, MemoryError)
+    with suppress(*not_a_literal), warnings.catch_warnings(action="ignore"):
         return ast.literal_eval(text)
     return None

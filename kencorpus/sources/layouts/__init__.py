@@ -1,1 +1,1 @@
-"""A reader for each layout of corpus. Each lists a source's rows without reading any audio."""
+"""A reader for each layout of corpus."""

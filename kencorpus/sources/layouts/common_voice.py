@@ -1,4 +1,4 @@
-"""Common Voice releases, scripted and spontaneous. In their TSV files a quote is an ordinary character."""
+"""Reads Common Voice releases, scripted and spontaneous. In their TSV files a quote is an ordinary character."""
 
 import re
 from contextlib import suppress
@@ -25,12 +25,12 @@ _CLIP_FIELD: Fields = {"clip": ("path",)}
 _DURATION_FIELDS: Fields = {"clip": ("clip", "filename"), "milliseconds": ("duration[ms]",)}
 _PART_IN_NAME = r"(?:^|[^a-z])((?:in)?validated|other)(?:[-_]?\d[^/]*\.|\.|/[^a-z/]*\.)parquet$"
 _UNASSIGNED = "unassigned"
-_COST_OF_ALL = "A model trained on that build must never be scored on the official test set."
+_TEST_SET_WARNING = "A model trained on that build must never be scored on the official test set."
 
 
 def is_common_voice(path: Path) -> bool:
     """Whether this file is a list of Common Voice clips, whatever it has been renamed to."""
-    # A header in quotes was written by a tool that quotes, so the rest is an ordinary list.
+    # If the header is in quotes, another tool rewrote the file, and it is read as an ordinary list.
     lines = (line.split("\t") for line in _opening(path).splitlines() if "\t" in line and '"' not in line)
     return any(header <= set(map(header_key, cells)) for cells in lines for header in _HEADERS)
 
@@ -42,16 +42,8 @@ def release_lists(root: Path, files: list[str]) -> list[str]:
     return [str(path) for path in lists if path.parent in folders]
 
 
-def _is_official(name: str) -> bool:
-    return _is_split(name) or name == _VALIDATED or bool(_SPONTANEOUS.fullmatch(name))
-
-
-def _is_split(name: str) -> bool:
-    return bool(standard_split(name.removesuffix(".tsv")))
-
-
 def read_releases(root: Path, lists: list[str], options: ReadOptions) -> Listing:
-    """The official splits of each release, with an account of the clips that are in none."""
+    """Read the official splits of each release, and report the clips that are in none."""
     folders: dict[Path, dict[str, Path]] = {}
     for path in (root / name for name in lists):
         folders.setdefault(path.parent, {})[path.name.lower()] = path
@@ -71,61 +63,12 @@ def read_clips(path: Path, root: Path, options: ReadOptions) -> Listing:
         return listing
     count = listing.rows.join(_clip_ids(test, root), on="id", how="semi").height
     message = f"{path.name} holds {counted(count, 'clip')} of the official test set, which may now be in train."
-    remedy = f"{_COST_OF_ALL} To keep the official splits, name the release's folder."
+    remedy = f"{_TEST_SET_WARNING} To keep the official splits, name the release's folder."
     return listing.noting("official_test_clips", count, message, remedy)
 
 
-def _opening(path: Path) -> str:
-    return read_text(path, 8192)
-
-
-def _in_language(root: Path, releases: list[dict[str, Path]], wanted: tuple[str, ...]) -> list[dict[str, Path]]:
-    """A whole download has hundreds of locales, which the names of their clips tell apart without reading them."""
-    found = [re.search(_LOCALE_IN_NAME, "".join(map(_opening, paths.values()))) for paths in releases]
-    languages = [match and language_name(match[1]) for match in found]
-    present = sorted(set(filter(None, languages)))
-    if len(present) < 2 or not wanted:
-        return releases
-    if not set(wanted) <= set(present):
-        raise InputError(f"{root} holds Common Voice in {name_some(present, 10)}. Name one of those with --language.")
-    return [paths for paths, language in zip(releases, languages, strict=True) if language in (*wanted, None)]
-
-
-def _read_scripted(paths: dict[str, Path], root: Path, options: ReadOptions) -> Listing:
-    folder = next(iter(paths.values())).parent
-    names = list(filter(_is_split, paths))
-    listing = combine([read_list(paths[name], root, options, quoted=False) for name in names])
-    if _VALIDATED in paths and listing.rows.is_empty():
-        names, listing = [_VALIDATED], read_list(paths[_VALIDATED], root, options, quoted=False)
-    listing = _with_traits(listing, folder, options)
-    if not (unread := sorted(paths.keys() - names, key=lambda name: (name != _VALIDATED, name))):
-        return listing
-    left = pl.concat(_clip_ids(paths[name], root) for name in unread).unique("id", keep="first", maintain_order=True)
-    remedy = f"To use every validated clip, name validated.tsv itself and add --resplit. {_COST_OF_ALL}"
-    left = left.join(listing.rows, on="id", how="anti", maintain_order="left")
-    return _noting_left_out(listing, left, remedy if _VALIDATED in unread else "Name a list itself to read that one.")
-
-
-def _clip_ids(path: Path, root: Path) -> pl.DataFrame:
-    table = read_table(path, _CLIP_FIELD, ["clip"], quoted=False)
-    rows = pl.DataFrame({"id": table.field("clip"), "source_row": table.lines}).drop_nulls()
-    return rows.with_columns(file_stem(pl.col("id")), source_file=pl.lit(path.relative_to(root).as_posix()))
-
-
-def _read_spontaneous(path: Path, root: Path, options: ReadOptions) -> Listing:
-    """Only a recording whose transcript was validated is given a split."""
-    listing = read_clips(path, root, options)
-    rows = listing.rows
-    is_left = rows["split"].is_null() & rows["audio_fault"].ne_missing("malformed_row")
-    if rows["split"].is_null().all():
-        message = f"{path.name} puts no recording in a split, so their transcripts may not have been validated."
-        return listing.noting("unvalidated_clips", rows.height, message)
-    remedy = f"Their transcripts are absent or not validated. To read them too, name {path.name} itself."
-    return _noting_left_out(replace(listing, rows=rows.filter(~is_left)), rows.filter(is_left), remedy)
-
-
-def as_release(listing: Listing) -> Listing:
-    """A copy of Common Voice in another form keeps `validated`, `other` and `invalidated` as if they were splits."""
+def without_unofficial_splits(listing: Listing) -> Listing:
+    """Leave out `validated`, `other` and `invalidated`, which copies of Common Voice keep as if they were splits."""
     in_name = pl.col("source_file").str.to_lowercase().str.extract(_PART_IN_NAME)
     part = pl.coalesce(pl.col("split").str.to_lowercase(), pl.when(pl.col("audio_column").is_not_null()).then(in_name))
     parts = listing.rows.select(part).to_series()
@@ -141,8 +84,78 @@ def as_release(listing: Listing) -> Listing:
     )
     left = listing.rows.filter(is_left).join(rows, on="id", how="anti", maintain_order="left")
     left = left.filter(pl.col("id").is_null() | pl.col("id").is_first_distinct())
-    remedy = f"To use every validated clip, name the files that hold only those and add --resplit. {_COST_OF_ALL}"
+    remedy = f"To use every validated clip, name the files that hold only those and add --resplit. {_TEST_SET_WARNING}"
     return _noting_left_out(replace(listing, rows=rows), left, remedy)
+
+
+def _opening(path: Path) -> str:
+    return read_text(path, 8192)
+
+
+def _is_official(name: str) -> bool:
+    return _is_split(name) or name == _VALIDATED or bool(_SPONTANEOUS.fullmatch(name))
+
+
+def _is_split(name: str) -> bool:
+    return bool(standard_split(name.removesuffix(".tsv")))
+
+
+def _in_language(root: Path, releases: list[dict[str, Path]], wanted: tuple[str, ...]) -> list[dict[str, Path]]:
+    """The releases in the wanted languages. There may be hundreds, so only their first clips' names are read."""
+    found = [re.search(_LOCALE_IN_NAME, "".join(map(_opening, paths.values()))) for paths in releases]
+    languages = [match and language_name(match[1]) for match in found]
+    present = sorted(set(filter(None, languages)))
+    if len(present) < 2 or not wanted:
+        return releases
+    if not set(wanted) <= set(present):
+        raise InputError(f"{root} holds Common Voice in {name_some(present, 10)}. Name one of those with --language.")
+    return [paths for paths, language in zip(releases, languages, strict=True) if language in (*wanted, None)]
+
+
+def _read_spontaneous(path: Path, root: Path, options: ReadOptions) -> Listing:
+    """Only a recording whose transcript was validated is given a split."""
+    listing = read_clips(path, root, options)
+    rows = listing.rows
+    is_left = rows["split"].is_null() & rows["audio_fault"].ne_missing("malformed_row")
+    if rows["split"].is_null().all():
+        message = f"{path.name} puts no recording in a split, so their transcripts may not have been validated."
+        return listing.noting("unvalidated_clips", rows.height, message)
+    remedy = f"Their transcripts are absent or not validated. To read them too, name {path.name} itself."
+    return _noting_left_out(replace(listing, rows=rows.filter(~is_left)), rows.filter(is_left), remedy)
+
+
+def _with_traits(listing: Listing, folder: Path, options: ReadOptions) -> Listing:
+    rows = conform(listing.rows, dict.fromkeys(("variant", "sentence_domain"), pl.String))
+    is_spontaneous = "prompt" in rows.columns
+    locale = pl.col("audio_file").str.extract(rf"{_LOCALE_IN_NAME}[^/\\]*$")
+    # Variants come from a short list of dialects. Accents are free text, so they are used only without variants.
+    has_variants = rows["variant"].is_not_null().any() and "dialect" not in options.columns
+    rows = rows.with_columns(
+        pl.col("split").replace(_UNASSIGNED, None),
+        pl.col("gender").replace("do_not_wish_to_say", None),
+        dialect="variant" if has_variants else "dialect",
+        domain=pl.coalesce("domain", "sentence_domain"),
+        type=pl.coalesce("type", pl.lit("unscripted" if is_spontaneous else "scripted")),
+        language=pl.coalesce("language", locale),
+        listed_duration=pl.coalesce("listed_duration", _listed_seconds(rows["id"], folder)),
+    )
+    return replace(listing, rows=rows.select(listing.rows.columns)).with_readings(format="Common Voice")
+
+
+def _listed_seconds(ids: pl.Series, folder: Path) -> pl.Series:
+    listed = {}
+    with suppress(NoHeader):
+        if (folder / _DURATIONS).is_file():
+            table = read_table(folder / _DURATIONS, _DURATION_FIELDS, _DURATION_FIELDS, quoted=False)
+            clips = pl.select(file_stem(pl.lit(table.field("clip")))).to_series()
+            listed = dict(zip(clips, seconds(table.field("milliseconds")) / 1000, strict=True))
+    return pl.Series([listed.get(clip) for clip in ids], dtype=pl.Float64)
+
+
+def _clip_ids(path: Path, root: Path) -> pl.DataFrame:
+    table = read_table(path, _CLIP_FIELD, ["clip"], quoted=False)
+    rows = pl.DataFrame({"id": table.field("clip"), "source_row": table.lines}).drop_nulls()
+    return rows.with_columns(file_stem(pl.col("id")), source_file=pl.lit(path.relative_to(root).as_posix()))
 
 
 def _noting_left_out(listing: Listing, left: pl.DataFrame, remedy: str) -> Listing:
@@ -154,30 +167,16 @@ def _noting_left_out(listing: Listing, left: pl.DataFrame, remedy: str) -> Listi
     return listing.noting("outside_splits", left.height, message, remedy, counts)
 
 
-def _with_traits(listing: Listing, folder: Path, options: ReadOptions) -> Listing:
-    rows = conform(listing.rows, dict.fromkeys(("variant", "sentence_domain"), pl.String))
-    is_spontaneous = "prompt" in rows.columns
-    locale = pl.col("audio_file").str.extract(rf"{_LOCALE_IN_NAME}[^/\\]*$")
-    # Variants come from a short list of dialects. Accents are free text, and only stand in for them.
-    has_variants = rows["variant"].is_not_null().any() and "dialect" not in options.columns
-    rows = rows.with_columns(
-        pl.col("split").replace(_UNASSIGNED, None),
-        pl.col("gender").replace("do_not_wish_to_say", None),
-        dialect="variant" if has_variants else "dialect",
-        domain=pl.coalesce("domain", "sentence_domain"),
-        type=pl.coalesce("type", pl.lit("unscripted" if is_spontaneous else "scripted")),
-        language=pl.coalesce("language", locale),
-        listed_duration=pl.coalesce("listed_duration", _listed_seconds(rows["id"], folder)),
-    )
-    readings = tuple(replace(reading, format="Common Voice") for reading in listing.readings)
-    return replace(listing, rows=rows.select(listing.rows.columns), readings=readings)
-
-
-def _listed_seconds(ids: pl.Series, folder: Path) -> pl.Series:
-    listed = {}
-    with suppress(NoHeader):
-        if (folder / _DURATIONS).is_file():
-            table = read_table(folder / _DURATIONS, _DURATION_FIELDS, _DURATION_FIELDS, quoted=False)
-            clips = pl.select(file_stem(pl.lit(table.field("clip")))).to_series()
-            listed = dict(zip(clips, seconds(table.field("milliseconds")) / 1000, strict=True))
-    return pl.Series([listed.get(clip) for clip in ids], dtype=pl.Float64)
+def _read_scripted(paths: dict[str, Path], root: Path, options: ReadOptions) -> Listing:
+    folder = next(iter(paths.values())).parent
+    names = list(filter(_is_split, paths))
+    listing = combine([read_list(paths[name], root, options, quoted=False) for name in names])
+    if _VALIDATED in paths and listing.rows.is_empty():
+        names, listing = [_VALIDATED], read_list(paths[_VALIDATED], root, options, quoted=False)
+    listing = _with_traits(listing, folder, options)
+    if not (unread := sorted(paths.keys() - names, key=lambda name: (name != _VALIDATED, name))):
+        return listing
+    left = pl.concat(_clip_ids(paths[name], root) for name in unread).unique("id", keep="first", maintain_order=True)
+    remedy = f"To use every validated clip, name validated.tsv itself and add --resplit. {_TEST_SET_WARNING}"
+    left = left.join(listing.rows, on="id", how="anti", maintain_order="left")
+    return _noting_left_out(listing, left, remedy if _VALIDATED in unread else "Name a list itself to read that one.")

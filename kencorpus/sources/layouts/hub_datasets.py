@@ -1,4 +1,4 @@
-"""`hf://datasets/OWNER/NAME[@REVISION][/FOLDER]`: parquet shards that stay on the Hugging Face hub."""
+"""Reads the parquet shards of `hf://datasets/OWNER/NAME[@REVISION][/FOLDER]` without downloading them."""
 
 import re
 import tempfile
@@ -10,7 +10,8 @@ from urllib.parse import unquote
 from kencorpus.base.hub import HubFile, find_commit, list_files, stream_range
 from kencorpus.base.progress import progress
 from kencorpus.errors import InputError
-from kencorpus.sources.layouts.shards import choose_files, is_shard, join_side_files, read_shard
+from kencorpus.sources.layouts.anv import join_side_files
+from kencorpus.sources.layouts.shards import choose_files, is_shard, read_shard
 from kencorpus.sources.listing import Listing, ReadOptions, combine
 
 _SHARDS_AT_ONCE = 8
@@ -30,19 +31,23 @@ def read_hub(address: str, options: ReadOptions) -> Listing:
     dataset, revision, part = parsed.groups(default="")
     commit = find_commit(dataset, unquote(revision))
     files = _list_files(dataset, commit, PurePosixPath(part))
-    _check_files(address, list(files))
+    if not any(map(is_shard, files)):
+        raise InputError(
+            f"{address} holds no parquet shards, and only those are read from the hub. "
+            "Check the path, or fetch the dataset with `hf download` and name its folder."
+        )
     choice = choose_files(address, list(files), options)
     listing = _read_shards([files[name] for name in choice.shards], options)
     with tempfile.TemporaryDirectory(prefix="kencorpus-") as folder:
         copies = {name: _download(files[name], Path(folder, str(at))) for at, name in enumerate(choice.side_files)}
-        listing = choice.account(join_side_files(listing, copies, options))
+        listing = choice.noting_unread(join_side_files(listing, copies, options))
     return replace(listing, origins=(f"hf://datasets/{dataset}@{commit}/{part}".rstrip("/"),))
 
 
 def _list_files(dataset: str, commit: str, named: PurePosixPath) -> dict[str, HubFile]:
-    """By their paths in the dataset, so that a folder above the one named still gives the split and language."""
+    """The files by their full paths in the dataset, since a folder above `named` may give the split or language."""
     folder = named.parent if is_shard(named.name) else named
-    # Someone who names `audios/`, or a shard in it, has the CSVs next door.
+    # If the user names `audios/`, or a shard in it, the CSV files are in the folder beside it.
     wanted = (named, folder.with_name("files")) if folder.name == "audios" else (named,)
     top = folder.parent if folder.name == "audios" else folder
     return {
@@ -52,20 +57,12 @@ def _list_files(dataset: str, commit: str, named: PurePosixPath) -> dict[str, Hu
     }
 
 
-def _check_files(address: str, names: list[str]) -> None:
-    if not any(map(is_shard, names)):
-        raise InputError(
-            f"{address} holds no parquet shards, and only those are read from the hub. "
-            "Check the path, or fetch the dataset with `hf download` and name its folder."
-        )
-
-
 def _read_shards(shards: list[HubFile], options: ReadOptions) -> Listing:
     def read(file: HubFile) -> Listing:
         return read_shard(file.path, file.location, options)
 
     with progress("Listing shards", len(shards)) as advance, ThreadPoolExecutor(_SHARDS_AT_ONCE) as pool:
-        # The first goes alone, so that a refusal costs one request.
+        # The first shard is read alone, so that a refusal costs only one request.
         listings = [read(shards[0])]
         advance(1)
         for listing in pool.map(read, shards[1:]):

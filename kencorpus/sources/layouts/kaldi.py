@@ -1,4 +1,4 @@
-"""Kaldi data folders. Their files are only ever read: a command in `wav.scp` is never run."""
+"""Reads Kaldi data folders. A command in `wav.scp` is never run."""
 
 import os
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ def is_kaldi(folder: Path) -> bool:
 
 
 def kaldi_folders(root: Path, files: list[str]) -> list[Path]:
-    """The data folders, less the copies that Kaldi's scripts leave inside them and in `local/`."""
+    """The data folders, without the copies that Kaldi's scripts leave inside them and in `local/`."""
     marked = {root / PurePosixPath(name).parent for name in files if name.rpartition("/")[2] in ("wav.scp", "utt2spk")}
     folders = set(filter(is_kaldi, marked))
     outermost = sorted(folder for folder in folders if folders.isdisjoint(folder.parents))
@@ -43,7 +43,7 @@ def read_kaldi(root: Path, folders: list[Path], options: ReadOptions) -> Listing
 
 
 def _splits(root: Path, folders: list[Path]) -> dict[Path, str | None]:
-    """A folder whose name is no usual split is held out under that name, unless it stands alone."""
+    """The split of each folder. One with an unusual name is held out under that name, unless it is the only one."""
 
     def named(*parts: str) -> str | None:
         # `dev_clean` is validation, and keeps its whole name as its `source_split`.
@@ -57,6 +57,18 @@ def _splits(root: Path, folders: list[Path]) -> dict[Path, str | None]:
     return {root: splits[root] or (root.name if beside_a_split else None)}
 
 
+def _noting_commands(listing: Listing) -> Listing:
+    note = pl.col("audio_note")
+    unread = listing.rows.filter(note.str.starts_with(_NOT_RUN) | note.str.starts_with(_NOT_READ))
+    message = (
+        f"For {counted(unread.height, 'row')}, wav.scp gives a command or an archive in place of a file. "
+        "Commands are never run, so those rows have no audio."
+    )
+    remedy = "List the audio files themselves: FLAC, MP3, Opus and other formats need no converting first."
+    evidence = unread.select("id", "source_file", "source_row", "audio_note")
+    return listing.noting("kaldi_pipeline", unread.height, message, remedy, evidence)
+
+
 @dataclass(frozen=True)
 class _Folder:
     path: Path
@@ -67,7 +79,7 @@ class _Folder:
         return (self.path / file).relative_to(self.root).as_posix()
 
     def lines(self, file: str) -> pl.DataFrame:
-        """Each line's `key`, the `value` after it, and its place. A file that is not there has none."""
+        """Each line's `key`, the `value` after it, and its file and number. A missing file has no lines."""
         lines, encoding = read_lines(self.path / file) if (self.path / file).is_file() else ([], "utf-8")
         self.notices.extend(encoding_notices(encoding, self.name(file)))
         fields = pl.Series(lines, dtype=pl.String).str.strip_chars().str.extract_groups(r"^(?<key>\S+)\s*(?<value>.+)?")
@@ -76,7 +88,8 @@ class _Folder:
 
 
 def _read_folder(folder: _Folder, split: str | None, all_folders: list[Path]) -> Listing:
-    recordings, has_segments = folder.lines("wav.scp"), (folder.path / "segments").is_file()
+    recordings = folder.lines("wav.scp")
+    has_segments = (folder.path / "segments").is_file()
     # With no segments, each recording is one utterance of the same name.
     segments = folder.lines("segments") if has_segments else recordings.with_columns(value="key")
     rows = _utterances(folder.lines("text"), segments)
@@ -92,9 +105,8 @@ def _read_folder(folder: _Folder, split: str | None, all_folders: list[Path]) ->
         source_split=pl.lit(folder.path.name if split and split in folder.path.name.lower() else split, pl.String),
         listed_duration=pl.coalesce(pl.col("span_end") - pl.col("span_start"), seconds(rows["utt2dur"])),
     )
-    reading = Reading(
-        "Kaldi data folders", "the file `text`", "utt2spk" if (folder.path / "utt2spk").is_file() else "spk2utt"
-    )
+    speakers_from = "utt2spk" if (folder.path / "utt2spk").is_file() else "spk2utt"
+    reading = Reading("Kaldi data folders", "the file `text`", speakers_from)
     return Listing(as_rows(rows), tuple(folder.notices), readings=(reading,))
 
 
@@ -115,7 +127,7 @@ def _look_up(rows: pl.DataFrame, by: str, lines: pl.DataFrame, file: str) -> pl.
 
 
 def _spans(segments: pl.Series) -> list[pl.Series]:
-    """From `recording start end`, where an end of -1 is the recording's own."""
+    """Parse `recording start end`. An end of -1 means the end of the recording."""
     fields = segments.str.extract_groups(r"^(?<recording>\S+)(?:\s+(?<start>\S+)\s+(?<end>\S+)$)?").struct.unnest()
     start, end = seconds(fields["start"]), seconds(fields["end"])
     is_open_ended = start.is_not_null() & (fields["end"].cast(pl.Float64, strict=False) == -1)
@@ -129,12 +141,25 @@ def _with_speakers(rows: pl.DataFrame, folder: _Folder) -> pl.DataFrame:
         utterances = pl.col("value").str.extract_all(r"\S+")
         speakers = folder.lines("spk2utt").select(key=utterances, value="key").explode("key")
     rows = _look_up(rows, "id", speakers, "utt2spk")
-    # Where speakers are unknown, Kaldi's manual has each utterance be its own. That must not pass an overlap check.
+    # If speakers are unknown, Kaldi makes each utterance its own speaker. That must not pass the overlap check.
     are_unknown = (speakers["key"] == speakers["value"]).all()
     rows = rows.with_columns(speaker=pl.lit(None, pl.String) if are_unknown else "utt2spk")
     for by, file in (("utt2spk", "spk2gender"), ("id", "utt2dur"), ("id", "utt2lang")):
         rows = _look_up(rows, by, folder.lines(file), file)
     return rows.rename({"spk2gender": "gender", "utt2lang": "language"})
+
+
+def _locate(listed: list[str | None], folder: _Folder, all_folders: list[Path]) -> list[str | None]:
+    names = [name for name in dict.fromkeys(listed) if name and not Path(name).is_absolute()]
+    sample = names[:: len(names) // 200 + 1]
+    for base in (folder.path, *folder.path.parents[:_RECIPE_DEPTH]):
+        if any(os.path.isfile(base / name) for name in sample):  # noqa: PTH113 - Path.is_file raises for a long name
+            return locate(listed, base)
+    if any(found := locate(listed, folder.path)) or folder.path == folder.root:
+        return found
+    # The paths come from another machine. A file of the same name in another split's folder is a different one.
+    others = tuple(f"{other}{os.sep}" for other in all_folders)
+    return [None if path and path.startswith(others) else path for path in locate(listed, folder.root)]
 
 
 def _faults(has_segments: bool) -> list[pl.Expr]:
@@ -150,28 +175,3 @@ def _faults(has_segments: bool) -> list[pl.Expr]:
         (_IS_IN_ARCHIVE, "missing_audio", _NOT_READ + entry),
         (pl.col("audio_file").is_null(), "missing_audio", pl.format("the file {} is absent", entry)),
     )
-
-
-def _locate(listed: list[str | None], folder: _Folder, all_folders: list[Path]) -> list[str | None]:
-    names = [name for name in dict.fromkeys(listed) if name and not Path(name).is_absolute()]
-    sample = names[:: len(names) // 200 + 1]
-    for base in (folder.path, *folder.path.parents[:_RECIPE_DEPTH]):
-        if any(os.path.isfile(base / name) for name in sample):  # noqa: PTH113 - Path.is_file raises for a long name
-            return locate(listed, base)
-    if any(found := locate(listed, folder.path)) or folder.path == folder.root:
-        return found
-    # The paths are another machine's. A file of the same name in another split's folder is not this row's.
-    others = tuple(f"{other}{os.sep}" for other in all_folders)
-    return [None if path and path.startswith(others) else path for path in locate(listed, folder.root)]
-
-
-def _noting_commands(listing: Listing) -> Listing:
-    note = pl.col("audio_note")
-    unread = listing.rows.filter(note.str.starts_with(_NOT_RUN) | note.str.starts_with(_NOT_READ))
-    message = (
-        f"For {counted(unread.height, 'row')}, wav.scp gives a command or an archive in place of a file. "
-        "Commands are never run, so those rows have no audio."
-    )
-    remedy = "List the audio files themselves: FLAC, MP3, Opus and other formats need no converting first."
-    evidence = unread.select("id", "source_file", "source_row", "audio_note")
-    return listing.noting("kaldi_pipeline", unread.height, message, remedy, evidence)

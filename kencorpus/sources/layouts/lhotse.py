@@ -1,4 +1,4 @@
-"""Lhotse's cuts, or its supervisions with their recordings. Each supervision is a row."""
+"""Reads Lhotse's cuts, or its supervisions with their recordings. Each supervision is a row."""
 
 import gzip
 import json
@@ -6,29 +6,41 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from kencorpus.base.files import MAX_TEXT_FILE_BYTES, read_text, without_surrogates
 from kencorpus.errors import InputError
-from kencorpus.sources.listing import Utterance
+from kencorpus.sources.layouts.transcript_files import with_audio
+from kencorpus.sources.layouts.transcripts import as_listing
+from kencorpus.sources.listing import Listing, Reading, ReadOptions, Utterance
+from kencorpus.sources.paths import Recordings, files_under
 from kencorpus.sources.tables.tabular import read_lines
 
 _SUFFIXES = (".jsonl", ".json", ".jsonl.gz", ".json.gz")
-_OPENING = 16_384
+_OPENING_BYTES = 16_384
 _CUT = re.compile(r'"supervisions":\s*\[')
 _SUPERVISION = re.compile(r'"recording_id":.*"channel":', re.DOTALL)
 _WHOLE_WITHIN_SECONDS = 0.001
 
 
 def lhotse_manifests(root: Path, files: list[str]) -> list[str]:
-    """The files of cuts, or failing those the files of supervisions."""
+    """The files of cuts or, if there are none, the files of supervisions."""
     likely = [name for name in files if name.lower().endswith(_SUFFIXES)]
     if len(likely) > 200:
         likely = [name for name in likely if re.search("cuts|supervisions", name)]
-    openings = {name: _text(root / name, _OPENING) for name in likely}
+    openings = {name: _text(root / name, _OPENING_BYTES) for name in likely}
     cuts = [name for name in likely if _CUT.search(openings[name])]
     return cuts or [name for name in likely if "supervisions" in name and _SUPERVISION.search(openings[name])]
+
+
+def read_lhotse(root: Path, names: list[str], options: ReadOptions) -> Listing:
+    if options.columns:
+        raise InputError(f"{root} holds Lhotse's manifests, with no columns to name. Leave out --column.")
+    recordings = Recordings(root, files_under(root))
+    files = [with_audio(name, list(_utterances(root / name)), None, recordings) for name in names]
+    return replace(as_listing(files), readings=(Reading("Lhotse manifests", "the supervisions", "the supervisions"),))
 
 
 def _text(path: Path, first_bytes: int | None = None) -> str:
@@ -44,22 +56,7 @@ def _text(path: Path, first_bytes: int | None = None) -> str:
     return content.decode(errors="replace")
 
 
-def _objects(path: Path) -> Iterator[tuple[int, Any]]:
-    """Each line's value, or None if it has none. An old manifest is one array."""
-    text = _text(path)
-    with suppress(ValueError):
-        if text.lstrip().startswith("["):
-            yield from enumerate(json.loads(text), 1)
-            return
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            if line.strip():
-                yield number, json.loads(line)
-        except (ValueError, RecursionError):
-            yield number, None
-
-
-def lhotse_utterances(path: Path) -> Iterator[Utterance]:
+def _utterances(path: Path) -> Iterator[Utterance]:
     beside = path.with_name(path.name.replace("supervisions", "recordings"))
     recordings = {}
     if beside != path and beside.is_file():
@@ -74,6 +71,21 @@ def lhotse_utterances(path: Path) -> Iterator[Utterance]:
             yield from found or [Utterance(number, id=str(value["id"]))]
         except (LookupError, TypeError, ValueError, AttributeError):
             yield Utterance(number).malformed("it is not a supervision, or a cut of one recording")
+
+
+def _objects(path: Path) -> Iterator[tuple[int, Any]]:
+    """Each line's number and JSON value, which is None if it is not JSON. An old manifest is one array."""
+    text = _text(path)
+    with suppress(ValueError):
+        if text.lstrip().startswith("["):
+            yield from enumerate(json.loads(text), 1)
+            return
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            if line.strip():
+                yield number, json.loads(line)
+        except (ValueError, RecursionError):
+            yield number, None
 
 
 def _utterance(number: int, supervision: dict[str, Any], recording: dict[str, Any], offset: float) -> Utterance:

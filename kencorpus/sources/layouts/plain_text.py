@@ -1,10 +1,7 @@
-"""The XML of the NCHLT corpora of South Africa's languages: speakers, their recordings, and the `orth` of each.
+"""Parsers for transcripts in simple formats.
 
-Lists with an id and a transcript on each line: `u1 text`, `u1:text`, Sphinx's `text (u1)` and Festival's.
-
-What a file beside one recording says of it: plain text, a JSON object, or timed labels.
-
-Festival's prompt lists, such as `txt.done.data`: `( u1 "mvua inanyesha" )`.
+A file about one recording may be plain text, a JSON object, Audacity labels, a Babel script or a table of times. A list
+may have lines of `u1 text`, `u1:text`, Sphinx's `text (u1)` or Festival's `( u1 "text" )`, or be NCHLT's XML.
 """
 
 import json
@@ -28,17 +25,7 @@ from kencorpus.sources.tables.headers import FIELDS, field_values, match_columns
 from kencorpus.sources.tables.rows import AUDIO_NAME
 from kencorpus.sources.tables.tabular import read_table
 
-_PROMPT = re.compile(r'\(\s*([^\s"()]+)\s*"(.*)"\s*\)')
-
-
-def festival_utterance(number: int, line: str) -> Utterance | None:
-    r"""
-    >>> festival_utterance(1, r'( u1 "alisema \"ndiyo\"" )').text
-    'alisema "ndiyo"'
-    """
-    found = _PROMPT.fullmatch(line)
-    return found and Utterance(number, re.sub(r'\\(["\\])', r"\1", found[2]).strip(), recording=found[1])
-
+_FESTIVAL_PROMPT = re.compile(r'\(\s*([^\s"()]+)\s*"(.*)"\s*\)')
 
 _FIELDS = {name: FIELDS[name] for name in ("text", "speaker", "gender", "language", "split")}
 _AUDACITY_LABEL = re.compile(r"(\d+[.,]\d+)\s+(\d+[.,]\d+)(?:\s+(.*))?")
@@ -54,55 +41,33 @@ _DATA = re.compile(
 )
 _CLOCK_LINE = re.compile(r"\W*\d+:\d\d(:\d\d)?\W.*")
 
+_LineReader = Callable[[int, str], Utterance | None]
+
+_FESTIVAL = "Festival prompts"
+
+_ID_LAST = re.compile(r"(?P<text>.*)\((?P<id>[^()\s]+)\)")
+_MORE_COLUMNS = re.compile(r"[\t|]|^[,;]|^[\d.]+\s+[\d.]+(\s|$)|^\S+\s+\d+\.\d+\s+\d+\.\d+")
+_TITLE_LINES = 5
+_LINES_SAMPLED = 2000
+
+_NCHLT_NOISE = re.compile(r"\s*\[[sn]\]")
+_NCHLT_SPLITS = {".trn.xml": TRAIN, ".tst.xml": TEST}
+
 
 def text_utterances(path: Path, lines: list[str]) -> Iterator[Utterance]:
     filled = [(number, line) for number, line in enumerate(map(str.strip, lines), 1) if line]
     # Audacity gives a label's frequencies on a line of their own.
     labels = [(number, _AUDACITY_LABEL.fullmatch(line)) for number, line in filled if line[0] != "\\"]
     if sum(bool(label) for _, label in labels) > len(labels) / 2:
-        yield from (_label(number, label) for number, label in labels)
+        yield from (_audacity_label(number, label) for number, label in labels)
     elif filled and _TIME_MARK.fullmatch(filled[0][1]):
-        yield from _between_marks(filled)
+        yield from _babel_utterances(filled)
     else:
-        yield _whole([line for _, line in filled], path.name.partition(".")[0])
-
-
-def _label(number: int, label: re.Match[str] | None) -> Utterance:
-    if not label:
-        return Utterance(number).malformed("it is not a start, an end and text, as the other lines are")
-    start, end = (float(time.replace(",", ".")) for time in label.group(1, 2))
-    utterance = Utterance(number, label[3], start=start, end=end)
-    return (
-        utterance.malformed("it has more columns than a start, an end and text") if "\t" in str(label[3]) else utterance
-    )
-
-
-def _between_marks(filled: list[tuple[int, str]]) -> Iterator[Utterance]:
-    """IARPA Babel's transcripts, in which a time such as `[1.250]` stands between each two utterances."""
-    marks = [
-        (place, float(found[1])) for place, (_, line) in enumerate(filled) if (found := _TIME_MARK.fullmatch(line))
-    ]
-    for (first, start), (last, end) in pairwise([*marks, (len(filled), None)]):
-        if text := " ".join(line for _, line in filled[first + 1 : last]):
-            yield Utterance(filled[first + 1][0], text, start=start, end=end)
-
-
-def _whole(lines: list[str], name: str) -> Utterance:
-    if len(lines) == 1:
-        prompt = festival_utterance(1, lines[0])
-        lines = [prompt.text or ""] if prompt else [_SAMPLE_RANGE.sub("", lines[0], count=1)]
-    # A file that was cut from a list opens with its own id.
-    if lines and re.search(r"\d", name) and not name.isdigit():
-        lines[0] = re.sub(rf"^{re.escape(name)}(\.\w+)?[\s:|,]+", "", lines[0], flags=re.IGNORECASE)
-    text = " ".join(lines)
-    is_timed = len(lines) > 1 and sum(bool(_CLOCK_LINE.fullmatch(line)) for line in lines) >= max(2, len(lines) / 3)
-    if is_timed or _MARKUP.match(text) or AUDIO_NAME.search(text) or any(map(_DATA.search, lines)):
-        return Utterance(1).malformed("the file holds markup, times or other data, and not plain words")
-    return Utterance(1, text)
+        yield _whole_file([line for _, line in filled], path.name.partition(".")[0])
 
 
 def table_utterances(path: Path, lines: list[str]) -> list[Utterance]:
-    """A table about one recording, which has times and text and so needs no column for audio."""
+    """A table about one recording. It has times and text, and needs no column for audio."""
     table = read_table(path, FIELDS, ["start", "end", "text"])
     values = field_values(table.frame, table.columns, ())
     traits = [values[field] for field in _FIELDS]
@@ -125,82 +90,33 @@ def json_utterances(path: Path, lines: list[str]) -> list[Utterance]:
     return [Utterance(1).malformed("the file is not a JSON object")]
 
 
-LineReader = Callable[[int, str], Utterance | None]
-
-_FESTIVAL = "Festival prompts"
-
-_ID_LAST = re.compile(r"(?P<text>.*)\((?P<id>[^()\s]+)\)")
-_MORE_COLUMNS = re.compile(r"[\t|]|^[,;]|^[\d.]+\s+[\d.]+(\s|$)|^\S+\s+\d+\.\d+\s+\d+\.\d+")
-_TITLE_LINES = 5
-_LINES_SAMPLED = 2000
-
-
-def _id_first(pattern: re.Pattern[str], number: int, line: str) -> Utterance | None:
-    found = pattern.fullmatch(line)
-    return found and Utterance(number, (found[2] or "").strip(), recording=found[1].strip().strip('"'))
-
-
-def _id_last(number: int, line: str) -> Utterance | None:
-    found = _ID_LAST.fullmatch(line)
-    return found and Utterance(number, found["text"].strip(), recording=found["id"])
-
-
-_SHAPES: dict[str, LineReader] = {
-    _FESTIVAL: festival_utterance,
-    "lines of id:text": partial(_id_first, re.compile(r"([^:\t]+):(.*)")),
-    "lines of an id and text": partial(_id_first, re.compile(r"(\S+)(\s.*)?")),
-    "lines of text and (id)": _id_last,
-}
-
-
-def shape_of(lines: list[str], recordings: Recordings) -> str | None:
-    """How a file's lines give ids and transcripts, if they do."""
+def line_format_of(lines: list[str], recordings: Recordings) -> str | None:
+    """The format in which a file's lines give ids and transcripts, if there is one."""
     lines = [line for line in map(str.strip, lines) if line and not line.startswith("#")]
     lines = lines[:: len(lines) // _LINES_SAMPLED + 1]
-    for shape, read in _SHAPES.items():
+    for line_format, read in _LINE_FORMATS.items():
         utterances = list(filter(None, (read(0, line) for line in lines)))
-        if shape == _FESTIVAL and len(utterances) > len(lines) / 2:
-            return shape
+        if line_format == _FESTIVAL and len(utterances) > len(lines) / 2:
+            return line_format
         named = [each for each in utterances if str(each.recording) in recordings]
         ids = {each.recording for each in utterances}
-        # In prose, a line may open with a word that is also a clip's name.
+        # In ordinary prose, a line may start with a word that is also a clip's name.
         is_prose = max(len(named), sum(bool(re.search(r"\d", str(each))) for each in ids)) < len(lines) / 2
         is_worded = sum(map(_is_transcript, named)) > len(named) / 2 and _are_words(named)
         if is_worded and len(ids) > len(utterances) / 2 and not is_prose:
-            return shape
+            return line_format
     return None
 
 
-def _are_words(utterances: list[Utterance]) -> bool:
-    """Not splits, genders, paths or speakers' codes."""
-    return kind_of(pl.Series([each.text or None for each in utterances], dtype=pl.String)) in ("text", "word")
-
-
-def _is_transcript(utterance: Utterance) -> bool:
-    return utterance.has_words and not _MORE_COLUMNS.search(str(utterance.text))
-
-
-def listed_utterances(shape: str, recordings: Recordings, path: Path, lines: list[str]) -> Iterator[Utterance]:
-    read = _SHAPES[shape]
+def listed_utterances(line_format: str, recordings: Recordings, path: Path, lines: list[str]) -> Iterator[Utterance]:
+    read = _LINE_FORMATS[line_format]
     numbered = [(number, line) for number, line in enumerate(map(str.strip, lines), 1) if line and line[0] != "#"]
     utterances = [read(number, line) or Utterance(number) for number, line in numbered]
     for utterance in _without_titles(utterances, recordings):
         if utterance.recording is None:
-            yield utterance.malformed(f"the other lines are {shape.removeprefix('lines of ')}, and it is not")
+            yield utterance.malformed(f"the other lines are {line_format.removeprefix('lines of ')}, and it is not")
         else:
             yield utterance._replace(id=id_of(utterance.recording))
-
-
-def _without_titles(utterances: list[Utterance], recordings: Recordings) -> list[Utterance]:
-    """A title or a header opens with a word that names no audio, and that has no digit as an id would."""
-    for place, utterance in enumerate(utterances[:_TITLE_LINES]):
-        if utterance.recording and (utterance.recording in recordings or re.search(r"\d", utterance.recording)):
-            return utterances[place:]
-    return utterances
-
-
-_NOISE = re.compile(r"\s*\[[sn]\]")
-_SPLITS = {".trn.xml": TRAIN, ".tst.xml": TEST}
 
 
 def is_nchlt(lines: list[str]) -> bool:
@@ -217,11 +133,89 @@ def nchlt_utterances(path: Path, lines: list[str]) -> list[Utterance]:
     return [
         Utterance(
             number,
-            _NOISE.sub("", recording.findtext("orth", "")).strip(),
+            _NCHLT_NOISE.sub("", recording.findtext("orth", "")).strip(),
             recording=recording.get("audio"),
             speaker=speaker.get("id"),
             gender=speaker.get("gender"),
-            split=_SPLITS.get("".join(path.suffixes[-2:]).lower()),
+            split=_NCHLT_SPLITS.get("".join(path.suffixes[-2:]).lower()),
         )
         for number, (speaker, recording) in enumerate(recordings, 1)
     ]
+
+
+def _audacity_label(number: int, label: re.Match[str] | None) -> Utterance:
+    if not label:
+        return Utterance(number).malformed("it is not a start, an end and text, as the other lines are")
+    start, end = (float(time.replace(",", ".")) for time in label.group(1, 2))
+    utterance = Utterance(number, label[3], start=start, end=end)
+    if "\t" in str(label[3]):
+        return utterance.malformed("it has more columns than a start, an end and text")
+    return utterance
+
+
+def _babel_utterances(filled: list[tuple[int, str]]) -> Iterator[Utterance]:
+    """IARPA Babel's transcripts, in which a time such as `[1.250]` separates the utterances."""
+    marks = [
+        (place, float(found[1])) for place, (_, line) in enumerate(filled) if (found := _TIME_MARK.fullmatch(line))
+    ]
+    for (first, start), (last, end) in pairwise([*marks, (len(filled), None)]):
+        if text := " ".join(line for _, line in filled[first + 1 : last]):
+            yield Utterance(filled[first + 1][0], text, start=start, end=end)
+
+
+def _whole_file(lines: list[str], name: str) -> Utterance:
+    if len(lines) == 1:
+        prompt = _festival_utterance(1, lines[0])
+        lines = [prompt.text or ""] if prompt else [_SAMPLE_RANGE.sub("", lines[0], count=1)]
+    # A file that was cut out of a list may start with its own id.
+    if lines and re.search(r"\d", name) and not name.isdigit():
+        lines[0] = re.sub(rf"^{re.escape(name)}(\.\w+)?[\s:|,]+", "", lines[0], flags=re.IGNORECASE)
+    text = " ".join(lines)
+    is_timed = len(lines) > 1 and sum(bool(_CLOCK_LINE.fullmatch(line)) for line in lines) >= max(2, len(lines) / 3)
+    if is_timed or _MARKUP.match(text) or AUDIO_NAME.search(text) or any(map(_DATA.search, lines)):
+        return Utterance(1).malformed("the file holds markup, times or other data, and not plain words")
+    return Utterance(1, text)
+
+
+def _festival_utterance(number: int, line: str) -> Utterance | None:
+    r"""
+    >>> _festival_utterance(1, r'( u1 "alisema \"ndiyo\"" )').text
+    'alisema "ndiyo"'
+    """
+    found = _FESTIVAL_PROMPT.fullmatch(line)
+    return found and Utterance(number, re.sub(r'\\(["\\])', r"\1", found[2]).strip(), recording=found[1])
+
+
+def _id_first(pattern: re.Pattern[str], number: int, line: str) -> Utterance | None:
+    found = pattern.fullmatch(line)
+    return found and Utterance(number, (found[2] or "").strip(), recording=found[1].strip().strip('"'))
+
+
+def _id_last(number: int, line: str) -> Utterance | None:
+    found = _ID_LAST.fullmatch(line)
+    return found and Utterance(number, found["text"].strip(), recording=found["id"])
+
+
+_LINE_FORMATS: dict[str, _LineReader] = {
+    _FESTIVAL: _festival_utterance,
+    "lines of id:text": partial(_id_first, re.compile(r"([^:\t]+):(.*)")),
+    "lines of an id and text": partial(_id_first, re.compile(r"(\S+)(\s.*)?")),
+    "lines of text and (id)": _id_last,
+}
+
+
+def _is_transcript(utterance: Utterance) -> bool:
+    return utterance.has_words and not _MORE_COLUMNS.search(str(utterance.text))
+
+
+def _are_words(utterances: list[Utterance]) -> bool:
+    """Whether the texts are words, and not splits, genders, paths or speaker codes."""
+    return kind_of(pl.Series([each.text or None for each in utterances], dtype=pl.String)) in ("text", "word")
+
+
+def _without_titles(utterances: list[Utterance], recordings: Recordings) -> list[Utterance]:
+    """Drop title and header lines. Their first word names no audio file and, unlike an id, has no digit."""
+    for place, utterance in enumerate(utterances[:_TITLE_LINES]):
+        if utterance.recording and (utterance.recording in recordings or re.search(r"\d", utterance.recording)):
+            return utterances[place:]
+    return utterances

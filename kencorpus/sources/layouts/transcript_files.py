@@ -1,34 +1,45 @@
-"""Which tiers of TextGrid or ELAN files are the transcript, and whose speech each one is.
+"""Finds the transcript files in a folder, sorts them into kinds, and reads each with the audio that it describes."""
 
-One transcript file's utterances with their audio, and the rows that such files make.
-"""
-
+import os
 import re
-import shlex
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from fnmatch import fnmatchcase
-from pathlib import Path
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-import polars as pl
-
-from kencorpus.errors import InputError, name_some
-from kencorpus.ledgers.split_names import split_of_folders, split_of_name, split_of_path
-from kencorpus.sources.listing import Listing, Parser, Utterance, as_rows, encoding_notices, first_fault
+from kencorpus.audio import is_audio_name
+from kencorpus.base.files import read_text
+from kencorpus.errors import InputError
+from kencorpus.ledgers.split_names import split_of_path
+from kencorpus.sources.layouts import plain_text, timed_text
+from kencorpus.sources.listing import Parser, Utterance
 from kencorpus.sources.paths import Recordings, id_of
 from kencorpus.sources.tables.tabular import read_lines
 
-# People place the ends of turns loosely.
-_HARMLESS_OVERLAP_SECONDS = 0.5
-_SENTENCE_MARKS = r"^<s>\s*|\s*</s>$"
-_SCHEMA = {
-    **dict.fromkeys(Utterance._fields, pl.String),
-    "line": pl.Int64,
-    "start": pl.Float64,
-    "end": pl.Float64,
-    **dict.fromkeys(("audio_file", "source_file"), pl.String),
+_TIMED: dict[str, tuple[str, Parser]] = {
+    ".stm": ("STM segments", timed_text.stm_utterances),
+    ".textgrid": ("TextGrid intervals", timed_text.textgrid_utterances),
+    ".eaf": ("ELAN annotations", timed_text.elan_utterances),
+    ".srt": ("SRT subtitles", timed_text.srt_utterances),
+    ".vtt": ("WebVTT subtitles", timed_text.vtt_utterances),
 }
+BESIDE = "text beside each recording"
+
+_NEVER_TRANSCRIPTS = re.compile(
+    r"(readme|licen[cs]e|copying|changelog|citation)\b.*|(utt|spk|reco)2\w+|segments"
+    r"|.*\.(scp|ctm|rttm|md|md5|py|sh|log|psv|jsonl|ndjson|parquet|xlsx?|ods|docx?|pdf|zip|tar|gz)",
+    re.IGNORECASE,
+)
+_BESIDE_PARSERS: dict[str, Parser] = {
+    ".json": plain_text.json_utterances,
+    **dict.fromkeys((".csv", ".tsv"), plain_text.table_utterances),
+}
+_OPENING_BYTES = 1024
+_FILES_SAMPLED = 10
+_MOST_FAILURES = 200
 
 
 class TranscriptFile(NamedTuple):
@@ -39,25 +50,92 @@ class TranscriptFile(NamedTuple):
     is_named_for_audio: bool = False
 
 
-def read_transcript(name: str, beside: str | None, parse: Parser, recordings: Recordings) -> TranscriptFile:
-    """`beside` is the recording that bears the file's name, if there is one."""
-    path = recordings.root / name
-    lines, encoding = read_lines(path)
-    # A file with nothing in it is a recording with no transcript.
-    utterances = list(parse(path, lines)) or [Utterance(None)]
-    return with_audio(name, utterances, beside, recordings)._replace(encoding=encoding, is_named_for_audio=bool(beside))
+class _PairedFile(NamedTuple):
+    name: str
+    audio: str | None  # an absolute path
+
+
+@dataclass(eq=False)
+class TranscriptKind:
+    """Files that are read in the same way. `name` is what `--column text=` calls them."""
+
+    name: str
+    format: str
+    parse: Parser
+    files: list[_PairedFile]
+    recordings: Recordings = field(repr=False)
+
+    @property
+    def is_list(self) -> bool:
+        return self.format != BESIDE and not is_timed(self.name)
+
+    @cached_property
+    def transcripts(self) -> list[TranscriptFile]:
+        return list(map(self._read, self.files))
+
+    def _read(self, file: _PairedFile) -> TranscriptFile:
+        path = self.recordings.root / file.name
+        try:
+            lines, encoding = read_lines(path)
+            # An empty file is a recording with no transcript.
+            utterances = list(self.parse(path, lines)) or [Utterance(None)]
+            transcript = with_audio(file.name, utterances, file.audio, self.recordings)
+            return transcript._replace(encoding=encoding, is_named_for_audio=bool(file.audio))
+        except InputError as error:
+            if self.format != BESIDE:
+                raise
+            # An unreadable file about one clip spoils only that row.
+            cause = str(error).replace(str(path), "the file")
+            return TranscriptFile(file.name, [Utterance(1).malformed(cause)], [file.audio])
+
+    @cached_property
+    def audio(self) -> set[str]:
+        if self.format == BESIDE:
+            return {file.audio for file in self.files if file.audio}
+        return {path for transcript in self.transcripts for path in transcript.audio if path}
+
+    @cached_property
+    def sample(self) -> str | None:
+        """Some of its words, or None if the files that were tried hold only numbers, markup or other data."""
+        for file in self.files[:: len(self.files) // _FILES_SAMPLED + 1]:
+            if self.format == BESIDE and not _is_text(self.recordings.root / file.name):
+                continue
+            for utterance in self._read(file).utterances:
+                if utterance.has_words:
+                    return utterance.text
+        return None
+
+
+def transcript_kinds(files: Sequence[str], recordings: Recordings) -> list[TranscriptKind]:
+    files = [name for name in files if not _NEVER_TRANSCRIPTS.fullmatch(PurePosixPath(name).name)]
+    by_ending = _paired_by_kind(files, recordings)
+    paired = {each.name for group in by_ending.values() for each in group}
+    others = [name for name in files if name not in paired and not is_audio_name(name)]
+    lists = _id_lists([name for name in others if _suffix(name) not in (*_TIMED, *_BESIDE_PARSERS)], recordings)
+    listed = {file.name for kind in lists for file in kind.files}
+    _add_unpaired(by_ending, [name for name in others if name not in listed])
+    return [*(_paired_kind(ending, each, recordings) for ending, each in by_ending.items()), *lists]
 
 
 def with_audio(name: str, utterances: list[Utterance], beside: str | None, recordings: Recordings) -> TranscriptFile:
-    utterances = _with_a_file_a_channel(utterances)
+    """Find each utterance's audio. `beside` is the recording that has the file's name, if there is one."""
+    utterances = _with_file_per_channel(utterances)
     named = list(dict.fromkeys(each.recording for each in utterances if each.recording))
     found = dict(zip(named, recordings.find(named, name), strict=True)) if named else {}
-    # A file about one recording may call it by an older name.
+    # A file about one recording may refer to it by an older name.
     otherwise = beside if len(named) < 2 else None
     return TranscriptFile(name, utterances, [found.get(each.recording or "") or otherwise for each in utterances])
 
 
-def _with_a_file_a_channel(utterances: list[Utterance]) -> list[Utterance]:
+def is_timed(name: str) -> bool:
+    return _suffix(name) in _TIMED
+
+
+def _suffix(name: str) -> str:
+    return "." + name.rpartition(".")[2].lower()
+
+
+def _with_file_per_channel(utterances: list[Utterance]) -> list[Utterance]:
     """Channels are mixed when audio is read, so each side of a call must come from a file of its own."""
     channels = defaultdict(set)
     for each in utterances:
@@ -71,145 +149,133 @@ def _with_a_file_a_channel(utterances: list[Utterance]) -> list[Utterance]:
     return [on_its_own(each) if each.recording and len(channels[each.recording]) > 1 else each for each in utterances]
 
 
-def as_listing(files: Sequence[TranscriptFile]) -> Listing:
-    records = [
-        (*each._replace(id=each.id or _id(each, audio, file.name)), audio, file.name)
-        for file in files
-        for each, audio in zip(file.utterances, file.audio, strict=True)
-    ]
-    rows = _with_faults(pl.DataFrame(records, schema=_SCHEMA, orient="row"))
-    rows = rows.select(
-        *("id", "speaker", "gender", "language", "split", "audio_file", "source_file", "audio_fault", "audio_note"),
-        raw_text=pl.col("text").str.replace_all(_SENTENCE_MARKS, "").replace("", None),
-        source_row="line",
-        span_start="start",
-        span_end="end",
-        listed_duration=(pl.col("end") - pl.col("start")).clip(0),
-        file_split=pl.col("source_file").replace_strict(_splits(files), return_dtype=pl.String),
-    )
-    miscoded = [file for file in files if not file.encoding.startswith("utf-")]
-    others = f" (like {len(miscoded) - 1:,} more)" if len(miscoded) > 1 else ""
-    notices = encoding_notices(miscoded[0].encoding, miscoded[0].name + others) if miscoded else []
-    return Listing(as_rows(rows), tuple(notices))
+def _is_text(path: Path) -> bool:
+    with suppress(InputError):
+        return read_text(path, _OPENING_BYTES).count("\0") < 2
+    return False
 
 
-def _splits(files: Sequence[TranscriptFile]) -> dict[str, str | None]:
-    """Recordings that are all called `test1`, `test2` and so on are no test set."""
-    splits = {file.name: split_of_path(file.name.split("/")) for file in files if not file.is_named_for_audio}
-    own = {file.name: split_of_name(_stem(file.name)) for file in files if file.is_named_for_audio}
-    differ = len(set(own.values())) > 1
-    splits |= {name: (differ and split) or split_of_folders(name.split("/")[:-1]) for name, split in own.items()}
-    return splits
+def _paired_by_kind(files: Iterable[str], recordings: Recordings) -> dict[str, list[_PairedFile]]:
+    """Pair files with the recordings that they are named for, such as `u1.txt` or `txt/u1.txt` with `u1.wav`.
 
-
-def _stem(name: str) -> str:
-    return name.rpartition("/")[2].partition(".")[0]
-
-
-def _id(utterance: Utterance, audio: str | None, file: str) -> str:
-    recording = id_of(audio or utterance.recording or _stem(file))
-    if utterance.start is not None and utterance.end is not None:
-        return f"{recording}-{utterance.start * 1000:07.0f}-{utterance.end * 1000:07.0f}"
-    return recording if utterance.line in (None, 1) else f"{recording}-{utterance.line}"
-
-
-def _with_faults(rows: pl.DataFrame) -> pl.DataFrame:
-    named = "there is no audio file, or more than one, named " + pl.col("recording").str.head(300)
-    absent = pl.coalesce("note", named, pl.lit("there is no audio file, or more than one, of this file's name"))
-    faults = first_fault(
-        *((pl.col("fault") == reason, reason, pl.col("note")) for reason in rows["fault"].drop_nulls().unique()),
-        (pl.col("end") <= pl.col("start"), "malformed_row", "it does not end after it starts"),
-        (pl.col("audio_file").is_null(), "missing_audio", absent),
-        (_are_overlapped(rows), "overlapping_speech", None),
-    )
-    return rows.with_columns(faults)
-
-
-def _are_overlapped(rows: pl.DataFrame) -> pl.Series:
-    """Whether another utterance's words fall within each span, whose label then lacks them."""
-    key = ("audio_file", "start", "end", "text")
-    spans = rows.filter(pl.col("fault").is_null(), pl.col("text") != "").select(key).drop_nulls().unique()
-    spans = spans.filter(pl.col("end") - pl.col("start") > _HARMLESS_OVERLAP_SECONDS).sort(key)
-    reach = pl.col("end").cum_max().shift().over("audio_file")
-    following = pl.col("start").shift(-1).over("audio_file")
-    overlap = pl.max_horizontal(reach - pl.col("start"), pl.col("end") - following)
-    spans = spans.with_columns(is_overlapped=overlap > _HARMLESS_OVERLAP_SECONDS)
-    return rows.join(spans, on=key, how="left", maintain_order="left")["is_overlapped"].fill_null(False)
-
-
-# ELAN's custom is `tx@Amina`, and the Montreal Forced Aligner's is `Amina - words`.
-_WITH_SPEAKER = (re.compile(r"(?P<kind>.+)@(?P<speaker>.+)"), re.compile(r"(?P<speaker>.+) - (?P<kind>words|phones)"))
-_SAMPLE_LENGTH = 30
-
-
-def chosen(names: Collection[str], choice: str) -> list[str]:
-    """The names that a user's choice means: one, several with commas between, or a pattern.
-
-    >>> chosen(["Amina", "Juma", "notes"], "amina, J*")
-    ['Amina', 'Juma']
+    A kind is what follows the recording's name, such as `.mb`, or `fr/.txt` if only the folders differ.
     """
-    patterns = [each.strip().casefold() for each in choice.split(",")]
-    return [name for name in names if name == choice] or [
-        name
-        for name in names
-        if any(name.casefold() == each or fnmatchcase(name.casefold(), each) for each in patterns)
-    ]
+    ids: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for name in files:
+        if not is_audio_name(name) and (parts := _id_and_ending(name, recordings)):
+            ids[name.rpartition("/")[0], parts[1]][name] = parts[0]
+    by_ending: dict[str, list[_PairedFile]] = defaultdict(list)
+    for (folder, ending), names in ids.items():
+        found = recordings.find(list(names.values()), f"{folder}/".lstrip("/"))
+        by_ending[ending] += map(_PairedFile, names, found)
+    kinds = defaultdict(list)
+    for ending, paired in sorted(by_ending.items()):
+        if _share_paired_twice(paired) <= 0.5:
+            paired = _unpair_distant(paired, recordings)
+        folders = _distinguishing_folders(paired, recordings) if _share_paired_twice(paired) else {}
+        for file in paired:
+            kinds[folders.get(file.name, "") + ending].append(file)
+    return dict(kinds)
 
 
-def how_to_choose(samples: Mapping[str, str | None], prefix: str = "") -> str:
-    """Each option with the start of what it holds, and the words that take the first."""
-    starts = {name: " ".join((text or "").split())[:_SAMPLE_LENGTH] for name, text in samples.items()}
-    shown = name_some((f'{name} ("{start}")' for name, start in starts.items()), 12)
-    option = f"text={prefix}{next(iter(samples))}"
-    return f"{shown}. Name the one that holds what is said, as in --column {shlex.quote(option)}"
+def _id_and_ending(name: str, recordings: Recordings) -> tuple[str, str] | None:
+    base = name.rpartition("/")[2]
+    stem = base
+    while stem := stem.rpartition(".")[0]:
+        if stem in recordings:
+            return stem, base[len(stem) :].lower()
+    return None
 
 
-def pick_tiers(
-    root: Path, files: list[TranscriptFile], choice: str | None, prefix: str
-) -> tuple[list[TranscriptFile], list[str]]:
-    """The files with only the chosen tiers, and those tiers' names. `prefix` goes before a tier in advice."""
-    kinds: dict[str, str] = {}
-    samples: dict[str, str | None] = {}
-    for each in (each for file in files for each in file.utterances):
-        if each.tier is not None and each.tier not in kinds and each.has_words:
-            kinds[each.tier] = _kind_and_speaker(each.tier)[0]
-            samples.setdefault(kinds[each.tier], each.text)
-    if not kinds:
-        return files, []
-    if choice is not None:
-        tiers = chosen(kinds, choice) or [tier for tier, kind in kinds.items() if kind in chosen(samples, choice)]
-    elif len(samples) == 1 or all(_has_a_tier_a_speaker(file.utterances) for file in files):
-        tiers = list(kinds)
-    else:
-        tiers = []
-    if not tiers:
-        problem = "has several tiers" if choice is None else f"has no tier {choice!r} with words. Its tiers are"
-        several = " If each speaker has a tier, name them all, with commas between." if len(samples) > 1 else ""
-        raise InputError(f"{root} {problem}: {how_to_choose(samples, prefix)}.{several}")
-    # Tiers that a user takes together are speakers, unless no file has two of them.
-    are_speakers = any(len({each.tier for each in file.utterances}.intersection(tiers)) > 1 for file in files)
-    speakers = {tier: _kind_and_speaker(tier)[1] or (tier if are_speakers else None) for tier in tiers}
-    return [_with_only(file, speakers) for file in files], tiers
+def _share_paired_twice(paired: list[_PairedFile]) -> float:
+    claims = Counter(each.audio for each in paired if each.audio)
+    return sum(count > 1 for count in claims.values()) / max(len(claims), 1)
 
 
-def _kind_and_speaker(tier: str) -> tuple[str, str | None]:
-    found = next(filter(None, (pattern.fullmatch(tier) for pattern in _WITH_SPEAKER)), None)
-    return (found["kind"], found["speaker"]) if found else (tier, None)
+def _unpair_distant(paired: list[_PairedFile], recordings: Recordings) -> list[_PairedFile]:
+    """If most texts are beside their clips, the others must not be paired with a clip of the same name elsewhere."""
+    beside = [_is_beside(each, recordings) for each in paired]
+    if sum(beside) < len(beside) / 2:
+        return paired
+    return [each if is_beside else each._replace(audio=None) for each, is_beside in zip(paired, beside, strict=True)]
 
 
-def _has_a_tier_a_speaker(utterances: list[Utterance]) -> bool:
-    """Whether a file leaves no choice: each of its tiers with words is another participant's."""
-    speakers = {each.tier: each.speaker for each in utterances if each.has_words and each.tier is not None}
-    return len(set(speakers.values()) - {None}) == len(speakers)
+def _is_beside(file: _PairedFile, recordings: Recordings) -> bool:
+    return os.path.dirname(file.audio or "") == os.path.dirname(recordings.path(file.name))  # noqa: PTH120
 
 
-def _with_only(file: TranscriptFile, speakers: Mapping[str, str | None]) -> TranscriptFile:
-    utterances = []
-    audio = []
-    for each, path in zip(file.utterances, file.audio, strict=True):
-        if each.tier is None or each.tier in speakers:
-            utterances.append(each._replace(speaker=each.speaker or speakers.get(str(each.tier))))
-            audio.append(path)
-    if not utterances:
-        return file._replace(utterances=[Utterance(None)], audio=file.audio[:1])
-    return file._replace(utterances=utterances, audio=audio)
+def _distinguishing_folders(paired: list[_PairedFile], recordings: Recordings) -> dict[str, str]:
+    """For each file, the first of its folders that it shares neither with its audio nor with all other files."""
+    paths = {each.name: each.name.split("/")[:-1] for each in paired}
+    common = set.intersection(*map(set, paths.values()))
+    folders = {}
+    for name, audio in paired:
+        shared = common.union(Path(os.path.relpath(audio or recordings.root, recordings.root)).parts)
+        folders[name] = next((f"{folder}/" for folder in paths[name] if folder not in shared), "")
+    return folders
+
+
+def _id_lists(names: list[str], recordings: Recordings) -> list[TranscriptKind]:
+    """Lists whose names differ only by a number or a split are one kind, unless they list the same clips."""
+    groups = defaultdict(list)
+    for kind in _each_list(names, recordings):
+        groups[_name_pattern(kind.name)].append(kind)
+    kinds = []
+    for pattern, lists in groups.items():
+        claims = Counter((split_of_path(each.name.split("/")), path) for each in lists for path in each.audio)
+        if len(lists) == 1 or sum(count > 1 for count in claims.values()) > len(claims) / 2:
+            kinds += lists
+            continue
+        joined = TranscriptKind(pattern, lists[0].format, lists[0].parse, [each.files[0] for each in lists], recordings)
+        joined.transcripts = [each.transcripts[0] for each in lists]
+        kinds.append(joined)
+    return kinds
+
+
+def _each_list(names: list[str], recordings: Recordings) -> Iterator[TranscriptKind]:
+    failures = Counter[str]()
+    for name in names:
+        # Stop trying a suffix that keeps failing, since there may be a feature file or picture for every clip.
+        if failures[_suffix(name)] >= _MOST_FAILURES and _suffix(name) != ".txt":
+            continue
+        path = recordings.root / name
+        lines = read_lines(path)[0] if _is_text(path) else []
+        files = [_PairedFile(name, None)]
+        if _suffix(name) == ".xml" and plain_text.is_nchlt(lines):
+            yield TranscriptKind(name, "NCHLT transcriptions", plain_text.nchlt_utterances, files, recordings)
+        elif line_format := plain_text.line_format_of(lines, recordings):
+            parse = partial(plain_text.listed_utterances, line_format, recordings)
+            yield TranscriptKind(name, line_format, parse, files, recordings)
+        else:
+            failures[_suffix(name)] += 1
+
+
+def _name_pattern(name: str) -> str:
+    """A list's name, with `*` in place of its numbers and its split.
+
+    >>> [_name_pattern(name) for name in ("19/198/19-198.trans.txt", "test.sw", "amina/text")]
+    ['*.trans.txt', '*.sw', 'text']
+    """
+    stem, dot, ending = re.sub(r"\.(trn|tst)\.xml$", ".*.xml", PurePosixPath(name).name).partition(".")
+    words = ["*" if split_of_path([f"{word}.x"]) else word for word in re.split(r"([\W_])", re.sub(r".*\d", "*", stem))]
+    return "".join(words) + dot + ending
+
+
+def _add_unpaired(by_ending: dict[str, list[_PairedFile]], names: list[str]) -> None:
+    """Add the files that have no audio of their name. They are still rows, and a timed file may name its own audio."""
+    endings = sorted(by_ending, key=len, reverse=True)
+    folders = {ending: {each.name.rpartition("/")[0] for each in by_ending[ending]} for ending in endings}
+    for name in names:
+        folder, _, base = name.lower().rpartition("/")
+        alike = [ending for ending in endings if base.endswith(ending.rpartition("/")[2])]
+        if is_timed(name):
+            by_ending.setdefault(next(iter(alike), _suffix(name)), []).append(_PairedFile(name, None))
+        elif re.search(r"\d", base.partition(".")[0]):
+            for ending in [each for each in alike if name[: len(folder)] in folders[each]][:1]:
+                by_ending[ending].append(_PairedFile(name, None))
+
+
+def _paired_kind(ending: str, files: list[_PairedFile], recordings: Recordings) -> TranscriptKind:
+    beside = BESIDE, _BESIDE_PARSERS.get(_suffix(ending), plain_text.text_utterances)
+    format, parse = _TIMED.get(_suffix(ending), beside)
+    return TranscriptKind(ending, format, parse, sorted(files, key=lambda each: each.name), recordings)

@@ -1,1 +1,1 @@
-"""Lists and manifests as tables: one reader, one set of column names, units and speaker keys."""
+"""Reads lists and manifests as tables of text, and matches their headers to our fields."""

@@ -10,10 +10,18 @@ import polars as pl
 
 from kencorpus.errors import InputError
 
-# Our name for each column, with the headers that mean it, the best first.
+# Each of our fields, with the headers that mean it, the best first.
 Fields = Mapping[str, Sequence[str]]
 
 MAX_COLUMNS = 1000
+
+_TIMES = ("duration", "offset", "start", "end")
+_UNITS = {("ms", "msec", "millis", "milliseconds"): 1000, ("min", "mins", "minutes"): 1 / 60}
+# Praat's `tmin` and `xmin` are where a span starts, and not minutes.
+_PRAAT_START = re.compile(r"(?i)(?<![a-z])[tx]_?min\W*$")
+# `Start (samples)` is not `start`.
+_NOTE_IN_BRACKETS = re.compile(r"(?i)[(\[](?!\s*(?:sample|frame))[^][()]*[)\]]")
+_COPIED_FIELDS = ("id", "speaker", "split", "source_split", "language", "dialect", "gender", "type", "domain")
 
 
 def _with_units(*names: str) -> tuple[str, ...]:
@@ -44,13 +52,43 @@ FIELDS: Fields = {
     "end": _with_units("end", "stop", "finish", "to", "t_end", "tmax", "xmax", "segment_end", "time_end"),
 }
 
-_TIMES = ("duration", "offset", "start", "end")
-_UNITS = {("ms", "msec", "millis", "milliseconds"): 1000, ("min", "mins", "minutes"): 1 / 60}
-# Praat's `tmin` and `xmin` are where a span starts, and not minutes.
-_MINIMUM = re.compile(r"(?i)(?<![a-z])[tx]_?min\W*$")
-# `Start (samples)` is not `start`.
-_NOTE = re.compile(r"(?i)[(\[](?!\s*(?:sample|frame))[^][()]*[)\]]")
-_PLAIN = ("id", "speaker", "split", "source_split", "language", "dialect", "gender", "type", "domain")
+
+def match_columns(headers: Sequence[str], fields: Fields) -> dict[str, str]:
+    """The header for each field. One with a note in brackets counts only if it is the only header that matches.
+
+    >>> match_columns(["Text (English)", "Text (Swahili)", "Speaker (id)"], {"text": ["text"], "who": ["speaker"]})
+    {'who': 'Speaker (id)'}
+    """
+    plain = {header_key(header): header for header in reversed(headers)}
+    starts = [header_key(re.sub(_NOTE_IN_BRACKETS, "", header)) for header in headers]
+    counts = Counter(starts)
+    noted = {start: header for start, header in zip(starts, headers, strict=True) if counts[start] == 1}
+    matches = {}
+    for name, names in fields.items():
+        ranks = _ranks(tuple(names))
+        if by_key := next((each for each in (plain, noted) if ranks.keys() & each.keys()), None):
+            matches[name] = by_key[min(ranks.keys() & by_key.keys(), key=ranks.__getitem__)]
+    return matches
+
+
+def fields_with(columns: Mapping[str, str]) -> Fields:
+    """FIELDS, with the user's headers in place of the usual ones. A blank header gives its field no column."""
+    if unknown := [name for name in columns if name not in FIELDS]:
+        raise InputError(f"There is no field {unknown[0]!r} to name a column for. Choose from: {', '.join(FIELDS)}.")
+    taken = {header.casefold() for header in columns.values()}
+    usual: dict[str, Sequence[str]] = {
+        name: [header for header in headers if header.casefold() not in taken] for name, headers in FIELDS.items()
+    }
+    return usual | {name: [header] if header else [] for name, header in columns.items()}
+
+
+def header_key(header: str) -> str:
+    """A header without its case, spacing and punctuation.
+
+    >>> header_key(" Speaker ID"), header_key("Duration (s)")
+    ('speakerid', 'durations')
+    """
+    return re.sub(r"[\W_]", "", header).casefold()
 
 
 def naming(**headers: str) -> str:
@@ -62,50 +100,6 @@ def naming(**headers: str) -> str:
     return " ".join(f"--column {field}={header and shlex.quote(header)}" for field, header in headers.items())
 
 
-def header_key(header: str) -> str:
-    """A header with case, spacing and punctuation set aside.
-
-    >>> header_key(" Speaker ID"), header_key("Duration (s)")
-    ('speakerid', 'durations')
-    """
-    return re.sub(r"[\W_]", "", header).casefold()
-
-
-def match_columns(headers: Sequence[str], fields: Fields) -> dict[str, str]:
-    """A header with a note in brackets counts only where no plain one does, and no other has the same start.
-
-    >>> match_columns(["Text (English)", "Text (Swahili)", "Speaker (id)"], {"text": ["text"], "who": ["speaker"]})
-    {'who': 'Speaker (id)'}
-    """
-    plain = {header_key(header): header for header in reversed(headers)}
-    starts = [header_key(re.sub(_NOTE, "", header)) for header in headers]
-    counts = Counter(starts)
-    noted = {start: header for start, header in zip(starts, headers, strict=True) if counts[start] == 1}
-    matches = {}
-    for name, names in fields.items():
-        ranks = _ranks(tuple(names))
-        if by_key := next((each for each in (plain, noted) if ranks.keys() & each.keys()), None):
-            matches[name] = by_key[min(ranks.keys() & by_key.keys(), key=ranks.__getitem__)]
-    return matches
-
-
-@lru_cache(maxsize=256)
-def _ranks(names: tuple[str, ...]) -> dict[str, int]:
-    """Every opening line of every note in a folder is matched against the same hundreds of names."""
-    return {header_key(name): rank for rank, name in reversed(list(enumerate(names)))}
-
-
-def fields_with(columns: Mapping[str, str]) -> Fields:
-    """The usual names, with the user's in their place where given. A blank name leaves its field no column."""
-    if unknown := [name for name in columns if name not in FIELDS]:
-        raise InputError(f"There is no field {unknown[0]!r} to name a column for. Choose from: {', '.join(FIELDS)}.")
-    taken = {header.casefold() for header in columns.values()}
-    usual: dict[str, Sequence[str]] = {
-        name: [header for header in headers if header.casefold() not in taken] for name, headers in FIELDS.items()
-    }
-    return usual | {name: [header] if header else [] for name, header in columns.items()}
-
-
 def field_values(frame: pl.DataFrame, columns: Mapping[str, str], named: Collection[str]) -> dict[str, pl.Series]:
     """Each field's values as text, all null where the source lacks it. Times are in seconds."""
     nulls = pl.Series([None] * frame.height, dtype=pl.String)
@@ -115,21 +109,21 @@ def field_values(frame: pl.DataFrame, columns: Mapping[str, str], named: Collect
     return values | {field: in_seconds(values[field], columns.get(field, "")) for field in _TIMES}
 
 
+def plain_fields(values: Mapping[str, pl.Series]) -> list[pl.Series]:
+    """The fields that go into the clip table as they are, under its names."""
+    renamed = [values["text"].alias("raw_text"), seconds(values["duration"]).alias("listed_duration")]
+    return [*(values[name] for name in _COPIED_FIELDS), *renamed]
+
+
 def in_seconds(values: pl.Series, header: str) -> pl.Series:
-    """Times in the unit that their header names, as text in seconds. What is no time stays as it is."""
+    """Convert times from the unit that their header names to seconds, as text. Other values are unchanged."""
     values = values.cast(pl.String)
-    if _MINIMUM.search(header):
+    if _PRAAT_START.search(header):
         return values
     for ending, to_a_second in _UNITS.items():
         if header_key(header).endswith(ending):
             return (seconds(values) / to_a_second).cast(pl.String).fill_null(values).alias(values.name)
     return values
-
-
-def plain_fields(values: Mapping[str, pl.Series]) -> list[pl.Series]:
-    """The fields that go into the clip table as they are, under its names."""
-    renamed = [values["text"].alias("raw_text"), seconds(values["duration"]).alias("listed_duration")]
-    return [*(values[name] for name in _PLAIN), *renamed]
 
 
 def seconds(values: pl.Series) -> pl.Series:
@@ -143,3 +137,9 @@ def seconds(values: pl.Series) -> pl.Series:
 def file_stem(path: pl.Expr) -> pl.Expr:
     """A path's last part without its extension, for either kind of slash."""
     return path.str.extract(r"([^/\\]*)$").str.replace(r"\.[A-Za-z][A-Za-z0-9]{1,3}$|\.3gp$", "")
+
+
+@lru_cache(maxsize=256)
+def _ranks(names: tuple[str, ...]) -> dict[str, int]:
+    """Cached, because the first lines of every text file in a folder are matched against the same names."""
+    return {header_key(name): rank for rank, name in reversed(list(enumerate(names)))}

@@ -1,4 +1,4 @@
-"""Which columns of a parquet file hold audio, and the others as text."""
+"""Finds the column of a parquet file that holds audio, and reads the other columns as text."""
 
 import json
 from pathlib import Path
@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from kencorpus.audio.payloads import open_shard
 from kencorpus.base.parquet_footers import column_chunks
+from kencorpus.sources.tables.headers import FIELDS
 
 _LONGEST_MEAN_PATH = 1000
 
@@ -28,37 +29,6 @@ def audio_columns(shard: Any, named: str | None) -> tuple[str, str] | None:
     return None
 
 
-def _is_bulky(footer: Any, name: str) -> bool:
-    chunks = (chunk for group in range(footer.num_row_groups) for chunk in column_chunks(footer, group, name))
-    size = sum(chunk.total_uncompressed_size for chunk in chunks)
-    return bool(size > _LONGEST_MEAN_PATH * footer.num_rows)
-
-
-def _is_binary(dtype: Any) -> bool:
-    return bool(pa.types.is_binary(dtype) or pa.types.is_large_binary(dtype) or pa.types.is_binary_view(dtype))
-
-
-def _is_string(dtype: Any) -> bool:
-    return bool(pa.types.is_string(dtype) or pa.types.is_large_string(dtype) or pa.types.is_string_view(dtype))
-
-
-def _is_list_of_numbers(dtype: Any) -> bool:
-    inner = getattr(dtype, "value_type", None)
-    return inner is not None and (
-        pa.types.is_floating(inner) or pa.types.is_integer(inner) or _is_list_of_numbers(inner)
-    )
-
-
-def is_scalar(dtype: Any) -> bool:
-    """Whether a column can be read as text. Times with a zone cannot be on Windows, which has no zone database."""
-    is_special = isinstance(dtype, pa.BaseExtensionType) or pa.types.is_timestamp(dtype)
-    return not (pa.types.is_nested(dtype) or _is_binary(dtype) or is_special)
-
-
-def is_list_of_texts(dtype: Any) -> bool:
-    return bool(pa.types.is_nested(dtype) and hasattr(dtype, "value_type") and _is_string(dtype.value_type))
-
-
 def read_scalars(path: Path) -> pl.DataFrame:
     """A parquet table as text, less the columns that may hold the audio itself."""
     with open_shard(str(path)) as file:
@@ -76,8 +46,50 @@ def as_text(table: Any) -> pl.DataFrame:
     )
 
 
+def is_scalar(dtype: Any) -> bool:
+    """Whether a column can be read as text. Times with a zone cannot be on Windows, which has no zone database."""
+    is_special = isinstance(dtype, pa.BaseExtensionType) or pa.types.is_timestamp(dtype)
+    return not (pa.types.is_nested(dtype) or _is_binary(dtype) or is_special)
+
+
+def is_list_of_texts(dtype: Any) -> bool:
+    return bool(pa.types.is_nested(dtype) and hasattr(dtype, "value_type") and _is_string(dtype.value_type))
+
+
+def nested_split_columns(schema: Any) -> list[str]:
+    """Nested columns that may hold splits, such as `metadata.split`."""
+    return [
+        f"{field.name}.{inner.name}"
+        for field in schema
+        if pa.types.is_struct(field.type)
+        for inner in field.type
+        if is_scalar(inner.type) and inner.name.lower().rpartition("_")[2] in FIELDS["split"]
+    ]
+
+
+def _is_binary(dtype: Any) -> bool:
+    return bool(pa.types.is_binary(dtype) or pa.types.is_large_binary(dtype) or pa.types.is_binary_view(dtype))
+
+
+def _is_string(dtype: Any) -> bool:
+    return bool(pa.types.is_string(dtype) or pa.types.is_large_string(dtype) or pa.types.is_string_view(dtype))
+
+
+def _is_list_of_numbers(dtype: Any) -> bool:
+    inner = getattr(dtype, "value_type", None)
+    if inner is None:
+        return False
+    return bool(pa.types.is_floating(inner) or pa.types.is_integer(inner) or _is_list_of_numbers(inner))
+
+
+def _is_bulky(footer: Any, name: str) -> bool:
+    chunks = (chunk for group in range(footer.num_row_groups) for chunk in column_chunks(footer, group, name))
+    size = sum(chunk.total_uncompressed_size for chunk in chunks)
+    return bool(size > _LONGEST_MEAN_PATH * footer.num_rows)
+
+
 def _column_as_text(name: str, column: Any) -> pl.Series:
-    """Parquet does not check its strings, so bytes that are not UTF-8 become U+FFFD and cost only their row."""
+    """Parquet does not check its strings, so bytes that are not UTF-8 become U+FFFD and spoil only their row."""
     if is_list_of_texts(column.type):
         return pl.Series(name, [json.dumps(cell) if cell else None for cell in column.to_pylist()], pl.String)
     cells = column.cast(pa.large_string()).cast(pa.large_binary()).to_pylist()

@@ -1,7 +1,4 @@
-"""Rows of JSON lines, or of one JSON array, with every value as text.
-
-Rows of CSV-like text, where a stray quote or field costs at most its own row.
-"""
+"""Parses CSV-like text and JSON into rows of strings. A stray quote or field spoils only its own row."""
 
 import csv
 import json
@@ -19,28 +16,30 @@ from kencorpus.base.files import MAX_TEXT_FILE_BYTES, without_surrogates
 from kencorpus.errors import InputError
 from kencorpus.sources.tables.headers import MAX_COLUMNS
 
-# For a line that is no row: its number, what is wrong and its text.
+# For each line that cannot be read as a row: its number, what is wrong and its text.
 Malformed = list[tuple[int, str, str]]
 
 AUDIO_NAME = re.compile(rf"\.(?:{'|'.join(AUDIO_SUFFIXES)})\b", re.IGNORECASE)
 
 _LINES_IN_A_CELL = 200
 
-# An over-long transcript must cost its own row, not stop the parser.
+# An over-long transcript must not stop the parser. Its row is rejected later.
 csv.field_size_limit(2**31 - 1)
 
-
-def split_line(line: str, delimiter: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+_COMMENT_STARTS = ("#", "//", "```")
+_ROWS_AT_ONCE = 20_000
+# Numbers stay as they were typed, and the NaN that pandas writes for a blank becomes null.
+_parse_json = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False).decode
 
 
 def delimited_rows(
     lines: list[str], start: int, delimiter: str, headers: list[str], quoted: bool
 ) -> tuple[pl.DataFrame, list[int], Malformed]:
-    """A column for each header, the first line of each row, and the lines that are no rows."""
+    """A column for each header, the first line of each row, and the lines that cannot be read."""
     records = list(_records(lines, start, delimiter, len(headers), quoted))
-    width, named_width = len(headers), max(place for place, header in enumerate(headers) if header) + 1
-    # A spare separator at a row's end is harmless, unless it could be the blank last cell of a row that has slid.
+    width = len(headers)
+    named_width = max(place for place, header in enumerate(headers) if header) + 1
+    # An extra separator at a row's end is harmless, unless it may be a blank last cell that was pushed to the right.
     usual = max(width, min((len(cells) for _, cells in records), default=width))
     last_is_blank = any(not cells[named_width - 1] for _, cells in records if named_width <= len(cells) <= usual)
     rows: dict[int, list[str]] = {}
@@ -62,10 +61,42 @@ def delimited_rows(
     return pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String)), list(rows), malformed
 
 
+def split_line(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+
+
+def is_json(lines: Iterable[str]) -> bool:
+    opening = islice((line for line in lines if line.strip() and not line.startswith(_COMMENT_STARTS)), 3)
+    return bool(re.match(r'\s*(\[\s*)?\{\s*"', "".join(opening)))
+
+
+def json_rows(path: Path, lines: list[str]) -> tuple[pl.DataFrame, list[int], Malformed]:
+    """A column for each key, the line of each row, and the lines that cannot be read."""
+    lines = ["" if line.startswith(_COMMENT_STARTS) else line for line in lines]
+    if not next(filter(str.strip, lines), "").lstrip().startswith("["):
+        return _json_table(path, _json_lines(lines))
+    try:
+        values = _parse_json("\n".join(lines))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON ({error}). Mend it, or write one object a line.") from error
+    return _json_table(path, ((number, value, str(value)) for number, value in enumerate(values, 1)))
+
+
+def streamed_json_rows(path: Path) -> tuple[pl.DataFrame, list[int], Malformed] | None:
+    """Like `json_rows`, without holding the file in memory. None unless the file is clean JSON lines in UTF-8."""
+    with suppress(OSError, UnicodeDecodeError), path.open(encoding="utf-8", newline="\n") as file:
+        if file.read(2) == '{"' and path.stat().st_size <= MAX_TEXT_FILE_BYTES:
+            file.seek(0)
+            frame, numbers, malformed = _json_table(path, _json_lines(file))
+            return None if malformed else (frame, numbers, malformed)
+    return None
+
+
 def _records(lines: list[str], index: int, delimiter: str, width: int, quoted: bool) -> Iterator[tuple[int, list[str]]]:
     """Each record that is not blank, with the number of its first line."""
     while index < len(lines):
-        line, used = lines[index], 1
+        line = lines[index]
+        used = 1
         cells = line.split(delimiter)
         if quoted and '"' in line:
             cells, used = _quoted_record(lines, index, delimiter, width) or ([_unquoted(cell) for cell in cells], 1)
@@ -74,27 +105,20 @@ def _records(lines: list[str], index: int, delimiter: str, width: int, quoted: b
         index += used
 
 
-def _is_broken(first: tuple[int, list[str]], second: tuple[int, list[str]], width: int) -> bool:
-    """Whether two short lines are one row with a line break in a cell."""
-    if second[0] != first[0] + 1 or len(first[1]) >= width or len(first[1]) + len(second[1]) != width + 1:
-        return False
-    return sum(bool(AUDIO_NAME.search(" ".join(cells))) for _, cells in (first, second)) == 1
-
-
 def _quoted_record(lines: list[str], index: int, delimiter: str, width: int) -> tuple[list[str], int] | None:
     """A record by CSV's quoting rules and its number of lines, or None if its quotes are only punctuation."""
     line = lines[index]
     # R, Spark and MySQL write a quote inside quotes as \", and people leave a space after the closing one.
     respelt = re.sub(rf'" +(?=[{delimiter}]|$)', '"', line.replace('\\"', '""'))
-    needs_it = respelt != line and ('\\"' in line or len(_parsed([line], delimiter)[0]) != width)
-    if needs_it and 0 < len(cells := _parsed([respelt], delimiter)[0]) <= width:
-        # In a cell that has no quotes round it, the doubled quote was never read as one.
+    needs_it = respelt != line and ('\\"' in line or len(_first_record([line], delimiter)[0]) != width)
+    if needs_it and 0 < len(cells := _first_record([respelt], delimiter)[0]) <= width:
+        # The parser does not undouble a quote in an unquoted cell, so that is done here.
         return [cell if cell not in respelt else cell.replace('""', '"') for cell in cells], 1
     following = (lines[place] + "\n" for place in range(index, min(index + _LINES_IN_A_CELL, len(lines))))
-    cells, used = _parsed(following, delimiter)
+    cells, used = _first_record(following, delimiter)
     if not cells:
         return None
-    # A quote that opens in one row and closes in a later one must not swallow the rows between.
+    # A quote that opens in one row and closes in a later one must not join the rows between into one cell.
     for line in lines[index + 1 : index + used]:
         if line.count(delimiter) >= max(width - 1, 1) and (delimiter in "\t|" or AUDIO_NAME.search(line)):
             return None
@@ -103,7 +127,7 @@ def _quoted_record(lines: list[str], index: int, delimiter: str, width: int) -> 
     return cells, used
 
 
-def _parsed(lines: Iterable[str], delimiter: str) -> tuple[list[str], int]:
+def _first_record(lines: Iterable[str], delimiter: str) -> tuple[list[str], int]:
     """The first record and its number of lines. It has no cells if it breaks the rules of quoting."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
@@ -117,33 +141,14 @@ def _unquoted(cell: str) -> str:
     return cell[1:-1].replace('""', '"') if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
 
 
-_NOT_ROWS = ("#", "//", "```")
-_ROWS_AT_ONCE = 20_000
-# Numbers stay as typed, and the NaN that pandas writes for a blank is a blank.
-_parse = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False).decode
+def _is_broken(first: tuple[int, list[str]], second: tuple[int, list[str]], width: int) -> bool:
+    """Whether two short lines are one row with a line break in a cell."""
+    if second[0] != first[0] + 1 or len(first[1]) >= width or len(first[1]) + len(second[1]) != width + 1:
+        return False
+    return sum(bool(AUDIO_NAME.search(" ".join(cells))) for _, cells in (first, second)) == 1
 
 
-def is_json(lines: Iterable[str]) -> bool:
-    opening = islice((line for line in lines if line.strip() and not line.startswith(_NOT_ROWS)), 3)
-    return bool(re.match(r'\s*(\[\s*)?\{\s*"', "".join(opening)))
-
-
-def streamed_json_rows(path: Path) -> tuple[pl.DataFrame, list[int], Malformed] | None:
-    """As `json_rows`, for JSON lines as programs write them, which are never held whole. None for any other file."""
-    with suppress(OSError, UnicodeDecodeError), path.open(encoding="utf-8", newline="\n") as file:
-        if file.read(2) == '{"' and path.stat().st_size <= MAX_TEXT_FILE_BYTES:
-            file.seek(0)
-            frame, numbers, malformed = _rows(path, _line_values(file))
-            return None if malformed else (frame, numbers, malformed)
-    return None
-
-
-def json_rows(path: Path, lines: list[str]) -> tuple[pl.DataFrame, list[int], Malformed]:
-    """A column for each key, the line of each row, and the lines that are no rows."""
-    return _rows(path, _values(path, lines))
-
-
-def _rows(path: Path, values: Iterator[tuple[int, Any, str]]) -> tuple[pl.DataFrame, list[int], Malformed]:
+def _json_table(path: Path, values: Iterator[tuple[int, Any, str]]) -> tuple[pl.DataFrame, list[int], Malformed]:
     frames: list[pl.DataFrame] = []
     numbers: list[int] = []
     malformed: Malformed = []
@@ -155,35 +160,23 @@ def _rows(path: Path, values: Iterator[tuple[int, Any, str]]) -> tuple[pl.DataFr
         keys |= {key: None for row in rows for key in row}
         if len(keys) > MAX_COLUMNS:
             raise InputError(f"{path} has over {MAX_COLUMNS:,} different keys. Give every row the same ones.")
-        columns = {without_surrogates(key): [_text(row.get(key)) for row in rows] for key in keys}
+        columns = {without_surrogates(key): [_json_cell(row.get(key)) for row in rows] for key in keys}
         frames.append(pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String)))
     return pl.concat(frames or [pl.DataFrame()], how="diagonal"), numbers, malformed
 
 
-def _values(path: Path, lines: list[str]) -> Iterator[tuple[int, Any, str]]:
-    lines = ["" if line.startswith(_NOT_ROWS) else line for line in lines]
-    if next(filter(str.strip, lines), "").lstrip().startswith("["):
-        try:
-            values = _parse("\n".join(lines))
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path} is not valid JSON ({error}). Mend it, or write one object a line.") from error
-        yield from ((number, value, str(value)) for number, value in enumerate(values, 1))
-    else:
-        yield from _line_values(lines)
-
-
-def _line_values(lines: Iterable[str]) -> Iterator[tuple[int, Any, str]]:
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            try:
-                yield number, _parse(line.strip().removeprefix("\ufeff").removesuffix(",")), line
-            except (ValueError, RecursionError):
-                yield number, None, line
-
-
-def _text(value: Any) -> str | None:
+def _json_cell(value: Any) -> str | None:
     if isinstance(value, dict) and isinstance(value.get("path"), str):
         value = value["path"]  # the audio field of a Hugging Face export
     if value is None:
         return None
     return without_surrogates(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+
+
+def _json_lines(lines: Iterable[str]) -> Iterator[tuple[int, Any, str]]:
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            try:
+                yield number, _parse_json(line.strip().removeprefix("\ufeff").removesuffix(",")), line
+            except (ValueError, RecursionError):
+                yield number, None, line

@@ -1,19 +1,22 @@
-"""NeMo manifests, for code that verifies, trains on or transcribes them. No row is ever passed over.
+"""Reads lists as people save them (CSV, JSON, parquet, spreadsheets), and NeMo manifests, as tables of strings."""
 
-CSV, TSV and JSON-lines files as people and spreadsheets save them. Every value stays a string.
-"""
-
+import csv
+import io
 import re
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
-from kencorpus.base.files import PathLike, read_text_and_encoding, user_path, without_surrogates
+from kencorpus.base.files import PathLike, read_bytes, read_text_and_encoding, user_path, without_surrogates
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers.schema import TRAITS
+from kencorpus.ledgers.split_names import split_of_folders
 from kencorpus.ledgers.traits import unify_traits
 from kencorpus.sources.tables.headers import FIELDS, MAX_COLUMNS, Fields, header_key, in_seconds, match_columns
 from kencorpus.sources.tables.parquet_columns import read_scalars
@@ -26,13 +29,17 @@ from kencorpus.sources.tables.rows import (
     split_line,
     streamed_json_rows,
 )
-from kencorpus.sources.tables.workbooks import WORKBOOK_SUFFIXES, workbook_lines
 
 LIST_SUFFIXES = (".csv", ".tsv", ".psv", ".jsonl", ".ndjson", ".json", ".parquet")
 
 _DELIMITERS = "\t,;|"
 _LINES_BEFORE_HEADER = 50
 _LINE_BREAK = re.compile(r"\r*\n|\r")
+
+_MANIFEST_TIMES = ("duration", "offset", "parent_offset")
+
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+_Sheet = list[list[str]]
 
 
 class NoHeader(InputError):
@@ -78,8 +85,65 @@ def read_table(
     columns = match_columns(frame.columns, fields)
     if any(name not in columns for name in required):
         raise _no_header(path, frame.columns, fields, required)
-    frame = _with_twins_joined(path, frame, columns.values())
+    frame = _with_duplicate_columns_merged(path, frame, columns.values())
     return Table(path, frame, pl.Series("line", numbers, pl.Int64), columns, malformed, encoding, was_json)
+
+
+def read_lines(path: Path) -> tuple[list[str], str]:
+    """A list's lines, and the encoding it was in."""
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        return _workbook_lines(path), "utf-8"
+    text, encoding = read_text_and_encoding(path)
+    if text.startswith(("PK\x03\x04", "ÐÏ\x11à")):
+        raise InputError(f"{path} is a spreadsheet or an archive. Save the list as CSV in UTF-8.")
+    if text[:1000].count("\0") > len(text[:1000]) / 10:
+        raise InputError(f"{path} holds NUL bytes: it is binary, or UTF-16 with no byte-order mark. Save it as UTF-8.")
+    lines = _LINE_BREAK.split(without_surrogates(text).removeprefix("ï»¿").replace("\0", "").rstrip("\x1a"))
+    return lines, encoding.removeprefix("sloppy-")
+
+
+def read_manifest(path: PathLike) -> pl.DataFrame:
+    """A column for each key, with no row skipped. Times are floats, and the rest is text, so that `007` is not 7."""
+    path = user_path(path)
+    rows, lines, malformed = streamed_json_rows(path) or json_rows(path, read_lines(path)[0])
+    refuse_malformed(path, malformed)
+    for key in filter(rows.columns.__contains__, _MANIFEST_TIMES):
+        times = rows[key].cast(pl.Float64, strict=False)
+        bad = (times.is_null() & rows[key].is_not_null()).arg_true()
+        refuse_malformed(path, [(lines[row], f"its {key} is not a number", "") for row in bad])
+        rows = rows.with_columns(times)
+    return rows
+
+
+def manifest_rows(path: PathLike) -> pl.DataFrame:
+    """A manifest's keys, and these columns, which are null where it lacks them.
+
+    `id`, the `TRAITS`, and `duration` and `offset` in seconds come from any of their usual names. `text`, `raw_text`
+    and `audio_filepath` are unchanged, and `audio` is the whole path.
+    """
+    rows = read_manifest(path)
+    nulls = pl.Series([None] * rows.height, dtype=pl.String)
+    fields = {key: rows.get_column(key, default=nulls) for key in ("text", "raw_text", "audio_filepath")}
+    for field in ("id", *TRAITS):
+        # Manifests that were joined may spell one key in several ways.
+        keys = [key for name in FIELDS[field] for key in rows.columns if header_key(key) == header_key(name)]
+        filled = (rows[key].str.strip_chars().replace("", None) for key in keys)
+        fields[field] = pl.select(pl.coalesce(*filled, nulls)).to_series()
+    times = match_columns(rows.columns, FIELDS)
+    for field in ("duration", "offset"):
+        values = in_seconds(rows[times[field]], times[field]) if field in times else nulls
+        fields[field] = values.cast(pl.Float64, strict=False)
+    folder = user_path(path).absolute().parent
+    fields["audio"] = pl.Series([name and str(folder / name) for name in fields["audio_filepath"]], dtype=pl.String)
+    return unify_traits(pl.DataFrame({**rows.to_dict(), **fields}))
+
+
+def refuse_malformed(path: Path, malformed: Malformed) -> None:
+    """Refuse a file in which no row may be skipped."""
+    if malformed:
+        line, fault, _ = malformed[0]
+        others = f" ({counted(len(malformed), 'line')} in all)" if len(malformed) > 1 else ""
+        raise InputError(f"Line {line} of {path} cannot be read{others}: {fault}. Mend or remove it.")
 
 
 def _cells(
@@ -97,25 +161,85 @@ def _cells(
     return *delimited_rows(lines, *header, quoted), encoding, False
 
 
-def refuse_malformed(path: Path, malformed: Malformed) -> None:
-    """For a file of which every row counts."""
-    if malformed:
-        line, fault, _ = malformed[0]
-        others = f" ({counted(len(malformed), 'line')} in all)" if len(malformed) > 1 else ""
-        raise InputError(f"Line {line} of {path} cannot be read{others}: {fault}. Mend or remove it.")
+def _workbook_lines(path: Path) -> list[str]:
+    """A spreadsheet as CSV lines: the one sheet that is a list, or the sheets named for splits, joined."""
+    sheets = {name: rows for name, rows in _sheets(path).items() if any(map(any, rows))}
+    lists = {name: rows for name, rows in sheets.items() if _is_list(rows)} or sheets
+    rows = _joined_sheets(path, lists) if len(lists) > 1 else next(iter(lists.values()), [])
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().split("\n")
 
 
-def read_lines(path: Path) -> tuple[list[str], str]:
-    """A list's lines, and the encoding it was in."""
-    if path.suffix.lower() in WORKBOOK_SUFFIXES:
-        return workbook_lines(path), "utf-8"
-    text, encoding = read_text_and_encoding(path)
-    if text.startswith(("PK\x03\x04", "ÐÏ\x11à")):
-        raise InputError(f"{path} is a spreadsheet or an archive. Save the list as CSV in UTF-8.")
-    if text[:1000].count("\0") > len(text[:1000]) / 10:
-        raise InputError(f"{path} holds NUL bytes: it is binary, or UTF-16 with no byte-order mark. Save it as UTF-8.")
-    lines = _LINE_BREAK.split(without_surrogates(text).removeprefix("ï»¿").replace("\0", "").rstrip("\x1a"))
-    return lines, encoding.removeprefix("sloppy-")
+def _sheets(path: Path) -> dict[str, _Sheet]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        book = CalamineWorkbook.from_filelike(io.BytesIO(read_bytes(path)))
+        return {name: _sheet_rows(book.get_sheet_by_name(name, load_merged_cells=True)) for name in book.sheet_names}
+    except CalamineError as error:
+        raise InputError(f"{path} cannot be read as a spreadsheet ({error}). Save the list as CSV in UTF-8.") from error
+
+
+def _sheet_rows(sheet: Any) -> _Sheet:
+    """A cell that is merged over several rows, as a speaker or a split often is, is copied to each."""
+    from python_calamine import MergedCellsNotSupported
+
+    rows = [list(map(_cell_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+    with suppress(MergedCellsNotSupported):
+        for (top, column), (bottom, _) in sheet.merged_cell_ranges:
+            for row in rows[top + 1 : bottom + 1]:
+                row[column : column + 1] = rows[top][column : column + 1]
+    return rows
+
+
+def _cell_text(cell: object) -> str:
+    """A spreadsheet stores the speaker 7 as 7.0. A line break in a cell would shift the rows' numbers."""
+    if isinstance(cell, timedelta):
+        cell = cell.total_seconds()
+    if isinstance(cell, float) and cell.is_integer():
+        cell = int(cell)
+    return " ".join(str(cell).splitlines())
+
+
+def _is_list(rows: _Sheet) -> bool:
+    return _header_place(rows) is not None or any(
+        AUDIO_NAME.search(" ".join(row)) for row in rows[:_LINES_BEFORE_HEADER]
+    )
+
+
+def _header_place(rows: _Sheet) -> int | None:
+    places = (place for place, row in enumerate(rows[:_LINES_BEFORE_HEADER]) if "text" in match_columns(row, FIELDS))
+    return next((place for place in places if sum(map(bool, rows[place])) > 1), None)
+
+
+def _joined_sheets(path: Path, sheets: dict[str, _Sheet]) -> _Sheet:
+    tables = {name: rows[_header_place(rows) or 0 :] for name, rows in sheets.items()}
+    header = next(iter(tables.values()))[0]
+    are_splits = all(split_of_folders([name]) and rows[0] == header for name, rows in tables.items())
+    if not are_splits or "split" in match_columns(header, FIELDS):
+        raise InputError(
+            f"{path} has several sheets: {name_some(sheets)}. Save each that is wanted as CSV in UTF-8, "
+            "and name those files."
+        )
+    return [[*header, "split"], *([*row, name] for name, rows in tables.items() for row in rows[1:] if any(row))]
+
+
+def _first_row(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
+    opening = _opening_lines(lines)
+    rows = [(index, line) for index, line in opening if AUDIO_NAME.search(line)] or opening
+    # Transcripts hold commas and semicolons, so tabs and bars are tried first.
+    for delimiter in "\t|;,":
+        widths = [len(split_line(line, delimiter)) for _, line in rows]
+        if not widths or sum(width > 1 for width in widths) < 0.9 * len(widths):
+            continue
+        width = max(sorted(set(widths)), key=widths.count)
+        start = rows[0][0]
+        above = [split_line(line, delimiter) for index, line in opening if index < start]
+        if width <= MAX_COLUMNS and not (above and sum(map(bool, above[-1])) >= width):
+            return start, delimiter, [str(number + 1) for number in range(width)]
+        break
+    raise NoHeader(f"{path} is not a list of audio files and transcripts.")
 
 
 def _opening_lines(lines: list[str]) -> list[tuple[int, str]]:
@@ -137,22 +261,6 @@ def _header(path: Path, lines: list[str], fields: Fields, required: Collection[s
     raise _no_header(path, widest, fields, required)
 
 
-def _first_row(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
-    opening = _opening_lines(lines)
-    rows = [(index, line) for index, line in opening if AUDIO_NAME.search(line)] or opening
-    # Transcripts hold commas and semicolons, so tabs and bars are tried first.
-    for delimiter in "\t|;,":
-        widths = [len(split_line(line, delimiter)) for _, line in rows]
-        if not widths or sum(width > 1 for width in widths) < 0.9 * len(widths):
-            continue
-        width, start = max(sorted(set(widths)), key=widths.count), rows[0][0]
-        above = [split_line(line, delimiter) for index, line in opening if index < start]
-        if width <= MAX_COLUMNS and not (above and sum(map(bool, above[-1])) >= width):
-            return start, delimiter, [str(number + 1) for number in range(width)]
-        break
-    raise NoHeader(f"{path} is not a list of audio files and transcripts.")
-
-
 def _no_header(path: Path, headers: Sequence[str], fields: Fields, required: Collection[str]) -> NoHeader:
     found = match_columns(headers, fields)
     missing = [name for name in required or fields if name not in found]
@@ -161,50 +269,12 @@ def _no_header(path: Path, headers: Sequence[str], fields: Fields, required: Col
     return NoHeader(f"{path} has no column for {wanted}. {seen}", headers)
 
 
-def _with_twins_joined(path: Path, frame: pl.DataFrame, headers: Iterable[str]) -> pl.DataFrame:
+def _with_duplicate_columns_merged(path: Path, frame: pl.DataFrame, headers: Iterable[str]) -> pl.DataFrame:
     """Lists that were joined may have both `Text` and `text`, with one of them filled in each row."""
     for header in headers:
-        for twin in [other for other in frame.columns if other != header and header_key(other) == header_key(header)]:
-            if (frame[twin] != frame[header]).any():
+        key = header_key(header)
+        for duplicate in [other for other in frame.columns if other != header and header_key(other) == key]:
+            if (frame[duplicate] != frame[header]).any():
                 raise InputError(f"{path} has two different columns named {header!r}. Rename or delete one.")
-            frame = frame.with_columns(frame[header].fill_null(frame[twin])).drop(pl.selectors.by_name(twin))
+            frame = frame.with_columns(frame[header].fill_null(frame[duplicate])).drop(pl.selectors.by_name(duplicate))
     return frame
-
-
-_TIMES = ("duration", "offset", "parent_offset")
-
-
-def read_manifest(path: PathLike) -> pl.DataFrame:
-    """A column for each key, as it stands. Times are floats, and all else is text, so that `007` is not 7."""
-    path = user_path(path)
-    rows, lines, malformed = streamed_json_rows(path) or json_rows(path, read_lines(path)[0])
-    refuse_malformed(path, malformed)
-    for key in filter(rows.columns.__contains__, _TIMES):
-        times = rows[key].cast(pl.Float64, strict=False)
-        bad = (times.is_null() & rows[key].is_not_null()).arg_true()
-        refuse_malformed(path, [(lines[row], f"its {key} is not a number", "") for row in bad])
-        rows = rows.with_columns(times)
-    return rows
-
-
-def manifest_rows(path: PathLike) -> pl.DataFrame:
-    """A manifest's keys, and these columns, which are null where it lacks them.
-
-    `id`, the `TRAITS`, and `duration` and `offset` in seconds come from any of their usual names. `text`, `raw_text`
-    and `audio_filepath` are as they stand, and `audio` is the whole path.
-    """
-    rows = read_manifest(path)
-    nulls = pl.Series([None] * rows.height, dtype=pl.String)
-    fields = {key: rows.get_column(key, default=nulls) for key in ("text", "raw_text", "audio_filepath")}
-    for field in ("id", *TRAITS):
-        # Manifests that were joined may spell one key in several ways.
-        keys = [key for name in FIELDS[field] for key in rows.columns if header_key(key) == header_key(name)]
-        filled = (rows[key].str.strip_chars().replace("", None) for key in keys)
-        fields[field] = pl.select(pl.coalesce(*filled, nulls)).to_series()
-    times = match_columns(rows.columns, FIELDS)
-    for field in ("duration", "offset"):
-        values = in_seconds(rows[times[field]], times[field]) if field in times else nulls
-        fields[field] = values.cast(pl.Float64, strict=False)
-    folder = user_path(path).absolute().parent
-    fields["audio"] = pl.Series([name and str(folder / name) for name in fields["audio_filepath"]], dtype=pl.String)
-    return unify_traits(pl.DataFrame({**rows.to_dict(), **fields}))
