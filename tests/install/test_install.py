@@ -36,7 +36,7 @@ def test_the_demo_works_once_installed(programs, tmp_path, origin):
     run(*pip, "install", next(tmp_path.glob("*.whl"), f"git+{ROOT.as_uri()}"), cwd=tmp_path)
 
     run(*pip, "check", cwd=tmp_path)
-    run(programs / "python", "-c", "import transformers, kencorpus.sources.hub", cwd=tmp_path)
+    run(programs / "python", "-c", "import transformers, kencorpus.sources.layouts.hub_datasets", cwd=tmp_path)
     assert "synthetic" in run(programs / "kencorpus", "demo", cwd=tmp_path)
     run(programs / "kencorpus", "verify", "demo-out", cwd=tmp_path)
     recipe = ("--recipe", "paper/kalenjin-clean-v3")
