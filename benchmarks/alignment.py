@@ -27,7 +27,7 @@ import kencorpus as kc
 from kencorpus.alignment.context import device
 from kencorpus.alignment.forced_alignment import Pairing
 from kencorpus.alignment.pretrained import CtcModel, find_aligner, load_model
-from kencorpus.alignment.viterbi import TOKEN, Stakes, best_route
+from kencorpus.alignment.viterbi import TOKEN, PathWeights, best_route
 from kencorpus.audio import SAMPLE_RATE, load
 from kencorpus.scanner import materialize
 
@@ -94,7 +94,7 @@ def timed_alone(samples: np.ndarray, text: str, model: CtcModel) -> Recording:
 
 def word_middles(pairing: Pairing) -> list[float]:
     """In frames, by plain forced alignment."""
-    route = best_route(pairing.gains, pairing.tokens, pairing.edges, Stakes(0 * pairing.best, 0, np.inf))
+    route = best_route(pairing.gains, pairing.tokens, pairing.edges, PathWeights(0 * pairing.best, 0, np.inf))
     frames = np.flatnonzero(route.kinds == TOKEN)
     owners = np.searchsorted(pairing.edges, route.positions[frames], side="right") - 1
     return [frames[owners == word][[0, -1]].mean() + 0.5 for word in np.unique(owners)]

@@ -25,10 +25,9 @@ import soxr
 from benchmarks.building.tools import print_table
 from kencorpus.audio import is_audio_name
 from kencorpus.audio.decoding import decode
-from kencorpus.audio.landmarks import find_marks
 from kencorpus.audio.sound import FRAMES_A_SECOND, SAMPLE_RATE, Samples, Sound, quantize
 from kencorpus.scanner import Workspace, with_matches
-from kencorpus.scanner.fingerprints import Fingerprint, Fingerprints
+from kencorpus.scanner.fingerprints import Fingerprint, Fingerprints, find_landmarks
 from kencorpus.scanner.matching import is_matchable, matching_pairs
 
 SPEECH = ("luganda-read", "swahili-radio")
@@ -79,7 +78,7 @@ def read_clips(folder: Path) -> list[Samples]:
 
 def fingerprint(samples: Samples) -> Fingerprint:
     bands = Sound(samples, SAMPLE_RATE).bands
-    return Fingerprint(len(bands), find_marks(bands))
+    return Fingerprint(len(bands), find_landmarks(bands))
 
 
 def padded(word: Samples, random: np.random.Generator) -> Samples:
@@ -171,17 +170,17 @@ def invented_hour(bands: np.ndarray, hour: int) -> Fingerprints:
     step = 15
     starts = random.integers(len(bands) - step, size=CLIPS_AN_HOUR * CLIP_FRAMES // step)
     power = bands.take((starts[:, None] + np.arange(step)).ravel(), axis=0)
-    marks = find_marks(power)
-    bounds = np.searchsorted(marks["frame"], np.arange(CLIPS_AN_HOUR + 1) * CLIP_FRAMES)
-    marks["frame"] %= CLIP_FRAMES
+    landmarks = find_landmarks(power)
+    bounds = np.searchsorted(landmarks["frame"], np.arange(CLIPS_AN_HOUR + 1) * CLIP_FRAMES)
+    landmarks["frame"] %= CLIP_FRAMES
     prints = {
-        clip_name(hour, clip): Fingerprint(CLIP_FRAMES, marks[bounds[clip] : bounds[clip + 1]])
+        clip_name(hour, clip): Fingerprint(CLIP_FRAMES, landmarks[bounds[clip] : bounds[clip + 1]])
         for clip in range(CLIPS_AN_HOUR)
     }
     for clip in range(PLANTED_AN_HOUR):
         copy = power[clip * CLIP_FRAMES + 3 : (clip + 1) * CLIP_FRAMES]
         copy = copy * random.uniform(0.8, 1.2, copy.shape).astype(np.float32)
-        prints[clip_name(hour, CLIPS_AN_HOUR - 1 - clip)] = Fingerprint(len(copy), find_marks(copy))
+        prints[clip_name(hour, CLIPS_AN_HOUR - 1 - clip)] = Fingerprint(len(copy), find_landmarks(copy))
     return Fingerprints.of(prints)
 
 

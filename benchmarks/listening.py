@@ -149,7 +149,7 @@ def report_label_check(folder: Path, clips: Sequence[Clip], aligner: Path | str,
 
 def timed_alone(clip: Clip, model: LearnedModel) -> Recording:
     transcript = Transcript.of(clip.text)
-    middles = word_middles(Pairing.of(model.hear(clip.samples, set()), transcript.spoken, model.alphabet))
+    middles = word_middles(Pairing.of(model.log_probabilities(clip.samples, set()), transcript.spoken, model.alphabet))
     words = [Word(text, middle * model.frame_seconds) for text, middle in zip(transcript.spoken, middles, strict=True)]
     return Recording(clip.samples, [words])
 

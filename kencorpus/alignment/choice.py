@@ -1,4 +1,4 @@
-"""Settles which aligner listens to each language, and says why."""
+"""Chooses the aligner for each language, and says why."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -7,10 +7,9 @@ from urllib.parse import quote, unquote
 
 import polars as pl
 
-from kencorpus.alignment.context import Means
+from kencorpus.alignment.context import AlignerContext
 from kencorpus.alignment.learned.archive import SUFFIX, read_archive
-from kencorpus.alignment.learned.train import learn
-from kencorpus.alignment.learned.training_set import LONGEST_SECONDS, Lessons
+from kencorpus.alignment.learned.train import LONGEST_SECONDS, TrainingSet, train_aligner
 from kencorpus.alignment.pretrained import DEFAULT_ALIGNER, Aligner, find_aligner
 from kencorpus.base.files import PathLike, sha256_of, user_path
 from kencorpus.errors import InputError, KencorpusError, name_some, require_extra
@@ -19,7 +18,7 @@ from kencorpus.ledgers.schema import LANGUAGE, UNKNOWN_LANGUAGE
 from kencorpus.reports import Finding
 from kencorpus.reports.terminal import format_duration
 
-CODE = "aligner"
+_CODE = "aligner"
 
 # docs/segmenting.md has the measurements behind these two.
 LEAST_SECONDS = 15 * 60
@@ -39,7 +38,7 @@ Choices = Mapping[str, Choice]
 
 
 def check_aligner(named: PathLike | None, languages: Iterable[str] = ()) -> None:
-    """Refuse what cannot work, which is quick, before anything slow begins."""
+    """Refuse an aligner that cannot work, before anything slow begins."""
     require_extra("align", "torch", "safetensors")
     if not named:
         return
@@ -53,8 +52,10 @@ def check_aligner(named: PathLike | None, languages: Iterable[str] = ()) -> None
         )
 
 
-def choose_aligners(languages: Iterable[str], named: PathLike | None, teachers: pl.DataFrame, means: Means) -> Choices:
-    """The named aligner, or one learned from `teachers`, or else the pretrained one."""
+def choose_aligners(
+    languages: Iterable[str], named: PathLike | None, candidates: pl.DataFrame, context: AlignerContext
+) -> Choices:
+    """The named aligner, or one learned from `candidates`, or else the pretrained one."""
     kept = _learned_files(named) if named else {}
     choices = {}
     for language in sorted(set(languages)):
@@ -64,7 +65,7 @@ def choose_aligners(languages: Iterable[str], named: PathLike | None, teachers: 
         elif named and (file := _file_for(language, kept, named)):
             choices[language] = _reused(file)
         else:
-            choices[language] = _default(language, teachers.filter(language == LANGUAGE), means)
+            choices[language] = _learned_or_pretrained(language, candidates.filter(language == LANGUAGE), context)
     return choices
 
 
@@ -72,7 +73,7 @@ def aligner_finding(choices: Choices) -> Finding:
     sentences = [f"{_subject(language)} {choice.why}." for language, choice in choices.items()]
     failed = sum(choice.has_failed for choice in choices.values())
     remedy = "Listen to a few training clips: their texts may be on the wrong rows, or the sound very poor."
-    return Finding(CODE, "warning" if failed else "passed", failed, " ".join(sentences), remedy * bool(failed))
+    return Finding(_CODE, "warning" if failed else "passed", failed, " ".join(sentences), remedy * bool(failed))
 
 
 def aligner_settings(choices: Choices) -> tuple[str | None, str | None]:
@@ -101,12 +102,12 @@ def kept_choices(out: Path) -> Choices:
 
 
 def for_a_recipe(named: PathLike | None, learned: Mapping[str, bytes]) -> PathLike | Mapping[str, bytes] | None:
-    """A pretrained model is only named. Learned ones go along, since another processor would learn other weights."""
+    """A pretrained model is only named. Learned ones are stored, since another processor would learn other weights."""
     return named if named and not _files_at(user_path(named)) else learned
 
 
-def or_kept(named: PathLike | None, out: Path | None) -> PathLike | None:
-    """A build is heard by the aligner that it learned, unless another is named."""
+def named_or_kept(named: PathLike | None, out: Path | None) -> PathLike | None:
+    """The aligner that is named, or else the build in `out` if it learned one."""
     return named or (out if out and kept_files(out) else None)
 
 
@@ -128,7 +129,7 @@ def _files_at(path: Path) -> list[Path]:
 
 
 def _served_language(file: Path) -> str:
-    """The language that it heard in its build, which need not be the one that it learned from."""
+    """The language that it was used for in its build, which need not be the one that it learned from."""
     return unquote(file.stem.removeprefix("aligner-"))
 
 
@@ -140,22 +141,22 @@ def _file_for(language: str, kept: Mapping[str, Path], named: PathLike) -> Path 
 
 
 def _reused(file: Path) -> Choice:
-    schooling, _ = read_archive(file)
-    source = f"{format_duration(schooling.seconds)} of speech"
-    if schooling.language != UNKNOWN_LANGUAGE:
-        source += f" in {schooling.language}"
+    record, _ = read_archive(file)
+    source = f"{format_duration(record.seconds)} of speech"
+    if record.language != UNKNOWN_LANGUAGE:
+        source += f" in {record.language}"
     return Choice(_learned(file), f"was heard by an aligner learned earlier from {source}")
 
 
-def _default(language: str, teachers: pl.DataFrame, means: Means) -> Choice:
-    lessons = Lessons.among(teachers)
-    length = format_duration(lessons.seconds)
-    if lessons.seconds < LEAST_SECONDS:
+def _learned_or_pretrained(language: str, candidates: pl.DataFrame, context: AlignerContext) -> Choice:
+    training_set = TrainingSet.choose(candidates)
+    length = format_duration(training_set.seconds)
+    if training_set.seconds < LEAST_SECONDS:
         return _pretrained(
             f"train has {length} of fully spelled clips up to {LONGEST_SECONDS} s, "
             f"and it takes {format_duration(LEAST_SECONDS)} to learn an aligner"
         )
-    file = learn(lessons, language, means)
+    file = train_aligner(training_set, language, context)
     misfit = max(read_archive(file)[0].misfits)
     result = f"clips that it had not learned from had a usual misfit of {misfit:.2f}, where 1 is chance"
     if misfit > _WORST_MISFIT:

@@ -1,28 +1,29 @@
-"""Which GPU, if any, a worker runs a network on.
-
-What listening needs beside the clips' rows.
-"""
+"""What an aligner needs from its caller in order to run, and which GPU each worker uses."""
 
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 from filelock import FileLock, Timeout
 
+from kencorpus.audio.clip_job import ClipJob
 from kencorpus.base.engine import Engine
 
 
 @dataclass(frozen=True)
-class Means:
-    """`paths` gives rows of a clip table their 16 kHz files."""
+class AlignerContext:
+    """The services of `scanner/`, which is on a higher layer. Both functions take rows of a clip table."""
 
-    paths: Callable[[pl.DataFrame], pl.Series]
-    cache: Path
+    run: Callable[[ClipJob, pl.DataFrame, Sequence[Any]], Iterator[Any]]  # a job's value for each row and its input
+    audio_paths: Callable[[pl.DataFrame], pl.Series]
     engine: Engine
+    cache: Path
+    opened_caches: Sequence[Path]  # read, and never written
 
 
 def gpu_count() -> int:

@@ -1,11 +1,8 @@
-"""Judges where words were placed, and marks every stretch that cannot be trusted.
-
-Gives each word its frames, and finds the stretches where speech and text part ways.
-
-How badly text fits sound, on a scale that means the same for any model and language.
+"""Aligns a text with a model's output: gives each word its frames, and finds the stretches that cannot be trusted.
 
 A text's regret is how far its forced alignment falls short of the model's own best reading. Its misfit is that
-regret over the regret of decoys: equally long jumbles of the same transcript. A perfect fit is 0; chance is about 1.
+regret over the regret of decoys: equally long jumbles of the same transcript. A perfect fit is 0 and chance is about
+1, for any model and language.
 """
 
 from collections.abc import Iterator, Sequence
@@ -26,11 +23,37 @@ from kencorpus.alignment.timeline import (
     with_margins,
 )
 from kencorpus.alignment.transcript import DIGIT, WILDCARD, WORST_GAIN, Alphabet, LearnedAlphabet
-from kencorpus.alignment.viterbi import LOST, TOKEN, Floats, Integers, Route, Stakes, best_route, forced_scores
+from kencorpus.alignment.viterbi import LOST, TOKEN, Floats, Integers, PathWeights, Route, best_route, forced_scores
 
 _DECOYS = 8
 _FRAMES_AT_ONCE = 10_000
 _WORDS_ENOUGH_TO_SHUFFLE = 20
+
+# In units of what the model gains from one token that it detects, so that they suit a sure model and an unsure one.
+_REWARD = 1.1
+_PENALTY = 4.0
+# Well under the cost of an undetected letter, or it would pay to squeeze in text that nobody spoke.
+_MOST_REWARD = 4.0
+# In nats, since a learned model is as sure as it has reason to be.
+_LEARNED_REWARD = 1.0
+_LEARNED_PENALTY = 35.0
+_FAINT = 1.0
+_LEAST_SHARE_CLEAR = 0.6
+_DRIFT_FRAMES = 20
+
+_PHRASE_LETTERS = 40
+# Wrong words pick their own best place, so their misfit is under 1, and spreads widely when they are few.
+_CHANCE, _CHANCE_SPREAD = 0.86, 0.25
+# A learned model gives them more room to pick.
+_LEARNED_CHANCE = 0.72
+# In clear sound a phrase is wrong long before chance: at this misfit, or this many times the clip's usual one.
+_LEAST_WRONG, _TIMES_USUAL = 0.55, 3.7
+# How far a phrase is on the way from the clip's usual misfit to chance.
+_WEAK, _BAD = 0.6, 1.0
+
+_LONGEST_WORD = 200
+_SECONDS_PER_WORD, _SECONDS_PER_LETTER, _SECONDS_PER_DIGIT = 1.5, 0.25, 0.75
+_SECONDS_JUDGED_AT_ONCE = 30
 
 
 @dataclass(frozen=True)
@@ -88,116 +111,16 @@ class Pairing:
         return jumble if len(jumble) else self.tokens
 
 
-def _batches(lengths: Sequence[int]) -> Iterator[Integers]:
-    """Cases of like length go together, since a batch is padded to its longest."""
-    waiting = np.argsort(lengths, kind="stable")[::-1]
-    while len(waiting):
-        batch, waiting = np.split(waiting, [max(1, _FRAMES_AT_ONCE // lengths[waiting[0]])])
-        yield batch
-
-
-def misfit(regrets: Floats) -> float:
-    """The misfit of several cases taken together. Where decoys have no regret, nothing was heard to judge by."""
-    own, decoys = np.atleast_2d(regrets).sum(axis=0)
-    return float(own / decoys) if decoys > 0 else 1.0
-
-
-# In units of what the model gains from one token that it hears, so that they suit a sure model and an unsure one.
-_REWARD = 1.1
-_PENALTY = 4.0
-# Well under the cost of an unheard letter, or it would pay to squeeze in text that nobody spoke.
-_MOST_REWARD = 4.0
-# In nats, since a learned model is as sure as it has reason to be.
-_LEARNED_REWARD = 1.0
-_LEARNED_PENALTY = 35.0
-_FAINT, _LEAST_SHARE_HEARD = 1.0, 0.6
-_DRIFT_FRAMES = 20
-
-
-@dataclass(frozen=True)
-class Place:
-    """The frames that some words were given. A lost place has any number of words, and another has one."""
-
-    frames: range
-    words: range
-    lost: bool = False
-
-
-def place_words(pairing: Pairing) -> list[Place]:
-    places = _follow(best_route(pairing.gains, pairing.tokens, pairing.edges, _stakes(pairing)), pairing)
-    return _with_faint_words_widened(places, pairing.best) if pairing.is_learned else places
-
-
-def _stakes(pairing: Pairing) -> Stakes:
-    unknown = pairing.gains[:, pairing.wildcard]
-    if pairing.is_learned:
-        return Stakes(unknown, _LEARNED_REWARD, _LEARNED_PENALTY)
-    heard = np.where(pairing.best > 0, pairing.gains.argmax(axis=1), -1)
-    tokens_heard = int(np.count_nonzero((heard >= 0) & (np.diff(heard, prepend=-1) != 0)))
-    unit = max(float(pairing.best.sum()) / max(tokens_heard, 1), 1.0)
-    return Stakes(unknown, min(_REWARD * unit, _MOST_REWARD), _PENALTY * unit)
-
-
-def _follow(route: Route, pairing: Pairing) -> list[Place]:
-    frames = np.flatnonzero(route.kinds == TOKEN)
-    owners = np.searchsorted(pairing.edges, route.positions[frames], side="right") - 1
-    placed, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
-    found = zip(frames[firsts].tolist(), (frames[firsts + counts - 1] + 1).tolist(), placed.tolist(), strict=True)
-    the_end = (len(route.kinds), len(route.kinds), len(pairing.edges) - 1)
-    places, frame, word = [], 0, 0
-    for start, stop, owner in [*found, the_end]:
-        if owner > word or (route.kinds[frame:start] == LOST).any():
-            places.append(Place(range(frame, start), range(word, owner), lost=True))
-        places.append(Place(_sounding(range(start, stop), pairing, owner), range(owner, owner + 1)))
-        frame, word = stop, owner + 1
-    return places[:-1]
-
-
-def _with_faint_words_widened(places: list[Place], speech: Floats) -> list[Place]:
-    """A word that was hardly heard may be anywhere in the pauses round it, so they must not invite a cut."""
-    for index, place in enumerate(places):
-        first, stop = place.frames.start, place.frames.stop
-        if not place.lost and np.mean(speech[first:stop] > _FAINT) < _LEAST_SHARE_HEARD:
-            earliest = places[index - 1].frames.stop if index else first
-            latest = places[index + 1].frames.start if index + 1 < len(places) else stop
-            frames = range(max(earliest, first - _DRIFT_FRAMES), min(latest, stop + _DRIFT_FRAMES))
-            places[index] = Place(frames, place.words)
-    return places
-
-
-def _sounding(frames: range, pairing: Pairing, word: int) -> range:
-    """A wildcard spreads over silence at no cost, so take that off again."""
-    heard = np.flatnonzero(pairing.best[frames.start : frames.stop])
-    if len(heard) and (pairing.tokens[slice(*pairing.edges[word : word + 2])] == pairing.wildcard).all():
-        return frames[heard[0] : heard[-1] + 1]
-    return frames
-
-
-_PHRASE_LETTERS = 40
-# Wrong words pick their own best place, so their misfit is under 1, and spreads widely when they are few.
-_CHANCE, _CHANCE_SPREAD = 0.86, 0.25
-# A learned model gives them more room to pick.
-_LEARNED_CHANCE = 0.72
-# In clear sound it knows a wrong phrase long before chance: at this misfit, or this many times the clip's usual one.
-_LEAST_WRONG, _TIMES_USUAL = 0.55, 3.7
-# How far a phrase is on the way from the clip's usual misfit to chance.
-_WEAK, _BAD = 0.6, 1.0
-
-_LONGEST_WORD = 200
-_SECONDS_PER_WORD, _SECONDS_PER_LETTER, _SECONDS_PER_DIGIT = 1.5, 0.25, 0.75
-_SECONDS_JUDGED_AT_ONCE = 30
-
-
 def align(pairing: Pairing, words: Sequence[str], frame_seconds: float) -> list[Span]:
     """A span for each word that is surely in its place, and doubted spans for all else."""
-    hearing = _Hearing(pairing, words, frame_seconds)
-    hearing.doubt(hearing.poor_phrases())
-    hearing.doubt(hearing.unproven_runs())
-    if max(hearing.shares_matched()) < LEAST_SHARE_MATCHED:
+    alignment = _Alignment(pairing, words, frame_seconds)
+    alignment.doubt(alignment.poor_phrases())
+    alignment.doubt(alignment.unproven_runs())
+    if max(alignment.shares_matched()) < LEAST_SHARE_MATCHED:
         return [Span(0.0, len(pairing.best) * frame_seconds, len(words), WRONG_TEXT)]
     spans = [
         Span(place.frames.start * frame_seconds, place.frames.stop * frame_seconds, len(place.words), doubt)
-        for place, doubt in zip(hearing.places, hearing.doubts, strict=True)
+        for place, doubt in zip(alignment.places, alignment.doubts, strict=True)
     ]
     return with_margins(spans, words)
 
@@ -208,18 +131,27 @@ def label_misfit(pairing: Pairing, words: Sequence[str], frame_seconds: float) -
     if tokens > frames:
         return 1.0
     if frames * frame_seconds <= _SECONDS_JUDGED_AT_ONCE:
-        return misfit(pairing.regrets([(slice(0, frames), slice(0, tokens))]))
-    hearing = _Hearing(pairing, words, frame_seconds)
-    matched = min(hearing.shares_matched())
-    return matched * misfit(hearing.regrets) + 1 - matched
+        return _misfit(pairing.regrets([(slice(0, frames), slice(0, tokens))]))
+    alignment = _Alignment(pairing, words, frame_seconds)
+    matched = min(alignment.shares_matched())
+    return matched * _misfit(alignment.regrets) + 1 - matched
 
 
-class _Hearing:
+@dataclass(frozen=True)
+class _Place:
+    """The frames that some words were given. A lost place has any number of words, and another has one."""
+
+    frames: range
+    words: range
+    lost: bool = False
+
+
+class _Alignment:
     """A clip's places, the doubt about each so far, and the regrets of its phrases, which are slices of its places."""
 
     def __init__(self, pairing: Pairing, words: Sequence[str], frame_seconds: float) -> None:
         self.pairing = pairing
-        self.places = place_words(pairing)
+        self.places = _place_words(pairing)
         self.doubts = [_plain_doubt(place, words, frame_seconds) for place in self.places]
         self.letters_before = np.cumsum([0, *(count_letters(words, place.words) for place in self.places)])
         self.phrases = [phrase for run in self._runs() for phrase in self._phrases_in(run)]
@@ -231,7 +163,7 @@ class _Hearing:
 
     def poor_phrases(self) -> list[slice]:
         """Phrases that fit badly, and those that fit weakly and lead up to a bad one or to an unmatched place."""
-        misfits = np.array([misfit(pair) for pair in self.regrets])
+        misfits = np.array([_misfit(pair) for pair in self.regrets])
         usual = min(float(np.median(misfits)) if self.phrases else 0.0, _CHANCE - 0.1)
         if self.pairing.is_learned:
             nearness = (misfits - usual) / (np.clip(_TIMES_USUAL * usual, _LEAST_WRONG, _CHANCE) - usual)
@@ -251,12 +183,12 @@ class _Hearing:
         unproven = []
         for run in self._runs():
             size = max(self.letters_before[run.stop] - self.letters_before[run.start], 1) / _PHRASE_LETTERS
-            if misfit(self.regrets[(starts < run.stop) & (stops > run.start)]) > chance - _CHANCE_SPREAD / size**0.5:
+            if _misfit(self.regrets[(starts < run.stop) & (stops > run.start)]) > chance - _CHANCE_SPREAD / size**0.5:
                 unproven.append(run)
         return unproven
 
     def shares_matched(self) -> tuple[float, float]:
-        """The share of the words, and of the speech that the model heard."""
+        """The share of the words, and of the speech that the model detected."""
         missed = [place for place, doubt in zip(self.places, self.doubts, strict=True) if doubt not in (None, MARKED)]
         best = self.pairing.best
         speech = sum(float(best[place.frames.start : place.frames.stop].sum()) for place in missed)
@@ -290,7 +222,71 @@ class _Hearing:
         return slice(first.frames.start, last.frames.stop), slice(*tokens)
 
 
-def _plain_doubt(place: Place, words: Sequence[str], frame_seconds: float) -> str | None:
+def _batches(lengths: Sequence[int]) -> Iterator[Integers]:
+    """Cases of like length go together, since a batch is padded to its longest."""
+    waiting = np.argsort(lengths, kind="stable")[::-1]
+    while len(waiting):
+        batch, waiting = np.split(waiting, [max(1, _FRAMES_AT_ONCE // lengths[waiting[0]])])
+        yield batch
+
+
+def _misfit(regrets: Floats) -> float:
+    """The misfit of several cases taken together. Where decoys have no regret, there is no speech to judge by."""
+    own, decoys = np.atleast_2d(regrets).sum(axis=0)
+    return float(own / decoys) if decoys > 0 else 1.0
+
+
+def _place_words(pairing: Pairing) -> list[_Place]:
+    places = _places_on(best_route(pairing.gains, pairing.tokens, pairing.edges, _path_weights(pairing)), pairing)
+    return _with_faint_words_widened(places, pairing.best) if pairing.is_learned else places
+
+
+def _path_weights(pairing: Pairing) -> PathWeights:
+    unknown = pairing.gains[:, pairing.wildcard]
+    if pairing.is_learned:
+        return PathWeights(unknown, _LEARNED_REWARD, _LEARNED_PENALTY)
+    likeliest = np.where(pairing.best > 0, pairing.gains.argmax(axis=1), -1)
+    detected = int(np.count_nonzero((likeliest >= 0) & (np.diff(likeliest, prepend=-1) != 0)))
+    unit = max(float(pairing.best.sum()) / max(detected, 1), 1.0)
+    return PathWeights(unknown, min(_REWARD * unit, _MOST_REWARD), _PENALTY * unit)
+
+
+def _places_on(route: Route, pairing: Pairing) -> list[_Place]:
+    frames = np.flatnonzero(route.kinds == TOKEN)
+    owners = np.searchsorted(pairing.edges, route.positions[frames], side="right") - 1
+    placed, firsts, counts = np.unique(owners, return_index=True, return_counts=True)
+    found = zip(frames[firsts].tolist(), (frames[firsts + counts - 1] + 1).tolist(), placed.tolist(), strict=True)
+    the_end = (len(route.kinds), len(route.kinds), len(pairing.edges) - 1)
+    places, frame, word = [], 0, 0
+    for start, stop, owner in [*found, the_end]:
+        if owner > word or (route.kinds[frame:start] == LOST).any():
+            places.append(_Place(range(frame, start), range(word, owner), lost=True))
+        places.append(_Place(_without_silence(range(start, stop), pairing, owner), range(owner, owner + 1)))
+        frame, word = stop, owner + 1
+    return places[:-1]
+
+
+def _with_faint_words_widened(places: list[_Place], speech: Floats) -> list[_Place]:
+    """A faint word may be anywhere in the pauses around it, so they must not be used for a cut."""
+    for index, place in enumerate(places):
+        first, stop = place.frames.start, place.frames.stop
+        if not place.lost and np.mean(speech[first:stop] > _FAINT) < _LEAST_SHARE_CLEAR:
+            earliest = places[index - 1].frames.stop if index else first
+            latest = places[index + 1].frames.start if index + 1 < len(places) else stop
+            frames = range(max(earliest, first - _DRIFT_FRAMES), min(latest, stop + _DRIFT_FRAMES))
+            places[index] = _Place(frames, place.words)
+    return places
+
+
+def _without_silence(frames: range, pairing: Pairing, word: int) -> range:
+    """A wildcard spreads over silence at no cost, so take that off again."""
+    speech = np.flatnonzero(pairing.best[frames.start : frames.stop])
+    if len(speech) and (pairing.tokens[slice(*pairing.edges[word : word + 2])] == pairing.wildcard).all():
+        return frames[speech[0] : speech[-1] + 1]
+    return frames
+
+
+def _plain_doubt(place: _Place, words: Sequence[str], frame_seconds: float) -> str | None:
     if place.lost:
         return UNMATCHED
     if is_marked(words, place.words):
@@ -301,7 +297,7 @@ def _plain_doubt(place: Place, words: Sequence[str], frame_seconds: float) -> st
     return UNMATCHED if len(place.frames) * frame_seconds > longest or len(word) > _LONGEST_WORD else None
 
 
-def _groups(marks: Sequence[bool] | np.ndarray) -> list[slice]:
+def _groups(flags: Sequence[bool] | np.ndarray) -> list[slice]:
     """The runs of true values."""
-    runs = [list(run) for is_true, run in groupby(range(len(marks)), key=lambda index: marks[index]) if is_true]
+    runs = [list(run) for is_true, run in groupby(range(len(flags)), key=lambda index: flags[index]) if is_true]
     return [slice(run[0], run[-1] + 1) for run in runs]

@@ -1,6 +1,6 @@
-"""Holds each clip against its own text and, where that fits badly, against the texts of the rows nearby.
+"""Scores each clip against its own text and, where that fits badly, against the texts of the rows nearby.
 
-Where a corpus's right texts end and its wrong ones begin, judged from pairs made wrong on purpose.
+The limits between right and wrong texts come from the corpus itself, by scoring pairs that are wrong on purpose.
 """
 
 from collections.abc import Sequence
@@ -10,13 +10,11 @@ import numpy as np
 import polars as pl
 
 from kencorpus.alignment.choice import Choices
-from kencorpus.alignment.context import Means
-from kencorpus.alignment.jobs import Fit, fits, jobs_for
+from kencorpus.alignment.context import AlignerContext
+from kencorpus.alignment.jobs import Words, fits
 from kencorpus.alignment.pretrained import Aligner
 from kencorpus.alignment.transcript import Transcript
 from kencorpus.ledgers.schema import LANGUAGE
-
-Words = tuple[str, ...]
 
 _WRONG_PAIRS = 300
 _MOST_PER_CLIP = 4
@@ -26,10 +24,19 @@ _UNCALIBRATED_THRESHOLD = 0.8
 _UNCALIBRATED_FIT = 0.5
 # Under this share of the clarity of the corpus's better clips, noise alone can make a right text score as a wrong one.
 _LEAST_CLARITY = 0.75
-# The best of many wrong texts scores under most single ones.
-_LUCK = 0.15
-# So far under the lowest 2.5% of wrong pairs lie nearly all of them.
-_NEARLY_ALL = 0.06
+# The best of many wrong texts scores this much lower than most single ones.
+_BEST_OF_MANY_MARGIN = 0.15
+# Nearly all wrong pairs score above their 2.5th percentile minus this.
+_CERTAINTY_MARGIN = 0.06
+
+SCORE = "label_misfit"
+
+_NEARBY = {"id": pl.String, "fits_text_of": pl.String, "shift": pl.Int64, "its_misfit": pl.Float64}
+_ROWS_AWAY = 8
+_LEAST_IMPROVEMENT = 0.25
+# The misfit of a word or two varies too widely to be certain of.
+_FEWEST_LETTERS = 12
+_LEAST_SNR_DB = 20
 
 
 @dataclass(frozen=True)
@@ -51,17 +58,43 @@ class Limits:
         if len(wrong) < _FEWEST_WRONG_PAIRS or not len(own):
             return cls(_UNCALIBRATED_THRESHOLD, np.inf, np.inf, _UNCALIBRATED_FIT, is_calibrated=False)
         lowest, low, middle = np.percentile(wrong, [2.5, 10, 50]).tolist()
-        fitting = lowest - _LUCK
+        fitting = lowest - _BEST_OF_MANY_MARGIN
         if np.median(own) >= low:
-            # Either most texts are wrong or the aligner is deaf, and no clip can be condemned on that.
+            # Either most texts are wrong or the aligner does not work here, so no clip is certainly wrong.
             return cls(round(lowest, 2), np.inf, np.inf, fitting)
         clarity = _LEAST_CLARITY * float(np.percentile(clarities[own < low], 75))
         usual, one_deviation_up = np.percentile(own[(own < low) & (clarities >= clarity)], [50, 84]).tolist()
         spread = one_deviation_up - usual
         highest = max(usual + 4 * spread, (usual + middle) / 2)
         doubtful = round(float(np.clip(lowest, min(usual + 2.5 * spread, middle), highest)), 2)
-        certain = max(doubtful, lowest - _NEARLY_ALL, usual + 4 * spread)
+        certain = max(doubtful, lowest - _CERTAINTY_MARGIN, usual + 4 * spread)
         return cls(doubtful, round(certain, 2), clarity, min(fitting, doubtful))
+
+
+@dataclass(frozen=True)
+class LabelCheck:
+    """One language's check. `clips` has each `label_misfit`, whether it is `flagged` and whether that is `certain`.
+
+    A clip that fits a nearby row has that row's id as `fits_text_of`, its `suggested_text`, the `shift` in rows to
+    it and `its_misfit`. `row` is the clip's place in the source.
+    """
+
+    language: str
+    clips: pl.DataFrame
+    limits: Limits
+    wrong_pairs: np.ndarray
+
+
+def score_labels(
+    rows: pl.DataFrame, listed: pl.DataFrame, choices: Choices, context: AlignerContext
+) -> list[LabelCheck]:
+    """Check `rows` of a clip table. `listed` has every row in the source's order, with the source's own text."""
+    listed = listed.filter(pl.col("parent_id").is_null()).select("id", "raw_text").with_row_index("row")
+    rows = rows.select(pl.exclude("row")).join(listed.drop("raw_text"), "id", "left", maintain_order="left")
+    return [
+        _score_language(language, rows.filter(language == LANGUAGE), listed, choice.aligner, context)
+        for language, choice in choices.items()
+    ]
 
 
 def wrong_texts(texts: Sequence[Words], audio_hashes: Sequence[str]) -> list[list[Words]]:
@@ -79,48 +112,15 @@ def wrong_texts(texts: Sequence[Words], audio_hashes: Sequence[str]) -> list[lis
     return wrong
 
 
-SCORE = "label_misfit"
-
-_NEARBY = {"id": pl.String, "fits_text_of": pl.String, "shift": pl.Int64, "its_misfit": pl.Float64}
-_ROWS_AWAY = 8
-_LEAST_IMPROVEMENT = 0.25
-# The misfit of a word or two varies too widely to be certain of.
-_FEWEST_LETTERS = 12
-_QUIET_DB = 20
-
-
-@dataclass(frozen=True)
-class Hearing:
-    """One language's check. `clips` has each `label_misfit`, whether it is `flagged` and whether that is `certain`.
-
-    A clip that fits a nearby row has that row's id as `fits_text_of`, its `suggested_text`, the `shift` in rows to
-    it and `its_misfit`. `row` is the clip's place in the source.
-    """
-
-    language: str
-    clips: pl.DataFrame
-    limits: Limits
-    wrong_pairs: np.ndarray
-
-
-def hear_labels(rows: pl.DataFrame, listed: pl.DataFrame, choices: Choices, means: Means) -> list[Hearing]:
-    """Check `rows` of a clip table. `listed` has every row in the source's order, with the source's own text."""
-    listed = listed.filter(pl.col("parent_id").is_null()).select("id", "raw_text").with_row_index("row")
-    rows = rows.select(pl.exclude("row")).join(listed.drop("raw_text"), "id", "left", maintain_order="left")
-    return [
-        _hear(language, rows.filter(language == LANGUAGE), listed, choice.aligner, means)
-        for language, choice in choices.items()
-    ]
-
-
-def _hear(language: str, rows: pl.DataFrame, listed: pl.DataFrame, aligner: Aligner, means: Means) -> Hearing:
-    """Rows whose text has no letters are passed over."""
+def _score_language(
+    language: str, rows: pl.DataFrame, listed: pl.DataFrame, aligner: Aligner, context: AlignerContext
+) -> LabelCheck:
+    """Rows whose text has no letters are skipped."""
     texts = [_spoken(text) for text in rows["raw_text"]]
     rows = rows.with_columns(letters=pl.Series(map(_letters, texts), dtype=pl.Int64)).filter(pl.col("letters") > 0)
-    rows = rows.with_columns(path=means.paths(rows))
     texts = list(filter(_letters, texts))
     others = wrong_texts(texts, rows["audio_hash"].to_list())
-    found = _fits(rows, [(own, *wrong) for own, wrong in zip(texts, others, strict=True)], aligner, means)
+    found = fits(rows, [(own, *wrong) for own, wrong in zip(texts, others, strict=True)], aligner, context)
     rows = rows.with_columns(
         pl.Series(SCORE, [fit and fit.misfits[0] for fit in found], pl.Float64),
         pl.Series("clarity", [fit and fit.clarity for fit in found], pl.Float64),
@@ -128,27 +128,27 @@ def _hear(language: str, rows: pl.DataFrame, listed: pl.DataFrame, aligner: Alig
     wrong_pairs = np.array([misfit for fit in found if fit for misfit in fit.misfits[1:]])
     limits = Limits.of(rows[SCORE].to_numpy(), rows["clarity"].to_numpy(), wrong_pairs)
     rows = rows.with_columns(flagged=pl.col(SCORE) > limits.doubtful)
-    nearby = _nearby_fits(rows.filter("flagged", pl.col("row").is_not_null()), listed, limits, aligner, means)
+    nearby = _nearby_fits(rows.filter("flagged", pl.col("row").is_not_null()), listed, limits, aligner, context)
     is_plain = (pl.col(SCORE) > limits.wrong) & (pl.col("clarity") >= limits.clarity)
     is_plain &= pl.col("letters") >= _FEWEST_LETTERS
     if not aligner.file:
-        # A pretrained model is nearly as sure of itself in noise, so the scan must vouch for the sound.
-        is_plain &= (pl.col("snr_db") >= _QUIET_DB).fill_null(False)
+        # A pretrained model is nearly as sure of itself in noise, so the scan must show that there is little.
+        is_plain &= (pl.col("snr_db") >= _LEAST_SNR_DB).fill_null(False)
     is_certain = pl.col("is_plain") | pl.col("fits_text_of").is_not_null()
     clips = rows.select("id", "split", "duration", SCORE, "flagged", "clarity", "raw_text", "row", is_plain=is_plain)
     clips = clips.join(nearby, "id", "left", maintain_order="left").with_columns(certain=is_certain).drop("is_plain")
-    return Hearing(language, clips, limits, wrong_pairs)
+    return LabelCheck(language, clips, limits, wrong_pairs)
 
 
 def _nearby_fits(
-    flagged: pl.DataFrame, listed: pl.DataFrame, limits: Limits, aligner: Aligner, means: Means
+    flagged: pl.DataFrame, listed: pl.DataFrame, limits: Limits, aligner: Aligner, context: AlignerContext
 ) -> pl.DataFrame:
-    offers = [_nearby_texts(listed["raw_text"], row) for row in flagged["row"]]
-    found = _fits(flagged, [tuple(offer.values()) for offer in offers], aligner, means)
+    nearby = [_nearby_texts(listed["raw_text"], row) for row in flagged["row"]]
+    found = fits(flagged, [tuple(texts.values()) for texts in nearby], aligner, context)
     matches = []
-    for (clip, row, own), offer, fit in zip(flagged.select("id", "row", SCORE).iter_rows(), offers, found, strict=True):
-        if fit and offer and (best := min(fit.misfits)) < min(limits.fitting, own - _LEAST_IMPROVEMENT):
-            shift = list(offer)[fit.misfits.index(best)]
+    for (clip, row, own), texts, fit in zip(flagged.select("id", "row", SCORE).iter_rows(), nearby, found, strict=True):
+        if fit and texts and (best := min(fit.misfits)) < min(limits.fitting, own - _LEAST_IMPROVEMENT):
+            shift = list(texts)[fit.misfits.index(best)]
             matches.append((clip, listed["id"][row + shift], shift, best))
     suggestions = listed.select(fits_text_of="id", suggested_text="raw_text")
     return pl.DataFrame(matches, _NEARBY, orient="row").join(suggestions, "fits_text_of", "left")
@@ -159,10 +159,6 @@ def _nearby_texts(texts: pl.Series, row: int) -> dict[int, Words]:
     shifts = [away * side for away in range(1, _ROWS_AWAY + 1) for side in (1, -1)]
     spoken = {shift: _spoken(texts[row + shift]) for shift in shifts if 0 <= row + shift < len(texts)}
     return {shift: words for shift, words in spoken.items() if _letters(words)}
-
-
-def _fits(rows: pl.DataFrame, texts: Sequence[tuple[Words, ...]], aligner: Aligner, means: Means) -> list[Fit | None]:
-    return fits(jobs_for(rows, texts), aligner, means.cache, means.engine)
 
 
 def _spoken(raw_text: str | None) -> Words:

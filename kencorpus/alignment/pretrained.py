@@ -24,11 +24,12 @@ DEFAULT_ALIGNER = "facebook/wav2vec2-base-960h"
 _GRID = 5120
 _WINDOW_STEPS = 72
 _CONTEXT_STEPS = 4
-_GPU_BATCH_SAMPLES, _GPU_BATCH_WINDOWS = 200 * SAMPLE_RATE, 32
+_GPU_BATCH_SAMPLES = 200 * SAMPLE_RATE
+_GPU_BATCH_WINDOWS = 32
 _MOST_THREADS = 4
 _BYTES_BESIDE_WEIGHTS = 1500 * 1024**2
 _MODEL_FILES = {".json", ".safetensors", ".bin", ".model", ".txt"}
-# Left unsaid, transformers offers to run the Python files of a model, which a recipe can name.
+# Without this, transformers offers to run the Python files of a model, which a recipe can name.
 _NO_CODE: dict[str, Any] = {"trust_remote_code": False}
 _LOADING = threading.Lock()
 _REMEDY = (
@@ -79,16 +80,16 @@ def working_bytes(aligner: Aligner) -> int:
 
 @dataclass(frozen=True)
 class Window:
-    """The samples that the model hears, and those among them whose frames are kept."""
+    """The samples that the model is given, and those among them whose frames are kept."""
 
-    heard: range
+    given: range
     kept: range
 
 
 def windows(samples: int) -> list[Window]:
     """Equal windows over a clip. They depend on its length alone, so no clip is ever padded to suit another.
 
-    >>> [(window.heard.start, window.kept.start, len(window.heard)) for window in windows(30 * SAMPLE_RATE)]
+    >>> [(window.given.start, window.kept.start, len(window.given)) for window in windows(30 * SAMPLE_RATE)]
     [(0, 0, 261120), (220160, 240640, 261120)]
     """
     steps = max(2, -(-samples // _GRID))
@@ -132,14 +133,14 @@ class CtcModel:
         plans = [windows(len(samples)) for samples in clips]
         batches = self._batches([(clip, window) for clip, plan in enumerate(plans) for window in plan])
 
-        def hear(batch: list[tuple[int, Window]]) -> dict[tuple[int, Window], Floats]:
-            heard = [_padded(clips[clip], window.heard) for clip, window in batch]
+        def run_batch(batch: list[tuple[int, Window]]) -> dict[tuple[int, Window], Floats]:
+            inputs = [_padded(clips[clip], window.given) for clip, window in batch]
             # Always a full batch, because a GPU rounds differently at each size.
-            results = self.run(heard + heard[:1] * (self.batch_size(len(heard[0])) - len(heard)))
+            results = self.run(inputs + inputs[:1] * (self.batch_size(len(inputs[0])) - len(inputs)))
             return {cut: self._kept(frames, cut[1]) for cut, frames in zip(batch, results, strict=False)}
 
         with _single_threaded_pool(_MOST_THREADS if self._device == "cpu" else 1) as pool:
-            parts = {cut: frames for part in pool.map(hear, batches) for cut, frames in part.items()}
+            parts = {cut: frames for part in pool.map(run_batch, batches) for cut, frames in part.items()}
         return [np.concatenate([parts[clip, window] for window in plan]) for clip, plan in enumerate(plans)]
 
     def batch_size(self, window_samples: int) -> int:
@@ -149,13 +150,13 @@ class CtcModel:
     def _batches(self, cuts: Sequence[tuple[int, Window]]) -> Iterator[list[tuple[int, Window]]]:
         by_length = defaultdict(list)
         for clip, window in cuts:
-            by_length[len(window.heard)].append((clip, window))
+            by_length[len(window.given)].append((clip, window))
         for length, alike in by_length.items():
             size = self.batch_size(length)
             yield from (alike[first : first + size] for first in range(0, len(alike), size))
 
     def _kept(self, frames: Floats, window: Window) -> Floats:
-        first = (window.kept.start - window.heard.start) // self.frame_samples
+        first = (window.kept.start - window.given.start) // self.frame_samples
         return frames.take(first + np.arange(max(1, len(window.kept) // self.frame_samples)), axis=0, mode="clip")
 
     def run(self, batch: list[Floats]) -> Floats:

@@ -1,7 +1,4 @@
-"""Stretches word times to the real pauses. A CTC model marks a letter for an instant, while its sound lasts longer.
-
-What an aligner or a CTM file says about a clip, in the one form that cutting needs.
-"""
+"""When the words of a clip are spoken, from an aligner or a CTM file, in the one form that cutting needs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -27,6 +24,11 @@ TOO_LARGE = "the clip is too long for an aligner with so many tokens"
 _MARGIN_LETTERS = {MARKED: 10, POOR_FIT: 10, UNMATCHED: 20}
 # Any two texts share a phrase or two. Under this share of both text and speech, what matches is taken for chance.
 LEAST_SHARE_MATCHED = 0.4
+
+_STEP = 0.01
+_SMOOTHED_STEPS = 5
+_LONGEST_STRETCH_STEPS = 30
+_QUIET_SHARE_OF_POWER = 0.02
 
 
 @dataclass(frozen=True)
@@ -61,25 +63,22 @@ def with_margins(spans: Sequence[Span], words: Sequence[str]) -> list[Span]:
     letters = [count_letters(words, chosen) for chosen in word_ranges(spans)]
     doubts = [span.doubt for span in spans]
     for order in (range(len(spans)), range(len(spans))[::-1]):
-        doubt, owed = None, 0
+        doubt, remaining = None, 0
         for index in order:
             if own := spans[index].doubt:
-                doubt, owed = own, _MARGIN_LETTERS[own]
-            elif owed > 0:
-                doubts[index], owed = doubts[index] or doubt, owed - letters[index]
+                doubt, remaining = own, _MARGIN_LETTERS[own]
+            elif remaining > 0:
+                doubts[index], remaining = doubts[index] or doubt, remaining - letters[index]
     doubted = [Span(span.start, span.end, span.words, doubt) for span, doubt in zip(spans, doubts, strict=True)]
     groups = [list(group) for _, group in groupby(doubted, key=lambda span: span.doubt)]
     return [span for group in groups for span in ([joined(group)] if group[0].doubt else group)]
 
 
-_STEP = 0.01
-_SMOOTHED_STEPS = 5
-_LONGEST_STRETCH_STEPS = 30
-_QUIET_SHARE_OF_POWER = 0.02
-
-
 def fit_to_pauses(spans: Sequence[Span], samples: Floats) -> list[Span]:
-    """Move each span's edges out over loud sound, so that neighbours meet at the quietest point between them."""
+    """Move each span's edges out over loud sound, so that neighbours meet at the quietest point between them.
+
+    A CTC model emits a letter for an instant, while its sound lasts longer.
+    """
     power = _power(samples)
     quiet = _QUIET_SHARE_OF_POWER * float(np.percentile(power, 75))
     fitted = list(spans)

@@ -31,7 +31,7 @@ class Route:
 
 
 @dataclass(frozen=True)
-class Stakes:
+class PathWeights:
     """What each lost frame earns, what each token that is placed earns, and what getting lost costs."""
 
     lost_gains: Floats
@@ -39,7 +39,7 @@ class Stakes:
     penalty: float
 
 
-def best_route(gains: Floats, tokens: Integers, edges: Integers, stakes: Stakes) -> Route:
+def best_route(gains: Floats, tokens: Integers, edges: Integers, weights: PathWeights) -> Route:
     """Align `tokens` (columns of `gains`). `edges` holds each word's first position, and lastly `len(tokens)`.
 
     Unlike strict CTC, a doubled letter needs no blank inside it: it is one long sound.
@@ -49,8 +49,8 @@ def best_route(gains: Floats, tokens: Integers, edges: Integers, stakes: Stakes)
     while start < len(gains):
         frames, stop = slice(start, start + BLOCK_FRAMES), position + BLOCK_TOKENS
         near = edges[(edges >= position) & (edges <= stop)] - position
-        trellis = _Trellis(gains[frames], tokens[position:stop], near, kind, stakes)
-        trellis.fill(stakes.lost_gains[frames])
+        trellis = _Trellis(gains[frames], tokens[position:stop], near, kind, weights)
+        trellis.fill(weights.lost_gains[frames])
         is_last = frames.stop >= len(gains)
         end = trellis.text_end(stop >= len(tokens)) if is_last else trellis.best_end()
         kinds, positions = trellis.trace_back(*end)
@@ -84,10 +84,10 @@ def forced_scores(stretches: Sequence[Floats], texts: Sequence[Integers]) -> Flo
 class _Trellis:
     """The best score of every state after every frame. Row 0 is the state before the first frame."""
 
-    def __init__(self, gains: Floats, tokens: Integers, edges: Integers, first_kind: int, stakes: Stakes) -> None:
+    def __init__(self, gains: Floats, tokens: Integers, edges: Integers, first_kind: int, weights: PathWeights) -> None:
         rows = len(gains) + 1
         self.edges = edges
-        self.reward, self.penalty = np.float32(stakes.reward), np.float32(stakes.penalty)
+        self.reward, self.penalty = np.float32(weights.reward), np.float32(weights.penalty)
         self.word_at = {position: word for word, position in enumerate(edges.tolist())}
         self.blanks = np.empty((rows, len(tokens) + 1), np.float32)
         self.lost = np.empty((rows, len(edges)), np.float32)

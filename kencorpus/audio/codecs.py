@@ -1,8 +1,6 @@
-"""Everything but 16-bit WAV, through libsndfile or else FFmpeg. Runs only in the child of `isolation.py`.
+"""Decodes everything but 16-bit WAV. Runs only in the child process of `isolation.py`.
 
-WebM, M4A, AMR and whatever else libsndfile cannot read whole, through PyAV.
-
-Gathers a decoder's floats into 16-bit samples. Floats can lie beyond full scale, where 16 bits would clip them.
+libsndfile is tried first. WebM, M4A, AMR and whatever else it cannot read whole go to FFmpeg, through PyAV.
 """
 
 import io
@@ -43,46 +41,6 @@ _HIGHEST_LOSSY = 64
 _HIGHEST_FLOAT = 2**31
 _HIGHEST_CREST = 1000  # the peak, over what the loudest hundredth of the samples reach
 
-
-class Frames:
-    def __init__(self, is_lossy: bool) -> None:
-        self.count = 0
-        self._peak = 0.0
-        self._clipped_up_to = _LOSSY_OVERSHOOT if is_lossy else 1
-        self._highest = _HIGHEST_LOSSY if is_lossy else _HIGHEST_FLOAT
-        self._blocks: list[NDArray[Any]] = []
-
-    def add(self, block: Floats) -> None:
-        """One row for each instant, and a column for each channel."""
-        peak = float(np.abs(block).max(initial=0))
-        if not peak <= self._highest:
-            raise _not_sound()
-        self._peak = max(self._peak, peak)
-        self.count += len(block)
-        scaled = block * np.float32(_FULL_SCALE)
-        # Only a block that may need scaling is worth twice the memory.
-        self._blocks.append(scaled if peak > 1 else quantize(scaled))
-
-    def sound(self, rate: int) -> Sound:
-        if not self._blocks:
-            return Sound(np.empty(0, np.int16), rate)
-        is_too_loud = self._peak > self._clipped_up_to
-        if is_too_loud:
-            gain = np.float32(_SCALED_PEAK / self._peak)
-            blocks = [quantize(block * gain) for block in self._blocks]
-        else:
-            blocks = [block if block.dtype == np.int16 else quantize(block) for block in self._blocks]
-        frames = np.concatenate(blocks)
-        # Scaling down for a few wild samples would leave nothing of the rest.
-        if is_too_loud and np.mean(np.abs(frames) > _FULL_SCALE / _HIGHEST_CREST) < 0.01:
-            raise _not_sound()
-        return Sound(downmix(frames), rate, frames.shape[1], ("scaled_down",) if is_too_loud else ())
-
-
-def _not_sound() -> AudioFault:
-    return AudioFault("decode_error", "some samples are not numbers, or are far beyond full scale")
-
-
 # Playlist formats would let a payload make FFmpeg open other files or addresses.
 _CONTAINERS = "matroska,webm,mov,mp4,m4a,3gp,ogg,aac,mp3,amr,asf,wav,flac,caf"
 _CONTAINERS_WITH_A_LENGTH = ("matroska", "mov", "flac")
@@ -94,6 +52,75 @@ _AMR_PAUSES = {"amrnb": (8, 15), "amrwb": (9, 15)}
 _AMR_FRAMES_A_SECOND = 50
 _LONGEST_FRAME_BYTES = 2048
 _END_TAG = re.compile(rb"ID3[\x02-\x04]\0|APETAGEX|LYRICSBEGIN|TAG.{125}\0*\Z", re.DOTALL)
+
+_UNKNOWN_LENGTH = 2**62
+_NIST_LENGTH = re.compile(rb"NIST_1A.*?sample_count -i (\d{1,15})", re.DOTALL)
+_SHORT_CHUNK = re.compile(r"(?:SSND|data|Data Size) *: (\d+) \(should be (\d+)\)")
+_LAST_OGG_PAGE = 4
+
+
+def decode(data: bytes, limit: float) -> Sound:
+    sound = _decode(data, limit)
+    return _check_last_ogg_page(data, sound) if data.startswith(b"OggS") else sound
+
+
+def check_decoders() -> None:
+    """Raise or crash now if a library cannot decode sound audio, so that no clip is blamed for that."""
+    probe = wav.header(3200, 16_000) + bytes(3200)
+    _decode_with_ffmpeg(probe, math.inf)
+    decode(probe, math.inf)
+
+
+def _decode(data: bytes, limit: float) -> Sound:
+    try:
+        file = soundfile.SoundFile(io.BytesIO(data))
+    except soundfile.SoundFileError:
+        return _decode_with_ffmpeg(data, limit)
+    with file:
+        # For an MP3 with no length tag, libsndfile guesses the length and stops reading there.
+        guessed = file.format == "MP3" and not length_tag(data)
+        if guessed or file.frames >= _UNKNOWN_LENGTH:
+            return _decode_with_ffmpeg(data, limit)
+        return _decode_with_libsndfile(file, data, limit)
+
+
+def _decode_with_libsndfile(file: Any, data: bytes, limit: float) -> Sound:
+    check_rate(file.samplerate)
+    declared = _stated_frames(file, data) / file.samplerate
+    check_length(declared, limit)
+    frames = _Frames(is_lossy=file.subtype not in ("FLOAT", "DOUBLE"))
+    with suppress(soundfile.SoundFileError):  # The checks below see that samples are missing.
+        while len(block := file.read(BLOCK, "float32", always_2d=True)):
+            frames.add(block)
+    sound = frames.sound(file.samplerate)
+    if file.format == "OGG" and frames.count < file.frames:
+        # libsndfile gives up at a last page that is trimmed but not marked as the last.
+        with suppress(AudioFault):
+            sound = _decode_with_ffmpeg(data, limit)
+    if file.format in ("MP3", "OGG") and sound.seconds >= declared - LOSSY_SLACK_SECONDS:
+        return sound
+    return check_ending(sound, declared)
+
+
+def _stated_frames(file: Any, data: bytes) -> float:
+    """The length in the header, which libsndfile quietly corrects to the bytes that are there."""
+    if nist := _NIST_LENGTH.match(data[:1024]):
+        return int(nist[1])
+    size_field = {"RF64": data[20:28], "W64": data[16:24]}.get(file.format, b"")
+    missing_bytes = int.from_bytes(size_field, "little", signed=True) - len(data)
+    if chunk := _SHORT_CHUNK.search(file.extra_info):
+        missing_bytes = max(missing_bytes, int(chunk[1]) - int(chunk[2]) - 1)
+    if missing_bytes > len(data):
+        raise AudioFault("truncated_audio", "over half of the file is missing", file.frames / file.samplerate)
+    return float(file.frames * (1 + max(missing_bytes, 0) / len(data)))
+
+
+def _check_last_ogg_page(data: bytes, sound: Sound) -> Sound:
+    """Ogg states no length, but each page states its own, and the last says that it is."""
+    page = data[data.rfind(b"OggS\0") :]
+    if len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
+        raise AudioFault("truncated_audio", "the Ogg stream ends in the middle of a page", sound.seconds)
+    return sound if page[5] & _LAST_OGG_PAGE else noting(sound, OPEN_ENDING)
 
 
 class _Payload(io.BytesIO):
@@ -138,7 +165,7 @@ def _decode_stream(container: Any, stream: Any, data: bytes, limit: float) -> tu
     """The sound, and the bytes after it that could not be decoded."""
     to_float: Any = av.AudioResampler(format="flt")
     codec = stream.codec_context
-    frames = Frames(is_lossy=not codec.name.startswith("pcm_f"))
+    frames = _Frames(is_lossy=not codec.name.startswith("pcm_f"))
     setups = set()
     unread = bytearray()
     rate = codec.sample_rate
@@ -205,75 +232,46 @@ def _keep_end_padding(packet: Any) -> None:
         packet.set_sidedata(skips)
 
 
+class _Frames:
+    """Gathers a decoder's floats, which can lie beyond full scale, into 16-bit samples without clipping."""
+
+    def __init__(self, is_lossy: bool) -> None:
+        self.count = 0
+        self._peak = 0.0
+        self._clipped_up_to = _LOSSY_OVERSHOOT if is_lossy else 1
+        self._highest = _HIGHEST_LOSSY if is_lossy else _HIGHEST_FLOAT
+        self._blocks: list[NDArray[Any]] = []
+
+    def add(self, block: Floats) -> None:
+        """One row for each instant, and a column for each channel."""
+        peak = float(np.abs(block).max(initial=0))
+        if not peak <= self._highest:
+            raise _not_sound()
+        self._peak = max(self._peak, peak)
+        self.count += len(block)
+        scaled = block * np.float32(_FULL_SCALE)
+        # Only a block that may need scaling is worth twice the memory.
+        self._blocks.append(scaled if peak > 1 else quantize(scaled))
+
+    def sound(self, rate: int) -> Sound:
+        if not self._blocks:
+            return Sound(np.empty(0, np.int16), rate)
+        is_too_loud = self._peak > self._clipped_up_to
+        if is_too_loud:
+            gain = np.float32(_SCALED_PEAK / self._peak)
+            blocks = [quantize(block * gain) for block in self._blocks]
+        else:
+            blocks = [block if block.dtype == np.int16 else quantize(block) for block in self._blocks]
+        frames = np.concatenate(blocks)
+        # Scaling down for a few wild samples would leave nothing of the rest.
+        if is_too_loud and np.mean(np.abs(frames) > _FULL_SCALE / _HIGHEST_CREST) < 0.01:
+            raise _not_sound()
+        return Sound(downmix(frames), rate, frames.shape[1], ("scaled_down",) if is_too_loud else ())
+
+
+def _not_sound() -> AudioFault:
+    return AudioFault("decode_error", "some samples are not numbers, or are far beyond full scale")
+
+
 def _damaged() -> AudioFault:
     return AudioFault("decode_error", "the stream is damaged part of the way through")
-
-
-_UNKNOWN_LENGTH = 2**62
-_NIST_LENGTH = re.compile(rb"NIST_1A.*?sample_count -i (\d{1,15})", re.DOTALL)
-_SHORT_CHUNK = re.compile(r"(?:SSND|data|Data Size) *: (\d+) \(should be (\d+)\)")
-_LAST_OGG_PAGE = 4
-
-
-def check_decoders() -> None:
-    """Raise or crash now if a library cannot decode sound audio, so that no clip is blamed for that."""
-    probe = wav.header(3200, 16_000) + bytes(3200)
-    _decode_with_ffmpeg(probe, math.inf)
-    decode(probe, math.inf)
-
-
-def decode(data: bytes, limit: float) -> Sound:
-    sound = _decode(data, limit)
-    return _check_last_ogg_page(data, sound) if data.startswith(b"OggS") else sound
-
-
-def _decode(data: bytes, limit: float) -> Sound:
-    try:
-        file = soundfile.SoundFile(io.BytesIO(data))
-    except soundfile.SoundFileError:
-        return _decode_with_ffmpeg(data, limit)
-    with file:
-        # For an MP3 with no length tag, libsndfile guesses the length and stops reading there.
-        guessed = file.format == "MP3" and not length_tag(data)
-        if guessed or file.frames >= _UNKNOWN_LENGTH:
-            return _decode_with_ffmpeg(data, limit)
-        return _decode_with_libsndfile(file, data, limit)
-
-
-def _decode_with_libsndfile(file: Any, data: bytes, limit: float) -> Sound:
-    check_rate(file.samplerate)
-    declared = _stated_frames(file, data) / file.samplerate
-    check_length(declared, limit)
-    frames = Frames(is_lossy=file.subtype not in ("FLOAT", "DOUBLE"))
-    with suppress(soundfile.SoundFileError):  # The checks below see that samples are missing.
-        while len(block := file.read(BLOCK, "float32", always_2d=True)):
-            frames.add(block)
-    sound = frames.sound(file.samplerate)
-    if file.format == "OGG" and frames.count < file.frames:
-        # libsndfile gives up at a last page that is trimmed but not marked as the last.
-        with suppress(AudioFault):
-            sound = _decode_with_ffmpeg(data, limit)
-    if file.format in ("MP3", "OGG") and sound.seconds >= declared - LOSSY_SLACK_SECONDS:
-        return sound
-    return check_ending(sound, declared)
-
-
-def _stated_frames(file: Any, data: bytes) -> float:
-    """The length in the header, which libsndfile quietly corrects to the bytes that are there."""
-    if nist := _NIST_LENGTH.match(data[:1024]):
-        return int(nist[1])
-    size_field = {"RF64": data[20:28], "W64": data[16:24]}.get(file.format, b"")
-    missing_bytes = int.from_bytes(size_field, "little", signed=True) - len(data)
-    if chunk := _SHORT_CHUNK.search(file.extra_info):
-        missing_bytes = max(missing_bytes, int(chunk[1]) - int(chunk[2]) - 1)
-    if missing_bytes > len(data):
-        raise AudioFault("truncated_audio", "over half of the file is missing", file.frames / file.samplerate)
-    return float(file.frames * (1 + max(missing_bytes, 0) / len(data)))
-
-
-def _check_last_ogg_page(data: bytes, sound: Sound) -> Sound:
-    """Ogg states no length, but each page states its own, and the last says that it is."""
-    page = data[data.rfind(b"OggS\0") :]
-    if len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
-        raise AudioFault("truncated_audio", "the Ogg stream ends in the middle of a page", sound.seconds)
-    return sound if page[5] & _LAST_OGG_PAGE else noting(sound, OPEN_ENDING)

@@ -1,7 +1,4 @@
-"""Between files and 16 kHz mono samples.
-
-Which files are taken for audio when nothing lists them. A listed file is decoded whatever its name.
-"""
+"""Loads audio files as 16 kHz mono samples, and encodes such samples as files."""
 
 import io
 from typing import Literal
@@ -15,6 +12,7 @@ from kencorpus.audio.sound import MAX_CLIP_SECONDS, MAX_RECORDING_SECONDS, SAMPL
 from kencorpus.base.files import PathLike
 from kencorpus.errors import InputError
 
+# These files are taken for audio when nothing lists them. A listed file is decoded whatever its name.
 # fmt: off
 AUDIO_SUFFIXES = (
     "wav", "flac", "mp3", "ogg", "oga", "opus", "m4a", "mp4", "aac", "webm", "aif", "aiff", "sph", "amr",
@@ -24,27 +22,7 @@ AUDIO_SUFFIXES = (
 
 _ENDINGS = tuple(f".{suffix}" for suffix in AUDIO_SUFFIXES)
 
-
-def is_audio_name(name: str) -> bool:
-    """Whether a file's name or path says that it holds audio of a kind that kencorpus decodes.
-
-    >>> is_audio_name("clips/U1.SPH"), is_audio_name("u1.wav.txt")
-    (True, False)
-    """
-    return name.lower().endswith(_ENDINGS)
-
-
 AudioFormat = Literal["wav", "flac"]
-
-
-def encode(samples: Samples, audio_format: AudioFormat) -> bytes:
-    if audio_format == "wav":
-        return wav.header(samples.nbytes, SAMPLE_RATE) + samples.data
-    import soundfile
-
-    output = io.BytesIO()
-    soundfile.write(output, samples, SAMPLE_RATE, format="FLAC", subtype="PCM_16")
-    return output.getvalue()
 
 
 def load(path: PathLike, offset: float = 0.0, duration: float | None = None) -> Floats:
@@ -59,5 +37,24 @@ def load(path: PathLike, offset: float = 0.0, duration: float | None = None) -> 
     return as_floats(sound.at_16_khz)
 
 
+def encode(samples: Samples, audio_format: AudioFormat) -> bytes:
+    if audio_format == "wav":
+        return wav.header(samples.nbytes, SAMPLE_RATE) + samples.data
+    import soundfile
+
+    output = io.BytesIO()
+    soundfile.write(output, samples, SAMPLE_RATE, format="FLAC", subtype="PCM_16")
+    return output.getvalue()
+
+
 def as_floats(samples: Samples) -> Floats:
     return samples.astype(np.float32) / np.float32(32768)
+
+
+def is_audio_name(name: str) -> bool:
+    """Whether a file's name or path says that it holds audio of a kind that kencorpus decodes.
+
+    >>> is_audio_name("clips/U1.SPH"), is_audio_name("u1.wav.txt")
+    (True, False)
+    """
+    return name.lower().endswith(_ENDINGS)

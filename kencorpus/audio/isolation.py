@@ -21,7 +21,7 @@ _per_thread = threading.local()
 
 
 def decode_in_child(data: bytes, limit: float) -> Sound:
-    # One death may be a kill from outside. Only a second on the same bytes convicts them.
+    # The child may have been killed from outside, so the payload is blamed only if it happens twice.
     for _ in range(2):
         child = _child()
         try:

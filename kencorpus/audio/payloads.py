@@ -41,11 +41,11 @@ def _file_and_part(location: str) -> tuple[str, tuple[int, int] | None]:
 
 
 def file_version(location: str) -> tuple[int, str] | None:
-    """A file's size and a mark that names it and changes whenever its content does, or None if it is not there."""
+    """A file's size and a string that names it and changes whenever its content does, or None if it is not there."""
     if is_on_hub(location):
         from kencorpus.base.hub import HubFile
 
-        # With no commit in the mark, a new commit costs only the shards that it changed.
+        # With no commit in the string, a new commit costs only the shards that it changed.
         file = HubFile.at(location)
         return file.size, f"hf:{file.content_hash}"
     path, part = _file_and_part(location)

@@ -1,9 +1,4 @@
-"""Audio that may not end where its file says. It is kept, with a flag, unless its label shows that part is missing.
-
-Decoded audio, and the ways in which a payload can fail to become it.
-
-The power of 16 kHz sound in eight bands, every 8 ms. They end at 3.3 kHz, which any codec and telephone keeps.
-"""
+"""Decoded audio, the ways in which a payload can fail to become it, and the checks that all decoders share."""
 
 import math
 from collections.abc import Iterator
@@ -15,60 +10,13 @@ import soxr
 import xxhash
 from numpy.typing import NDArray
 
-BANDS = 8
-FRAME = 128  # samples
-FRAMES_A_SECOND = 125
-
-_RATE = FRAME * FRAMES_A_SECOND
-_HOP = FRAME // 2
-_TONES = 2 * BANDS
-# BLAS multiplies this many frames in the processor's cache, and starts no threads for them.
-_FRAMES_A_PRODUCT = 32
-_FRAMES_A_BLOCK = 16 * _FRAMES_A_PRODUCT
-
-
-def _filters() -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-    """A cosine and a sine at each of some tones on the mel scale, and how much of its band each stands for."""
-    hertz = np.geomspace(700 + 220, 700 + 3200, _TONES) - 700
-    time = np.arange(FRAME)[:, None] + 0.5
-    window = np.sin(np.pi * time / FRAME)
-    angles = 2 * np.pi * time * hertz / _RATE
-    waves = window * np.hstack([np.cos(angles), np.sin(angles)])
-    waves -= window * waves.sum(axis=0) / window.sum()  # so that a constant offset has no power
-    widths = np.gradient(hertz)[:, None] / (_RATE * _HOP)
-    shares = widths * np.eye(BANDS).repeat(_TONES // BANDS, axis=0)
-    return waves.astype(np.float32), np.vstack([shares, shares]).astype(np.float32)
-
-
-_WAVES, _SHARES = _filters()
-
-
-def band_power(samples: NDArray[np.int16]) -> NDArray[np.float32]:
-    """One row for each frame, on the 16-bit scale. A product with 16 tones costs a third of what an FFT would."""
-    frames = max(0, (len(samples) - _HOP) // FRAME)
-    power = np.empty((frames, BANDS), np.float32)
-    for first in range(0, frames, _FRAMES_A_BLOCK):
-        count = min(_FRAMES_A_BLOCK, frames - first)
-        products = -(-count // _FRAMES_A_PRODUCT)
-        block = np.empty(products * _FRAMES_A_PRODUCT * FRAME + _HOP, np.float32)
-        filled = count * FRAME + _HOP
-        block[:filled] = samples[first * FRAME : first * FRAME + filled]
-        block[filled:] = 0
-        # Two windows a frame, half a frame apart, so that every sample has the same weight.
-        early = block[:-_HOP].reshape(products, -1, FRAME) @ _WAVES
-        late = block[_HOP:].reshape(products, -1, FRAME) @ _WAVES
-        early *= early
-        late *= late
-        early += late
-        np.matmul(early.reshape(-1, 2 * _TONES)[:count], _SHARES, out=power[first : first + count])
-    return power
-
-
 Samples = NDArray[np.int16]
 Floats = NDArray[np.float32]
 
 WAV_TAIL = "wav_tail"
 WAV_HEADER = "wav_header"
+SHORT_ENDING = "short_ending"
+OPEN_ENDING = "open_ending"
 
 SAMPLE_RATE = 16_000
 MAX_CLIP_SECONDS = 2 * 3600
@@ -81,6 +29,28 @@ _LOWEST, _HIGHEST = np.float32(-32768), np.float32(32767)
 
 # Lists round their times, so the last span of a recording often ends a little after it.
 _SPAN_OVERSHOOT_SECONDS = 0.1
+
+# For audio that may not end where its file says. It is kept, unless its label shows that part is missing.
+# These are listed with a sound's repairs. The ledger has them as flags, since nothing was changed.
+FLAGS = {
+    WAV_TAIL: "the file goes on after the end that its header states, and that part was left out",
+    SHORT_ENDING: "the file ends up to 0.13 s before its header says, as when a recorder loses its last buffer",
+    OPEN_ENDING: "the file's last frame is cut, or is not marked as the last",
+}
+
+LOSSY_SLACK_SECONDS = 0.25  # encoder delay and padding
+_RECORDER_BUFFER_SECONDS = 0.13  # 2,048 samples at 16 kHz
+
+# Band power has eight bands every 8 ms. They end at 3.3 kHz, which any codec and telephone keeps.
+BANDS = 8
+FRAME = 128  # samples
+FRAMES_A_SECOND = 125
+
+_HOP = FRAME // 2
+_TONES = 2 * BANDS
+# BLAS multiplies this many frames in the processor's cache, and starts no threads for them.
+_FRAMES_A_PRODUCT = 32
+_FRAMES_A_BLOCK = 16 * _FRAMES_A_PRODUCT
 
 
 class AudioFault(Exception):
@@ -189,20 +159,6 @@ def quantize(scaled: Floats) -> Samples:
     return np.rint(scaled, out=scaled).clip(_LOWEST, _HIGHEST, out=scaled).astype(np.int16)
 
 
-SHORT_ENDING = "short_ending"
-OPEN_ENDING = "open_ending"
-
-# These travel with a sound's repairs. The ledger has them as flags, since nothing was changed.
-FLAGS = {
-    WAV_TAIL: "the file goes on after the end that its header states, and that part was left out",
-    SHORT_ENDING: "the file ends up to 0.13 s before its header says, as when a recorder loses its last buffer",
-    OPEN_ENDING: "the file's last frame is cut, or is not marked as the last",
-}
-
-LOSSY_SLACK_SECONDS = 0.25  # encoder delay and padding
-_RECORDER_BUFFER_SECONDS = 0.13  # 2,048 samples at 16 kHz
-
-
 def noting(sound: Sound, reason: str) -> Sound:
     return sound if reason in sound.repairs else replace(sound, repairs=(*sound.repairs, reason))
 
@@ -215,3 +171,40 @@ def check_ending(sound: Sound, declared_seconds: float) -> Sound:
     if missing > min(_RECORDER_BUFFER_SECONDS, sound.seconds):
         raise cut_short(sound.seconds, declared_seconds)
     return noting(sound, SHORT_ENDING)
+
+
+def _filters() -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """A cosine and a sine at each of some tones on the mel scale, and how much of its band each stands for."""
+    hertz = np.geomspace(700 + 220, 700 + 3200, _TONES) - 700
+    time = np.arange(FRAME)[:, None] + 0.5
+    window = np.sin(np.pi * time / FRAME)
+    angles = 2 * np.pi * time * hertz / SAMPLE_RATE
+    waves = window * np.hstack([np.cos(angles), np.sin(angles)])
+    waves -= window * waves.sum(axis=0) / window.sum()  # so that a constant offset has no power
+    widths = np.gradient(hertz)[:, None] / (SAMPLE_RATE * _HOP)
+    shares = widths * np.eye(BANDS).repeat(_TONES // BANDS, axis=0)
+    return waves.astype(np.float32), np.vstack([shares, shares]).astype(np.float32)
+
+
+_WAVES, _SHARES = _filters()
+
+
+def band_power(samples: NDArray[np.int16]) -> NDArray[np.float32]:
+    """One row for each frame, on the 16-bit scale. A product with 16 tones costs a third of what an FFT would."""
+    frames = max(0, (len(samples) - _HOP) // FRAME)
+    power = np.empty((frames, BANDS), np.float32)
+    for first in range(0, frames, _FRAMES_A_BLOCK):
+        count = min(_FRAMES_A_BLOCK, frames - first)
+        products = -(-count // _FRAMES_A_PRODUCT)
+        block = np.empty(products * _FRAMES_A_PRODUCT * FRAME + _HOP, np.float32)
+        filled = count * FRAME + _HOP
+        block[:filled] = samples[first * FRAME : first * FRAME + filled]
+        block[filled:] = 0
+        # Two windows a frame, half a frame apart, so that every sample has the same weight.
+        early = block[:-_HOP].reshape(products, -1, FRAME) @ _WAVES
+        late = block[_HOP:].reshape(products, -1, FRAME) @ _WAVES
+        early *= early
+        late *= late
+        early += late
+        np.matmul(early.reshape(-1, 2 * _TONES)[:count], _SHARES, out=power[first : first + count])
+    return power

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from kencorpus.alignment.choice import LEAST_SECONDS
-from kencorpus.alignment.learned.training_set import LONGEST_SECONDS
-from kencorpus.alignment.misfits import SCORE, Hearing
+from kencorpus.alignment.learned.train import LONGEST_SECONDS
+from kencorpus.alignment.misfits import SCORE, LabelCheck
 from kencorpus.audits.audit_data import AuditData
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers.schema import LANGUAGE, TRAIN
@@ -19,30 +19,30 @@ from kencorpus.reports.terminal import format_duration
 CODE = "label_fit"
 SHIFTED = "shifted_labels"
 
-# A run goes on over a row that was not heard, or whose own text is lost.
+# A run goes on over a row that was not scored, or whose own text is lost.
 _LONGEST_STEP_IN_A_RUN = 2
 # CPU seconds to learn an aligner, and for an hour of audio with it or the pretrained one. See docs/segmenting.md.
 _TO_LEARN, _LEARNED_HOUR, _PRETRAINED_HOUR = 240, 11, 750
 
 
-def label_findings(hearings: Sequence[Hearing], drops: bool) -> list[Finding]:
+def label_findings(checks: Sequence[LabelCheck], drops: bool) -> list[Finding]:
     """The evidence of the first has every clip checked, worst first."""
-    if not any(hearing.clips.height for hearing in hearings):
+    if not any(check.clips.height for check in checks):
         why = "No clip has both audio and words to hold against it."
         return [not_checked(CODE, why), not_checked(SHIFTED, why)]
-    clips = pl.concat([hearing.clips for hearing in hearings])
+    clips = pl.concat([check.clips for check in checks])
     run = (pl.col("row").diff() > _LONGEST_STEP_IN_A_RUN).fill_null(True).cum_sum()
     shifted = clips.drop_nulls("fits_text_of").sort("row")
     shifted = shifted.select(
         "id", "split", run.alias("run"), "fits_text_of", "shift", SCORE, "its_misfit", "raw_text", "suggested_text"
     )
     checked = clips.select("id", "split", "duration", SCORE, "flagged", "certain", "clarity", "raw_text")
-    return [label_fit(checked, threshold_note(hearings), drops), shifted_labels(shifted)]
+    return [label_fit(checked, threshold_note(checks), drops), shifted_labels(shifted)]
 
 
-def threshold_note(hearings: Sequence[Hearing]) -> str:
+def threshold_note(checks: Sequence[LabelCheck]) -> str:
     """A clause that says which misfit was flagged, and why that one."""
-    return "; ".join(_basis(hearing, len(hearings) > 1) for hearing in hearings)
+    return "; ".join(_basis(check, len(checks) > 1) for check in checks)
 
 
 def not_listened(data: AuditData) -> Finding:
@@ -84,12 +84,12 @@ def label_fit(clips: pl.DataFrame, threshold: str, drops: bool) -> Finding:
     return Finding(CODE, "warning" if count else "passed", count, message, remedy, ranked)
 
 
-def _basis(hearing: Hearing, names_language: bool) -> str:
-    limit = hearing.limits.doubtful
-    scored = f"{f'in {hearing.language} ' * names_language}they scored over {limit}"
-    if not hearing.limits.is_calibrated:
+def _basis(check: LabelCheck, names_language: bool) -> str:
+    limit = check.limits.doubtful
+    scored = f"{f'in {check.language} ' * names_language}they scored over {limit}"
+    if not check.limits.is_calibrated:
         return f"{scored}, and there are too few different texts to calibrate that threshold"
-    wrong = hearing.wrong_pairs
+    wrong = check.wrong_pairs
     return f"{scored}, as did {np.mean(wrong > limit):.0%} of {len(wrong):,} pairs made wrong on purpose"
 
 

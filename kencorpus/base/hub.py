@@ -1,11 +1,8 @@
-"""Lets pyarrow read a parquet shard on the hub, with one request for each row group and nothing written to disk.
+"""Lists a dataset's files on the Hugging Face hub, and lets pyarrow read its shards with nothing written to disk.
 
 pyarrow asks for 64 kB at a time, and reads the small columns one by one across all row groups. So the footer is used to
 divide the file: each chunk of audio is streamed, and what lies between two of them is fetched whole and kept.
-
-The files of a dataset on the Hugging Face hub, and ranges of their bytes.
-
-Requests to the Hugging Face hub, and messages for its refusals. huggingface_hub holds the token, and retries.
+huggingface_hub holds the token, and retries.
 """
 
 import io
@@ -30,21 +27,100 @@ except ImportError:  # before 1.33
     import httpx  # type: ignore[import-not-found, no-redef, unused-ignore]
 
 RETRIES = 6
-LOST_CONNECTION = (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError)
-PATIENCE: dict[str, Any] = {
+_LOST_CONNECTION = (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError)
+_RETRY_OPTIONS: dict[str, Any] = {
     "timeout": 60,
     "max_retries": RETRIES,
     "max_wait_time": 30,
-    "retry_on_exceptions": LOST_CONNECTION,
+    "retry_on_exceptions": _LOST_CONNECTION,
     "retry_on_status_codes": (408, 429, 500, 502, 503, 504),
 }
 
 _LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
 
+_PREFIX = "hf://datasets/"
+_EXPIRED = (401, 403, 410)
 
-def ask_hub(url: str) -> Any:
+Span = tuple[int, int]
+
+_LARGEST_CHUNK_KEPT = 8 * 1024**2
+
+
+@dataclass(frozen=True)
+class HubFile:
+    """Its `location` says all that a worker needs, so that no request is spent on asking for a size or a version."""
+
+    dataset: str
+    commit: str
+    path: str
+    size: int
+    content_hash: str
+
+    @property
+    def address(self) -> str:
+        return f"{_PREFIX}{self.dataset}@{self.commit}/{self.path}"
+
+    @property
+    def location(self) -> str:
+        return f"{self.address}#{self.size}:{self.content_hash}"
+
+    @classmethod
+    def at(cls, location: str) -> "HubFile":
+        address, _, version = location.removeprefix(_PREFIX).rpartition("#")
+        dataset, _, rest = address.partition("@")
+        commit, _, path = rest.partition("/")
+        size, _, content_hash = version.partition(":")
+        return cls(dataset, commit, path, int(size), content_hash)
+
+
+def find_commit(dataset: str, revision: str) -> str:
+    url = f"{constants.ENDPOINT}/api/datasets/{dataset}"
+    if revision:
+        url += f"/revision/{quote(revision, safe='')}"
+    with explaining(dataset):
+        return str(_get(f"{url}?expand=sha").json()["sha"])
+
+
+def list_files(dataset: str, commit: str, folder: str) -> list[HubFile]:
+    """Every file in and below a folder, in order of path."""
+    tree = f"{constants.ENDPOINT}/api/datasets/{dataset}/tree/{commit}/{quote(folder, safe='')}"
+    next_page = f"{tree.rstrip('/')}?recursive=true"
+    entries = []
+    with explaining(dataset):
+        while next_page:
+            page = _get(next_page)
+            entries += [entry for entry in page.json() if entry["type"] == "file"]
+            next_page = page.links.get("next", {}).get("url")
+    entries.sort(key=lambda entry: entry["path"])
+    return [HubFile(dataset, commit, entry["path"], entry["size"], entry["oid"]) for entry in entries]
+
+
+@contextmanager
+def opened(location: str) -> Iterator[tuple["_Reader", Any]]:
+    """A shard as a file for pyarrow, and its footer."""
+    file = HubFile.at(location)
+    footer, streamed = _layout(file)
+    with _Reader(file, streamed) as reader:
+        yield reader, footer
+
+
+def stream_range(file: HubFile, start: int, end: int) -> Generator[bytes, None, None]:
+    """The bytes from `start` up to `end`, by one request. After a broken reply it goes on where it was."""
+    failures = 0
+    with explaining(file.dataset):
+        while start < end:
+            if failures > RETRIES:
+                raise httpx.ConnectError("the storage server sends nothing")
+            failures += 1
+            for block in _request_range(file, start, end):
+                start += len(block)
+                failures = 0
+                yield block
+
+
+def _get(url: str) -> Any:
     """The hub's successful response to a GET. HfApi would wait for ever on a listing that stalls."""
-    response = http_backoff("GET", url, headers=build_hf_headers(), **PATIENCE)
+    response = http_backoff("GET", url, headers=build_hf_headers(), **_RETRY_OPTIONS)
     hf_raise_for_status(response)
     return response
 
@@ -90,73 +166,6 @@ def _refusal(dataset: str, error: errors.HfHubHTTPError) -> KencorpusError:
     )
 
 
-_PREFIX = "hf://datasets/"
-_EXPIRED = (401, 403, 410)
-
-
-@dataclass(frozen=True)
-class HubFile:
-    """Its `location` says all that a worker needs, so that no request is spent on asking for a size or a version."""
-
-    dataset: str
-    commit: str
-    path: str
-    size: int
-    content_hash: str
-
-    @property
-    def address(self) -> str:
-        return f"{_PREFIX}{self.dataset}@{self.commit}/{self.path}"
-
-    @property
-    def location(self) -> str:
-        return f"{self.address}#{self.size}:{self.content_hash}"
-
-    @classmethod
-    def at(cls, location: str) -> "HubFile":
-        address, _, version = location.removeprefix(_PREFIX).rpartition("#")
-        dataset, _, rest = address.partition("@")
-        commit, _, path = rest.partition("/")
-        size, _, content_hash = version.partition(":")
-        return cls(dataset, commit, path, int(size), content_hash)
-
-
-def find_commit(dataset: str, revision: str) -> str:
-    url = f"{constants.ENDPOINT}/api/datasets/{dataset}"
-    if revision:
-        url += f"/revision/{quote(revision, safe='')}"
-    with explaining(dataset):
-        return str(ask_hub(f"{url}?expand=sha").json()["sha"])
-
-
-def list_files(dataset: str, commit: str, folder: str) -> list[HubFile]:
-    """Every file in and below a folder, in order of path."""
-    tree = f"{constants.ENDPOINT}/api/datasets/{dataset}/tree/{commit}/{quote(folder, safe='')}"
-    next_page = f"{tree.rstrip('/')}?recursive=true"
-    entries = []
-    with explaining(dataset):
-        while next_page:
-            page = ask_hub(next_page)
-            entries += [entry for entry in page.json() if entry["type"] == "file"]
-            next_page = page.links.get("next", {}).get("url")
-    entries.sort(key=lambda entry: entry["path"])
-    return [HubFile(dataset, commit, entry["path"], entry["size"], entry["oid"]) for entry in entries]
-
-
-def stream_range(file: HubFile, start: int, end: int) -> Generator[bytes, None, None]:
-    """The bytes from `start` up to `end`, by one request. After a broken reply it goes on where it was."""
-    fruitless = 0
-    with explaining(file.dataset):
-        while start < end:
-            if fruitless > RETRIES:
-                raise httpx.ConnectError("the storage server sends nothing")
-            fruitless += 1
-            for block in _request_range(file, start, end):
-                start += len(block)
-                fruitless = 0
-                yield block
-
-
 class _SignedUrl(str):
     """huggingface_hub logs the address of each request that it retries, and a signature opens a gated file."""
 
@@ -169,7 +178,9 @@ def _download_url(file: HubFile, endpoint: str) -> str:
     """The signed address in storage to which the hub points. Using it again spends none of the hub's rate limit."""
     url = hf_hub_url(file.dataset, file.path, repo_type="dataset", revision=file.commit, endpoint=endpoint)
     # By default the hub is asked to describe the file for a Xet client, and gives no such address.
-    found = get_hf_file_metadata(url, timeout=PATIENCE["timeout"], headers={"Accept": "*/*"}, retry_on_errors=True)
+    found = get_hf_file_metadata(
+        url, timeout=_RETRY_OPTIONS["timeout"], headers={"Accept": "*/*"}, retry_on_errors=True
+    )
     return _SignedUrl(found.location)
 
 
@@ -182,7 +193,7 @@ def _request_range(file: HubFile, start: int, end: int) -> Iterator[bytes]:
     url = _download_url(file, constants.ENDPOINT)
     headers = build_hf_headers(token=False if _is_storage(url) else None)
     headers |= {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
-    with http_stream_backoff("GET", url, headers=headers, **PATIENCE) as response:
+    with http_stream_backoff("GET", url, headers=headers, **_RETRY_OPTIONS) as response:
         if _is_storage(url) and response.status_code in _EXPIRED:
             _download_url.cache_clear()
             return
@@ -193,22 +204,8 @@ def _request_range(file: HubFile, start: int, end: int) -> Iterator[bytes]:
                 f"The server did not send the part of {file.address} that was asked for. "
                 "Check HF_ENDPOINT and any proxy, or fetch the dataset with `hf download` and name its folder."
             )
-        with suppress(*LOST_CONNECTION):
+        with suppress(*_LOST_CONNECTION):
             yield from response.iter_bytes()
-
-
-Span = tuple[int, int]
-
-_LARGEST_CHUNK_KEPT = 8 * 1024**2
-
-
-@contextmanager
-def opened(location: str) -> Iterator[tuple["_Reader", Any]]:
-    """A shard as a file for pyarrow, and its footer."""
-    file = HubFile.at(location)
-    footer, streamed = _layout(file)
-    with _Reader(file, streamed) as reader:
-        yield reader, footer
 
 
 @lru_cache(maxsize=512)
@@ -231,7 +228,8 @@ class _Reader(io.RawIOBase):
     """With no `streamed` spans known, each read is a request of its own."""
 
     def __init__(self, file: HubFile, streamed: Sequence[Span] | None) -> None:
-        self._file, self._position = file, 0
+        self._file = file
+        self._position = 0
         self._streamed = {start for start, end in streamed or () if start < end}
         edges = {0, file.size, *(edge for span in streamed or () for edge in span)}
         self._edges = None if streamed is None else sorted(edge for edge in edges if 0 <= edge <= file.size)

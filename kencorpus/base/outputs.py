@@ -24,7 +24,7 @@ from kencorpus.errors import InputError, name_some
 # For each file of a folder, the SHA-256 of what kencorpus wrote. One with none is made again whatever it holds.
 Receipts = dict[str, list[str]]
 
-UNKNOWN = "unknown"  # in place of a digest, for a file of ours that cannot be vouched for
+UNKNOWN = "unknown"  # in place of a digest, for a file of ours whose content is not on record
 
 _COPYING_SECONDS = 2  # by which the times of files may differ once their folder has been copied
 _RECEIPTS_FILE = f"{FOLDER_MARKER}/written.json"

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from kencorpus.alignment.choice import or_kept
+from kencorpus.alignment.choice import named_or_kept
 from kencorpus.audits.audit_data import AuditData, By, Stage, grouping_columns
 from kencorpus.audits.full_audit import run_audit
 from kencorpus.base.files import PathLike, user_path
@@ -72,7 +72,7 @@ def audit(
     stage: Stage = "raw" if chosen else corpus.stage
     notices = corpus.notices
     if check_labels:
-        notices = corpus.normalize(chosen).check_labels(or_kept(aligner, build.folder if build else None)).notices
+        notices = corpus.normalize(chosen).check_labels(named_or_kept(aligner, build.folder if build else None)).notices
     if build:
         ledger = _with_dropped_rows(corpus.clips, build.ledger)
         chosen = chosen or _policies_of(build)

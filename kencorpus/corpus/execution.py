@@ -31,7 +31,7 @@ from kencorpus.ledgers.policies import Policies, PolicySpec, choose_policies, ov
 from kencorpus.ledgers.schema import CLIPS, conform
 from kencorpus.options import BuildOptions
 from kencorpus.scanner import Workspace, measure
-from kencorpus.scanner.plan import NEVER
+from kencorpus.scanner.scan import NEVER
 from kencorpus.sources.listing import Listing
 from kencorpus.sources.reader import read_sources
 

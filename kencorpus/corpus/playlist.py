@@ -1,12 +1,13 @@
 """A few clips, each with a player, its waveform, its texts and its ledger entries."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from kencorpus.audio.clip_job import Clip, ClipJob
 from kencorpus.audio.sound import SAMPLE_RATE, Floats
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers import Ledger
@@ -15,7 +16,7 @@ from kencorpus.reports import Finding
 from kencorpus.reports.pages import render
 from kencorpus.reviews.page import playable
 from kencorpus.scanner import Workspace
-from kencorpus.scanner.clip_audio import map_samples
+from kencorpus.scanner.job_runner import run_job
 
 Which = pl.Expr | pl.DataFrame | Finding | str | Iterable[str] | None
 
@@ -54,7 +55,7 @@ def playlist(
         raise InputError(f"limit must be from 1 to {MOST_CLIPS}, since the sound is saved inside the notebook.")
     matching = _chosen(ledger, which)
     rows = matching.head(limit)
-    heard = map_samples(rows, _sound, workspace, "Reading audio")
+    sounds, faults = run_job(_ReadAudio(_sound), rows, workspace)
     entries = ledger.table.join(rows, on="id", how="semi", maintain_order="left").rows_by_key("id", named=True)
     reasons = ledger.qualified.table.filter(action="drop").join(rows, on="id", how="semi").select("id", "reason")
     meanings = {clip: meaning(reason) for clip, reason in reasons.iter_rows()}
@@ -62,21 +63,30 @@ def playlist(
         {
             **row,
             "verdict": _verdict(row, meanings.get(row["id"])),
-            "sound": heard.values.get(row["id"]),
-            "fault": heard.faults.get(row["id"]),
+            "sound": sound,
+            "fault": faults[row["id"]].note if row["id"] in faults else None,
             "entries": entries.get(row["id"], []),
         }
-        for row in rows.iter_rows(named=True)
+        for row, sound in zip(rows.iter_rows(named=True), sounds, strict=True)
     ]
     return Playlist(cards, matching.height)
 
 
 def clip_samples(ledger: Ledger, name: str, workspace: Workspace) -> Floats:
-    heard = map_samples(_named(ledger, [name]), np.asarray, workspace, "Reading audio")
-    for clip, fault in heard.faults.items():
-        raise InputError(f"The clip {clip} has no audio to give: {fault}.")
-    samples: Floats = next(iter(heard.values.values()))
+    values, faults = run_job(_ReadAudio(np.asarray), _named(ledger, [name]), workspace)
+    for clip, fault in faults.items():
+        raise InputError(f"The clip {clip} has no audio to give: {fault.note}.")
+    samples: Floats = next(values)
     return samples
+
+
+@dataclass
+class _ReadAudio(ClipJob):
+    convert: Callable[[Floats], Any]
+    description = "Reading audio"
+
+    def compute(self, clips: Sequence[Clip]) -> list[Any]:
+        return [self.convert(clip.samples) for clip in clips]
 
 
 def _named(ledger: Ledger, ids: Iterable[str]) -> pl.DataFrame:

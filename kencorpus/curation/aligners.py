@@ -1,5 +1,6 @@
 """Gives a corpus's languages their aligners, and says which clips one may learn from."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -14,44 +15,15 @@ from kencorpus.alignment.choice import (
     for_a_recipe,
     kept_choices,
 )
-from kencorpus.alignment.context import Means
+from kencorpus.alignment.context import AlignerContext
+from kencorpus.audio.clip_job import ClipJob
 from kencorpus.base.files import PathLike, user_path
 from kencorpus.curation.state import State, Step, in_memory_only, with_findings, with_rules
 from kencorpus.ledgers import Decisions
 from kencorpus.ledgers.schema import LANGUAGE, RECORDING, TRAIN
 from kencorpus.scanner import Workspace, materialize
-
-
-def aligners_for(
-    rows: pl.DataFrame, named: PathLike | None, clips: pl.DataFrame, decisions: Decisions, workspace: Workspace
-) -> Choices:
-    """An aligner for each language of `rows`, which are some of `clips`. An opened build keeps its own."""
-    removed = decisions.drops().filter(step="user")
-    listed = as_listed(clips, decisions.frame).join(removed, on="id", how="anti")
-    languages = set(rows.select(LANGUAGE).to_series())
-    opened_builds = () if named else workspace.opened_builds
-    lent = {language: choice for out in opened_builds for language, choice in kept_choices(out).items()}
-    choices = {**lent, **choose_aligners(languages - lent.keys(), named, teachers(listed), means_in(workspace))}
-    return {language: choices[language] for language in sorted(languages)}
-
-
-def teachers(clips: pl.DataFrame) -> pl.DataFrame:
-    """The sound, whole clips that are in train alone.
-
-    No policy, cap or review has a say. If one had, changing it would move every cut, and outdate reviews of pieces.
-    """
-    is_only_in_train = (pl.col("split") == TRAIN).all().over(RECORDING)
-    return clips.filter(is_only_in_train, pl.col("audio_fault").is_null(), pl.col("parent_id").is_null())
-
-
-def as_listed(clips: pl.DataFrame, entries: pl.DataFrame) -> pl.DataFrame:
-    """With the text that each clip had before any reviewer corrected it."""
-    edits = entries.filter(action="edit", reason="review").select("id", raw_text="before")
-    return clips.update(edits, on="id", include_nulls=True)
-
-
-def means_in(workspace: Workspace) -> Means:
-    return Means(lambda rows: materialize(rows, workspace)["path"], workspace.cache, workspace.engine)
+from kencorpus.scanner.clip_audio import refuse_faults
+from kencorpus.scanner.job_runner import run_job
 
 
 class AlignerStep(Step):
@@ -77,3 +49,45 @@ class AlignerStep(Step):
     def recipe_keys(self) -> dict[str, Any]:
         used = kept_choices(user_path(self.aligner)) if self.choices is None and self.aligner else self.choices
         return super().recipe_keys() | {"aligner": for_a_recipe(self.aligner, files_to_keep(used or {}))}
+
+
+def aligners_for(
+    rows: pl.DataFrame, named: PathLike | None, clips: pl.DataFrame, decisions: Decisions, workspace: Workspace
+) -> Choices:
+    """An aligner for each language of `rows`, which are some of `clips`. An opened build keeps its own."""
+    removed = decisions.drops().filter(step="user")
+    listed = before_reviews(clips, decisions.frame).join(removed, on="id", how="anti")
+    languages = set(rows.select(LANGUAGE).to_series())
+    opened_builds = () if named else workspace.opened_builds
+    choices = {language: choice for out in opened_builds for language, choice in kept_choices(out).items()}
+    choices |= choose_aligners(
+        languages - choices.keys(), named, training_candidates(listed), aligner_context(workspace)
+    )
+    return {language: choices[language] for language in sorted(languages)}
+
+
+def training_candidates(clips: pl.DataFrame) -> pl.DataFrame:
+    """The whole clips with good audio whose recording is only in train.
+
+    No policy, cap or review affects this. If one did, changing it would move every cut, and outdate reviews of pieces.
+    """
+    is_only_in_train = (pl.col("split") == TRAIN).all().over(RECORDING)
+    return clips.filter(is_only_in_train, pl.col("audio_fault").is_null(), pl.col("parent_id").is_null())
+
+
+def before_reviews(clips: pl.DataFrame, entries: pl.DataFrame) -> pl.DataFrame:
+    """With the text that each clip had before any reviewer corrected it."""
+    edits = entries.filter(action="edit", reason="review").select("id", raw_text="before")
+    return clips.update(edits, on="id", include_nulls=True)
+
+
+def aligner_context(workspace: Workspace) -> AlignerContext:
+    def run(job: ClipJob, rows: pl.DataFrame, inputs: Sequence[Any]) -> Iterator[Any]:
+        values, faults = run_job(job, rows, workspace, inputs)
+        refuse_faults(faults, workspace)
+        return values
+
+    def audio_paths(rows: pl.DataFrame) -> pl.Series:
+        return materialize(rows, workspace)["path"]
+
+    return AlignerContext(run, audio_paths, workspace.engine, workspace.cache, workspace.opened_caches)

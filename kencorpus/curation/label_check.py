@@ -6,9 +6,9 @@ from typing import Self
 import polars as pl
 
 from kencorpus.alignment.choice import aligner_settings, check_aligner
-from kencorpus.alignment.misfits import SCORE, hear_labels
+from kencorpus.alignment.misfits import SCORE, score_labels
 from kencorpus.audits.label_fit import CODE, SHIFTED, label_findings, threshold_note
-from kencorpus.curation.aligners import AlignerStep, as_listed, means_in
+from kencorpus.curation.aligners import AlignerStep, aligner_context, before_reviews
 from kencorpus.curation.reviews.replay import OVERRULED
 from kencorpus.curation.rules import uncut
 from kencorpus.curation.state import State, Topic, with_all_decided_again, with_findings, with_settings
@@ -44,16 +44,16 @@ class CheckLabels(AlignerStep):
 
     def apply(self, state: State) -> State:
         rows = _rows_to_check(state.clips, state.decisions, self.drop)
-        listed = as_listed(state.clips, state.decisions.frame)
-        hearings = hear_labels(rows, listed, self.choices, means_in(state.workspace))
+        listed = before_reviews(state.clips, state.decisions.frame)
+        checks = score_labels(rows, listed, self.choices, aligner_context(state.workspace))
         decisions = state.decisions.without(*self.decides_as)
         clips = state.clips.with_columns(pl.lit(None, pl.Float64).alias(SCORE))
-        for hearing in hearings:
-            clips = clips.update(hearing.clips.select("id", SCORE), on="id")
-            decisions = decisions.add(STEP, *_decisions(hearing.clips.filter("flagged"), self.drop))
+        for check in checks:
+            clips = clips.update(check.clips.select("id", SCORE), on="id")
+            decisions = decisions.add(STEP, *_decisions(check.clips.filter("flagged"), self.drop))
         state = self.with_aligners_noted(replace(state, clips=clips, decisions=decisions))
-        settings = LabelCheckSettings(*aligner_settings(self.choices), self.drop, threshold_note(hearings))
-        state = with_settings(with_findings(state, label_findings(hearings, self.drop)), check_labels=settings)
+        settings = LabelCheckSettings(*aligner_settings(self.choices), self.drop, threshold_note(checks))
+        state = with_settings(with_findings(state, label_findings(checks, self.drop)), check_labels=settings)
         # Which copy of a recording is kept depends on whose label fits.
         return with_all_decided_again(state) if self.drop else state
 
@@ -62,7 +62,7 @@ class CheckLabels(AlignerStep):
 
 
 def _rows_to_check(clips: pl.DataFrame, decisions: Decisions, drops: bool) -> pl.DataFrame:
-    """The rows still in. Where one may be dropped its copies are heard too, since they would take its place."""
+    """The rows still in. Where one may be dropped its copies are scored too, since they would take its place."""
     out = decisions.drops().filter(pl.col("step") != STEP)
     if drops:
         out = out.filter(pl.col("rank") != int(Rank.COPY), pl.col("reason") != "conflicting_labels")

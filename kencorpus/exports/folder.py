@@ -25,8 +25,7 @@ from kencorpus.errors import InputError
 from kencorpus.ledgers.built import BUILD_FILE, REFUSED_FOLDER, StoredBuild
 from kencorpus.scanner import Workspace
 from kencorpus.scanner.clip_audio import intact_files
-from kencorpus.scanner.store import AudioStore
-from kencorpus.scanner.workspace import AUDIO_FOLDER
+from kencorpus.scanner.workspace import AUDIO_FOLDER, AudioStore
 
 # Copies of the audio. Like the audio itself, they are made again when they are damaged.
 _MENDED = (".wav", ".flac", ".tar")

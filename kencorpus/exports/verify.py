@@ -16,7 +16,7 @@ from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.schema import CLIPS, MANIFEST, conform, validate
 from kencorpus.reports import Finding, Report
 from kencorpus.scanner import Workspace, with_matches
-from kencorpus.scanner.store import checksum
+from kencorpus.scanner.workspace import checksum
 from kencorpus.sources.tables.tabular import read_manifest
 
 _REBUILD = (
@@ -121,7 +121,7 @@ def _matched_now(folder: Path, kept: pl.DataFrame) -> pl.DataFrame:
     files = kept.select(
         "id", "split", "source_file", "duration", "audio_hash", audio_file=f"{folder}/" + pl.col("audio_filepath")
     )
-    return with_matches(conform(files, CLIPS), Workspace())
+    return with_matches(conform(files, CLIPS), Workspace(opened_builds=(folder,)))
 
 
 def _check_format(build: StoredBuild, rows: pl.DataFrame) -> list[Finding]:

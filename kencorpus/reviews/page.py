@@ -1,9 +1,4 @@
-"""The review page: one file with its audio inside, since a phone opens a file apart from the folder it came in.
-
-A policy's reasons to reject a text, as patterns that the page can try on a correction while it is typed.
-
-They only hint, and the build decides. Loops, users' own patterns and the steps not named here are left out.
-"""
+"""The review page: one file with its audio inside, since a phone opens a file apart from the folder it came in."""
 
 import base64
 import io
@@ -41,9 +36,74 @@ from kencorpus.reports.pages import render
 
 _LETTER = r"[\p{L}\p{M}]"
 
+_STORAGE_PREFIX = "kencorpus-review-1"  # under another, the work that browsers hold would not be found
+_FILE_FORMAT = {
+    "formatVersion": review_files.FORMAT_VERSION,
+    "columns": review_files.COLUMNS,
+    "answers": review_files.ANSWERS,
+    "fields": review_files.FIELDS,
+    "decisions": review_files.DECISIONS,
+    "spellings": review_files.SPELLINGS,
+    "guard": review_files.GUARD,
+    "needsGuard": review_files.NEEDS_GUARD,
+    "spreadsheetError": review_files.SPREADSHEET_ERROR.pattern,
+    "letters": review_files.LETTERS,
+    "wideLetter": WIDE_LETTER,
+}
+_ANOTHERS_TEXT = "another clip's text"
+_ERROR_KINDS = (
+    *("wrong words", "missing words", "extra words", _ANOTHERS_TEXT, "spelling", "word boundary", "digits"),
+    *("code-switching", "marker", "bad audio", "recognizer's mistake", "other"),
+)
+_LEVEL_FOR_48_KBPS = 0.73
+_LOUDEST = 0.9
+_MOST_GAIN = 10.0
+
+
+def render_page(
+    folder: Path,
+    clips: pl.DataFrame,
+    cells: Sequence[Mapping[str, str]],
+    sounds: Sequence[str],
+    policies: Mapping[str, Policy],
+) -> str:
+    """The page for `clips`. `cells` are their blank rows, and `policies` are by language, where they are known."""
+    languages = {
+        name: {
+            "keys": language_facts("kikuyu" if name == UNKNOWN_LANGUAGE else name).keys,
+            "hintSteps": hint_steps(policies[name]) if name in policies else [],
+        }
+        for name in clips["language"].fill_null(UNKNOWN_LANGUAGE).unique().sort()
+    }
+    data = {
+        "name": folder.name,
+        # Browsers give all local files one storage, so each folder's work goes under a key of its own.
+        "storageKey": f"{_STORAGE_PREFIX}:{fingerprint(str(folder.resolve()))}",
+        "languages": languages,
+        "isWide": has_wide_letters(clips),
+        "cards": list(map(_card, clips.to_dicts(), cells)),
+        **_FILE_FORMAT,
+    }
+    has_tildes = any("ĩ" in about["keys"] for about in languages.values())
+    context = {"data": data, "sounds": sounds, "has_tildes": has_tildes, "error_kinds": _ERROR_KINDS}
+    return render("reviews/templates/review.html", **context)
+
+
+def playable(samples: NDArray[np.float32]) -> str:
+    """Base64 of an MP3, the one compressed format that every browser plays. A quiet clip is made louder."""
+    gain = _LOUDEST / max(float(np.abs(samples).max(initial=0)), _LOUDEST / _MOST_GAIN)
+    output = io.BytesIO()
+    options = {"format": "MP3", "bitrate_mode": "CONSTANT", "compression_level": _LEVEL_FOR_48_KBPS}
+    soundfile.write(output, samples * gain, SAMPLE_RATE, **options)
+    return base64.b64encode(output.getvalue()).decode()
+
 
 def hint_steps(policy: Policy) -> list[dict[str, Any]]:
-    """Each has a JavaScript `pattern`, and one of `rejects`, `becomes` and `map`, or else it lowers the case."""
+    """The policy's steps, for the page to try on a correction as it is typed. They only hint, and the build decides.
+
+    Each has a JavaScript `pattern`, and one of `rejects`, `becomes` and `map`, or else it lowers the case.
+    Loops, users' own patterns and other kinds of step are left out.
+    """
     steps = (step for step in map(_hint_step, policy.steps) if step)
     return [step | {"pattern": re.sub(r"\\U([0-9A-Fa-f]{8})", r"\\u{\1}", step["pattern"])} for step in steps]
 
@@ -79,67 +139,6 @@ def _in_native_words(pattern: str, foreign_letters: str) -> str:
         return pattern
     foreign = f"[{literal(foreign_letters)}]"
     return f"{pattern}(?<!{foreign}{_LETTER}*)(?!{_LETTER}*{foreign})"
-
-
-_STORAGE_PREFIX = "kencorpus-review-1"  # under another, the work that browsers hold would not be found
-_FILE_FORMAT = {
-    "formatVersion": review_files.FORMAT_VERSION,
-    "columns": review_files.COLUMNS,
-    "answers": review_files.ANSWERS,
-    "fields": review_files.FIELDS,
-    "decisions": review_files.DECISIONS,
-    "spellings": review_files.SPELLINGS,
-    "guard": review_files.GUARD,
-    "needsGuard": review_files.NEEDS_GUARD,
-    "spreadsheetError": review_files.SPREADSHEET_ERROR.pattern,
-    "letters": review_files.LETTERS,
-    "wideLetter": WIDE_LETTER,
-}
-_ANOTHERS_TEXT = "another clip's text"
-_ERROR_KINDS = (
-    *("wrong words", "missing words", "extra words", _ANOTHERS_TEXT, "spelling", "word boundary", "digits"),
-    *("code-switching", "marker", "bad audio", "recognizer's mistake", "other"),
-)
-_LEVEL_FOR_48_KBPS = 0.73
-_LOUDEST, _MOST_GAIN = 0.9, 10.0
-
-
-def playable(samples: NDArray[np.float32]) -> str:
-    """Base64 of an MP3, the one compressed format that every browser plays. A quiet clip is made louder."""
-    gain = _LOUDEST / max(float(np.abs(samples).max(initial=0)), _LOUDEST / _MOST_GAIN)
-    output = io.BytesIO()
-    options = {"format": "MP3", "bitrate_mode": "CONSTANT", "compression_level": _LEVEL_FOR_48_KBPS}
-    soundfile.write(output, samples * gain, SAMPLE_RATE, **options)
-    return base64.b64encode(output.getvalue()).decode()
-
-
-def render_page(
-    folder: Path,
-    clips: pl.DataFrame,
-    cells: Sequence[Mapping[str, str]],
-    sounds: Sequence[str],
-    policies: Mapping[str, Policy],
-) -> str:
-    """The page for `clips`. `cells` are their blank rows, and `policies` are by language, where they are known."""
-    languages = {
-        name: {
-            "keys": language_facts("kikuyu" if name == UNKNOWN_LANGUAGE else name).keys,
-            "hintSteps": hint_steps(policies[name]) if name in policies else [],
-        }
-        for name in clips["language"].fill_null(UNKNOWN_LANGUAGE).unique().sort()
-    }
-    data = {
-        "name": folder.name,
-        # Browsers give all local files one storage, so each folder's work goes under a key of its own.
-        "storageKey": f"{_STORAGE_PREFIX}:{fingerprint(str(folder.resolve()))}",
-        "languages": languages,
-        "isWide": has_wide_letters(clips),
-        "cards": list(map(_card, clips.to_dicts(), cells)),
-        **_FILE_FORMAT,
-    }
-    has_tildes = any("ĩ" in about["keys"] for about in languages.values())
-    context = {"data": data, "sounds": sounds, "has_tildes": has_tildes, "error_kinds": _ERROR_KINDS}
-    return render("reviews/templates/review.html", **context)
 
 
 def _card(clip: Mapping[str, Any], cells: Mapping[str, str]) -> dict[str, Any]:

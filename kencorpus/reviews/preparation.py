@@ -1,24 +1,37 @@
-"""From a build to a review folder.
+"""From a build to a review folder: the page, the clips as WAV files, and a blank sheet for a spreadsheet."""
 
-What `review` returns.
-"""
-
+import json
+import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 from rich.console import Group
 
-from kencorpus.alignment.choice import aligner_finding, check_aligner, choose_aligners, or_kept
-from kencorpus.alignment.context import Means
-from kencorpus.alignment.misfits import SCORE, hear_labels
+from kencorpus.alignment.choice import aligner_finding, check_aligner, choose_aligners, named_or_kept
+from kencorpus.alignment.misfits import SCORE, score_labels
+from kencorpus.audio import load
+from kencorpus.audio.conversion import encode
 from kencorpus.audits.label_fit import label_findings
+from kencorpus.base import outputs
 from kencorpus.base.engine import Engine
-from kencorpus.base.files import FOLDER_MARKER, PathLike
-from kencorpus.curation.aligners import as_listed, teachers
+from kencorpus.base.files import (
+    FOLDER_MARKER,
+    PathLike,
+    check_format_version,
+    claim_folder,
+    read_bytes,
+    user_path,
+    write_atomically,
+    write_json,
+)
+from kencorpus.base.progress import progress
+from kencorpus.curation.aligners import aligner_context, before_reviews, training_candidates
+from kencorpus.curation.reviews.file import blank_row, to_csv
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers import Ledger, total_seconds
 from kencorpus.ledgers.built import StoredBuild
@@ -27,11 +40,25 @@ from kencorpus.ledgers.settings import BuildSettings
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Finding, Report
 from kencorpus.reports.terminal import format_duration, frame_table, plain, to_text
-from kencorpus.reviews.folder import PAGE_FILE, SHEET_FILE, claim, write_folder
+from kencorpus.reviews.page import playable, render_page
 from kencorpus.reviews.selection import IS_KEPT, candidates, checked_kinds, choose, hypothesis_scores, named
 from kencorpus.scanner import Workspace
-from kencorpus.scanner.clip_audio import with_audio
+from kencorpus.scanner.clip_audio import audio_files
+from kencorpus.scanner.job_runner import CallFunctions, run_job
 from kencorpus.scoring.inputs import Texts
+
+DEFAULT_CLIPS = 100
+# Days of work for one reviewer, and a page of about 150 MB.
+MAX_CLIPS = 2000
+MAX_HOURS = 5
+
+Names = str | Sequence[str] | None
+
+_PAGE_FILE = "index.html"
+_SHEET_FILE = "sheet.csv"
+_RECORD_FILE = "review.json"
+_FORMAT = "kencorpus-review-folder"
+_FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,15 +72,16 @@ class Review:
 
     @property
     def page(self) -> Path:
-        return self.folder / PAGE_FILE
+        return self.folder / _PAGE_FILE
 
     @property
     def sheet(self) -> Path:
-        return self.folder / SHEET_FILE
+        return self.folder / _SHEET_FILE
 
     def __rich__(self) -> Group:
         kinds = self.clips.group_by("chosen_as", maintain_order=True).agg(clips=pl.len(), minutes=total_seconds() / 60)
-        length, size = format_duration(self.clips.select(total_seconds()).item()), self.page.stat().st_size / 1e6
+        length = format_duration(self.clips.select(total_seconds()).item())
+        size = self.page.stat().st_size / 1e6
         return Group(
             frame_table(kinds),
             "",
@@ -67,13 +95,6 @@ class Review:
 
     def __repr__(self) -> str:
         return to_text(self)
-
-
-DEFAULT_CLIPS = 100
-# Days of work for one reviewer, and a page of about 150 MB.
-MAX_CLIPS, MAX_HOURS = 2000, 5
-
-Names = str | Sequence[str] | None
 
 
 def review(
@@ -112,18 +133,20 @@ def review(
     chosen = named(rows, _listed(ids)) if ids else choose(rows, kinds, clips, balance_by, seed)
     if not check_labels:
         _check_size(chosen, kinds)
-    target = claim(folder)
+    target = _claim(folder)
     findings: list[Finding] = []
     with tempfile.TemporaryDirectory(prefix="kencorpus-") as scratch:
-        workspace = Workspace(Engine(workers), Path(scratch))
+        cache = target / FOLDER_MARKER / "cache"
+        workspace = Workspace(Engine(workers), cache, opened_builds=(out.absolute(),), audio_cache=Path(scratch))
         if check_labels:
-            rows, findings = _flag_misfits(rows, ledger, out, aligner, target / FOLDER_MARKER / "cache", workspace)
+            rows, findings = _flag_misfits(rows, ledger, out, aligner, workspace)
             chosen = _check_size(choose(rows, kinds, clips, balance_by, seed), kinds)
-        chosen = with_audio(chosen, out, workspace)
+        files, _ = audio_files(chosen, workspace)
+        chosen = chosen.with_columns(files["path"])
         report = Report("Review", (*findings, _audio_finding(chosen)))
         chosen = chosen.drop_nulls("path")
         about = {"policy": build.record["policy"], "seed": seed, **report.to_dict()}
-        record = write_folder(target, chosen, _known_policies(build), about)
+        record = _write_folder(target, chosen, _known_policies(build), about)
     shown = chosen.select(
         "id", "chosen_as", "why", "split", "duration", "raw_text", "text", "hypothesis", "suggested_text"
     )
@@ -181,23 +204,25 @@ def _check_size(chosen: pl.DataFrame, kinds: Sequence[str]) -> pl.DataFrame:
 
 
 def _flag_misfits(
-    rows: pl.DataFrame, ledger: Ledger, out: Path, aligner: PathLike | None, cache: Path, workspace: Workspace
+    rows: pl.DataFrame, ledger: Ledger, out: Path, aligner: PathLike | None, workspace: Workspace
 ) -> tuple[pl.DataFrame, list[Finding]]:
-    """Hear the kept rows, by default with the aligner that the build learned."""
-    means = Means(lambda some: some["path"], cache, workspace.engine)
-    kept = with_audio(ledger.outcomes.filter(IS_KEPT), out, workspace).drop_nulls("path")
+    """Check the labels of the kept rows that have audio, by default with the aligner that the build learned."""
+    context = aligner_context(workspace)
+    kept = ledger.outcomes.filter(IS_KEPT)
+    _, faults = run_job(CallFunctions([], "Checking audio"), kept, workspace)
+    kept = kept.filter(~pl.col("id").is_in(list(faults)))
     wanted = kept.join(rows, on="id", how="semi", maintain_order="left")
-    named = or_kept(aligner, out)
-    choices = choose_aligners(wanted.select(LANGUAGE).to_series(), named, teachers(kept), means)
-    hearings = hear_labels(wanted, as_listed(ledger.clips, ledger.table), choices, means)
+    aligner = named_or_kept(aligner, out)
+    choices = choose_aligners(wanted.select(LANGUAGE).to_series(), aligner, training_candidates(kept), context)
+    checks = score_labels(wanted, before_reviews(ledger.clips, ledger.table), choices, context)
     flags = pl.concat_list(pl.lit("label_mismatch"), "flags").list.unique(maintain_order=True)
-    for hearing in hearings:
-        flagged = hearing.clips.filter("flagged").select("id", "suggested_text", misfit=SCORE)
+    for check in checks:
+        flagged = check.clips.filter("flagged").select("id", "suggested_text", misfit=SCORE)
         rows = rows.update(flagged, on="id")
         rows = rows.with_columns(
             flags=pl.when(pl.col("id").is_in(flagged["id"].implode())).then(flags).otherwise("flags")
         )
-    return rows, [*label_findings(hearings, drops=False), *([aligner_finding(choices)] if choices else [])]
+    return rows, [*label_findings(checks, drops=False), *([aligner_finding(choices)] if choices else [])]
 
 
 def _audio_finding(chosen: pl.DataFrame) -> Finding:
@@ -212,3 +237,64 @@ def _audio_finding(chosen: pl.DataFrame) -> Finding:
     if absent.height == chosen.height:
         raise InputError(f"{message} {remedy}")
     return Finding("review_audio", "warning", absent.height, message, remedy, absent)
+
+
+def _claim(folder: PathLike) -> Path:
+    """An earlier review may be replaced, unless someone has worked in its files."""
+    path = claim_folder(user_path(folder).absolute(), "review")
+    _refuse_newer(path / _RECORD_FILE)
+    _adopt_from_0_1_0(path)
+    outputs.refuse_changes(path)
+    return path
+
+
+def _adopt_from_0_1_0(folder: Path) -> None:
+    """That release kept only the digests of its blank sheets."""
+    blank_sheets = folder / FOLDER_MARKER / "sheets"
+    if blank_sheets.is_dir():
+        sounds = [f"audio/{file.name}" for file in folder.glob("audio/[0-9][0-9][0-9][0-9].wav")]
+        outputs.adopt(folder, [_PAGE_FILE, *sounds], written_last=_RECORD_FILE)
+        digests = [file.name for file in blank_sheets.iterdir()]
+        outputs.write_receipts(folder, outputs.read_receipts(folder) | {_SHEET_FILE: digests})
+        shutil.rmtree(blank_sheets)
+
+
+def _refuse_newer(path: Path) -> None:
+    try:
+        version = int(json.loads(read_bytes(path))["format_version"]) if path.exists() else _FORMAT_VERSION
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error}). Delete it and run the command again.") from error
+    check_format_version(path.parent, version, _FORMAT_VERSION)
+
+
+def _write_folder(
+    folder: Path, clips: pl.DataFrame, policies: Mapping[str, Policy], about: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Write `clips`, each with its `path` and `round`. Returns the content of review.json."""
+    names = [f"audio/{number:04}.wav" for number in range(1, clips.height + 1)]
+    clips = clips.with_columns(audio=pl.Series(names), label="text")
+    staging = outputs.new_staging_folder(folder)
+    sounds = _stage_audio(clips, staging)
+    rows = clips.to_dicts()
+    shown = ("id", "audio", "raw_text", "label", "hypothesis", "chosen_as")
+    cells = [blank_row({name: row[name] for name in shown}, row["audio_hash"], row["round"]) for row in rows]
+    page = render_page(folder, clips, cells, sounds, policies)
+    listed = clips.select("id", "audio", "audio_hash", "chosen_as", "why").to_dicts()
+    record = {"format": _FORMAT, "format_version": _FORMAT_VERSION, **about, "clips": listed}
+    write_atomically(staging / _SHEET_FILE, to_csv(cells))
+    write_atomically(staging / _PAGE_FILE, page)
+    write_json(staging / _RECORD_FILE, record)
+    # The sheet leaves first and comes last, so that none ever points at another review's sounds.
+    outputs.swap_in(staging, folder, order=lambda name: name == _SHEET_FILE)
+    return record
+
+
+def _stage_audio(clips: pl.DataFrame, staging: Path) -> list[str]:
+    sounds = []
+    with progress("Packing audio", float(clips["duration"].sum())) as advance:
+        for path, name, seconds in clips.select("path", "audio", "duration").iter_rows():
+            samples = load(path)
+            write_atomically(staging / name, encode((samples * 32768).astype(np.int16), "wav"))
+            sounds.append(playable(samples))
+            advance(seconds)
+    return sounds

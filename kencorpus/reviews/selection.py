@@ -1,7 +1,4 @@
-"""Which clips to put before a reviewer, and why. Each kind is a queue, and the queues take turns.
-
-The clips of a build that can be listened to, with what is known for and against each.
-"""
+"""Which clips of a build to put before a reviewer, and why. Each kind is a queue, and the queues take turns."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, get_args
@@ -31,6 +28,27 @@ _BEYOND_A_CORRECTION = (Rank.ROW, Rank.AUDIO, Rank.COPY, Rank.LEAK, Rank.NOT_SAM
 _DAMPING_CHARACTERS = 10
 _MOST_RIVALS = 4
 
+Kind = Literal["flagged", "dropped", "worst", "random", "balanced", "held"]
+_KINDS: tuple[str, ...] = get_args(Kind)
+_NAMED = "named"
+
+_MEANINGS = {
+    **{name: meaning for name, (_, meaning) in REASONS.items()},
+    **{name: symptom.meaning for name, symptom in SYMPTOMS.items()},
+    "label_mismatch": "the text may not fit the audio",
+    "shifted_labels": "the text of a nearby row fits better",
+    "digits": "the text has digits in place of the words that were said",
+    "spoken_symbol": "the text has a symbol in place of the words that were said",
+    "short_label": "the text is very short",
+    "foreign_text": "the text seems to be in another language",
+    "loop": "the text repeats itself",
+    "lost_letter": "a letter seems to be lost",
+    "long_pause": "the words `long pause` may be a note and not speech",
+    "misplaced_apostrophe": "an apostrophe may be in the wrong place",
+    "outside_alphabet": "a letter is not in the alphabet",
+    replay.OUTDATED: "it has changed since it was last reviewed",
+}
+
 
 def candidates(ledger: Ledger, settings: BuildSettings) -> pl.DataFrame:
     """Clips with sound, with `flags`, `is_reviewed`, `is_held`, `needs_text`, `is_recoverable` and `review_note`.
@@ -38,7 +56,8 @@ def candidates(ledger: Ledger, settings: BuildSettings) -> pl.DataFrame:
     `conflict` tells of another label that the clip's recording has. `suggested_text` is a nearby row's, which fits it.
     `proposals` are reviewers' corrections that were not used, and `rivals` the other clips of a `conflict`.
     """
-    reason, action = pl.col("reason"), pl.col("action")
+    reason = pl.col("reason")
+    action = pl.col("action")
     is_review = reason.is_in([replay.REASON, replay.KEPT, replay.PROPOSAL])
     # Of the others, only the policy's rejections carry a text: the label that it made.
     offers_text = reason.is_in([SHIFTED, replay.PROPOSAL])
@@ -67,6 +86,62 @@ def candidates(ledger: Ledger, settings: BuildSettings) -> pl.DataFrame:
     ).drop("_is_blocked")
 
 
+def hypothesis_scores(build: StoredBuild, hypotheses: Texts | None) -> pl.DataFrame:
+    """Each transcribed clip's `hypothesis`, and for those in a manifest its `errors`, `words` and `badness`."""
+    columns = {"id": pl.String, "hypothesis": pl.String, "errors": pl.Int64, "words": pl.Int64, "badness": pl.Float64}
+    if hypotheses is None:
+        return pl.DataFrame(schema=columns)
+    clips = build.ledger.outcomes.select(
+        "id", "outcome", "language", reference="raw_text", path=pl.coalesce("audio_filepath", "id")
+    )
+    matched = read_pairs(clips.select("id", "path", reference=pl.lit("")), hypotheses, "empty", None, None)
+    transcribed = clips.with_columns(matched.table["hypothesis"]).drop_nulls("hypothesis")
+    scorable = transcribed.filter(IS_KEPT).select("id", "language", "reference", "hypothesis")
+    if scorable.is_empty():
+        return pl.concat([pl.DataFrame(schema=columns), transcribed.select("id", "hypothesis")], how="diagonal")
+    badness = pl.col("character_errors") / (pl.col("characters") + _DAMPING_CHARACTERS)
+    built = build.policies()
+    policies = {language: built.of(language) for language in scorable["language"].fill_null(UNKNOWN_LANGUAGE).unique()}
+    counts = score(scorable, policy=policies).counts.select("id", "errors", "words", badness=badness)
+    return transcribed.select("id", "hypothesis").join(counts, "id", "left")
+
+
+def checked_kinds(pick: str | Sequence[str] | None, has_hypotheses: bool) -> list[str]:
+    given = [pick] if isinstance(pick, str) else pick or []
+    kinds = list(dict.fromkeys(kind.strip().lower() for each in given for kind in each.split(",")))
+    if unknown := [kind for kind in kinds if kind not in _KINDS]:
+        raise InputError(f"Cannot pick {unknown[0]!r}. Choose from: {', '.join(_KINDS)}.")
+    if "worst" in kinds and not has_hypotheses:
+        raise InputError("The worst clips are found from a recognizer's output. Give it with --hypotheses.")
+    return kinds
+
+
+def named(rows: pl.DataFrame, ids: Sequence[str]) -> pl.DataFrame:
+    wanted = pl.DataFrame({"id": list(dict.fromkeys(ids))}, {"id": pl.String})
+    if absent := wanted.join(rows, on="id", how="anti")["id"].to_list():
+        raise InputError(f"There is no clip with audio for {name_some(absent)}. `kencorpus why` tells of each id.")
+    found = rows.join(wanted, on="id", maintain_order="right")
+    return found.with_columns(chosen_as=pl.lit(_NAMED), why=pl.lit("Asked for by name."))
+
+
+def choose(rows: pl.DataFrame, kinds: Sequence[str], count: int, balance_by: str | None, seed: int) -> pl.DataFrame:
+    """`count` rows or all there are, with `chosen_as` and `why`. With one seed, a larger choice starts as a smaller."""
+    random_keys = [xxhash.xxh3_64_intdigest(f"{seed}:{clip}".encode()) for clip in rows["id"]]
+    rows = rows.sort(pl.Series(random_keys, dtype=pl.UInt64))
+    kept = rows.filter(IS_KEPT, ~pl.col("is_reviewed") | pl.col("flags").list.contains(replay.OUTDATED))
+    queues = {
+        "flagged": _flagged(kept),
+        "dropped": _dropped(rows),
+        "worst": _worst(kept),
+        "random": kept.select("id", why=pl.lit("Drawn at random.")),
+        "balanced": _balanced(kept, stratum_columns(rows, balance_by or _default_balance(rows, kinds))),
+        "held": rows.filter("is_held").select("id", why="Held back for a second opinion: " + pl.col("review_note")),
+    }
+    chosen = _take_turns({kind: queues[kind].iter_rows() for kind in kinds or _KINDS}, count)
+    frame = pl.DataFrame(chosen, dict.fromkeys(("id", "chosen_as", "why"), pl.String), orient="row")
+    return _with_rivals(rows.join(frame, on="id", maintain_order="right"), rows, count)
+
+
 def _rivals(rows: pl.DataFrame) -> pl.DataFrame:
     labelled = rows.drop_nulls("conflict").select("id", "text", "raw_text", recording=RECORDING)
     labels = labelled.unique(["recording", "text"], keep="first", maintain_order=True)
@@ -92,84 +167,6 @@ def _would_leak(settings: BuildSettings) -> pl.Expr:
     return is_copy | (pl.col("speaker").is_not_null() & kept_elsewhere)
 
 
-def hypothesis_scores(build: StoredBuild, hypotheses: Texts | None) -> pl.DataFrame:
-    """Each transcribed clip's `hypothesis`, and for those in a manifest its `errors`, `words` and `badness`."""
-    columns = {"id": pl.String, "hypothesis": pl.String, "errors": pl.Int64, "words": pl.Int64, "badness": pl.Float64}
-    if hypotheses is None:
-        return pl.DataFrame(schema=columns)
-    clips = build.ledger.outcomes.select(
-        "id", "outcome", "language", reference="raw_text", path=pl.coalesce("audio_filepath", "id")
-    )
-    matched = read_pairs(clips.select("id", "path", reference=pl.lit("")), hypotheses, "empty", None, None)
-    heard = clips.with_columns(matched.table["hypothesis"]).drop_nulls("hypothesis")
-    scorable = heard.filter(IS_KEPT).select("id", "language", "reference", "hypothesis")
-    if scorable.is_empty():
-        return pl.concat([pl.DataFrame(schema=columns), heard.select("id", "hypothesis")], how="diagonal")
-    badness = pl.col("character_errors") / (pl.col("characters") + _DAMPING_CHARACTERS)
-    built = build.policies()
-    policies = {language: built.of(language) for language in scorable["language"].fill_null(UNKNOWN_LANGUAGE).unique()}
-    counts = score(scorable, policy=policies).counts.select("id", "errors", "words", badness=badness)
-    return heard.select("id", "hypothesis").join(counts, "id", "left")
-
-
-Kind = Literal["flagged", "dropped", "worst", "random", "balanced", "held"]
-KINDS: tuple[str, ...] = get_args(Kind)
-NAMED = "named"
-
-_MEANINGS = {
-    **{name: meaning for name, (_, meaning) in REASONS.items()},
-    **{name: symptom.meaning for name, symptom in SYMPTOMS.items()},
-    "label_mismatch": "the text may not fit the audio",
-    "shifted_labels": "the text of a nearby row fits better",
-    "digits": "the text has digits in place of the words that were said",
-    "spoken_symbol": "the text has a symbol in place of the words that were said",
-    "short_label": "the text is very short",
-    "foreign_text": "the text seems to be in another language",
-    "loop": "the text repeats itself",
-    "lost_letter": "a letter seems to be lost",
-    "long_pause": "the words `long pause` may be a note and not speech",
-    "misplaced_apostrophe": "an apostrophe may be in the wrong place",
-    "outside_alphabet": "a letter is not in the alphabet",
-    replay.OUTDATED: "it has changed since it was last reviewed",
-}
-
-
-def checked_kinds(pick: str | Sequence[str] | None, has_hypotheses: bool) -> list[str]:
-    given = [pick] if isinstance(pick, str) else pick or []
-    kinds = list(dict.fromkeys(kind.strip().lower() for each in given for kind in each.split(",")))
-    if unknown := [kind for kind in kinds if kind not in KINDS]:
-        raise InputError(f"Cannot pick {unknown[0]!r}. Choose from: {', '.join(KINDS)}.")
-    if "worst" in kinds and not has_hypotheses:
-        raise InputError("The worst clips are found from a recognizer's output. Give it with --hypotheses.")
-    return kinds
-
-
-def named(rows: pl.DataFrame, ids: Sequence[str]) -> pl.DataFrame:
-    wanted = pl.DataFrame({"id": list(dict.fromkeys(ids))}, {"id": pl.String})
-    if absent := wanted.join(rows, on="id", how="anti")["id"].to_list():
-        raise InputError(f"There is no clip with audio for {name_some(absent)}. `kencorpus why` tells of each id.")
-    found = rows.join(wanted, on="id", maintain_order="right")
-    return found.with_columns(chosen_as=pl.lit(NAMED), why=pl.lit("Asked for by name."))
-
-
-def choose(rows: pl.DataFrame, kinds: Sequence[str], count: int, balance_by: str | None, seed: int) -> pl.DataFrame:
-    """`count` rows or all there are, with `chosen_as` and `why`. With one seed, a larger choice starts as a smaller."""
-    lots = [xxhash.xxh3_64_intdigest(f"{seed}:{clip}".encode()) for clip in rows["id"]]
-    rows = rows.sort(pl.Series(lots, dtype=pl.UInt64))
-    kept = rows.filter(IS_KEPT, ~pl.col("is_reviewed") | pl.col("flags").list.contains(replay.OUTDATED))
-    queues = {
-        "flagged": _flagged(kept),
-        "dropped": _dropped(rows),
-        "worst": _worst(kept),
-        "random": kept.select("id", why=pl.lit("Drawn at random.")),
-        "balanced": _balanced(kept, stratum_columns(rows, balance_by or _default_balance(rows, kinds))),
-        "held": rows.filter("is_held").select("id", why="Held back for a second opinion: " + pl.col("review_note")),
-    }
-    chosen = _take_turns({kind: queues[kind].iter_rows() for kind in kinds or KINDS}, count)
-    frame = pl.DataFrame(chosen, dict.fromkeys(("id", "chosen_as", "why"), pl.String), orient="row")
-    return _with_rivals(rows.join(frame, on="id", maintain_order="right"), rows, count)
-
-
 def _with_rivals(chosen: pl.DataFrame, rows: pl.DataFrame, count: int) -> pl.DataFrame:
     """The clips that give one recording different labels come one after another, to be judged together."""
     chosen = chosen.with_row_index("_place")
@@ -181,7 +178,7 @@ def _with_rivals(chosen: pl.DataFrame, rows: pl.DataFrame, count: int) -> pl.Dat
     why = pl.lit("One recording has two labels. Keep or correct the one that fits, and drop the other.")
     rivals = rivals.with_columns(why=why).select(chosen.columns)
     joined = pl.concat([chosen.filter(~in_conflict), rivals]).sort("_place", maintain_order=True)
-    # The end of the page parts no rivals, unless they are all that it has.
+    # A group of rivals that does not fit on the page is left out whole, unless it is the only one.
     ends = joined.with_row_index("_row").select(pl.col("_row").max().over("_place")).to_series()
     return joined.filter((ends < count) | (pl.col("_place") == 0)).head(count).drop("_place")
 

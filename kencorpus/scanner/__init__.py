@@ -1,4 +1,4 @@
-"""The two steps that touch audio in bulk: measuring every row, and making sure that kept rows have 16 kHz files."""
+"""All work that reads audio in bulk: scanning rows, finding copies, fetching clips, and running per-clip jobs."""
 
 from kencorpus.scanner.clip_audio import materialize
 from kencorpus.scanner.copies import fingerprints_of, matched_in, with_matches

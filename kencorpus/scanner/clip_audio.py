@@ -1,95 +1,120 @@
-"""Finds 16 kHz audio for clips of a build: in the build if it is there, else from the source. OUT is only read.
+"""The one way to get a clip's 16 kHz audio.
 
-Runs a function over clips' 16 kHz samples, from a build's files or else from the source. Nothing is written.
-
-Makes sure that rows have sound 16 kHz files, reading the source only for those that lack one.
-
-The audio of builds that were opened. It needs no converting, and is there when their source is not.
+It comes from the first of these that has it: a file of an opened build, a file in the cache, or the source. A piece
+with no file of its own is cut from its parent, which is found in the same way. Whatever is read is first checked
+against its checksum or its hash.
 """
 
-import math
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from kencorpus.audio.conversion import as_floats
+from kencorpus.audio.clip_job import Resources
 from kencorpus.audio.decoding import decode
-from kencorpus.audio.payloads import Payload, UnreadableFile
-from kencorpus.audio.sound import MAX_RECORDING_SECONDS, AudioFault, Floats, Samples
-from kencorpus.errors import BuildRefused, InputError, name_some
+from kencorpus.audio.payloads import Payload
+from kencorpus.audio.sound import MAX_RECORDING_SECONDS, SAMPLE_RATE, AudioFault, Samples
+from kencorpus.errors import BuildRefused, name_some
 from kencorpus.ledgers.built import StoredBuild
-from kencorpus.ledgers.schema import LOCATOR, SOURCE_HASH
-from kencorpus.scanner.plan import refuse_unreadable, run_requests, run_units
-from kencorpus.scanner.store import AudioStore, checksum
-from kencorpus.scanner.units import CutUnit, Request, cut_unit, payloads, piece_of
-from kencorpus.scanner.workspace import Workspace
-
-_FILES_IN_A_UNIT = 500
-
-
-def at_lent_files(rows: pl.DataFrame, workspace: Workspace) -> pl.DataFrame:
-    """Those rows that a lender has a file for, pointing at that file and with the `checksum` that it should have."""
-    found = [pl.DataFrame(schema=dict.fromkeys(("audio_hash", "_path", "checksum"), pl.String))]
-    for out in workspace.opened_builds:
-        if (build := StoredBuild.find(out)) and build.has_ledger:
-            clips = build.scan_clips().filter(pl.col("audio_hash").is_in(rows["audio_hash"].implode()))
-            files = clips.select("audio_hash", _path=f"{out}/" + pl.col("audio_filepath"), checksum="audio_checksum")
-            found.append(files.drop_nulls().collect())
-    lent = rows.join(pl.concat(found).unique("audio_hash", keep="first"), on="audio_hash", maintain_order="left")
-    nowhere = {name: pl.lit(None, dtype) for name, dtype in LOCATOR.items()}
-    return lent.with_columns(**nowhere | {"audio_file": pl.col("_path")}).drop("_path")
-
-
-def borrow(rows: pl.DataFrame, workspace: Workspace) -> None:
-    """Put into the store those of these rows' files that a lender has, unchanged."""
-    files = at_lent_files(rows, workspace).select("audio_hash", "audio_file", "checksum")
-    units = [(some.rows(), workspace.store) for some in files.iter_slices(_FILES_IN_A_UNIT)]
-    workspace.engine.map(_copy_files, units, description="Copying audio")
-
-
-def _copy_files(unit: tuple[list[tuple[str, str, str]], AudioStore]) -> None:
-    files, store = unit
-    receipts = []
-    for audio_hash, file, expected in files:
-        if Path(file).is_file() and checksum(content := Path(file).read_bytes()) == expected:
-            receipts.append(store.put(audio_hash, decode(content).at_16_khz))
-    store.receipts.append(receipts)
-
+from kencorpus.ledgers.schema import LOCATOR, RECORDING, SOURCE_HASH
+from kencorpus.scanner.units import (
+    SECONDS_BETWEEN_SAVES,
+    Request,
+    in_batches,
+    payloads,
+    refuse_unreadable,
+    run_by_length,
+    run_in_file_order,
+)
+from kencorpus.scanner.workspace import AudioStore, Workspace, checksum
 
 _RECEIPT = {"name": pl.String, "size": pl.Int64, "modified": pl.Int64, "checksum": pl.String}
-_FILE = {"name": pl.String, "path": pl.String, "size": pl.Int64, "modified": pl.Int64}
+_FILE_STATUS = {"name": pl.String, "path": pl.String, "size": pl.Int64, "modified": pl.Int64}
+_CONVERTED_FILE = {"audio_hash": pl.String, "path": pl.String, "checksum": pl.String}
+_CHANGED = "its file is no longer the one that was scanned"
+
+
+@dataclass(slots=True)
+class ClipRequest(Request):
+    """Its `key` is the clip's id. Its locator points at a converted file if it has a `checksum`, else at the source."""
+
+    audio_hash: str
+    recording: str
+    duration: float
+    input: str
+    checksum: str | None
+    source_hash: str | None
+    parent_offset: float | None  # set if the clip must be cut from what the locator points at
+
+
+class Fault(NamedTuple):
+    """Why a clip's audio cannot be had."""
+
+    note: str
+    is_unreadable_file: bool = False
+
+
+ClipStream = Iterator[tuple[ClipRequest, Samples]]
+_Work = Callable[[ClipStream], dict[str, Any]]
+_Outcome = tuple[dict[str, Any], dict[str, Fault]]
+
+
+def read_clips(
+    rows: pl.DataFrame, work: _Work, workspace: Workspace, description: str, resources: Resources | None = None
+) -> _Outcome:
+    """Stream the samples of these rows to `work`, in the workers. Returns its values and the faults, both by clip id.
+
+    For a model, which has `resources`, the clips first get files in the cache, so that they can be batched by length.
+    """
+    requests = _locate(rows, workspace)
+    if resources:
+        has_no_file = requests["checksum"].is_null() | requests["parent_offset"].is_not_null()
+        if has_no_file.any():
+            audio_files(rows.filter(has_no_file), workspace)
+            requests = _locate(rows, workspace)
+    values, faults = _read(requests, work, workspace, description, resources)
+    from_damaged_file = requests["checksum"].is_not_null() & requests["key"].is_in(list(faults))
+    more_values, more_faults = _read(_in_source(rows.filter(from_damaged_file)), work, workspace, description, None)
+    values |= more_values
+    return values, {clip: fault for clip, fault in (faults | more_faults).items() if clip not in values}
+
+
+def audio_files(rows: pl.DataFrame, workspace: Workspace) -> tuple[pl.DataFrame, dict[str, Fault]]:
+    """Give each row a file in the cache. Returns their `name`, `path` and `checksum` in order, and the faults by id."""
+    store = workspace.store
+    names = store.names(rows["audio_hash"])
+    files = intact_files(names, store.folders, store)
+    is_missing = ~names.is_in(files["name"].implode()) & names.is_first_distinct()
+    faults: dict[str, Fault] = {}
+    if is_missing.any():
+        _, faults = read_clips(rows.filter(is_missing), partial(_write_files, store), workspace, "Converting audio")
+        files = pl.concat([files, intact_files(names.filter(is_missing), [store.folder], store)])
+    files = names.to_frame().join(files, on="name", how="left", maintain_order="left")
+    return files, {clip: faults.get(clip, Fault(_CHANGED)) for clip in rows["id"].filter(files["path"].is_null())}
 
 
 def materialize(rows: pl.DataFrame, workspace: Workspace) -> pl.DataFrame:
-    """For each row of a clip table, in order: its file's `name` in the store, its `path` and its `checksum`."""
-    store = workspace.store
-    rows = rows.with_columns(name=pl.Series(map(store.name, rows["audio_hash"]), dtype=pl.String))
-    folders = [folder for folder in (store.folder, store.published) if folder]
-    files = intact_files(rows["name"], folders, store)
-    missing = rows.join(files, on="name", how="anti").unique("name", keep="first", maintain_order=True)
-    if missing.height and workspace.opened_builds:
-        borrow(missing, workspace)
-        files = pl.concat([files, intact_files(missing["name"], [store.folder], store)])
-        missing = missing.join(files, on="name", how="anti", maintain_order="left")
-    if missing.height:
-        _convert(missing.filter(pl.col("parent_id").is_null()), workspace)
-        _cut(missing.filter(pl.col("parent_id").is_not_null()), workspace)
-        files = pl.concat([files, intact_files(missing["name"], [store.folder], store)])
-    if changed := rows.join(files, on="name", how="anti")["id"].to_list():
-        raise BuildRefused(f"The source's audio changed after it was scanned, for {name_some(changed)}. Scan it again.")
-    return rows.select("name").join(files, on="name", how="left", maintain_order="left")
+    """As `audio_files`, but refuses if any row has no audio."""
+    files, faults = audio_files(rows, workspace)
+    refuse_faults(faults, workspace)
+    return files
+
+
+def refuse_faults(faults: Mapping[str, Fault], workspace: Workspace) -> None:
+    refuse_unreadable([fault.note for fault in faults.values() if fault.is_unreadable_file], workspace)
+    if faults:
+        raise BuildRefused(f"The source's audio changed after it was scanned, for {name_some(faults)}. Scan it again.")
 
 
 def intact_files(names: pl.Series, folders: Sequence[Path], store: AudioStore) -> pl.DataFrame:
     """The `name`, `path` and `checksum` of those files that are as kencorpus wrote them."""
-    present = pl.DataFrame([found for folder in folders for found in _stat(names, folder)], _FILE, orient="row")
-    receipts = store.receipts.read(_RECEIPT)
+    present = pl.DataFrame([found for folder in folders for found in _stat(names, folder)], _FILE_STATUS, orient="row")
+    receipts = store.receipts.read(_RECEIPT) if present.height else pl.DataFrame(schema=_RECEIPT)
     untouched = present.join(receipts, on=["name", "size", "modified"])
     # A file with a new time was copied, or edited. Only reading it tells which.
     touched = present.join(untouched, on="name", how="anti").join(receipts, on=["name", "size"], how="semi")
@@ -99,159 +124,121 @@ def intact_files(names: pl.Series, folders: Sequence[Path], store: AudioStore) -
     return pl.concat([untouched, copied]).unique("name").select("name", "path", "checksum")
 
 
-def _stat(names: pl.Series, folder: Path) -> list[tuple[str, str, int, int]]:
-    found = []
+def _stat(names: pl.Series, folder: Path) -> Iterator[tuple[str, str, int, int]]:
     for name in names.unique() if folder.is_dir() else ():
         path = f"{folder}/{name}"
         try:
             status = os.stat(path)  # noqa: PTH116 - runs for every clip, and Path costs more than the call
         except FileNotFoundError:
             continue
-        found.append((name, path, status.st_size, status.st_mtime_ns))
-    return found
+        yield name, path, status.st_size, status.st_mtime_ns
 
 
-def _convert(rows: pl.DataFrame, workspace: Workspace) -> None:
-    requests = rows.select(*LOCATOR, key="name", convert_up_to=math.inf)
-    outcome = run_requests(requests, workspace.engine, "Converting audio", workspace.store, overwrite=True)
-    refuse_unreadable(outcome.unreadable)
+def _locate(rows: pl.DataFrame, workspace: Workspace) -> pl.DataFrame:
+    """A request for each row, in order, that points at its own file, else its parent's, else the source."""
+    files = _converted_files(pl.concat([rows["audio_hash"], rows["parent_hash"]]).drop_nulls().unique(), workspace)
+    has_own_file = pl.col("audio_hash").is_in(files["audio_hash"].implode()).fill_null(False)
+    requests = _in_source(rows).with_columns(
+        file_hash=pl.when(has_own_file).then("audio_hash").otherwise("source_hash"),
+        parent_offset=pl.when(~has_own_file).then("parent_offset"),
+    )
+    files = files.rename({"audio_hash": "file_hash"})
+    requests = requests.drop("checksum").join(files, on="file_hash", how="left", maintain_order="left")
+    requests = requests.with_columns(pl.when(pl.col("path").is_null()).then(name) for name in LOCATOR)
+    return requests.with_columns(audio_file=pl.coalesce("path", "audio_file"))
 
 
-def _cut(pieces: pl.DataFrame, workspace: Workspace) -> None:
-    """A piece is cut from its parent's 16 kHz file, and has its parent's locator for making that."""
-    if pieces.is_empty():
-        return
-    parents = pieces.with_columns(id="parent_id", audio_hash="parent_hash", parent_id=pl.lit(None, pl.String))
-    by_parent = pieces.with_columns(materialize(parents, workspace)["path"]).partition_by("path")
-    units = [
-        CutUnit(same["path"][0], same.select("audio_hash", "parent_offset", "duration").rows(), workspace.store)
-        for same in by_parent
-    ]
-    workspace.engine.map(cut_unit, units, description="Cutting pieces")
-
-
-_CHANGED = "its file is no longer the one that was scanned"
-
-
-class Heard(NamedTuple):
-    """By clip id: what the function gave, and why it could not be run."""
-
-    values: dict[str, Any]
-    faults: dict[str, str]
-
-
-class _Clip(NamedTuple):
-    checksum: str | None  # of its file in a build
-    audio_hash: str | None  # of the recording in the source, of which a piece is a part
-    parent_offset: float | None
-    duration: float
-
-
-def map_samples(rows: pl.DataFrame, function: Callable[[Floats], Any], workspace: Workspace, description: str) -> Heard:
-    """`rows` are a clip table's. A build's own file is tried first, since its source may be on another machine."""
-    rows = rows.select("id", "audio_hash", "parent_hash", "parent_offset", "duration", "audio_note", *LOCATOR)
-    from_builds = _run(at_lent_files(rows, workspace), function, workspace, description)
-    rest = rows.filter(~pl.col("id").is_in(list(from_builds.values)))
-    from_source = _run(rest.with_columns(checksum=None), function, workspace, description)
-    values = from_builds.values | from_source.values
-    unheard = rest.filter(~pl.col("id").is_in(list(values))).select("id", "audio_note")
-    faults = {clip: from_source.faults.get(clip) or note or "its file is gone" for clip, note in unheard.iter_rows()}
-    return Heard(values, faults)
-
-
-def _run(rows: pl.DataFrame, function: Callable[[Floats], Any], workspace: Workspace, description: str) -> Heard:
-    rows = rows.drop_nulls("audio_file").with_columns(audio_hash=SOURCE_HASH)
-    clips = {clip: _Clip(*facts) for clip, *facts in rows.select("id", *_Clip._fields).iter_rows()}
-
-    def unit_of(requests: list[Request]) -> _Unit:
-        return _Unit(requests, {request.key: clips[request.key] for request in requests}, function)
-
-    requests = rows.select(*LOCATOR, key="id", convert_up_to=0.0)
-    results, _ = run_units(requests, workspace.engine, description, unit_of, _hear)
-    return Heard(
-        {clip: value for result in results for clip, value in result.values.items()},
-        {clip: fault for result in results for clip, fault in result.faults.items()},
+def _in_source(rows: pl.DataFrame) -> pl.DataFrame:
+    """A piece has its parent's locator."""
+    return rows.select(
+        *LOCATOR,
+        *("audio_hash", "duration", "parent_offset", "audio_note"),
+        key="id",
+        recording=RECORDING,
+        input="_input" if "_input" in rows.columns else pl.lit("null"),
+        checksum=pl.lit(None, pl.String),
+        source_hash=SOURCE_HASH,
     )
 
 
-@dataclass(frozen=True)
-class _Unit:
-    requests: list[Request]
-    clips: dict[str, _Clip]
-    function: Callable[[Floats], Any]
+def _converted_files(hashes: pl.Series, workspace: Workspace) -> pl.DataFrame:
+    """The `path` and `checksum` of a 16 kHz file, for each `audio_hash` that an opened build or the cache has."""
+    found = [pl.DataFrame(schema=_CONVERTED_FILE)]
+    for out in workspace.opened_builds:
+        if (build := StoredBuild.find(out)) and build.has_ledger:
+            clips = build.scan_clips().filter(pl.col("audio_hash").is_in(hashes.implode()))
+            files = clips.select("audio_hash", path=f"{out}/" + pl.col("audio_filepath"), checksum="audio_checksum")
+            found.append(files.drop_nulls().collect())
+    if workspace.workers_see_cache:
+        store = workspace.store
+        wanted = pl.DataFrame({"audio_hash": hashes, "name": store.names(hashes)})
+        found.append(wanted.join(intact_files(wanted["name"], store.folders, store), on="name").drop("name"))
+    return pl.concat(found).unique("audio_hash", keep="first")
 
 
-def _hear(unit: _Unit) -> Heard:
-    heard = Heard({}, {})
-    for clip, samples in _each_clip(unit):
-        if isinstance(samples, str):
-            heard.faults[clip] = samples
-            continue
-        try:
-            heard.values[clip] = unit.function(as_floats(samples))
-        except Exception as error:
-            raise InputError(f"The function failed on the clip {clip}: {error!r}") from error
-    return heard
+def _read(
+    requests: pl.DataFrame, work: _Work, workspace: Workspace, description: str, resources: Resources | None
+) -> _Outcome:
+    no_file = requests.filter(pl.col("audio_file").is_null()).select("key", "audio_note")
+    faults = {clip: Fault(note or "its file is gone") for clip, note in no_file.iter_rows()}
+    run = partial(run_by_length, resources=resources) if resources else run_in_file_order
+    values: dict[str, Any] = {}
+    for unit_values, unit_faults in run(
+        requests.drop_nulls("audio_file"), ClipRequest, partial(_read_unit, work), workspace.engine, description
+    ):
+        values |= unit_values
+        faults |= unit_faults
+    return values, faults
 
 
-def _each_clip(unit: _Unit) -> Iterator[tuple[str, Samples | str]]:
-    """Each clip's samples, or why there are none."""
-    for _, same_file in groupby(unit.requests, key=lambda request: request.audio_file):
-        requests = list(same_file)
-        try:
-            for payload, sharing in payloads(requests):
-                yield from _clips_of(payload, sharing, unit.clips)
-        except UnreadableFile as error:
-            yield from ((request.key, str(error)) for request in requests)
+def _read_unit(work: _Work, requests: list[ClipRequest]) -> _Outcome:
+    faults: dict[str, Fault] = {}
+    unreadable: dict[str, str] = {}
+
+    def stream() -> ClipStream:
+        for payload, sharing in payloads(requests, unreadable):
+            yield from _clips_in(payload, sharing, faults)
+            del payload  # it would keep its whole page in memory while the next is read
+
+    values = work(stream())
+    lost = (request for request in requests if request.audio_file in unreadable)
+    return values, faults | {request.key: Fault(unreadable[request.audio_file], True) for request in lost}
 
 
-def _clips_of(
-    payload: Payload, requests: list[Request], clips: dict[str, _Clip]
-) -> Iterator[tuple[str, Samples | str]]:
+def _clips_in(payload: Payload, requests: list[ClipRequest], faults: dict[str, Fault]) -> ClipStream:
+    """The samples of the clips that share one payload. Those that have none are added to `faults`."""
     try:
         recording = decode(payload, MAX_RECORDING_SECONDS)
-        for request in requests:
-            clip = clips[request.key]
-            sound = recording if request.span_start is None else recording.span(request.span_start, request.span_end)
-            if clip.checksum:
-                is_same = checksum(Path(request.audio_file).read_bytes()) == clip.checksum
-                yield request.key, sound.at_16_khz if is_same else _CHANGED
-            elif clip.audio_hash not in (None, sound.digest()):
-                yield request.key, _CHANGED
-            else:
-                yield request.key, _part(sound.at_16_khz, clip)
     except AudioFault as fault:
-        yield from ((request.key, fault.note) for request in requests)
+        faults.update((request.key, Fault(fault.note)) for request in requests)
+        return
+    # The pieces of one parent are checked and resampled together.
+    groups = groupby(requests, key=lambda each: (each.span_start, each.span_end, each.checksum, each.source_hash))
+    for (start, end, expected_checksum, expected_hash), group in groups:
+        try:
+            sound = recording if start is None else recording.span(start, end)
+        except AudioFault as fault:
+            faults.update((request.key, Fault(fault.note)) for request in group)
+            continue
+        if expected_checksum:
+            is_unchanged = checksum(payload or b"") == expected_checksum
+        else:
+            is_unchanged = expected_hash in (None, sound.digest())
+        for request in group:
+            if is_unchanged:
+                yield request, _cut(sound.at_16_khz, request)
+            else:
+                faults[request.key] = Fault(_CHANGED)
 
 
-def _part(samples: Samples, clip: _Clip) -> Samples:
-    if clip.parent_offset is None:
+def _cut(samples: Samples, request: ClipRequest) -> Samples:
+    if (start := request.parent_offset) is None:
         return samples
-    return piece_of(samples, clip.parent_offset, clip.duration)
+    return samples[round(start * SAMPLE_RATE) : round((start + request.duration) * SAMPLE_RATE)]
 
 
-def with_audio(rows: pl.DataFrame, out: Path, workspace: Workspace) -> pl.DataFrame:
-    """`rows` with a `path`, which is null where the source is gone or no longer holds the same sound."""
-    published = [_published(out, *file) for file in rows.select("audio_filepath", "audio_checksum").iter_rows()]
-    rows = rows.with_columns(path=pl.Series(published, dtype=pl.String))
-    wanted = rows.filter(pl.col("path").is_null()).drop("path")
-    if wanted.is_empty():
-        return rows
-    _fetch(wanted, workspace)
-    store = workspace.store
-    names = pl.Series("name", map(store.name, rows["audio_hash"]), pl.String)
-    files = intact_files(names, [store.folder], store)
-    fetched = names.to_frame().join(files, on="name", how="left", maintain_order="left")["path"]
-    return rows.with_columns(path=pl.coalesce("path", fetched))
-
-
-def _published(out: Path, name: str | None, expected: str | None) -> str | None:
-    path = out / (name or "")
-    return str(path) if name and path.is_file() and checksum(path.read_bytes()) == expected else None
-
-
-def _fetch(rows: pl.DataFrame, workspace: Workspace) -> None:
-    """A refusal keeps the whole clips that it could read, but stops all cutting, so each parent is tried alone."""
-    for group in rows.partition_by("parent_id"):
-        with suppress(BuildRefused):
-            materialize(group, workspace)
+def _write_files(store: AudioStore, stream: ClipStream) -> dict[str, Any]:
+    receipts = ((store.put(request.audio_hash, samples), request.duration) for request, samples in stream)
+    for batch in in_batches(receipts, SECONDS_BETWEEN_SAVES):
+        store.receipts.append(batch)
+    return {}

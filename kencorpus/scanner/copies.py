@@ -1,17 +1,18 @@
 """Tells which clips of a table sound the same, from the fingerprints that scanning left in the cache."""
 
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import polars as pl
 import xxhash
 
+from kencorpus.audio.sound import SAMPLE_RATE, Sound
 from kencorpus.base.files import parquet_bytes, write_atomically
-from kencorpus.ledgers.schema import LOCATOR, MATCHED, SOURCE_HASH, conform
-from kencorpus.scanner.clip_audio import at_lent_files
-from kencorpus.scanner.fingerprints import Fingerprint, Fingerprints
+from kencorpus.ledgers.schema import MATCHED, SOURCE_HASH, conform
+from kencorpus.scanner.clip_audio import ClipStream, read_clips
+from kencorpus.scanner.fingerprints import Fingerprint, Fingerprints, FingerprintStore
 from kencorpus.scanner.matching import MATCHER_VERSION, is_matchable, matching_pairs
-from kencorpus.scanner.plan import NEVER, run_requests
 from kencorpus.scanner.workspace import Workspace
 
 _FOREIGN = "~"  # starts the names of fingerprints from elsewhere, as no hash does
@@ -39,21 +40,22 @@ def fingerprints_of(clips: pl.DataFrame, workspace: Workspace, *others: Workspac
     missing = set(_hashes(clips))
     found = workspace.fingerprints.read(missing)
     missing -= found.keys()
-    for other in (*others, *(Workspace(out=out) for out in workspace.opened_builds)):
+    opened = [FingerprintStore(cache, read_only=True) for cache in workspace.opened_caches]
+    for store in (*(other.fingerprints for other in others), *opened):
         if missing:
-            borrowed = other.fingerprints.read(missing)
-            workspace.fingerprints.add(Fingerprints.of(borrowed))
-            found |= borrowed
-            missing -= borrowed.keys()
+            copied = store.read(missing)
+            workspace.fingerprints.add(Fingerprints.of(copied))
+            found |= copied
+            missing -= copied.keys()
     if missing:
-        found |= _scanned_again(clips.filter(SOURCE_HASH.is_in(list(missing))), workspace)
+        found |= _from_audio(clips.filter(SOURCE_HASH.is_in(list(missing))), workspace)
     return Fingerprints.of(found)
 
 
-def matched_in(clips: pl.DataFrame, heard: Fingerprints, workspace: Workspace) -> pl.Series:
-    """Whether each row of a clip table shares its sound, or part of it, with a recording of `heard`."""
+def matched_in(clips: pl.DataFrame, known: Fingerprints, workspace: Workspace) -> pl.Series:
+    """Whether each row of a clip table shares its sound, or part of it, with a recording of `known`."""
     own = dict(fingerprints_of(clips, workspace).items())
-    pairs = matching_pairs(Fingerprints.of(own | {_FOREIGN + name: each for name, each in heard.items()}))
+    pairs = matching_pairs(Fingerprints.of(own | {_FOREIGN + name: each for name, each in known.items()}))
     matched = pairs.filter(pl.col("other").str.starts_with(_FOREIGN))["name"]
     return clips.select(SOURCE_HASH.is_in(matched.implode()).fill_null(False)).to_series()
 
@@ -62,20 +64,20 @@ def _hashes(clips: pl.DataFrame) -> pl.Series:
     return clips.select(hash=SOURCE_HASH).to_series().drop_nulls().unique().sort()
 
 
-def _scanned_again(clips: pl.DataFrame, workspace: Workspace) -> dict[str, Fingerprint]:
+def _from_audio(clips: pl.DataFrame, workspace: Workspace) -> dict[str, Fingerprint]:
     """What cannot be read any more is left out, and so is on record as not compared."""
-    wholes_first = clips.drop_nulls("audio_file").sort(pl.col("parent_hash").is_not_null())
-    lent = at_lent_files(wholes_first.filter(pl.col("parent_hash").is_null()), workspace).drop("checksum")
-    requests = (
-        pl.concat([lent, wholes_first])
-        .select(*LOCATOR, key=SOURCE_HASH, convert_up_to=NEVER)
-        .unique("key", keep="first")
-    )
-    store = workspace.fingerprints
-    read = run_requests(requests, workspace.engine, "Fingerprinting audio", None, fingerprints=store).measurements
-    # A row may now point at a build's 16 kHz file, whose samples have another hash than its source had.
-    prints = store.read(set(read["audio_hash"]))
-    return {key: prints[name] for key, name in read.select("key", "audio_hash").drop_nulls().iter_rows()}
+    recordings = clips.with_columns(id=SOURCE_HASH, audio_hash=SOURCE_HASH, parent_offset=pl.lit(None, pl.Float64))
+    recordings = recordings.sort(pl.col("audio_file").is_null()).unique("id", keep="first")
+    work = partial(_fingerprint_clips, workspace.fingerprints if workspace.workers_see_cache else None)
+    prints, _ = read_clips(recordings, work, workspace, "Fingerprinting audio")
+    return prints
+
+
+def _fingerprint_clips(store: FingerprintStore | None, stream: ClipStream) -> dict[str, Fingerprint]:
+    prints = {request.audio_hash: Fingerprint.of(Sound(samples, SAMPLE_RATE)) for request, samples in stream}
+    if store:
+        store.add(Fingerprints.of(prints))
+    return prints
 
 
 def _matches(hashes: pl.Series, prints: Fingerprints) -> pl.DataFrame:

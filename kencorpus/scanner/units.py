@@ -1,31 +1,38 @@
-"""The unit of work: read a range of rows, measure each, and convert those that are wanted.
+"""Divides rows into units of work, runs them, and reads the bytes of each unit's audio.
 
-A unit is safe to run twice and writes only whole files. That gives resuming, local workers and Dask alike.
+A unit is safe to run twice and writes only whole files. That allows resuming, local workers and Dask alike.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import groupby
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from itertools import groupby, starmap
+from typing import TypeVar
 
-from kencorpus.audio.decoding import decode
-from kencorpus.audio.isolation import CRASH_NOTE
-from kencorpus.audio.landmarks import find_marks
-from kencorpus.audio.measures import take_measures
-from kencorpus.audio.payloads import Payload, UnreadableFile, file_payload, open_shard, shard_payloads
-from kencorpus.audio.sound import MAX_CLIP_SECONDS, MAX_RECORDING_SECONDS, SAMPLE_RATE, AudioFault, Samples, Sound
-from kencorpus.base import journal
-from kencorpus.scanner.fingerprints import Fingerprint, Fingerprints, FingerprintStore
-from kencorpus.scanner.store import AudioStore, Receipt
+import polars as pl
 
-_AUDIO_SECONDS_BETWEEN_SAVES = 1800
+from kencorpus.audio.clip_job import Resources
+from kencorpus.audio.payloads import Payload, UnreadableFile, file_payload, file_version, open_shard, shard_payloads
+from kencorpus.base.engine import Engine, Result
+from kencorpus.errors import BuildRefused, name_some
+from kencorpus.scanner.workspace import Workspace
+
+SECONDS_BETWEEN_SAVES = 1800  # of audio, so that a kill loses little even in a huge row group
+
+_MB = 1024**2
+_LARGEST_UNIT = 128 * _MB
+_UNITS_PER_WORKER = 16  # enough that no worker idles long at the end
+_WORKER_OVERHEAD = 350 * _MB
+_COST_OF_A_ROW = 50_000  # opening and writing a file, in bytes of audio that take as long
+_NOT_WORTH_WORKERS = 100 * _MB  # they take longer to start than this takes to do
+_FILE_ORDER = ("audio_file", "row_group", "row_in_group", "span_start", "key")
 
 
-class Request(NamedTuple):
-    """One row's locator. Its audio is converted if it lasts no longer than `convert_up_to` seconds."""
+@dataclass(slots=True)
+class Request:
+    """Where one row's audio is."""
 
     key: str
-    convert_up_to: float
     audio_file: str
     audio_column: str | None
     row_group: int | None
@@ -34,37 +41,87 @@ class Request(NamedTuple):
     span_end: float | None
 
 
-@dataclass(frozen=True)
-class ScanUnit:
-    requests: list[Request]  # in file order
-    measurements: journal.Journal | None
-    store: AudioStore | None
-    overwrite: bool = False
-    fingerprints: FingerprintStore | None = None
+_Request = TypeVar("_Request", bound=Request)
+_Item = TypeVar("_Item")
 
 
-class Scanned(NamedTuple):
-    measurements: bytes  # JSON lines, which are far smaller than dicts
-    unreadable: list[str]
-    fingerprints: Fingerprints  # those that the unit had no store for
+def run_in_file_order(
+    rows: pl.DataFrame, kind: type[_Request], work: Callable[[list[_Request]], Result], engine: Engine, description: str
+) -> list[Result]:
+    """The result of `work` for each unit of these rows, which have a column for each field of `kind`.
+
+    A unit is a run of whole blocks. A block is a row group or a file, which can only be read from its start.
+    """
+    rows = rows.join(_block_sizes(rows), on=["audio_file", "row_group"], how="left", nulls_equal=True).sort(_FILE_ORDER)
+    weight = pl.col("bytes").first().fill_null(0) + pl.len().cast(pl.Int64) * _COST_OF_A_ROW
+    blocks = rows.group_by("audio_file", "row_group", maintain_order=True).agg(pl.len(), weight=weight)
+    weights = blocks["weight"].to_list()
+    # pyarrow holds a page both compressed and not, and one page can be a whole row group.
+    bytes_per_worker = 2 * max(weights, default=0) + _WORKER_OVERHEAD
+    if engine == Engine() and sum(weights) < _NOT_WORTH_WORKERS:
+        engine = Engine(workers=1)
+    target = min(_LARGEST_UNIT, sum(weights) / (engine.worker_count(bytes_per_worker) * _UNITS_PER_WORKER))
+    ranges = sorted(_ranges(blocks["len"].to_list(), weights, target), key=lambda each: -each[0])
+    units = [_requests(rows.slice(start, count), kind) for _, start, count in ranges]
+    weights = [unit_weight for unit_weight, _, _ in ranges]
+    return engine.map(work, units, description=description, weights=weights, bytes_per_worker=bytes_per_worker)
 
 
-def scan_unit(unit: ScanUnit) -> Scanned:
-    work = _Work(unit)
-    unreadable = []
-    for _, requests in groupby(unit.requests, key=lambda request: request.audio_file):
+def run_by_length(
+    rows: pl.DataFrame,
+    kind: type[_Request],
+    work: Callable[[list[_Request]], Result],
+    engine: Engine,
+    description: str,
+    resources: Resources,
+) -> list[Result]:
+    """As `run_in_file_order`, for a model. The longest clips go first, so that a batch has clips of similar length."""
+    rows = rows.sort("duration", "key", descending=[True, False])
+    batches = [rows[places] for places in in_batches(enumerate(rows["duration"]), resources.batch_seconds)]
+    units = [_requests(batch.sort(_FILE_ORDER), kind) for batch in batches]
+    weights = [float(batch["duration"].sum()) for batch in batches]
+    if resources.gpus:
+        engine = Engine(min(resources.gpus, engine.workers or resources.gpus))
+    memory = resources.bytes_per_worker
+    return engine.map(work, units, description=description, weights=weights, bytes_per_worker=memory)
+
+
+def in_batches(items: Iterable[tuple[_Item, float]], seconds: float) -> Iterator[list[_Item]]:
+    """Takes items with their durations. A batch ends as soon as it has `seconds` of audio.
+
+    >>> list(in_batches([("a", 2), ("b", 2), ("c", 1)], 3))
+    [['a', 'b'], ['c']]
+    """
+    batch = []
+    total = 0.0
+    for item, duration in items:
+        batch.append(item)
+        total += duration
+        if total >= seconds:
+            yield batch
+            batch = []
+            total = 0.0
+    if batch:
+        yield batch
+
+
+def payloads(requests: list[_Request], unreadable: dict[str, str]) -> Iterator[tuple[Payload, list[_Request]]]:
+    """Each payload, with the rows that take their audio from it. A file that fails gets a message in `unreadable`."""
+    for file, same_file in groupby(requests, key=lambda request: request.audio_file):
         try:
-            for payload, sharing in payloads(list(requests)):
-                work.add(payload, sharing)
-                del payload  # it would keep its whole page in memory while the next is read
+            yield from _payloads_of_file(list(same_file))
         except UnreadableFile as error:
-            unreadable.append(str(error))
-    work.save()
-    return Scanned(journal.encode(work.measurements), unreadable, Fingerprints.of(work.fingerprints))
+            unreadable[file] = str(error)
 
 
-def payloads(requests: list[Request]) -> Iterator[tuple[Payload, list[Request]]]:
-    """Each payload of one file, with the rows that take their audio from it."""
+def refuse_unreadable(messages: Iterable[str], workspace: Workspace) -> None:
+    if distinct := sorted(set(messages)):
+        listed = name_some((f"\n  {message}" for message in distinct), 10).replace(", \n", "\n")
+        consequence = ", so no manifests were written" if workspace.out else ""
+        raise BuildRefused(f"Part of the source cannot be read{consequence}:{listed}")
+
+
+def _payloads_of_file(requests: list[_Request]) -> Iterator[tuple[Payload, list[_Request]]]:
     first = requests[0]
     if first.audio_column is None:
         yield file_payload(first.audio_file), requests
@@ -77,86 +134,34 @@ def payloads(requests: list[Request]) -> Iterator[tuple[Payload, list[Request]]]
                 del payload
 
 
-class _Work:
-    """What a unit has finished, saved now and then so that a kill loses little even in a huge row group."""
-
-    def __init__(self, unit: ScanUnit) -> None:
-        self.unit = unit
-        self.measurements: list[dict[str, Any]] = []
-        self.receipts: list[Receipt] = []
-        self.fingerprints: dict[str, Fingerprint] = {}
-        self.saved = 0
-        self.unsaved_seconds = 0.0
-
-    def add(self, payload: Payload, requests: list[Request]) -> None:
-        all_spans = all(request.span_start is not None for request in requests)
-        try:
-            recording = decode(payload, MAX_RECORDING_SECONDS if all_spans else MAX_CLIP_SECONDS)
-        except AudioFault as fault:
-            seconds = 0.0 if all_spans else fault.seconds
-            self.measurements += [_faulty(request, fault, seconds) for request in requests]
-            return
-        whole_hash = recording.digest()
-        for request in requests:
-            try:
-                self.measurements.append(self._measure(recording, whole_hash, request))
-            except AudioFault as fault:
-                self.measurements.append(_faulty(request, fault, fault.seconds))
-        self.unsaved_seconds += recording.seconds
-        if self.unsaved_seconds > _AUDIO_SECONDS_BETWEEN_SAVES:
-            self.save()
-
-    def _measure(self, recording: Sound, whole_hash: str, request: Request) -> dict[str, Any]:
-        sound = recording if request.span_start is None else recording.span(request.span_start, request.span_end)
-        measures = take_measures(sound)
-        audio_hash = whole_hash if sound is recording else sound.digest()
-        self.fingerprints[audio_hash] = Fingerprint(len(sound.bands), find_marks(sound.bands))
-        store = self.unit.store
-        if store and sound.seconds <= request.convert_up_to and (self.unit.overwrite or not store.holds(audio_hash)):
-            self.receipts.append(store.put(audio_hash, sound.at_16_khz))
-        return {
-            "key": request.key,
-            "duration": sound.seconds,
-            "sample_rate": sound.rate,
-            "channels": sound.channels,
-            "audio_hash": audio_hash,
-            "whole_hash": None if sound is recording else whole_hash,
-            "audio_repairs": sound.repairs,
-            **measures,
-        }
-
-    def save(self) -> None:
-        if self.unit.store:
-            self.unit.store.receipts.append(self.receipts)
-        if self.unit.fingerprints:
-            self.unit.fingerprints.add(Fingerprints.of(self.fingerprints))
-            self.fingerprints = {}
-        if self.unit.measurements:
-            # A crash may have been for lack of memory, so it is tried again on the next run.
-            unsaved = self.measurements[self.saved :]
-            self.unit.measurements.append(row for row in unsaved if row.get("audio_note") != CRASH_NOTE)
-        self.receipts, self.saved, self.unsaved_seconds = [], len(self.measurements), 0.0
+def _requests(rows: pl.DataFrame, kind: type[_Request]) -> list[_Request]:
+    columns = rows[[field.name for field in fields(kind)]]
+    return list(starmap(kind, columns.iter_rows()))
 
 
-def _faulty(request: Request, fault: AudioFault, seconds: float) -> dict[str, Any]:
-    return {"key": request.key, "duration": seconds, "audio_fault": fault.reason, "audio_note": fault.note}
+def _ranges(block_rows: list[int], weights: list[int], target: float) -> Iterator[tuple[int, int, int]]:
+    """The weight, first row and number of rows of each unit."""
+    start = rows = total = 0
+    for count, weight in zip(block_rows, weights, strict=True):
+        if rows and total + weight > target:
+            yield total, start, rows
+            start += rows
+            rows = total = 0
+        rows += count
+        total += weight
+    if rows:
+        yield total, start, rows
 
 
-@dataclass(frozen=True)
-class CutUnit:
-    """Pieces of one converted recording, each as its hash, start and length in seconds."""
-
-    parent_file: str
-    pieces: list[tuple[str, float, float]]
-    store: AudioStore
-
-
-def piece_of(samples: Samples, start: float, seconds: float) -> Samples:
-    return samples[round(start * SAMPLE_RATE) : round((start + seconds) * SAMPLE_RATE)]
-
-
-def cut_unit(unit: CutUnit) -> None:
-    samples = decode(file_payload(unit.parent_file)).samples
-    unit.store.receipts.append(
-        unit.store.put(audio_hash, piece_of(samples, start, seconds)) for audio_hash, start, seconds in unit.pieces
-    )
+def _block_sizes(rows: pl.DataFrame) -> pl.DataFrame:
+    sizes: list[tuple[str, int | None, int]] = []
+    for file, in_shard in rows.select("audio_file", pl.col("audio_column").is_not_null()).unique().iter_rows():
+        if in_shard:
+            # The worker that reads such a shard reports it.
+            with suppress(UnreadableFile), open_shard(file) as shard:
+                groups = map(shard.metadata.row_group, range(shard.num_row_groups))
+                sizes += [(file, index, group.total_byte_size) for index, group in enumerate(groups)]
+        elif version := file_version(file):
+            sizes.append((file, None, version[0]))
+    schema = {"audio_file": pl.String, "row_group": pl.Int64, "bytes": pl.Int64}
+    return pl.DataFrame(sizes, schema=schema, orient="row")

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kencorpus.alignment import viterbi
-from kencorpus.alignment.viterbi import LOST, TOKEN, Stakes, best_route, forced_scores
+from kencorpus.alignment.viterbi import LOST, TOKEN, PathWeights, best_route, forced_scores
 
 
 def every_forced_score(gains, tokens):
@@ -24,8 +24,8 @@ def clear_speech(tokens, columns=20):
 
 
 def route_of(gains, tokens, penalty=12):
-    stakes = Stakes(0.5 * np.maximum(gains.max(axis=1), 0), 3, penalty)
-    return best_route(gains, np.array(tokens), np.arange(0, len(tokens) + 1, 4), stakes)
+    weights = PathWeights(0.5 * np.maximum(gains.max(axis=1), 0), 3, penalty)
+    return best_route(gains, np.array(tokens), np.arange(0, len(tokens) + 1, 4), weights)
 
 
 @given(st.integers(0, 10_000), st.integers(1, 3), st.integers(3, 5))
@@ -34,7 +34,7 @@ def test_both_searches_find_the_best_of_all_paths(seed, length, frames):
     gains, tokens = chance.normal(size=(frames, 3)).astype(np.float32), chance.integers(3, size=length)
     best = max(every_forced_score(gains, tokens))
 
-    route = best_route(gains, tokens, np.array([0, length]), Stakes(np.zeros(frames, np.float32), 1, 1e6))
+    route = best_route(gains, tokens, np.array([0, length]), PathWeights(np.zeros(frames, np.float32), 1, 1e6))
 
     held = np.flatnonzero(route.kinds == TOKEN)
     assert gains[held, tokens[route.positions[held]]].sum() == pytest.approx(best, abs=1e-4)

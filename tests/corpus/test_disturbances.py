@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 import kencorpus as kc
-from kencorpus.scanner import store
+from kencorpus.scanner import workspace
 from kencorpus.testing import make_corpus
 from tests.helpers import manifest, manifests, visible_files
 
@@ -53,7 +53,7 @@ def test_a_full_disk_leaves_the_previous_build_usable(two_builds, tmp_path, monk
     source, old, expected = two_builds
     out = shutil.copytree(old, tmp_path / "out")
     full = OSError(errno.ENOSPC, "No space left on device")
-    Power(monkeypatch, full, (store, "_write"), (Path, "write_bytes"), (os, "fsync")).left = moment * 3 - 2
+    Power(monkeypatch, full, (workspace, "_write"), (Path, "write_bytes"), (os, "fsync")).left = moment * 3 - 2
     outcome = cli("build", source, "-o", out, "--resplit", "--max-duration", 60)
     assert (outcome.status, "No space left" in outcome.err) == (2, True)
     assert not kc.verify(out).failed

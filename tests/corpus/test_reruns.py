@@ -12,8 +12,8 @@ import pytest
 import kencorpus as kc
 from kencorpus.exports import folder
 from kencorpus.exports.folder import writing_to
-from kencorpus.scanner import store, units
-from kencorpus.scanner.store import AudioStore
+from kencorpus.scanner import clip_audio, scan, workspace
+from kencorpus.scanner.workspace import AudioStore
 from kencorpus.testing import write_anv, write_shard
 from tests.helpers import clip, manifest, sound, visible_files
 
@@ -37,7 +37,7 @@ def out(tmp_path):
 def work(monkeypatch):
     """Counts the real calls that read and convert audio. Builds this small run in the test's own process."""
     calls = Counter()
-    for module, name in ((units, "decode"), (store, "encode")):
+    for module, name in ((scan, "decode"), (clip_audio, "decode"), (workspace, "encode")):
         real = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *args, name=name, real=real: calls.update([name]) or real(*args))
     return calls
@@ -166,14 +166,14 @@ def test_a_changed_shard_is_noticed_even_with_its_old_time(source, out, work):
 
 
 def disturb_at_first_clip(monkeypatch, disturb):
-    real = units.decode
+    real = scan.decode
 
     def decode(*arguments):
-        monkeypatch.setattr(units, "decode", real)
+        monkeypatch.setattr(scan, "decode", real)
         disturb()
         return real(*arguments)
 
-    monkeypatch.setattr(units, "decode", decode)
+    monkeypatch.setattr(scan, "decode", decode)
 
 
 @pytest.mark.parametrize("run", [kc.build, lambda source, out: kc.scan(source), lambda source, out: kc.audit(source)])

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import kencorpus as kc
-from kencorpus.scanner import units
+from kencorpus.scanner import scan
 from tests.helpers import audio_folder, manifest, visible_files
 
 pytestmark = pytest.mark.slow
@@ -175,14 +175,14 @@ def test_a_source_may_move_or_be_narrowed(source, out, tmp_path):
 
 def test_a_build_whose_cache_is_deleted_meanwhile_resumes(source, out, tmp_path, monkeypatch):
     cache = tmp_path / "cache"
-    real = units.decode
+    real = scan.decode
 
     def decode(*arguments):
-        monkeypatch.setattr(units, "decode", real)
+        monkeypatch.setattr(scan, "decode", real)
         shutil.rmtree(cache)
         return real(*arguments)
 
-    monkeypatch.setattr(units, "decode", decode)
+    monkeypatch.setattr(scan, "decode", decode)
     first = visible_files(kc.build(source, out, cache=cache).out)
     assert visible_files(kc.build(source, out, cache=cache).out) == first
     with pytest.raises(kc.KencorpusError, match="not a kencorpus cache"):

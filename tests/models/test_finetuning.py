@@ -105,7 +105,7 @@ def test_a_leak_is_found_under_any_name_for_the_speaker(key):
 def test_a_builds_audio_is_decoded_once(monkeypatch):
     kencorpus.build("data", "out", language="swahili", workers=1)
     first = preflight("out", "base")
-    monkeypatch.setattr("kencorpus.scanner.units.decode", None)
+    monkeypatch.setattr("kencorpus.scanner.units.file_payload", None)
     assert preflight("out", "base").to_dict() == first.to_dict()
 
 

@@ -3,11 +3,10 @@ import polars as pl
 import pytest
 
 import kencorpus as kc
-from kencorpus.audio.landmarks import find_marks
 from kencorpus.audio.sound import Sound
 from kencorpus.errors import InputError
 from kencorpus.scanner import Fingerprints, fingerprints_of, matched_in
-from kencorpus.scanner.fingerprints import Fingerprint
+from kencorpus.scanner.fingerprints import Fingerprint, find_landmarks
 from kencorpus.scanner.matching import is_matchable, matching_pairs
 from kencorpus.testing import voice, write_anv
 from tests.copies import RATE, WHOLE_COPIES, dithered
@@ -16,7 +15,7 @@ from tests.helpers import clip
 
 def prints(*recordings):
     bands = [Sound(samples, RATE).bands for samples in recordings]
-    return Fingerprints.of({f"{at:03}": Fingerprint(len(each), find_marks(each)) for at, each in enumerate(bands)})
+    return Fingerprints.of({f"{at:03}": Fingerprint(len(each), find_landmarks(each)) for at, each in enumerate(bands)})
 
 
 def speech(seed, seconds=3):

@@ -13,16 +13,22 @@ from kencorpus.alignment.viterbi import Floats
 from kencorpus.base.files import check_format_version, write_atomically
 from kencorpus.errors import InputError
 
-FORMAT = "kencorpus-aligner"
-FORMAT_VERSION = 1
+_FORMAT = "kencorpus-aligner"
+_FORMAT_VERSION = 1
 SUFFIX = ".safetensors"
+
+# Letters are numbered from 1. Silence stands before, between and after a text's words, where it may be skipped.
+SILENCE = 0
 
 Weights = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
-class Schooling:
-    """For each network, `learned` marks its clips, and `misfits` has its median on clips that it never heard."""
+class TrainingRecord:
+    """For each network, `learned` has the hashes of its training clips, and `misfits` its median on other clips.
+
+    The names of these fields are stored in the file.
+    """
 
     language: str
     letters: str
@@ -31,36 +37,36 @@ class Schooling:
     misfits: list[float]
 
 
-def sound_mark(samples: Floats) -> str:
-    """Knows a clip by its 16 kHz sound, which is all that a build's own copy shares with the source's."""
+def samples_digest(samples: Floats) -> str:
+    """Identifies a clip by its 16 kHz samples, which are all that a build's own copy shares with the source's."""
     return xxhash.xxh3_64_hexdigest(np.ascontiguousarray(samples).data)
 
 
-def write_archive(path: Path, schooling: Schooling, networks: list[Weights]) -> None:
+def write_archive(path: Path, record: TrainingRecord, networks: list[Weights]) -> None:
     from safetensors.numpy import save
 
     tensors = {f"{number}.{name}": values for number, each in enumerate(networks) for name, values in each.items()}
     # One key, because safetensors writes several in any order.
-    about = json.dumps({"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(schooling)})
-    write_atomically(path, save(tensors, {FORMAT: about}))
+    about = json.dumps({"format": _FORMAT, "format_version": _FORMAT_VERSION, **asdict(record)})
+    write_atomically(path, save(tensors, {_FORMAT: about}))
 
 
-def read_archive(path: Path) -> tuple[Schooling, list[Weights]]:
+def read_archive(path: Path) -> tuple[TrainingRecord, list[Weights]]:
     from safetensors import SafetensorError, safe_open
 
     try:
         with safe_open(path, "numpy") as file:
-            about = json.loads((file.metadata() or {})[FORMAT])
+            about = json.loads((file.metadata() or {})[_FORMAT])
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - it is no dict
         del about["format"]
-        check_format_version(path, about.pop("format_version"), FORMAT_VERSION)
-        schooling = Schooling(**about)
+        check_format_version(path, about.pop("format_version"), _FORMAT_VERSION)
+        record = TrainingRecord(**about)
     except (OSError, SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise InputError(
             f"{path} is damaged, or is not an aligner that kencorpus learned. Leave out --aligner to learn one."
         ) from error
-    prefixes = [f"{number}." for number in range(len(schooling.learned))]
-    return schooling, [
+    prefixes = [f"{number}." for number in range(len(record.learned))]
+    return record, [
         {name.removeprefix(prefix): values for name, values in tensors.items() if name.startswith(prefix)}
         for prefix in prefixes
     ]

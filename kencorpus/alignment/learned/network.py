@@ -1,8 +1,6 @@
-"""A learned aligner, run over audio. A network never hears a clip that it learned from.
+"""The learned aligner's features and its small convolutional network, which gives the letter of each frame.
 
-A small convolutional network that says which letter each frame holds.
-
-What the learned aligner hears: the power in each mel band, and that power against its surroundings.
+A clip is never judged by a network that learned from it.
 """
 
 from collections.abc import Iterator
@@ -15,62 +13,30 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from kencorpus.alignment.learned.archive import Weights, read_archive, sound_mark
-from kencorpus.alignment.learned.training_set import SILENCE
+from kencorpus.alignment.learned.archive import SILENCE, Weights, read_archive, samples_digest
 from kencorpus.alignment.pretrained import Aligner
 from kencorpus.alignment.transcript import LearnedAlphabet
 from kencorpus.alignment.viterbi import Floats
 from kencorpus.audio import SAMPLE_RATE
 
 BANDS = 40
-STEP_SAMPLES = 240
+_STEP_SAMPLES = 240
 STEPS_PER_FRAME = 2
-FRAME_SAMPLES = STEP_SAMPLES * STEPS_PER_FRAME
+_FRAME_SAMPLES = _STEP_SAMPLES * STEPS_PER_FRAME
 
-# A step is heard against the mean of this many on each side, which undoes a microphone's level and colour.
-SURROUNDING_STEPS = 160
+# A step is divided by the mean of this many on each side, which undoes a microphone's level and colour.
+_SURROUNDING_STEPS = 160
 _WINDOW_SAMPLES = 400
 _LOWEST_HZ, _HIGHEST_HZ = 60, 7600
-
-
-def band_powers(samples: Floats) -> Tensor:
-    """An array of (steps, bands) that covers a whole number of frames, and at least one."""
-    length = max(len(samples) // FRAME_SAMPLES, 1) * FRAME_SAMPLES
-    margin = (_WINDOW_SAMPLES - STEP_SAMPLES) // 2
-    padded = np.pad(samples[:length], (margin, margin + max(length - len(samples), 0)))
-    windows = torch.from_numpy(padded).unfold(0, _WINDOW_SAMPLES, STEP_SAMPLES)
-    spectrum = torch.fft.rfft(windows * torch.hann_window(_WINDOW_SAMPLES))
-    return (spectrum.real**2 + spectrum.imag**2) @ _mel_filters()
-
-
-def contrasts(powers: Tensor) -> Tensor:
-    """The network's input, for powers of (clips, steps, bands)."""
-    loudness = powers.sqrt()
-    usual = _running_mean(loudness)
-    # A band that the recording lacks must stay empty, and not have its rounding noise raised to speech.
-    usual = usual + 0.003 * usual.mean(dim=2, keepdim=True) + 1e-6
-    return torch.log(loudness / usual + 0.03) + 0.7
-
-
-def _running_mean(values: Tensor) -> Tensor:
-    totals = functional.pad(values.double().cumsum(dim=1), (0, 0, 1, 0))
-    steps = torch.arange(values.shape[1])
-    first = (steps - SURROUNDING_STEPS).clamp(min=0)
-    stop = (steps + SURROUNDING_STEPS + 1).clamp(max=len(steps))
-    return (totals.index_select(1, stop) - totals.index_select(1, first)).float() / (stop - first)[:, None]
-
-
-@cache
-def _mel_filters() -> Tensor:
-    mels = np.log1p(np.fft.rfftfreq(_WINDOW_SAMPLES, 1 / SAMPLE_RATE) / 700)
-    centres, width = np.linspace(np.log1p(_LOWEST_HZ / 700), np.log1p(_HIGHEST_HZ / 700), BANDS + 2, retstep=True)
-    return torch.from_numpy(np.maximum(1 - np.abs(mels[:, None] - centres[1:-1]) / width, 0)).float()
-
 
 _WIDTH = 128
 _DILATIONS = (1, 2, 3, 1, 2)
 # A rare letter is raised by this power of its rarity, or the commonest would spread over their neighbours.
 _RARITY_WEIGHT = 0.5
+
+_WINDOW_FRAMES = 4000
+# More than a frame's result depends on, so that cutting into windows changes nothing.
+_CONTEXT_FRAMES = 100
 
 
 class Network(nn.Module):
@@ -98,13 +64,54 @@ class Network(nn.Module):
         if self.training:
             self.eval()
         with torch.no_grad():
-            heard = self(contrasts.to(self.log_shares.device))[0].log_softmax(-1)
-        return np.asarray((heard - _RARITY_WEIGHT * self.log_shares).cpu().numpy())
+            output = self(contrasts.to(self.log_shares.device))[0].log_softmax(-1)
+        return np.asarray((output - _RARITY_WEIGHT * self.log_shares).cpu().numpy())
 
 
-def _layer(channels: int, dilation: int) -> nn.Module:
-    convolution = nn.Conv2d(channels, _WIDTH, (3, 1), padding=(dilation, 0), dilation=(dilation, 1), bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(_WIDTH), nn.ReLU(inplace=True))
+class LearnedModel:
+    frame_seconds = _FRAME_SAMPLES / SAMPLE_RATE
+
+    def __init__(self, path: Path) -> None:
+        record, weights = read_archive(path)
+        tokens = {letter: number for number, letter in enumerate(record.letters, SILENCE + 1)}
+        self.alphabet = LearnedAlphabet(tokens, [SILENCE])
+        self._networks = [_network(each) for each in weights]
+        self._learned = [set(hashes) for hashes in record.learned]
+
+    def log_probabilities(self, samples: Floats, hashes: set[str]) -> Floats | None:
+        """Log-probabilities of (frames, letters), or None if every network learned from a clip of these `hashes`."""
+        hashes = {*hashes, samples_digest(samples)}
+        unbiased = [each for each, learned in zip(self._networks, self._learned, strict=True) if not hashes & learned]
+        if not unbiased:
+            return None
+        with repeatably():
+            windows = range(0, max(len(samples) // _FRAME_SAMPLES, 1), _WINDOW_FRAMES)
+            return np.concatenate([_window(samples, first, unbiased) for first in windows])
+
+
+@lru_cache(maxsize=1)
+def load_learned(aligner: Aligner) -> LearnedModel:
+    assert aligner.file
+    return LearnedModel(aligner.file)
+
+
+def band_powers(samples: Floats) -> Tensor:
+    """An array of (steps, bands) that covers a whole number of frames, and at least one."""
+    length = max(len(samples) // _FRAME_SAMPLES, 1) * _FRAME_SAMPLES
+    margin = (_WINDOW_SAMPLES - _STEP_SAMPLES) // 2
+    padded = np.pad(samples[:length], (margin, margin + max(length - len(samples), 0)))
+    windows = torch.from_numpy(padded).unfold(0, _WINDOW_SAMPLES, _STEP_SAMPLES)
+    spectrum = torch.fft.rfft(windows * torch.hann_window(_WINDOW_SAMPLES))
+    return (spectrum.real**2 + spectrum.imag**2) @ _mel_filters()
+
+
+def contrasts(powers: Tensor) -> Tensor:
+    """The network's input: each band against its running mean, for powers of (clips, steps, bands)."""
+    loudness = powers.sqrt()
+    usual = _running_mean(loudness)
+    # A band that the recording lacks must stay empty, and not have its rounding noise raised to speech.
+    usual = usual + 0.003 * usual.mean(dim=2, keepdim=True) + 1e-6
+    return torch.log(loudness / usual + 0.03) + 0.7
 
 
 @contextmanager
@@ -119,43 +126,31 @@ def repeatably() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-_WINDOW_FRAMES = 4000
-# More than a frame's result depends on, so that the windows leave no seam.
-_CONTEXT_FRAMES = 100
+def _running_mean(values: Tensor) -> Tensor:
+    totals = functional.pad(values.double().cumsum(dim=1), (0, 0, 1, 0))
+    steps = torch.arange(values.shape[1])
+    first = (steps - _SURROUNDING_STEPS).clamp(min=0)
+    stop = (steps + _SURROUNDING_STEPS + 1).clamp(max=len(steps))
+    return (totals.index_select(1, stop) - totals.index_select(1, first)).float() / (stop - first)[:, None]
 
 
-class LearnedModel:
-    frame_seconds = FRAME_SAMPLES / SAMPLE_RATE
-
-    def __init__(self, path: Path) -> None:
-        schooling, weights = read_archive(path)
-        tokens = {letter: number for number, letter in enumerate(schooling.letters, SILENCE + 1)}
-        self.alphabet = LearnedAlphabet(tokens, [SILENCE])
-        self._networks = [_network(each) for each in weights]
-        self._learned = [set(marks) for marks in schooling.learned]
-
-    def hear(self, samples: Floats, hashes: set[str]) -> Floats | None:
-        """Log-probabilities of (frames, letters), or None if every network learned from a clip of these `hashes`."""
-        marks = {*hashes, sound_mark(samples)}
-        strangers = [each for each, learned in zip(self._networks, self._learned, strict=True) if not marks & learned]
-        if not strangers:
-            return None
-        with repeatably():
-            windows = range(0, max(len(samples) // FRAME_SAMPLES, 1), _WINDOW_FRAMES)
-            return np.concatenate([_window(samples, first, strangers) for first in windows])
+@cache
+def _mel_filters() -> Tensor:
+    mels = np.log1p(np.fft.rfftfreq(_WINDOW_SAMPLES, 1 / SAMPLE_RATE) / 700)
+    centres, width = np.linspace(np.log1p(_LOWEST_HZ / 700), np.log1p(_HIGHEST_HZ / 700), BANDS + 2, retstep=True)
+    return torch.from_numpy(np.maximum(1 - np.abs(mels[:, None] - centres[1:-1]) / width, 0)).float()
 
 
-@lru_cache(maxsize=1)
-def load_learned(aligner: Aligner) -> LearnedModel:
-    assert aligner.file
-    return LearnedModel(aligner.file)
+def _layer(channels: int, dilation: int) -> nn.Module:
+    convolution = nn.Conv2d(channels, _WIDTH, (3, 1), padding=(dilation, 0), dilation=(dilation, 1), bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(_WIDTH), nn.ReLU(inplace=True))
 
 
 def _window(samples: Floats, first: int, networks: list[Network]) -> Floats:
     start = max(first - _CONTEXT_FRAMES, 0)
     stop = first + _WINDOW_FRAMES + _CONTEXT_FRAMES
-    heard = contrasts(band_powers(samples[start * FRAME_SAMPLES : stop * FRAME_SAMPLES])[None])
-    scores = torch.from_numpy(np.mean([network.scores(heard) for network in networks], axis=0))
+    features = contrasts(band_powers(samples[start * _FRAME_SAMPLES : stop * _FRAME_SAMPLES])[None])
+    scores = torch.from_numpy(np.mean([network.scores(features) for network in networks], axis=0))
     return np.asarray(scores[first - start :][:_WINDOW_FRAMES].log_softmax(dim=1).numpy())
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 
 import polars as pl
@@ -12,13 +13,14 @@ from kencorpus.alignment.choice import Choices, aligner_settings
 from kencorpus.alignment.timeline import Span
 from kencorpus.alignment.transcript import Transcript
 from kencorpus.base.files import PathLike, fingerprint, sha256_of
+from kencorpus.curation.aligners import aligner_context
 from kencorpus.curation.segments.cutter import Cutter
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers.schema import DUPLICATE_ID_SUFFIX, LANGUAGE
 from kencorpus.ledgers.settings import SegmentSettings
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Finding
-from kencorpus.scanner import Workspace, materialize
+from kencorpus.scanner import Workspace
 
 # The cuts of a parent are in order, and tile it from 0 to its duration. `reason` is set on a piece to drop.
 CUT = {
@@ -42,7 +44,8 @@ def cut_long_clips(
         timelines: Iterable[list[Span] | None] = _from_ctm(clips, transcripts, timings)
     else:
         timelines = _aligned(clips, transcripts, timings, workspace)
-    cutter, parents = Cutter(policy, cap), clips.select("id", "duration").iter_rows()
+    cutter = Cutter(policy, cap)
+    parents = clips.select("id", "duration").iter_rows()
     rows = []
     for (parent, duration), transcript, spans in zip(parents, transcripts, timelines, strict=True):
         rows += [(parent, *piece) for piece in cutter.pieces(transcript, spans, duration)] if spans else []
@@ -72,13 +75,13 @@ def coverage(clips: pl.DataFrame, cuts: pl.DataFrame) -> Finding:
 def _aligned(
     clips: pl.DataFrame, transcripts: Sequence[Transcript], choices: Choices, workspace: Workspace
 ) -> Iterator[list[Span]]:
-    texts = [(transcript.spoken,) for transcript in transcripts]
-    work = jobs.jobs_for(clips.with_columns(materialize(clips, workspace)["path"]), texts)
     languages = clips.select(LANGUAGE).to_series()
     timelines = {}
-    for language in languages.unique().sort():
-        own = [job for job, spoken in zip(work, languages, strict=True) if spoken == language]
-        timelines[language] = jobs.timelines(own, choices[language].aligner, workspace.cache, workspace.engine)
+    for language in languages.unique():
+        is_own = languages == language
+        texts = [transcript.spoken for transcript in compress(transcripts, is_own)]
+        aligner = choices[language].aligner
+        timelines[language] = jobs.timelines(clips.filter(is_own), texts, aligner, aligner_context(workspace))
     return (next(timelines[language]) for language in languages)
 
 

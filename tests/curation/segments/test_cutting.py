@@ -89,5 +89,5 @@ def test_windows_are_equal_and_keep_each_sample_once(samples):
     parts = windows(samples)
     assert (parts[0].kept.start, parts[-1].kept.stop) == (0, samples)
     assert all(left.kept.stop == right.kept.start for left, right in pairwise(parts))
-    assert all(part.heard.start <= part.kept.start < part.kept.stop <= part.heard.stop for part in parts)
-    assert len({len(part.heard) for part in parts}) == 1
+    assert all(part.given.start <= part.kept.start < part.kept.stop <= part.given.stop for part in parts)
+    assert len({len(part.given) for part in parts}) == 1

@@ -13,11 +13,13 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 import kencorpus as kc
 from kencorpus.alignment import jobs as running
 from kencorpus.alignment.context import claim_gpu
-from kencorpus.alignment.jobs import Job, fits, timelines
+from kencorpus.alignment.jobs import timelines
 from kencorpus.alignment.pretrained import CtcModel, find_aligner, load_model
 from kencorpus.alignment.timeline import TOO_LARGE
 from kencorpus.base.engine import Engine
+from kencorpus.curation.aligners import aligner_context
 from kencorpus.errors import InputError
+from kencorpus.scanner import Workspace
 from kencorpus.testing import make_corpus, voice
 from tests.helpers import visible_files
 
@@ -42,29 +44,32 @@ def aligner(tmp_path_factory):
 
 
 @pytest.fixture
-def jobs(tmp_path):
-    made = []
+def rows(tmp_path):
+    (source := tmp_path / "clips").mkdir()
     for seed, seconds in enumerate([61, 25, 25, 3, 0.01]):
-        soundfile.write(path := tmp_path / f"{seed}.wav", voice(seconds, seed, 16_000), 16_000)
-        made.append(Job(f"hash-{seed}", str(path), seconds, (WORDS,)))
-    return made
+        soundfile.write(source / f"{seed}.wav", voice(seconds, seed, 16_000), 16_000)
+    return kc.scan(source, workers=1).clips
+
+
+def fits(rows, aligner, cache, engine, words=WORDS):
+    return running.fits(rows, [(words,)] * len(rows), aligner, aligner_context(Workspace(engine, cache)))
 
 
 @pytest.fixture
-def heard(monkeypatch):
+def model_calls(monkeypatch):
     """The number of clips in each call of the model."""
     calls, original = [], CtcModel.log_probabilities
     monkeypatch.setattr(CtcModel, "log_probabilities", lambda *call: calls.append(len(call[1])) or original(*call))
     return calls
 
 
-def test_workers_give_the_same_scores_as_one_process(jobs, aligner, tmp_path):
-    assert fits(jobs, aligner, tmp_path / "a", Engine(1)) == fits(jobs, aligner, tmp_path / "b", Engine(2))
+def test_workers_give_the_same_scores_as_one_process(rows, aligner, tmp_path):
+    assert fits(rows, aligner, tmp_path / "a", Engine(1)) == fits(rows, aligner, tmp_path / "b", Engine(2))
 
 
-def test_a_dask_cluster_aligns_and_cuts_as_one_process_does(jobs, aligner, cluster, tmp_path):
+def test_a_dask_cluster_aligns_and_cuts_as_one_process_does(rows, aligner, cluster, tmp_path):
     on_cluster = Engine(scheduler=cluster.scheduler_address)
-    assert fits(jobs, aligner, tmp_path / "a", Engine(1)) == fits(jobs, aligner, tmp_path / "b", on_cluster)
+    assert fits(rows, aligner, tmp_path / "a", Engine(1)) == fits(rows, aligner, tmp_path / "b", on_cluster)
     source, options = make_corpus(tmp_path / "source", 12, {"too_long": 2}), {"segment": True, "aligner": aligner.name}
     serial = kc.build(source, tmp_path / "serial", workers=1, **options)
     assert serial.ledger.table.filter(reason="cut").height == 2
@@ -93,35 +98,35 @@ def test_a_clip_is_heard_the_same_whatever_shares_its_batch(aligner, monkeypatch
         assert np.allclose(together, plain, atol=1e-4)
 
 
-def test_an_interrupted_run_resumes_and_a_finished_one_is_free(jobs, aligner, tmp_path, heard, monkeypatch):
-    def stop_at_the_second_unit(unit, work=running._work):
-        if heard:
+def test_an_interrupted_run_resumes_and_a_finished_one_is_free(rows, aligner, tmp_path, model_calls, monkeypatch):
+    def stop_at_the_second_batch(job, clips, compute=running._AlignerJob.compute):
+        if model_calls:
             raise KeyboardInterrupt
-        return work(unit)
+        return compute(job, clips)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(running, "_work", stop_at_the_second_unit)
-        fits(jobs, aligner, tmp_path, Engine(1))
-    resumed = fits(jobs, aligner, tmp_path, Engine(1))
-    assert (fits(jobs, aligner, tmp_path, Engine(1)), heard) == (resumed, [1, 4])
+        patch.setattr(running._AlignerJob, "compute", stop_at_the_second_batch)
+        fits(rows, aligner, tmp_path, Engine(1))
+    resumed = fits(rows, aligner, tmp_path, Engine(1))
+    assert (fits(rows, aligner, tmp_path, Engine(1)), model_calls) == (resumed, [1, 4])
 
 
-def test_a_new_text_or_new_weights_are_not_served_from_the_cache(jobs, tmp_path, heard):
-    job, folder = jobs[3], tmp_path / "model"
+def test_a_new_text_or_new_weights_are_not_served_from_the_cache(rows, tmp_path, model_calls):
+    folder = tmp_path / "model"
     for seed, words in [(0, WORDS), (0, WORDS), (0, WORDS[:3]), (1, WORDS)]:
         aligner = find_aligner(save_letter_model(folder, seed))
-        fits([Job(job.audio_hash, job.path, job.seconds, (words,))], aligner, tmp_path, Engine(1))
-    assert len(heard) == 3
+        fits(rows[3], aligner, tmp_path, Engine(1), words)
+    assert len(model_calls) == 3
 
 
-def test_every_word_is_accounted_for_and_too_large_a_clip_is_refused(jobs, aligner, tmp_path, monkeypatch):
+def test_every_word_is_accounted_for_and_too_large_a_clip_is_refused(rows, aligner, tmp_path, monkeypatch):
     monkeypatch.setattr(running, "_MOST_OUTPUT_VALUES", 32 * 50 * 60)
-    found = list(timelines(jobs, aligner, tmp_path, Engine(1)))
-    assert [sum(span.words for span in spans) for spans in found] == [len(WORDS)] * len(jobs)
+    found = list(timelines(rows, [WORDS] * len(rows), aligner, aligner_context(Workspace(Engine(1), tmp_path))))
+    assert [sum(span.words for span in spans) for spans in found] == [len(WORDS)] * len(rows)
     assert [spans[0].doubt == TOO_LARGE for spans in found] == [True, False, False, False, False]
 
 
-def test_a_subword_model_with_longer_frames_is_understood(jobs, tmp_path):
+def test_a_subword_model_with_longer_frames_is_understood(rows, tmp_path):
     pieces = Tokenizer(models.BPE(unk_token="<unk>"))
     pieces.pre_tokenizer = pre_tokenizers.Metaspace()
     pieces.train_from_iterator(["mundu ni mwega ngato ber"], trainers.BpeTrainer(special_tokens=["<unk>"]))
@@ -139,11 +144,11 @@ def test_a_subword_model_with_longer_frames_is_understood(jobs, tmp_path):
     model = load_model(aligner, "cpu")
 
     assert (model.frame_seconds, model.alphabet.spell("mũndũ")) == (0.08, [pieces.token_to_id("▁mundu")])
-    assert all(np.isfinite(fit.misfits).all() for fit in fits(jobs, aligner, tmp_path, Engine(1)))
+    assert all(np.isfinite(fit.misfits).all() for fit in fits(rows, aligner, tmp_path, Engine(1)))
 
 
 @pytest.mark.parametrize("fault", ["no such folder", "empty", "not for speech", "no head", "cut short"])
-def test_a_model_that_cannot_align_is_explained(jobs, tmp_path, fault):
+def test_a_model_that_cannot_align_is_explained(rows, tmp_path, fault):
     folder = tmp_path / "model"
     if fault == "empty":
         folder.mkdir()
@@ -154,7 +159,7 @@ def test_a_model_that_cannot_align_is_explained(jobs, tmp_path, fault):
     elif fault == "cut short":
         (save_letter_model(folder) / "model.safetensors").write_bytes(b"\xff" * 64)
     with pytest.raises(InputError, match="Name a CTC model"):
-        fits(jobs, find_aligner(folder), tmp_path, Engine(1))
+        fits(rows, find_aligner(folder), tmp_path, Engine(1))
 
 
 def test_each_worker_claims_a_gpu_of_its_own(tmp_path):

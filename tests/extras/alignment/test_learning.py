@@ -50,7 +50,7 @@ def built(source):
 
 @pytest.fixture
 def no_learning(monkeypatch):
-    monkeypatch.setattr(train, "_learn_half", None)
+    monkeypatch.setattr(train, "_train_half", None)
 
 
 def ids(build, **where):
@@ -83,14 +83,14 @@ def test_the_summary_says_which_aligner_and_the_build_keeps_it(built):
     assert built.record["files"][FILE].startswith(built.record["settings"]["segment"]["fingerprint"])
 
 
-def test_it_learns_from_train_alone_and_no_network_hears_its_own_lessons(built, monkeypatch):
+def test_it_learns_from_train_alone_and_no_network_judges_its_own_training_clips(built, monkeypatch):
     learned = read_archive(built.out / FILE)[0].learned
     model, asked, scores = LearnedModel(built.out / FILE), [], Network.scores
     monkeypatch.setattr(Network, "scores", lambda *call: asked.append(call[0]) or scores(*call))
     for row in built.ledger.read(built.out).clips.drop_nulls("audio_filepath").iter_rows(named=True):
         asked.clear()
         # With no hash to go by, as when the build's own audio is audited.
-        model.hear(audio.load(built.out / row["audio_filepath"]), set())
+        model.log_probabilities(audio.load(built.out / row["audio_filepath"]), set())
         halves = [half for half in (0, 1) if row["audio_hash"] not in learned[half]]
         assert asked == [model._networks[half] for half in halves]
         assert len(halves) == (1 if row["split"] == "train" and not row["parent_id"] else 2)
@@ -107,7 +107,7 @@ def test_an_interrupted_run_keeps_the_half_that_it_finished(source, built, tmp_p
     finished, calls = second.read_bytes(), []
     second.write_bytes(finished[:100])
     second.with_stem(second.stem.removesuffix("-1")).unlink()
-    monkeypatch.setattr(train, "_learn_half", lambda half: calls.append(half.number) or half.file.write_bytes(finished))
+    monkeypatch.setattr(train, "_train_half", lambda half: calls.append(half.number) or half.file.write_bytes(finished))
     again = kc.build(source, tmp_path / "out", cache=cache, **OPTIONS)
     assert (calls, again.record["files"][FILE]) == ([1], built.record["files"][FILE])
 

@@ -1,9 +1,9 @@
 import polars as pl
 import pytest
 
-from kencorpus.alignment.learned import training_set
-from kencorpus.alignment.learned.training_set import Lessons
-from kencorpus.curation.aligners import teachers
+from kencorpus.alignment.learned import train
+from kencorpus.alignment.learned.train import TrainingSet
+from kencorpus.curation.aligners import training_candidates
 from kencorpus.ledgers.schema import CLIPS, conform
 
 
@@ -18,12 +18,12 @@ def first_has(name, value):
 
 
 def test_speakers_take_turns_in_a_bounded_sample_whatever_the_order(monkeypatch):
-    monkeypatch.setattr(training_set, "MOST_SECONDS", 60)
+    monkeypatch.setattr(train, "MOST_SECONDS", 60)
     rows = clips(speaker=pl.when(pl.int_range(pl.len()) < 90).then(pl.lit("talkative")).otherwise(pl.lit("shy")))
-    chosen = Lessons.among(rows)
+    chosen = TrainingSet.choose(rows)
     assert chosen.rows.group_by("speaker", "half").len()["len"].to_list() == [5] * 4
     assert (chosen.letters, chosen.seconds) == ("adegimnuw", 60)
-    assert Lessons.among(rows.reverse()).rows.equals(chosen.rows)
+    assert TrainingSet.choose(rows.reverse()).rows.equals(chosen.rows)
 
 
 @pytest.mark.parametrize(
@@ -39,16 +39,16 @@ def test_speakers_take_turns_in_a_bounded_sample_whatever_the_order(monkeypatch)
         ("parent_id", "story"),
     ],
 )
-def test_a_clip_that_could_mislead_is_no_lesson(name, value):
-    chosen = Lessons.among(teachers(clips().with_columns(**first_has(name, value))))
+def test_a_clip_that_could_mislead_is_not_trained_on(name, value):
+    chosen = TrainingSet.choose(training_candidates(clips().with_columns(**first_has(name, value))))
     assert (chosen.rows.height, "c0" in chosen.rows["id"]) == (99, False)
 
 
 def test_a_recording_is_learned_once_and_never_if_it_is_held_out_too():
     rows = clips().with_columns(**first_has("audio_hash", "c1"))
-    assert Lessons.among(teachers(rows)).rows.height == 99
-    assert Lessons.among(teachers(rows.with_columns(**first_has("split", "test")))).rows.height == 98
+    assert TrainingSet.choose(training_candidates(rows)).rows.height == 99
+    assert TrainingSet.choose(training_candidates(rows.with_columns(**first_has("split", "test")))).rows.height == 98
 
 
-def test_no_clips_are_no_lessons():
-    assert Lessons.among(clips().clear()).seconds == 0
+def test_no_clips_give_an_empty_training_set():
+    assert TrainingSet.choose(clips().clear()).seconds == 0

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import kencorpus as kc
-from kencorpus.alignment.misfits import Hearing, Limits, wrong_texts
+from kencorpus.alignment.misfits import LabelCheck, Limits, wrong_texts
 from kencorpus.audits.label_fit import label_findings
 from kencorpus.testing import make_corpus
 
@@ -25,7 +25,7 @@ def finding_for(right, swapped, usual, spread):
         clarity=1.0,
         **dict.fromkeys(("fits_text_of", "shift", "its_misfit", "suggested_text")),
     )
-    return label_findings([Hearing("kikuyu", rows, limits, wrong)], drops=True)[0]
+    return label_findings([LabelCheck("kikuyu", rows, limits, wrong)], drops=True)[0]
 
 
 @pytest.mark.parametrize(("usual", "spread"), [(0.05, 0.03), (0.3, 0.15), (0.6, 0.09)])
