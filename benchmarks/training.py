@@ -98,7 +98,7 @@ def main() -> None:
     before = peak_gib()
     for seconds in (10, 39.99):
         measure_loss(seconds, PIECES, 640, before)
-    measure_loss(180, 255, 32, before)  # the slabs are as large, but the lattice is 20 times larger
+    measure_loss(180, 255, 32, before)  # the blocks are as large, but the lattice is 20 times larger
     with tempfile.TemporaryDirectory() as folder:
         model = write_real_shape(Path(folder))
         gc.collect()

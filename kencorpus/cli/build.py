@@ -23,13 +23,13 @@ from kencorpus.cli.common import (
 )
 from kencorpus.errors import InputError
 
-PolicyName = Annotated[
+_PolicyName = Annotated[
     list[str] | None,
     typer.Option(
         metavar="[LANGUAGE=]POLICY", help="A label policy's name or file. [default: OUT's last, or the language's]"
     ),
 ]
-Cache = Annotated[Path | None, typer.Option(help="A cache that builds can share. [default: inside OUT]")]
+_Cache = Annotated[Path | None, typer.Option(help="A cache that builds can share. [default: inside OUT]")]
 
 _DEMO_SOURCE = "synthetic-source"
 
@@ -44,7 +44,7 @@ def build(
     ] = False,
     language: Language = None,
     column: Columns = None,
-    policy: PolicyName = None,
+    policy: _PolicyName = None,
     recipe: Annotated[str | None, typer.Option(help="A recipe's name or TOML file. Other options override it.")] = None,
     max_duration: Annotated[
         float | None, typer.Option(help="The cap in seconds; inf for none. [default: 39.99]")
@@ -91,7 +91,7 @@ def build(
     prompt: Annotated[
         str | None, typer.Option(help="The language prompt written in each row. [default: sw-KE]")
     ] = None,
-    cache: Cache = None,
+    cache: _Cache = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     as_json: JsonFlag = False,

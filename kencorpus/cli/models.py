@@ -22,21 +22,21 @@ if TYPE_CHECKING:
     from kencorpus.models.serving import Server
     from kencorpus.reports import Report
 
-Model = Annotated[
+_Model = Annotated[
     str, Option("--model", metavar="MODEL", help="A .nemo file, a Whisper folder, a run, a champion or a hub name.")
 ]
-Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
-Prompt = Annotated[str | None, Option(help="The language prompt. Default: the model's or the rows' own, else sw-KE.")]
-DecoderName = Annotated[str | None, Option(help="For Whisper: standard (the default), study, beam or greedy.")]
-BatchSize = Annotated[int, Option(min=1, help="How many clips are decoded at once.")]
-AllowLeak = Annotated[str | None, Option(metavar="REASON", help="Go on despite a leak. The reason goes on record.")]
+_Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+_Prompt = Annotated[str | None, Option(help="The language prompt. Default: the model's or the rows' own, else sw-KE.")]
+_DecoderName = Annotated[str | None, Option(help="For Whisper: standard (the default), study, beam or greedy.")]
+_BatchSize = Annotated[int, Option(min=1, help="How many clips are decoded at once.")]
+_AllowLeak = Annotated[str | None, Option(metavar="REASON", help="Go on despite a leak. The reason goes on record.")]
 
 _SECONDS_BETWEEN_LINKS = 50 * 60
 
 
 def finetune(
     source: Annotated[Path, Argument(metavar="OUT", help="A build, a manifest or a folder of tarred shards.")],
-    model: Model,
+    model: _Model,
     output: Annotated[Path, Option("-o", "--output", metavar="RUN", help="The run's own folder.")],
     validation: Annotated[Path | None, Option(help="The validation manifest, if OUT has none.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Run the preflight only. It takes no GPU.")] = False,
@@ -61,7 +61,7 @@ def finetune(
     patience: Annotated[int | None, Option(help="Stop after this many validations with no new best.")] = None,
     keep_checkpoints: Annotated[int | None, Option(help="How many of the best checkpoints to keep.")] = None,
     context: Annotated[str | None, Option(help="The attention context, such as 56,13.")] = None,
-    prompt: Prompt = None,
+    prompt: _Prompt = None,
     language_temperature: Annotated[
         float | None, Option(help="1 draws the languages by their hours, and a higher one evens them out.")
     ] = None,
@@ -81,7 +81,7 @@ def finetune(
     workers: Annotated[int | None, Option(help="Loader processes for each device.")] = None,
     seed: Annotated[int | None, Option(help="For the order of the batches, dropout and masking.")] = None,
     wandb: Annotated[str | None, Option(metavar="PROJECT", help="Also send metrics to Weights & Biases.")] = None,
-    allow_leak: AllowLeak = None,
+    allow_leak: _AllowLeak = None,
     allow_markers: Annotated[bool, Option("--allow-markers", help="Train on labels that hold markers.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -101,19 +101,19 @@ def finetune(
 
 def evaluate(
     manifest: Annotated[Path, Argument(metavar="MANIFEST", help="A manifest, or a build for its test split.")],
-    model: Model,
+    model: _Model,
     output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder for the report.")],
     context: Annotated[
         list[str] | None, Option(help="Such as 56,13; repeat it for several. Default: the model's.")
     ] = None,
-    batch_size: BatchSize = 8,
+    batch_size: _BatchSize = 8,
     offline: Annotated[bool, Option("--offline", help="Also decode each clip whole, and compare.")] = False,
-    prompt: Prompt = None,
-    decoder: DecoderName = None,
+    prompt: _Prompt = None,
+    decoder: _DecoderName = None,
     policy: Annotated[str | None, Option(help="The label policy. Default: the manifest's own.")] = None,
     by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Slice the score by this column.")] = None,
-    device: Device = "auto",
-    allow_leak: AllowLeak = None,
+    device: _Device = "auto",
+    allow_leak: _AllowLeak = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Score a model on a manifest: Nemotron by true streaming, Whisper in 30 s chunks."""
@@ -126,13 +126,13 @@ def evaluate(
 
 def transcribe(
     audio: Annotated[list[Path], Argument(metavar="AUDIO...", help="Audio files, folders of them, or manifests.")],
-    model: Model,
+    model: _Model,
     output: Annotated[Path | None, Option("-o", "--output", metavar="FILE", help="Write JSON lines here.")] = None,
     context: Annotated[str | None, Option(help="Such as 56,13. Default: the model's.")] = None,
-    prompt: Prompt = None,
-    decoder: DecoderName = None,
-    batch_size: BatchSize = 8,
-    device: Device = "auto",
+    prompt: _Prompt = None,
+    decoder: _DecoderName = None,
+    batch_size: _BatchSize = 8,
+    device: _Device = "auto",
     as_json: JsonFlag = False,
 ) -> None:
     """Transcribe audio that has no labels."""
@@ -213,7 +213,7 @@ def serve(
     max_idle_seconds: Annotated[float | None, Option(help="The longest wait for audio. Default: 30.")] = None,
     max_frame_bytes: Annotated[int | None, Option(help="The largest frame. Default: 262144.")] = None,
     link: Annotated[bool, Option(help="Print a link with a token. Turn it off where output is logged.")] = True,
-    device: Device = "auto",
+    device: _Device = "auto",
     as_json: JsonFlag = False,
 ) -> None:
     """Serve a streaming model on a WebSocket, with a page that transcribes the microphone live."""

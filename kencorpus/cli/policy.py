@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 
 _DRAFT_FILE = "spelling-draft.toml"
 _SPEC = "A policy's name, a language, a policy file or a build."
-PolicyArgument = Annotated[str, typer.Argument(metavar="POLICY", help=_SPEC)]
-SourceArgument = Annotated[
+_PolicyArgument = Annotated[str, typer.Argument(metavar="POLICY", help=_SPEC)]
+_SourceArgument = Annotated[
     str, typer.Argument(metavar="SOURCE", help="A corpus, a table, or a file with a text a line.")
 ]
-LanguageOption = Annotated[
+_LanguageOption = Annotated[
     str | None, typer.Option(help="The language to read, if the corpus has several or names none.")
 ]
-TextColumnOption = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of raw transcripts.")]
+_TextColumnOption = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of raw transcripts.")]
 
 
 def register(app: typer.Typer) -> None:
@@ -49,7 +49,7 @@ def _list_policies(as_json: JsonFlag = False) -> None:
         _show_tables({"": pl.DataFrame(rows).drop("language")})
 
 
-def _show_policy(spec: PolicyArgument, as_json: JsonFlag = False) -> None:
+def _show_policy(spec: _PolicyArgument, as_json: JsonFlag = False) -> None:
     """Print a policy as a self-contained TOML file, and check its examples."""
     from kencorpus.normalizers import policy
     from kencorpus.reports.terminal import plain
@@ -66,7 +66,7 @@ def _show_policy(spec: PolicyArgument, as_json: JsonFlag = False) -> None:
 
 
 def explain(
-    spec: PolicyArgument,
+    spec: _PolicyArgument,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="A raw transcript.")],
     as_json: JsonFlag = False,
 ) -> None:
@@ -93,9 +93,9 @@ def explain(
 def diff(
     first: Annotated[str, typer.Argument(metavar="FIRST", help=_SPEC)],
     second: Annotated[str, typer.Argument(metavar="SECOND", help="The policy to compare it with.")],
-    source: SourceArgument,
-    language: LanguageOption = None,
-    text_column: TextColumnOption = None,
+    source: _SourceArgument,
+    language: _LanguageOption = None,
+    text_column: _TextColumnOption = None,
     decode: Annotated[
         bool | None, typer.Option(help="Measure hours from the audio. Default: only if the source lists no durations.")
     ] = None,
@@ -123,13 +123,13 @@ def diff(
 
 
 def suggest(
-    source: SourceArgument,
+    source: _SourceArgument,
     out: Annotated[Path, typer.Option("--out", "-o", help="The draft policy file to write.")] = Path(_DRAFT_FILE),
-    language: LanguageOption = None,
+    language: _LanguageOption = None,
     spec: Annotated[
         str | None, typer.Option("--policy", help="The policy that the draft extends. Default: the language's.")
     ] = None,
-    text_column: TextColumnOption = None,
+    text_column: _TextColumnOption = None,
     min_count: Annotated[int, typer.Option(min=1, help="How often a spelling must occur to be listed.")] = 3,
     top: Annotated[int, typer.Option(min=0, help="How many groups to show. The draft and the JSON have all.")] = 15,
     as_json: JsonFlag = False,

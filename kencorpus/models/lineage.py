@@ -47,9 +47,8 @@ class Lineage:
         return cls(tuple(parse_record(content, "lineage", model)["stages"]) if content else (), files)
 
     def followed_by(self, run: Record, data: TrainingData) -> "Lineage":
-        stage = {key: run[key] for key in _STAGE_KEYS} | {
-            "heard": {one.name: _identities(one.rows) for one in data.used}
-        }
+        stage = {key: run[key] for key in _STAGE_KEYS}
+        stage["heard"] = {split.name: _identities(split.rows) for split in data.used}
         sounds = {
             f"{split.name}-{len(self.stages)}{_SUFFIX}": fingerprints_of(split.rows, split.workspace).to_bytes()
             for split in data.used

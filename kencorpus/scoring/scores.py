@@ -325,7 +325,7 @@ def score(
         policy: The label policy for both sides, or a dict from language to policy. By default each row's own, else
             `generic`.
         by: The columns to slice by, of the references or their build, in place of the standard slices.
-        missing: `empty` scores a clip with no hypothesis as if nothing was heard.
+        missing: `empty` scores a clip with no hypothesis as if its hypothesis were empty.
         lenient: Adds a WER that forgives spelling. A language's name chooses its variants.
         reference_column: The column of references, if it has an unusual name.
         hypothesis_column: The same for the hypotheses.

@@ -97,10 +97,8 @@ def transducer_losses(
     """
     clips = zip(joint.project_encoder(encoded), joint.project_prednet(predicted), tokens, strict=True)
     arcs = []
-    for (clip_encoded, clip_predicted, label), rows, length in zip(
-        clips, frames.tolist(), lengths.tolist(), strict=True
-    ):
-        unpadded = label[:length], clip_encoded[:rows], clip_predicted[: length + 1]
+    for (audio, text, label), rows, length in zip(clips, frames.tolist(), lengths.tolist(), strict=True):
+        unpadded = label[:length], audio[:rows], text[: length + 1]
         own = _Arcs.apply(joint, *unpadded, *joint.joint_net.parameters())
         arcs.append(pad(own, (0, 0, 0, int(predicted.shape[1]) - length - 1)))
     blank, token = pad_sequence(arcs, batch_first=True).unbind(-1)

@@ -29,10 +29,10 @@ def gradients(losses, joint, batch):
     return torch.autograd.grad(total, [batch[0], batch[2], *joint.parameters()])
 
 
-@pytest.mark.parametrize("slab", [1, 300, learner.BLOCK_SCORES])
+@pytest.mark.parametrize("block", [1, 300, learner.BLOCK_SCORES])
 @pytest.mark.parametrize("fastemit", [0.0, 0.005, 0.5])
-def test_value_and_gradients_are_nemos(monkeypatch, fastemit, slab):
-    monkeypatch.setattr(learner, "SLAB_SCORES", slab)
+def test_value_and_gradients_are_nemos(monkeypatch, fastemit, block):
+    monkeypatch.setattr(learner, "BLOCK_SCORES", block)
     joint = joint_of()
     from nemo.collections.asr.losses.rnnt import RNNTLoss
 
@@ -47,7 +47,7 @@ def test_value_and_gradients_are_nemos(monkeypatch, fastemit, slab):
 
 
 def test_the_backward_pass_drops_the_units_that_the_forward_pass_dropped(monkeypatch):
-    monkeypatch.setattr(learner, "SLAB_SCORES", 100)
+    monkeypatch.setattr(learner, "BLOCK_SCORES", 100)
     joint = joint_of(dropout=0.5)
     encoded, *rest = batch_of([6, 4], [3, 2])
 
@@ -74,8 +74,8 @@ def test_a_long_clip_with_extreme_scores_stays_finite_in_mixed_precision(dtype):
     assert all(gradient.isfinite().all() for gradient in gradients(mixed / 270, joint, batch))
 
 
-def test_no_tensor_of_every_piece_is_larger_than_a_slab_or_is_kept(monkeypatch):
-    monkeypatch.setattr(learner, "SLAB_SCORES", 5_000)
+def test_no_tensor_of_every_piece_is_larger_than_a_block_or_is_kept(monkeypatch):
+    monkeypatch.setattr(learner, "BLOCK_SCORES", 5_000)
     joint = joint_of()
     made, kept = [], []
     joint.joint_net.register_forward_hook(lambda _, inputs, scores: made.append(scores.numel()))
