@@ -52,28 +52,26 @@ def _run_one(state: State, step: Step) -> State:
     earlier = _dependent_steps(state, step)
     if not earlier:
         return _listed(*_applied(state, step), step.in_place_of)
+    # The step is tried without them. If it then changes nothing that they read, their results stand.
     before = state
     for dependent, parts in reversed(earlier):
         before = _within(before, parts, dependent.undo)
     after, done = _applied(before, step)
     changed = _changed_rows(before, after)
-    is_relabelling = isinstance(step.in_place_of, Normalize)
-    if not (is_relabelling or any(dependent.reads_any(changed) for dependent, _ in earlier)):
-        return _listed(_without_repeats(state, done, after), done, step.in_place_of)
+    if isinstance(step, SplitStep) and changed.is_empty():
+        found = [notice for notice in after.notices if notice.code in step.finding_codes]
+        return _listed(
+            with_settings(with_findings(state, found), resplit=after.settings.resplit), done, step.in_place_of
+        )
+    is_new_text = "text" in step.changes and not step.in_place_of
+    if is_new_text and not any(dependent.reads_any(changed) for dependent, _ in earlier):
+        return _listed(done.apply(state), done)
     repeated = [dependent for dependent, _ in earlier]
     others = tuple(each for each in state.steps if not _is_among(each, repeated))
     after = _listed(replace(after, steps=others), done, step.in_place_of)
     for dependent, parts in earlier:
         after = _listed(*_applied(after, dependent.having(parts=parts)))
     return after
-
-
-def _without_repeats(state: State, step: Step, trial: State) -> State:
-    """For a step that changed nothing that earlier steps read, when it was tried without them."""
-    if not isinstance(step, SplitStep):
-        return step.apply(state)
-    found = [notice for notice in trial.notices if notice.code in step.finding_codes]
-    return with_settings(with_findings(state, found), resplit=trial.settings.resplit)
 
 
 def _applied(state: State, step: Step) -> tuple[State, Step]:

@@ -145,7 +145,7 @@ class Step(Checked):
         return frozenset()
 
     def reads_any(self, rows: pl.DataFrame) -> bool:
-        """Whether a change to these rows could change the step's result."""
+        """Whether a new text for these rows could change the step's result."""
         return not rows.is_empty()
 
     def check(self, rows: pl.DataFrame) -> None:

@@ -6,7 +6,7 @@ import tomllib
 
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import kencorpus as kc
@@ -34,14 +34,14 @@ def agree(lab, folder, data):
     three_ways.assert_all_ways_agree(lab.source, lab.corpus, folder, chosen, earlier)
 
 
-@settings(max_examples=4)
+@settings(max_examples=4, phases=[Phase.generate])
 @given(data=st.data())
 def test_every_way_to_build_agrees(lab, tmp_path_factory, data):
     agree(lab, tmp_path_factory.mktemp("ways"), data)
 
 
 @pytest.mark.slow
-@settings(max_examples=int(os.environ.get("KENCORPUS_EXAMPLES", 25)))
+@settings(max_examples=int(os.environ.get("KENCORPUS_EXAMPLES", 25)), phases=[Phase.generate])
 @given(data=st.data())
 def test_every_way_to_build_agrees_on_many_options(lab, tmp_path_factory, data):
     agree(lab, tmp_path_factory.mktemp("ways"), data)
@@ -69,6 +69,11 @@ def test_an_export_does_not_cut_the_test_clips_of_the_build_that_it_replaces(lab
     before = manifests(drawn)
     lab.corpus.segment(ctm=lab.ctm, max_duration=CAP).export(drawn)
     assert manifests(drawn) == before
+
+
+def test_an_export_keeps_splits_when_no_clip_was_long_enough_to_cut(lab, drawn):
+    test = manifest(drawn, "test")
+    assert manifest(lab.corpus.segment(ctm=lab.ctm).export(drawn).out, "test") == test
 
 
 def test_a_new_draw_cuts_again(lab, drawn):

@@ -9,7 +9,7 @@ import pytest
 import kencorpus as kc
 from kencorpus.errors import InputError
 from kencorpus.normalizers import Words
-from tests.helpers import manifest, speakers_folder
+from tests.helpers import manifest, manifests, speakers_folder
 
 pytestmark = pytest.mark.slow
 
