@@ -23,8 +23,6 @@ PAGES = {
     "kencorpus.scoring": ["Difference", "LenientScore"],  # its other names are on the first page
     "kencorpus.testing": None,
 }
-# Methods of public classes that only the package itself calls.
-INTERNAL = [kencorpus.Preview.of.__func__, kencorpus.Rules.is_too_long]
 # Public classes import these, which come with an extra. Only signatures are read, so stand-ins will do.
 NEED_AN_EXTRA = [
     "kencorpus.models.nemotron.archive",
@@ -87,8 +85,6 @@ def main(folder):
     sys.modules.update({name: StandIn(name) for name in NEED_AN_EXTRA})
     with mock.patch("kencorpus.errors.require_extra"):
         public = {path: value for page, names in PAGES.items() for path, value in publish(page, names).items()}
-    for method in INTERNAL:
-        method.__doc__ = "@private"
     classes = list(filter(inspect.isclass, public.values()))
     for cls in classes:
         show_inherited_members(cls, classes)

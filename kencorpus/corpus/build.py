@@ -101,6 +101,7 @@ def build(  # type: ignore[misc]
         workers: Worker processes. [all cores that memory allows]
         scheduler: A Dask cluster's address or client.
     """
+    arguments = {name: value for name, value in locals().items() if name in BuildOptions.model_fields}
     if not dry_run:
         for folder in filter(None, (out, splits_from, recipe and user_path(recipe).parent)):
             finish_interrupted_swap(folder)
@@ -110,35 +111,7 @@ def build(  # type: ignore[misc]
             f"{given.name} names the scheduler {given.options.scheduler}, which could run code on this machine. "
             "If it is yours, name it with --scheduler. If not, delete that line."
         )
-    chosen = given.options.updated(
-        language=language,
-        columns=columns,
-        policy=policy,
-        reviews=reviews,
-        repair=repair,
-        max_duration=max_duration,
-        cap_test=cap_test,
-        speaker_overlap=speaker_overlap,
-        resplit=resplit,
-        splits_from=splits_from,
-        redraw=redraw,
-        discard=discard,
-        shares=shares,
-        disjoint_prompts=disjoint_prompts,
-        hours=hours,
-        stratify=stratify,
-        seed=seed,
-        check_labels=check_labels,
-        segment=segment,
-        aligner=aligner,
-        ctm=ctm,
-        format=format,
-        audio_format=audio_format,
-        prompt=prompt,
-        cache=cache,
-        workers=workers,
-        scheduler=scheduler,
-    )
+    chosen = given.options.updated(**arguments)
     if chosen.redraw and splits_from is None:
         chosen = chosen.model_copy(update={"splits_from": None})
     if reviews is not None:

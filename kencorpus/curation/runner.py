@@ -59,15 +59,14 @@ def _run_one(state: State, step: Step) -> State:
     after, done = _applied(before, step)
     changed = _changed_rows(before, after)
     if isinstance(step, SplitStep) and changed.is_empty():
-        found = [notice for notice in after.notices if notice.code in step.finding_codes]
-        return _listed(
-            with_settings(with_findings(state, found), resplit=after.settings.resplit), done, step.in_place_of
-        )
-    is_new_text = "text" in step.changes and not step.in_place_of
-    if is_new_text and not any(dependent.reads_any(changed) for dependent, _ in earlier):
-        return _listed(done.apply(state), done)
-    repeated = [dependent for dependent, _ in earlier]
-    others = tuple(each for each in state.steps if not _is_among(each, repeated))
+        kept = with_findings(state, [notice for notice in after.notices if notice.code in step.finding_codes])
+        return _listed(with_settings(kept, resplit=after.settings.resplit), done, step.in_place_of)
+    if "text" in step.changes and not step.in_place_of:
+        kept = done.apply(state)
+        changed = pl.concat([changed, _changed_rows(state, kept)], how="diagonal")
+        if not any("text" in dependent.reads and dependent.reads_any(changed) for dependent, _ in earlier):
+            return _listed(kept, done)
+    others = tuple(each for each in state.steps if all(each is not dependent for dependent, _ in earlier))
     after = _listed(replace(after, steps=others), done, step.in_place_of)
     for dependent, parts in earlier:
         after = _listed(*_applied(after, dependent.having(parts=parts)))
@@ -149,8 +148,3 @@ def _changed_rows(before: State, after: State) -> pl.DataFrame:
     old = watched(before)
     changed = watched(after).join(old, on=old.columns, how="anti", nulls_equal=True)
     return after.clips.join(changed, on="id", how="semi")
-
-
-def _is_among(step: Step, steps: Iterable[Step]) -> bool:
-    """By identity, since steps hold tables, which have no truth value for `==`."""
-    return any(step is each for each in steps)

@@ -110,6 +110,7 @@ class Rules(Checked):
         return pl.col("split").is_in([TRAIN, VALIDATION]) | self.cap_test
 
     def is_too_long(self) -> pl.Expr:
+        """@private Whether the cap drops a row."""
         return self.is_capped() & (pl.col("duration") > self.max_duration)
 
 

@@ -103,6 +103,7 @@ class Preview:
 
     @classmethod
     def of(cls, listing: Listing) -> "Preview":
+        """@private The preview of a source's rows."""
         if listing.unreadable:
             raise CheckFailed("\n".join(listing.unreadable))
         rows = listing.rows.sort(held_out_rank(pl.col("split")), "split", maintain_order=True)

@@ -128,6 +128,12 @@ def test_a_rule_on_labels_sees_a_later_correction(lab):
     assert entries(corpus, "drop") == {"c9": "review", "c12": "greeting"}
 
 
+def test_a_new_text_moves_nobody_to_another_split(lab):
+    drawn = lab.corpus.resplit(SHARES, disjoint_prompts=True).curate(max_duration=0.6, cap_test=True)
+    joined = drawn.with_columns(speaker=pl.col("speaker") + "x" + (pl.col("source_row") % 2).cast(str))
+    assert joined.apply_reviews(lab.reviews).clips["split"].equals(drawn.clips["split"])
+
+
 def test_a_rule_from_before_labelling_keeps_to_the_source_s_text(lab):
     corpus = lab.corpus.drop(mine=(pl.col("text") == "Ber ahinya.") & (pl.col("split") != "unused"))
     assert set(corpus.resplit(SHARES).ledger.outcomes.filter(reason="mine")["id"]) == {"c1", "c10", "c19"}

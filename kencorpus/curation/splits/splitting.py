@@ -1,5 +1,6 @@
 """The steps that decide splits: keeping earlier ones, drawing new ones, and keeping sentences apart."""
 
+from kencorpus.ledgers.settings import Whole
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -88,17 +89,16 @@ class Resplit(SplitStep):
     shares: dict[str, float] | None = None
     stratify: str | list[str] | None = None
     disjoint_prompts: bool = False
-    seed: int = 0
+    seed: Whole = 0
     count_long_clips: bool = False  # toward the shares, since they will be kept as pieces
     # Nobody asked for this draw: it only continues an earlier build's. So the source's own held-out rows stay held out.
     keeps_held_out: bool = in_memory_only(False)
+    is_drawn: bool = in_memory_only(False)  # the rows are in their splits, and only sentences are assigned again
     left_out: pl.Series | None = in_memory_only()  # ids that the user had dropped before the first draw
 
     @classmethod
     def of(cls, draw: Draw, **fields: Any) -> Self:
-        return cls(
-            shares=draw.shares, stratify=draw.stratify, disjoint_prompts=draw.disjoint_prompts, seed=draw.seed
-        ).having(**fields)
+        return cls.parse(draw.model_dump(exclude={"hours"})).having(**fields)
 
     @property
     def draw(self) -> Draw:
@@ -116,6 +116,9 @@ class Resplit(SplitStep):
         count_long_clips = self.count_long_clips or bool(state.settings.segment)
         return [self.having(left_out=left_out, count_long_clips=count_long_clips)]
 
+    def resolved(self, state: State) -> Self:
+        return super().resolved(state).having(is_drawn=self.known is state.known and not self.in_place_of)
+
     def apply(self, state: State) -> State:
         draw = self.draw
         known = self.known or state.known
@@ -126,14 +129,13 @@ class Resplit(SplitStep):
         rows = state.clips.with_columns(_group=pl.when(has_speakers).then("speaker").otherwise(RECORDING))
         weighed = _weighed(rows, state.decisions, self.left_out)
         assigners = _assigners(weighed, draw)
-        fresh = _assign(
-            rows, weighed, pl.repeat(None, rows.height, dtype=pl.String, eager=True), assigners, state.rules
-        )
-        splits = fresh
-        if known.table.height:
+        splits = fresh = _assign(rows, weighed, rows["split"].clear(rows.height), assigners, state.rules)
+        if self.is_drawn:
+            splits = fresh = rows["split"]
+        elif known.table.height:
             homes = known.homes(rows)
             if self.keeps_held_out:
-                homes = homes.fill_null(rows.select(pl.when(pl.col("split") != TRAIN).then("split")).to_series())
+                homes = homes.fill_null(rows["split"].replace(TRAIN, None))
             splits = _assign(rows, weighed, homes, assigners, state.rules)
         notices = tuple(notice for notice in state.notices if notice.code not in self.finding_codes)
         state = replace(state, notices=notices)
