@@ -23,7 +23,7 @@ from kencorpus.audio.sound import (
     noting,
 )
 
-LFS_POINTER = b"version https://git-lfs"
+_LFS_POINTER = b"version https://git-lfs"
 LFS_NOTE = "the file is a Git LFS pointer; run `git lfs pull` to fetch it"
 
 _MAX_PAYLOAD_BYTES = 2**32 - 1
@@ -39,7 +39,7 @@ def decode(payload: bytes | memoryview | None, limit: float = MAX_CLIP_SECONDS) 
     data = memoryview(payload).cast("B")
     if len(data) > _MAX_PAYLOAD_BYTES:
         raise AudioFault("over_limit", "the audio is over the limit of 4 GB")
-    if bytes(data[: len(LFS_POINTER)]) == LFS_POINTER:
+    if bytes(data[: len(_LFS_POINTER)]) == _LFS_POINTER:
         raise AudioFault("missing_audio", LFS_NOTE)
     if start := _BASE64_START.match(data):
         sound = _decode_files(memoryview(_from_base64(data[start.end() :])), limit)

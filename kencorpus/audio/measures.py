@@ -76,7 +76,7 @@ def _levels(sound: Sound) -> tuple[float, float, float]:
     return _dbfs(peak), _dbfs(math.sqrt(energy / count)), round(clipped / count, 6)
 
 
-def speech_and_noise(sound: Sound) -> tuple[float | None, float | None]:
+def _speech_and_noise(sound: Sound) -> tuple[float | None, float | None]:
     """The power of speech over that of the quietest twentieth of the clip, in dB, and the share that is speech."""
     if sound.seconds < _SHORTEST_SECONDS:
         return None, None
@@ -93,7 +93,7 @@ def speech_and_noise(sound: Sound) -> tuple[float | None, float | None]:
     return _decibels(float(loudest.sum()) / len(loudest) / noise - 1), round(len(speech) / steps, 3)
 
 
-def bandwidth(sound: Sound) -> tuple[int | None]:
+def _bandwidth(sound: Sound) -> tuple[int | None]:
     """The highest frequency, up to 8 kHz, that is within 60 dB of the strongest in spectra from all over the clip."""
     if sound.seconds < _SHORTEST_SECONDS:
         return (None,)
@@ -116,6 +116,6 @@ def _decibels(ratio: float) -> float:
 # The levels come first, so that no other measure is asked about digital silence.
 MEASURES = [
     Measure({"peak_db": float, "rms_db": float, "clipped_share": float}, _levels),
-    Measure({"snr_db": float, "speech_share": float}, speech_and_noise),
-    Measure({"bandwidth_hz": int}, bandwidth),
+    Measure({"snr_db": float, "speech_share": float}, _speech_and_noise),
+    Measure({"bandwidth_hz": int}, _bandwidth),
 ]

@@ -25,7 +25,7 @@ class UnreadableFile(InputError):
     """A whole shard or file cannot be read, so its rows cannot even be accounted for."""
 
 
-def is_on_hub(location: str) -> bool:
+def _is_on_hub(location: str) -> bool:
     return location.startswith("hf://")
 
 
@@ -42,7 +42,7 @@ def _file_and_part(location: str) -> tuple[str, tuple[int, int] | None]:
 
 def file_version(location: str) -> tuple[int, str] | None:
     """A file's size and a string that names it and changes whenever its content does, or None if it is not there."""
-    if is_on_hub(location):
+    if _is_on_hub(location):
         from kencorpus.base.hub import HubFile
 
         # With no commit in the string, a new commit costs only the shards that it changed.
@@ -93,7 +93,7 @@ def open_shard(location: str) -> Iterator[Any]:
 
 def _shard_source(location: str) -> AbstractContextManager[tuple[Any, Any]]:
     """What pyarrow should open, and the shard's footer if that is already known."""
-    if not is_on_hub(location):
+    if not _is_on_hub(location):
         return nullcontext((location, None))
     from kencorpus.base.hub import opened
 
@@ -102,7 +102,7 @@ def _shard_source(location: str) -> AbstractContextManager[tuple[Any, Any]]:
 
 def _why_unreadable(location: str, error: Exception) -> str:
     cause = str(error).strip().partition("\n")[0][:200].rstrip(".")
-    if is_on_hub(location):
+    if _is_on_hub(location):
         address = location.rpartition("#")[0]
         return f"{address} is damaged on the hub ({cause}). Tell its owner, or name another revision or folder."
     version = file_version(location)

@@ -15,7 +15,7 @@ Floats = NDArray[np.float32]
 
 WAV_TAIL = "wav_tail"
 WAV_HEADER = "wav_header"
-SHORT_ENDING = "short_ending"
+_SHORT_ENDING = "short_ending"
 OPEN_ENDING = "open_ending"
 
 SAMPLE_RATE = 16_000
@@ -34,7 +34,7 @@ _SPAN_OVERSHOOT_SECONDS = 0.1
 # These are listed with a sound's repairs. The ledger has them as flags, since nothing was changed.
 FLAGS = {
     WAV_TAIL: "the file goes on after the end that its header states, and that part was left out",
-    SHORT_ENDING: "the file ends up to 0.13 s before its header says, as when a recorder loses its last buffer",
+    _SHORT_ENDING: "the file ends up to 0.13 s before its header says, as when a recorder loses its last buffer",
     OPEN_ENDING: "the file's last frame is cut, or is not marked as the last",
 }
 
@@ -170,7 +170,7 @@ def check_ending(sound: Sound, declared_seconds: float) -> Sound:
         return sound
     if missing > min(_RECORDER_BUFFER_SECONDS, sound.seconds):
         raise cut_short(sound.seconds, declared_seconds)
-    return noting(sound, SHORT_ENDING)
+    return noting(sound, _SHORT_ENDING)
 
 
 def _filters() -> tuple[NDArray[np.float32], NDArray[np.float32]]:

@@ -40,7 +40,7 @@ class Engine:
             return self.workers
         import loky
 
-        return max(1, min(int(loky.cpu_count()), free_memory() // max(bytes_per_worker, 1)))
+        return max(1, min(int(loky.cpu_count()), _free_memory() // max(bytes_per_worker, 1)))
 
     def map(
         self,
@@ -70,7 +70,7 @@ class Engine:
         return [results[index] for index in range(len(units))]
 
 
-def free_memory() -> int:
+def _free_memory() -> int:
     """Bytes that new workers can use. A container's limit counts, since the host's figure ignores it."""
     import psutil
 

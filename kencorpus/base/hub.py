@@ -26,11 +26,11 @@ try:
 except ImportError:  # before 1.33
     import httpx  # type: ignore[import-not-found, no-redef, unused-ignore]
 
-RETRIES = 6
+_RETRIES = 6
 _LOST_CONNECTION = (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError)
 _RETRY_OPTIONS: dict[str, Any] = {
     "timeout": 60,
-    "max_retries": RETRIES,
+    "max_retries": _RETRIES,
     "max_wait_time": 30,
     "retry_on_exceptions": _LOST_CONNECTION,
     "retry_on_status_codes": (408, 429, 500, 502, 503, 504),
@@ -77,7 +77,7 @@ def find_commit(dataset: str, revision: str) -> str:
     url = f"{constants.ENDPOINT}/api/datasets/{dataset}"
     if revision:
         url += f"/revision/{quote(revision, safe='')}"
-    with explaining(dataset):
+    with _explaining(dataset):
         return str(_get(f"{url}?expand=sha").json()["sha"])
 
 
@@ -86,7 +86,7 @@ def list_files(dataset: str, commit: str, folder: str) -> list[HubFile]:
     tree = f"{constants.ENDPOINT}/api/datasets/{dataset}/tree/{commit}/{quote(folder, safe='')}"
     next_page = f"{tree.rstrip('/')}?recursive=true"
     entries = []
-    with explaining(dataset):
+    with _explaining(dataset):
         while next_page:
             page = _get(next_page)
             entries += [entry for entry in page.json() if entry["type"] == "file"]
@@ -107,9 +107,9 @@ def opened(location: str) -> Iterator[tuple["_Reader", Any]]:
 def stream_range(file: HubFile, start: int, end: int) -> Generator[bytes, None, None]:
     """The bytes from `start` up to `end`, by one request. After a broken reply it goes on where it was."""
     failures = 0
-    with explaining(file.dataset):
+    with _explaining(file.dataset):
         while start < end:
-            if failures > RETRIES:
+            if failures > _RETRIES:
                 raise httpx.ConnectError("the storage server sends nothing")
             failures += 1
             for block in _request_range(file, start, end):
@@ -126,7 +126,7 @@ def _get(url: str) -> Any:
 
 
 @contextmanager
-def explaining(dataset: str) -> Iterator[None]:
+def _explaining(dataset: str) -> Iterator[None]:
     """Turn the hub's errors into ours. Theirs are left out of the chain, since they can quote signed addresses."""
     try:
         yield

@@ -14,7 +14,7 @@ from sentencepiece import SentencePieceProcessor
 from kencorpus.base.files import PathLike
 from kencorpus.errors import InputError
 
-MAX_MEMBER_BYTES = 512 * 1024**2  # far above any tokenizer, configuration or lineage
+_MAX_MEMBER_BYTES = 512 * 1024**2  # far above any tokenizer, configuration or lineage
 
 
 def load_tokenizer(path: PathLike) -> SentencePieceProcessor:
@@ -24,7 +24,7 @@ def load_tokenizer(path: PathLike) -> SentencePieceProcessor:
     if tarfile.is_tarfile(path):
         return parse_tokenizer(read_archive(path, ".model"), path)
     with Path(path).open("rb") as file:
-        return parse_tokenizer({Path(path).name: file.read(MAX_MEMBER_BYTES)}, path)
+        return parse_tokenizer({Path(path).name: file.read(_MAX_MEMBER_BYTES)}, path)
 
 
 def read_archive(path: PathLike, *endings: str) -> dict[str, bytes]:
@@ -33,7 +33,7 @@ def read_archive(path: PathLike, *endings: str) -> dict[str, bytes]:
     try:
         with tarfile.open(path) as archive:
             for member in archive:
-                wanted = member.isfile() and member.name.endswith(endings) and member.size <= MAX_MEMBER_BYTES
+                wanted = member.isfile() and member.name.endswith(endings) and member.size <= _MAX_MEMBER_BYTES
                 if wanted and (file := archive.extractfile(member)):
                     found[PurePosixPath(member.name).name] = file.read()
     except (tarfile.TarError, EOFError, zlib.error) as error:

@@ -1,13 +1,12 @@
 """A few clips, each with a player, its waveform, its texts and its ledger entries."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from kencorpus.audio.clip_job import Clip, ClipJob
 from kencorpus.audio.sound import SAMPLE_RATE, Floats
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers import Ledger
@@ -16,7 +15,7 @@ from kencorpus.reports import Finding
 from kencorpus.reports.pages import render
 from kencorpus.reviews.page import playable
 from kencorpus.scanner import Workspace
-from kencorpus.scanner.job_runner import run_job
+from kencorpus.scanner.job_runner import CallFunction, run_job
 
 Which = pl.Expr | pl.DataFrame | Finding | str | Iterable[str] | None
 
@@ -55,7 +54,7 @@ def playlist(
         raise InputError(f"limit must be from 1 to {MOST_CLIPS}, since the sound is saved inside the notebook.")
     matching = _chosen(ledger, which)
     rows = matching.head(limit)
-    sounds, faults = run_job(_ReadAudio(_sound), rows, workspace)
+    sounds, faults = run_job(CallFunction(_sound), rows, workspace)
     entries = ledger.table.join(rows, on="id", how="semi", maintain_order="left").rows_by_key("id", named=True)
     reasons = ledger.qualified.table.filter(action="drop").join(rows, on="id", how="semi").select("id", "reason")
     meanings = {clip: meaning(reason) for clip, reason in reasons.iter_rows()}
@@ -73,20 +72,11 @@ def playlist(
 
 
 def clip_samples(ledger: Ledger, name: str, workspace: Workspace) -> Floats:
-    values, faults = run_job(_ReadAudio(np.asarray), _named(ledger, [name]), workspace)
+    values, faults = run_job(CallFunction(np.asarray), _named(ledger, [name]), workspace)
     for clip, fault in faults.items():
         raise InputError(f"The clip {clip} has no audio to give: {fault.note}.")
     samples: Floats = next(values)
     return samples
-
-
-@dataclass
-class _ReadAudio(ClipJob):
-    convert: Callable[[Floats], Any]
-    description = "Reading audio"
-
-    def compute(self, clips: Sequence[Clip]) -> list[Any]:
-        return [self.convert(clip.samples) for clip in clips]
 
 
 def _named(ledger: Ledger, ids: Iterable[str]) -> pl.DataFrame:

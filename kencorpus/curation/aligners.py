@@ -1,6 +1,5 @@
 """Gives a corpus's languages their aligners, and says which clips one may learn from."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -16,14 +15,12 @@ from kencorpus.alignment.choice import (
     kept_choices,
 )
 from kencorpus.alignment.context import AlignerContext
-from kencorpus.audio.clip_job import ClipJob
 from kencorpus.base.files import PathLike, user_path
 from kencorpus.curation.state import State, Step, in_memory_only, with_findings, with_rules
 from kencorpus.ledgers import Decisions
 from kencorpus.ledgers.schema import LANGUAGE, RECORDING, TRAIN
 from kencorpus.scanner import Workspace, materialize
-from kencorpus.scanner.clip_audio import refuse_faults
-from kencorpus.scanner.job_runner import run_job
+from kencorpus.scanner.job_runner import job_values
 
 
 class AlignerStep(Step):
@@ -82,12 +79,10 @@ def before_reviews(clips: pl.DataFrame, entries: pl.DataFrame) -> pl.DataFrame:
 
 
 def aligner_context(workspace: Workspace) -> AlignerContext:
-    def run(job: ClipJob, rows: pl.DataFrame, inputs: Sequence[Any]) -> Iterator[Any]:
-        values, faults = run_job(job, rows, workspace, inputs)
-        refuse_faults(faults, workspace)
-        return values
-
-    def audio_paths(rows: pl.DataFrame) -> pl.Series:
-        return materialize(rows, workspace)["path"]
-
-    return AlignerContext(run, audio_paths, workspace.engine, workspace.cache, workspace.opened_caches)
+    return AlignerContext(
+        run=lambda job, rows, inputs: job_values(job, rows, workspace, inputs),
+        audio_paths=lambda rows: materialize(rows, workspace)["path"],
+        engine=workspace.engine,
+        cache=workspace.cache,
+        opened_caches=workspace.opened_caches,
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from kencorpus.ledgers.schema import CLIPS, PART, TEST, TRAIN, TRAITS, VALIDATIO
 from kencorpus.ledgers.settings import OwnRule
 from kencorpus.ledgers.traits import unify_traits
 from kencorpus.scanner import Workspace
-from kencorpus.scanner.job_runner import CallFunctions, run_job
+from kencorpus.scanner.job_runner import CallFunction, run_job
 
 Measurer = Callable[[Floats], Any]
 
@@ -261,7 +262,7 @@ def measure(
         )
     _check_names(list(functions))
     rows = clips.filter(pl.col("audio_fault").is_null())
-    values, faults = run_job(CallFunctions(list(functions.values()), "Measuring"), rows, workspace)
+    values, faults = run_job(CallFunction(partial(_call_each, list(functions.values())), "Measuring"), rows, workspace)
     if lost := [clip for clip in table["id"] if clip in faults]:
         cause = faults[lost[0]].note
         raise InputError(f"The audio of {counted(len(lost), 'clip')} cannot be read, as {lost[0]}: {cause}.")
@@ -330,3 +331,9 @@ def _joined(frame: pl.DataFrame, clips: pl.DataFrame) -> pl.DataFrame:
     if unknown := frame.join(clips, on="id", how="anti")["id"].to_list():
         raise InputError(f"No clip has the id {name_some(map(str, unknown))}. Take ids from the corpus's table.")
     return frame
+
+
+def _call_each(functions: Sequence[Measurer], samples: Floats) -> list[Any]:
+    """Each gets its own copy, in case it works in place. NumPy's and torch's values become Python's."""
+    values = [function(samples.copy()) for function in functions]
+    return [value.tolist() if hasattr(value, "tolist") else value for value in values]

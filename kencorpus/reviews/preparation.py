@@ -44,13 +44,13 @@ from kencorpus.reviews.page import playable, render_page
 from kencorpus.reviews.selection import IS_KEPT, candidates, checked_kinds, choose, hypothesis_scores, named
 from kencorpus.scanner import Workspace
 from kencorpus.scanner.clip_audio import audio_files
-from kencorpus.scanner.job_runner import CallFunctions, run_job
+from kencorpus.scanner.job_runner import CallFunction, run_job
 from kencorpus.scoring.inputs import Texts
 
-DEFAULT_CLIPS = 100
+_DEFAULT_CLIPS = 100
 # Days of work for one reviewer, and a page of about 150 MB.
-MAX_CLIPS = 2000
-MAX_HOURS = 5
+_MAX_CLIPS = 2000
+_MAX_HOURS = 5
 
 Names = str | Sequence[str] | None
 
@@ -101,7 +101,7 @@ def review(
     out: PathLike,
     folder: PathLike,
     *,
-    clips: int = DEFAULT_CLIPS,
+    clips: int = _DEFAULT_CLIPS,
     pick: Names = None,
     ids: Names = None,
     split: Names = None,
@@ -166,8 +166,8 @@ def _listed(names: Names) -> list[str]:
 
 
 def _check_options(clips: int, has_ids: bool, chooses: bool, check_labels: bool, aligner: PathLike | None) -> None:
-    if not 1 <= clips <= MAX_CLIPS:
-        raise InputError(f"A review holds 1 to {MAX_CLIPS:,} clips, not {clips:,}.")
+    if not 1 <= clips <= _MAX_CLIPS:
+        raise InputError(f"A review holds 1 to {_MAX_CLIPS:,} clips, not {clips:,}.")
     if has_ids and chooses:
         raise InputError(
             "--id names the clips, so it does not go with --pick, --split, --balance-by or --check-labels."
@@ -195,10 +195,10 @@ def _check_size(chosen: pl.DataFrame, kinds: Sequence[str]) -> pl.DataFrame:
             raise InputError(f"No clip is left to review as {' or '.join(kinds)}. Try another --pick or --split.")
         raise InputError("No clip is left to review: each is settled, or is out for a fault that no review can mend.")
     hours = float(chosen["duration"].sum()) / 3600
-    if hours > MAX_HOURS or chosen.height > MAX_CLIPS:
+    if hours > _MAX_HOURS or chosen.height > _MAX_CLIPS:
         raise InputError(
             f"That is {counted(chosen.height, 'clip')} and {hours:.1f} hours, and one page holds at most "
-            f"{MAX_CLIPS:,} clips and {MAX_HOURS} hours. Ask for fewer."
+            f"{_MAX_CLIPS:,} clips and {_MAX_HOURS} hours. Ask for fewer."
         )
     return chosen
 
@@ -209,7 +209,7 @@ def _flag_misfits(
     """Check the labels of the kept rows that have audio, by default with the aligner that the build learned."""
     context = aligner_context(workspace)
     kept = ledger.outcomes.filter(IS_KEPT)
-    _, faults = run_job(CallFunctions([], "Checking audio"), kept, workspace)
+    _, faults = run_job(CallFunction(len), kept, workspace)
     kept = kept.filter(~pl.col("id").is_in(list(faults)))
     wanted = kept.join(rows, on="id", how="semi", maintain_order="left")
     aligner = named_or_kept(aligner, out)

@@ -7,7 +7,7 @@ against its checksum or its hash.
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -40,7 +40,7 @@ _CHANGED = "its file is no longer the one that was scanned"
 
 
 @dataclass(slots=True)
-class ClipRequest(Request):
+class _ClipRequest(Request):
     """Its `key` is the clip's id. Its locator points at a converted file if it has a `checksum`, else at the source."""
 
     audio_hash: str
@@ -59,7 +59,7 @@ class Fault(NamedTuple):
     is_unreadable_file: bool = False
 
 
-ClipStream = Iterator[tuple[ClipRequest, Samples]]
+ClipStream = Iterator[tuple[_ClipRequest, Samples]]
 _Work = Callable[[ClipStream], dict[str, Any]]
 _Outcome = tuple[dict[str, Any], dict[str, Fault]]
 
@@ -78,10 +78,16 @@ def read_clips(
             audio_files(rows.filter(has_no_file), workspace)
             requests = _locate(rows, workspace)
     values, faults = _read(requests, work, workspace, description, resources)
-    from_damaged_file = requests["checksum"].is_not_null() & requests["key"].is_in(list(faults))
-    more_values, more_faults = _read(_in_source(rows.filter(from_damaged_file)), work, workspace, description, None)
-    values |= more_values
-    return values, {clip: fault for clip, fault in (faults | more_faults).items() if clip not in values}
+    # A converted file that is damaged or gone gives way to the next place.
+    again = rows.filter(requests["checksum"].is_not_null() & requests["key"].is_in(list(faults)))
+    if again.height:
+        if workspace.opened_builds:
+            outcome = read_clips(again, work, replace(workspace, opened_builds=()), description, resources)
+        else:
+            outcome = _read(_in_source(again), work, workspace, description, resources)
+        values |= outcome[0]
+        faults |= outcome[1]
+    return values, {clip: fault for clip, fault in faults.items() if clip not in values}
 
 
 def audio_files(rows: pl.DataFrame, workspace: Workspace) -> tuple[pl.DataFrame, dict[str, Fault]]:
@@ -184,14 +190,14 @@ def _read(
     run = partial(run_by_length, resources=resources) if resources else run_in_file_order
     values: dict[str, Any] = {}
     for unit_values, unit_faults in run(
-        requests.drop_nulls("audio_file"), ClipRequest, partial(_read_unit, work), workspace.engine, description
+        requests.drop_nulls("audio_file"), _ClipRequest, partial(_read_unit, work), workspace.engine, description
     ):
         values |= unit_values
         faults |= unit_faults
     return values, faults
 
 
-def _read_unit(work: _Work, requests: list[ClipRequest]) -> _Outcome:
+def _read_unit(work: _Work, requests: list[_ClipRequest]) -> _Outcome:
     faults: dict[str, Fault] = {}
     unreadable: dict[str, str] = {}
 
@@ -205,7 +211,7 @@ def _read_unit(work: _Work, requests: list[ClipRequest]) -> _Outcome:
     return values, faults | {request.key: Fault(unreadable[request.audio_file], True) for request in lost}
 
 
-def _clips_in(payload: Payload, requests: list[ClipRequest], faults: dict[str, Fault]) -> ClipStream:
+def _clips_in(payload: Payload, requests: list[_ClipRequest], faults: dict[str, Fault]) -> ClipStream:
     """The samples of the clips that share one payload. Those that have none are added to `faults`."""
     try:
         recording = decode(payload, MAX_RECORDING_SECONDS)
@@ -231,7 +237,7 @@ def _clips_in(payload: Payload, requests: list[ClipRequest], faults: dict[str, F
                 faults[request.key] = Fault(_CHANGED)
 
 
-def _cut(samples: Samples, request: ClipRequest) -> Samples:
+def _cut(samples: Samples, request: _ClipRequest) -> Samples:
     if (start := request.parent_offset) is None:
         return samples
     return samples[round(start * SAMPLE_RATE) : round((start + request.duration) * SAMPLE_RATE)]

@@ -22,7 +22,7 @@ from kencorpus.base.files import replacing
 from kencorpus.errors import InputError
 
 # `key` has the 64 bits that a codec changes least, by which landmarks are looked up.
-LANDMARK = np.dtype([("frame", "<i4"), ("key", "<u8"), ("rest", "<u8")])
+_LANDMARK = np.dtype([("frame", "<i4"), ("key", "<u8"), ("rest", "<u8")])
 Landmarks = NDArray[np.void]
 
 _STEPS = 64  # of two frames each, in the second around a landmark
@@ -73,7 +73,7 @@ class Fingerprints:
         landmarks = [by_name[name].landmarks for name in names]
         frames = np.array([by_name[name].frames for name in names], np.int64)
         bounds = np.cumsum([0, *map(len, landmarks)], dtype=np.int64)
-        return cls(names, frames, bounds, np.frombuffer(b"".join(some.data for some in landmarks), LANDMARK))
+        return cls(names, frames, bounds, np.frombuffer(b"".join(some.data for some in landmarks), _LANDMARK))
 
     def items(self) -> Iterator[tuple[str, Fingerprint]]:
         spans = pairwise(self.bounds.tolist())
@@ -134,7 +134,7 @@ class FingerprintStore:
 def find_landmarks(power: Floats) -> Landmarks:
     """The landmarks of a clip's `band_power`, in order. A steady or purely repetitive sound has none."""
     if not len(power):
-        return np.empty(0, LANDMARK)
+        return np.empty(0, _LANDMARK)
     smooth = np.empty((len(power) + 2 * _MARGIN, BANDS), np.float32)
     smooth[:_MARGIN] = power[0]
     smooth[_MARGIN:-_MARGIN] = power
@@ -145,8 +145,8 @@ def find_landmarks(power: Floats) -> Landmarks:
     loudness = np.sqrt(np.sqrt(smooth))
     frames = _edges(loudness @ _ONES)
     if _only_repeats(loudness[_MARGIN:-_MARGIN], frames):
-        return np.empty(0, LANDMARK)
-    landmarks = np.empty(len(frames), LANDMARK)
+        return np.empty(0, _LANDMARK)
+    landmarks = np.empty(len(frames), _LANDMARK)
     landmarks["frame"] = frames - (_MARGIN - _SMOOTHING // 2)
     is_clear = np.empty(len(frames), bool)
     for first in range(0, len(frames), _LANDMARKS_AT_ONCE):

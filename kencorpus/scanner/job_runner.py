@@ -14,7 +14,7 @@ from kencorpus.audio.sound import Floats
 from kencorpus.base.files import fingerprint
 from kencorpus.base.journal import Journal
 from kencorpus.errors import InputError
-from kencorpus.scanner.clip_audio import ClipStream, Fault, read_clips
+from kencorpus.scanner.clip_audio import ClipStream, Fault, read_clips, refuse_faults
 from kencorpus.scanner.units import in_batches
 from kencorpus.scanner.workspace import Workspace
 
@@ -53,24 +53,28 @@ def run_job(job: ClipJob, rows: pl.DataFrame, workspace: Workspace, inputs: Sequ
     return Results((json.loads(cached.get(key, "null")) for key in keys), faults)
 
 
+def job_values(
+    job: ClipJob, rows: pl.DataFrame, workspace: Workspace, inputs: Sequence[Any] | None = None
+) -> Iterator[Any]:
+    """As `run_job`, but refuses if any row has no audio."""
+    values, faults = run_job(job, rows, workspace, inputs)
+    refuse_faults(faults, workspace)
+    return values
+
+
 @dataclass
-class CallFunctions(ClipJob):
-    """A list of each function's value for a clip's samples. NumPy's and torch's values become Python's.
+class CallFunction(ClipJob):
+    """Never cached, since a function's value can depend on state that its code does not show, as a closure's does."""
 
-    It is not cached, because a function's value can depend on state that its code does not show, such as a closure's.
-    """
+    function: Callable[[Floats], Any]
+    description: str = "Reading audio"
 
-    functions: Sequence[Callable[[Floats], Any]]
-    description: str
-
-    def compute(self, clips: Sequence[Clip]) -> Iterator[list[Any]]:
+    def compute(self, clips: Sequence[Clip]) -> Iterator[Any]:
         for clip in clips:
             try:
-                # Each function gets its own copy, in case it works in place.
-                values = [function(clip.samples.copy()) for function in self.functions]
+                yield self.function(clip.samples)
             except Exception as error:
                 raise InputError(f"The function failed on the clip {clip.id}: {error!r}") from error
-            yield [value.tolist() if hasattr(value, "tolist") else value for value in values]
 
 
 def _cache_key(audio_hash: str, clip_input: Any) -> str:

@@ -48,6 +48,7 @@ def rows(tmp_path):
     (source := tmp_path / "clips").mkdir()
     for seed, seconds in enumerate([61, 25, 25, 3, 0.01]):
         soundfile.write(source / f"{seed}.wav", voice(seconds, seed, 16_000), 16_000)
+        (source / f"{seed}.txt").write_text("ber")
     return kc.scan(source, workers=1).clips
 
 
