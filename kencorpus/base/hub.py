@@ -28,7 +28,7 @@ except ImportError:  # before 1.33
 
 _RETRIES = 6
 _LOST_CONNECTION = (httpx.TimeoutException, httpx.NetworkError, httpx.RemoteProtocolError)
-_RETRY_OPTIONS: dict[str, Any] = {
+RETRY_OPTIONS: dict[str, Any] = {
     "timeout": 60,
     "max_retries": _RETRIES,
     "max_wait_time": 30,
@@ -120,7 +120,7 @@ def stream_range(file: HubFile, start: int, end: int) -> Generator[bytes, None, 
 
 def _get(url: str) -> Any:
     """The hub's successful response to a GET. HfApi would wait for ever on a listing that stalls."""
-    response = http_backoff("GET", url, headers=build_hf_headers(), **_RETRY_OPTIONS)
+    response = http_backoff("GET", url, headers=build_hf_headers(), **RETRY_OPTIONS)
     hf_raise_for_status(response)
     return response
 
@@ -178,9 +178,7 @@ def _download_url(file: HubFile, endpoint: str) -> str:
     """The signed address in storage to which the hub points. Using it again spends none of the hub's rate limit."""
     url = hf_hub_url(file.dataset, file.path, repo_type="dataset", revision=file.commit, endpoint=endpoint)
     # By default the hub is asked to describe the file for a Xet client, and gives no such address.
-    found = get_hf_file_metadata(
-        url, timeout=_RETRY_OPTIONS["timeout"], headers={"Accept": "*/*"}, retry_on_errors=True
-    )
+    found = get_hf_file_metadata(url, timeout=RETRY_OPTIONS["timeout"], headers={"Accept": "*/*"}, retry_on_errors=True)
     return _SignedUrl(found.location)
 
 
@@ -193,7 +191,7 @@ def _request_range(file: HubFile, start: int, end: int) -> Iterator[bytes]:
     url = _download_url(file, constants.ENDPOINT)
     headers = build_hf_headers(token=False if _is_storage(url) else None)
     headers |= {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
-    with http_stream_backoff("GET", url, headers=headers, **_RETRY_OPTIONS) as response:
+    with http_stream_backoff("GET", url, headers=headers, **RETRY_OPTIONS) as response:
         if _is_storage(url) and response.status_code in _EXPIRED:
             _download_url.cache_clear()
             return

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import polars as pl
@@ -123,6 +125,19 @@ def test_an_opened_build_keeps_and_uses_its_aligner(built, tmp_path, no_learning
     opened = kc.open(built.out, workers=1)
     assert opened.export(tmp_path / "out").record["files"][FILE] == built.record["files"][FILE]
     assert opened.check_labels().aligners["kikuyu"].aligner.file == built.out / FILE
+
+
+def test_repeating_the_check_on_an_opened_build_needs_no_torch(source, built, tmp_path):
+    checked = kc.build(source, tmp_path / "out", aligner=built.out, **OPTIONS | {"segment": False})
+    code = "import sys, kencorpus; kencorpus.open(sys.argv[1]).check_labels(drop=True); print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code, checked.out], text=True).strip() == "False"
+
+
+def test_audio_that_is_gone_is_refused_with_no_word_of_manifests(source, built, tmp_path):
+    corpus = kc.scan(shutil.copytree(source.parent, tmp_path / "source"), language="kikuyu", cache=tmp_path / "cache")
+    shutil.rmtree(tmp_path / "source")
+    with pytest.raises(kc.BuildRefused, match="Part of the source cannot be read:"):
+        corpus.check_labels(built.out)
 
 
 def test_a_recipe_has_the_aligner_that_each_step_used(source, built, tmp_path, no_learning):

@@ -6,7 +6,7 @@ import pytest
 from huggingface_hub import constants
 
 import kencorpus as kc
-from kencorpus.base.hub import PATIENCE
+from kencorpus.base.hub import RETRY_OPTIONS
 from kencorpus.sources.reader import read_sources
 from kencorpus.testing import make_clips, write_anv, write_shard
 from tests.helpers import clip, manifest, visible_files
@@ -149,7 +149,7 @@ def test_a_connection_that_keeps_failing_is_given_up(hub):
 def test_a_listing_that_stalls_times_out_and_is_asked_for_again(hub, tree, monkeypatch, stalled):
     """The requests are for the commit, the first page of files and the second."""
     hub.publish(tree)
-    monkeypatch.setitem(PATIENCE, "timeout", 0.5)
+    monkeypatch.setitem(RETRY_OPTIONS, "timeout", 0.5)
     done = threading.Event()
     hub.mishap = lambda seen: len(hub.requests) == stalled and done.wait(60) and "hang up"
     rows = read_sources(ADDRESS).rows
