@@ -14,8 +14,8 @@ from kencorpus.curation.rules import uncut
 from kencorpus.curation.state import State, Step, Topic, in_memory_only, with_rules, with_settings
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers import Decisions, decide
+from kencorpus.ledgers.decisions import OwnRule
 from kencorpus.ledgers.schema import CLIPS, PART, TEST, TRAIN, TRAITS, VALIDATION, in_split_order
-from kencorpus.ledgers.settings import OwnRule
 from kencorpus.ledgers.traits import unify_traits
 from kencorpus.scanner import Workspace
 from kencorpus.scanner.job_runner import CallFunction, run_job

@@ -3,7 +3,7 @@
 The result is as if the later step had come first, and `State.steps` lists them in that order.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import cast
 

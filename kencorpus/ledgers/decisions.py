@@ -55,6 +55,19 @@ REASONS: dict[str, tuple[Rank, str]] = {
 }
 
 
+@dataclass(frozen=True)
+class OwnRule:
+    """A user's rule. `where` is its condition in words, which is also the detail of its ledger entries."""
+
+    reason: str
+    where: str
+
+    @property
+    def qualified_reason(self) -> str:
+        """Its reason, told apart from a built-in one of the same name."""
+        return self.reason + OWN_RULE_SUFFIX * (self.reason in REASONS)
+
+
 def rank_of(reason: pl.Expr) -> pl.Expr:
     """A reason of the user's own is a scope rule, so that scores report what it removed."""
     ranks = {name: int(rank) for name, (rank, _) in REASONS.items()}

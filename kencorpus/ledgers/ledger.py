@@ -13,9 +13,8 @@ from rich.text import Text
 
 from kencorpus.base.files import PathLike
 from kencorpus.errors import InputError, KencorpusError, name_some
-from kencorpus.ledgers.decisions import OWN_RULE_SUFFIX, kind_of, meaning, rank_of
+from kencorpus.ledgers.decisions import OWN_RULE_SUFFIX, OwnRule, kind_of, meaning, rank_of
 from kencorpus.ledgers.schema import held_out_rank
-from kencorpus.ledgers.settings import OwnRule
 from kencorpus.reports.terminal import frame_table, plain, to_text
 
 _SHOWN = ("id", "outcome", "reason", "split", "duration", "text", "source_file", "source_row", "parent_id")

@@ -11,7 +11,7 @@ import pydantic
 
 from kencorpus.audio.conversion import AudioFormat
 from kencorpus.errors import InputError
-from kencorpus.ledgers.decisions import OWN_RULE_SUFFIX, REASONS
+from kencorpus.ledgers.decisions import OwnRule
 from kencorpus.ledgers.schema import DEFAULT_MAX_DURATION, DEFAULT_PROMPT, TEST, TRAIN, VALIDATION, in_split_order
 from kencorpus.ledgers.split_names import split_name
 
@@ -154,19 +154,6 @@ class Output(Checked):
         if prompt.split() != [prompt]:
             raise ValueError("It must be one of the model's prompt keys, such as sw-KE")
         return prompt
-
-
-@dataclass(frozen=True)
-class OwnRule:
-    """A user's rule. `where` is its condition in words, which is also the detail of its ledger entries."""
-
-    reason: str
-    where: str
-
-    @property
-    def qualified_reason(self) -> str:
-        """Its reason, told apart from a built-in one of the same name."""
-        return self.reason + OWN_RULE_SUFFIX * (self.reason in REASONS)
 
 
 @dataclass(frozen=True)

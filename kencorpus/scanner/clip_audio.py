@@ -20,7 +20,6 @@ from kencorpus.audio.decoding import decode
 from kencorpus.audio.payloads import Payload
 from kencorpus.audio.sound import MAX_RECORDING_SECONDS, SAMPLE_RATE, AudioFault, Samples
 from kencorpus.errors import BuildRefused, name_some
-from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.schema import LOCATOR, RECORDING, SOURCE_HASH
 from kencorpus.scanner.units import (
     SECONDS_BETWEEN_SAVES,
@@ -169,6 +168,8 @@ def _in_source(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _converted_files(hashes: pl.Series, workspace: Workspace) -> pl.DataFrame:
     """The `path` and `checksum` of a 16 kHz file, for each `audio_hash` that an opened build or the cache has."""
+    from kencorpus.ledgers.built import StoredBuild  # late, as the workers import this module and never need it
+
     found = [pl.DataFrame(schema=_CONVERTED_FILE)]
     for out in workspace.opened_builds:
         if (build := StoredBuild.find(out)) and build.has_ledger:

@@ -1,6 +1,5 @@
 """The steps that decide splits: keeping earlier ones, drawing new ones, and keeping sentences apart."""
 
-from kencorpus.ledgers.settings import Whole
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from kencorpus.curation.steps import Concat
 from kencorpus.errors import counted
 from kencorpus.ledgers import Decisions, decide
 from kencorpus.ledgers.schema import LANGUAGE, RECORDING, TRAIN, held_out_rank
-from kencorpus.ledgers.settings import Draw, Rules
+from kencorpus.ledgers.settings import Draw, Rules, Whole
 from kencorpus.reports import Finding, Status
 from kencorpus.reports.findings import merge_by_language
 
