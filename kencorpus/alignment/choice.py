@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 import polars as pl
 
 from kencorpus.alignment.context import AlignerContext
-from kencorpus.alignment.learned.archive import SUFFIX, read_archive
+from kencorpus.alignment.learned.storage import SUFFIX, read_archive
 from kencorpus.alignment.learned.train import LONGEST_SECONDS, TrainingSet, train_aligner
 from kencorpus.alignment.pretrained import DEFAULT_ALIGNER, Aligner, find_aligner
 from kencorpus.base.files import PathLike, sha256_of, user_path

@@ -8,16 +8,8 @@ from pathlib import Path
 
 from rapidfuzz.distance import Indel
 
-from kencorpus.alignment.timeline import (
-    LEAST_SHARE_MATCHED,
-    MARKED,
-    PAST_THE_END,
-    UNMATCHED,
-    WRONG_TEXT,
-    Span,
-    is_marked,
-    with_margins,
-)
+from kencorpus.alignment import timeline
+from kencorpus.alignment.timeline import Span, is_marked, with_margins
 from kencorpus.alignment.transcript import DIGIT, UNINTELLIGIBLE, plain_letters, spoken_form
 from kencorpus.base.files import PathLike, read_text, user_path
 from kencorpus.errors import InputError
@@ -75,10 +67,10 @@ def excerpt(timed: Sequence[TimedWord], start: float, seconds: float) -> list[Ti
     return [TimedWord(word.start - start, word.end - start, word.spoken) for word in inside]
 
 
-def timeline(words: Sequence[str], timed: Sequence[TimedWord], duration: float) -> list[Span]:
+def word_spans(words: Sequence[str], timed: Sequence[TimedWord], duration: float) -> list[Span]:
     """Give a transcript's words the times of the CTM's. Where the two differ by more than spelling, that is doubted."""
     if timed and timed[-1].start > duration + _SLACK_SECONDS:
-        return [Span(0.0, duration, len(words), PAST_THE_END)]
+        return [Span(0.0, duration, len(words), timeline.PAST_THE_END)]
     ours, theirs = [plain_letters(word) for word in words], [plain_letters(word.spoken) for word in timed]
     spans: list[Span] = []
     matched = 0
@@ -88,8 +80,8 @@ def timeline(words: Sequence[str], timed: Sequence[TimedWord], duration: float) 
         found = _spans(words[mine], timed[other], before, max(before, after))
         spans += found
         matched += sum(span.words for span in found if not span.doubt)
-    if matched < LEAST_SHARE_MATCHED * max(min(len(words), len(timed)), 1):
-        return [Span(0.0, duration, len(words), WRONG_TEXT)]
+    if matched < timeline.LEAST_SHARE_MATCHED * max(min(len(words), len(timed)), 1):
+        return [Span(0.0, duration, len(words), timeline.WRONG_TEXT)]
     return with_margins(spans, words)
 
 
@@ -106,7 +98,7 @@ def _blocks(ours: Sequence[str], theirs: Sequence[str]) -> Iterator[tuple[slice,
 
 def _spans(words: Sequence[str], timed: Sequence[TimedWord], before: float, after: float) -> list[Span]:
     if is_marked(words, range(len(words))):
-        return [Span(before, after, len(words), MARKED)]
+        return [Span(before, after, len(words), timeline.MARKED)]
     ours, theirs = plain_letters("".join(words)), plain_letters("".join(word.spoken for word in timed))
     start, end = (timed[0].start, timed[-1].end) if timed else (before, after)
     # Tools spell numbers out or skip them, and split or spell words their own way.
@@ -116,4 +108,4 @@ def _spans(words: Sequence[str], timed: Sequence[TimedWord], before: float, afte
     is_respelled = len(ours) <= _LONGEST_RESPELLING and Indel.normalized_similarity(ours, theirs) >= _SIMILAR
     if is_number or is_unknown or is_respelled:
         return [Span(start, end, len(words))]
-    return [Span(before, after, len(words), UNMATCHED)]
+    return [Span(before, after, len(words), timeline.UNMATCHED)]

@@ -11,17 +11,8 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from kencorpus.alignment.timeline import (
-    LEAST_SHARE_MATCHED,
-    MARKED,
-    POOR_FIT,
-    UNMATCHED,
-    WRONG_TEXT,
-    Span,
-    count_letters,
-    is_marked,
-    with_margins,
-)
+from kencorpus.alignment import timeline
+from kencorpus.alignment.timeline import MARKED, UNMATCHED, Span, count_letters, is_marked, with_margins
 from kencorpus.alignment.transcript import DIGIT, WILDCARD, WORST_GAIN, Alphabet, LearnedAlphabet
 from kencorpus.alignment.viterbi import LOST, TOKEN, Floats, Integers, PathWeights, Route, best_route, forced_scores
 
@@ -116,8 +107,8 @@ def align(pairing: Pairing, words: Sequence[str], frame_seconds: float) -> list[
     alignment = _Alignment(pairing, words, frame_seconds)
     alignment.doubt(alignment.poor_phrases())
     alignment.doubt(alignment.unproven_runs())
-    if max(alignment.shares_matched()) < LEAST_SHARE_MATCHED:
-        return [Span(0.0, len(pairing.best) * frame_seconds, len(words), WRONG_TEXT)]
+    if max(alignment.shares_matched()) < timeline.LEAST_SHARE_MATCHED:
+        return [Span(0.0, len(pairing.best) * frame_seconds, len(words), timeline.WRONG_TEXT)]
     spans = [
         Span(place.frames.start * frame_seconds, place.frames.stop * frame_seconds, len(place.words), doubt)
         for place, doubt in zip(alignment.places, alignment.doubts, strict=True)
@@ -159,7 +150,7 @@ class _Alignment:
 
     def doubt(self, stretches: Sequence[slice]) -> None:
         for stretch in stretches:
-            self.doubts[stretch] = [POOR_FIT] * (stretch.stop - stretch.start)
+            self.doubts[stretch] = [timeline.POOR_FIT] * (stretch.stop - stretch.start)
 
     def poor_phrases(self) -> list[slice]:
         """Phrases that fit badly, and those that fit weakly and lead up to a bad one or to an unmatched place."""

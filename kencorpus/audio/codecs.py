@@ -17,24 +17,11 @@ from numpy.typing import NDArray
 
 from kencorpus.audio import wav
 from kencorpus.audio.joins import length_tag
-from kencorpus.audio.sound import (
-    BLOCK,
-    LOSSY_SLACK_SECONDS,
-    OPEN_ENDING,
-    AudioFault,
-    Floats,
-    Sound,
-    check_ending,
-    check_length,
-    check_rate,
-    cut_short,
-    downmix,
-    noting,
-    quantize,
-)
+from kencorpus.audio.sound import BLOCK, OPEN_ENDING, AudioFault, Sound, check_length, check_rate, cut_short, quantize
 
 _FULL_SCALE = 32768
 _SCALED_PEAK = 0.99
+_LOSSY_SLACK_SECONDS = 0.25  # encoder delay and padding
 _LOSSY_OVERSHOOT = 2  # what a codec can add to audio that was at full scale
 # Beyond these, the samples are not sound. Floats are sometimes stored on the scale of 16- or 32-bit integers.
 _HIGHEST_LOSSY = 64
@@ -97,9 +84,9 @@ def _decode_with_libsndfile(file: Any, data: bytes, limit: float) -> Sound:
         # libsndfile gives up at a last page that is trimmed but not marked as the last.
         with suppress(AudioFault):
             sound = _decode_with_ffmpeg(data, limit)
-    if file.format in ("MP3", "OGG") and sound.seconds >= declared - LOSSY_SLACK_SECONDS:
+    if file.format in ("MP3", "OGG") and sound.seconds >= declared - _LOSSY_SLACK_SECONDS:
         return sound
-    return check_ending(sound, declared)
+    return sound.check_ending(declared)
 
 
 def _stated_frames(file: Any, data: bytes) -> float:
@@ -120,7 +107,7 @@ def _check_last_ogg_page(data: bytes, sound: Sound) -> Sound:
     page = data[data.rfind(b"OggS\0") :]
     if len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
         raise AudioFault("truncated_audio", "the Ogg stream ends in the middle of a page", sound.seconds)
-    return sound if page[5] & _LAST_OGG_PAGE else noting(sound, OPEN_ENDING)
+    return sound if page[5] & _LAST_OGG_PAGE else sound.noting(OPEN_ENDING)
 
 
 class _Payload(io.BytesIO):
@@ -145,12 +132,12 @@ def _decode_with_ffmpeg(data: bytes, limit: float) -> Sound:
         declared = _declared_seconds(container, stream)
         check_length(declared, limit)
         sound, unread = _decode_stream(container, stream, data, limit)
-    if sound.seconds < declared - LOSSY_SLACK_SECONDS:
+    if sound.seconds < declared - _LOSSY_SLACK_SECONDS:
         raise cut_short(sound.seconds, declared)
     unread = _END_TAG.split(unread, maxsplit=1)[0].strip(b"\0")
     if len(unread) > _LONGEST_FRAME_BYTES:
         raise _damaged()
-    return noting(sound, OPEN_ENDING) if unread else sound
+    return sound.noting(OPEN_ENDING) if unread else sound
 
 
 def _declared_seconds(container: Any, stream: Any) -> float:
@@ -242,7 +229,7 @@ class _Frames:
         self._highest = _HIGHEST_LOSSY if is_lossy else _HIGHEST_FLOAT
         self._blocks: list[NDArray[Any]] = []
 
-    def add(self, block: Floats) -> None:
+    def add(self, block: NDArray[np.float32]) -> None:
         """One row for each instant, and a column for each channel."""
         peak = float(np.abs(block).max(initial=0))
         if not peak <= self._highest:
@@ -266,7 +253,7 @@ class _Frames:
         # Scaling down for a few wild samples would leave nothing of the rest.
         if is_too_loud and np.mean(np.abs(frames) > _FULL_SCALE / _HIGHEST_CREST) < 0.01:
             raise _not_sound()
-        return Sound(downmix(frames), rate, frames.shape[1], ("scaled_down",) if is_too_loud else ())
+        return Sound.of_frames(frames, rate, ("scaled_down",) if is_too_loud else ())
 
 
 def _not_sound() -> AudioFault:

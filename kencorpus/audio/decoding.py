@@ -10,18 +10,7 @@ import numpy as np
 
 from kencorpus.audio import joins, wav
 from kencorpus.audio.isolation import decode_in_child
-from kencorpus.audio.sound import (
-    MAX_CLIP_SECONDS,
-    SAMPLE_RATE,
-    WAV_HEADER,
-    WAV_TAIL,
-    AudioFault,
-    Sound,
-    check_ending,
-    check_length,
-    downmix,
-    noting,
-)
+from kencorpus.audio.sound import MAX_CLIP_SECONDS, SAMPLE_RATE, WAV_HEADER, WAV_TAIL, AudioFault, Sound, check_length
 
 _LFS_POINTER = b"version https://git-lfs"
 LFS_NOTE = "the file is a Git LFS pointer; run `git lfs pull` to fetch it"
@@ -84,11 +73,11 @@ def _decode_wav(data: memoryview, limit: float) -> Sound:
     sound = _wav_samples(data, layout, limit)
     if layout.ending is wav.Ending.CUT:
         bytes_per_second = layout.bytes_per_second or layout.size / max(sound.seconds, 0.01)
-        return check_ending(sound, sound.seconds + (layout.declared_size - layout.size) / bytes_per_second)
+        return sound.check_ending(sound.seconds + (layout.declared_size - layout.size) / bytes_per_second)
     if layout.ending is wav.Ending.UNFINISHED:
-        return noting(sound, WAV_HEADER)
+        return sound.noting(WAV_HEADER)
     if layout.ending is wav.Ending.TAIL:
-        sound = noting(sound, WAV_TAIL)
+        sound = sound.noting(WAV_TAIL)
         with suppress(AudioFault):
             whole = _wav_samples(data, replace(layout, size=len(data) - layout.start), limit)
             return replace(sound, with_tail=whole.samples)
@@ -103,4 +92,4 @@ def _wav_samples(data: memoryview, layout: wav.WavLayout, limit: float) -> Sound
         return decode_in_child(wav.with_true_sizes(data, layout), limit)
     count = layout.size // (2 * layout.channels) * layout.channels
     frames = np.frombuffer(data, "<i2", count, layout.start).reshape(-1, layout.channels)
-    return Sound(downmix(frames), layout.rate, layout.channels)
+    return Sound.of_frames(frames, layout.rate)

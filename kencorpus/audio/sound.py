@@ -38,7 +38,6 @@ FLAGS = {
     OPEN_ENDING: "the file's last frame is cut, or is not marked as the last",
 }
 
-LOSSY_SLACK_SECONDS = 0.25  # encoder delay and padding
 _RECORDER_BUFFER_SECONDS = 0.13  # 2,048 samples at 16 kHz
 
 # Band power has eight bands every 8 ms. They end at 3.3 kHz, which any codec and telephone keeps.
@@ -70,6 +69,10 @@ class Sound:
     channels: int = 1
     repairs: tuple[str, ...] = ()
     with_tail: Samples | None = None  # to the very end of a WAV file that goes on after its stated end
+
+    @classmethod
+    def of_frames(cls, frames: Samples, rate: int, repairs: tuple[str, ...] = ()) -> "Sound":
+        return cls(downmix(frames), rate, frames.shape[1], repairs)
 
     @property
     def seconds(self) -> float:
@@ -121,6 +124,18 @@ class Sound:
         check_length(end - start, MAX_CLIP_SECONDS)
         return replace(self, samples=self.samples[round(start * self.rate) : round(end * self.rate)])
 
+    def noting(self, reason: str) -> "Sound":
+        return self if reason in self.repairs else replace(self, repairs=(*self.repairs, reason))
+
+    def check_ending(self, declared_seconds: float) -> "Sound":
+        """The sound, flagged if it lacks a recorder's last buffer. If it lacks more, it is truncated."""
+        missing = declared_seconds - self.seconds
+        if missing <= 0:
+            return self
+        if missing > min(_RECORDER_BUFFER_SECONDS, self.seconds):
+            raise cut_short(self.seconds, declared_seconds)
+        return self.noting(_SHORT_ENDING)
+
 
 def check_length(seconds: float, limit: float) -> None:
     if seconds > limit:
@@ -157,20 +172,6 @@ def downmix(frames: Samples) -> Samples:
 def quantize(scaled: Floats) -> Samples:
     """Round floats on the 16-bit scale, in place and with no dither, so that equal input gives equal bytes."""
     return np.rint(scaled, out=scaled).clip(_LOWEST, _HIGHEST, out=scaled).astype(np.int16)
-
-
-def noting(sound: Sound, reason: str) -> Sound:
-    return sound if reason in sound.repairs else replace(sound, repairs=(*sound.repairs, reason))
-
-
-def check_ending(sound: Sound, declared_seconds: float) -> Sound:
-    """The sound, flagged if it lacks a recorder's last buffer. If it lacks more, it is truncated."""
-    missing = declared_seconds - sound.seconds
-    if missing <= 0:
-        return sound
-    if missing > min(_RECORDER_BUFFER_SECONDS, sound.seconds):
-        raise cut_short(sound.seconds, declared_seconds)
-    return noting(sound, _SHORT_ENDING)
 
 
 def _filters() -> tuple[NDArray[np.float32], NDArray[np.float32]]:

@@ -10,15 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kencorpus.base.files import (
-    FOLDER_MARKER,
-    PathLike,
-    check_format_version,
-    sha256_of,
-    user_path,
-    write_atomically,
-    write_json,
-)
+from kencorpus.base import files
+from kencorpus.base.files import FOLDER_MARKER, PathLike, sha256_of, user_path, write_atomically, write_json
 from kencorpus.errors import InputError, name_some
 
 # For each file of a folder, the SHA-256 of what kencorpus wrote. One with none is made again whatever it holds.
@@ -84,7 +77,7 @@ def read_receipts(folder: Path) -> Receipts:
         version = int(record["format_version"])
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return {}  # Then nothing there is known to be ours.
-    check_format_version(folder, version, _FORMAT_VERSION)
+    files.check_format_version(folder, version, _FORMAT_VERSION)
     # The list is only a file, and may have come with a download.
     return {name: digests for name, digests in receipts.items() if _stays_inside(name)}
 
@@ -102,8 +95,8 @@ def adopt(folder: Path, names: Collection[str], written_last: str) -> None:
     if (folder / _RECEIPTS_FILE).exists() or not (folder / written_last).is_file():
         return
     finished = (folder / written_last).stat().st_mtime + _COPYING_SECONDS
-    files = {name: folder / name for name in (*names, written_last) if (folder / name).is_file()}
-    digests = {name: sha256_of(file) if file.stat().st_mtime <= finished else UNKNOWN for name, file in files.items()}
+    paths = {name: folder / name for name in (*names, written_last) if (folder / name).is_file()}
+    digests = {name: sha256_of(file) if file.stat().st_mtime <= finished else UNKNOWN for name, file in paths.items()}
     write_receipts(folder, {name: [digest] for name, digest in digests.items()})
 
 

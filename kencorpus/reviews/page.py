@@ -12,6 +12,7 @@ import polars as pl
 import soundfile
 from numpy.typing import NDArray
 
+from kencorpus import normalizers
 from kencorpus.audio import SAMPLE_RATE
 from kencorpus.base.files import fingerprint
 from kencorpus.curation.reviews import file as review_files
@@ -19,18 +20,7 @@ from kencorpus.curation.reviews.file import WIDE_LETTER, has_wide_letters
 from kencorpus.languages import language_facts
 from kencorpus.ledgers.decisions import REASONS
 from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE
-from kencorpus.normalizers import (
-    Apostrophes,
-    Characters,
-    Lowercase,
-    Markers,
-    Policy,
-    Punctuation,
-    Reject,
-    Step,
-    marker_pattern,
-    repair_mojibake,
-)
+from kencorpus.normalizers import Policy, Reject, Step, marker_pattern, repair_mojibake
 from kencorpus.normalizers.characters import literal
 from kencorpus.reports.pages import render
 
@@ -110,15 +100,15 @@ def hint_steps(policy: Policy) -> list[dict[str, Any]]:
 
 def _hint_step(step: Step) -> dict[str, Any] | None:
     match step:
-        case Lowercase():
+        case normalizers.Lowercase():
             return {"pattern": ".+"}
-        case Apostrophes():
+        case normalizers.Apostrophes():
             return {"pattern": step.gate, "becomes": "'"}
-        case Markers():
+        case normalizers.Markers():
             return {"pattern": marker_pattern([*step.names, *step.mistyped]), "becomes": " "}
-        case Punctuation():
+        case normalizers.Punctuation():
             return {"pattern": r"[^\p{L}\p{M}\p{N} '\-]", "becomes": step.replace_with}
-        case Characters():
+        case normalizers.Characters():
             return {"pattern": _in_native_words(step.gate, step.except_words_with), "map": dict(step.map)}
         case Reject() if not step.pattern and step.has != "loop":
             _, meaning = REASONS.get(step.code, (None, step.code.replace("_", " ")))

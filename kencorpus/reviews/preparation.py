@@ -17,18 +17,9 @@ from kencorpus.alignment.misfits import SCORE, score_labels
 from kencorpus.audio import load
 from kencorpus.audio.conversion import encode
 from kencorpus.audits.label_fit import label_findings
-from kencorpus.base import outputs
+from kencorpus.base import files, outputs
 from kencorpus.base.engine import Engine
-from kencorpus.base.files import (
-    FOLDER_MARKER,
-    PathLike,
-    check_format_version,
-    claim_folder,
-    read_bytes,
-    user_path,
-    write_atomically,
-    write_json,
-)
+from kencorpus.base.files import FOLDER_MARKER, PathLike, read_bytes, user_path, write_atomically, write_json
 from kencorpus.base.progress import progress
 from kencorpus.curation.aligners import aligner_context, before_reviews, training_candidates
 from kencorpus.curation.reviews.file import blank_row, to_csv
@@ -141,8 +132,8 @@ def review(
         if check_labels:
             rows, findings = _flag_misfits(rows, ledger, out, aligner, workspace)
             chosen = _check_size(choose(rows, kinds, clips, balance_by, seed), kinds)
-        files, _ = audio_files(chosen, workspace)
-        chosen = chosen.with_columns(files["path"])
+        found, _ = audio_files(chosen, workspace)
+        chosen = chosen.with_columns(found["path"])
         report = Report("Review", (*findings, _audio_finding(chosen)))
         chosen = chosen.drop_nulls("path")
         about = {"policy": build.record["policy"], "seed": seed, **report.to_dict()}
@@ -241,7 +232,7 @@ def _audio_finding(chosen: pl.DataFrame) -> Finding:
 
 def _claim(folder: PathLike) -> Path:
     """An earlier review may be replaced, unless someone has worked in its files."""
-    path = claim_folder(user_path(folder).absolute(), "review")
+    path = files.claim_folder(user_path(folder).absolute(), "review")
     _refuse_newer(path / _RECORD_FILE)
     _adopt_from_0_1_0(path)
     outputs.refuse_changes(path)
@@ -264,7 +255,7 @@ def _refuse_newer(path: Path) -> None:
         version = int(json.loads(read_bytes(path))["format_version"]) if path.exists() else _FORMAT_VERSION
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged ({error}). Delete it and run the command again.") from error
-    check_format_version(path.parent, version, _FORMAT_VERSION)
+    files.check_format_version(path.parent, version, _FORMAT_VERSION)
 
 
 def _write_folder(

@@ -21,15 +21,8 @@ from kencorpus.audio.payloads import Payload
 from kencorpus.audio.sound import MAX_RECORDING_SECONDS, SAMPLE_RATE, AudioFault, Samples
 from kencorpus.errors import BuildRefused, name_some
 from kencorpus.ledgers.schema import LOCATOR, RECORDING, SOURCE_HASH
-from kencorpus.scanner.units import (
-    SECONDS_BETWEEN_SAVES,
-    Request,
-    in_batches,
-    payloads,
-    refuse_unreadable,
-    run_by_length,
-    run_in_file_order,
-)
+from kencorpus.scanner import units
+from kencorpus.scanner.units import SECONDS_BETWEEN_SAVES, Request, in_batches, payloads
 from kencorpus.scanner.workspace import AudioStore, Workspace, checksum
 
 _RECEIPT = {"name": pl.String, "size": pl.Int64, "modified": pl.Int64, "checksum": pl.String}
@@ -111,7 +104,7 @@ def materialize(rows: pl.DataFrame, workspace: Workspace) -> pl.DataFrame:
 
 
 def refuse_faults(faults: Mapping[str, Fault], workspace: Workspace) -> None:
-    refuse_unreadable([fault.note for fault in faults.values() if fault.is_unreadable_file], workspace)
+    units.refuse_unreadable([fault.note for fault in faults.values() if fault.is_unreadable_file], workspace)
     if faults:
         raise BuildRefused(f"The source's audio changed after it was scanned, for {name_some(faults)}. Scan it again.")
 
@@ -188,7 +181,7 @@ def _read(
 ) -> _Outcome:
     no_file = requests.filter(pl.col("audio_file").is_null()).select("key", "audio_note")
     faults = {clip: Fault(note or "its file is gone") for clip, note in no_file.iter_rows()}
-    run = partial(run_by_length, resources=resources) if resources else run_in_file_order
+    run = partial(units.run_by_length, resources=resources) if resources else units.run_in_file_order
     values: dict[str, Any] = {}
     for unit_values, unit_faults in run(
         requests.drop_nulls("audio_file"), _ClipRequest, partial(_read_unit, work), workspace.engine, description

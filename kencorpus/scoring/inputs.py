@@ -20,7 +20,7 @@ from kencorpus.ledgers.schema import TEST, TRAITS
 from kencorpus.scoring.sclite import one_wording, segment_table, stm_segments, timed_format, word_table
 from kencorpus.sources.layouts.timed_text import Segment
 from kencorpus.sources.tables.headers import FIELDS, Fields, header_key, in_seconds, match_columns
-from kencorpus.sources.tables.rows import AUDIO_NAME, is_json
+from kencorpus.sources.tables.parsing import AUDIO_NAME, is_json
 from kencorpus.sources.tables.tabular import LIST_SUFFIXES, Table, read_lines, read_table, refuse_malformed
 
 _ID_FIRST = r"^\s*(?<id>[^\s|,;]*)(?<separator>[|,;]|\s*)(?<text>.*)$"

@@ -12,7 +12,7 @@ from kencorpus.languages import language_facts
 from kencorpus.ledgers.policies import PolicySpec
 from kencorpus.ledgers.schema import TRAITS
 from kencorpus.reports import Finding
-from kencorpus.scoring import display
+from kencorpus.scoring import display, mistakes
 from kencorpus.scoring import slices as slicing
 from kencorpus.scoring.basis import SEEN_IN_TRAIN, Basis, label_pairs
 from kencorpus.scoring.counts import EDITS, RATES, RATIOS, count_edits, rate, rows_fingerprint
@@ -20,15 +20,7 @@ from kencorpus.scoring.diagnostics import FLAGS, check_score, flag_clips
 from kencorpus.scoring.display import FORMAT_VERSION, Displayable, View, json_ready
 from kencorpus.scoring.inputs import Texts
 from kencorpus.scoring.intervals import Estimate, Interval, Unit, estimate_rates, resampling_unit, speaker_count
-from kencorpus.scoring.mistakes import (
-    confusion_table,
-    errors_in,
-    joined,
-    kind_table,
-    separate,
-    stretches,
-    without_marks,
-)
+from kencorpus.scoring.mistakes import errors_in, joined, separate, stretches, without_marks
 from kencorpus.scoring.pairs import Missing, Pairs, read_pairs
 
 _LISTED = 20
@@ -218,11 +210,11 @@ class Score(Displayable):
 
     @cached_property
     def confusions(self) -> pl.DataFrame:
-        return confusion_table(self.counts)
+        return mistakes.confusion_table(self.counts)
 
     @cached_property
     def error_kinds(self) -> pl.DataFrame:
-        return kind_table(self.confusions)
+        return mistakes.kind_table(self.confusions)
 
     @cached_property
     def lenient(self) -> LenientScore:

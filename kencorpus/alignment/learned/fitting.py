@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from kencorpus.alignment.learned.archive import SILENCE
 from kencorpus.alignment.learned.network import BANDS, STEPS_PER_FRAME, Network, contrasts
+from kencorpus.alignment.learned.storage import SILENCE
 from kencorpus.alignment.viterbi import Floats, Integers
 
 # The flat start.

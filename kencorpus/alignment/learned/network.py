@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from kencorpus.alignment.learned.archive import SILENCE, Weights, read_archive, samples_digest
+from kencorpus.alignment.learned.storage import SILENCE, Weights, read_archive, samples_digest
 from kencorpus.alignment.pretrained import Aligner
 from kencorpus.alignment.transcript import LearnedAlphabet
 from kencorpus.alignment.viterbi import Floats

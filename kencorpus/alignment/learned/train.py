@@ -12,14 +12,8 @@ import polars as pl
 
 from kencorpus import audio
 from kencorpus.alignment.context import AlignerContext, device
-from kencorpus.alignment.learned.archive import (
-    SILENCE,
-    SUFFIX,
-    TrainingRecord,
-    read_archive,
-    samples_digest,
-    write_archive,
-)
+from kencorpus.alignment.learned import storage
+from kencorpus.alignment.learned.storage import SILENCE, TrainingRecord, read_archive, write_archive
 from kencorpus.alignment.transcript import DIGIT, UNINTELLIGIBLE, Transcript, plain_letters
 from kencorpus.alignment.viterbi import Integers
 from kencorpus.base.files import fingerprint
@@ -78,7 +72,7 @@ def train_aligner(data: TrainingSet, language: str, context: AlignerContext) -> 
     """The aligner's file in a cache. Each half is saved as soon as it is done."""
     rows = data.rows.select("audio_hash", "recording", "duration", "words", "half")
     key = fingerprint([language, data.letters, rows.rows()])
-    name = f"aligners-v{_VERSION}/{key}{SUFFIX}"
+    name = f"aligners-v{_VERSION}/{key}{storage.SUFFIX}"
     whole = context.cache / name
     for file in (whole, *(cache / name for cache in context.opened_caches)):
         if _is_intact(file):
@@ -141,7 +135,7 @@ def _train_half(half: _Half) -> None:
     powers = []
     with repeatably():
         for samples in map(audio.load, own["path"]):
-            hashes.add(samples_digest(samples))
+            hashes.add(storage.samples_digest(samples))
             powers.append(band_powers(samples))
         network = fit_network(powers, data.texts(own), len(data.letters) + 1, half.number, device(half.file.parent))
         misfits, _ = evaluate(network, [band_powers(audio.load(path)) for path in others["path"]], data.texts(others))

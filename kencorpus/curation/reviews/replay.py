@@ -28,7 +28,7 @@ from kencorpus.ledgers.policies import Policies, choose_policies
 from kencorpus.ledgers.schema import DUPLICATE_ID_SUFFIX
 from kencorpus.ledgers.settings import AppliedReview
 from kencorpus.reports import Finding
-from kencorpus.sources.tables.rows import AUDIO_NAME
+from kencorpus.sources.tables.parsing import AUDIO_NAME
 
 REASON = "review"
 KEPT, QUARANTINED, CONFLICT, OUTDATED = "review_kept", "review_quarantine", "review_conflict", "review_outdated"

@@ -101,7 +101,7 @@ def _from_ctm(clips: pl.DataFrame, transcripts: Sequence[Transcript], path: Path
         else:
             timed = next((recordings[each] for each in file_names if each in recordings and each not in numbered), [])
             timed = timed if start is None else ctms.excerpt(timed, start, duration)
-        yield ctms.timeline(transcript.spoken, timed, duration) if timed else None
+        yield ctms.word_spans(transcript.spoken, timed, duration) if timed else None
 
 
 def _with_ctm_names(clips: pl.DataFrame) -> pl.DataFrame:

@@ -9,15 +9,8 @@ from typing import Any
 
 import polars as pl
 import torch
+import transformers
 from safetensors import SafetensorError
-from transformers import (
-    AutoConfig,
-    AutomaticSpeechRecognitionPipeline,
-    GenerationConfig,
-    StoppingCriteriaList,
-    WhisperForConditionalGeneration,
-    WhisperProcessor,
-)
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from kencorpus.alignment.pretrained import quietly
@@ -52,9 +45,9 @@ class Pretrained:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         with self._reading():
-            config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            self.processor = WhisperProcessor.from_pretrained(folder)
-            self._generation = GenerationConfig.from_pretrained(folder)
+            config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+            self.processor = transformers.WhisperProcessor.from_pretrained(folder)
+            self._generation = transformers.GenerationConfig.from_pretrained(folder)
         if not getattr(self._generation, "lang_to_id", None):
             raise InputError(
                 f"{folder} lists no languages in its generation_config.json. Name a multilingual Whisper model."
@@ -67,7 +60,7 @@ class Pretrained:
     def load(self, dtype: Any = torch.float32) -> Any:
         """Only safetensors are read, which hold no code."""
         with self._reading():
-            network, loading = WhisperForConditionalGeneration.from_pretrained(
+            network, loading = transformers.WhisperForConditionalGeneration.from_pretrained(
                 self.folder, dtype=dtype, use_safetensors=True, output_loading_info=True
             )
         if missing := sorted(loading["missing_keys"]):
@@ -123,7 +116,7 @@ class WhisperDecoder:
             network._reorder_cache = _reorder_beams
         processor = pretrained.processor
         with quietly():
-            self._pipeline = AutomaticSpeechRecognitionPipeline(
+            self._pipeline = transformers.AutomaticSpeechRecognitionPipeline(
                 network, processor.feature_extractor, processor.tokenizer, device=network.device
             )
 
@@ -139,7 +132,7 @@ class WhisperDecoder:
     def transcribe(self, clips: Iterable[Floats], batch_size: int) -> Iterator[Transcript]:
         fixed = {"language": self._language, "task": "transcribe", "max_length": self._pretrained.max_length}
         if self._name == "standard":
-            fixed["stopping_criteria"] = StoppingCriteriaList([_is_looping])
+            fixed["stopping_criteria"] = transformers.StoppingCriteriaList([_is_looping])
         options = {"batch_size": batch_size, "generate_kwargs": DECODERS[self._name] | fixed, **_CHUNKS}
         # The pipeline is lazy only with a true generator, and silently skips a clip that has no samples.
         sounds = (clip if len(clip) else torch.zeros(1).numpy() for clip in clips)

@@ -22,7 +22,7 @@ from kencorpus.sources.inference.columns import kind_of
 from kencorpus.sources.listing import Utterance
 from kencorpus.sources.paths import Recordings, id_of
 from kencorpus.sources.tables.headers import FIELDS, field_values, match_columns, seconds
-from kencorpus.sources.tables.rows import AUDIO_NAME
+from kencorpus.sources.tables.parsing import AUDIO_NAME
 from kencorpus.sources.tables.tabular import read_table
 
 _FESTIVAL_PROMPT = re.compile(r'\(\s*([^\s"()]+)\s*"(.*)"\s*\)')

@@ -18,17 +18,10 @@ from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers.schema import TRAITS
 from kencorpus.ledgers.split_names import split_of_folders
 from kencorpus.ledgers.traits import unify_traits
+from kencorpus.sources.tables import parsing
 from kencorpus.sources.tables.headers import FIELDS, MAX_COLUMNS, Fields, header_key, in_seconds, match_columns
 from kencorpus.sources.tables.parquet_columns import read_scalars
-from kencorpus.sources.tables.rows import (
-    AUDIO_NAME,
-    Malformed,
-    delimited_rows,
-    is_json,
-    json_rows,
-    split_line,
-    streamed_json_rows,
-)
+from kencorpus.sources.tables.parsing import AUDIO_NAME, Malformed, is_json, split_line
 
 LIST_SUFFIXES = (".csv", ".tsv", ".psv", ".jsonl", ".ndjson", ".json", ".parquet")
 
@@ -105,7 +98,7 @@ def read_lines(path: Path) -> tuple[list[str], str]:
 def read_manifest(path: PathLike) -> pl.DataFrame:
     """A column for each key, with no row skipped. Times are floats, and the rest is text, so that `007` is not 7."""
     path = user_path(path)
-    rows, lines, malformed = streamed_json_rows(path) or json_rows(path, read_lines(path)[0])
+    rows, lines, malformed = parsing.streamed_json_rows(path) or parsing.json_rows(path, read_lines(path)[0])
     refuse_malformed(path, malformed)
     for key in filter(rows.columns.__contains__, _MANIFEST_TIMES):
         times = rows[key].cast(pl.Float64, strict=False)
@@ -152,13 +145,13 @@ def _cells(
     if path.suffix.lower() == ".parquet":
         frame = read_scalars(path)
         return frame, list(range(frame.height)), [], "utf-8", False
-    if streamed := streamed_json_rows(path):
+    if streamed := parsing.streamed_json_rows(path):
         return *streamed, "utf-8", True
     lines, encoding = read_lines(path)
     if is_json(lines):
-        return *json_rows(path, lines), encoding, True
+        return *parsing.json_rows(path, lines), encoding, True
     header = _first_row(path, lines) if headerless else _header(path, lines, fields, required)
-    return *delimited_rows(lines, *header, quoted), encoding, False
+    return *parsing.delimited_rows(lines, *header, quoted), encoding, False
 
 
 def _workbook_lines(path: Path) -> list[str]:

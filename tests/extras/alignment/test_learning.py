@@ -14,8 +14,8 @@ import kencorpus as kc
 from kencorpus import audio
 from kencorpus.alignment import choice
 from kencorpus.alignment.learned import train
-from kencorpus.alignment.learned.archive import read_archive
 from kencorpus.alignment.learned.network import LearnedModel, Network
+from kencorpus.alignment.learned.storage import read_archive
 from kencorpus.alignment.pretrained import DEFAULT_ALIGNER
 from kencorpus.curation.aligners import aligners_for
 from kencorpus.errors import InputError
