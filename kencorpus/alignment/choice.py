@@ -70,7 +70,8 @@ def choose_aligners(
 
 
 def aligner_finding(choices: Choices) -> Finding:
-    sentences = [f"{_subject(language)} {choice.why}." for language, choice in choices.items()]
+    subjects = {language: language.capitalize() for language in choices} | {UNKNOWN_LANGUAGE: "The speech"}
+    sentences = [f"{subjects[language]} {choice.why}." for language, choice in choices.items()]
     failed = sum(choice.has_failed for choice in choices.values())
     remedy = "Listen to a few training clips: their texts may be on the wrong rows, or the sound very poor."
     return Finding(_CODE, "warning" if failed else "passed", failed, " ".join(sentences), remedy * bool(failed))
@@ -174,7 +175,3 @@ def _pretrained(cause: str, has_failed: bool = False) -> Choice:
 
 def _learned(file: Path) -> Aligner:
     return Aligner("learned", sha256_of(file)[:16], file)
-
-
-def _subject(language: str) -> str:
-    return "The speech" if language == UNKNOWN_LANGUAGE else language.capitalize()

@@ -148,13 +148,14 @@ def _alphabet(data: AuditData) -> str | None:
 
 def _overview(data: AuditData, characters: pl.DataFrame) -> Overview:
     known = {name: column for name, column in data.groupings.items() if data.rows[column].is_not_null().any()}
+    splits = data.present.group_by("split").agg(*_sizes(), speakers=pl.col("speaker").drop_nulls().n_unique())
     return Overview(
         description=_describe(data),
         is_timed=data.is_timed,
         losses_are_timed=data.losses_are_timed,
         lacks_audio=data.is_text_only,
         is_forecast=data.is_forecast or data.stage == "raw",
-        splits=_splits(data.present),
+        splits=splits.sort(held_out_rank(pl.col("split")), "split"),
         outcomes=_outcomes(data.outcomes),
         kept_by={
             name: _kept_by(data.outcomes, known[name]) for name in ("language", "type", "dialect") if name in known
@@ -191,11 +192,6 @@ def _length(data: AuditData) -> str:
         return ""
     length = format_duration(rows.select(seconds()).item()) + (", as listed" if data.is_text_only else "")
     return f"({length})" if timed == rows.height else f"({length} in the {timed:,} of known length)"
-
-
-def _splits(rows: pl.DataFrame) -> pl.DataFrame:
-    totals = rows.group_by("split").agg(*_sizes(), speakers=pl.col("speaker").drop_nulls().n_unique())
-    return totals.sort(held_out_rank(pl.col("split")), "split")
 
 
 def _sizes() -> list[pl.Expr]:

@@ -22,7 +22,7 @@ PARTIAL_SUFFIX = ".partial"
 FOLDER_MARKER = ".kencorpus"
 MAX_TEXT_CHARACTERS = 100_000  # in one transcript
 MAX_TEXT_FILE_BYTES = 2 * 1024**3
-_SYSTEM_FILES = {".DS_Store", "Thumbs.db", "desktop.ini"}
+SYSTEM_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")
 _PART_OF_A_CACHE = re.compile(r"audio/[0-9a-f]{2}|[a-z_]+-v\d+[\w-]*/.*")
 
 
@@ -109,7 +109,7 @@ def claim_folder(folder: PathLike, kind: str) -> Path:
 
 
 def _holds_nothing_else(folder: Path, kind: str) -> bool:
-    entries = [entry for entry in folder.iterdir() if entry.name not in _SYSTEM_FILES]
+    entries = [entry for entry in folder.iterdir() if entry.name not in SYSTEM_FILES]
     if not all(entry.is_dir() for entry in entries):
         return False
     inner = (f"{entry.name}/{part.name}" for entry in entries for part in entry.iterdir())

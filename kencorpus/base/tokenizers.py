@@ -83,8 +83,3 @@ def missing_by_text(tokenizer: SentencePieceProcessor, texts: Iterable[str]) -> 
         pieces = zip(ids, tokenizer.encode_as_pieces(text), strict=True) if unknown in ids else ()
         missing.append(sorted({character for number, piece in pieces if number == unknown for character in piece}))
     return missing
-
-
-def missing_characters(tokenizer: SentencePieceProcessor, texts: Iterable[str]) -> list[str]:
-    """Every character of `texts` that the tokenizer lacks, in order of code point."""
-    return sorted({character for found in missing_by_text(tokenizer, set(texts)) for character in found})

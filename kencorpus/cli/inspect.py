@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+import kencorpus as kc
 from kencorpus.base.outputs import check_output
 from kencorpus.cli import common
 from kencorpus.cli.common import AlignerName, Columns, JsonFlag, Language, Scheduler, Sources, Workers, show_result
@@ -42,9 +43,7 @@ def audit(
     options = common.library_options(locals(), "column", "html")
     if html:
         check_output(html)
-    from kencorpus.corpus import audit as auditor
-
-    report = auditor.audit(**options | common.source_options(language, column, policy))
+    report = kc.audit(**options | common.source_options(language, column, policy))
     if html:
         report.write_html(html)
     footer = f"Wrote {html}" if html else "For charts and the rows behind each finding, add --html audit.html"
@@ -58,17 +57,14 @@ def why(
     as_json: JsonFlag = False,
 ) -> None:
     """Tell what happened to one clip, and why."""
-    from kencorpus.ledgers import Ledger
-
-    show_result(Ledger.read(out).why(clip_id), as_json)
+    show_result(kc.Ledger.read(out).why(clip_id), as_json)
 
 
 def verify(out: Annotated[Path, typer.Argument(help="A build or a champion.")], as_json: JsonFlag = False) -> None:
     """Check that every file is as it was written, that the ledger balances and that no split leaks."""
-    from kencorpus.exports import verify as verification
     from kencorpus.models.champions import is_champion, verify_champion
 
-    report = verify_champion(out) if is_champion(out) else verification.verify(out)
+    report = verify_champion(out) if is_champion(out) else kc.verify(out)
     show_result(report, as_json)
     raise typer.Exit(int(report.failed))
 
@@ -79,9 +75,7 @@ def diff(
     as_json: JsonFlag = False,
 ) -> None:
     """Show the rows and settings in which two builds differ, and whether their scores can be compared."""
-    from kencorpus.corpus.diff import diff as diff_builds
-
-    show_result(diff_builds(old, new), as_json)
+    show_result(kc.diff(old, new), as_json)
 
 
 def review(
@@ -110,6 +104,4 @@ def review(
 ) -> None:
     """Write an offline page on which a native speaker keeps, corrects, quarantines or drops clips."""
     options = common.library_options(locals())
-    from kencorpus.reviews import preparation
-
-    show_result(preparation.review(**options), as_json)
+    show_result(kc.review(**options), as_json)

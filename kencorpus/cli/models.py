@@ -12,15 +12,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
+import kencorpus as kc
+from kencorpus import models
 from kencorpus.base.outputs import check_output
 from kencorpus.cli.common import JsonFlag, library_options, show, show_json, show_result
 from kencorpus.errors import CheckFailed, InputError, counted
 
 if TYPE_CHECKING:
-    from kencorpus.models.evaluation import Evaluation
-    from kencorpus.models.runs import Run
     from kencorpus.models.serving import Server
-    from kencorpus.reports import Report
 
 _Model = Annotated[
     str, Option("--model", metavar="MODEL", help="A .nemo file, a Whisper folder, a run, a champion or a hub name.")
@@ -87,15 +86,11 @@ def finetune(
 ) -> None:
     """Fine-tune a model, and export its best checkpoint. The same command resumes an interrupted run."""
     given = library_options(locals(), "source", "model", "output", "dry_run")
-    from kencorpus.models import finetuning
-
     given["language_shares"] = _shares(language_shares)
     if dry_run:
-        _show_preflight(finetuning.preflight(source, model, output, **given), as_json, is_all=True)
+        _show_preflight(models.preflight(source, model, output, **given), as_json, is_all=True)
         return
-    run = finetuning.finetune(
-        source, model, output, on_preflight=lambda found: _show_preflight(found, as_json), **given
-    )
+    run = models.finetune(source, model, output, on_preflight=lambda found: _show_preflight(found, as_json), **given)
     show_json(run.record) if as_json else show(_run_summary(run, output))
 
 
@@ -118,9 +113,7 @@ def evaluate(
 ) -> None:
     """Score a model on a manifest: Nemotron by true streaming, Whisper in 30 s chunks."""
     options = library_options(locals(), "output", "context")
-    from kencorpus.models import evaluation
-
-    result = evaluation.evaluate(out=output, contexts=context or (), **options)
+    result = models.evaluate(out=output, contexts=context or (), **options)
     show_json(result.report) if as_json else _show_evaluation(result)
 
 
@@ -137,10 +130,9 @@ def transcribe(
 ) -> None:
     """Transcribe audio that has no labels."""
     options = library_options(locals(), "audio")
-    from kencorpus.models import transcription
     from kencorpus.reports.terminal import plain
 
-    clips = transcription.transcribe(audio, **options)
+    clips = models.transcribe(audio, **options)
     if as_json:
         show_json({"transcripts": [asdict(clip) for clip in clips]})
     elif output is None:
@@ -161,10 +153,9 @@ def promote(
     as_json: JsonFlag = False,
 ) -> None:
     """Compare an evaluated model with the champion, and make it the new one if it is better."""
-    from kencorpus.models import champions
     from kencorpus.reports.terminal import frame_table
 
-    result = champions.promote(evaluation, to, name=name, against=against, model=model, force=force, dry_run=dry_run)
+    result = models.promote(evaluation, to, name=name, against=against, model=model, force=force, dry_run=dry_run)
     if as_json:
         show_json(result.to_dict())
     else:
@@ -178,18 +169,16 @@ def promote(
 
 def results(
     folders: Annotated[
-        list[Path], typer.Argument(metavar="FOLDER...", help="Evaluations, champions, or folders that hold some.")
+        list[Path], Argument(metavar="FOLDER...", help="Evaluations, champions, or folders that hold some.")
     ],
-    markdown: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the table as Markdown.")] = None,
-    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write every column as CSV.")] = None,
+    markdown: Annotated[Path | None, Option(metavar="FILE", help="Also write the table as Markdown.")] = None,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Also write every column as CSV.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Set evaluations in one table, and rank those that can be compared."""
-    from kencorpus.models.results import results as read_results
-
     for path in filter(None, (markdown, csv)):
         check_output(path)
-    table = read_results(folders)
+    table = kc.results(folders)
     if markdown:
         table.write_markdown(markdown)
     if csv:
@@ -237,18 +226,18 @@ def _shares(pairs: list[str] | None) -> dict[str, float] | None:
         raise InputError("Write each --language-share as a language and a number, such as kikuyu=0.4.") from error
 
 
-def _show_preflight(report: "Report", as_json: bool, is_all: bool = False) -> None:
+def _show_preflight(report: "kc.Report", as_json: bool, is_all: bool = False) -> None:
     """With --json, a run that goes on prints its record at the end instead, which holds the same findings."""
     if not as_json:
         show(report)
     elif is_all or report.failed:
         show_json(report.to_dict())
     if report.failed:
-        codes = ", ".join(finding.code for finding in report.findings if finding.status == "failed")
+        codes = ", ".join(finding.code for finding in report.having("failed"))
         raise CheckFailed(f"The preflight failed: {codes}. Nothing was trained.")
 
 
-def _run_summary(run: "Run", folder: Path) -> str:
+def _run_summary(run: "kc.Run", folder: Path) -> str:
     result = run.result
     best = f"Step {result['best_step']:,} of {result['steps']:,} is the best"
     summary = f"{best}, with a validation WER of {result['validation_wer']:.2%}"
@@ -261,7 +250,7 @@ def _run_summary(run: "Run", folder: Path) -> str:
     return f"{summary}.\nThe model is {folder / result['model']}."
 
 
-def _show_evaluation(result: "Evaluation") -> None:
+def _show_evaluation(result: "kc.Evaluation") -> None:
     from kencorpus.reports.terminal import frame_table
 
     report = result.report

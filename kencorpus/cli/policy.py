@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import kencorpus as kc
+from kencorpus.base.outputs import check_output, write_output
 from kencorpus.cli.common import JsonFlag, show, show_json
 from kencorpus.errors import CheckFailed, InputError, counted, name_some
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from kencorpus.normalizers import Policy
 
 _DRAFT_FILE = "spelling-draft.toml"
 _SPEC = "A policy's name, a language, a policy file or a build."
@@ -51,10 +52,9 @@ def _list_policies(as_json: JsonFlag = False) -> None:
 
 def _show_policy(spec: _PolicyArgument, as_json: JsonFlag = False) -> None:
     """Print a policy as a self-contained TOML file, and check its examples."""
-    from kencorpus.normalizers import policy
     from kencorpus.reports.terminal import plain
 
-    rules = policy(spec)
+    rules = kc.policy(spec)
     failures = rules.failed_examples()
     if as_json:
         show_json({**rules.to_dict(), "frozen": rules.frozen, "failed_examples": failures})
@@ -73,9 +73,7 @@ def explain(
     """Show a text after each step of a policy."""
     import polars as pl
 
-    from kencorpus.normalizers import policy
-
-    rules = policy(spec)
+    rules = kc.policy(spec)
     label = rules.apply(text)
     trace = rules.explain(text)
     if as_json:
@@ -136,7 +134,6 @@ def suggest(
 ) -> None:
     """List words that seem to be spelled in several ways, and write a draft policy for a speaker to edit."""
     from kencorpus import normalizers
-    from kencorpus.base.outputs import check_output, write_output
 
     check_output(out)
     rows, _ = _read(source, language, {"text": text_column} if text_column else {}, decode=False)
@@ -181,9 +178,7 @@ def _read(
     is_timed = rows["seconds"].is_not_null().any()
     if decode is False or (is_timed and not decode):
         return rows, "listed" if is_timed else None
-    from kencorpus.corpus.corpus import scan
-
-    clips = scan(source, language=language, columns=columns).table
+    clips = kc.scan(source, language=language, columns=columns).table
     clips = clips.filter(pl.col("audio_fault").ne_missing("malformed_row"))
     rows = clips.select("raw_text", seconds=pl.when(pl.col("duration") > 0).then("duration"))
     return rows, "audio" if rows["seconds"].is_not_null().any() else None
@@ -215,7 +210,7 @@ def _show_tables(tables: dict[str, "pl.DataFrame"]) -> None:
             show(*([""] if title else []), frame_table(table, title))
 
 
-def _title(rules: "Policy") -> str:
+def _title(rules: "kc.Policy") -> str:
     return f"{rules.name} ({rules.fingerprint})"
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+import kencorpus as kc
 from kencorpus.base.outputs import check_output
 from kencorpus.cli.common import JsonFlag, policy_spec, show, show_json
 from kencorpus.errors import InputError
@@ -40,8 +41,6 @@ def score(
     as_json: JsonFlag = False,
 ) -> None:
     """Score a recognizer's output, or compare two, with intervals, slices and error analysis."""
-    from kencorpus import scoring
-
     systems = _systems(hypotheses, second, hypothesis_column or [])
     if second_policy and len(systems) > 1:
         raise InputError("Change one thing at a time: give two sets of hypotheses or --second-policy, not both.")
@@ -49,13 +48,13 @@ def score(
         check_output(html)
     options: dict[str, Any] = {"by": by, "missing": missing, "reference_column": reference_column}
     options["lenient"] = lenient_as or lenient
-    result: scoring.Score | scoring.Comparison | scoring.PolicyEffect
+    result: kc.Score | kc.Comparison | kc.PolicyEffect
     spec = policy_spec(policy)
     if other := policy_spec(second_policy):
-        result = scoring.policy_effect(references, first=spec, second=other, **systems[0], **options)
+        result = kc.policy_effect(references, first=spec, second=other, **systems[0], **options)
     else:
-        scores = [scoring.score(references, policy=spec, **system, **options) for system in systems]
-        result = scoring.compare(*scores) if len(scores) > 1 else scores[0]
+        scores = [kc.score(references, policy=spec, **system, **options) for system in systems]
+        result = kc.compare(*scores) if len(scores) > 1 else scores[0]
     if html:
         result.write_html(html)
     if as_json:

@@ -15,7 +15,7 @@ import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kencorpus.base import files
-from kencorpus.base.files import FOLDER_MARKER, PARTIAL_SUFFIX, PathLike, user_path
+from kencorpus.base.files import FOLDER_MARKER, PARTIAL_SUFFIX, SYSTEM_FILES, PathLike, user_path
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.models import records
 from kencorpus.models.data_checks import allowed
@@ -32,7 +32,6 @@ _CARD_FILE = "README.md"
 
 _CHECKSUM_LINE = re.compile(r"^([0-9a-f]{64})  (.+?)\r?$", re.MULTILINE)
 _RESTORE = "Restore the champion from a copy, or promote its evaluation again."
-_SYSTEM_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 _SCORES = ("wer", "wer_interval", "macro_wer", "cer", "ns_cer", "coverage", "rows", "hours", "split", "consultations")
 _FORCE = "To promote it anyway, on record, give --force REASON."
@@ -95,7 +94,10 @@ def promote(
     report = _read_report(folder)
     report["consultations"] = count_consultations(report)
     unnamed = "multilingual" if len(report.get("languages", ())) > 1 else "unknown"
-    line = user_path(to) / _line_name(name or report["language"] or unnamed)
+    name = name or report["language"] or unnamed
+    if not re.fullmatch(r"\w[\w .-]{0,99}", name):
+        raise InputError(f"'{name[:100]}' cannot name a folder of champions. Give --name with letters and digits.")
+    line = user_path(to) / name
     if dry_run:
         return _challenge(folder, report, line, against, force)
     source = records.locate(model) if model else folder / str(report["model_path"])
@@ -135,12 +137,6 @@ def _read_report(folder: Path) -> Record:
     if not (folder / REPORT_FILE).is_file():
         raise InputError(f"{folder} has no {REPORT_FILE}. Name a folder that `kencorpus evaluate` wrote.")
     return records.read_record(folder / REPORT_FILE, "evaluation")
-
-
-def _line_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w .-]{0,99}", name):
-        raise InputError(f"'{name[:100]}' cannot name a folder of champions. Give --name with letters and digits.")
-    return name
 
 
 def _challenge(folder: Path, report: Record, line: Path, against: PathLike | None, force: str | None) -> Promotion:
@@ -279,7 +275,7 @@ def _file_faults(champion: Path) -> list[str]:
     if not (champion / _CHECKSUMS_FILE).is_file():
         return [f"{champion / _CHECKSUMS_FILE} is missing"]
     listed = {name: digest for digest, name in _CHECKSUM_LINE.findall(files.read_text(champion / _CHECKSUMS_FILE))}
-    present = {name for name in records.file_names(champion) if not name.endswith(_SYSTEM_FILES)} - {_CHECKSUMS_FILE}
+    present = {name for name in records.file_names(champion) if not name.endswith(SYSTEM_FILES)} - {_CHECKSUMS_FILE}
     wanted = listed.keys() | {CHAMPION_FILE, REPORT_FILE, _CARD_FILE, HYPOTHESES_FILE, SCORED_FILE}
     faults = {
         "is missing": wanted - present,

@@ -18,7 +18,7 @@ from kencorpus.curation.reviews.file import guarded
 from kencorpus.errors import InputError
 from kencorpus.models.records import CHAMPION_FILE, REPORT_FILE, Record, read_record
 from kencorpus.reports.pages import render
-from kencorpus.reports.terminal import format_duration, frame_table, plain, to_text
+from kencorpus.reports.terminal import Printable, format_duration, frame_table, plain
 from kencorpus.scoring.comparison import differing_conditions
 from kencorpus.scoring.display import RATE_NAMES, distinct_names, with_interval
 
@@ -31,7 +31,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=ww
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Results:
+class Results(Printable):
     """`table` has a row for each evaluation. A `rank` holds within one `group`, and `notes` say how groups differ."""
 
     table: pl.DataFrame
@@ -70,9 +70,6 @@ class Results:
         origins = cells.select("evaluation", "lineage", "data", "trained on", "policy", "scored on")
         rates = cells.drop(origins.columns[1:])
         return Group(frame_table(rates), "", frame_table(origins), "", *map(plain, self.notes))
-
-    def __repr__(self) -> str:
-        return to_text(self)
 
     def _repr_html_(self) -> str:
         return render("scoring/templates/results.html", cells=self._cells(), notes=self.notes)

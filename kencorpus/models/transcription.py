@@ -18,6 +18,7 @@ from kencorpus.models.families import family_of
 from kencorpus.models.interfaces import Decoding
 from kencorpus.models.records import json_lines, locate
 from kencorpus.sources.paths import files_under
+from kencorpus.sources.reader import each_source
 from kencorpus.sources.tables.tabular import manifest_rows
 
 
@@ -53,8 +54,7 @@ def transcribe(
     """
     if output is not None:
         check_output(output)
-    named = sources if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]
-    clips = [clip for source in named for clip in _clips_in(user_path(source))]
+    clips = [clip for source in each_source(sources) for clip in _clips_in(user_path(source))]
     located = locate(model)
     asked = Decoding([context] if context else [], prompt, device=device, decoder=decoder)
     loaded = family_of(located).decoders(located, asked)[0]

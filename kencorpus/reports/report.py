@@ -14,15 +14,15 @@ from kencorpus.errors import CheckFailed, counted
 from kencorpus.reports.findings import STYLES, Finding, Status, format_findings
 from kencorpus.reports.overview import Overview
 from kencorpus.reports.pages import render
-from kencorpus.reports.terminal import plain, to_text
+from kencorpus.reports.terminal import Printable, plain, to_text
 from kencorpus.reports.verdict import Verdict, make_verdict
 
 # The version of a report's page and of its JSON.
 FORMAT_VERSION = 1
 
 
-@dataclass(frozen=True)
-class Report:
+@dataclass(frozen=True, repr=False)
+class Report(Printable):
     """Findings, as text, as a page and in a notebook. An audit's also has the `overview` that its charts show."""
 
     title: str
@@ -139,6 +139,3 @@ class Report:
         if verdict.lead:
             lines.append(plain(f"Next step, for {verdict.lead.code}: {verdict.lead.remedy}"))
         return Group(*lines)
-
-    def __repr__(self) -> str:
-        return to_text(self)

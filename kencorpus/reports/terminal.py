@@ -12,6 +12,13 @@ from rich.text import Text
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
+class Printable:
+    """A result whose repr is the text that it shows in a terminal. A dataclass must set `repr=False` to keep it."""
+
+    def __repr__(self) -> str:
+        return to_text(self)
+
+
 def plain(text: str, style: str = "") -> Text:
     return Text(_CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text), style=style)
 

@@ -30,7 +30,7 @@ from kencorpus.ledgers.schema import LANGUAGE, in_split_order
 from kencorpus.ledgers.settings import BuildSettings
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Finding, Report
-from kencorpus.reports.terminal import format_duration, frame_table, plain, to_text
+from kencorpus.reports.terminal import Printable, format_duration, frame_table, plain
 from kencorpus.reviews.page import playable, render_page
 from kencorpus.reviews.selection import IS_KEPT, candidates, checked_kinds, choose, hypothesis_scores, named
 from kencorpus.scanner import Workspace
@@ -53,7 +53,7 @@ _FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Review:
+class Review(Printable):
     """A written review folder. `clips` are in the page's order, and `record` is the content of `review.json`."""
 
     folder: Path
@@ -83,9 +83,6 @@ class Review:
                 "then run your last build command again with one more --reviews THEIR.csv"
             ),
         )
-
-    def __repr__(self) -> str:
-        return to_text(self)
 
 
 def review(

@@ -129,12 +129,13 @@ def choose(rows: pl.DataFrame, kinds: Sequence[str], count: int, balance_by: str
     random_keys = [xxhash.xxh3_64_intdigest(f"{seed}:{clip}".encode()) for clip in rows["id"]]
     rows = rows.sort(pl.Series(random_keys, dtype=pl.UInt64))
     kept = rows.filter(IS_KEPT, ~pl.col("is_reviewed") | pl.col("flags").list.contains(replay.OUTDATED))
+    default_balance = ["domain"] if "balanced" in kinds or rows["domain"].is_not_null().any() else []
     queues = {
         "flagged": _flagged(kept),
         "dropped": _dropped(rows),
         "worst": _worst(kept),
         "random": kept.select("id", why=pl.lit("Drawn at random.")),
-        "balanced": _balanced(kept, stratum_columns(rows, balance_by or _default_balance(rows, kinds))),
+        "balanced": _balanced(kept, stratum_columns(rows, balance_by or default_balance)),
         "held": rows.filter("is_held").select("id", why="Held back for a second opinion: " + pl.col("review_note")),
     }
     chosen = _take_turns({kind: queues[kind].iter_rows() for kind in kinds or _KINDS}, count)
@@ -181,10 +182,6 @@ def _with_rivals(chosen: pl.DataFrame, rows: pl.DataFrame, count: int) -> pl.Dat
     # A group of rivals that does not fit on the page is left out whole, unless it is the only one.
     ends = joined.with_row_index("_row").select(pl.col("_row").max().over("_place")).to_series()
     return joined.filter((ends < count) | (pl.col("_place") == 0)).head(count).drop("_place")
-
-
-def _default_balance(rows: pl.DataFrame, kinds: Sequence[str]) -> list[str]:
-    return ["domain"] if "balanced" in kinds or rows["domain"].is_not_null().any() else []
 
 
 def _take_turns(queues: dict[str, Iterator[tuple[Any, ...]]], count: int) -> list[tuple[str, str, str]]:

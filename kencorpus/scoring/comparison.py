@@ -213,7 +213,9 @@ def compare(first: Score, second: Score) -> Comparison:
     """
     if not (isinstance(first, Score) and isinstance(second, Score)):
         raise InputError("compare takes two scores: compare(score(references, old), score(references, new)).")
-    if differences := differing_conditions(_conditions(first), _conditions(second)):
+    keys = ("policy", "policy_fingerprint", "rows", "rows_fingerprint")
+    conditions = [{key: getattr(side, key) for key in keys} for side in (first, second)]
+    if differences := differing_conditions(*conditions):
         fault = "are under different policies. Score both under one, or measure the label change with policy_effect"
         if first.policy_fingerprint == second.policy_fingerprint:
             fault = f"are over different rows: {_row_difference(first, second)}. Score both against the same references"
@@ -306,10 +308,6 @@ def _warnings_of(first: Score, second: Score) -> list[Finding]:
         for finding in own.warnings
         if finding not in other.warnings
     ]
-
-
-def _conditions(score: Score) -> dict[str, Any]:
-    return {key: getattr(score, key) for key in ("policy", "policy_fingerprint", "rows", "rows_fingerprint")}
 
 
 def _row_difference(first: Score, second: Score) -> str:

@@ -17,7 +17,7 @@ from kencorpus.errors import counted
 from kencorpus.ledgers.traits import RANGED
 from kencorpus.reports import Finding
 from kencorpus.reports.pages import render
-from kencorpus.reports.terminal import frame_table, plain, to_text
+from kencorpus.reports.terminal import Printable, frame_table, plain
 from kencorpus.scoring.intervals import Estimate, Unit
 from kencorpus.scoring.mistakes import kind_of, separate, stretches
 
@@ -67,7 +67,7 @@ class View:
     galleries: Sequence[tuple[str, Sequence[Clip]]] = ()
 
 
-class Displayable(ABC):
+class Displayable(Printable, ABC):
     """A result that prints as a summary, and adds slices and error analysis in a notebook or a page."""
 
     @abstractmethod
@@ -92,9 +92,6 @@ class Displayable(ABC):
 
     def __rich__(self) -> Group:
         return self.for_terminal(False)
-
-    def __repr__(self) -> str:
-        return to_text(self)
 
     def _repr_html_(self) -> str:
         return render("scoring/templates/notebook.html", view=self.view(True), align=_align)

@@ -122,9 +122,10 @@ def _by_segment(
         known = channels[recording]
         # Tools call a single channel 1, 0 or A.
         if not (own := next(iter(known.values())) if len(known) == 1 else known.get(channel)):
+            names = dict.fromkeys(f"{segment.recording} {segment.channel}" for segment in segments)
             raise InputError(
                 f"{path} has words in channel {channel} of {recording}, where the references have no segments. "
-                f"Remove them, or use the references' names: {name_some(dict.fromkeys(_names(segments)))}."
+                f"Remove them, or use the references' names: {name_some(names)}."
             )
         for segment, word in _assign_to_segments(timed, own):
             words.setdefault(segment, []).append(word)
@@ -148,10 +149,6 @@ def _assign_to_segments(timed: list[tuple[float, str]], segments: list[Segment])
 
 def _segment_at(segments: list[Segment], time: float) -> Segment:
     return segments[min(bisect_right(segments, time, key=lambda segment: segment.end), len(segments) - 1)]
-
-
-def _names(segments: Sequence[Segment]) -> list[str]:
-    return [f"{segment.recording} {segment.channel}" for segment in segments]
 
 
 def _id(segment: Segment) -> str:

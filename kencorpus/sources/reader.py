@@ -16,7 +16,7 @@ from kencorpus.ledgers.schema import TRAITS, held_out_rank
 from kencorpus.ledgers.traits import unify_traits
 from kencorpus.reports import Finding
 from kencorpus.reports.findings import format_findings
-from kencorpus.reports.terminal import frame_table, plain, to_text
+from kencorpus.reports.terminal import Printable, frame_table, plain
 from kencorpus.sources.discovery import read_source
 from kencorpus.sources.inference.languages import checked_languages, pick_languages, with_folder_languages
 from kencorpus.sources.inference.splits import noting_conflicts, settle_splits, with_split_claims
@@ -93,7 +93,7 @@ def preferred_first() -> list[pl.Expr]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Preview:
+class Preview(Printable):
     """What a dry run shows. `splits` counts the rows that a build would see, and `sample` has a few of each split."""
 
     understanding: str
@@ -148,9 +148,6 @@ class Preview:
             format_findings([], self.notices),
             plain("This was a dry run: no audio was checked, and nothing was written."),
         )
-
-    def __repr__(self) -> str:
-        return to_text(self)
 
 
 def _options(language: str | Sequence[str] | None, columns: Mapping[str, str], is_preview: bool) -> ReadOptions:

@@ -4,7 +4,7 @@ import tarfile
 import pytest
 import sentencepiece
 
-from kencorpus.base.tokenizers import load_tokenizer, missing_by_text, missing_characters
+from kencorpus.base.tokenizers import load_tokenizer, missing_by_text
 from kencorpus.errors import InputError
 
 
@@ -32,8 +32,7 @@ def test_missing_characters_are_listed(tmp_path, model_bytes, mode):
     archive(path, mode, model_bytes) if mode else path.write_bytes(model_bytes)
     tokenizer, texts = load_tokenizer(path), ["mu\u0303ndu\u0303", "ng’ombe", "", "mi\u0303x ĩ"]
     assert missing_by_text(tokenizer, texts) == [[], ["’"], [], ["x", "ĩ"]]
-    assert missing_characters(tokenizer, texts) == ["x", "ĩ", "’"]
-    assert missing_characters(tokenizer, []) == []
+    assert missing_by_text(tokenizer, []) == []
 
 
 def test_other_files_are_refused(tmp_path, model_bytes):

@@ -71,7 +71,7 @@ class Stepper:
             for state, tokens in zip(states, self._decode(encoded, rows, states), strict=True):
                 state.tokens += tokens
                 state.row += self._chunk
-                start = self._first_sample(state)
+                start = (max(state.row - self._history, 0) * self._factor - self._margin) * self._hop
                 if start <= state.received:
                     state.samples, state.start = state.samples[start - state.start :], start
         return encoded, rows
@@ -93,9 +93,6 @@ class Stepper:
     def _use_context(self) -> None:
         if tuple(self.model.encoder.att_context_size) != self.context:
             self.model.encoder.set_default_att_context_size(list(self.context))
-
-    def _first_sample(self, state: State) -> int:
-        return (max(state.row - self._history, 0) * self._factor - self._margin) * self._hop
 
     def _batch(self, clips: Sequence[Floats]) -> tuple[Any, Any]:
         signal = np.zeros((len(clips), max(self._hop, *map(len, clips))), np.float32)

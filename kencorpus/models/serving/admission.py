@@ -79,10 +79,6 @@ class Tokens:
         return str(jwt.encode(claims, self._secret, _ALGORITHM))
 
     def check(self, token: str) -> None:
-        if self._expiry(token) > time.time() + _MAX_TOKEN_SECONDS + _CLOCK_SKEW:
-            raise _BadToken(f"The token must expire within {_MAX_TOKEN_SECONDS} seconds.")
-
-    def _expiry(self, token: str) -> int:
         try:
             claims = jwt.decode(
                 token.encode(errors="replace"),
@@ -98,7 +94,8 @@ class Tokens:
             raise _BadToken(f"The token needs an expiry, and the audience '{_AUDIENCE}'.") from error
         except jwt.PyJWTError as error:
             raise _BadToken("The token is not valid for this server. Get a new link or token.") from error
-        return int(claims["exp"])
+        if int(claims["exp"]) > time.time() + _MAX_TOKEN_SECONDS + _CLOCK_SKEW:
+            raise _BadToken(f"The token must expire within {_MAX_TOKEN_SECONDS} seconds.")
 
 
 class Service:

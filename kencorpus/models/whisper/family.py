@@ -118,7 +118,9 @@ class WhisperTraining:
 
     def _check_lengths(self) -> Finding:
         limit = self._pretrained.max_text_tokens
-        rows = self.data.train.rows.select("id", tokens=self._token_counts()).filter(pl.col("tokens") > limit)
+        slices = self.data.train.rows.select(pl.col("text").fill_null("")).iter_slices()
+        counts = [len(ids) for part in slices for ids in self._pretrained.text_tokens(part["text"].to_list())]
+        rows = self.data.train.rows.select("id", tokens=pl.Series(counts)).filter(pl.col("tokens") > limit)
         return about_rows(
             "label_length",
             rows.with_columns(detail=pl.format("{} tokens", "tokens")),
@@ -126,10 +128,6 @@ class WhisperTraining:
             "Check that the label is the clip's own, or build with a lower --max-duration and --segment.",
             f"No label is over {limit} tokens.",
         )
-
-    def _token_counts(self) -> pl.Series:
-        slices = self.data.train.rows.select(pl.col("text").fill_null("")).iter_slices()
-        return pl.Series([len(ids) for rows in slices for ids in self._pretrained.text_tokens(rows["text"].to_list())])
 
     def _export(self, destination: Path, base_name: str) -> None:
         """The adapter lies in a folder of its own. Beside the merged weights, transformers would apply it again."""

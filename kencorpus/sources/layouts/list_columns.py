@@ -61,14 +61,12 @@ def choose_audio_column(table: Table, named: Mapping[str, str]) -> tuple[Table, 
     """Of several columns that could name the audio, take the one that leads to the most files."""
     aliases = fields_with(named)["audio"]
     matches = [match_columns(table.frame.columns, {"audio": [alias]}).get("audio") for alias in aliases]
-    best: tuple[str, list[str | None]] | None = None
+    found: dict[str, list[str | None]] = {}
     for header in dict.fromkeys([table.columns["audio"], *filter(None, matches)]):
-        files = locate(table.frame[header].to_list(), table.path.parent, table.path.stem)
-        if best is None or files.count(None) < best[1].count(None):
-            best = header, files
-        if None not in files:
+        found[header] = locate(table.frame[header].to_list(), table.path.parent, table.path.stem)
+        if None not in found[header]:
             break
-    header, files = best or (table.columns["audio"], [])
+    header, files = min(found.items(), key=lambda item: item[1].count(None))
     return replace(table, columns={**table.columns, "audio": header}), files
 
 
