@@ -1,6 +1,8 @@
 """How many copies of real speech are found by their sound, how many false ones, and how matching grows with the hours.
 
-    python -m benchmarks.copies [--clips 150] [--hours 100 1000]
+It also counts the copies that are taken for the same recording, and the clips that stay apart when one word differs.
+
+    python -m benchmarks.copies [--clips 150] [--prompts 20] [--hours 100 1000]
 
 It reads the folder that KENCORPUS_REAL_DATA names. See docs/audits.md.
 """
@@ -31,6 +33,8 @@ from kencorpus.scanner.fingerprints import Fingerprint, Fingerprints, find_landm
 from kencorpus.scanner.matching import is_matchable, matching_pairs
 
 SPEECH = ("luganda-read", "swahili-radio")
+UNSEEN_SPEECH = ("english-learners", "quechua-radio")  # no threshold was set on these
+WORDS_A_PROMPT = 10
 SHORTEST = 2 * SAMPLE_RATE
 CLIP_FRAMES = 6 * FRAMES_A_SECOND
 CLIPS_AN_HOUR = 600
@@ -40,28 +44,34 @@ PLANTED_AN_HOUR = 6
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clips", type=int, default=150, help="of each corpus, to copy in every way")
+    parser.add_argument("--prompts", type=int, default=20, help="of each corpus, to join with different words")
     parser.add_argument("--hours", type=int, nargs="*", default=[100, 1000])
     options = parser.parse_args()
     # Started now, since a process inherits the peak memory of its parent.
     matcher = ProcessPoolExecutor(1, mp_context=get_context("spawn"))
     matcher.submit(int).result()
     data = Path(os.environ["KENCORPUS_REAL_DATA"])
-    corpora = {name: read_clips(data / name) for name in (*SPEECH, "english-digits")}
+    corpora = {name: read_clips(data / name) for name in (*SPEECH, *UNSEEN_SPEECH, "english-digits")}
     random = np.random.default_rng(1)
     corpora["english-digits, padded to 2 s"] = [padded(clip, random) for clip in corpora["english-digits"]]
     prints = {name: list(map(fingerprint, clips)) for name, clips in corpora.items()}
     print_table(
         ["Corpus", "Clips", "Compared by sound", "Pairs matched"], [unaltered(*each) for each in prints.items()]
     )
+    speech = (*SPEECH, *UNSEEN_SPEECH)
     if options.clips:
         results = [
             found_among(
                 [path.name for path in audio_files(data / name)], corpora[name], prints[name], options.clips, random
             )
-            for name in SPEECH
+            for name in speech
         ]
         rows = [[kind, *(result[kind] for result in results)] for kind in results[0]]
-        print_table(["Copy", *SPEECH], rows)
+        print_table(["Copies found / same", *speech], rows)
+    if options.prompts:
+        results = [kept_apart(corpora[name], corpora["english-digits"], options.prompts) for name in speech]
+        rows = [[place, *(result[place] for result in results)] for place in results[0]]
+        print_table(["Clips kept apart, with another word", *speech], rows)
     if options.hours:
         bands = np.concatenate([Sound(clip, SAMPLE_RATE).bands for name in SPEECH for clip in corpora[name]])
         headings = ["Hours", "Planted copies found", "False matches", "CPU s", "Peak MB", "CPU s of a rerun"]
@@ -110,6 +120,14 @@ def through(rate: int, samples: Samples) -> Samples:
     return Sound(resampled, rate).at_16_khz
 
 
+def without_silence(samples: Samples, decibels: float = 40) -> Samples:
+    """From the first to the last 10 ms that are within some decibels of the loudest."""
+    step = SAMPLE_RATE // 100
+    power = np.square(samples[: len(samples) // step * step], dtype=np.float64).reshape(-1, step).mean(axis=1)
+    loud = np.flatnonzero(power >= power.max() * 10 ** (-decibels / 10))
+    return samples[loud[0] * step : (loud[-1] + 1) * step]
+
+
 def ways_to_copy(random: np.random.Generator) -> dict[str, Callable[[Samples], Samples]]:
     def cut(samples: Samples, length: int) -> Samples:
         start = random.integers(len(samples) - length + 1)
@@ -134,6 +152,8 @@ def ways_to_copy(random: np.random.Generator) -> dict[str, Callable[[Samples], S
         "Cut to 2 s": lambda samples: cut(samples, SHORTEST),
         "Inside a longer one": inside,
         "Trimmed, 8 kHz and MP3": lambda samples: recoded(through(8000, trimmed(samples)), "mp3", "libmp3lame", 32_000),
+        "Silence trimmed": without_silence,
+        "Silence added": lambda samples: np.pad(samples, random.integers(SAMPLE_RATE, size=2)),
     }
 
 
@@ -150,8 +170,37 @@ def found_among(
         pairs = matching_pairs(Fingerprints.of(originals | copies)).filter(pl.col("name") < pl.col("other"))
         numbers = pairs.select(pl.col("name", "other").str.strip_suffix(" copied")).rows()
         others |= {" and ".join(names[int(number)] for number in pair) for pair in numbers if pair[0] != pair[1]}
-        results[kind] = f"{sum(one == other for one, other in numbers) / len(chosen):.1%}"
+        is_right = np.array([one == other for one, other in numbers], bool)
+        same = (is_right & pairs["same"].to_numpy()).sum()
+        results[kind] = f"{is_right.sum() / len(chosen):.1%} / {same / len(chosen):.1%}"
     return {**results, "Matches with another clip": "; ".join(sorted(others)) or "none"}
+
+
+def kept_apart(clips: list[Samples], words: list[Samples], count: int) -> dict[str, str]:
+    """Each prompt, 3 s of a clip, is joined with several words. A clip is lost if it is the same as an earlier one."""
+    random = np.random.default_rng(2)
+    length = 3 * SAMPLE_RATE
+    spoken = [without_silence(clips[number], 30) for number in random.permutation(len(clips))]
+    prompts = [clip[:length] for clip in spoken if len(clip) >= length][:count]
+    ways = ways_to_copy(random)
+    copies_same: dict[str, list[bool]] = {"MP3, 32 kbit/s": [], "Opus, 12 kbit/s": [], "Silence added": []}
+    results = {}
+    for place, at in {"At the start": 0, "In the middle": length // 2, "At the end": length}.items():
+        lost = 0
+        for prompt in prompts:
+            chosen = [words[number] for number in random.choice(len(words), WORDS_A_PROMPT, replace=False)]
+            as_loud = [quantize(word * np.float32(prompt.std() / word.std())) for word in chosen]
+            joined = [np.concatenate([prompt[:at], word, prompt[at:]]) for word in as_loud]
+            prints = {str(number): fingerprint(clip) for number, clip in enumerate(joined)}
+            pairs = matching_pairs(Fingerprints.of(prints))
+            lost += pairs.filter("same", pl.col("other") < pl.col("name"))["name"].n_unique()
+            for kind, outcomes in copies_same.items():
+                pairs = matching_pairs(Fingerprints.of(prints | {"copy": fingerprint(ways[kind](joined[0]))}))
+                outcomes.append(pairs.filter(name="copy", other="0")["same"].any())
+        results[place] = f"{1 - lost / (len(prompts) * WORDS_A_PROMPT):.1%}"
+    for kind, outcomes in copies_same.items():
+        results[f"A copy among them is the same: {kind}"] = f"{np.mean(outcomes):.1%}"
+    return results
 
 
 def growth(bands: np.ndarray, sizes: list[int], matcher: ProcessPoolExecutor) -> Iterator[list[object]]:

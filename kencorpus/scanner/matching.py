@@ -2,6 +2,10 @@
 
 Landmarks that share 32 bits are found by sorting. Each such pair gives an offset between two recordings, which match
 if their landmarks agree all along the overlap. A shared jingle followed by other words therefore does not.
+
+A match tolerates a few landmarks that disagree, and one word has only a few. So two recordings that match are the same
+only if no stretch of them differs much more than the rest: a codec changes all landmarks a little, and another word
+changes the landmarks around it a lot.
 """
 
 from collections.abc import Iterator
@@ -17,7 +21,7 @@ from kencorpus.audio.sound import FRAMES_A_SECOND
 from kencorpus.scanner.fingerprints import Fingerprints, Landmarks
 
 # Raise this when the same fingerprints would match differently.
-MATCHER_VERSION = 1
+MATCHER_VERSION = 2
 
 # `start` and `end` are the overlap, in seconds of `name`. Recordings are the `same` if neither has any other sound.
 _PAIRS = {"name": pl.String, "other": pl.String, "start": pl.Float64, "end": pl.Float64, "same": pl.Boolean}
@@ -40,6 +44,18 @@ _LOOSE_SHARE = 0.1
 _LEAST_SHARE = 0.65
 _STRAY_LANDMARKS = 3  # that a recording may have beyond the overlap, and still be all in it
 
+# The difference between two recordings is a sum over landmarks, in bits beyond those that a copy would change.
+_MOST_USUAL_BITS = 10  # the worst codec changes about this many in a typical landmark
+_SPARE_BITS = 14  # by which a landmark of a copy may differ more than a typical one
+_SPARE_BITS_AT_A_CUT = 8  # more, where the landmark also covers sound that was trimmed or padded
+_REACH_FRAMES = 0.5 * FRAMES_A_SECOND  # that a landmark covers on each side
+_CODEC_DELAY_FRAMES = 5  # two ends that are further apart count as a cut
+_MOST_EXCESS = 20  # from one landmark
+_UNPAIRED_EXCESS = 12  # from a landmark that the other recording lacks
+_UNPAIRED_EXCESS_AT_AN_END = 24  # more, since a first or last word has neighbouring landmarks on one side only
+_MOST_DIFFERENCE = 88
+_MOST_DIFFERENCE_AMONG_VARIANTS = 46  # so that a landmark unpaired at the same end of each is too much
+
 _BITS_SET = np.unpackbits(np.arange(2**16, dtype=np.uint16).view(np.uint8)).reshape(-1, 16).sum(axis=1, dtype=np.uint8)
 
 Integers = NDArray[np.int64]
@@ -57,12 +73,12 @@ def matching_pairs(prints: Fingerprints) -> pl.DataFrame:
     candidates = _candidates(index)
     if candidates.is_empty():
         return pl.DataFrame(schema=_PAIRS)
-    batch = pl.Series(np.diff(prints.bounds)[candidates["one"]].cumsum() // _AT_ONCE)
-    found = pl.concat(_confirmed(index, some) for some in candidates.with_columns(batch=batch).partition_by("batch"))
+    found = pl.concat(_confirmed(index, some) for some in _batches(index, candidates))
     # Of two spans of one recording, only one can end with what the other starts with. Two that both do have a jingle.
     ways = pl.col("offset").filter(pl.col("is_staggered")).sign().n_unique().over("one", "other")
     found = found.filter(~pl.col("is_staggered") | (ways < 2))
     best = found.sort("evidence", "offset").unique(["one", "other"], keep="last")
+    best = best.with_columns(same=_are_same(index, best))
     mirrored = best.with_columns(pl.col("start", "end") - pl.col("offset"), one="other", other="one")
     both = pl.concat([best, mirrored]).sort("one", "other")
     names = pl.Series(prints.names, dtype=pl.String)
@@ -141,6 +157,11 @@ def _shuffled(numbers: NDArray[Any], factor: int) -> NDArray[np.uint32]:
     return mixed
 
 
+def _batches(index: _Index, pairs: pl.DataFrame) -> list[pl.DataFrame]:
+    batch = pl.Series(np.diff(index.bounds)[pairs["one"]].cumsum() // _AT_ONCE)
+    return pairs.with_columns(batch=batch).partition_by("batch")
+
+
 def _confirmed(index: _Index, candidates: pl.DataFrame) -> pl.DataFrame:
     """The candidates whose landmarks agree from one end of their overlap to the other."""
     overlaps = _overlaps(index, candidates).filter(pl.col("end") - pl.col("start") >= _SHORTEST_FRAMES)
@@ -177,7 +198,76 @@ def _confirmed(index: _Index, candidates: pl.DataFrame) -> pl.DataFrame:
         "end",
         "evidence",
         is_staggered=is_staggered,
-        same=pl.all_horizontal(is_all_in),
+        both_all_in=pl.all_horizontal(is_all_in),
+        neither_all_in=~pl.any_horizontal(is_all_in),
+    )
+
+
+def _are_same(index: _Index, pairs: pl.DataFrame) -> pl.Series:
+    """Whether neither recording of each matching pair has any sound that the other lacks."""
+    pairs = pairs.with_row_index("row")
+    is_same = _differ_by_at_most(index, pairs.filter("both_all_in"), _MOST_DIFFERENCE, _SPARE_BITS_AT_A_CUT)
+    # Variants are recordings that share a part and differ elsewhere, as the answers to one prompt do. Between two
+    # recordings that have variants, a small difference is more likely another word than the work of a codec or a cut.
+    variants = pairs.filter(pl.col("neither_all_in") | (pl.col("both_all_in") & ~is_same))
+    have_variants = pl.all_horizontal(
+        pl.col("one", "other").is_in(pl.concat([variants["one"], variants["other"]]).implode())
+    )
+    is_close = _differ_by_at_most(index, pairs.filter(is_same, have_variants), _MOST_DIFFERENCE_AMONG_VARIANTS, 0)
+    return pairs.select(is_same & (is_close | ~have_variants)).to_series()
+
+
+def _differ_by_at_most(index: _Index, pairs: pl.DataFrame, limit: int, spare_bits_at_a_cut: int) -> pl.Expr:
+    """Whether a `row` is one of these pairs, and its recordings differ by no more than the limit in any stretch."""
+    rows = [pairs["row"].clear()]
+    for some in _batches(index, pairs):
+        rows.append(_differences(index, some, spare_bits_at_a_cut).filter(pl.col("difference") <= limit)["row"])
+    return pl.col("row").is_in(pl.concat(rows).implode())
+
+
+def _differences(index: _Index, pairs: pl.DataFrame, spare_bits_at_a_cut: int) -> pl.DataFrame:
+    """For each pair, the `difference` of the stretch in which its recordings differ most."""
+    one, other, offset = (pairs[name].to_numpy().astype(np.int64) for name in ("one", "other", "offset"))
+    sides = [
+        _side_by_side(index, pairs["row"], one, other, offset).with_columns(side=0),
+        _side_by_side(index, pairs["row"], other, one, -offset).with_columns(side=1),
+    ]
+    usual = pl.col("bits").fill_null(_MOST_USUAL_BITS).median().over("row").clip(upper_bound=_MOST_USUAL_BITS)
+    allowed = usual + _SPARE_BITS + spare_bits_at_a_cut * pl.col("is_at_a_cut")
+    landmarks = pl.concat(sides).with_columns(excess=(pl.col("bits") - allowed).clip(upper_bound=_MOST_EXCESS))
+    at_an_end = pl.col("excess").fill_null(_UNPAIRED_EXCESS_AT_AN_END)
+    running = pl.col("excess").fill_null(_UNPAIRED_EXCESS).cum_sum()
+    worst = landmarks.group_by("row", "side").agg(
+        at_start=at_an_end.cum_sum().max().clip(0),
+        at_end=at_an_end.cum_sum(reverse=True).max().clip(0),
+        anywhere=(running - running.cum_min().clip(upper_bound=0)).max(),
+    )
+    both_sides = worst.group_by("row").agg(pl.col("at_start", "at_end", "anywhere").sum())
+    return both_sides.select("row", difference=pl.max_horizontal("at_start", "at_end", "anywhere"))
+
+
+def _side_by_side(index: _Index, rows: pl.Series, one: Integers, other: Integers, offset: Integers) -> pl.DataFrame:
+    """Each landmark of `one` in order, with the `bits` by which that of `other` at the same time differs, if any."""
+    pairs = rows.to_frame().with_columns(
+        other=other,
+        shift=index.starts[other] - index.starts[one] - offset,
+        other_start=offset,
+        other_end=index.frames[other] + offset,
+        end=index.frames[one],
+        landmark=pl.int_ranges(pl.Series(index.bounds[one]), pl.Series(index.bounds[one + 1])),
+    )
+    landmarks = pairs.explode("landmark")
+    partners, bits, is_beside = _partners(index, landmarks)
+    is_paired = is_beside & (index.owners[partners] == landmarks["other"].to_numpy())
+    frame = pl.lit(pl.Series(index.landmarks["frame"][landmarks["landmark"].to_numpy()]))
+    is_start_cut = pl.col("other_start").abs() > _CODEC_DELAY_FRAMES
+    is_end_cut = (pl.col("other_end") - pl.col("end")).abs() > _CODEC_DELAY_FRAMES
+    is_near_start = frame < pl.col("other_start").clip(0) + _REACH_FRAMES
+    is_near_end = frame > pl.min_horizontal("end", "other_end") - _REACH_FRAMES
+    return landmarks.select(
+        "row",
+        bits=pl.when(pl.Series(is_paired)).then(pl.Series(bits)),
+        is_at_a_cut=(is_start_cut & is_near_start) | (is_end_cut & is_near_end),
     )
 
 
@@ -202,12 +292,8 @@ def _overlaps(index: _Index, candidates: pl.DataFrame) -> pl.DataFrame:
 def _agreements(index: _Index, overlaps: pl.DataFrame) -> pl.DataFrame:
     """For each overlap, how many landmarks agree and how well, and the range that they span in each recording."""
     rows = overlaps.select("row", "shift", landmark=pl.int_ranges("first", "last")).explode("landmark")
-    landmarks = rows["landmark"].to_numpy()
-    expected = index.times[landmarks] + rows["shift"].to_numpy()
-    partners = np.searchsorted(index.times, expected - _SLACK_FRAMES).clip(max=len(index.landmarks) - 1)
-    bits = _differing_bits(index.landmarks, landmarks, partners)
-    agrees = (np.abs(index.times[partners] - expected) <= _SLACK_FRAMES) & (bits <= _MOST_BITS)
-    agreeing = rows.with_columns(partner=partners, bits=bits).filter(agrees)
+    partners, bits, is_beside = _partners(index, rows)
+    agreeing = rows.with_columns(partner=partners, bits=bits).filter(is_beside & (bits <= _MOST_BITS))
     return agreeing.group_by("row").agg(
         first_agreeing=pl.col("landmark").min(),
         last_agreeing=pl.col("landmark").max() + 1,
@@ -217,6 +303,15 @@ def _agreements(index: _Index, overlaps: pl.DataFrame) -> pl.DataFrame:
         agreeing=pl.len(),
         evidence=(_MOST_BITS - pl.col("bits")).sum(),
     )
+
+
+def _partners(index: _Index, rows: pl.DataFrame) -> tuple[Integers, Integers, NDArray[np.bool_]]:
+    """For each `landmark`: the next one from `shift` frames later, the bits that differ, and whether it is on time."""
+    landmarks = rows["landmark"].to_numpy()
+    expected = index.times[landmarks] + rows["shift"].to_numpy()
+    partners = np.searchsorted(index.times, expected - _SLACK_FRAMES).clip(max=len(index.landmarks) - 1)
+    is_beside = np.abs(index.times[partners] - expected) <= _SLACK_FRAMES
+    return partners, _differing_bits(index.landmarks, landmarks, partners), is_beside
 
 
 def _differing_bits(landmarks: Landmarks, ones: Integers, others: Integers) -> Integers:

@@ -3,14 +3,15 @@ import polars as pl
 import pytest
 
 import kencorpus as kc
+from kencorpus.audio.decoding import decode
 from kencorpus.audio.sound import Sound
 from kencorpus.errors import InputError
 from kencorpus.scanner import Fingerprints, fingerprints_of, matched_in
 from kencorpus.scanner.fingerprints import Fingerprint, find_landmarks
 from kencorpus.scanner.matching import is_matchable, matching_pairs
-from kencorpus.testing import voice, write_anv
+from kencorpus.testing import voice, wav_bytes, write_anv
 from tests.copies import RATE, WHOLE_COPIES, dithered
-from tests.helpers import clip
+from tests.helpers import clip, manifest
 
 
 def prints(*recordings):
@@ -32,6 +33,43 @@ def test_a_shared_jingle_is_no_copy():
     framed = [np.concatenate([jingle, speech(seed, 3), jingle]) for seed in (3, 4)]
     assert matching_pairs(prints(*opened)).is_empty()
     assert matching_pairs(prints(*framed)).is_empty()
+
+
+def with_words(place, seconds, count):
+    """One prompt, with a different word at a share of its length."""
+    before, after = np.split(speech(0), [round(place * 3 * RATE)])
+    return [np.concatenate([before, speech(seed, seconds), after]) for seed in range(1, count + 1)]
+
+
+@pytest.mark.parametrize("seconds", [0.3, 0.5, 1])
+@pytest.mark.parametrize("place", [0, 0.5, 1])
+def test_clips_that_differ_in_one_word_are_not_the_same(place, seconds):
+    assert not matching_pairs(prints(*with_words(place, seconds, 10)))["same"].any()
+
+
+@pytest.mark.parametrize("place", [0, 0.5, 1])
+def test_a_build_keeps_every_answer_to_one_prompt(place, tmp_path):
+    clips = [clip(number, audio=wav_bytes(each, RATE)) for number, each in enumerate(with_words(place, 0.4, 10))]
+    kc.build(write_anv(tmp_path / "source", clips), tmp_path / "out")
+    assert len(manifest(tmp_path / "out")) == len(clips)
+
+
+def test_answers_to_one_prompt_still_overlap():
+    assert matching_pairs(prints(*with_words(1, 0.4, 2)))["same"].to_list() == [False, False]
+
+
+@pytest.mark.parametrize("kind", WHOLE_COPIES)
+def test_a_whole_copy_is_the_same_even_among_other_answers_to_its_prompt(kind):
+    answers = with_words(1, 0.4, 5)
+    copy = decode(WHOLE_COPIES[kind](answers[0])).at_16_khz
+    same = matching_pairs(prints(copy, *answers)).filter("same")
+    assert same.select("name", "other").rows() == [("000", "001"), ("001", "000")]
+
+
+@pytest.mark.parametrize("silence", [(0, 5000), (5000, 0), (777, 16_000)])
+def test_a_copy_with_more_silence_is_the_same(silence):
+    for seed in range(10):
+        assert matching_pairs(prints(speech(seed), np.pad(speech(seed), silence)))["same"].to_list() == [True, True]
 
 
 def test_spans_match_where_they_overlap_and_not_where_they_meet():
