@@ -1,7 +1,13 @@
 """Errors that users are meant to read: each names what is wrong, where, and the remedy."""
 
+import os
+import re
+import shlex
 from collections.abc import Iterable
 from importlib.util import find_spec
+
+_IS_WINDOWS = os.name == "nt"
+_PLAIN_ON_WINDOWS = re.compile(r"[\w.:/\\+=~-]+")
 
 
 class KencorpusError(Exception):
@@ -59,3 +65,24 @@ def counted(count: int, noun: str) -> str:
     ('1 row', '1,200 rows')
     """
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shell_quote(*arguments: object) -> str:
+    """Paths, ids or other arguments as they must be typed in a shell, for advice that a user will paste.
+
+    Windows gets double quotes, the only kind that both cmd and PowerShell read. No quoting suits both for `%NAME%`
+    or `$name`, so one of them still expands those.
+
+    >>> shell_quote("verify", "corpus/out")
+    'verify corpus/out'
+    """
+    quote = _windows_quote if _IS_WINDOWS else shlex.quote
+    return " ".join(quote(str(argument)) for argument in arguments)
+
+
+def _windows_quote(argument: str) -> str:
+    if _PLAIN_ON_WINDOWS.fullmatch(argument):
+        return argument
+    # Backslashes before a double quote would escape it, so they are doubled.
+    escaped = re.sub(r'(\\+)(?="|\Z)', r"\1\1", argument).replace('"', '""')
+    return f'"{escaped}"'

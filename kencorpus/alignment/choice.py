@@ -12,7 +12,7 @@ from kencorpus.alignment.learned.storage import SUFFIX, read_archive
 from kencorpus.alignment.learned.train import LONGEST_SECONDS, TrainingSet, train_aligner
 from kencorpus.alignment.pretrained import DEFAULT_ALIGNER, Aligner, find_aligner
 from kencorpus.base.files import PathLike, sha256_of, user_path
-from kencorpus.errors import InputError, KencorpusError, name_some, require_extra
+from kencorpus.errors import InputError, KencorpusError, name_some, require_extra, shell_quote
 from kencorpus.ledgers.built import is_build
 from kencorpus.ledgers.schema import LANGUAGE, UNKNOWN_LANGUAGE
 from kencorpus.reports import Finding
@@ -48,7 +48,7 @@ def check_aligner(named: PathLike | None, languages: Iterable[str] = ()) -> None
         raise InputError(
             f"The build in {named} has an aligner for {name_some(kept)}, and this corpus is in "
             f"{name_some(sorted(wanted))}. Leave out --aligner to learn one. To use that one all the same, name its "
-            f"file: --aligner {next(iter(kept.values()))}"
+            f"file: --aligner {shell_quote(next(iter(kept.values())))}"
         )
 
 

@@ -12,7 +12,7 @@ import weakref
 from contextlib import suppress
 
 from kencorpus.audio.sound import AudioFault, Sound
-from kencorpus.errors import KencorpusError
+from kencorpus.errors import KencorpusError, shell_quote
 
 CRASH_NOTE = "the payload crashes or hangs the decoder"
 
@@ -49,7 +49,7 @@ class _Child:
             self.stop()
             raise KencorpusError(
                 "The audio decoder does not work in this Python. To see why, run: "
-                f'{sys.executable} -c "from kencorpus.audio import codecs; codecs.check_decoders()"'
+                f'{shell_quote(sys.executable)} -c "from kencorpus.audio import codecs; codecs.check_decoders()"'
             )
 
     def ask(self, request: tuple[bytes, float]) -> Sound | Exception:

@@ -8,7 +8,7 @@ import polars as pl
 
 from kencorpus.audits.audit_data import GROUPINGS, HARMLESS_LOSSES, AuditData, known_seconds, percent, seconds
 from kencorpus.audits.remedies import NEW_SPLITS_COST, for_long_clips
-from kencorpus.errors import counted, name_some
+from kencorpus.errors import counted, name_some, shell_quote
 from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE, held_out_rank, in_split_order
 from kencorpus.reports import Finding
 from kencorpus.reports.findings import check_result, not_checked
@@ -49,7 +49,8 @@ def balance(data: AuditData, name: str) -> Finding:
     rows = data.present
     mixes = {split: _Mix.of(rows.filter(pl.col("split") == split), column) for split in in_split_order(rows["split"])}
     if not (mixes := {split: mix for split, mix in mixes.items() if mix.clips}):
-        return not_checked(code, f"No clip has a {name}.", f"If your source has one, name it: --column {name}=NAME.")
+        remedy = f"If your source has one, name it: --column {shell_quote(name)}=NAME."
+        return not_checked(code, f"No clip has a {name}.", remedy)
     (train, usual), *others = mixes.items()
     faults = _lopsidedness(name, train, usual, data.unit)
     faults += [fault for split, mix in others for fault in _drift(name, split, mix, train, usual)]
@@ -61,8 +62,8 @@ def balance(data: AuditData, name: str) -> Finding:
         count=len(faults),
         found=f"{'; '.join(faults[:2])}{f'; and {len(faults) - 2:,} more' if faults[2:] else ''}.{unknown}",
         remedy=(
-            f"Score with --by {name}, or a gap stays hidden. "
-            f"--resplit --stratify {name} evens out splits, but {NEW_SPLITS_COST}."
+            f"Score with --by {shell_quote(name)}, or a gap stays hidden. "
+            f"--resplit --stratify {shell_quote(name)} evens out splits, but {NEW_SPLITS_COST}."
         ),
         passed=f"Of {train}'s {data.unit}: {name_some((f'{v} {usual[v]:.0%}' for v in largest), 4)}.{unknown}",
     )

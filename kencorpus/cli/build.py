@@ -21,7 +21,7 @@ from kencorpus.cli.common import (
     show,
     show_result,
 )
-from kencorpus.errors import InputError
+from kencorpus.errors import InputError, shell_quote
 
 _PolicyName = Annotated[
     list[str] | None,
@@ -128,9 +128,9 @@ def demo(
         show(
             "",
             "Next:",
-            f"  kencorpus why {out} {example}",
-            f"  kencorpus verify {out}",
-            f"  open {out / 'report.html'}",
+            f"  kencorpus why {shell_quote(out, example)}",
+            f"  kencorpus verify {shell_quote(out)}",
+            f"  open {shell_quote(out / 'report.html')}",
         )
 
 

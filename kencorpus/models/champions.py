@@ -16,7 +16,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from kencorpus.base import files
 from kencorpus.base.files import FOLDER_MARKER, PARTIAL_SUFFIX, SYSTEM_FILES, PathLike, user_path
-from kencorpus.errors import InputError, counted, name_some
+from kencorpus.errors import InputError, counted, name_some, shell_quote
 from kencorpus.models import records
 from kencorpus.models.data_checks import allowed
 from kencorpus.models.evaluation import count_consultations
@@ -158,7 +158,9 @@ def _champion_evaluation(champion: Path, against: PathLike | None, challenger: R
     folder = user_path(against or champion)
     report = _read_report(folder)
     if report["model_sha256"] != _read_report(champion)["model_sha256"]:
-        raise InputError(f"{folder} is not an evaluation of the champion. Evaluate with --model {champion}.")
+        raise InputError(
+            f"{folder} is not an evaluation of the champion. Evaluate with --model {shell_quote(champion)}."
+        )
     if differences := differing_conditions(report, challenger):
         raise InputError(
             f"The champion and the challenger were evaluated with different {'; '.join(differences)}.\n"

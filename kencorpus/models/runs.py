@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kencorpus.base.files import FOLDER_MARKER, PathLike, claim_folder, locked, user_path, write_json
-from kencorpus.errors import FolderBusy, InputError, name_some
+from kencorpus.errors import FolderBusy, InputError, name_some, shell_quote
 from kencorpus.models.records import RUN_FILE, Record, json_lines, now, read_record
 from kencorpus.models.settings import MAY_CHANGE_ON_RESUME, fixed_for_a_run
 from kencorpus.reports import Finding
@@ -94,7 +94,7 @@ def _check_unlocked(folder: Path, plan: Record | None) -> Finding:
         return Finding("run_folder", "passed", 0, f"{folder} is new.")
     run = Run.read(folder)
     if run.result:
-        remedy = f"{_ANOTHER_FOLDER} To train its model further, also give --model {folder}."
+        remedy = f"{_ANOTHER_FOLDER} To train its model further, also give --model {shell_quote(folder)}."
         return _refusal(f"{folder} holds a finished run.", remedy)
     if plan and (changes := _changes(_identity(run.record), _identity(plan))):
         remedy = f"Repeat its command to resume it. {_ANOTHER_FOLDER}"

@@ -5,7 +5,6 @@ Archives are not read. They are refused, with the commands that unpack them and 
 
 import os
 import re
-import shlex
 import tarfile
 from contextlib import suppress
 from itertools import islice
@@ -15,7 +14,7 @@ import polars as pl
 
 from kencorpus.audio import is_audio_name
 from kencorpus.base.files import PathLike, user_path
-from kencorpus.errors import InputError, counted, name_some
+from kencorpus.errors import InputError, counted, name_some, shell_quote
 from kencorpus.ledgers.built import StoredBuild, is_build
 from kencorpus.ledgers.schema import TRAIN
 from kencorpus.ledgers.split_names import split_name, split_of_folders, split_of_path
@@ -126,7 +125,7 @@ def _unpack_command(root: Path, name: str) -> str:
     # Two shards may hold clips of one name, so each gets a folder.
     folder = path.parent / split / stem
     module = "zipfile" if name.lower().endswith(".zip") else "tarfile"
-    return "  " + shlex.join(["python", "-m", module, "-e", str(path), str(folder)])
+    return "  " + shell_quote("python", "-m", module, "-e", path, folder)
 
 
 def _read_any_list(path: Path, root: Path, options: ReadOptions) -> Listing:

@@ -1,7 +1,6 @@
 """Reads a corpus whose transcripts are not in a table: chooses among their kinds and tiers, and makes the rows."""
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
-from kencorpus.errors import InputError, name_some
+from kencorpus.errors import InputError, name_some, shell_quote
 from kencorpus.ledgers.split_names import split_of_folders, split_of_name, split_of_path
 from kencorpus.sources.inference.side_lists import with_side_lists
 from kencorpus.sources.layouts.lists import noting_unlisted_audio
@@ -144,7 +143,7 @@ def _how_to_choose(samples: Mapping[str, str | None], prefix: str = "") -> str:
     starts = {name: " ".join((text or "").split())[:_SAMPLE_LENGTH] for name, text in samples.items()}
     shown = name_some((f'{name} ("{start}")' for name, start in starts.items()), 12)
     option = f"text={prefix}{next(iter(samples))}"
-    return f"{shown}. Name the one that holds what is said, as in --column {shlex.quote(option)}"
+    return f"{shown}. Name the one that holds what is said, as in --column {shell_quote(option)}"
 
 
 def _refuse_competing_kinds(kinds: list[TranscriptKind]) -> None:

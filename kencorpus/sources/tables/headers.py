@@ -1,14 +1,13 @@
 """What the columns of lists, manifests and shards are called, and the units that their headers name."""
 
 import re
-import shlex
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 
 import polars as pl
 
-from kencorpus.errors import InputError
+from kencorpus.errors import InputError, shell_quote
 
 # Each of our fields, with the headers that mean it, the best first.
 Fields = Mapping[str, Sequence[str]]
@@ -97,7 +96,7 @@ def naming(**headers: str) -> str:
     >>> naming(text="What was said", language="")
     "--column text='What was said' --column language="
     """
-    return " ".join(f"--column {field}={header and shlex.quote(header)}" for field, header in headers.items())
+    return " ".join(f"--column {field}={header and shell_quote(header)}" for field, header in headers.items())
 
 
 def field_values(frame: pl.DataFrame, columns: Mapping[str, str], named: Collection[str]) -> dict[str, pl.Series]:
