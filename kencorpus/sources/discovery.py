@@ -7,6 +7,7 @@ import os
 import re
 import tarfile
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
@@ -19,7 +20,6 @@ from kencorpus.ledgers.built import StoredBuild, is_build
 from kencorpus.ledgers.schema import TRAIN
 from kencorpus.ledgers.split_names import split_name, split_of_folders, split_of_path
 from kencorpus.sources.inference.columns import NoTextColumn, kind_of
-from kencorpus.sources.inference.side_lists import with_side_lists
 from kencorpus.sources.inference.splits import distinctive_folders, with_loose_splits
 from kencorpus.sources.layouts.anv import is_side_file
 from kencorpus.sources.layouts.common_voice import is_common_voice, read_clips, read_releases, release_lists
@@ -31,8 +31,8 @@ from kencorpus.sources.layouts.transcript_files import BESIDE, is_timed, transcr
 from kencorpus.sources.layouts.transcripts import HOW_TO_ADD_TEXT, read_transcripts
 from kencorpus.sources.listing import Listing, ReadOptions, combine
 from kencorpus.sources.paths import Recordings, files_under
-from kencorpus.sources.tables.headers import naming
-from kencorpus.sources.tables.tabular import LIST_SUFFIXES, WORKBOOK_SUFFIXES, NoHeader
+from kencorpus.sources.tables.headers import FIELDS, naming
+from kencorpus.sources.tables.tabular import LIST_SUFFIXES, WORKBOOK_SUFFIXES, NoHeader, read_lines, read_table
 
 _ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
 _COMMANDS_SHOWN = 12
@@ -70,7 +70,10 @@ def read_source(source: PathLike, options: ReadOptions) -> Listing:
         )
     if path.is_file():
         return _read_file(path, options)
-    return _read_build(path, options) if is_build(path) else _read_folder(path, options)
+    if is_build(path):
+        return _read_build(path, options)
+    files = files_under(path)
+    return replace(_read_folder(path, files, options), files=files)
 
 
 def _read_file(path: Path, options: ReadOptions) -> Listing:
@@ -139,8 +142,7 @@ def _read_build(out: Path, options: ReadOptions) -> Listing:
     return combine([read_list(path, out, options).with_columns(file_split=split) for path, split in splits.items()])
 
 
-def _read_folder(root: Path, options: ReadOptions) -> Listing:
-    files = files_under(root)
+def _read_folder(root: Path, files: list[str], options: ReadOptions) -> Listing:
     releases = release_lists(root, files)
     kaldi = kaldi_folders(root, files)
     texts = [(folder / "text").relative_to(root).as_posix() for folder in kaldi]
@@ -229,9 +231,6 @@ def _read_tables(root: Path, files: list[str], options: ReadOptions) -> Listing:
                 f"{name_some(sorted(read))} has no header and one word a row, and the clips in {root} have "
                 f"{beside[0].name} files too. Choose which is the text: add {choices}."
             )
-    has_splits = "split" in options.columns or listing.rows["split"].count() or listing.rows["file_split"].count()
-    if not has_splits and (others := [name for name in files if name not in read and not is_audio_name(name)]):
-        listing = with_side_lists(listing, others, Recordings(root, files), traits=())
     return _noting_unread(listing, name_some(sorted(read)), list(filter(is_timed, files)))
 
 
@@ -253,9 +252,13 @@ def _read_lists(root: Path, files: list[str], options: ReadOptions) -> Listing:
         is_spare = name.rpartition(".")[0] in stems or not (_is_split_table(name) or all(map(_is_workbook, listings)))
         if _is_workbook(name) and listings and is_spare:
             continue
-        # Files that are not lists, such as notes and licences, are skipped. A table named for a split never is.
-        with suppress(*() if len(candidates) == 1 or _is_split_table(name) else _errors_to_ignore(name, has_usual)):
+        # Files that are not lists, such as notes and licences, are skipped. A table named for a split is
+        # skipped only if it just names clips, since it is then applied to the other lists' rows.
+        try:
             listings[name] = _read_any_list(root / name, root, options)
+        except _errors_to_ignore(name, has_usual):
+            if len(candidates) == 1 or (_is_split_table(name) and not _has_only_names(root / name)):
+                raise
     if not listings:
         tried = f" None of these has columns for audio and text: {name_some(candidates)}." if candidates else ""
         itself = " If one of them is the list, name it to see what it lacks." if candidates else ""
@@ -263,6 +266,17 @@ def _read_lists(root: Path, files: list[str], options: ReadOptions) -> Listing:
     chosen = _choose_lists(root, list(listings))
     listing = noting_unlisted_audio(combine([listings[name] for name in chosen]), root, files)
     return _noting_unread(listing, name_some(chosen), [name for name in listings if name not in chosen])
+
+
+def _has_only_names(path: Path) -> bool:
+    """Whether a table has no column that could be transcripts."""
+    fields = {name: FIELDS[name] for name in ("audio", "id", "speaker", "split")}
+    with suppress(NoHeader):
+        table = read_table(path, fields)
+        others = table.frame.drop(table.columns.values())
+        return not any(kind_of(values) in ("text", "word") for values in others)
+    rows = [re.split(r"[\t,;|]", line) for line in read_lines(path)[0][1:]]
+    return all(re.fullmatch(r"\s*(\S*\d\S*)?\s*", cell) for cells in rows if len(cells) > 1 for cell in cells)
 
 
 def _is_workbook(name: str) -> bool:

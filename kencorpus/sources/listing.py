@@ -15,7 +15,7 @@ from kencorpus.reports import Finding
 # A reader sets `audio_fault` on a row that it already knows has no usable audio. Only a manifest has `text`.
 _ROW_COLUMNS = {**LISTED, **LOCATOR, **dict.fromkeys(("text", "listed_path", "audio_fault", "audio_note"), pl.String)}
 # These are used to decide the splits, and are then dropped.
-WORKING_COLUMNS = ("listed_path", "folder_split", "name_split", "split_conflict")
+WORKING_COLUMNS = ("listed_path", "folder_split", "name_split", "list_split", "lacks_split", "split_conflict")
 
 _RESERVED_COLUMNS = {*CLIPS, *WORKING_COLUMNS, "outcome", "reason", "action", "rows", "hours"}
 _REJECTED = ("rejected", "reject", "invalid", "invalidated", "discarded")
@@ -64,6 +64,7 @@ class Listing:
     shard_versions: Mapping[str, object] = field(default_factory=dict)  # taken before each shard's rows were read
     is_manifest: bool = False  # every file was a NeMo manifest
     readings: tuple[Reading, ...] = ()
+    files: Sequence[str] = ()  # all those in the source, if it is a folder
     flags: pl.DataFrame = field(default_factory=lambda: decide(pl.DataFrame(schema=LEDGER), "flag", None))  # about rows
 
     @property

@@ -19,10 +19,12 @@ from kencorpus.reports.findings import format_findings
 from kencorpus.reports.terminal import Printable, frame_table, plain
 from kencorpus.sources.discovery import read_source
 from kencorpus.sources.inference.languages import checked_languages, pick_languages, with_folder_languages
-from kencorpus.sources.inference.splits import noting_conflicts, settle_splits, with_split_claims
+from kencorpus.sources.inference.speakers import with_restored_speakers
+from kencorpus.sources.inference.splits import marking_blank_splits, noting_splits, settle_splits, with_split_claims
 from kencorpus.sources.inference.texts import with_plain_texts
 from kencorpus.sources.layouts.common_voice import without_unofficial_splits
 from kencorpus.sources.listing import WORKING_COLUMNS, Listing, ReadOptions, combine
+from kencorpus.sources.split_lists import with_split_lists
 from kencorpus.sources.tables.headers import fields_with, file_stem
 
 Sources = PathLike | Sequence[PathLike]
@@ -49,8 +51,8 @@ def read_sources(
     """
     options = _options(language, columns or {}, is_preview)
     paths = each_source(sources)
-    roots = set(map(_folder_of, paths))
-    listings = [_read_one(path, options, roots) for path in paths]
+    named = set(map(_absolute, paths))
+    listings = [_read_one(path, options, named) for path in paths]
     if len(paths) > 1:
         listings = _named_by_source(listings, _distinct_names(paths), as_splits, options)
     listing = combine(listings)
@@ -58,7 +60,8 @@ def read_sources(
         raise InputError(f"{name_some(paths) or 'The source'} has no rows.")
     listing = with_plain_texts(pick_languages(listing, options.languages))
     listing = _split_by_file(listing) if as_splits and listing.is_manifest else settle_splits(listing)
-    listing = noting_conflicts(replace(listing, rows=with_unique_ids(unify_traits(listing.rows))))
+    rows = with_restored_speakers(unify_traits(listing.rows))
+    listing = noting_splits(replace(listing, rows=with_unique_ids(rows)))
     return replace(listing, rows=listing.rows.drop(WORKING_COLUMNS))
 
 
@@ -159,19 +162,25 @@ def _options(language: str | Sequence[str] | None, columns: Mapping[str, str], i
     return ReadOptions(checked_languages(language), named, ignored, is_preview)
 
 
-def _folder_of(source: PathLike) -> Path:
-    path = Path(os.path.abspath(user_path(source)))  # noqa: PTH100 - links are not followed, as in read_source
+def _absolute(source: PathLike) -> Path:
+    return Path(os.path.abspath(user_path(source)))  # noqa: PTH100 - links are not followed, as in read_source
+
+
+def _folder_of(path: Path) -> Path:
     return path if os.path.isdir(path) else path.parent  # noqa: PTH112 - Path raises on over-long names
 
 
-def _read_one(source: PathLike, options: ReadOptions, roots: set[Path]) -> Listing:
+def _read_one(source: PathLike, options: ReadOptions, named: set[Path]) -> Listing:
     listing = read_source(source, options)
     listing = listing.with_columns(
         pl.lit(None, pl.String).alias(name) for name in options.ignored if name in _OPTIONAL_FIELDS
     )
-    root = None if listing.origins else _folder_of(source)
+    root = None if listing.origins else _folder_of(_absolute(source))
     listing = without_unofficial_splits(with_folder_languages(listing, root, options))
-    listing = with_split_claims(listing, root, options, roots - {root})
+    listing = with_split_claims(listing, root, options, set(map(_folder_of, named)) - {root})
+    if root:
+        listing = with_split_lists(listing, _absolute(source), options, named)
+    listing = marking_blank_splits(listing)
     if listing.rows["speaker"].is_null().all():
         listing = listing.with_readings(speakers=None)
     return replace(listing, origins=listing.origins or (user_path(source).resolve().name,))

@@ -67,7 +67,7 @@ def with_found_columns(
     _refuse_wordless_text(frame, columns["text"], "text" in named or "label_policy" in frame, where)
     found = dict(columns)
     if "split" not in named:
-        frame = frame.with_columns(*map(_flag_as_split, frame), *_nested_splits(frame))
+        frame = frame.with_columns(*map(flag_as_split, frame), *_nested_splits(frame))
         header = _split_column(frame, columns, named, where)
         found = {field: other for field, other in found.items() if field != "split" and other != header}
         found |= {"split": header} if header else {}
@@ -124,14 +124,16 @@ def _refuse_wordless_text(frame: pl.DataFrame, header: str, is_confirmed: bool, 
     raise NoTextColumn(f"The column {header!r} of {where} holds {holds}, such as {example!r:.60}, not words. {advice}")
 
 
-def _flag_as_split(values: pl.Series) -> pl.Series:
+def flag_as_split(values: pl.Series) -> pl.Series:
     """Convert a yes-or-no column such as `is_test` to split names."""
     word = split_of_name(re.sub(r"(?i)^(is|in|for)[-_ ]?", "", values.name))
     if not word or word == "valid" or not values.drop_nulls().str.to_lowercase().is_in(list(_FLAGS)).all():
         return values
     otherwise = "heldout" if standard_split(word) == TRAIN else TRAIN
     meanings = {flag: word if is_set else otherwise for flag, is_set in _FLAGS.items()}
-    return values.str.to_lowercase().replace(meanings)
+    splits = values.str.to_lowercase().replace(meanings)
+    # If only the chosen rows are ticked, a blank means no.
+    return splits.fill_null(otherwise) if set(splits.drop_nulls()) == {word} else splits
 
 
 def _nested_splits(frame: pl.DataFrame) -> list[pl.Series]:
@@ -170,7 +172,7 @@ def _refuse_merged_cells(splits: pl.Series, where: object) -> None:
     if 1 < len(filled) < len(splits) / 2 and filled.is_unique().all() and splits[0]:
         raise InputError(
             f"The column {splits.name!r} of {where} names each split once, as merged cells do. Write the split on "
-            f"every row. If the blank rows are for training, add {naming(split=splits.name)}."
+            f"every row. If the blank rows really have no split, add {naming(split=splits.name)}."
         )
 
 

@@ -1,4 +1,4 @@
-"""Decides each row's split. Its column, its list's name, and its audio's folder and name may each claim one.
+"""Decides each row's split. Its column, its list's name, its audio's folder and name, and other lists may claim one.
 
 If the claims disagree, the most held-out split wins, since a test clip in train does more harm than the reverse.
 """
@@ -28,7 +28,10 @@ _CLAIMS = {
     "file_split": "its list or shard",
     "folder_split": "its audio's folder",
     "name_split": "its name",
+    "list_split": "a list beside the source",
 }
+# The split that the source itself gives a row, without the lists beside it.
+OWN_SPLIT = pl.coalesce("split", "file_split", "folder_split", "name_split")
 _DECISION_COLUMNS = {"winner": pl.String, "conflict": pl.String}
 _INFERRED_FROM = {
     "file_split": "the names of files and folders",
@@ -42,7 +45,8 @@ def with_split_claims(
 ) -> Listing:
     """Add the splits that the folders and names of one source's audio claim. `root` is its folder, if it is local."""
     own = pl.col("split").str.strip_chars()
-    rows = listing.rows.with_columns(split=pl.when(~own.str.to_lowercase().is_in(NOT_GIVEN)).then(own))
+    given = pl.when(~own.str.to_lowercase().is_in(NOT_GIVEN)).then(own)
+    rows = listing.rows.with_columns(split=given, list_split=pl.lit(None, pl.String))
     own_file = pl.when(pl.col("audio_column").is_null()).then("audio_file")
     names = rows.select(file_stem(pl.coalesce("listed_path", own_file)), "id").get_columns()
     rows = rows.with_columns(pl.col("file_split").fill_null(_splits_of_lists_folders(rows)))
@@ -61,6 +65,28 @@ def with_split_claims(
     return replace(listing, rows=rows, readings=tuple(readings))
 
 
+def marking_blank_splits(listing: Listing) -> Listing:
+    """Set `lacks_split` on the rows of one source that have no split, although their list gives splits to others.
+
+    If folders, names or the lists beside the source say only what is held out, the other rows are for training.
+    """
+    rows = listing.rows
+    is_blank = pl.coalesce(*_CLAIMS).is_null() & pl.col("audio_fault").is_null()
+    spellings = {spelling for name in _CLAIMS for spelling in rows[name].drop_nulls().unique()}
+    if not spellings or not rows.select(is_blank.any()).item():
+        return listing.with_columns(lacks_split=False)
+    training = [spelling for spelling in spellings if split_name(spelling) == TRAIN]
+    file = pl.col("source_file")
+    is_in_shard = pl.col("audio_column").is_not_null()
+    # The shards in a folder are one list, and so are transcript files that each describe one recording.
+    is_of_one_recording = pl.col("listed_path").is_null().all() & (pl.col("audio_file").n_unique() == 1)
+    own_list = pl.when(is_in_shard).then(_folder(file)).when(~is_of_one_recording.over(file)).then(file)
+    gives_splits = pl.col("split").is_not_null() | (~is_in_shard & OWN_SPLIT.is_in(training))
+    others_have_one = gives_splits.any().over("_list") | pl.col("list_split").is_in(training).any()
+    lacking = rows.with_columns(_list=own_list).select(is_blank & others_have_one).to_series()
+    return listing.with_columns(lacks_split=lacking)
+
+
 def settle_splits(listing: Listing) -> Listing:
     """Give each row its `split`. If its claims disagree, `split_conflict` says how."""
     rows = listing.rows
@@ -73,24 +99,28 @@ def settle_splits(listing: Listing) -> Listing:
     claims = rows.select(*_CLAIMS).unique(maintain_order=True)
     decisions = pl.DataFrame(list(map(_decide_split, claims.iter_rows(named=True))), _DECISION_COLUMNS, orient="row")
     settled = _look_up(rows.select(*_CLAIMS), claims.hstack(decisions))
-    is_blank = settled["winner"].is_null() & rows["audio_fault"].is_null()
-    blank = rows.filter(is_blank).select("source_file", "source_row")
-    message = f"{counted(blank.height, 'row')} named no split while others do, and went to train."
-    listing = listing.noting("rows_without_split", blank.height if names else 0, message, evidence=blank)
     filed_under = pl.coalesce("file_split", "folder_split")
     return listing.with_columns(
         split=settled["winner"].replace_strict(names, default=TRAIN, return_dtype=pl.String),
         file_split=filed_under.replace_strict(names, default=None, return_dtype=pl.String),
         source_split=pl.coalesce("source_split", settled["winner"], pl.lit(TRAIN)),
         split_conflict=settled["conflict"],
+        lacks_split=pl.col("lacks_split") & settled["winner"].is_null(),
     )
 
 
-def noting_conflicts(listing: Listing) -> Listing:
-    """Add each disagreement to the ledger. The rows must already have their ids."""
+def noting_splits(listing: Listing) -> Listing:
+    """Flag each row that has no split, or several. The rows must already have their ids."""
+    blank = listing.rows.filter("lacks_split").select("id", "source_file", "source_row")
+    message = (
+        f"The source gives {counted(blank.height, 'row')} no split, while others have one. A build leaves such a row "
+        "out, unless its speaker is in train or --resplit assigns it."
+    )
+    listing = listing.noting("rows_without_split", blank.height, message, "Give each row its split.", blank)
     conflicts = listing.rows.drop_nulls("split_conflict")
     evidence = conflicts.select("id", "split", "source_file", "source_row", detail="split_conflict")
-    listing = replace(listing, flags=decide(evidence, "flag", "split_conflict", detail=pl.col("detail")))
+    flags = [decide(evidence, "flag", "split_conflict", detail=pl.col("detail")), decide(blank, "flag", "no_split")]
+    listing = replace(listing, flags=pl.concat(flags))
     if conflicts.is_empty():
         return listing
     message = (

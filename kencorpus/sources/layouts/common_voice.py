@@ -25,7 +25,6 @@ _CLIP_FIELD: Fields = {"clip": ("path",)}
 _DURATION_FIELDS: Fields = {"clip": ("clip", "filename"), "milliseconds": ("duration[ms]",)}
 _PART_IN_NAME = r"(?:^|[^a-z])((?:in)?validated|other)(?:[-_]?\d[^/]*\.|\.|/[^a-z/]*\.)parquet$"
 _UNASSIGNED = "unassigned"
-_TEST_SET_WARNING = "A model trained on that build must never be scored on the official test set."
 
 
 def is_common_voice(path: Path) -> bool:
@@ -57,14 +56,7 @@ def read_releases(root: Path, lists: list[str], options: ReadOptions) -> Listing
 
 def read_clips(path: Path, root: Path, options: ReadOptions) -> Listing:
     """Every row of one list."""
-    listing = _with_traits(read_list(path, root, options, quoted=False), path.parent, options)
-    test = path.with_name("test.tsv")
-    if path.name != _VALIDATED or not (test.is_file() and is_common_voice(test)):
-        return listing
-    count = listing.rows.join(_clip_ids(test, root), on="id", how="semi").height
-    message = f"{path.name} holds {counted(count, 'clip')} of the official test set, which may now be in train."
-    remedy = f"{_TEST_SET_WARNING} To keep the official splits, name the release's folder."
-    return listing.noting("official_test_clips", count, message, remedy)
+    return _with_traits(read_list(path, root, options, quoted=False), path.parent, options)
 
 
 def without_unofficial_splits(listing: Listing) -> Listing:
@@ -84,7 +76,7 @@ def without_unofficial_splits(listing: Listing) -> Listing:
     )
     left = listing.rows.filter(is_left).join(rows, on="id", how="anti", maintain_order="left")
     left = left.filter(pl.col("id").is_null() | pl.col("id").is_first_distinct())
-    remedy = f"To use every validated clip, name the files that hold only those and add --resplit. {_TEST_SET_WARNING}"
+    remedy = "To use every validated clip, name the files that hold only those."
     return _noting_left_out(replace(listing, rows=rows), left, remedy)
 
 
@@ -120,7 +112,7 @@ def _read_spontaneous(path: Path, root: Path, options: ReadOptions) -> Listing:
     if rows["split"].is_null().all():
         message = f"{path.name} puts no recording in a split, so their transcripts may not have been validated."
         return listing.noting("unvalidated_clips", rows.height, message)
-    remedy = f"Their transcripts are absent or not validated. To read them too, name {path.name} itself."
+    remedy = f"Their transcripts are absent or not validated. To read them too, name {path.name} and add --resplit."
     return _noting_left_out(replace(listing, rows=rows.filter(~is_left)), rows.filter(is_left), remedy)
 
 
@@ -177,6 +169,6 @@ def _read_scripted(paths: dict[str, Path], root: Path, options: ReadOptions) -> 
     if not (unread := sorted(paths.keys() - names, key=lambda name: (name != _VALIDATED, name))):
         return listing
     left = pl.concat(_clip_ids(paths[name], root) for name in unread).unique("id", keep="first", maintain_order=True)
-    remedy = f"To use every validated clip, name validated.tsv itself and add --resplit. {_TEST_SET_WARNING}"
+    remedy = "To use every validated clip, name validated.tsv itself. The official held-out speakers stay held out."
     left = left.join(listing.rows, on="id", how="anti", maintain_order="left")
     return _noting_left_out(listing, left, remedy if _VALIDATED in unread else "Name a list itself to read that one.")

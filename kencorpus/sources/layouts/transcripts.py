@@ -51,7 +51,7 @@ HOW_TO_ADD_TEXT = (
 def read_transcripts(
     kinds: list[TranscriptKind], files: Sequence[str], options: ReadOptions, *, whole_folder: bool = True
 ) -> Listing:
-    """`files` are all those in the folder, among which lists of splits and speakers may be."""
+    """`files` are all those in the folder, among which lists of speakers may be."""
     recordings = kinds[0].recordings
     _refuse_other_columns(recordings, options)
     picked, tier = _pick_kinds(kinds, options.columns.get("text"))

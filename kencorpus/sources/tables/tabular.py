@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import zipfile
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from datetime import timedelta
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import polars as pl
 
@@ -33,6 +35,8 @@ _MANIFEST_TIMES = ("duration", "offset", "parent_offset")
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 _Sheet = list[list[str]]
+# A format such as `000` or `"S"000`, which shows the number 7 as 007 or S007.
+_ID_FORMAT = re.compile(r'(?P<prefix>(?:"[^"]*"|\\.)*)(?P<zeros>0+)')
 
 
 class NoHeader(InputError):
@@ -168,17 +172,52 @@ def _sheets(path: Path) -> dict[str, _Sheet]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(read_bytes(path)))
-        return {name: _sheet_rows(book.get_sheet_by_name(name, load_merged_cells=True)) for name in book.sheet_names}
+        content = read_bytes(path)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=True) for name in book.sheet_names}
+        formats = _id_formats(content)
+        return {name: _sheet_rows(sheet, formats.get(name, {})) for name, sheet in sheets.items()}
     except CalamineError as error:
         raise InputError(f"{path} cannot be read as a spreadsheet ({error}). Save the list as CSV in UTF-8.") from error
 
 
-def _sheet_rows(sheet: Any) -> _Sheet:
+def _id_formats(content: bytes) -> dict[str, dict[tuple[int, int], re.Match[str]]]:
+    """For each sheet of an .xlsx file, the cells that have an `_ID_FORMAT`. Calamine gives only their numbers."""
+    sheets: dict[str, dict[tuple[int, int], re.Match[str]]] = {}
+    with suppress(zipfile.BadZipFile, KeyError, ElementTree.ParseError), zipfile.ZipFile(io.BytesIO(content)) as book:
+
+        def elements(part: str, path: str) -> list[dict[str, str]]:
+            return [each.attrib for each in ElementTree.fromstring(book.read(f"xl/{part}")).iterfind(path)]
+
+        codes = {each["numFmtId"]: each["formatCode"] for each in elements("styles.xml", "{*}numFmts/*")}
+        used = [codes.get(each.get("numFmtId", ""), "") for each in elements("styles.xml", "{*}cellXfs/*")]
+        styles = {str(place): found for place, code in enumerate(used) if (found := _ID_FORMAT.fullmatch(code))}
+        parts = {each["Id"]: each["Target"].removeprefix("/xl/") for each in elements("_rels/workbook.xml.rels", "*")}
+        for sheet in elements("workbook.xml", "{*}sheets/*") if styles else ():
+            part = next(parts[value] for key, value in sheet.items() if key.endswith("}id"))
+            cells = [cell for cell in elements(part, "{*}sheetData/*/*") if cell.get("s") in styles]
+            sheets[sheet["name"]] = {_cell_place(cell["r"]): styles[cell["s"]] for cell in cells}
+    return sheets
+
+
+def _cell_place(name: str) -> tuple[int, int]:
+    """
+    >>> _cell_place("AB3")
+    (2, 27)
+    """
+    letters = name.rstrip("0123456789")
+    column = sum((ord(letter) - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters)))
+    return int(name[len(letters) :]) - 1, column - 1
+
+
+def _sheet_rows(sheet: Any, formats: dict[tuple[int, int], re.Match[str]]) -> _Sheet:
     """A cell that is merged over several rows, as a speaker or a split often is, is copied to each."""
     from python_calamine import MergedCellsNotSupported
 
-    rows = [list(map(_cell_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+    rows = [
+        [_cell_text(cell, formats.get((top, left))) for left, cell in enumerate(row)]
+        for top, row in enumerate(sheet.to_python(skip_empty_area=False))
+    ]
     with suppress(MergedCellsNotSupported):
         for (top, column), (bottom, _) in sheet.merged_cell_ranges:
             for row in rows[top + 1 : bottom + 1]:
@@ -186,12 +225,14 @@ def _sheet_rows(sheet: Any) -> _Sheet:
     return rows
 
 
-def _cell_text(cell: object) -> str:
+def _cell_text(cell: object, format: re.Match[str] | None) -> str:
     """A spreadsheet stores the speaker 7 as 7.0. A line break in a cell would shift the rows' numbers."""
     if isinstance(cell, timedelta):
         cell = cell.total_seconds()
     if isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
+    if format and isinstance(cell, int):
+        return re.sub(r'["\\]', "", format["prefix"]) + str(cell).zfill(len(format["zeros"]))
     return " ".join(str(cell).splitlines())
 
 

@@ -103,8 +103,8 @@ def test_a_list_saved_again_by_another_tool_gives_the_same_row(tmp_path, saved):
 
 def test_naming_validated_reads_all_of_it(tmp_path):
     listing = read_sources(release(tmp_path, train=[1], test=[2], validated=[1, 2, 3]) / "validated.tsv")
-    assert listing.rows["split"].to_list() == ["train"] * 3
-    assert [(notice.code, notice.count) for notice in listing.notices] == [("official_test_clips", 1)]
+    assert listing.rows["split"].to_list() == ["train", "test", "train"]
+    assert (listing.notices, listing.flags.height) == ((), 0)
 
 
 def test_one_locale_of_several_is_chosen_by_language(tmp_path):
