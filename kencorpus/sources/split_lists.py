@@ -51,11 +51,11 @@ _SPLIT_WORD = re.compile(
     r"(?i)(?<![a-z])(train(ing)?|te?st(ing)?|dev|val(id|idation)?|eval|h[eo]ld.?out|split|subset|partition)(?![a-z])"
 )
 _TOKEN = re.compile(r"""[^\s,;|"'\[\]{}]+""")
-_TWO_WORDS = re.compile(r"(?<![^\s,;|\"])[^\W\d_]+[,.]? [^\W\d_]+(?![\w/\\-]|\.\w)")
+_TWO_WORDS = re.compile(r"(?<![^\s,;|\"])[^\W\d_]+[,.]? (?!(?i:(fe)?male)\b)[^\W\d_]{2,}(?![\w/\\-]|\.\w)")
 _OPENING_BYTES = 8192
 _MOST_COLUMNS = 6
-# A folder with more files of one suffix than this has a file for each clip.
-_MOST_LISTS_IN_A_FOLDER = 50
+# If more files than this have one suffix and depth, there is one for each clip or chapter.
+_MOST_LISTS_ALIKE = 50
 _OWN_FILE = pl.when(pl.col("audio_column").is_null()).then("audio_file")  # null for a clip inside a shard
 _CLAIMS = {"row": pl.UInt32, "split": pl.String, "by_speaker": pl.Boolean}
 
@@ -141,20 +141,21 @@ def _names_of_lists(listing: Listing, source: Path, named: Collection[Path]) -> 
     names = [name for name in files if not is_audio_name(name) and name not in read]
     if not names:
         return []
-    kinds = Counter(map(_folder_and_suffix, names))
+    # A file that is named for a recording is about that recording, even if it is called `test_001.txt`.
+    recordings = {id_of(name) for name in files if is_audio_name(name)}
+    names = [name for name in names if name.rpartition("/")[2].partition(".")[0] not in recordings]
+    kinds = Counter(map(_depth_and_suffix, names))
     # The other files in a split's folder that was read, such as `test/wav.scp`, are about that folder's rows.
     read_folders = {part for folder in {name.rpartition("/")[0] for name in read} for part in folder.split("/")}
-    present = set(files)
     found = []
     for name in names:
         base = name.rpartition("/")[2]
-        is_one_of_many = kinds[_folder_and_suffix(name)] > _MOST_LISTS_IN_A_FOLDER
+        is_one_of_many = kinds[_depth_and_suffix(name)] > _MOST_LISTS_ALIKE
         if _NEVER_A_LIST.fullmatch(base) or (is_one_of_many and not (is_shard(name) or _is_named_as_list(name, False))):
             continue
-        is_transcript = any(f"{name.rpartition('.')[0]}.{suffix}" in present for suffix in ("wav", "flac", "mp3"))
         is_in_read_split = split_of_folders([part for part in name.split("/")[:-1] if part in read_folders])
         is_read = is_in_read_split or Path(os.path.normpath(root / name)) in named
-        if not (is_transcript or is_read or (base.endswith(".gz") and root == source)) and _may_name_splits(root, name):
+        if not (is_read or (base.endswith(".gz") and root == source)) and _may_name_splits(root, name):
             found.append(name)
     return found
 
@@ -170,9 +171,8 @@ def _files_near(folder: Path, skipped: str = "") -> Iterator[str]:
                     yield from (f"{name}/{file}" for file in files_under(folder / name))
 
 
-def _folder_and_suffix(name: str) -> tuple[str, str]:
-    folder, _, base = name.rpartition("/")
-    return folder, base.partition(".")[2]
+def _depth_and_suffix(name: str) -> tuple[int, str]:
+    return name.count("/"), name.rpartition("/")[2].partition(".")[2]
 
 
 def _split_of_list(name: str) -> str | None:
@@ -223,7 +223,9 @@ def _claims_of(name: str, root: Path, rows: pl.DataFrame, options: ReadOptions) 
     values, matches = _best_column(entries, rows, path) if any(entries.splits) else ([], [])
     said = [(row, each, False) for each, found in zip(entries.splits, matches, strict=False) if each for row in found]
     claims = pl.DataFrame(said, schema=_CLAIMS, orient="row")
-    if not _is_named_as_list(name) or (entries.lines and entries.has_text):
+    is_among_splits = re.fullmatch(r"(?i)splits?", path.parent.name) and path.stem.lower() not in ("all", "full")
+    is_plain_list = entries.lines and (split_in(path.name) or is_among_splits)
+    if not (_is_named_as_list(name) or is_plain_list) or (entries.lines and entries.has_text):
         return claims, []
     _refuse_unused_names(entries, claims, rows, path)
     is_held_out = {each: split_name(each) != TRAIN for each in set(entries.splits) if each}
@@ -238,7 +240,7 @@ def _claims_of(name: str, root: Path, rows: pl.DataFrame, options: ReadOptions) 
 
 
 def _looks_like_id(value: str) -> bool:
-    return is_audio_name(value) or bool(re.fullmatch(r"\S*[\d_]\S*", value))
+    return is_audio_name(value) or bool(re.fullmatch(r"(?!-?\d*\.\d+$)\S*[\d_]\S*", value))
 
 
 def _refuse_unused_names(entries: _Entries, claims: pl.DataFrame, rows: pl.DataFrame, path: Path) -> None:
@@ -286,7 +288,7 @@ def _splits_in(frame: pl.DataFrame, split: str | None, height: int) -> list[str 
     columns = [values for values in columns if values.name.lower() == "split" or kind_of(values) == "split"]
     if not columns or (split and split_name(split) != TRAIN):
         return [split] * height
-    if len({tuple(values) for values in columns}) > 1:
+    if len({tuple(values[1:] if values.name.isdigit() else values) for values in columns}) > 1:
         raise InputError(f"the columns {name_some(values.name for values in columns)} give different splits")
     return [split if (value or "").lower() in NOT_GIVEN else value for value in columns[0]]
 
@@ -308,7 +310,8 @@ def _entries_of_lines(path: Path, split: str | None) -> _Entries:
     has_text = len(prose) > len(lines) / 2 and not (_NAME_OF_SPEAKERS.search(path.name) and len(prose[0]) < 40)
     # A column of speakers beside a column of clips does not hold out those speakers' other clips.
     fields = _fields_of(path)
-    keyed = [(values, fields if place == 0 else fields[:2]) for place, values in enumerate(columns)]
+    firsts = [tuple(parts[0] for parts in table) for table in (cells, words)]
+    keyed = [(values, fields if values in firsts else fields[:2]) for values in columns]
     splits = _splits_in(frame, split, len(lines)) if frame.width > 1 else [split] * len(lines)
     return _Entries(keyed, splits, lines, has_text)
 

@@ -67,6 +67,8 @@ LISTS = [
     ("info.json", '{"name": "x", "splits": {"test": {"speakers": ["zawadi"]}}}'),
     ("splits.json", '{"u1": "train", "u2": "train", "u3": "test", "u4": "test"}'),
     ("splits.txt", "u1 train\nu2 train\nu3 test\nu4 test"),
+    ("test.txt", "zawadi F"),
+    ("train_test_split.csv", "Recording ID,Set\nu1,Train\nu2,Train\nu3,Test\nu4,Test"),
     ("speakers.csv", "speaker;set\namina;train\njuma;train\nzawadi;test"),
     ("folds.csv", "id,is_test\nu1,\nu2,\nu3,x\nu4,x"),
 ]
@@ -104,6 +106,8 @@ def test_a_build_keeps_the_listed_rows_in_test_and_its_manifests_can_be_read_aga
     [
         ("test.txt", "x3\nx4"),
         ("test_speakers.txt", "baraka"),
+        ("sw_test_v2.txt", "x3\nx4"),
+        ("splits/unseen.txt", "u3\nu4"),
         ("test.txt", "u3\nu4".encode("utf-16-le")),
         ("test.txt", "u2 u3\nu4"),
         ("splits.yaml", "train:\n  - u1\ntest:\n  - u3\n  - u4"),
