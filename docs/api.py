@@ -57,7 +57,8 @@ def show_inherited_members(cls, public_classes):
         if base.__module__.startswith("kencorpus") and base not in public_classes:
             for name, member in vars(base).items():
                 is_member = inspect.isfunction(member) or isinstance(member, property | cached_property)
-                if is_member and not name.startswith("_") and name not in vars(cls):
+                is_private = name.startswith("_") or (member.__doc__ or "").startswith("@private")
+                if is_member and not is_private and name not in vars(cls):
                     setattr(cls, name, member)
 
 

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from kencorpus.corpus.diff import diff as diff
     from kencorpus.corpus.open import open as open
     from kencorpus.corpus.playlist import Playlist as Playlist
+    from kencorpus.corpus.withdraw import Withdrawal as Withdrawal
+    from kencorpus.corpus.withdraw import withdraw as withdraw
     from kencorpus.errors import BuildRefused as BuildRefused
     from kencorpus.errors import CheckFailed as CheckFailed
     from kencorpus.errors import KencorpusError as KencorpusError
@@ -56,6 +58,7 @@ _EXPORTS = {
     "corpus.diff": ["Difference", "diff"],
     "corpus.open": ["open"],
     "corpus.playlist": ["Playlist"],
+    "corpus.withdraw": ["Withdrawal", "withdraw"],
     "errors": ["BuildRefused", "CheckFailed", "KencorpusError"],
     "exports.summary": ["Build"],
     "exports.verify": ["verify"],

@@ -30,6 +30,9 @@ class BuildOptions(Output, Draw, Rules):
     resplit: bool = False
     splits_from: Path | None = None
     redraw: bool = False
+    freeze_test: bool = False
+    drop: dict[str, str] = pydantic.Field(default_factory=dict)
+    set: dict[str, str] = pydantic.Field(default_factory=dict)
 
     check_labels: bool = False
     segment: bool = False

@@ -20,6 +20,8 @@ def options(draw, **further):
         "speaker_overlap": draw(st.sampled_from(["drop", "allow", None])),
         "disjoint_prompts": draw(st.booleans()),
         "seed": draw(st.integers(0, 3)),
+        "set": draw(st.sampled_from([None, {"letters": "length(text)"}, {"speaker": "speaker || 'x'"}])),
+        "drop": draw(st.sampled_from([None, {"a": "split = 'train' AND length(text) % 3 = 0"}, {"b": "id LIKE '%3'"}])),
         "prompt": draw(st.sampled_from([None, "en-US"])),
         **{name: draw(strategy) for name, strategy in further.items()},
     }
@@ -37,6 +39,8 @@ def notebook(corpus, out, chosen):
         corpus = corpus.apply_reviews(get("reviews"))
     if get("policy"):
         corpus = corpus.normalize(get("policy"))
+    if get("set"):
+        corpus = corpus.with_columns(**get("set"))
     if rules := {name: chosen[name] for name in ("max_duration", "cap_test", "speaker_overlap") if name in chosen}:
         corpus = corpus.curate(**rules)
     draw = {"stratify": get("stratify"), "seed": get("seed", 0)}
@@ -48,6 +52,8 @@ def notebook(corpus, out, chosen):
         corpus = corpus.segment(get("aligner"), ctm=get("ctm"))
     if get("disjoint_prompts") and not get("resplit"):
         corpus = corpus.separate_prompts()
+    if get("drop"):
+        corpus = corpus.drop(**get("drop"))
     if get("hours"):
         corpus = corpus.sample(get("hours"), **draw)
     return corpus.export(out, prompt=get("prompt"), seed=get("seed"))

@@ -13,7 +13,17 @@ from kencorpus.errors import KencorpusError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 _COMMANDS: list[Callable[..., None]] = [
-    *(build.demo, build.build, inspect.why, inspect.verify, inspect.diff, inspect.audit, inspect.review, score.score),
+    *(
+        build.demo,
+        build.build,
+        build.withdraw,
+        inspect.why,
+        inspect.verify,
+        inspect.diff,
+        inspect.audit,
+        inspect.review,
+        score.score,
+    ),
     *(models.finetune, models.evaluate, models.transcribe, models.promote, models.results, models.serve),
 ]
 for _command in _COMMANDS:

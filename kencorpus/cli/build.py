@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+import kencorpus as kc
 from kencorpus.cli import common
 from kencorpus.cli.common import (
     AlignerName,
@@ -57,10 +59,10 @@ def build(
     ] = None,
     resplit: Annotated[bool | None, typer.Option("--resplit", help="Make new splits that share no speaker.")] = None,
     splits_from: Annotated[
-        Path | None, typer.Option(metavar="OUT", help="Keep each speaker in the split that this build gave them.")
+        Path | None, typer.Option(metavar="OUT", help="Keep this build's splits and decisions.")
     ] = None,
     redraw: Annotated[
-        bool | None, typer.Option("--redraw", help="Forget OUT's splits, so that earlier scores cannot be compared.")
+        bool | None, typer.Option("--redraw", help="Forget what was held out. Earlier scores cannot be compared.")
     ] = None,
     share: Annotated[
         list[str] | None, typer.Option(metavar="SPLIT=SHARE", help="Targets for --resplit. [default: 0.8, 0.1, 0.1]")
@@ -80,9 +82,20 @@ def build(
     aligner: AlignerName = None,
     ctm: Annotated[Path | None, typer.Option(help="Word timings for --segment, in place of a model.")] = None,
     reviews: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Replay reviewers' decisions.")] = None,
+    drop: Annotated[
+        list[str] | None, typer.Option(metavar="REASON=SQL", help="Drop the rows for which a condition is true.")
+    ] = None,
+    set: Annotated[list[str] | None, typer.Option(metavar="COLUMN=SQL", help="Set a column, such as speaker.")] = None,
+    freeze_test: Annotated[
+        bool | None, typer.Option("--freeze-test", help="Keep exactly these test rows in every later build.")
+    ] = None,
     discard: Annotated[
         list[str] | None,
-        typer.Option(metavar="reviews|audio", help="Let OUT lose review decisions, or clips whose source is gone."),
+        typer.Option(
+            metavar="WHAT",
+            help="Stop carrying over reviews, edits, rules, columns, one rule or column, check-labels or freeze. "
+            "With audio, delete clips whose source is gone.",
+        ),
     ] = None,
     format: Annotated[
         Any, typer.Option(parser=str, metavar="nemo|nemo-tarred|lhotse|audiofolder", help="[default: nemo]")
@@ -99,11 +112,24 @@ def build(
     """Turn a raw corpus into NeMo manifests, with a ledger that accounts for every row."""
     options = common.library_options(locals(), "column", "share")
     options |= common.source_options(language, column, policy) | {"shares": common.pairs("--share", share)}
+    options |= {"drop": _definitions("--drop", drop), "set": _definitions("--set", set)}
     with _rare_garbage_collection():
         from kencorpus.corpus import build as builder
 
         result = builder.build(**options)
     show_result(result, as_json)
+
+
+def withdraw(
+    out: Annotated[Path, typer.Argument(help="A build.")],
+    speaker: Annotated[list[str] | None, typer.Option(metavar="ID", help="A speaker who withdraws.")] = None,
+    clip: Annotated[list[str] | None, typer.Option(metavar="ID", help="A single clip to withdraw.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be erased.")] = False,
+    cache: Annotated[Path | None, typer.Option(help="A shared cache to erase them from as well.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Erase a person's audio and transcripts from a build, and keep them out of every later one."""
+    show_result(kc.withdraw(**common.library_options(locals())), as_json)
 
 
 def demo(
@@ -132,6 +158,19 @@ def demo(
             f"  kencorpus verify {shell_quote(out)}",
             f"  open {shell_quote(out / 'report.html')}",
         )
+
+
+def _definitions(option: str, values: list[str] | None) -> dict[str, str] | None:
+    named: dict[str, str] = {}
+    for value in values or ():
+        name, _, sql = map(str.strip, value.partition("="))
+        if not (sql and re.fullmatch(r"[\w-]+", name)):
+            raise InputError(
+                f"{option} takes a name, `=` and an SQL expression, as in 'short=duration < 1', not {value!r}."
+            )
+        if named.setdefault(name, sql) != sql:
+            raise InputError(f"{option} names {name} twice. Give each its own name.")
+    return named or None
 
 
 @contextmanager

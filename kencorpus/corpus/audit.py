@@ -13,6 +13,7 @@ from kencorpus.audits.full_audit import run_audit
 from kencorpus.base.files import PathLike, user_path
 from kencorpus.base.tokenizers import load_tokenizer
 from kencorpus.corpus.corpus import Corpus, open_workspace
+from kencorpus.curation.history.recognition import origins_in_builds
 from kencorpus.curation.label_check import CheckLabels
 from kencorpus.curation.rules import with_foreseen_losses
 from kencorpus.curation.steps import Scan
@@ -20,13 +21,11 @@ from kencorpus.errors import InputError, name_some
 from kencorpus.ledgers import Ledger, decide
 from kencorpus.ledgers.built import StoredBuild, is_build
 from kencorpus.ledgers.policies import Policies, PolicySpec, choose_policies
-from kencorpus.ledgers.schema import CLIPS, DUPLICATE_ID_SUFFIX, LEDGER, SOURCE_HASH, conform
+from kencorpus.ledgers.schema import CLIPS, DUPLICATE_ID_SUFFIX, LEDGER, conform
 from kencorpus.ledgers.settings import BuildSettings
 from kencorpus.reports import Report
 from kencorpus.scanner import measure
 from kencorpus.sources.reader import Sources, each_source, read_sources
-
-_BUILD_OF_AUDIO = r"^(.*)[/\\]audio[/\\][0-9a-f]{2}[/\\][0-9a-f]{32}\.\w+$"
 
 
 def audit(
@@ -86,18 +85,8 @@ def audit(
 
 def _with_origins(ledger: Ledger) -> Ledger:
     """Audio that lies in a build is known to its ledger, which says what recording it was converted or cut from."""
-    homes = ledger.clips["audio_file"].str.extract(_BUILD_OF_AUDIO).drop_nulls().unique().sort()
-    found = filter(None, map(StoredBuild.find, homes))
-    columns = ("audio_filepath", "parent_hash", "audio_hash")
-    if not (builds := [build.clip_columns(*columns) for build in found if build.has_ledger]):
-        return ledger
-    name = r"([0-9a-f]{32})\.\w+$"
-    known = pl.concat(builds).select(pl.col("audio_filepath").str.extract(name), SOURCE_HASH)
-    origins = dict(known.drop_nulls().iter_rows())
-    origin = pl.col("audio_file").str.extract(name).replace_strict(origins, default=None, return_dtype=pl.String)
-    return replace(
-        ledger, clips=ledger.clips.with_columns(parent_hash=pl.when(pl.col("span_start").is_null()).then(origin))
-    )
+    origins = origins_in_builds(ledger.clips).filter(pl.col("span_start").is_null())
+    return replace(ledger, clips=ledger.clips.update(origins.select("id", parent_hash="recording"), on="id"))
 
 
 def _with_dropped_rows(on_disk: pl.DataFrame, built: Ledger) -> Ledger:

@@ -1,24 +1,28 @@
 """`build`: turns its options, or a recipe, into a list of steps."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, overload
 
 from kencorpus.audio.conversion import AudioFormat
 from kencorpus.base.files import PathLike, user_path
 from kencorpus.corpus.execution import Execution, listing_of, with_sources
-from kencorpus.corpus.recipes.compile import compile_options, steps_beside
+from kencorpus.corpus.recipes.compile import compile_options, with_options
 from kencorpus.corpus.recipes.recipe import Recipe, load_recipe
+from kencorpus.curation.carrying import is_discarded, names_rule
+from kencorpus.curation.own_rules import OwnStep
 from kencorpus.curation.reviews.file import read_reviews
 from kencorpus.curation.splits.sampling import Sample, Stratify
 from kencorpus.curation.splits.splitting import Resplit, SplitStep
 from kencorpus.curation.state import Step
+from kencorpus.curation.steps import ApplyReviews
 from kencorpus.errors import InputError
 from kencorpus.exports.folder import finish_interrupted_swap
 from kencorpus.exports.summary import Build
 from kencorpus.ledgers.built import RECIPE_FOLDER
 from kencorpus.ledgers.policies import PolicySpec
-from kencorpus.ledgers.settings import Discard, Format, Output, Rules, SpeakerOverlap
+from kencorpus.ledgers.settings import Format, Output, Rules, SpeakerOverlap
 from kencorpus.options import MACHINE_OPTIONS, BuildOptions
 from kencorpus.sources.listing import combine
 from kencorpus.sources.reader import Preview, Sources, each_source
@@ -45,7 +49,10 @@ def build(  # type: ignore[misc]
     resplit: bool | None = None,
     splits_from: PathLike | None = None,
     redraw: bool | None = None,
-    discard: Discard | Sequence[Discard] | None = None,
+    discard: str | Sequence[str] | None = None,
+    freeze_test: bool | None = None,
+    drop: Mapping[str, str] | None = None,
+    set: Mapping[str, str] | None = None,
     shares: Mapping[str, float] | None = None,
     disjoint_prompts: bool | None = None,
     hours: float | None = None,
@@ -76,15 +83,19 @@ def build(  # type: ignore[misc]
         columns: The source's own headers for our fields, as in `{"text": "sentence"}`.
         policy: A label policy, its name or its file, or one for each of some languages, as in
             `{"kalenjin": "kalenjin/clean-v3"}`. [the one that `out` had, or the language's standard]
-        reviews: Files of reviewers' decisions to replay.
+        reviews: Files of reviewers' decisions. Later builds apply them without being told.
         repair: Rescue base64 audio and bad WAV headers. [True]
         max_duration: The cap in seconds, or `math.inf`. [39.99]
         cap_test: Cap the test splits too. [False]
         speaker_overlap: For a speaker in two splits: "refuse", "drop" or "allow". ["refuse"]
         resplit: Make new splits that share no speaker. [False]
-        splits_from: A build whose speakers keep their splits, as those of `out` always do.
-        redraw: Forget the splits of `out`, and report what moves. [False]
-        discard: What a rebuild of `out` may lose: earlier "reviews", or "audio" whose source is gone.
+        splits_from: A build whose history applies, as that of `out` always does.
+        redraw: Forget what earlier builds held out, and report what moves. [False]
+        discard: What to stop carrying over: "reviews", "edits", "rules", "columns", one rule's or column's name,
+            "check-labels" or "freeze". With "audio", clips whose source is gone may be deleted.
+        freeze_test: Keep exactly these test rows in every later build. [False]
+        drop: SQL conditions by the reason to record, as in `{"too_fast": "length(text) / duration > 30"}`.
+        set: SQL expressions by the column to set, as in `{"speaker": "split_part(id, '_', 1)"}`.
         shares: Each new split's share of the hours. [0.8, 0.1 and 0.1]
         disjoint_prompts: Drop rows so that no held-out sentence is in train. [False]
         hours: Keep a sample of this many training hours.
@@ -105,15 +116,16 @@ def build(  # type: ignore[misc]
     if not dry_run:
         for folder in filter(None, (out, splits_from, recipe and user_path(recipe).parent)):
             finish_interrupted_swap(folder)
-    given = load_recipe(recipe) if recipe else Recipe()
+    named = BuildOptions().updated(discard=discard, drop=drop, set=set)
+    whole = load_recipe(recipe) if recipe else Recipe()
+    given = _without_discarded(whole, named.discard)
     if given.options.scheduler and scheduler is None:
         raise InputError(
             f"{given.name} names the scheduler {given.options.scheduler}, which could run code on this machine. "
             "If it is yours, name it with --scheduler. If not, delete that line."
         )
-    chosen = given.options.updated(**arguments)
-    if chosen.redraw and splits_from is None:
-        chosen = chosen.model_copy(update={"splits_from": None})
+    rules = {name: getattr(given.options, name) | getattr(named, name) or None for name in ("drop", "set")}
+    chosen = given.options.updated(**arguments | rules)
     if reviews is not None:
         chosen = chosen.model_copy(update={"reviews": _with_earlier_rounds(chosen, given)})
     sources = each_source(source)
@@ -123,7 +135,25 @@ def build(  # type: ignore[misc]
         return Preview.of(combine([listing_of(step, some, is_preview=True) for step, some in starts]))
     if out is None:
         raise InputError("Name the folder to build in with --out, or see how the source is read with --dry-run.")
-    return Execution(out, chosen, given).build(steps, starts)
+    return Execution(out, chosen, given, whole.all_steps(1), splits_from, asks_resplit=bool(resplit)).build(
+        steps, starts
+    )
+
+
+def _without_discarded(recipe: Recipe, discard: Sequence[str]) -> Recipe:
+    """What is discarded must not come back from the recipe of the build that had it."""
+    options = recipe.options.stated
+    for kind in ("drop", "set"):
+        options[kind] = {
+            name: sql for name, sql in options.get(kind, {}).items() if not names_rule(discard, kind, name)
+        } or None
+    if "check-labels" in discard:
+        options |= {"check_labels": None, "aligner": options.get("aligner") if options.get("segment") else None}
+    steps = [step for step in recipe.steps if not is_discarded(step, discard)]
+    if "reviews" in discard:
+        options["reviews"] = None
+        steps = [step for step in steps if not isinstance(step, ApplyReviews)]
+    return replace(recipe, options=BuildOptions().updated(**options), steps=tuple(steps))
 
 
 def _with_earlier_rounds(chosen: BuildOptions, given: Recipe) -> list[Path]:
@@ -136,11 +166,14 @@ def _with_earlier_rounds(chosen: BuildOptions, given: Recipe) -> list[Path]:
 def _adjusted_steps(recipe: Recipe, options: BuildOptions, seed: int | None) -> list[Step]:
     """A recipe's own steps, with the few options that can be given beside them."""
     allowed = {*Output.model_fields, *Rules.model_fields, "reviews", "splits_from", "redraw", *MACHINE_OPTIONS}
+    allowed |= {"freeze_test", "drop", "set"}
     if others := [name for name in options.stated if name not in allowed]:
         raise InputError(f"{recipe.name} is a list of steps, so {others[0]} cannot be set beside it. Edit its steps.")
-    steps = [*recipe.steps, *steps_beside(options)]
+    steps = with_options(recipe.steps, options)
     if seed is not None:
         steps = [step.having(seed=options.seed) if isinstance(step, Resplit | Sample) else step for step in steps]
     if options.redraw:
-        steps = [step.having(splits_from=None) if isinstance(step, SplitStep) else step for step in steps]
+        steps = [step.having(rows=None) if isinstance(step, SplitStep) else step for step in steps]
+        # A recipe of version 2 may have cut or sampled before its draw. A new draw repeats those steps.
+        steps = [step if isinstance(step, OwnStep) else step.having(fixed=False) for step in steps]
     return steps

@@ -18,7 +18,17 @@ from kencorpus.base.files import PathLike, claim_folder, user_path
 from kencorpus.base.tokenizers import load_tokenizer
 from kencorpus.corpus.playlist import Playlist, Which, clip_samples, playlist
 from kencorpus.corpus.recipes.bundle import with_recipe
-from kencorpus.curation.history import KnownSplits
+from kencorpus.curation.carrying import (
+    carried_over,
+    check_discards,
+    next_history,
+    what_is_kept,
+    with_all_carried,
+    without_discarded,
+)
+from kencorpus.curation.history.gate import frozen_test_refusal, leak_gate
+from kencorpus.curation.history.places import moved_rows
+from kencorpus.curation.history.record import History
 from kencorpus.curation.joining import join
 from kencorpus.curation.label_check import CheckLabels
 from kencorpus.curation.labels import audio_repairs
@@ -26,12 +36,13 @@ from kencorpus.curation.notices import current_notices
 from kencorpus.curation.own_rules import DropRows, Measurer, SetColumns
 from kencorpus.curation.refusals import refusal
 from kencorpus.curation.rules import with_foreseen_losses
-from kencorpus.curation.runner import run, run_over
+from kencorpus.curation.runner import run
 from kencorpus.curation.segments.pieces import Segment
 from kencorpus.curation.splits.sampling import Sample, Stratify
-from kencorpus.curation.splits.splitting import Resplit, SeparatePrompts
-from kencorpus.curation.state import State, with_findings, with_rules, with_settings
+from kencorpus.curation.splits.splitting import Resplit, SeparatePrompts, refuse_cut_test_clips, with_splits_pinned
+from kencorpus.curation.state import State, with_findings, with_history, with_rules, with_settings
 from kencorpus.curation.steps import ApplyReviews, Curate, Normalize, Scan
+from kencorpus.curation.stored_history import history_at, history_of_sources, read_history
 from kencorpus.errors import InputError, counted
 from kencorpus.exports.folder import finish_interrupted_swap
 from kencorpus.exports.summary import Build
@@ -40,7 +51,7 @@ from kencorpus.ledgers import Decisions, total_seconds
 from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.policies import Policies, PolicySpec
 from kencorpus.ledgers.schema import in_split_order, validate
-from kencorpus.ledgers.settings import BuildSettings, Discard, Draw, Format, Output, Rules, SpeakerOverlap
+from kencorpus.ledgers.settings import BuildSettings, Draw, Format, Output, Rules, SpeakerOverlap
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Report
 from kencorpus.reports.terminal import format_duration
@@ -93,20 +104,23 @@ class Corpus(State):
         """
         return run(self, Normalize(policy=policy))
 
-    def drop(self, **rules: pl.Expr) -> "Corpus":
-        """Drop the rows for which an expression is true. Its keyword becomes their reason in the ledger."""
+    def drop(self, **rules: pl.Expr | str) -> "Corpus":
+        """Drop the rows for which an expression is true. Its keyword becomes their reason in the ledger.
+
+        A string is SQL, as in `too_fast="length(text) / duration > 30"`, and also applies to the rows of later builds.
+        """
         return run(self, *[DropRows.of(self, reason, rule) for reason, rule in rules.items()])
 
-    def with_columns(self, *columns: pl.Expr | pl.Series | pl.DataFrame, **named: Any) -> "Corpus":
+    def with_columns(self, *columns: pl.Expr | pl.Series | pl.DataFrame | str, **named: Any) -> "Corpus":
         """Add columns of your own, for rules, strata and slices. A build keeps them in `clips.parquet`.
 
         `speaker`, `dialect`, `gender`, `type` and `domain` may be set too. Each change is then in the ledger.
 
         Args:
             columns: Polars expressions, series as long as `table`, or tables with an `id` column.
-            named: Expressions, series or lists, by the new column's name.
+            named: Expressions, series or lists, by the new column's name. A string is SQL, as for `drop`.
         """
-        return run(self, SetColumns.of(self, columns, named))
+        return run(self, *SetColumns.of(self, columns, named))
 
     def measure(self, **functions: Measurer) -> "Corpus":
         """Add columns computed from each clip's audio, on all cores. Pieces that are cut later get their parent's.
@@ -151,8 +165,7 @@ class Corpus(State):
 
     def apply_reviews(self, *files: PathLike) -> "Corpus":
         """Replay reviewers' decisions. A correction is labelled like any other text, and can bring its row back."""
-        paths = [user_path(file).absolute() for file in files]
-        return run(self, ApplyReviews(files=paths)) if paths or self.review_files else self
+        return run(self, ApplyReviews(files=[user_path(file).absolute() for file in files]))
 
     def resplit(
         self,
@@ -162,8 +175,9 @@ class Corpus(State):
         disjoint_prompts: bool = False,
         seed: int = 0,
         splits_from: PathLike | None = None,
+        redraw: bool = False,
     ) -> "Corpus":
-        """New splits that share no speaker, drawn within each language.
+        """New splits that share no speaker, drawn within each language. Rows that an earlier build placed stay there.
 
         Args:
             shares: Each split's share of the hours. The default is 80%, 10% and 10%.
@@ -171,11 +185,15 @@ class Corpus(State):
             disjoint_prompts: Share no sentence either, at a cost in rows.
             seed: Decides who is held out.
             splits_from: A build whose speakers keep their splits, so that only new ones are assigned.
+            redraw: Forget where the builds that this corpus was opened from put their rows.
         """
         draw = Draw().updated(shares=shares, stratify=stratify, disjoint_prompts=disjoint_prompts, seed=seed)
-        known = KnownSplits.read(splits_from) if splits_from else KnownSplits()
-        steps = tuple(step.before_a_new_draw(self) for step in self.steps)
-        return run(replace(self, known=known, steps=steps), Resplit.of(draw))
+        corpus = with_splits_pinned(replace(self, steps=tuple(step.before_a_new_draw(self) for step in self.steps)))
+        history = self.history.without_splits() if redraw else self.history
+        corpus = with_history(corpus, history.merged(read_history(splits_from)) if splits_from else history)
+        corpus = run(corpus, Resplit.of(draw))
+        refuse_cut_test_clips(self, corpus)
+        return corpus
 
     def separate_prompts(self) -> "Corpus":
         """Drop the training rows whose sentence is in a held-out split, and leave the splits as they are."""
@@ -200,7 +218,6 @@ class Corpus(State):
             max_duration, cap_test, speaker_overlap, repair: As for `curate`.
         """
         step = Segment.parse({"aligner": aligner, "ctm": ctm and user_path(ctm).absolute()})
-        step.check(self.clips)
         return run(self._with_rules(max_duration, cap_test, speaker_overlap, repair), step)
 
     def check_labels(self, aligner: PathLike | None = None, *, drop: bool = False) -> "Corpus":
@@ -255,21 +272,34 @@ class Corpus(State):
         corpus = self._with_rules(max_duration, cap_test, speaker_overlap, repair)
         return with_rules(corpus if corpus.policies else corpus.normalize())._draft()
 
-    def _draft(self) -> Draft:
-        subject = self._subject()
+    def _draft(self, freeze_test: bool = False) -> Draft:
+        data = self._subject()
         notices = current_notices(self)
-        own = KnownSplits.of(self.ledger, self.settings.resplit)
+        outcomes = self.ledger.outcomes
+        gate = leak_gate(outcomes.filter(outcome="kept"), self.recognition)
+        if gate.status == "failed":
+            notices.append(gate)
+        objection = (
+            refusal(self.ledger, self.decisions, self.rules, self.history.has_splits)
+            or (f"Refused: {gate.message} {gate.remedy}" if gate.status == "failed" else None)
+            or frozen_test_refusal(outcomes, self.recognition)
+        )
+        history = next_history(self, freeze_test)
+        if freeze_test and not (objection or history.is_frozen):
+            objection = "Refused: there is no test set to freeze. Add --resplit to make one."
         return Draft(
             ledger=self.ledger,
             decisions=self.decisions,
-            policies=subject.policies,
-            report=run_audit(subject, notices, tokenizer=None),
+            policies=data.policies,
+            report=run_audit(data, notices, tokenizer=None),
             notices=notices,
             settings=self.settings,
-            refusal=refusal(self.ledger, self.decisions, self.rules),
-            tables=language_tables(subject),
-            splits=own.then(self.known).table if own.draw else None,
-            files=files_to_keep(self.aligners),
+            refusal=objection,
+            history=history,
+            recognition=self.recognition,
+            erased=self.erased,
+            tables=language_tables(data),
+            files=dict(files_to_keep(self.aligners)),
         )
 
     def export(
@@ -281,7 +311,8 @@ class Corpus(State):
         prompt: str | None = None,
         seed: int | None = None,
         redraw: bool = False,
-        discard: Discard | Sequence[Discard] | None = None,
+        discard: str | Sequence[str] | None = None,
+        freeze_test: bool = False,
         max_duration: float | None = None,
         cap_test: bool | None = None,
         speaker_overlap: SpeakerOverlap | None = None,
@@ -290,25 +321,32 @@ class Corpus(State):
         """Write manifests, audio, ledger and report, under every rule that `build` applies.
 
         Args:
-            out: A new folder, or an earlier build to replace, whose speakers then keep their splits.
+            out: A new folder, or an earlier build to replace, whose history then applies.
             format, audio_format, prompt, seed: As for `kc.build`. An opened build's own are the default.
-            redraw, discard: As for `kc.build`.
+            redraw, discard, freeze_test: As for `kc.build`.
             max_duration, cap_test, speaker_overlap, repair: As for `curate`.
         """
         output = self.settings.output.updated(
             format=format, audio_format=audio_format, prompt=prompt, seed=seed, discard=discard
         )
         finish_interrupted_swap(out)
-        earlier = KnownSplits.at(out, redraw=redraw)
-        corpus = replace(self, replaces=StoredBuild.find_complete(out))
-        corpus = corpus._with_rules(max_duration, cap_test, speaker_overlap, repair)
-        corpus = with_rules(run_over(corpus, KnownSplits() if redraw else earlier))
-        return write_build(with_recipe(corpus.draft_over(earlier, output), corpus.steps), out, self.workspace)
+        earlier = history_at(out, redraw=redraw)
+        history = self.history.merged(earlier)
+        check_discards(output.discard, history, self.steps)
+        kept = what_is_kept(history.without_splits() if redraw else history, self.steps, output.discard)
+        corpus = without_discarded(with_history(self, kept), output.discard)
+        corpus = replace(corpus, replaces=StoredBuild.find_complete(out))
+        corpus = with_all_carried(corpus._with_rules(max_duration, cap_test, speaker_overlap, repair))
+        refuse_cut_test_clips(self, corpus)
+        draft = corpus.draft_over(earlier, output, freeze_test)
+        return write_build(with_recipe(draft, corpus.steps), out, self.workspace)
 
-    def draft_over(self, earlier: KnownSplits, output: Output) -> Draft:
-        """@private The draft of a build that replaces one with these splits."""
+    def draft_over(self, earlier: History, output: Output, freeze_test: bool = False) -> Draft:
+        """@private The draft of a build that replaces one with this history. If it is refused, that history stays."""
         corpus = with_settings(with_rules(self), output=output)
-        return with_findings(corpus, earlier.then(self.known).moves(corpus.table))._draft()
+        findings = [*moved_rows(corpus.table, corpus.recognition), *carried_over(corpus, earlier)]
+        draft = with_findings(corpus, findings)._draft(freeze_test)
+        return replace(draft, earlier_history=earlier)
 
     def __len__(self) -> int:
         return self.table.height
@@ -336,7 +374,8 @@ def scan(
     listing = read_sources(source, language, columns)
     workspace = open_workspace(cache, workers, scheduler)
     step = Scan.parse({"language": language, "columns": columns}).of_sources(each_source(source))
-    return Corpus.of(listing, measure(listing, workspace), workspace, step)
+    corpus = Corpus.of(listing, measure(listing, workspace), workspace, step)
+    return with_history(corpus, history_of_sources(corpus.clips))
 
 
 def open_workspace(cache: PathLike | None, workers: int | None, scheduler: Any) -> Workspace:

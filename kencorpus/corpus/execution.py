@@ -9,26 +9,35 @@ from typing import Any
 
 import polars as pl
 
-from kencorpus.alignment.choice import for_a_recipe
+from kencorpus.alignment.choice import files_to_keep, for_a_recipe
 from kencorpus.base.files import PathLike
 from kencorpus.corpus.corpus import Corpus, concat, open_workspace
 from kencorpus.corpus.open import open as open_build
 from kencorpus.corpus.recipes.bundle import with_recipe
 from kencorpus.corpus.recipes.recipe import Recipe
-from kencorpus.curation.history import KnownSplits
+from kencorpus.curation.carrying import (
+    check_discards,
+    what_is_kept,
+    with_all_carried,
+    with_carried_check,
+    with_carried_columns,
+)
+from kencorpus.curation.history.record import History
 from kencorpus.curation.labels import Labels
+from kencorpus.curation.own_rules import OwnStep, sql_columns
 from kencorpus.curation.refusals import shared_speaker_refusal
-from kencorpus.curation.runner import run, run_over
+from kencorpus.curation.runner import run
 from kencorpus.curation.splits.splitting import Resplit, SplitStep
-from kencorpus.curation.state import Step, with_settings
+from kencorpus.curation.state import Step, with_history, with_settings
 from kencorpus.curation.steps import Concat, Normalize, Scan, Start
+from kencorpus.curation.stored_history import history_at, history_of_sources, read_history
 from kencorpus.errors import InputError, counted
 from kencorpus.exports.folder import refuse_to_replace, writing_to
 from kencorpus.exports.summary import Build
 from kencorpus.exports.writing import Draft, write_build
 from kencorpus.ledgers.built import StoredBuild, is_build
 from kencorpus.ledgers.policies import Policies, PolicySpec, choose_policies, overridden_policies
-from kencorpus.ledgers.schema import CLIPS, conform
+from kencorpus.ledgers.schema import CLIPS, TRAITS, conform
 from kencorpus.options import BuildOptions
 from kencorpus.scanner import Workspace, measure
 from kencorpus.scanner.scan import NEVER
@@ -69,6 +78,9 @@ class Execution:
     out: PathLike
     options: BuildOptions
     recipe: Recipe
+    recipe_steps: Sequence[Step]  # before any was discarded
+    splits_from: PathLike | None  # as the user named it, and not the recipe
+    asks_resplit: bool
 
     def build(self, steps: list[Step], starts: list[Started]) -> Build:
         options = self.options
@@ -77,26 +89,55 @@ class Execution:
             refuse_to_replace(listing.rows, self.out)
         labels = None
         if not self.recipe.steps and listings[0]:
-            labels = self._checked_labels(steps, listings[0].rows)
+            labels = self._labels(listings[0].rows)
             steps = [step.having(policy=labels.policies) if isinstance(step, Normalize) else step for step in steps]
-        earlier = KnownSplits.at(self.out, redraw=options.redraw)
-        known = KnownSplits.read(options.splits_from) if options.splits_from else KnownSplits()
-        known = known if options.redraw else known.then(earlier)
+        earlier = history_at(self.out, redraw=options.redraw)
+        history = self._history(earlier, [*self.recipe_steps, *steps], listings)
+        history = what_is_kept(history, steps, options.discard)
+        if history.draw and not self.asks_resplit:
+            # A recipe's draw only continues the one in its history.
+            steps = [step.having(keeps_held_out=True) if isinstance(step, Resplit) else step for step in steps]
+        if labels and listings[0]:
+            self._check_steps(steps, listings[0].rows, history)
         with writing_to(self.out) as folder:
             workspace = open_workspace(options.cache, options.workers, options.scheduler)
             workspace = replace(workspace, out=folder, audio_format=options.audio_format)
-            corpora = (
-                self._start(*start, listing, labels, workspace) for start, listing in zip(starts, listings, strict=True)
-            )
-            corpus = self._run(steps, corpora, known)
-            draft = with_settings(corpus, recipe=self.recipe.name).draft_over(earlier, options.output)
+            pairs = zip(starts, listings, strict=True)
+            corpora = (self._start(*start, listing, labels, workspace) for start, listing in pairs)
+            corpus = with_settings(self._run(steps, corpora, history), recipe=self.recipe.name)
+            draft = corpus.draft_over(earlier, options.output, options.freeze_test)
             draft = replace(draft, tables=draft.tables | self.recipe.comparison(draft.ledger))
             return write_build(with_recipe(draft, self._as_run(corpus, draft)), folder, corpus.workspace)
 
-    def _checked_labels(self, steps: Sequence[Step], rows: pl.DataFrame) -> Labels:
+    def _history(self, earlier: History, steps: Sequence[Step], listings: Sequence[Listing | None]) -> History:
+        """That of OUT, the recipe, and any build among the sources. A redraw spares only one that the user named."""
+        history = earlier
+        if stored := self.recipe.options.splits_from:
+            history = read_history(stored).merged(history)
+        for listing in filter(None, listings):
+            history = history.merged(history_of_sources(listing.rows))
+        if self.options.redraw:
+            history = history.without_splits()
+        if self.splits_from:
+            history = read_history(self.splits_from).merged(history)
+        check_discards(self.options.discard, history, steps)
+        return history
+
+    def _check_steps(self, steps: Sequence[Step], rows: pl.DataFrame, history: History) -> None:
         """Find whatever is wrong with the options now, and not after hours of scanning."""
+        own = [*self.options.set, *(rule.name for rule in history.rules if rule.kind == "set")]
+        is_checked = self.options.check_labels or history.checks_labels
+        rows = conform(rows, CLIPS).with_columns(**{name: pl.lit("unknown") for name in own})
         for step in steps:
-            step.check(conform(rows, CLIPS))
+            step.check(rows)
+            for name in sql_columns(step.sql) if isinstance(step, OwnStep) else ():
+                if name not in rows.columns and not (name == "label_misfit" and is_checked):
+                    choices = ", ".join(["id", "split", "text", "raw_text", "duration", *TRAITS, *own])
+                    raise InputError(
+                        f"There is no column {name!r}. Text goes in single quotes. The usual columns are: {choices}."
+                    )
+
+    def _labels(self, rows: pl.DataFrame) -> Labels:
         languages = rows["language"]
         given = self.options
         stored = self.recipe.options
@@ -125,30 +166,50 @@ class Execution:
             corpus = replace(corpus, workspace=replace(workspace, opened_builds=corpus.workspace.opened_builds))
         return replace(corpus, replaces=StoredBuild.find_complete(self.out), early_labels=labels)
 
-    def _run(self, steps: Sequence[Step], started: Iterator[Corpus], known: KnownSplits) -> Corpus:
+    def _run(self, steps: Sequence[Step], started: Iterator[Corpus], history: History) -> Corpus:
+        # Only the last step that decides splits goes by the history's. Any before it have their own results.
+        last = max((place for place, step in enumerate(steps) if isinstance(step, SplitStep | Concat)), default=0)
+        has_others = any(isinstance(step, SplitStep | Concat) for step in steps[:last]) or isinstance(
+            steps[last], Concat
+        )
+        at_first = replace(history.without_splits(), rules=()) if has_others else history
         corpora: list[Corpus] = []
-        for number, step in enumerate(steps, 1):
-            with self._naming(number, step):
+        for place, step in enumerate(steps):
+            with self._naming(place + 1, step):
                 if isinstance(step, Start):
-                    corpora.append(next(started))
+                    corpus = next(started)
+                    corpora.append(with_history(corpus, self._with_own(at_first, corpus, steps)))
                     continue
                 count = (step.corpora or len(corpora)) if isinstance(step, Concat) else 1
                 if not 0 < count <= len(corpora):
                     raise InputError("It has no corpus to work on. Put a scan step before it.")
-                if isinstance(step, Concat):
-                    corpora[-count:] = [concat(*corpora[-count:])]
-                elif not self._is_wasted(step, corpora[-1]):
-                    corpora[-1] = run(_knowing(corpora[-1], known, step, steps[number:]), step)
+                corpus = concat(*corpora[-count:]) if isinstance(step, Concat) else corpora[-1]
+                if has_others and place == last:
+                    corpus = with_history(corpus, history.merged(corpus.history.only_withdrawals()))
+                corpora[-count:] = [corpus if isinstance(step, Concat) else self._after(corpus, step)]
         if len(corpora) != 1:
             raise InputError(f"{self.recipe.name} makes {len(corpora)} corpora. End its steps with a concat of them.")
-        corpus = corpora[0]
-        if corpus.known is not known:
-            corpus = replace(corpus, known=known.then(corpus.known))
-        return run_over(corpus, KnownSplits())
+        return with_all_carried(corpora[0])
+
+    def _with_own(self, history: History, corpus: Corpus, steps: Sequence[Step]) -> History:
+        """A build that a recipe opens has a history too."""
+        own = corpus.history.without_splits() if self.options.redraw else corpus.history
+        return history.merged(what_is_kept(own, steps, self.options.discard))
+
+    def _after(self, corpus: Corpus, step: Step) -> Corpus:
+        if self.recipe.steps:
+            return run(corpus, step)
+        if self._is_wasted(step, corpus):
+            return corpus
+        corpus = run(corpus, step)
+        # What is carried over takes the place that its option has.
+        if isinstance(step, Normalize):
+            return with_carried_columns(corpus)
+        return with_carried_check(corpus) if isinstance(step, SplitStep) and not self.options.check_labels else corpus
 
     def _is_wasted(self, step: Step, corpus: Corpus) -> bool:
         """Alignment takes hours, so it is skipped if a shared speaker is sure to get the build refused."""
-        if self.recipe.steps or not step.uses_aligner:
+        if not step.uses_aligner or self.options.drop or corpus.history.rules:
             return False
         return shared_speaker_refusal(corpus.clips, corpus.decisions, corpus.rules) is not None
 
@@ -165,23 +226,21 @@ class Execution:
         """Every option, so that neither a later release's defaults nor what OUT held before has a say in a replay."""
         options = self.options
         draw = draft.settings.resplit
-        # No options say "continue an earlier draw, and then drop shared sentences from train".
-        if self.recipe.steps or (draw and options.disjoint_prompts and not options.resplit):
+        own = [step for step in corpus.steps if isinstance(step, OwnStep)]
+        names = [(rule.kind, rule.name) for step in own for rule in step.definitions]
+        # No options say "continue an earlier draw, and then drop shared sentences from train", and none hold Python.
+        is_beyond_options = bool(draw and options.disjoint_prompts and not options.resplit)
+        if self.recipe.steps or is_beyond_options or not all(step.sql for step in own) or len(set(names)) < len(names):
             return corpus.steps
         values = dict(options) | {"policy": draft.policies, "reviews": options.review_files}
-        values["aligner"] = for_a_recipe(options.aligner, draft.files)
+        for kind in ("drop", "set"):
+            values[kind] = {rule.name: rule.sql for step in own for rule in step.definitions if rule.kind == kind}
+        values["check_labels"] = draft.history.checks_labels
+        named = options.aligner or draft.history.aligner
+        values["aligner"] = for_a_recipe(named, files_to_keep(corpus.aligners))
         if draw:
             values |= {"resplit": True, "shares": draw.targets, "disjoint_prompts": draw.disjoint_prompts}
         return values
-
-
-def _knowing(corpus: Corpus, known: KnownSplits, step: Step, later: Sequence[Step]) -> Corpus:
-    """A step that decides splits is given the final ones, unless a step that is never repeated went by its own."""
-    if not isinstance(step, SplitStep):
-        return corpus
-    if any(each.fixed for each in later) and any(isinstance(each, Resplit) for each in later):
-        return replace(corpus, known=KnownSplits())
-    return replace(corpus, known=known if isinstance(step, Resplit) else known.then(corpus.known))
 
 
 def _expected_to_stay(rows: pl.DataFrame, labels: Labels, options: BuildOptions) -> pl.Series:

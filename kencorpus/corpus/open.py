@@ -13,24 +13,29 @@ from kencorpus.base.files import PathLike, fingerprint, read_bytes, user_path, w
 from kencorpus.corpus.corpus import Corpus
 from kencorpus.corpus.recipes.lookups import looked_up_policy
 from kencorpus.corpus.recipes.recipe import load_recipe
-from kencorpus.curation.history import MOVED_SPLITS, KnownSplits
+from kencorpus.curation.carrying import CARRIED_OVER
+from kencorpus.curation.history.places import MOVED_SPLITS
+from kencorpus.curation.history.recognition import Recognition
 from kencorpus.curation.label_check import CheckLabels
+from kencorpus.curation.own_rules import DropRows
 from kencorpus.curation.splits.sampling import Sample
 from kencorpus.curation.splits.splitting import Resplit, SeparatePrompts
 from kencorpus.curation.state import Step
-from kencorpus.curation.steps import Concat, Open
+from kencorpus.curation.steps import ApplyReviews, Concat, Open
+from kencorpus.curation.stored_history import clips_with_matches, history_at
 from kencorpus.exports.folder import finish_interrupted_swap
-from kencorpus.ledgers import Decisions
+from kencorpus.exports.guards import unread_edits
 from kencorpus.ledgers.built import RECIPE_FILE, RECIPE_FOLDER, StoredBuild
-from kencorpus.ledgers.schema import PART
+from kencorpus.ledgers.schema import ID_IN_PART, PART
 from kencorpus.ledgers.settings import BuildSettings
 from kencorpus.scanner import Workspace
 
 
 def open(out: PathLike, *, workers: int | None = None, scheduler: Any = None) -> Corpus:
-    """A build as a Corpus, with its dropped rows, ledger, findings, policies and settings. No audio is read.
+    """A build as a Corpus, with its dropped rows, ledger, findings, policies, settings and history.
 
-    Its rows are those of the build's ledger, and not of manifests that were edited since.
+    Its rows are those of the build's ledger. Edits made by hand to its manifests are applied when it is exported.
+    No audio is read, except for a build of 0.1.0, whose clips were never compared by their sound.
 
     Args:
         out: The folder of a build, from any release.
@@ -40,25 +45,41 @@ def open(out: PathLike, *, workers: int | None = None, scheduler: Any = None) ->
     build = StoredBuild.read(out)
     folder = user_path(out).absolute()
     ledger = build.ledger
-    recipe, digests = _copy_of_recipe(build)
-    steps = _steps(build, recipe, digests)
-    review_files, decisions = _reviews(build, recipe, digests)
+    workspace = Workspace(Engine(workers, scheduler), opened_builds=(folder,))
+    steps = [_as_opened(step, ledger.clips) for step in _steps(build, *_copy_of_recipe(build))]
     is_joined = any(isinstance(step, Concat) for step in steps)
+    unwanted = ["audio_filepath", "audio_checksum", *([] if is_joined else [PART, ID_IN_PART])]
+    clips = clips_with_matches(build, workspace).drop(unwanted, strict=False)
+    history = history_at(folder)
+    # Those two findings compare the build with the one that it replaced.
+    notices = [notice for notice in build.notices() if notice.code not in (MOVED_SPLITS, CARRIED_OVER)]
+    applied = [review.sha256 for review in build.settings.reviews]
     return Corpus(
-        clips=ledger.clips.drop("audio_filepath", "audio_checksum", *[PART] * (not is_joined), strict=False),
+        clips=clips,
         seen=build.record["rows"]["seen"],
-        decisions=decisions,
-        workspace=Workspace(Engine(workers, scheduler), opened_builds=(folder,)),
+        decisions=build.decisions,
+        workspace=workspace,
         settings=build.settings,
-        # That finding compares the build with the one that it replaced.
-        notices=tuple(notice for notice in build.notices() if notice.code != MOVED_SPLITS),
+        notices=(*notices, *unread_edits(build)),
         strays=ledger.table.join(ledger.clips, on="id", how="anti", maintain_order="left"),
         policies=build.policies(looked_up_policy),
-        review_files=review_files,
         aligners=kept_choices(folder),
-        known=KnownSplits.at(folder),
+        recognition=Recognition(history, clips, workspace),
+        opinions=history.opinions.filter(pl.col("sha256").is_in(applied)),
         steps=tuple(steps),
     )
+
+
+def _as_opened(step: Step, clips: pl.DataFrame) -> Step:
+    step = step.having(is_opened=True)
+    if isinstance(step, ApplyReviews):
+        return step.having(files=[])  # the history has their decisions
+    if isinstance(step, DropRows) and step.rows is not None and "_recording" not in step.rows.columns:
+        # Release 0.2.0 stored a rule's results by id alone. They hold for the splits that the rows are in.
+        reads_split = 'col("split")' in step.where and not step.fixed
+        splits = clips.select("id", _split="split") if reads_split else clips.select("id")
+        return step.having(rows=step.rows.join(splits, on="id", how="left", maintain_order="left"))
+    return step
 
 
 def _copy_of_recipe(build: StoredBuild) -> tuple[Path, dict[str, str]]:
@@ -99,15 +120,3 @@ def _steps_in(settings: BuildSettings) -> list[Step]:
     if settings.sample:
         steps.append(Sample(**asdict(settings.sample)))
     return steps
-
-
-def _reviews(build: StoredBuild, recipe: Path, digests: dict[str, str]) -> tuple[tuple[Path, ...], Decisions]:
-    """Its review files and decisions. If a file is missing, applying the others again would undo that one's work.
-
-    Then the reviewers' decisions stay as they are, and cannot be undone.
-    """
-    copies = {(Path(name).name, digest): recipe / name for name, digest in digests.items()}
-    applied = dict.fromkeys((Path(review.name).name, review.sha256) for review in build.settings.reviews)
-    if applied.keys() - copies.keys():
-        return (), Decisions(build.decisions.frame.with_columns(pl.col("step").replace("reviews", "earlier_reviews")))
-    return tuple(copies[review] for review in applied), build.decisions

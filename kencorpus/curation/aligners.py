@@ -16,6 +16,7 @@ from kencorpus.alignment.choice import (
 )
 from kencorpus.alignment.context import AlignerContext
 from kencorpus.base.files import PathLike, user_path
+from kencorpus.curation.reviews.anchors import before_reviews
 from kencorpus.curation.state import State, Step, in_memory_only, with_findings, with_rules
 from kencorpus.ledgers import Decisions
 from kencorpus.ledgers.schema import LANGUAGE, RECORDING, TRAIN
@@ -30,6 +31,11 @@ class AlignerStep(Step):
 
     aligner: str | Path | None = None
     choices: Any = in_memory_only()  # by language, once it has run
+
+    @property
+    def pretrained_aligner(self) -> str | None:
+        """The model that was named, if one was. A learned aligner is kept in the build."""
+        return str(self.aligner) if self.aligner and not isinstance(for_a_recipe(self.aligner, {}), dict) else None
 
     def chosen_for(self, rows: pl.DataFrame, state: State) -> Self:
         return self.having(choices=aligners_for(rows, self.aligner, state.clips, state.decisions, state.workspace))
@@ -70,12 +76,6 @@ def training_candidates(clips: pl.DataFrame) -> pl.DataFrame:
     """
     is_only_in_train = (pl.col("split") == TRAIN).all().over(RECORDING)
     return clips.filter(is_only_in_train, pl.col("audio_fault").is_null(), pl.col("parent_id").is_null())
-
-
-def before_reviews(clips: pl.DataFrame, entries: pl.DataFrame) -> pl.DataFrame:
-    """With the text that each clip had before any reviewer corrected it."""
-    edits = entries.filter(action="edit", reason="review").select("id", raw_text="before")
-    return clips.update(edits, on="id", include_nulls=True)
 
 
 def aligner_context(workspace: Workspace) -> AlignerContext:

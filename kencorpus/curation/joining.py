@@ -6,14 +6,16 @@ from functools import reduce
 
 import polars as pl
 
-from kencorpus.curation.history import KnownSplits
+from kencorpus.curation.history.recognition import Recognition
+from kencorpus.curation.history.record import History
 from kencorpus.curation.runner import run
-from kencorpus.curation.state import AnyState, State
+from kencorpus.curation.splits.splitting import with_splits_pinned
+from kencorpus.curation.state import AnyState, State, with_history
 from kencorpus.curation.steps import Concat, Normalize, Scan, Start
 from kencorpus.errors import InputError
 from kencorpus.ledgers import Decisions
 from kencorpus.ledgers.policies import Policies
-from kencorpus.ledgers.schema import PART, UNKNOWN_LANGUAGE
+from kencorpus.ledgers.schema import ID_IN_PART, PART, UNKNOWN_LANGUAGE
 from kencorpus.ledgers.settings import BuildSettings, Output, Rules
 from kencorpus.ledgers.traits import unify_traits
 from kencorpus.normalizers import Policy
@@ -23,7 +25,7 @@ from kencorpus.sources.reader import with_unique_ids
 
 
 def join(corpora: Sequence[AnyState]) -> AnyState:
-    parts = list(corpora)
+    parts = list(map(with_splits_pinned, corpora))
     if len({part.policies.only if part.policies else None for part in parts}) > 1:
         parts = [_with_policy_language(part) for part in parts]
     clips, decisions, notices = _joined_rows(parts)
@@ -41,11 +43,22 @@ def join(corpora: Sequence[AnyState]) -> AnyState:
         policies=_joined_policies(labelled) if labelled else None,
         review_files=tuple(file for part in parts for file in part.review_files),
         aligners={language: choice for part in parts for language, choice in part.aligners.items()},
-        known=reduce(KnownSplits.then, [part.known for part in parts]),
+        recognition=Recognition(),
+        opinions=parts[0].opinions.clear(),  # so that an export applies each corpus's decisions to all of them
+        erased=frozenset().union(*(part.erased for part in parts)),
         is_manifest=all(part.is_manifest for part in parts),
         steps=(*(step for part in parts for step in part.steps), _concat_step(parts)),
     )
+    joined = with_history(
+        joined, reduce(History.merged, [replace(part.history, opinions=_opinions(part)) for part in parts])
+    )
     return run(joined, Normalize(policy=joined.policies)) if 0 < len(labelled) < len(parts) else joined
+
+
+def _opinions(part: State) -> pl.DataFrame:
+    """Those that it has applied are tied to their audio, so they still find it if joining changes its id."""
+    waiting = part.history.opinions.join(part.opinions, on=["sha256", "line"], how="anti")
+    return pl.concat([part.opinions, waiting])
 
 
 def _concat_step(parts: Sequence[State]) -> Concat:
@@ -63,7 +76,8 @@ def _joined_rows(parts: Sequence[State]) -> tuple[pl.DataFrame, Decisions, tuple
     started = 0
     for number, part in enumerate(parts, 1):
         own_number = pl.col(PART) if PART in part.clips.columns else pl.lit(1, pl.Int64)
-        tables.append(part.clips.with_columns((own_number + started).alias(PART), _part=number, _old_id="id"))
+        own_id = pl.col(ID_IN_PART if ID_IN_PART in part.clips.columns else "id").alias(ID_IN_PART)
+        tables.append(part.clips.with_columns((own_number + started).alias(PART), own_id, _part=number, _old_id="id"))
         started += max(len(_starts(part)), 1)
     clips = with_unique_ids(unify_traits(pl.concat(tables, how="diagonal_relaxed")))
     file = pl.col("source_file")

@@ -8,7 +8,8 @@ import polars as pl
 from kencorpus.alignment.choice import aligner_settings, check_aligner
 from kencorpus.alignment.misfits import SCORE, score_labels
 from kencorpus.audits.label_fit import CODE, SHIFTED, label_findings, threshold_note
-from kencorpus.curation.aligners import AlignerStep, aligner_context, before_reviews
+from kencorpus.curation.aligners import AlignerStep, aligner_context
+from kencorpus.curation.reviews.anchors import before_reviews
 from kencorpus.curation.reviews.replay import OVERRULED
 from kencorpus.curation.rules import uncut
 from kencorpus.curation.state import State, Topic, with_all_decided_again, with_findings, with_settings
@@ -24,7 +25,7 @@ class CheckLabels(AlignerStep):
     """Scores each clip's text against its audio. With `drop`, the plainly wrong leave train and validation."""
 
     name = "check_labels"
-    changes = frozenset({"columns", "rows"})
+    is_repeatable = True
     decides_as = (STEP, STEP + OVERRULED)
     finding_codes = (CODE, SHIFTED, "aligner")
     setting = "check_labels"
@@ -34,10 +35,10 @@ class CheckLabels(AlignerStep):
     @property
     def reads(self) -> frozenset[Topic]:
         # Without `drop` it only measures, and a score does not depend on the split.
-        return frozenset({"split", "text", "pieces", "rows"} if self.drop else {"pieces"})
+        return frozenset({"split", "text"} if self.drop else ())
 
     def check(self, rows: pl.DataFrame) -> None:
-        check_aligner(self.aligner, rows.select(LANGUAGE).to_series().unique())
+        check_aligner(self.aligner, () if self.is_carried else rows.select(LANGUAGE).to_series().unique())
 
     def resolved(self, state: State) -> Self:
         return self.chosen_for(_rows_to_check(state.clips, state.decisions, self.drop), state)

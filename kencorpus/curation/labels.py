@@ -9,6 +9,7 @@ from kencorpus.audits.audio import SYMPTOMS
 from kencorpus.audits.foreign_text import FOREIGN_THRESHOLD, foreignness
 from kencorpus.ledgers import decide
 from kencorpus.ledgers.policies import Policies
+from kencorpus.ledgers.schema import WITHDRAWN
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +30,7 @@ class Labels:
 def label(clips: pl.DataFrame, labels: pl.DataFrame) -> tuple[list[pl.Series], list[pl.DataFrame]]:
     """Each row's `text` and `foreign_text`, and the repairs, edits, flags and rejections that came with it."""
     rows = labels.with_columns(clips["id"], clips["raw_text"])
-    rows = rows.filter(clips["audio_fault"].ne_missing("malformed_row"))
+    rows = rows.filter(~clips["audio_fault"].is_in(["malformed_row", WITHDRAWN]).fill_null(False))
     texts = {"before": pl.col("raw_text"), "after": pl.col("text")}
     accepted = pl.col("rejected").is_null()
     edited = rows.filter(accepted, pl.col("text") != pl.col("raw_text"))

@@ -11,7 +11,7 @@ from kencorpus.errors import counted
 from kencorpus.ledgers.settings import LabelCheckSettings
 from kencorpus.reports import Finding
 
-_BY_A_PERSON = ("user", "reviews", "earlier_reviews")
+_BY_A_PERSON = ("user", "reviews")
 # The label check's findings are also about the rows that it dropped, and about the copies that it compared.
 _AFTER_THE_CHECK = ("label_fit", "copies", "conflicts")
 

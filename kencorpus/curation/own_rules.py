@@ -1,182 +1,334 @@
-"""The steps that run a user's own Python: rules that drop rows, and columns. A recipe stores their results by row."""
+"""The steps that apply a user's own rules and columns. SQL is stored as it is, and Python as its results by row."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from kencorpus.audio.sound import Floats
+from kencorpus.curation.history.record import StoredRule
+from kencorpus.curation.history.results import KEYS, keyed, results_for, results_of_rule
 from kencorpus.curation.rules import uncut
 from kencorpus.curation.state import State, Step, Topic, in_memory_only, with_rules, with_settings
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers import Decisions, decide
 from kencorpus.ledgers.decisions import OwnRule
-from kencorpus.ledgers.schema import CLIPS, PART, TEST, TRAIN, TRAITS, VALIDATION, in_split_order
+from kencorpus.ledgers.schema import CLIPS, ID_IN_PART, PART, TEST, TRAIN, TRAITS, VALIDATION, WITHDRAWN, in_split_order
 from kencorpus.ledgers.traits import unify_traits
 from kencorpus.scanner import Workspace
 from kencorpus.scanner.job_runner import CallFunction, run_job
 
 Measurer = Callable[[Floats], Any]
 
-_TAKEN = {*CLIPS, "outcome", "reason", "audio_filepath", "audio_checksum", "label_misfit", PART} - set(TRAITS)
+_TAKEN = {*CLIPS, "outcome", "reason", "audio_filepath", "audio_checksum", "label_misfit", PART, ID_IN_PART} - set(
+    TRAITS
+)
 _TOPICS: dict[str, Topic] = {"split": "split", "text": "text", "raw_text": "text", "foreign_text": "text"}
-_PIECE_SECONDS = pl.when(pl.col("parent_id").is_not_null()).then(pl.col("duration").round(6)).alias("_piece_seconds")
+# Polars runs a subquery while it parses it, and a subquery can read any file.
+_READS_A_TABLE = re.compile(r"(?i)\bread_(csv|json|ndjson|parquet|ipc)|\b(select|table|values|with)\b(?=\W)")
+_PLAIN_SQL_STRING = re.compile(r"(?<![\w&])'[\w .,?!-]*'")
 
 
-class PythonStep(Step):
-    """While its Python is at hand, `compute` gives its table again. Once stored, it has only that table."""
+class OwnStep(Step):
+    """A rule or column in `sql`, or else in Python. While that Python is at hand, `compute` gives its results again."""
 
-    needs_labels = False
+    is_repeatable = True
 
+    sql: str | None = None
     compute: Callable[[State], pl.DataFrame] | None = in_memory_only()
-    is_computed: bool = in_memory_only(False)  # its table is for the corpus that it is about to be applied to
-    topics: frozenset[Topic] = in_memory_only(frozenset())  # what `compute` reads
+    inputs: frozenset[str] = in_memory_only(frozenset())  # the columns that `compute` reads
+    has_run: bool = in_memory_only(False)
 
     @property
-    def reads(self) -> frozenset[Topic]:
-        return self.topics | {"pieces"}
+    def definitions(self) -> list[StoredRule]:
+        """Its rule or columns as the history names them, without results."""
+        raise NotImplementedError
+
+    @property
+    def needs_labels(self) -> bool:
+        """In SQL, `text` always means the label."""
+        return bool(self.sql) and "text" in self.reads
+
+    def check(self, rows: pl.DataFrame) -> None:
+        sql_columns(self.sql)
+
+    def _reads(self, results: pl.DataFrame | None) -> frozenset[Topic]:
+        names = {
+            *self.inputs,
+            *sql_columns(self.sql),
+            *(["split"] if results is not None and "_split" in results else []),
+        }
+        return frozenset(_TOPICS[name] for name in names if name in _TOPICS)
+
+    def _current(self, results: pl.DataFrame, state: State, rows: pl.DataFrame, inherits: bool) -> pl.DataFrame:
+        """The results for these rows as they are now. Python code runs again only if they may have changed."""
+        if self.compute and self.has_run:
+            is_complete = results_for(results, rows, state.recognition, inherits=False).height == rows.height
+            if self.reads or self.inputs - CLIPS.keys() or not is_complete:
+                return self.compute(state)
+        if "_split" in results.columns or self.compute:
+            return results
+        return keyed(results_for(results, state.clips, state.recognition, inherits), state.clips)
+
+    def _refuse_unseen(self, rows: pl.DataFrame, results: pl.DataFrame, noun: str, option: str) -> None:
+        unseen = rows.filter(pl.col("audio_fault").is_null()).join(results, on="id", how="anti", maintain_order="left")
+        if unseen.height:
+            name = self.definitions[0].name
+            raise InputError(
+                f"The {noun} {name} ran Python code, so its results are on record only for the original rows, splits "
+                f"and pieces. It has none for {counted(unseen.height, 'row')}: {name_some(unseen['id'])}.\n"
+                f"Give it again in SQL, which applies to any row: {option} '{name}=EXPRESSION', or a string in "
+                f"Python. Or run the Python code on this corpus, or give it up with --discard {name}."
+            )
 
 
-class DropRows(PythonStep):
-    """`rows` says whether the rule has `chosen` each `id`. If the rule reads the split, it says so by `split`."""
+class DropRows(OwnStep):
+    """`rows` says whether Python code has `chosen` each clip. If that code read the split, it says so by `_split`."""
 
     name = "drop_rows"
-    changes = frozenset({"rows"})
 
     reason: str
-    where: str
-    rows: pl.DataFrame
+    where: str = ""
+    rows: pl.DataFrame | None = None
+    holds_for_pieces: bool = False  # a piece with no result of its own has that of the clip that it was cut from
+    saw_source_splits: bool = in_memory_only(False)
 
     @classmethod
-    def of(cls, state: State, reason: str, condition: pl.Expr) -> Self:
-        topics = _topics(state, [condition])
+    def of(cls, state: State, reason: str, condition: pl.Expr | str) -> Self:
+        if isinstance(condition, str):
+            return cls(reason=reason, sql=condition)
+        inputs = _inputs(state, [condition])
         is_labelled = state.policies is not None
 
         def compute(later: State) -> pl.DataFrame:
-            return _chosen_rows(*_as_seen(later, is_labelled), reason, condition, by_split="split" in topics)
+            return _chosen_rows(*_as_seen(later, is_labelled), reason, condition, by_split="split" in inputs)
 
         step = cls(reason=reason, where=str(condition), rows=compute(state))
-        return step.having(compute=compute, topics=topics, is_computed=True) if isinstance(condition, pl.Expr) else step
+        return step.having(compute=compute, inputs=inputs) if isinstance(condition, pl.Expr) else step
+
+    @classmethod
+    def stored(cls, rule: StoredRule) -> Self:
+        return cls(reason=rule.name, where="" if rule.sql else rule.where, sql=rule.sql, rows=rule.results)
+
+    @property
+    def rule(self) -> OwnRule:
+        return OwnRule(self.reason, self.sql or self.where)
+
+    @property
+    def definitions(self) -> list[StoredRule]:
+        return [StoredRule("drop", self.reason, self.rule.where, self.sql)]
 
     @property
     def reads(self) -> frozenset[Topic]:
-        return super().reads | ({"split"} if "split" in self.rows.columns else set())
+        return self._reads(self.rows)
 
     def resolved(self, state: State) -> Self:
-        if self.compute and not self.is_computed:
-            return self.having(rows=self.compute(state))
-        return self.having(is_computed=False)
-
-    def apply(self, state: State) -> State:
-        rule = OwnRule(self.reason, self.where)
-        drops = decide(self._results(state).filter("chosen"), "drop", rule.qualified_reason, detail=self.where)
-        state = replace(state, decisions=state.decisions.add("user", drops))
-        return with_settings(state, drop=[*state.settings.drop, rule])
-
-    def undo(self, state: State) -> State:
-        rule = OwnRule(self.reason, self.where)
-        others = state.decisions.frame.remove(step="user", reason=rule.qualified_reason, detail=self.where)
-        rules = list(state.settings.drop)
-        if rule in rules:
-            rules.remove(rule)
-        return with_settings(replace(state, decisions=Decisions(others)), drop=rules)
+        if self.rows is None and not self.sql:
+            raise InputError("A rule needs `sql`, or the `rows` that Python code chose.")
+        is_unmoved = state.decisions.frame.filter(action="move").is_empty()
+        inherits = self.is_carried or self.holds_for_pieces
+        rows = None if self.rows is None else self._current(self.rows, state, uncut(state.clips), inherits)
+        step = self.having(
+            rows=rows, has_run=True, saw_source_splits=self.saw_source_splits if self.has_run else is_unmoved
+        )
+        if self.has_run and self.saw_source_splits and not is_unmoved and "split" in self.reads:
+            step._refuse_to_empty_a_split(state)
+        return step
 
     def before_a_new_draw(self, state: State) -> Self:
-        """A rule that removes a whole split, such as a source's test set, is about those rows and not the new split."""
-        if "split" not in self.reads:
+        """A rule that reads nothing but the split chooses among the source's splits, and keeps to those rows."""
+        if {*self.inputs, *sql_columns(self.sql)} != {"split"}:
             return self
-        actual = self.rows.join(state.clips, on=["id", "split"], how="semi", maintain_order="left")
-        if not actual.group_by("split").agg(pl.col("chosen").all())["chosen"].any():
-            return self
-        return self.having(rows=actual.drop("split"), compute=None, topics=frozenset())
+        rows = results_of_rule(state.clips, state.decisions.frame, self.rule).results
+        return type(self)(reason=self.reason, where=self.rule.where, rows=rows, holds_for_pieces=True, parts=self.parts)
+
+    def apply(self, state: State) -> State:
+        rule = self.rule
+        done = state.decisions.frame.filter(step="user", reason=rule.qualified_reason, detail=rule.where)
+        chosen = self._results(state).filter("chosen").join(done, on="id", how="anti")
+        drops = decide(chosen, "drop", rule.qualified_reason, detail=rule.where)
+        state = replace(state, decisions=state.decisions.add("user", drops))
+        return with_settings(state, drop=list(dict.fromkeys([*state.settings.drop, rule])))
+
+    def undo(self, state: State) -> State:
+        others = state.decisions.frame.remove(step="user", reason=self.rule.qualified_reason, detail=self.rule.where)
+        rules = [rule for rule in state.settings.drop if rule != self.rule]
+        return with_settings(replace(state, decisions=Decisions(others)), drop=rules)
 
     def _results(self, state: State) -> pl.DataFrame:
-        rows = uncut(state.clips).select("id", "split", _PIECE_SECONDS)
-        keys = [name for name in rows.columns if name in self.rows.columns]
-        results = rows.join(self.rows, on=keys, how="left", nulls_equal=True, maintain_order="left")
-        _refuse_unseen(results.filter(pl.col("chosen").is_null())["id"], f"The rule {self.reason}")
+        rows = uncut(state.clips)
+        if self.rows is None:
+            matching = _matching(state.clips, state.table, self.reason, parse_sql(self.sql or ""))
+            return rows.select("id", chosen=pl.col("id").is_in(matching.implode()))
+        results = results_for(self.rows, rows, state.recognition, inherits=False)
+        self._refuse_unseen(rows, results, "rule", "--drop")
         return results
 
+    def _refuse_to_empty_a_split(self, state: State) -> None:
+        rows = state.table.join(self._results(state), on="id").group_by("split").agg(pl.col("chosen").all())
+        if emptied := rows.filter("chosen")["split"].sort().to_list():
+            raise InputError(
+                f"Rows have moved to other splits, so the rule {self.reason} would now drop all of {emptied[0]}. "
+                "To choose rows by the source's splits, read `source_split`. Else give the rule after `resplit`."
+            )
 
-class SetColumns(PythonStep):
-    """`values` has each clip's `id`, and the columns."""
+
+class SetColumns(OwnStep):
+    """Sets one `column` by `sql`, or else the columns of `values`, which has each clip's `id` too."""
 
     name = "set_columns"
-    changes = frozenset({"columns"})
 
-    values: pl.DataFrame
+    column: str | None = None
+    values: pl.DataFrame | None = None
+    is_optional: bool = False  # a row that Python code never saw gets no value, and is not refused
+    is_done: bool = in_memory_only(False)
+    replaced: pl.DataFrame | None = in_memory_only()  # the user's own columns of those names, as they were
 
     @classmethod
-    def of(cls, state: State, given: Sequence[Any], named: Mapping[str, Any]) -> Self:
+    def of(cls, state: State, given: Sequence[Any], named: Mapping[str, Any]) -> list[Self]:
+        """A string is SQL, unless it is a column's name. Each gets a step of its own, after the others."""
+        sql = {name: value for name, value in named.items() if isinstance(value, str)}
+        sql = {name: f'"{value}"' if value in state.clips.columns else value for name, value in sql.items()}
+        for text in (each for each in given if isinstance(each, str)):
+            sql[parse_sql(text).meta.output_name()] = text
+        given = [each for each in given if not isinstance(each, str)]
+        named = {name: value for name, value in named.items() if name not in sql}
+        steps = [cls(column=name, sql=text) for name, text in sql.items()]
+        if sql and not (given or named):
+            return steps
+        columns = [*given, *map(_as_column, named.values())]
+        inputs = _inputs(state, columns)
         is_labelled = state.policies is not None
 
         def compute(later: State) -> pl.DataFrame:
-            return evaluate(*_as_seen(later, is_labelled), given, named)
+            values = keyed(evaluate(*_as_seen(later, is_labelled), given, named), later.clips)
+            return values.with_columns(_split=later.clips["split"]) if "split" in inputs else values
 
-        step = cls(values=_with_piece_seconds(compute(state), state))
-        columns = [*given, *map(_as_column, named.values())]
+        values = compute(state)
         # A list fits only the rows that it was made for, and an expression that changes its own input only works once.
-        are_expressions = all(isinstance(column, pl.Expr) for column in columns)
-        if not are_expressions or _input_columns(columns) & set(step.values.columns) - {"id"}:
-            return step
-        return step.having(compute=compute, topics=_topics(state, columns), is_computed=True)
+        if not all(isinstance(column, pl.Expr) for column in columns) or inputs & set(values.columns) - {"id"}:
+            return [cls(values=values.drop("_split", strict=False)), *steps]
+        return [cls(values=values, compute=compute, inputs=inputs), *steps]
 
     @classmethod
     def measuring(cls, state: State, functions: Mapping[str, Measurer]) -> Self:
         def compute(later: State) -> pl.DataFrame:
-            return measure(later.clips, later.table, functions, later.workspace)
+            return keyed(measure(later.clips, later.table, functions, later.workspace), later.clips)
 
-        return cls(values=_with_piece_seconds(compute(state), state)).having(compute=compute, is_computed=True)
+        return cls(values=compute(state), compute=compute)
+
+    @classmethod
+    def stored(cls, rule: StoredRule, is_needed: bool) -> Self:
+        if rule.sql:
+            return cls(column=rule.name, sql=rule.sql)
+        return cls(values=rule.results, is_optional=not is_needed)
+
+    @property
+    def names(self) -> list[str]:
+        if self.values is None:
+            return [self.column or ""]
+        return [name for name in self.values.columns if name != "id" and name not in (*KEYS, "_split")]
+
+    @property
+    def definitions(self) -> list[StoredRule]:
+        return [StoredRule("set", name, self.sql or "", self.sql) for name in self.names]
+
+    @property
+    def reads(self) -> frozenset[Topic]:
+        # Speakers and the other traits decide splits, so they are set once.
+        return frozenset() if self._is_set_once else self._reads(self.values)
+
+    @property
+    def _is_set_once(self) -> bool:
+        return bool(self.sql) and self.column in TRAITS
+
+    def check(self, rows: pl.DataFrame) -> None:
+        super().check(rows)
+        if self.values is None and not (self.column and self.sql):
+            raise InputError("A column needs its `column` and `sql`, or the `values` that Python code gave.")
+        _check_names(self.names)
 
     def resolved(self, state: State) -> Self:
-        if self.compute and not self.is_computed:
-            return self.having(values=_with_piece_seconds(self.compute(state), state))
-        return self.having(is_computed=False)
+        values = None if self.values is None else self._current(self.values, state, state.clips, inherits=True)
+        replaced = state.clips.select("id", *(name for name in self.names if name in state.settings.own_columns))
+        is_done = self._is_set_once and (self.has_run or self.is_opened)
+        return self.having(values=values, replaced=replaced, has_run=True, is_done=is_done)
 
     def apply(self, state: State) -> State:
-        rows = state.clips.select("id", _PIECE_SECONDS)
-        keys = [name for name in rows.columns if name in self.values.columns]
-        known = self.values.join(rows, on=keys, how="semi", nulls_equal=True).drop("_piece_seconds", strict=False)
-        values = _with_pieces(known, state.clips)
-        names = [name for name in values.columns if name != "id"]
-        _refuse_unseen(rows.join(values, on="id", how="anti")["id"], f"The step that set {name_some(names)}")
+        if self.is_done:
+            return state
+        if self.values is None:
+            values = evaluate(state.clips, state.table, [], {self.names[0]: parse_sql(self.sql or "")})
+        else:
+            values = results_for(self.values, state.clips, state.recognition, inherits=True)
+            if not self.is_optional:
+                self._refuse_unseen(state.clips, values, "column", "--set")
         clips, edits = assign(state.clips, values)
-        own = dict.fromkeys([*state.settings.own_columns, *(name for name in names if name not in CLIPS)])
+        own = dict.fromkeys([*state.settings.own_columns, *(name for name in self.names if name not in CLIPS)])
         # Which rows share a speaker is decided again.
         decisions = state.decisions.without("speakers").add("columns", *edits)
+        if edits:
+            # The ledger tells of a row's new speaker before it tells that the row is a copy, whichever came first.
+            decisions = Decisions(decisions.frame.sort(pl.col("step") == "copies", maintain_order=True))
         state = with_settings(replace(state, clips=clips, decisions=decisions), own_columns=list(own))
         return with_rules(state) if state.policies and state.rules.speaker_overlap == "drop" else state
 
+    def with_pieces(self, state: State) -> State:
+        """SQL applies to any row, so a piece gets its own value and not its parent's."""
+        if not self.sql or self._is_set_once or self.column in sql_columns(self.sql):
+            return state
+        return self.having(is_done=False).apply(state)
 
-def _refuse_unseen(ids: pl.Series, step: str) -> None:
-    if len(ids):
+    def restore_columns(self, state: State) -> State:
+        if self.replaced is None or self.replaced.width == 1:
+            return state
+        others = state.clips.drop(self.replaced.columns[1:])
+        return replace(state, clips=others.join(self.replaced, on="id", how="left", maintain_order="left"))
+
+    def discard(self, state: State) -> State:
+        clips = state.clips.drop((name for name in self.names if name not in TRAITS), strict=False)
+        is_its_edit = (pl.col("step") == "columns") & pl.col("reason").is_in(self.names)
+        for (trait,), edits in state.decisions.frame.filter(is_its_edit).group_by("reason"):
+            first = edits.unique("id", keep="first").select("id", pl.col("before").alias(str(trait)))
+            clips = clips.update(first, on="id", include_nulls=True)
+        state = replace(state, clips=clips, decisions=Decisions(state.decisions.frame.remove(is_its_edit)))
+        return with_settings(state, own_columns=[name for name in state.settings.own_columns if name not in self.names])
+
+
+@cache
+def parse_sql(text: str) -> pl.Expr:
+    """One SQL expression over a row's columns."""
+    code = text if re.search(r'["\\$`]|--|/\*', text) else _PLAIN_SQL_STRING.sub("''", text)
+    if _READS_A_TABLE.search(code) or re.search(r"(?i)\bread_(csv|json|ndjson|parquet|ipc)", text):
         raise InputError(
-            f"{step} ran Python code, so the recipe has its results only for the original rows, splits and pieces. "
-            f"It has none for {counted(len(ids), 'row')}: {name_some(ids)}. "
-            "Run the notebook again, or delete the step from the recipe."
+            f"{text!r} has a query in it. A rule is one expression over a row's columns, and reads no file."
         )
+    try:
+        return pl.sql_expr(text)
+    except pl.exceptions.PolarsError as error:
+        raise InputError(
+            f"{text!r} is not an SQL expression that Polars reads: {str(error).splitlines()[0]}"
+        ) from error
 
 
-def _with_piece_seconds(values: pl.DataFrame, state: State) -> pl.DataFrame:
-    """A piece that is cut again may keep its id, so its length is stored too."""
-    return values.join(state.clips.select("id", _PIECE_SECONDS), on="id", how="left", maintain_order="left")
+def sql_columns(text: str | None) -> list[str]:
+    return parse_sql(text).meta.root_names() if text else []
 
 
-def _input_columns(columns: Sequence[Any]) -> set[str]:
-    return {name for column in columns if isinstance(column, pl.Expr) for name in column.meta.root_names()}
-
-
-def _topics(state: State, columns: Sequence[Any]) -> frozenset[Topic]:
-    names = _input_columns(columns)
-    topics = {_TOPICS[name] for name in names if name in _TOPICS}
-    if names - CLIPS.keys():
-        topics.add("columns")
+def _inputs(state: State, columns: Sequence[Any]) -> frozenset[str]:
+    names = set()
+    for column in (column for column in columns if isinstance(column, pl.Expr)):
+        names |= set(column.meta.root_names())
+        # A pattern or a selector may mean any column.
+        if column.meta.has_multiple_outputs() or re.search(r"\bcs\.|\"\^", str(column)):
+            names |= _TOPICS.keys()
     # Before labelling, an expression means the source's text, which no policy changes.
-    return frozenset(topics if state.policies else topics - {"text"})
+    return frozenset(names if state.policies else names - {"text", "raw_text", "foreign_text"})
 
 
 def _as_seen(state: State, is_labelled: bool) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -190,19 +342,19 @@ def _chosen_rows(
     clips: pl.DataFrame, table: pl.DataFrame, reason: str, condition: pl.Expr, by_split: bool
 ) -> pl.DataFrame:
     """A rule that reads the split is also asked about each row in every other split, for a later draw."""
-    rows = uncut(clips).select("id", "split", _PIECE_SECONDS)
+    rows = uncut(clips).select("id", **KEYS, _split="split")
     is_chosen = pl.col("id").is_in(_matching(clips, table, reason, condition).implode())
     actual = rows.with_columns(chosen=is_chosen)
     if not by_split:
-        return actual.drop("split")
+        return actual.drop("_split")
     results = [actual]
-    for split in dict.fromkeys([TRAIN, VALIDATION, TEST, *in_split_order(rows["split"])]):
+    for split in dict.fromkeys([TRAIN, VALIDATION, TEST, *in_split_order(rows["_split"])]):
         there = pl.lit(split).alias("split")
         matching = _matching(clips.with_columns(there), table.with_columns(there), reason, condition)
         supposed = rows.with_columns(chosen=pl.col("id").is_in(matching.implode()))
         # A rule that compares rows with each other, as by a quantile, has no answer for a row by itself.
-        if supposed.filter(split=split).equals(actual.filter(split=split)):
-            results.append(supposed.filter(pl.col("split") != split).with_columns(there))
+        if supposed.filter(_split=split).equals(actual.filter(_split=split)):
+            results.append(supposed.filter(pl.col("_split") != split).with_columns(_split=there))
     return pl.concat(results)
 
 
@@ -211,7 +363,9 @@ def _matching(clips: pl.DataFrame, table: pl.DataFrame, reason: str, condition: 
         matching = table.filter(condition)
     except (pl.exceptions.PolarsError, TypeError) as error:
         cause = str(error).partition("\n")[0]
-        raise InputError(f"The rule {reason} must be a true-or-false Polars expression: {cause}") from error
+        raise InputError(
+            f"The rule {reason} must be a true-or-false expression over the corpus's columns: {cause}"
+        ) from error
     # A cut, a correction or a higher cap can bring a dropped row back. A condition may fit only the kept rows.
     with suppress(pl.exceptions.PolarsError):
         matching = pl.concat([matching, uncut(clips).filter(condition).join(table, on="id", how="anti")])
@@ -280,7 +434,12 @@ def assign(clips: pl.DataFrame, values: pl.DataFrame) -> tuple[pl.DataFrame, lis
         raise InputError(f"The column {objects[0]} holds Python objects, which cannot be saved. Use numbers or text.")
     new = clips.select("id").join(values, on="id", how="left", maintain_order="left")
     traits = [name for name in names if name in TRAITS]
-    changed = clips.with_columns(new.select(names)).with_columns(pl.col(traits).cast(pl.String))
+    # A row with no value keeps the one it has, and the placeholder of a withdrawn row gets none.
+    is_set = clips["id"].is_in(values["id"].implode()) & clips["audio_fault"].ne_missing(WITHDRAWN)
+    old = {name: clips[name] if name in TRAITS else None for name in names}
+    new = new.with_columns(pl.col(traits).cast(pl.String))
+    new = new.select(pl.when(is_set).then(name).otherwise(old[name]).alias(name) for name in names)
+    changed = clips.with_columns(new)
     changed = changed.with_columns(unify_traits(changed).select(traits)) if traits else changed
     edits = []
     for name in traits:
@@ -305,7 +464,7 @@ def _as_column(value: Any) -> pl.Expr | pl.Series:
         return value
     if isinstance(value, list | np.ndarray):
         return pl.Series(value, strict=False)
-    return pl.col(value) if isinstance(value, str) else pl.lit(value)
+    return pl.lit(value)
 
 
 def _evaluated(column: Any, clips: pl.DataFrame, table: pl.DataFrame) -> pl.DataFrame:

@@ -16,22 +16,26 @@ _STRAY_SHARE = 0.01
 _WAYS_TO_TRAIN = {
     "speaker_overlap": f"--resplit in place of --speaker-overlap drop makes new splits, which {NEW_SPLITS_COST}.",
     "text_overlap": "Without --disjoint-prompts they stay, and scores then hold only for known sentences.",
+    "held_out_before": "--redraw forgets what earlier builds held out, and gives up their test set.",
+    "no_split": "Give those rows a split in the source, or make new splits with --resplit.",
     "too_long": for_long_clips([TRAIN], is_segmented=False),
 }
 
 
-def refusal(ledger: Ledger, decisions: Decisions, rules: Rules) -> str | None:
+def refusal(ledger: Ledger, decisions: Decisions, rules: Rules, has_history: bool = False) -> str | None:
     ledger = ledger.qualified
     if not ledger.rows["kept"]:
         return _nothing_kept(ledger)
     return (
-        shared_speaker_refusal(ledger.clips, decisions, rules)
+        shared_speaker_refusal(ledger.clips, decisions, rules, has_history)
         or _no_training_rows(ledger, ledger.outcomes)
         or _untrained_language(ledger, decisions)
     )
 
 
-def shared_speaker_refusal(clips: pl.DataFrame, decisions: Decisions, rules: Rules) -> str | None:
+def shared_speaker_refusal(
+    clips: pl.DataFrame, decisions: Decisions, rules: Rules, has_history: bool = False
+) -> str | None:
     if rules.speaker_overlap != "refuse":
         return None
     rows = contenders(clips, decisions)
@@ -39,7 +43,10 @@ def shared_speaker_refusal(clips: pl.DataFrame, decisions: Decisions, rules: Rul
     if finding.status != "failed":
         return None
     speakers = finding.evidence["speaker"].unique().sort()
-    ways = for_shared_speakers(rows) | {"--speaker-overlap allow": "keeps the leak, on record, and the scores too good"}
+    ways = for_shared_speakers(rows)
+    if has_history:
+        ways["--resplit --redraw"] = ways.pop("--resplit")
+    ways |= {"--speaker-overlap allow": "keeps the leak, on record, and the scores too good"}
     opening = (
         f"Refused: {counted(len(speakers), 'speaker')} in more than one split ({name_some(speakers, 6)}), "
         "so scores would be too good. The ways out:"

@@ -1,9 +1,4 @@
-"""Which rows a build would lose, found by running a build's own rules over what an audit sees.
-
-The rules that every export applies: invalid audio, copies, shared speakers and the duration cap.
-
-Recordings and speakers that are in two places, and recordings under two labels.
-"""
+"""The rules that every export applies: invalid audio, copies, conflicting labels, shared speakers and the cap."""
 
 from dataclasses import replace
 
@@ -17,6 +12,8 @@ from kencorpus.ledgers.decisions import CONFLICTING_LABELS, Rank
 from kencorpus.ledgers.schema import RECORDING, SOURCE_HASH, TRAIN, held_out_rank
 from kencorpus.ledgers.settings import Rules
 from kencorpus.sources.reader import preferred_first
+
+NO_SPLIT = "no_split"
 
 _WHOLE = pl.coalesce("parent_id", "id")
 # Labels that differ only in case, spaces or punctuation do not contradict each other.
@@ -42,7 +39,8 @@ def conflicts(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
     is_copy = pl.col("id").is_in(decisions.drops().filter(step="copies")["id"].implode())
     rows = rows.with_columns(_words=_WORDS).sort(is_copy, maintain_order=True)
     best = {name: pl.col(name).first().over("_recording") for name in ("id", "split", "_words", "_trust")}
-    contradicts = (pl.col("_words") != best["_words"]) & (pl.col("_trust") >= best["_trust"]) & (best["_trust"] < 1)
+    # Two labels that reviewers both vouched for contradict each other as much as two that nobody heard.
+    contradicts = (pl.col("_words") != best["_words"]) & (pl.col("_trust") >= best["_trust"])
     rival = pl.col("id").filter(pl.col("_contradicts")).first().over("_recording")
     rows = rows.with_columns(_contradicts=contradicts).with_columns(
         _rival=pl.when(rival.is_null() | (pl.col("_words") == best["_words"])).then(rival).otherwise(best["id"]),
@@ -77,6 +75,22 @@ def overlaps(clips: pl.DataFrame) -> pl.DataFrame:
     return decide(rows_sharing_audio(clips), "drop", "duplicate_audio", detail=pl.col("overlap"))
 
 
+def _overlaps_of_dropped_rows(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
+    """A held-out recording stays out of train even if its own row is dropped, as a later build may bring that back."""
+    valid = contenders(clips, decisions)
+    dropped = uncut(clips).filter(pl.col("split") != TRAIN).join(valid, on="id", how="anti", maintain_order="left")
+    training = valid.filter(split=TRAIN).head(valid.height if dropped.height else 0)
+    return overlaps(pl.concat([training, dropped])).join(training, on="id", how="semi", maintain_order="left")
+
+
+def _without_a_split(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
+    """A row whose split is blank may be a test speaker's, unless its speaker is known to be in train."""
+    is_blank = pl.col("id").is_in(decisions.frame.filter(step="source", reason=NO_SPLIT)["id"].implode())
+    rows = clips.filter(pl.col("parent_id").is_null(), split=TRAIN).select("id", "speaker")
+    is_vouched_for = pl.col("speaker").is_in(rows.filter(~is_blank)["speaker"].drop_nulls().implode()).fill_null(False)
+    return decide(rows.filter(is_blank, ~is_vouched_for), "drop", NO_SPLIT)
+
+
 def shared_speakers(clips: pl.DataFrame) -> pl.DataFrame:
     """Drop each speaker from all but the most held-out of their splits."""
     rows = clips.filter(pl.col("speaker").is_not_null())
@@ -89,11 +103,13 @@ def shared_speakers(clips: pl.DataFrame) -> pl.DataFrame:
 def apply_rules(clips: pl.DataFrame, decisions: Decisions, rules: Rules) -> Decisions:
     """Decide afresh, given what other steps have decided. Applying the same rules twice changes nothing."""
     decisions = decisions.without("conflicts", "spans", "speakers").redo("audio", *audio_faults(clips, rules.repair))
+    decisions = decisions.redo("no_split", _without_a_split(clips, decisions))
     decisions = decisions.redo("sound", *sound_flags(uncut(clips)))
     valid = contenders(clips, decisions.without("copies"))
     decisions = decisions.add("conflicts", conflicts(valid, decisions))
     decisions = decisions.add("copies", copies(contenders(clips, decisions), decisions))
     decisions = decisions.add("spans", overlaps(contenders(clips, decisions)))
+    decisions = decisions.add("spans", _overlaps_of_dropped_rows(clips, decisions))
     if rules.speaker_overlap == "drop":
         decisions = decisions.add("speakers", shared_speakers(contenders(clips, decisions)))
     too_long = uncut(clips).filter(rules.is_too_long())

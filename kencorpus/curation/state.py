@@ -11,7 +11,10 @@ import pydantic
 
 from kencorpus.alignment.choice import Choices
 from kencorpus.curation import labels
-from kencorpus.curation.history import KnownSplits
+from kencorpus.curation.history import withdrawal
+from kencorpus.curation.history.places import drops_by_history
+from kencorpus.curation.history.recognition import Recognition
+from kencorpus.curation.history.record import OPINIONS, History
 from kencorpus.curation.reviews import replay
 from kencorpus.curation.rules import apply_rules, survivors
 from kencorpus.ledgers import Decisions, Ledger
@@ -22,9 +25,8 @@ from kencorpus.ledgers.settings import BuildSettings, Checked, Rules
 from kencorpus.reports import Finding
 from kencorpus.scanner import Workspace
 
-# What one step can change and another depend on: each row's split, its text, the pieces that long clips were cut into,
-# columns that steps add, and which rows are kept.
-Topic = Literal["split", "text", "pieces", "columns", "rows"]
+# What one step can change, so that another must be repeated: each row's split, or its text.
+Topic = Literal["split", "text"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,7 +43,9 @@ class State:
     policies: Policies | None = None  # None until it is labelled
     review_files: tuple[Path, ...] = ()
     aligners: Choices = field(default_factory=dict)  # by language, once one has been used
-    known: KnownSplits = field(default_factory=KnownSplits)  # from earlier builds
+    recognition: Recognition = field(default_factory=Recognition)  # the history, and which of its rows are here
+    opinions: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=OPINIONS))  # that have been applied
+    erased: frozenset[str] = frozenset()  # the hashes of withdrawn audio that was here, and may be in a cache
     replaces: StoredBuild | None = None  # the build in OUT, whose policies are the default
     is_manifest: bool = False  # its source is NeMo manifests, whose text is a label already
     early_labels: labels.Labels | None = None  # made before a build's scan, and used by its first labelling
@@ -51,6 +55,11 @@ class State:
     def rules(self) -> Rules:
         """The cap and the other rules that an export applies."""
         return self.settings.rules
+
+    @property
+    def history(self) -> History:
+        """@private What earlier builds of this corpus held out and decided."""
+        return self.recognition.history
 
     @cached_property
     def table(self) -> pl.DataFrame:
@@ -83,12 +92,45 @@ def with_rules(state: AnyState, rules: Rules | None = None) -> AnyState:
     """Apply the rules of every export, by default the corpus's own."""
     rules = rules or state.rules
     decisions = state.decisions if rules.repair == state.rules.repair else state.decisions.without("copies")
-    return with_settings(replace(state, decisions=apply_rules(state.clips, decisions, rules)), rules=rules)
+    decisions = apply_rules(state.clips, decisions.without("history"), rules)
+    if state.history.has_splits:
+        decisions = decisions.add("history", *drops_by_history(survivors(state.clips, decisions), state.recognition))
+    return with_settings(replace(state, decisions=decisions), rules=rules)
+
+
+def with_history(state: AnyState, history: History) -> AnyState:
+    """From now on the corpus goes by this history. Whatever it says was withdrawn is erased at once."""
+    known = state.recognition
+    recognition = known.of(history) if known.clips.height else Recognition(history, state.clips, state.workspace)
+    return with_withdrawals(replace(state, recognition=recognition))
+
+
+def with_withdrawals(state: AnyState) -> AnyState:
+    """This repeats, because a clip that only overlaps a withdrawn one is found when that one is gone."""
+    while state.history.has_withdrawals and (rows := withdrawal.withdrawn_rows(state.clips, state.recognition)).height:
+        own = rows.filter(~pl.col("_is_only_overlapping"))
+        history = withdrawal.with_withdrawal(state.recognition, own, own.filter("_is_of_speaker")["speaker"])
+        theirs = state.clips.filter(pl.coalesce("parent_id", "id").is_in(rows["id"].implode()))
+        clips, decisions = withdrawal.with_placeholders(state.clips, state.decisions, rows)
+        notices, strays = withdrawal.without_mentions(state.notices, state.strays, state.clips, rows)
+        state = replace(
+            state,
+            clips=clips,
+            decisions=decisions.redo("audio", *labels.audio_faults(clips, state.rules.repair)),
+            notices=notices,
+            strays=strays,
+            recognition=Recognition(history, clips, state.workspace),
+            opinions=withdrawal.without_withdrawn(
+                state.opinions, history.recordings.filter("is_withdrawn"), "recording"
+            ),
+            erased=state.erased | set(theirs["audio_hash"].drop_nulls()),
+        )
+    return state
 
 
 def with_labels(state: AnyState, policies: Policies) -> AnyState:
     """Label every row from its raw text, and drop those whose text or audio is invalid."""
-    if state.review_files and policies != state.policies and replay.depends_on_policy(state.decisions):
+    if policies != state.policies and replay.depends_on_policy(state.decisions):
         return with_reviews(replace(state, policies=policies))
     made = labels.Labels.of(state.clips, policies, state.early_labels)
     columns, labelling = labels.label(state.clips, made.table)
@@ -102,11 +144,16 @@ def with_labels(state: AnyState, policies: Policies) -> AnyState:
 
 
 def with_reviews(state: AnyState) -> AnyState:
-    """Apply its review files again from the start, and label the corrected texts."""
-    if not state.review_files:
+    """Apply its review files and the history's decisions again from the start, and label the corrected texts."""
+    if not (state.review_files or state.history.opinions.height or state.opinions.height):
         return state
-    clips, decisions, findings, files = replay.replay(state.clips, state.decisions, state.review_files, state.policies)
-    state = with_settings(with_findings(replace(state, clips=clips, decisions=decisions), findings), reviews=files)
+    reviewed = state.replaces.ledger if state.replaces and state.replaces.has_ledger and state.review_files else None
+    made = replay.replay(state.clips, state.decisions, state.review_files, state.recognition, state.policies, reviewed)
+    notices = tuple(notice for notice in state.notices if not notice.code.startswith("review_"))
+    # A file may have lines about people who have withdrawn since.
+    opinions = withdrawal.without_withdrawn(made.opinions, state.history.recordings.filter("is_withdrawn"), "recording")
+    state = replace(state, clips=made.clips, decisions=made.decisions, notices=notices, opinions=opinions)
+    state = with_settings(with_findings(state, made.findings), reviews=made.files)
     return with_labels(state, state.policies) if state.policies else state
 
 
@@ -127,8 +174,8 @@ class Step(Checked):
     """
 
     name: ClassVar[str]
-    changes: ClassVar[frozenset[Topic]] = frozenset()
-    needs_labels: ClassVar[bool] = True
+    changes: ClassVar[Topic | None] = None
+    is_repeatable: ClassVar[bool] = False
     uses_aligner: ClassVar[bool] = False
     # What `undo` removes: the step's name in the decisions, its findings, and its key in the settings.
     decides_as: ClassVar[tuple[str, ...]] = ()
@@ -138,7 +185,13 @@ class Step(Checked):
     fixed: bool = False  # never repeated
     parts: list[int] | None = None  # applies only to these of the joined corpora, counted from 1
     in_place_of: "Step | None" = in_memory_only()  # an earlier run of this step, which this one replaces
-    is_inherited: bool = in_memory_only(False)  # part of an opened build that has no recipe
+    is_opened: bool = in_memory_only(False)  # it came with an opened build
+    is_inherited: bool = in_memory_only(False)  # and that build has no recipe to copy it from
+    is_carried: bool = in_memory_only(False)  # it came from the history
+
+    @property
+    def needs_labels(self) -> bool:
+        return self.changes != "text"
 
     @property
     def reads(self) -> frozenset[Topic]:
@@ -171,10 +224,22 @@ class Step(Checked):
         state = replace(state, decisions=state.decisions.without(*self.decides_as), notices=notices)
         return with_settings(state, **{self.setting: getattr(BuildSettings(), self.setting)}) if self.setting else state
 
+    def restore_columns(self, state: State) -> State:
+        """The rest of `undo`, which comes just before steps are repeated, as a new draw may need the columns."""
+        return state
+
+    def discard(self, state: State) -> State:
+        """Undo the step for good."""
+        return self.undo(state)
+
+    def with_pieces(self, state: State) -> State:
+        """Called when a later step has cut long clips."""
+        return state
+
     def recipe_keys(self) -> dict[str, Any]:
         fields = type(self).model_fields
         stored = {name: value for name, value in self if not fields[name].exclude}
-        return {name: value for name, value in stored.items() if name != "fixed" or value}
+        return {name: value for name, value in stored.items() if value is not False or name == "drop"}
 
     def having(self, **fields: Any) -> Self:
         return self.model_copy(update=fields)

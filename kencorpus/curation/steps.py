@@ -49,13 +49,16 @@ class Concat(Step):
 
 class ApplyReviews(Step):
     name = "apply_reviews"
-    changes = frozenset({"text"})
-    needs_labels = False
+    changes = "text"
 
     files: list[Path] = pydantic.Field(default_factory=list)
 
     def check(self, rows: pl.DataFrame) -> None:
         read_reviews(self.files)
+
+    def expanded(self, state: State) -> list[Step]:
+        has_work = self.files or state.review_files or state.history.opinions.height or state.opinions.height
+        return [self] if has_work else []
 
     def apply(self, state: State) -> State:
         return with_reviews(replace(state, review_files=(*state.review_files, *self.files)))
@@ -63,8 +66,7 @@ class ApplyReviews(Step):
 
 class Normalize(Step):
     name = "normalize"
-    changes = frozenset({"text"})
-    needs_labels = False
+    changes = "text"
 
     policy: Any = None
     # A corpus's first labelling takes the policies of the build that it replaces, for the languages not `named`.
@@ -72,7 +74,7 @@ class Normalize(Step):
     named: Any = in_memory_only()
 
     def expanded(self, state: State) -> list[Step]:
-        return [self.having(is_first=not state.policies, named=self.policy)]
+        return [self] if self.in_place_of else [self.having(is_first=not state.policies, named=self.policy)]
 
     def resolved(self, state: State) -> Self:
         languages = state.clips["language"]

@@ -27,8 +27,8 @@ from kencorpus.scanner import Workspace
 from kencorpus.scanner.clip_audio import intact_files
 from kencorpus.scanner.workspace import AUDIO_FOLDER, AudioStore
 
-# Copies of the audio. Like the audio itself, they are made again when they are damaged.
-_MENDED = (".wav", ".flac", ".tar")
+# Nobody edits copies of the audio, or fingerprints. They are large, so a rebuild does not look for changes in them.
+_MENDED = (".wav", ".flac", ".tar", ".npz")
 _OUR_AUDIO = re.compile(r"[0-9a-f]{32}\.(wav|flac)")
 _OUR_PARTIAL = re.compile(rf"\.?{_OUR_AUDIO.pattern}\.\w+{PARTIAL_SUFFIX}")
 

@@ -20,7 +20,7 @@ from kencorpus.reports.report import FORMAT_VERSION
 from kencorpus.reports.terminal import format_duration, format_known_duration, frame_table, plain, to_text
 
 _MOST_TOLD = 5  # findings that a terminal gives in full
-_NOTED_IF_PASSED = ("kept_splits", "review_applied", "aligner")
+_NOTED_IF_PASSED = ("kept_splits", "carried_over", "review_applied", "aligner")
 
 
 @dataclass(frozen=True, eq=False, repr=False)

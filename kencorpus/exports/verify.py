@@ -1,6 +1,7 @@
 """Checks that a build is still what kencorpus wrote, and that its parts agree."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -8,7 +9,10 @@ import polars as pl
 from kencorpus.audits.leakage import audio_overlap, speaker_overlap
 from kencorpus.base.files import PathLike, sha256_of
 from kencorpus.base.progress import progress
-from kencorpus.errors import KencorpusError, name_some
+from kencorpus.curation.history.gate import CODE, leak_gate
+from kencorpus.curation.history.recognition import Recognition
+from kencorpus.curation.history.record import HISTORY_FOLDER, INDEX_FILE, History
+from kencorpus.errors import InputError, KencorpusError, name_some
 from kencorpus.exports.formats import FORMATS
 from kencorpus.exports.formats.tarred import unpaired_ids
 from kencorpus.ledgers import Ledger
@@ -20,7 +24,7 @@ from kencorpus.scanner.workspace import checksum
 from kencorpus.sources.tables.tabular import read_manifest
 
 _REBUILD = (
-    "Run the same build again. It mends what is missing, offers a manifest's edits as a review file, "
+    "Run the same build again. It mends what is missing, keeps a manifest's changed labels and deleted rows, "
     "and asks you to rename or delete any other changed file."
 )
 _FILES_AT_ONCE = 256
@@ -48,7 +52,22 @@ def verify(out: PathLike) -> Report:
         _check_audio(build.folder, ledger),
         *_check_splits(build, ledger),
     ]
-    return Report(f"Verify {out}", (*findings, *formats))
+    return Report(f"Verify {out}", (*findings, *_check_history(build, ledger), *formats))
+
+
+def _check_history(build: StoredBuild, ledger: Ledger) -> list[Finding]:
+    """An earlier release's build has no history to be checked against."""
+    if f"{HISTORY_FOLDER}/{INDEX_FILE}" not in build.files:
+        return []
+    try:
+        history = History.read(build.folder / HISTORY_FOLDER)
+        # Only these entries can fail the gate.
+        entries = history.recordings.filter(pl.col("held_out").is_not_null() | pl.col("is_withdrawn"))
+        workspace = Workspace(opened_builds=(build.folder,))
+        recognition = Recognition(replace(history, recordings=entries), conform(ledger.clips, CLIPS), workspace)
+        return [leak_gate(ledger.outcomes.filter(outcome="kept"), recognition)]
+    except InputError as error:
+        return [Finding(CODE, "failed", 1, str(error))]
 
 
 def faults_finding(code: str, faults: list[str], if_none: str, if_some: str, remedy: str = _REBUILD) -> Finding:
@@ -74,7 +93,7 @@ def _read_manifests(build: StoredBuild) -> tuple[pl.DataFrame, list[Finding]]:
         )
         for name, about in build.manifests.items()
     ]
-    rows = pl.concat(frames)
+    rows = pl.concat(frames or [pl.DataFrame(schema={**MANIFEST, "split": pl.String})])
     return rows.select("id", _ROW), _check_format(build, rows)
 
 
@@ -126,7 +145,7 @@ def _matched_now(folder: Path, kept: pl.DataFrame) -> pl.DataFrame:
 
 def _check_format(build: StoredBuild, rows: pl.DataFrame) -> list[Finding]:
     check = FORMATS[build.settings.output.format].check
-    if check is None:
+    if check is None or rows.is_empty():
         return []
     faults = check.find_faults(build, rows)
     return [faults_finding(check.code, faults, check.if_none.format(rows=rows.height), check.if_some)]

@@ -1,6 +1,8 @@
 """From a curated corpus to the files of a build."""
 
 import os
+import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -11,6 +13,8 @@ import polars as pl
 from kencorpus.base.files import PathLike, parquet_bytes, sha256_of, write_atomically, write_json
 from kencorpus.base.outputs import new_staging_folder
 from kencorpus.base.version import __version__
+from kencorpus.curation.history.recognition import Recognition
+from kencorpus.curation.history.record import HISTORY_FOLDER, History
 from kencorpus.errors import BuildRefused, InputError
 from kencorpus.exports import folder, guards
 from kencorpus.exports.formats import FORMATS
@@ -19,10 +23,11 @@ from kencorpus.exports.summary import Build
 from kencorpus.ledgers import Decisions, Ledger, built
 from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.policies import Policies
-from kencorpus.ledgers.schema import CLIPS, PART, in_split_order, validate
+from kencorpus.ledgers.schema import CLIPS, ID_IN_PART, PART, SOURCE_HASH, in_split_order, validate
 from kencorpus.ledgers.settings import BuildSettings
 from kencorpus.reports import Finding, Report
 from kencorpus.scanner import Workspace, materialize
+from kencorpus.scanner.erasure import erase
 from kencorpus.scanner.workspace import AUDIO_FOLDER
 
 _LIBRARIES = ("av", "ftfy", "numpy", "polars", "pyarrow", "regex", "soundfile", "soxr", "xxhash")
@@ -39,9 +44,13 @@ class Draft:
     notices: list[Finding]  # the findings of the source and the steps, which `report` has too
     settings: BuildSettings
     refusal: str | None
+    history: History  # with this build in it
+    recognition: Recognition
+    erased: frozenset[str]  # hashes of withdrawn audio, which no cache may keep
+    earlier_history: History = field(default_factory=History)  # as it was read from OUT
+    is_a_withdrawal: bool = False
     tables: dict[str, pl.DataFrame] = field(default_factory=dict)  # further ones for the summary, by title
-    splits: pl.DataFrame | None = None  # where drawn splits put each row, for later builds to keep
-    files: dict[str, bytes] = field(default_factory=dict)  # further ones to keep in OUT, by name
+    files: dict[str, bytes | Path] = field(default_factory=dict)  # further ones to keep in OUT, by name
 
 
 def write_build(draft: Draft, out: PathLike, workspace: Workspace) -> Build:
@@ -49,26 +58,46 @@ def write_build(draft: Draft, out: PathLike, workspace: Workspace) -> Build:
     folder.refuse_to_replace(draft.ledger.clips, out)
     with folder.writing_to(out) as path:
         staging = new_staging_folder(path)
-        if draft.refusal:
-            refused = _write_refusal(draft, staging, path)
-            raise BuildRefused(f"{draft.refusal}\nNo manifests were written. The ledger and report are in {refused}.")
         workspace = replace(workspace, out=path, audio_format=draft.settings.output.audio_format)
-        return _write_complete(draft, staging, workspace, path)
+        erased = draft.erased
+        try:
+            if not draft.refusal:
+                given_up, unwanted = _check_earlier_build(draft, path)
+                build = _write_complete(draft, staging, workspace, given_up, path)
+                erased |= unwanted
+                # Any unused file may be an older cut or encoding of that audio.
+                if draft.is_a_withdrawal or "audio" in draft.settings.output.discard:
+                    shutil.rmtree(Workspace(out=path).store.folder, ignore_errors=True)
+                return build
+            build = _write_refusal(draft, staging, path)
+        finally:
+            # The scan has put withdrawn audio in the cache, whether or not the build is written.
+            for cache in {workspace.cache, Workspace(out=path).cache} if erased else ():
+                erase(cache, erased)
+    if draft.is_a_withdrawal:
+        return build
+    raise BuildRefused(f"{draft.refusal}\nNo manifests were written. The ledger and report are in {build.out}.")
 
 
-def _check_earlier_build(draft: Draft, out: Path) -> list[str]:
-    """Refuse to lose anything of the build in `out`. Returns its changed files whose edits the new build has."""
+def _check_earlier_build(draft: Draft, out: Path) -> tuple[list[str], set[str]]:
+    """Refuse to lose anything of the build in `out`.
+
+    Returns its changed files whose edits have been read, and the hashes of the audio that the user discards.
+    """
     try:
         earlier = StoredBuild.read(out)
         earlier.ledger  # noqa: B018 - a damaged ledger has nothing to keep
     except InputError:
-        return []
-    guards.refuse_losses(earlier, draft.ledger, draft.settings.output.discard)
-    return guards.edited_manifests(earlier, draft.ledger)
+        return [], set()
+    given_up = guards.edited_manifests(earlier, draft.earlier_history)
+    if "audio" not in draft.settings.output.discard:
+        guards.refuse_last_copies(earlier, draft.ledger, draft.recognition, draft.erased)
+        return given_up, set()
+    absent = earlier.ledger.clips.join(draft.ledger.clips, left_on=SOURCE_HASH, right_on="audio_hash", how="anti")
+    return given_up, set(absent["audio_hash"].drop_nulls())
 
 
-def _write_complete(draft: Draft, staging: Path, workspace: Workspace, out: Path) -> Build:
-    given_up = _check_earlier_build(draft, out)
+def _write_complete(draft: Draft, staging: Path, workspace: Workspace, given_up: list[str], out: Path) -> Build:
     kept = draft.ledger.outcomes.filter(pl.col("outcome") == "kept")
     files = materialize(kept, workspace)
     files = files.select("name").join(folder.place_audio(files, out, workspace), on="name", maintain_order="left")
@@ -83,11 +112,10 @@ def _write_complete(draft: Draft, staging: Path, workspace: Workspace, out: Path
         write_json_lines(rows, manifest)
         scope = {"out_of_scope": draft.ledger.out_of_scope(split)}
         about["manifests"][manifest.name] = {"split": split, **manifest_fingerprint(rows, manifest), **scope}
-    if draft.splits is not None:
-        write_atomically(staging / built.SPLITS_FILE, parquet_bytes(draft.splits))
-    FORMATS[output.format].write(Export(splits, out, staging, output, about))
-    for name, content in draft.files.items():
-        write_atomically(staging / name, content)
+    if splits:
+        FORMATS[output.format].write(Export(splits, out, staging, output, about))
+    _write_files(draft.files, staging)
+    _write_files(draft.history.files(), staging / HISTORY_FOLDER)
     build = Build(out, about, draft.ledger, draft.report, draft.tables)
     _write_accounts(build, draft, kept.select("id", "audio_filepath", "audio_checksum"), staging)
     folder.swap_in(staging, out, given_up)
@@ -95,15 +123,25 @@ def _write_complete(draft: Draft, staging: Path, workspace: Workspace, out: Path
     return build
 
 
-def _write_refusal(draft: Draft, staging: Path, out: Path) -> Path:
+def _write_files(files: Mapping[str, bytes | Path], target: Path) -> None:
+    for name, content in files.items():
+        if isinstance(content, Path):
+            folder.link_or_copy(content, target / name)
+        else:
+            write_atomically(target / name, content)
+
+
+def _write_refusal(draft: Draft, staging: Path, out: Path) -> Build:
     """Leave an earlier build's manifests and files as they are, and put the refusal's apart from them."""
     has_good_build = folder.has_manifests(out)
     target = out / built.REFUSED_FOLDER if has_good_build else out
     build = Build(target, _describe(draft), draft.ledger, draft.report, draft.tables)
     no_files = pl.DataFrame(schema=dict.fromkeys(("id", "audio_filepath", "audio_checksum"), pl.String))
+    if not has_good_build and (draft.earlier_history.recordings.height or draft.earlier_history.speakers.height):
+        _write_files(draft.earlier_history.files(), staging / HISTORY_FOLDER)
     _write_accounts(build, draft, no_files, staging)
     (folder.set_aside if has_good_build else folder.swap_in)(staging, out)
-    return target
+    return build
 
 
 def _describe(draft: Draft) -> dict[str, Any]:
@@ -125,7 +163,7 @@ def _describe(draft: Draft) -> dict[str, Any]:
 
 def _write_accounts(build: Build, draft: Draft, audio_files: pl.DataFrame, staging: Path) -> None:
     # Other columns of the source may be personal data, and stay there.
-    further = dict.fromkeys(["label_misfit", PART, *draft.settings.own_columns])
+    further = dict.fromkeys(["label_misfit", PART, ID_IN_PART, *draft.settings.own_columns])
     clips = build.ledger.clips.select(*CLIPS, pl.selectors.by_name(*further, require_all=False))
     clips = clips.join(audio_files, on="id", how="left", maintain_order="left")
     tables = {

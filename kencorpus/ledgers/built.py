@@ -27,7 +27,7 @@ BUILD_FILE = "build.json"
 LEDGER_FILE = "ledger.parquet"
 CLIPS_FILE = "clips.parquet"
 DECISIONS_FILE = "decisions.parquet"
-SPLITS_FILE = "splits.parquet"
+SPLITS_FILE = "splits.parquet"  # only in version 2
 REPORT_FILE = "report.html"
 RECIPE_FILE = "recipe.toml"
 RECIPE_FOLDER = "recipe"
@@ -36,7 +36,7 @@ REFUSED_FOLDER = "refused"
 
 FORMAT = "kencorpus-build"
 # Covers build.json, the manifests and the parquet files.
-# Version 2 has a policy for each language, and the decisions. Version 3 has the evidence of what the steps found.
+# Version 2 has a policy for each language, and the decisions. Version 3 has the history and the evidence.
 FORMAT_VERSION = 3
 
 REMOVED_EARLIER = "removed_earlier"
@@ -249,7 +249,7 @@ def evidence_file(code: str) -> str:
     return f"{EVIDENCE_FOLDER}/{Path(code).name}.parquet"
 
 
-# The step behind each reason in version 1, other than a policy's. Its review files were not kept, so they stay applied.
+# The step behind each reason in version 1, other than a policy's.
 _STEPS_OF_VERSION_1 = {
     "copies": ("duplicate_audio",),
     "speakers": ("speaker_overlap",),
@@ -258,7 +258,7 @@ _STEPS_OF_VERSION_1 = {
     "sample": ("not_sampled",),
     "resplit": ("resplit",),
     "segment": ("cut", "piece", "label_mismatch"),
-    "earlier_reviews": ("review", "review_kept", "review_quarantine", "review_conflict", "review_outdated"),
+    "reviews": ("review", "review_kept", "review_quarantine", "review_conflict", "review_outdated"),
 }
 # Before version 3, a build did not say which findings were an audit's. An audit replaces most of its own, but it makes
 # these only where they apply.

@@ -29,6 +29,7 @@ OWN_RULE_SUFFIX = " (your rule)"
 
 REASONS: dict[str, tuple[Rank, str]] = {
     "malformed_row": (Rank.ROW, "the line does not fit the list's columns"),
+    "withdrawn": (Rank.ROW, "the speaker withdrew it, and it was erased"),
     "skipped_by_source": (Rank.ROW, "the source marks it as a row to leave out"),
     "empty_transcription": (Rank.TEXT, "there is no transcript"),
     "empty_after_normalization": (Rank.TEXT, "the transcript holds only markers or punctuation"),
@@ -45,6 +46,9 @@ REASONS: dict[str, tuple[Rank, str]] = {
     CONFLICTING_LABELS: (Rank.JUDGED, "the same recording also has another transcript"),
     "review": (Rank.JUDGED, "a reviewer decided so"),
     "duplicate_audio": (Rank.COPY, "the same recording is kept elsewhere"),
+    "held_out_before": (Rank.LEAK, "an earlier build held its audio out"),
+    "test_frozen": (Rank.LEAK, "it belongs in the test set, which was frozen without it"),
+    "no_split": (Rank.LEAK, "the source gives it no split, and its speaker is not in train"),
     "speaker_overlap": (Rank.LEAK, "the speaker is also in a more held-out split"),
     "text_overlap": (Rank.LEAK, "the sentence is kept in another split"),
     "too_long": (Rank.TOO_LONG, "the clip is over the duration cap"),

@@ -73,6 +73,8 @@ LABELLED: Columns = {"text": pl.String, "foreign_text": pl.Float64}
 
 # In a corpus that `concat` made: the number of the corpus that each row came from, counted from 1.
 PART = "corpus_number"
+ID_IN_PART = "id_in_corpus"  # and its id there, which differs if another corpus had the same
+WITHDRAWN = "withdrawn"  # the `audio_fault` of the placeholder for a row whose speaker withdrew
 # Ends the id of each clip but the first, where several would share one.
 DUPLICATE_ID_SUFFIX = r"~\d+$"
 

@@ -16,7 +16,6 @@ from kencorpus.ledgers.schema import DEFAULT_MAX_DURATION, DEFAULT_PROMPT, TEST,
 from kencorpus.ledgers.split_names import split_name
 
 Format = Literal["nemo", "nemo-tarred", "lhotse", "audiofolder"]
-Discard = Literal["reviews", "audio"]
 SpeakerOverlap = Literal["refuse", "drop", "allow"]
 
 _DEFAULT_SHARES = {TRAIN: 0.8, VALIDATION: 0.1, TEST: 0.1}
@@ -146,7 +145,7 @@ class Output(Checked):
     audio_format: AudioFormat = "wav"
     prompt: str = DEFAULT_PROMPT
     seed: Whole = 0  # shuffles tarred shards
-    discard: Annotated[list[Discard], pydantic.BeforeValidator(_listed)] = pydantic.Field(default_factory=list)
+    discard: Annotated[list[str], pydantic.BeforeValidator(_listed)] = pydantic.Field(default_factory=list)
 
     @pydantic.field_validator("prompt")
     @classmethod

@@ -11,8 +11,8 @@ from kencorpus.reports.overview import Overview
 _LEAKS = {
     "speaker_overlap": "the splits share speakers",
     "audio_overlap": "some recordings are in two splits",
+    "history": "some audio was held out or withdrawn before",
     "source_split_leak": "some rows are less held out than their source says",
-    "official_test_clips": "the official test clips may be in train",
     "split_speakers": "a leak of speakers was not ruled out",
     "moved_splits": "rows have changed split since the last build",
     "text_overlap": "some held-out sentences are also in train",

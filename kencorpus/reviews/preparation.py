@@ -21,7 +21,8 @@ from kencorpus.base import files, outputs
 from kencorpus.base.engine import Engine
 from kencorpus.base.files import FOLDER_MARKER, PathLike, read_bytes, user_path, write_atomically, write_json
 from kencorpus.base.progress import progress
-from kencorpus.curation.aligners import aligner_context, before_reviews, training_candidates
+from kencorpus.curation.aligners import aligner_context, training_candidates
+from kencorpus.curation.reviews.anchors import before_reviews
 from kencorpus.curation.reviews.file import blank_row, to_csv
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers import Ledger, total_seconds

@@ -1,7 +1,9 @@
 """Tells which clips of a table sound the same, from the fingerprints that scanning left in the cache."""
 
+from collections.abc import Callable, Set
 from contextlib import suppress
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -12,7 +14,7 @@ from kencorpus.base.files import parquet_bytes, write_atomically
 from kencorpus.ledgers.schema import MATCHED, SOURCE_HASH, conform
 from kencorpus.scanner.clip_audio import ClipStream, read_clips
 from kencorpus.scanner.fingerprints import Fingerprint, Fingerprints, FingerprintStore
-from kencorpus.scanner.matching import MATCHER_VERSION, is_matchable, matching_pairs
+from kencorpus.scanner.matching import MATCHER_VERSION, is_matchable, matching_pairs, may_match
 from kencorpus.scanner.workspace import Workspace
 
 _FOREIGN = "~"  # starts the names of fingerprints from elsewhere, as no hash does
@@ -24,15 +26,28 @@ def with_matches(clips: pl.DataFrame, workspace: Workspace, *others: Workspace) 
     `others` are further workspaces in which some of the clips were scanned.
     """
     hashes = _hashes(clips)
-    digest = xxhash.xxh3_128_hexdigest(hashes.str.join().item().encode())
-    remembered = workspace.fingerprints.folder / f"matches-v{MATCHER_VERSION}-{digest}.parquet"
-    with suppress(OSError, pl.exceptions.PolarsError):
-        return _joined(clips, pl.read_parquet(remembered.read_bytes()))
-    prints = fingerprints_of(clips, workspace, *others)
-    matches = _matches(hashes, prints)
-    if len(prints.names) == len(hashes):
-        write_atomically(remembered, parquet_bytes(matches))
-    return _joined(clips, matches)
+
+    def match() -> tuple[pl.DataFrame, bool]:
+        prints = fingerprints_of(clips, workspace, *others)
+        return _matches(hashes, prints), len(prints.names) == len(hashes)
+
+    return _joined(clips, _remembered(hashes, match, workspace))
+
+
+def matches_elsewhere(
+    clips: pl.DataFrame, names: Set[str], known: Callable[[], Fingerprints], workspace: Workspace
+) -> pl.DataFrame:
+    """Each `hash` of a clip table that shares sound with an `other` recording, of those with these names.
+
+    They are the `same` if neither has any other sound. Adding `offset` to a time in the clip gives the other's time.
+    """
+    hashes = _hashes(clips)
+
+    def match() -> tuple[pl.DataFrame, bool]:
+        own = fingerprints_of(clips, workspace)
+        return _pairs_between(own, known()), len(own.names) == len(hashes)
+
+    return _remembered(pl.concat([hashes, pl.Series([_FOREIGN, *sorted(names)])]), match, workspace)
 
 
 def fingerprints_of(clips: pl.DataFrame, workspace: Workspace, *others: Workspace) -> Fingerprints:
@@ -54,10 +69,30 @@ def fingerprints_of(clips: pl.DataFrame, workspace: Workspace, *others: Workspac
 
 def matched_in(clips: pl.DataFrame, known: Fingerprints, workspace: Workspace) -> pl.Series:
     """Whether each row of a clip table shares its sound, or part of it, with a recording of `known`."""
-    own = dict(fingerprints_of(clips, workspace).items())
-    pairs = matching_pairs(Fingerprints.of(own | {_FOREIGN + name: each for name, each in known.items()}))
-    matched = pairs.filter(pl.col("other").str.starts_with(_FOREIGN))["name"]
+    matched = _pairs_between(fingerprints_of(clips, workspace), known)["hash"]
     return clips.select(SOURCE_HASH.is_in(matched.implode()).fill_null(False)).to_series()
+
+
+def _remembered(names: pl.Series, match: Callable[[], tuple[pl.DataFrame, bool]], workspace: Workspace) -> pl.DataFrame:
+    """`match` also says whether it had every fingerprint. Only then is its result kept."""
+    name = f"matches-v{MATCHER_VERSION}-{xxhash.xxh3_128_hexdigest(names.str.join().item().encode())}.parquet"
+    for store in (workspace.fingerprints, *map(FingerprintStore, workspace.opened_caches)):
+        with suppress(OSError, pl.exceptions.PolarsError):
+            return pl.read_parquet((store.folder / name).read_bytes())
+    matches, is_complete = match()
+    if is_complete:
+        write_atomically(workspace.fingerprints.folder / name, parquet_bytes(matches))
+    return matches
+
+
+def _pairs_between(own: Fingerprints, known: Fingerprints) -> pl.DataFrame:
+    likely = dict(compress(own.items(), may_match(own, known)))
+    pairs = matching_pairs(Fingerprints.of(likely | {_FOREIGN + name: each for name, each in known.items()}))
+    mirrored = pairs.select(name="other", other="name", other_start="start")
+    pairs = pairs.filter(~pl.col("name").str.starts_with(_FOREIGN), pl.col("other").str.starts_with(_FOREIGN))
+    return pairs.join(mirrored, on=["name", "other"], maintain_order="left").select(
+        "same", pl.col("other").str.strip_prefix(_FOREIGN), hash="name", offset=pl.col("other_start") - pl.col("start")
+    )
 
 
 def _hashes(clips: pl.DataFrame) -> pl.Series:

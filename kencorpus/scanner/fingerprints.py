@@ -114,21 +114,35 @@ class FingerprintStore:
             with replacing(self.folder / f"{secrets.token_hex(12)}.npz") as partial:
                 partial.write_bytes(prints.to_bytes())
 
+    def remove(self, unwanted: Set[str]) -> None:
+        """Deletes the stored matches too, since they name recordings."""
+        for path in list(self.folder.glob("*.npz")):
+            part = self._part(path)
+            if part and not unwanted.isdisjoint(part.names):
+                self.add(Fingerprints.of({name: each for name, each in part.items() if name not in unwanted}))
+                path.unlink()
+        for path in self.folder.glob("*.parquet"):
+            path.unlink()
+
     def read(self, wanted: Set[str]) -> dict[str, Fingerprint]:
-        """The wanted ones that it has. A damaged part is deleted, so that its clips are read again."""
+        """The wanted ones that it has."""
         found = {}
         for path in self.folder.glob("*.npz"):
             if path.name in _NAMES_IN_PARTS and wanted.isdisjoint(_NAMES_IN_PARTS[path.name]):
                 continue
-            try:
-                part = Fingerprints.from_bytes(path.read_bytes())
-            except InputError:
-                if not self.read_only:
-                    path.unlink(missing_ok=True)
-                continue
-            _NAMES_IN_PARTS[path.name] = part.names
-            found.update({name: each for name, each in part.items() if name in wanted})
+            if part := self._part(path):
+                _NAMES_IN_PARTS[path.name] = part.names
+                found.update({name: each for name, each in part.items() if name in wanted})
         return found
+
+    def _part(self, path: Path) -> Fingerprints | None:
+        """A damaged part is deleted, so that its clips are read again."""
+        try:
+            return Fingerprints.from_bytes(path.read_bytes())
+        except InputError:
+            if not self.read_only:
+                path.unlink(missing_ok=True)
+            return None
 
 
 def find_landmarks(power: Floats) -> Landmarks:

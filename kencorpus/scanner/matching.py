@@ -30,6 +30,7 @@ _MASKS = [(0xFFFF << 16 * one) | (0xFFFF << 16 * other) for one, other in combin
 _MIXER = 0x9E3779B97F4A7C15
 _NEIGHBOURS = 4  # with which a landmark is paired, of the many that a jingle may give it
 _AT_ONCE = 1 << 19
+_SLOT_BITS = 24
 _MOST_BITS_OF_A_SEED = 20  # by which two landmarks differ, and are still worth laying their recordings side by side
 _MOST_KEY_BITS_OF_A_SEED = 7
 _SLACK_FRAMES = 1  # with more, a newsreader who repeats a sentence can match
@@ -325,3 +326,22 @@ def _bits_set(numbers: NDArray[np.uint64]) -> Integers:
     quarters = _BITS_SET.take(numbers.view(np.uint16))
     bits: Integers = (quarters[::4] + quarters[1::4] + quarters[2::4] + quarters[3::4]).astype(np.int64)
     return bits
+
+
+def may_match(prints: Fingerprints, others: Fingerprints) -> NDArray[np.bool_]:
+    """Whether each recording has a landmark that could pair it with one of `others`. It is quicker than matching."""
+    keys = prints.landmarks["key"]
+    is_shared = np.zeros(len(keys), bool)
+    for mask in map(np.uint64, _MASKS):
+        theirs = others.landmarks["key"] & mask
+        slots = np.zeros(2**_SLOT_BITS, bool)
+        slots[_slots(theirs)] = True
+        likely = np.flatnonzero(slots[_slots(keys & mask)])
+        is_shared[likely[np.isin(keys[likely] & mask, theirs)]] = True
+    before = np.concatenate([[0], np.cumsum(is_shared)])
+    has_one: NDArray[np.bool_] = np.diff(before[prints.bounds]) > 0
+    return has_one
+
+
+def _slots(keys: NDArray[np.uint64]) -> NDArray[np.int64]:
+    return ((keys * np.uint64(_MIXER)) >> np.uint64(64 - _SLOT_BITS)).view(np.int64)

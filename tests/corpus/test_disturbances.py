@@ -95,7 +95,9 @@ def test_a_command_that_reads_its_own_out_resumes_after_a_kill(two_builds, tmp_p
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
-@pytest.mark.parametrize("name", ["clips.parquet", "ledger.parquet", "splits.parquet", "metadata.parquet", "matches-"])
+@pytest.mark.parametrize(
+    "name", ["clips.parquet", "ledger.parquet", "recordings.parquet", "metadata.parquet", "matches-"]
+)
 def test_a_disk_that_fills_during_a_parquet_write_gets_the_usual_message(two_builds, tmp_path, monkeypatch, cli, name):
     write_parquet = pl.DataFrame.write_parquet
     open_file = Path.open

@@ -88,20 +88,6 @@ def test_with_its_recipe_edited_its_reviews_stand_and_it_is_the_source_of_a_repl
     assert manifests(kc.build(out, tmp_path / "again", recipe=second / "recipe.toml").out) == manifests(second)
 
 
-def test_speakers_who_are_joined_share_a_split_from_then_on(tmp_path):
-    source = speakers_folder(tmp_path / "source", 4)
-    first = kc.build(source, tmp_path / "first", resplit=True, shares={"train": 0.5, "test": 0.5}, workers=1).out
-    one, other = (manifest(first, split)[0]["speaker"] for split in ("train", "test"))
-    second = kc.open(first).with_columns(speaker=pl.col("speaker").replace(one, other)).export(tmp_path / "second")
-    assert kc.open(second.out).table.filter(speaker=other)["split"].to_list() == ["test"] * 4
-    assert second.report["moved_splits"].evidence.height == 2
-    with pytest.raises(InputError, match="undo the speakers that were set for 2 clips"):
-        kc.build(source, second.out, workers=1)
-    before = manifests(second.out)
-    assert manifests(kc.build(source, second.out, recipe=second.out / "recipe.toml", workers=1).out) == before
-    kc.build(source, second.out, discard="reviews", workers=1)
-
-
 def test_its_output_settings_carry_over(tmp_path):
     settings = {"prompt": "en-US", "audio_format": "flac", "format": "lhotse", "seed": 3}
     out = kc.build(speakers_folder(tmp_path / "source", 1), tmp_path / "out", workers=1, **settings).out

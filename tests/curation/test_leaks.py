@@ -160,7 +160,7 @@ def test_one_recording_under_two_labels_does_not_train_and_is_reviewed_together(
         (["other,keep,"], ["jua linawaka"]),
         (["one,drop,"], ["jua linawaka"]),
         (["other,correct,jua kali"], ["jua kali"]),
-        (["one,keep,", "other,keep,"], ["mvua inanyesha"]),
+        (["one,keep,", "other,keep,"], []),
         (["one,quarantine,"], []),
     ],
 )

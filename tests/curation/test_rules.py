@@ -36,8 +36,8 @@ def test_a_recording_stays_once_in_the_most_held_out_split():
 
 
 def test_an_invalid_copy_does_not_cost_the_valid_one():
-    corpus = corpus_of(split=["train", "test"], audio_hash=["a", "a"], raw_text=["ber", None], duration=1.0)
-    assert corpus.curate().table["id"].to_list() == ["c0"]
+    corpus = corpus_of(split=["train", "train"], audio_hash=["a", "a"], raw_text=[None, "ber"], duration=1.0)
+    assert corpus.curate().table["id"].to_list() == ["c1"]
 
 
 def test_a_shared_speaker_refuses_or_leaves_the_less_held_out_split():

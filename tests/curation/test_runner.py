@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import kencorpus as kc
 from kencorpus.errors import InputError
 from tests import three_ways
+from tests.changing_source import LONG, SHORT, Recording, save
 from tests.helpers import entries, manifest, manifests
 from tests.three_ways import SHARES
 
@@ -26,7 +27,7 @@ def agree(lab, folder, data):
         "hours": st.sampled_from([None, 0.001]),
     }
     earlier = None
-    if data.draw(st.booleans(), "over an earlier build"):
+    if data.draw(st.booleans(), label="over an earlier build"):
         with contextlib.suppress(kc.BuildRefused):
             before = data.draw(three_ways.options(**common))
             earlier = kc.build(lab.earlier_source, folder / "earlier", workers=1, **before).out
@@ -77,7 +78,7 @@ def test_an_export_keeps_splits_when_no_clip_was_long_enough_to_cut(lab, drawn):
 
 
 def test_a_new_draw_cuts_again(lab, drawn):
-    assert_only_train_and_validation_are_cut(kc.open(drawn).resplit(SHARES, seed=2))
+    assert_only_train_and_validation_are_cut(kc.open(drawn).resplit(SHARES, seed=2, redraw=True))
     assert_only_train_and_validation_are_cut(lab.corpus.segment(ctm=lab.ctm, max_duration=CAP).resplit(SHARES, seed=1))
 
 
@@ -98,7 +99,7 @@ def test_a_rule_sees_the_final_splits_through_a_column(lab, drawn):
 
 def test_a_stored_rule_follows_a_new_draw(lab, tmp_path):
     out = lab.corpus.drop(mine=IS_SHORT_IN_TRAIN).export(tmp_path / "out").out
-    rows = kc.open(out).resplit(SHARES, seed=1).ledger.outcomes.filter(pl.col("duration") < 0.6)
+    rows = kc.open(out).resplit(SHARES, seed=1, redraw=True).ledger.outcomes.filter(pl.col("duration") < 0.6)
     assert set(rows.filter(reason="mine")["split"]) == {"train"}
     assert set(rows.filter(outcome="kept")["split"]) == {"validation", "test"}
 
@@ -107,7 +108,7 @@ def test_a_stored_rule_that_compared_rows_cannot_follow_a_new_draw(lab, tmp_path
     is_first = pl.col("source_row") == pl.col("source_row").min().over("split")
     out = lab.corpus.drop(mine=is_first).export(tmp_path / "out").out
     with pytest.raises(InputError, match="The rule mine ran Python code"):
-        kc.open(out).resplit(SHARES, seed=1)
+        kc.open(out).resplit(SHARES, seed=1, redraw=True)
 
 
 def test_a_source_s_test_set_can_be_left_out_before_a_new_draw(lab, tmp_path):
@@ -154,7 +155,7 @@ def test_a_step_is_repeated_only_for_the_corpus_that_it_was_for(lab, tmp_path):
     rows.with_columns(path=f"{lab.source.parent}/" + pl.col("path")).write_csv(other)
     cut = kc.scan(lab.earlier_source).drop(mine=IS_SHORT_IN_TRAIN).segment(ctm=lab.ctm, max_duration=CAP)
     out = kc.concat(kc.scan(other), cut).export(tmp_path / "out").out
-    redrawn = kc.open(out).resplit(SHARES, seed=1).export(tmp_path / "redrawn")
+    redrawn = kc.open(out).resplit(SHARES, seed=1, redraw=True).export(tmp_path / "redrawn")
     outcomes = redrawn.ledger.outcomes
     assert set(outcomes.filter(reason="mine").select("corpus_number", "split").rows()) == {(2, "train")}
     assert set(outcomes.filter(outcome="segmented").select("corpus_number", "split").rows()) == {
@@ -209,3 +210,38 @@ def test_opening_and_exporting_again_and_again_changes_nothing(lab, drawn):
     assert state() == first
     steps = [step["step"] for step in tomllib.loads(first[1])["steps"]]
     assert steps == ["scan", "normalize", "curate", "resplit", "segment", "drop_rows"]
+
+
+def test_joined_corpora_whose_ids_clash_are_replayed(lab, tmp_path):
+    other = save(
+        tmp_path / "other", [Recording(n, f"other{n % 3}", seconds=LONG if n == 8 else SHORT) for n in range(9)]
+    )
+    first = kc.scan(other).resplit(SHARES).drop(mine=pl.col("id") == "c4")
+    second = lab.corpus.resplit(SHARES, seed=1).segment(ctm=lab.ctm, max_duration=CAP).drop(mine=pl.col("id") == "c3")
+    earlier = second.export(tmp_path / "earlier").out
+    out = kc.concat(first, kc.open(earlier)).export(tmp_path / "out").out
+    again = kc.build([other, lab.source], tmp_path / "again", recipe=out / "recipe.toml", workers=1)
+    assert manifests(again.out) == manifests(out)
+
+
+def test_two_draws_are_replayed(lab, drawn, tmp_path):
+    out = (
+        kc.open(drawn).drop(mine=pl.col("split") == "test").resplit(SHARES, seed=2, redraw=True).export(tmp_path / "b")
+    )
+    again = kc.build(lab.source, tmp_path / "again", recipe=out.out / "recipe.toml", workers=1)
+    assert manifests(again.out) == manifests(out.out)
+    dropped = out.ledger.outcomes.filter(reason="mine").select(pl.coalesce("parent_id", "id")).to_series()
+    assert set(dropped) == {row["id"] for row in manifest(drawn, "test")}
+
+
+def test_a_repeated_rule_does_not_see_a_later_column(lab):
+    marked = lab.corpus.with_columns(limit=pl.lit(0.6))
+    rule = (pl.col("split") == "train") & (pl.col("duration") < pl.col("limit"))
+    corpus = marked.drop(mine=rule).with_columns(limit=pl.lit(9.0)).resplit(SHARES, seed=1)
+    assert corpus.ledger.outcomes.filter(reason="mine")["duration"].max() == 0.5
+
+
+def test_a_rule_that_a_new_draw_turns_on_a_whole_split_is_refused(lab):
+    official = lab.corpus.drop(mine=(pl.col("split") == "test") & (pl.col("duration") > 0))
+    with pytest.raises(InputError, match="would now drop all of test"):
+        official.resplit(SHARES, seed=1)

@@ -1,7 +1,6 @@
 """Nothing of the user's is lost by a rebuild, of a fresh build or of one that release 0.1.0 wrote."""
 
 import json
-import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,23 +44,13 @@ def rewrite(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
-def offered(outcome):
-    return re.search(r"add: --reviews (\S+)", outcome.err)[1]
-
-
 @pytest.mark.parametrize("is_fresh", [False, True])
-def test_edited_labels_and_deleted_rows_are_offered_as_a_review_file_that_works(built, cli, is_fresh):
+def test_edited_labels_and_deleted_rows_are_kept(built, cli, is_fresh):
     if is_fresh:
         assert cli(*built.command).status == 0
     first, second, *others = manifest(built.out)
     rewrite(built.out / "train.jsonl", [first | {"text": "kongoi ng'alek"}, *others])
-    edited = visible_files(built.out)
-
-    refused = cli(*built.command)
-    assert refused.status == 2 and "train.jsonl" in refused.err and "2 edits" in refused.err
-    assert visible_files(built.out).items() >= edited.items()
-
-    assert cli(*built.command, "--reviews", offered(refused)).status == 0
+    assert "train.jsonl edited by hand" in " ".join(cli(*built.command).out.split())
     labels = {row["id"]: row["text"] for row in manifest(built.out)}
     assert labels[first["id"]] == "kongoi ng'alek" and second["id"] not in labels
     assert not kc.verify(built.out).failed
@@ -77,32 +66,24 @@ def test_an_edited_policy_is_kept_until_it_is_moved(built, cli):
     assert mine.read_bytes().endswith(b"# mine\n") and not kc.verify(built.out).failed
 
 
-def test_leaving_out_earlier_reviews_is_refused_unless_told(built, cli):
-    before = visible_files(built.out)
-    refused = cli(*built.command[:4])
-    assert refused.status == 2 and "decisions.csv" in refused.err and "--discard reviews" in refused.err
-    assert visible_files(built.out) == before
+def test_earlier_reviews_apply_until_they_are_discarded(built, cli):
+    def labels():
+        return [(row["id"], row["text"]) for row in manifest(built.out)]
+
+    before = labels()
+    assert cli(*built.command[:4]).status == 0
+    assert labels() == before
     assert cli(*built.command[:4], "--discard", "reviews").status == 0
-    assert visible_files(built.out)["train.jsonl"] != before["train.jsonl"]
-
-
-def test_a_correction_is_not_undone_by_a_later_round_that_comes_alone(source, out, tmp_path):
-    (tmp_path / "first.csv").write_text("id,decision,text\nc0,correct,kongoi ak kongoi\n")
-    (tmp_path / "second.csv").write_text("id,decision,round\nc0,keep,2\n")
-    kc.build(source, out, reviews=tmp_path / "first.csv")
-    with pytest.raises(kc.KencorpusError, match="would undo what reviewers decided about 1 clip"):
-        kc.scan(source).apply_reviews(tmp_path / "second.csv").export(out)
-    kc.build(source, out, reviews=[tmp_path / "first.csv", tmp_path / "second.csv"])
-    assert manifest(out)[0]["text"] == "kongoi ak kongoi"
+    assert labels() != before
 
 
 @pytest.mark.parametrize("change", [{"speaker": "Chebet"}, {"weight": 2}, {"id": "new"}])
-def test_a_change_that_no_review_file_can_hold_is_never_replaced(source, out, cli, change):
+def test_a_change_that_the_history_cannot_hold_is_never_replaced(source, out, cli, change):
     first, second, *others = manifest(kc.build(source, out).out)
     rewrite(out / "train.jsonl", [first | {"text": "kongoi"}, second | change, *others])
     refused = cli("build", source, "-o", out)
-    assert "cannot hold the other changes" in refused.err
-    assert cli("build", source, "-o", out, "--reviews", offered(refused)).status == 2
+    assert refused.status == 2 and "Only changed labels and deleted rows" in refused.err
+    assert kc.open(out).audit()["unread_edits"].status == "warning"
     assert manifest(out)[1] == second | change
 
 
@@ -187,16 +168,3 @@ def test_a_build_whose_cache_is_deleted_meanwhile_resumes(source, out, tmp_path,
     assert visible_files(kc.build(source, out, cache=cache).out) == first
     with pytest.raises(kc.KencorpusError, match="not a kencorpus cache"):
         kc.build(source, out, cache=audio_folder(tmp_path / "mine", "audio/a.wav"))
-
-
-def test_the_advice_works_on_a_build_that_was_opened_and_exported_in_place(source, out, tmp_path):
-    for name in ("c0", "c1"):
-        (tmp_path / f"{name}.csv").write_text(f"id,decision\n{name},drop\n")
-    kc.build(source, out, workers=1, reviews=tmp_path / "c0.csv")
-    kc.open(out, workers=1).export(out)
-    kc.build(source, out, workers=1, recipe=out / "recipe.toml", reviews=tmp_path / "c1.csv")
-    with pytest.raises(ValueError, match="would undo") as refusal:
-        kc.build(source, out, workers=1)
-    copies = re.search(r"Their copies are in (.*)\. Or", str(refusal.value))[1].split(", ")
-    kc.build(source, out, workers=1, reviews=copies)
-    assert [row["id"] for row in manifest(out)] == ["c2", "c3"]

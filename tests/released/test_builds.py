@@ -1,13 +1,18 @@
 """What every release stores of builds, reviews and scores. Fields may be added, so each test compares only the old."""
 
 import csv
+import shutil
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 import kencorpus as kc
+from kencorpus.scanner import Fingerprints, copies
+from kencorpus.scanner.matching import matching_pairs
 from kencorpus.testing import checks
-from tests.helpers import manifest, visible_files
+from tests.changing_source import Recording, save, speakers
+from tests.helpers import entries, manifest, visible_files
 from tests.released.samples import (
     ALIGNED,
     BUILDS_OF_EVERY_RELEASE,
@@ -169,3 +174,40 @@ def test_a_review_folder_is_written_again_for_the_next_round(cli, released):
     with Path("review/sheet.csv").open(encoding="utf-8-sig", newline="") as sheet:
         assert {row["id"]: row["round"] for row in csv.DictReader(sheet)}["kept-1"] == "2"
     assert (released / "review/index.html").is_file()
+
+
+def test_a_copy_that_the_first_release_missed_is_found_when_its_build_is_opened(tmp_path):
+    """That release compared only samples, so its clip table is made here by emptying the later columns."""
+    rows = [*speakers(2), Recording(0, "s1", name="copy", form="mp3")]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(copies, "matching_pairs", lambda prints: matching_pairs(Fingerprints.of({})))
+        out = kc.build(save(tmp_path / "source", rows), tmp_path / "out", workers=1).out
+    shutil.rmtree(out / ".kencorpus/cache")
+    for folder in ("history", "recipe"):
+        shutil.rmtree(out / folder)
+    clips = pl.read_parquet(out / "clips.parquet").drop("sound_id", "sound_overlaps", "snr_db")
+    clips.write_parquet(out / "clips.parquet")
+    assert "copy" in {row["id"] for row in manifest(out)}
+
+    opened = kc.open(out, workers=1)
+
+    assert opened.audit()["audio_overlap"].status == "failed"
+    assert entries(opened.export(tmp_path / "again"), "drop") == {"copy": "duplicate_audio"}
+    assert not kc.verify(tmp_path / "again").failed
+
+
+@every_release
+def test_a_released_build_gets_its_history_when_it_is_first_used(released, tmp_path):
+    held_out = {row["raw_text"] for split in ("validation", "test") for row in manifest("nemo", split)}
+    renamed = pl.read_parquet("nemo/clips.parquet").filter(pl.col("parent_id").is_null())
+    new = tmp_path / "new"
+    new.mkdir()
+    for number, file in enumerate(renamed["audio_file"]):
+        shutil.copy(released / "source" / file.rpartition("/source/")[2], new / f"x{number}.wav")
+    paths = pl.format("x{}.wav", pl.int_range(pl.len()))
+    renamed.select(path=paths, text="raw_text", split=pl.lit("train")).write_csv(new / "list.csv")
+
+    kc.build(new, "nemo", language="kalenjin", workers=1)
+
+    assert Path("nemo/history/history.json").is_file()
+    assert {row["raw_text"] for split in ("validation", "test") for row in manifest("nemo", split)} == held_out

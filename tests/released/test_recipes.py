@@ -94,29 +94,24 @@ def test_a_later_round_overrules_a_stored_review(out):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("out", "lost"), [("plain", "reviewers decided"), ("notebook", "speakers that were set")])
-def test_a_rebuild_that_would_undo_stored_decisions_is_refused(cli, out, lost):
-    before = visible_files(out)
-    reviews = ("--reviews", "decisions.csv") if out == "notebook" else ()
+@pytest.mark.parametrize("out", ["plain", "notebook"])
+def test_a_rebuild_carries_over_what_was_decided(out):
+    def decided(ledger):
+        reasons = ["review", "too_short", "unwanted", "speaker"]
+        return ledger.table.filter(pl.col("reason").is_in(reasons)).select("id", "action", "after").sort(pl.all())
 
-    rebuilt = cli("build", "source", "-o", out, "--language", "kalenjin", *reviews, "--workers", 1)
-
-    assert (rebuilt.status, lost in rebuilt.err) == (2, True), rebuilt.out + rebuilt.err
-    assert visible_files(out) == before
+    before = decided(kc.Ledger.read(out))
+    assert before.height >= 3
+    for _ in range(2):
+        assert decided(kc.build("source", out, language="kalenjin", workers=1).ledger).equals(before)
 
 
 @pytest.mark.slow
-def test_a_manifest_edited_by_hand_is_rebuilt_only_with_its_stored_edits(cli):
-    [edits] = Path("edited").glob("edits-*.csv")
-    before = visible_files("edited")
-    command = ("build", "dholuo", "-o", "edited", "--workers", 1)
-
-    refused = cli(*command)
-    assert (refused.status, edits.name in refused.err) == (2, True)
-    assert visible_files("edited") == before
-
-    assert cli(*command, "--reviews", edits).status == 0
-    assert_is_the_build("edited", manifests("edits-applied"), stored_entries("edits-applied"))
+@pytest.mark.parametrize("names_its_edits", [False, True])
+def test_a_manifest_edited_by_hand_is_rebuilt_with_its_edits(names_its_edits):
+    reviews = list(Path("edited").glob("edits-*.csv")) if names_its_edits else None
+    kc.build("dholuo", "edited", reviews=reviews, workers=1)
+    assert manifests("edited") == manifests("edits-applied")
 
 
 @pytest.mark.slow

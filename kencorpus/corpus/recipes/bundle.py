@@ -12,26 +12,28 @@ from kencorpus import normalizers
 from kencorpus.base.files import parquet_bytes, read_bytes, user_path
 from kencorpus.corpus.recipes.lookups import lookups_of
 from kencorpus.corpus.recipes.recipe import FORMAT_VERSION, LOOKUPS_SUFFIX
-from kencorpus.curation.history import UNDRAWN_FILE, KnownSplits
+from kencorpus.curation.history.record import HISTORY_FOLDER
 from kencorpus.curation.reviews.file import ReviewFile, read_reviews
+from kencorpus.curation.segments.timing import timings_of
 from kencorpus.curation.state import Step
 from kencorpus.errors import InputError
 from kencorpus.exports.writing import Draft
-from kencorpus.ledgers.built import RECIPE_FILE, RECIPE_FOLDER, SPLITS_FILE
+from kencorpus.ledgers.built import RECIPE_FILE, RECIPE_FOLDER
 from kencorpus.ledgers.policies import Policies, PolicySpec
+from kencorpus.ledgers.schema import ID_IN_PART, SOURCE_HASH
 from kencorpus.normalizers import Policy
 from kencorpus.normalizers.definition import FINGERPRINTS
 from kencorpus.options import MACHINE_OPTIONS
 
 _HEADING = f"# To make this build again: kencorpus build SOURCE --recipe {RECIPE_FILE} -o NEW_OUT\n"
-_OF_THIS_RUN = (*MACHINE_OPTIONS, "redraw", "discard", "dry_run")
+_OF_THIS_RUN = (*MACHINE_OPTIONS, "redraw", "discard", "freeze_test")
 
 
 def with_recipe(draft: Draft, made_by: Sequence[Step] | Mapping[str, Any]) -> Draft:
     """The draft with a recipe of these steps, or of these options. It names no local path but a CTC model's."""
     bundle = _Bundle(draft)
     options = made_by if isinstance(made_by, Mapping) else dict(draft.settings.output)
-    options = {**options, "splits_from": bundle.splits()}
+    options = {**options, "splits_from": bundle.history()}
     listed = [] if isinstance(made_by, Mapping) else [step for step in made_by if not step.is_inherited]
     steps = [bundle.values({"step": step.name, **step.recipe_keys()}) for step in listed]
     text = tomli_w.dumps({"format_version": FORMAT_VERSION, **bundle.values(options)})
@@ -53,32 +55,28 @@ class _Place(str):
 @dataclass
 class _Bundle:
     draft: Draft
-    files: dict[str, bytes] = field(default_factory=dict)
+    files: dict[str, bytes | Path] = field(default_factory=dict)
 
     def values(self, given: Mapping[str, Any]) -> dict[str, Any]:
         stated = {key: value for key, value in given.items() if key not in _OF_THIS_RUN and not _is_absent(value)}
-        return {key: self._value(key, value) for key, value in stated.items()}
+        stored = {key: self._value(key, value) for key, value in stated.items()}
+        return {key: value for key, value in stored.items() if not _is_absent(value)}
 
-    def splits(self) -> _Place | None:
-        """Splits depend on the builds that came before, so they are kept as they turned out."""
-        if self.draft.splits is not None:
-            return _Place(self._add({SPLITS_FILE: parquet_bytes(self.draft.splits)}))
-        if self.draft.ledger.table.filter(action="move").is_empty():
-            return None
-        return _Place(self._add({UNDRAWN_FILE: parquet_bytes(KnownSplits.of(self.draft.ledger, None).table)}))
+    def history(self) -> _Place:
+        """Splits and decisions depend on the builds that came before, so the recipe has the history too."""
+        self._add(self.draft.history.for_a_recipe().files(), f"{HISTORY_FOLDER}/")
+        return _Place(f"{RECIPE_FOLDER}/{HISTORY_FOLDER}")
 
     def _value(self, key: str, value: Any) -> Any:
         if key == "policy":
             return self._policies(value)
         if isinstance(value, pl.DataFrame):
-            return self._add({f"{key}.parquet": parquet_bytes(value)})
+            return self._add({f"{key}.parquet": parquet_bytes(self._of_present_rows(value))})
         if key == "aligner" and isinstance(value, Mapping):
             return self._add(value, "aligners/").rpartition("/")[0]
         if key in ("reviews", "files"):
-            return [self._review(file) for file in read_reviews(value)]
-        if key == "splits_from" and not isinstance(value, _Place):
-            known = KnownSplits.read(value)
-            return self._add({SPLITS_FILE if known.draw else UNDRAWN_FILE: parquet_bytes(known.table)})
+            # A file may have lines about people who withdrew. The history has all the others.
+            return [] if self._has_withdrawals else [self._review(file) for file in read_reviews(value)]
         if key == "ctm":
             return self._timings(user_path(value))
         return _plain(value)
@@ -115,12 +113,29 @@ class _Bundle:
 
     def _timings(self, path: Path) -> str:
         if path.is_file():
-            return self._add({path.name: read_bytes(path)})
+            return self._add({path.name: self._ctm(path)})
         inside = sorted(file for file in path.rglob("*") if file.is_file() and file.suffix.lower() == ".ctm")
-        files = {file.relative_to(path).as_posix(): read_bytes(file) for file in inside}
+        files = {file.relative_to(path).as_posix(): self._ctm(file) for file in inside}
         return self._add(files, f"{path.absolute().name}/").removesuffix(f"/{next(iter(files))}")
 
-    def _add(self, files: Mapping[str, bytes], folder: str = "") -> str:
+    def _ctm(self, file: Path) -> bytes:
+        return timings_of(self.draft.ledger.clips, file) if self._has_withdrawals else read_bytes(file)
+
+    @property
+    def _has_withdrawals(self) -> bool:
+        return self.draft.history.has_withdrawals
+
+    def _of_present_rows(self, table: pl.DataFrame) -> pl.DataFrame:
+        """A step's results, less those for rows that were withdrawn."""
+        if not self._has_withdrawals:
+            return table
+        clips = self.draft.ledger.clips
+        ids = clips.select(id=pl.concat_list("id", pl.selectors.by_name(ID_IN_PART, require_all=False)))["id"].explode()
+        audio = pl.col("_recording") if "_recording" in table.columns else pl.lit(None, pl.String)
+        is_here = audio.is_in(clips.select(SOURCE_HASH).to_series().implode())
+        return table.filter(pl.when(audio.is_null()).then(pl.col("id").is_in(ids.implode())).otherwise(is_here))
+
+    def _add(self, files: Mapping[str, bytes | Path], folder: str = "") -> str:
         """Add files under their own names, and return the first one's path. A repeated name gets a numbered folder."""
         place = f"{RECIPE_FOLDER}/{folder}"
         number = 1

@@ -1,7 +1,9 @@
 """Every step that a recipe can name, and the steps that `build`'s options stand for."""
 
+from collections.abc import Sequence
+
 from kencorpus.curation.label_check import CheckLabels
-from kencorpus.curation.own_rules import DropRows, SetColumns
+from kencorpus.curation.own_rules import DropRows, OwnStep, SetColumns
 from kencorpus.curation.segments.pieces import Segment
 from kencorpus.curation.splits.sampling import Sample
 from kencorpus.curation.splits.splitting import KeepSplits, Resplit, SeparatePrompts
@@ -19,9 +21,8 @@ STEPS = {step.name: step for step in _STEP_TYPES}
 def compile_options(options: BuildOptions, sources: int) -> list[Step]:
     """This is the order of a build. The same calls in a notebook give the same result."""
     steps: list[Step] = [Scan(sources=sources, language=options.language, columns=options.columns)]
-    if options.review_files:
-        steps.append(ApplyReviews(files=options.review_files))
-    steps += [Normalize(policy=options.policy), Curate(**options.rules.stated)]
+    steps += [ApplyReviews(files=options.review_files), Normalize(policy=options.policy)]
+    steps += [*_columns(options), Curate(**options.rules.stated)]
     placing = Resplit.of(options.draw) if options.resplit else KeepSplits()
     steps.append(placing.having(count_long_clips=options.segment))
     if options.check_labels:
@@ -32,12 +33,30 @@ def compile_options(options: BuildOptions, sources: int) -> list[Step]:
         steps.append(Segment(aligner=aligner, ctm=options.ctm, cap=options.max_duration))
     if options.disjoint_prompts and not options.resplit:
         steps.append(SeparatePrompts())
+    steps += _rules(options)
     if options.hours:
         steps.append(Sample(hours=options.hours, stratify=options.stratify, seed=options.seed))
     return steps
 
 
-def steps_beside(options: BuildOptions) -> list[Step]:
-    """For a recipe that is a list of steps: the further steps that its rules and reviews stand for."""
+def with_options(steps: Sequence[Step], options: BuildOptions) -> list[Step]:
+    """A recipe's own steps, with its reviews, columns and rules. A rule or column replaces the steps of its name."""
+    stated = {
+        (rule.kind, rule.name): step for step in (*_columns(options), *_rules(options)) for rule in step.definitions
+    }
+    kept: list[Step] = []
+    for step in steps:
+        names = [(rule.kind, rule.name) for rule in step.definitions] if isinstance(step, OwnStep) else []
+        kept += [] if names and all(name in stated for name in names) else [step]
     reviews = [ApplyReviews(files=options.review_files)] if options.review_files else []
-    return [*reviews, *([Curate(**options.rules.stated)] if options.rules.stated else [])]
+    rules = [Curate(**options.rules.stated)] if options.rules.stated else []
+    last = len(kept) - isinstance(kept[-1], Sample)
+    return [*kept[:last], *reviews, *stated.values(), *kept[last:], *rules]
+
+
+def _columns(options: BuildOptions) -> list[OwnStep]:
+    return [SetColumns(column=name, sql=sql) for name, sql in options.set.items()]
+
+
+def _rules(options: BuildOptions) -> list[OwnStep]:
+    return [DropRows(reason=name, sql=sql) for name, sql in options.drop.items()]

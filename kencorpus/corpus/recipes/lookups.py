@@ -15,12 +15,11 @@ _COLUMNS = dict.fromkeys(("function", "before", "after"), pl.String)
 def lookups_of(policy: Policy, texts: pl.Series) -> pl.DataFrame:
     """What each function was given and gave, as the policy labelled these texts."""
     seen: set[tuple[str, str, str]] = set()
-    if stored := [step for step in policy.steps if isinstance(step, _StandIn)]:
-        seen = {(step.name, *pair) for step in stored for pair in step.answers.items()}
-        return pl.DataFrame(sorted(seen), _COLUMNS, orient="row")
 
     def watched(step: Function) -> Function:
         def edit(text: str) -> str:
+            if isinstance(step, _StandIn) and text not in step.answers:
+                return text  # a later policy labelled it
             edited = step.edit(text)
             seen.add((step.name, text, edited))
             return edited

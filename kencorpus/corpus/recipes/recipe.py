@@ -10,9 +10,9 @@ from typing import Any
 import polars as pl
 
 from kencorpus.base.files import PathLike, check_format_version, read_text, user_path
-from kencorpus.corpus.recipes.compile import STEPS, compile_options, steps_beside
+from kencorpus.corpus.recipes.compile import STEPS, compile_options, with_options
 from kencorpus.corpus.recipes.lookups import looked_up_policy
-from kencorpus.curation.own_rules import DropRows, PythonStep
+from kencorpus.curation.own_rules import DropRows, OwnStep
 from kencorpus.curation.segments.pieces import Segment
 from kencorpus.curation.splits.sampling import Sample
 from kencorpus.curation.splits.splitting import KeepSplits, Resplit, SplitStep
@@ -60,7 +60,7 @@ class Recipe:
     steps: tuple[Step, ...] = ()  # none if its options stand for them
 
     def all_steps(self, sources: int) -> list[Step]:
-        return [*self.steps, *steps_beside(self.options)] if self.steps else compile_options(self.options, sources)
+        return with_options(self.steps, self.options) if self.steps else compile_options(self.options, sources)
 
     def comparison(self, ledger: Ledger) -> dict[str, pl.DataFrame]:
         """The counts of the paper's ledgers, the user's beside the published ones."""
@@ -115,6 +115,11 @@ def load_recipe(spec: PathLike) -> Recipe:
         raise InputError(f"{path}: format_version must be a whole number from 1 to {FORMAT_VERSION}.")
     check_format_version(path, version, FORMAT_VERSION)
     given = {key: _beside(path, key, value) for key, value in values.items() if key not in _OWN_KEYS}
+    if commands := [key for key in ("redraw", "discard") if given.get(key)]:
+        raise InputError(
+            f"{path} sets {commands[0]}, which would make any OUT forget part of its history. "
+            f"Delete that line, and pass --{commands[0]} yourself if you mean it."
+        )
     options = BuildOptions.parse(given, str(path))
     rows = values.get("published", [])
     published = tuple(
@@ -158,12 +163,15 @@ def _steps_of_version_2(recipe: Path, table: dict[str, Any], before: list[Step])
     if table.get("step") == Segment.name:
         rules = {key: value for key, value in table.items() if key in Rules.model_fields}
         return [Curate.parse(rules), _step(recipe, {key: value for key, value in table.items() if key not in rules})]
+    if table.get("step") == Resplit.name and "splits_from" in table:
+        step = _step(recipe, {key: value for key, value in table.items() if key != "splits_from"})
+        return [step.having(rows=_splits_in(_beside(recipe, "splits_from", table["splits_from"])))]
     step = _step(recipe, table)
     if isinstance(step, Concat):
         # That version did not record this. The build beside the recipe has the names of its sources.
         build = StoredBuild.find(recipe.parent)
         return [step.having(same_source=build is not None and len(set(build.settings.sources)) == 1)]
-    if isinstance(step, DropRows) and any(isinstance(earlier, Segment) for earlier in before):
+    if isinstance(step, DropRows) and step.rows is not None and any(isinstance(earlier, Segment) for earlier in before):
         # It also listed the clips that were cut, which the rule never saw.
         was_cut = (pl.col("id") + "-001").is_in(step.rows["id"].implode())
         return [step.having(rows=step.rows.filter(~was_cut))]
@@ -185,8 +193,14 @@ def _nested_steps(recipe: Path, table: dict[str, Any]) -> list[Step]:
     if not any(isinstance(step, SplitStep) for step in steps):
         steps.append(KeepSplits())
     return [
-        step.having(splits_from=step.splits_from or splits) if isinstance(step, SplitStep) else step for step in steps
+        step.having(rows=_splits_in(splits)) if isinstance(step, SplitStep) and step.rows is None else step
+        for step in steps
     ]
+
+
+def _splits_in(source: Path) -> pl.DataFrame:
+    table = StoredBuild.read(source).clip_columns("id", "split") if source.is_dir() else _read_results(source)
+    return table.select("id", "split").unique("id", keep="first", maintain_order=True)
 
 
 def _never_repeated(steps: list[Step]) -> list[Step]:
@@ -197,8 +211,8 @@ def _never_repeated(steps: list[Step]) -> list[Step]:
     marked = []
     for place, step in enumerate(steps):
         later = {each.name for each in steps[place + 1 :]}
-        is_for_some_rows = Concat.name in later and isinstance(step, Sample | PythonStep)
-        is_fixed = bool(step.reads) and not isinstance(step, SplitStep) and (Resplit.name in later or is_for_some_rows)
+        is_for_some_rows = Concat.name in later and isinstance(step, Sample | OwnStep)
+        is_fixed = step.is_repeatable and (Resplit.name in later or is_for_some_rows)
         marked.append(step.having(fixed=True) if is_fixed else step)
     return marked
 

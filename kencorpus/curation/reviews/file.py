@@ -1,7 +1,4 @@
-"""Refuses corrections that lost letters when a spreadsheet saved them: Windows-1252 turns ĩ into `?` or into i.
-
-The CSV file of reviewers' decisions, made so that a spreadsheet can open it and save it again without harm.
-"""
+"""The CSV file of reviewers' decisions, made so that a spreadsheet can open it and save it again without harm."""
 
 import csv
 import io

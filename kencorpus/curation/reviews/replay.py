@@ -2,13 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from pathlib import PureWindowsPath
+from dataclasses import fields, replace
+from itertools import starmap
+from typing import NamedTuple
 
 import polars as pl
 
 from kencorpus.audits.leakage import WHOLE_RECORDING
 from kencorpus.base.files import PathLike
+from kencorpus.curation.history.recognition import Recognition
+from kencorpus.curation.reviews import anchors
 from kencorpus.curation.reviews.consensus import Verdict, settle
 from kencorpus.curation.reviews.file import (
     CORRECT,
@@ -23,18 +26,17 @@ from kencorpus.curation.reviews.file import (
     refuse_lost_letters,
 )
 from kencorpus.errors import counted, name_some
-from kencorpus.ledgers import Decisions, decide
+from kencorpus.ledgers import Decisions, Ledger, decide
 from kencorpus.ledgers.policies import Policies, choose_policies
-from kencorpus.ledgers.schema import DUPLICATE_ID_SUFFIX
 from kencorpus.ledgers.settings import AppliedReview
 from kencorpus.reports import Finding
-from kencorpus.sources.tables.parsing import AUDIO_NAME
 
 REASON = "review"
 KEPT, QUARANTINED, CONFLICT, OUTDATED = "review_kept", "review_quarantine", "review_conflict", "review_outdated"
 PROPOSAL = "review_proposal"
 # When a reviewer overrules the aligner, its drop becomes a flag, and its step name gets this ending.
 OVERRULED = "_overruled"
+STRETCHES = "review_stretches"  # the step of drops that do not stop a clip from being cut
 
 _STEP = "reviews"
 _ALIGNERS_STEPS = ("segment", "label_fit")
@@ -44,17 +46,38 @@ Verdicts = dict[str, Verdict]
 Entry = tuple[str, str, str, str | None, str | None, str]
 
 
+class Replayed(NamedTuple):
+    clips: pl.DataFrame
+    decisions: Decisions
+    findings: list[Finding]
+    files: list[AppliedReview]
+    opinions: pl.DataFrame  # all that are in force, each with its audio
+
+
 def replay(
-    clips: pl.DataFrame, decisions: Decisions, files: Iterable[PathLike], policies: Policies | None = None
-) -> tuple[pl.DataFrame, Decisions, list[Finding], list[AppliedReview]]:
-    """The corrected clips, the decisions, the findings and a record of the files. Replaces any earlier replay.
+    clips: pl.DataFrame,
+    decisions: Decisions,
+    files: Iterable[PathLike],
+    recognition: Recognition,
+    policies: Policies | None,
+    reviewed: Ledger | None,
+) -> Replayed:
+    """Applies these files and the history's decisions, in place of any earlier replay.
 
     Reviewers agree if `policies`, by default the standard ones, make one label of their texts.
+    `reviewed` is the ledger of the build that is being replaced, whose ids and pieces are what reviewers saw.
     """
     reviews = read_reviews(files)
     originals, decisions = _undo(clips, decisions)
-    ids = _resolve_ids(originals, reviews)
-    verdicts = _verdicts(originals, reviews, ids, choose_policies(clips["language"], policies))
+    carried = recognition.history.opinions
+    named = anchors.with_earlier_anchors(anchors.opinions_of(reviews), carried)
+    if reviewed and named.height:
+        named = anchors.anchored_as_seen(named, reviewed, recognition)
+    named = anchors.anchored_to(named, originals, decisions.frame)
+    opinions = pl.concat([anchors.not_superseded(carried, named), named]).sort("file", "sha256", "line")
+    found, stretches = anchors.find_clips(opinions, originals, recognition)
+    _refuse_lost_letters(reviews, found, originals)
+    verdicts = _verdicts(originals, found, choose_policies(clips["language"], policies))
     verdicts |= _corrections_of_copies(originals, verdicts)
     overtaken = _hold_overtaken(clips, verdicts)
     texts = {clip: verdict.text for clip, verdict in verdicts.items() if verdict.corrections}
@@ -62,9 +85,13 @@ def replay(
     entries = [entry for clip, verdict in verdicts.items() for entry in _entries(clip, verdict, before.get(clip))]
     made = pl.DataFrame(entries, _ENTRY, orient="row")
     decisions = _overrule_aligner(decisions, verdicts).add(_STEP, made, *_drops_of_relatives(clips, verdicts))
-    unknown = [opinion for file in reviews for opinion in file.opinions if opinion.id not in ids]
-    findings = _findings(verdicts, unknown, overtaken)
-    return _with_texts(clips, _texts_replaced(originals, texts)), decisions, findings, list(map(_record, reviews))
+    drops = _drops_of_stretches(clips, stretches, verdicts)
+    decisions = decisions.redo(STRETCHES, drops)
+    is_named = pl.col("sha256").is_in([file.sha256 for file in reviews])
+    unknown = _opinions(found.filter(is_named, pl.col("clip").is_null(), ~pl.col("is_here")))
+    findings = _findings(verdicts, unknown, overtaken, drops) if reviews or opinions.height else []
+    corrected = _with_texts(clips, _texts_replaced(originals, texts))
+    return Replayed(corrected, decisions, findings, _records(reviews, opinions), opinions)
 
 
 def depends_on_policy(decisions: Decisions) -> bool:
@@ -98,39 +125,42 @@ def _restated(decisions: Decisions, which: pl.Expr, action: str, step: pl.Expr) 
     return Decisions(decisions.frame.with_columns(**changes))
 
 
-def _resolve_ids(clips: pl.DataFrame, reviews: Sequence[ReviewFile]) -> dict[str, str]:
-    """The clip that each id in the files means. A typed one may be the name or path of the clip's file."""
-    clips = clips.with_columns(
-        _written=pl.col("id").str.normalize("NFC").str.replace_all(r"\s+", " ").str.strip_chars()
-    )
-    written, given = pl.col("_written"), {opinion.id for file in reviews for opinion in file.opinions}
-    named = clips.filter(written.is_unique() | (written == pl.col("id"))).filter(written.is_in(list(given)))
-    found = dict(named.select("_written", "id").iter_rows())
-    paths = {name: PureWindowsPath(name) for name in given - found.keys() if AUDIO_NAME.search(name)}
-    stems = clips.select("id", "audio_file", "audio_hash", stem=written.str.replace(DUPLICATE_ID_SUFFIX, "")).sort("id")
-    stems = stems.filter(pl.col("stem").is_in([path.stem for path in paths.values()]))
-    namesakes = stems.rows_by_key("stem")
-    return found | {name: clip for name, path in paths.items() if (clip := _clip_at(path, namesakes[path.stem]))}
+def _opinions(table: pl.DataFrame) -> list[Opinion]:
+    return list(starmap(Opinion, table.select(field.name for field in fields(Opinion)).iter_rows()))
 
 
-def _clip_at(path: PureWindowsPath, namesakes: Sequence[tuple[str, str | None, str | None]]) -> str | None:
-    """Where different recordings share a name, only their folders can tell which is meant."""
-    there = [row for row in namesakes if PureWindowsPath(row[1] or "").parts[-len(path.parts) :] == path.parts]
-    meant = there or namesakes
-    return meant[0][0] if len({audio_hash for _, _, audio_hash in meant}) == 1 else None
-
-
-def _verdicts(clips: pl.DataFrame, reviews: Sequence[ReviewFile], ids: dict[str, str], policies: Policies) -> Verdicts:
-    rows = clips.filter(pl.col("id").is_in(list(ids.values()))).select("id", "raw_text", "audio_hash", "language")
-    facts = {clip: (text, audio_hash, policies.of(language)) for clip, text, audio_hash, language in rows.iter_rows()}
-    corpus_is_wide = has_wide_letters(clips)
-    texts = {given: facts[clip][0] for given, clip in ids.items()}
-    opinions = defaultdict(list)
+def _refuse_lost_letters(reviews: Sequence[ReviewFile], found: pl.DataFrame, clips: pl.DataFrame) -> None:
+    corpus_is_wide = bool(reviews) and has_wide_letters(clips)
+    rows = found.join(clips.select("raw_text", clip="id"), on="clip")
     for file in reviews:
+        texts = dict(rows.filter(sha256=file.sha256).select("id", "raw_text").iter_rows())
         refuse_lost_letters(file, texts, corpus_is_wide)
-        for opinion in file.opinions:
-            opinions[ids.get(opinion.id)].append(opinion)
-    return {clip: settle(opinions[clip], *facts[clip]) for clip in facts}
+
+
+def _verdicts(clips: pl.DataFrame, found: pl.DataFrame, policies: Policies) -> Verdicts:
+    rows = clips.join(found, left_on="id", right_on="clip", how="semi", maintain_order="left")
+    facts = rows.select("id", "raw_text", "audio_hash", "language")
+    # An opinion whose sound was recognised is about the clip as it is now, even if that was saved in another form.
+    heard = pl.when(pl.col("audio_hash") != "").then("audio_hash").otherwise(pl.col("recording").fill_null(""))
+    found = found.drop_nulls("clip").with_columns(audio_hash=pl.when("is_recognised").then(pl.lit("")).otherwise(heard))
+    opinions = defaultdict(list)
+    for clip, opinion in zip(found["clip"], _opinions(found), strict=True):
+        opinions[clip].append(opinion)
+    return {
+        clip: settle(opinions[clip], text, audio_hash, policies.of(language))
+        for clip, text, audio_hash, language in facts.iter_rows()
+    }
+
+
+def _drops_of_stretches(clips: pl.DataFrame, stretches: pl.DataFrame, verdicts: Verdicts) -> pl.DataFrame:
+    """Audio that a reviewer rejected or corrected under another cut stays out until it is reviewed as now cut."""
+    judged = [clip for clip, verdict in verdicts.items() if verdict.decision]
+    is_latest = pl.col("round") == pl.col("round").max().over("sound", "start", "end")
+    was_wrong = (pl.col("decision") == CORRECT) | (is_latest & pl.col("decision").is_in([DROP, QUARANTINE]))
+    rows = stretches.filter(was_wrong, ~pl.col("clip").is_in([*judged, *clips["parent_id"].drop_nulls().unique()]))
+    rows = rows.unique("clip", keep="first", maintain_order=True)
+    notes = [f"it holds audio of {opinion.id}, which was cut otherwise: {opinion}" for opinion in _opinions(rows)]
+    return decide(rows.select(id="clip"), "drop", REASON, detail=pl.lit(pl.Series(notes, dtype=pl.String)))
 
 
 def _corrections_of_copies(clips: pl.DataFrame, verdicts: Verdicts) -> Verdicts:
@@ -207,7 +237,9 @@ def _overrule_aligner(decisions: Decisions, verdicts: Verdicts) -> Decisions:
     return _restated(decisions, by_aligner & (fits | has_new_text), "flag", pl.col("step") + OVERRULED)
 
 
-def _findings(verdicts: Verdicts, unknown: Sequence[Opinion], overtaken: list[tuple[str, str]]) -> list[Finding]:
+def _findings(
+    verdicts: Verdicts, unknown: Sequence[Opinion], overtaken: list[tuple[str, str]], stretches: pl.DataFrame
+) -> list[Finding]:
     each = verdicts.items()
     return [
         _tally(verdicts),
@@ -222,6 +254,12 @@ def _findings(verdicts: Verdicts, unknown: Sequence[Opinion], overtaken: list[tu
             [(clip, f"{change} since {opinion}") for clip, verdict in each for opinion, change in verdict.outdated],
             "whose audio or text has changed since review, so the decision was not applied",
             "Review them again. Until then, those that were dropped, quarantined or corrected are left out.",
+        ),
+        _warning(
+            "review_other_cut",
+            stretches.select("id", "detail").rows(),
+            "left out for holding audio that a reviewer rejected or corrected under another cut",
+            "Review them as they are cut now, with `kencorpus review --id`.",
         ),
         _warning(
             "review_unknown_id",
@@ -264,7 +302,8 @@ def _warning(code: str, cases: list[tuple[str, str]], what: str, remedy: str) ->
     return Finding(code, "warning", len(clips), message, remedy, evidence)
 
 
-def _record(file: ReviewFile) -> AppliedReview:
-    decided = [opinion for opinion in file.opinions if opinion.decision]
-    last_round = max((opinion.round for opinion in decided), default=0)
-    return AppliedReview(file.path.name, file.sha256, len(decided), last_round)
+def _records(reviews: Sequence[ReviewFile], opinions: pl.DataFrame) -> list[AppliedReview]:
+    decided = opinions.filter(pl.col("decision") != "").group_by("file", "sha256").agg(pl.len(), pl.col("round").max())
+    records = {(file.path.name, file.sha256): (0, 0) for file in reviews}
+    records |= {(name, digest): (count, last) for name, digest, count, last in decided.iter_rows()}
+    return [AppliedReview(*file, *counts) for file, counts in sorted(records.items())]

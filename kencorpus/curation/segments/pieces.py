@@ -13,7 +13,7 @@ from kencorpus.alignment.ctm import ctm_files
 from kencorpus.audio import SAMPLE_RATE
 from kencorpus.base.files import user_path
 from kencorpus.curation.aligners import AlignerStep
-from kencorpus.curation.reviews.replay import OVERRULED
+from kencorpus.curation.reviews.replay import OVERRULED, STRETCHES
 from kencorpus.curation.rules import uncut
 from kencorpus.curation.segments.timing import CUT, coverage, cut_long_clips, timing_settings
 from kencorpus.curation.splits.splitting import Resplit, current_split_step
@@ -40,7 +40,7 @@ class Segment(AlignerStep):
     """Cuts the training and validation clips that are over the cap."""
 
     name = "segment"
-    changes = frozenset({"pieces", "rows"})
+    is_repeatable = True
     decides_as = ("segment", "segment" + OVERRULED)
     finding_codes = ("segment_coverage", "aligner")
     setting = "segment"
@@ -50,7 +50,7 @@ class Segment(AlignerStep):
 
     @property
     def reads(self) -> frozenset[Topic]:
-        return frozenset({"split", "text", "rows"})
+        return frozenset({"split", "text"})
 
     def reads_any(self, rows: pl.DataFrame) -> bool:
         return bool((rows["duration"] > (self.cap or 0)).any())
@@ -85,7 +85,10 @@ class Segment(AlignerStep):
         clips, links = add_pieces(state.clips, cuts)
         state = self.with_aligners_noted(replace(state, clips=clips, decisions=state.decisions.add("segment", *links)))
         state = with_settings(with_findings(state, [coverage(rows, cuts)]), segment=timing_settings(timings))
-        return with_all_decided_again(state)
+        state = with_all_decided_again(state)
+        for earlier in state.steps:
+            state = earlier.with_pieces(state)
+        return state
 
     def undo(self, state: State) -> State:
         whole = state.clips.filter(pl.col("parent_id").is_null())
@@ -99,6 +102,7 @@ class Segment(AlignerStep):
 def long_clips(clips: pl.DataFrame, decisions: Decisions, cap: float) -> pl.DataFrame:
     """Over-long training and validation clips worth cutting. A fault in a few words does not rule one out."""
     fault_of_some_words = (pl.col("step") == "policy") & ~pl.col("reason").is_in(_NO_TEXT_TO_ALIGN)
+    fault_of_some_words |= pl.col("step") == STRETCHES
     hopeless = decisions.drops().filter(~fault_of_some_words, pl.col("rank") != int(Rank.TOO_LONG))
     is_long = pl.col("split").is_in([TRAIN, VALIDATION]) & (pl.col("duration") > cap)
     whole = uncut(clips).filter(is_long, pl.col("parent_id").is_null())

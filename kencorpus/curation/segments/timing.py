@@ -1,6 +1,8 @@
 """Times the words of over-long clips, with an aligner or from a CTM file, and cuts them."""
 
+import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 from pathlib import Path
@@ -16,7 +18,7 @@ from kencorpus.base.files import PathLike, fingerprint, sha256_of
 from kencorpus.curation.aligners import aligner_context
 from kencorpus.curation.segments.cutter import Cutter
 from kencorpus.errors import InputError, counted, name_some
-from kencorpus.ledgers.schema import DUPLICATE_ID_SUFFIX, LANGUAGE
+from kencorpus.ledgers.schema import DUPLICATE_ID_SUFFIX, ID_IN_PART, LANGUAGE
 from kencorpus.ledgers.settings import SegmentSettings
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Finding
@@ -59,6 +61,20 @@ def timing_settings(timings: Choices | Path) -> SegmentSettings:
         return SegmentSettings(aligner=names, fingerprint=fingerprints, version=jobs.VERSION)
     digests = [sha256_of(file) for file in ctms.ctm_files(timings)]
     return SegmentSettings(ctm=timings.name, fingerprint=fingerprint(digests), version=jobs.VERSION)
+
+
+def timings_of(clips: pl.DataFrame, file: Path) -> bytes:
+    """Only the lines of a CTM file that are about the clips in this table that were cut."""
+    cut = _with_ctm_names(clips.filter(pl.col("id").is_in(clips["parent_id"].drop_nulls().implode())))
+    spans = defaultdict(list)
+    for name, file_names, start, duration in cut.select("name", "file_names", "span_start", "duration").iter_rows():
+        for each in file_names:
+            spans[each].append((start or 0, (start or 0) + duration))
+        if start is None or name not in file_names:
+            spans[name].append((0, math.inf))
+    rows = ctms.ctm_rows(file)
+    kept = (row for row in rows if any(first <= row[2] + row[3] / 2 <= last for first, last in spans.get(row[0], ())))
+    return "".join(" ".join(map(str, row)) + "\n" for row in kept).encode()
 
 
 def coverage(clips: pl.DataFrame, cuts: pl.DataFrame) -> Finding:
@@ -108,7 +124,8 @@ def _with_ctm_names(clips: pl.DataFrame) -> pl.DataFrame:
     """What a CTM may call a clip: its id as `name`, or its `file_names` if they could mean no other recording."""
     file = pl.when(pl.col("audio_column").is_null()).then("audio_file").otherwise(pl.col("id") + ".wav")
     # A CTM field cannot hold a space, and NeMo's aligner writes a dash for one.
-    name, base = (each.str.replace_all(" ", "-") for each in (pl.col("id"), file.str.replace(r"^.*[/\\]", "")))
+    own_id = pl.coalesce(pl.selectors.by_name(ID_IN_PART, require_all=False), "id")
+    name, base = (each.str.replace_all(" ", "-") for each in (own_id, file.str.replace(r"^.*[/\\]", "")))
     clips = clips.with_columns(name=name, _file=file, _base=base, _stem=base.str.replace(r"\.[^.]*$", ""))
     name, stem = pl.col("name"), pl.col("_stem")
     is_a_namesake = (

@@ -35,7 +35,7 @@ class Sample(Step):
     """With one seed, a smaller sample lies inside a larger one, and the order of the shards does not matter."""
 
     name = "sample"
-    changes = frozenset({"rows"})
+    is_repeatable = True
     decides_as = ("sample",)
     finding_codes = ("sample_size",)
     setting = "sample"
@@ -46,7 +46,7 @@ class Sample(Step):
 
     @property
     def reads(self) -> frozenset[Topic]:
-        return frozenset({"split", "pieces", "rows"})
+        return frozenset({"split"})
 
     def check(self, rows: pl.DataFrame) -> None:
         stratum_columns(rows, self.stratify)

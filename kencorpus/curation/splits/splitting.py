@@ -2,25 +2,33 @@
 
 import math
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 
 import polars as pl
-import pydantic
 
-from kencorpus.curation.history import RESPLIT, KnownSplits
-from kencorpus.curation.rules import survivors, uncut
+from kencorpus.curation.history.places import earlier_places, sentence_homes
+from kencorpus.curation.rules import NO_SPLIT, survivors, uncut
 from kencorpus.curation.splits.assignment import Assigner, share_of
 from kencorpus.curation.splits.sampling import stratum_columns
-from kencorpus.curation.state import State, Step, Topic, in_memory_only, with_findings, with_rules, with_settings
+from kencorpus.curation.state import (
+    AnyState,
+    State,
+    Step,
+    Topic,
+    in_memory_only,
+    with_findings,
+    with_rules,
+    with_settings,
+)
 from kencorpus.curation.steps import Concat
-from kencorpus.errors import counted
+from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers import Decisions, decide
-from kencorpus.ledgers.schema import LANGUAGE, RECORDING, TRAIN, held_out_rank
+from kencorpus.ledgers.schema import LANGUAGE, RECORDING, TEST, TRAIN, VALIDATION, held_out_rank
 from kencorpus.ledgers.settings import Draw, Rules, Whole
 from kencorpus.reports import Finding, Status
 from kencorpus.reports.findings import merge_by_language
 
+RESPLIT = "resplit"
 KEPT_SPLITS = "kept_splits"
 
 _NO_SPEAKERS = Finding(
@@ -33,24 +41,30 @@ _NO_SPEAKERS = Finding(
 
 
 class SplitStep(Step):
-    """Decides each row's split. What the corpus knows from earlier builds comes first."""
+    """Decides each row's split. What the history says comes first."""
 
-    changes = frozenset({"split"})
+    changes = "split"
     finding_codes = (KEPT_SPLITS, "split_speakers", "split_targets", "prompt_cost")
 
-    splits_from: Path | None = None
-    known: pydantic.InstanceOf[KnownSplits] | None = in_memory_only()  # what it went by when it ran
+    # Each `id` and its `split`, for a step that went by a history but does not decide the final splits.
+    rows: pl.DataFrame | None = None
+    count_long_clips: bool = False  # toward a draw's shares, since they will be kept as pieces
+    history_then: pl.DataFrame | None = in_memory_only()  # the history's entries when it last ran
 
     def resolved(self, state: State) -> Self:
-        known = KnownSplits.read(self.splits_from).then(state.known) if self.splits_from else state.known
-        return self.having(known=known)
+        return self.having(history_then=state.history.recordings)
 
     def again(self) -> Self:
-        """The step to run in its place, with what the corpus knows by then."""
-        return self.having(in_place_of=self, splits_from=None, is_inherited=False)
+        """The step to run in its place, with the history that the corpus has by then."""
+        return self.having(in_place_of=self, rows=None, is_inherited=False)
 
     def undo(self, state: State) -> State:
         return state  # the next run replaces its moves
+
+    def _pinned(self, clips: pl.DataFrame) -> pl.Series:
+        ids = clips.select(id=pl.coalesce("parent_id", "id"))
+        rows = clips.select("id", "split").clear() if self.rows is None else self.rows
+        return ids.join(rows, on="id", how="left", maintain_order="left")["split"]
 
 
 class KeepSplits(SplitStep):
@@ -58,30 +72,34 @@ class KeepSplits(SplitStep):
 
     name = "keep_splits"
 
-    count_long_clips: bool = in_memory_only(False)  # as for `Resplit`
-
     def expanded(self, state: State) -> list[Step]:
-        draw = (self.resolved(state).known or state.known).draw
-        if draw is None:
+        if (draw := state.history.draw) is None or self.rows is not None:
             return [self]
-        drawing = Resplit.of(draw, splits_from=self.splits_from, in_place_of=self.in_place_of, keeps_held_out=True)
-        return drawing.having(count_long_clips=self.count_long_clips).expanded(state)
+        drawing = Resplit.of(draw, in_place_of=self.in_place_of, count_long_clips=self.count_long_clips)
+        return drawing.having(keeps_held_out=True).expanded(state)
 
     def apply(self, state: State) -> State:
         state = with_rules(state)
-        homes = (self.known or state.known).earlier_held_out_split(state.clips)
-        lifted = state.clips.select("id", source="split", kept_in=homes).drop_nulls("kept_in")
+        rows = state.clips.with_columns(split=_listed_splits(state, "kept_split"))
+        homes = self._pinned(rows)
+        if state.history.has_splits:
+            homes = homes.fill_null(_more_held_out_before(rows, earlier_places(rows, state.recognition)))
+        splits = homes.fill_null(rows["split"])
+        if not splits.equals(state.clips["split"]):
+            state = _moved(state, splits, "kept_split")
+        lifted = rows.select("id", source="split", kept_in=splits).filter(pl.col("source") != pl.col("kept_in"))
         if lifted.is_empty():
             return state
-        rows = counted(lifted.height, "row")
-        message = f"The source now holds out {rows} less than an earlier build did, so they stay."
-        remedy = "--redraw takes the source's splits, after which earlier scores cannot be compared."
-        finding = Finding(KEPT_SPLITS, "warning", lifted.height, message, remedy, lifted)
-        return with_findings(_moved(state, homes.fill_null(state.clips["split"]), "kept_split"), [finding])
+        count = counted(lifted.height, "row")
+        message = f"The source holds out {count} less than an earlier build held out their audio or their speaker."
+        remedy = (
+            "They stay held out. --redraw takes the source's splits, after which earlier scores cannot be compared."
+        )
+        return with_findings(state, [Finding(KEPT_SPLITS, "warning", lifted.height, message, remedy, lifted)])
 
 
 class Resplit(SplitStep):
-    """Assigns each speaker that is not known from an earlier build to a split, within each language."""
+    """Assigns each speaker that the history does not know to a split, within each language."""
 
     name = "resplit"
 
@@ -89,11 +107,11 @@ class Resplit(SplitStep):
     stratify: str | list[str] | None = None
     disjoint_prompts: bool = False
     seed: Whole = 0
-    count_long_clips: bool = False  # toward the shares, since they will be kept as pieces
-    # Nobody asked for this draw: it only continues an earlier build's. So the source's own held-out rows stay held out.
+    # Nobody asked for this draw: it only continues an earlier one. So the source's own held-out rows stay held out.
     keeps_held_out: bool = in_memory_only(False)
     is_drawn: bool = in_memory_only(False)  # the rows are in their splits, and only sentences are assigned again
-    left_out: pl.Series | None = in_memory_only()  # ids that the user had dropped before the first draw
+    # Each `id`'s `split` before the first draw, and whether it `is_left_out`.
+    at_first: pl.DataFrame | None = in_memory_only()
 
     @classmethod
     def of(cls, draw: Draw, **fields: Any) -> Self:
@@ -111,59 +129,94 @@ class Resplit(SplitStep):
         stratum_columns(rows, self.stratify)
 
     def expanded(self, state: State) -> list[Step]:
-        left_out = _dropped_by_the_user(state) if self.left_out is None else self.left_out
         count_long_clips = self.count_long_clips or bool(state.settings.segment)
-        return [self.having(left_out=left_out, count_long_clips=count_long_clips)]
+        return [self.having(at_first=self._at_first(state), count_long_clips=count_long_clips)]
 
     def resolved(self, state: State) -> Self:
-        return super().resolved(state).having(is_drawn=self.known is state.known and not self.in_place_of)
+        is_drawn = self.history_then is state.history.recordings and not self.in_place_of
+        return super().resolved(state).having(is_drawn=is_drawn)
 
     def apply(self, state: State) -> State:
         draw = self.draw
-        known = self.known or state.known
         rules = state.rules
+        # A draw gives a split to the rows that had none.
+        decisions = Decisions(state.decisions.frame.remove(step="source", reason=NO_SPLIT))
+        notices = tuple(
+            notice for notice in state.notices if notice.code not in (*self.finding_codes, "rows_without_split")
+        )
+        state = replace(state, decisions=decisions, notices=notices)
         state = with_rules(state, rules.updated(max_duration=math.inf) if self.count_long_clips else rules)
         # A row of unknown speaker could be anyone's, so it is never held out while others are known.
         has_speakers = pl.col("speaker").is_not_null().any().over(LANGUAGE)
         rows = state.clips.with_columns(_group=pl.when(has_speakers).then("speaker").otherwise(RECORDING))
-        weighed = _weighed(rows, state.decisions, self.left_out)
+        at_first = rows.select(id=pl.coalesce("parent_id", "id")).join(
+            self._at_first(state), "id", "left", maintain_order="left"
+        )
+        weighed = _weighed(rows.filter(~at_first["is_left_out"].fill_null(False)), state.decisions)
         assigners = _assigners(weighed, draw)
         splits = fresh = _assign(rows, weighed, rows["split"].clear(rows.height), assigners, state.rules)
         if self.is_drawn:
             splits = fresh = rows["split"]
-        elif known.table.height:
-            homes = known.homes(rows)
-            if self.keeps_held_out:
-                homes = homes.fill_null(rows["split"].replace(TRAIN, None))
-            splits = _assign(rows, weighed, homes, assigners, state.rules)
-        notices = tuple(notice for notice in state.notices if notice.code not in self.finding_codes)
-        state = replace(state, notices=notices)
-        if (is_moving := (splits != rows["split"]).any()) or draw.disjoint_prompts:
+        elif state.history.has_splits or self.rows is not None:
+            listed = at_first["split"].replace(TRAIN, None) if self.keeps_held_out else None
+            splits = self._by_history(state, rows, weighed, listed)
+        is_moving = not splits.equals(rows["split"])
+        # A draw that only continues an earlier one leaves joined corpora's own draws as they are, if it moves no row.
+        if is_moving or draw.disjoint_prompts or not self.keeps_held_out:
             state = replace(state, decisions=state.decisions.without("prompts"))
         if is_moving:
             state = _moved(state, splits, RESPLIT)
         findings = _cost_of_a_new_draw(state.clips.with_columns(_fresh=fresh), state.decisions)
         if draw.disjoint_prompts:
             assigner = Assigner(draw.targets, stratum_columns(state.table, draw.stratify), draw.seed)
-            drops, cost = _assign_sentences(state.table, assigner, known)
+            drops, cost = _assign_sentences(state.table, assigner, sentence_homes(state.table, state.recognition))
             state = replace(state, decisions=state.decisions.add("prompts", drops))
             findings.append(cost)
         state = with_settings(with_findings(state, [*findings, *_judged(state.table, assigners)]), resplit=draw)
         return with_rules(state, rules) if self.count_long_clips else state
+
+    def _by_history(
+        self, state: State, rows: pl.DataFrame, weighed: pl.DataFrame, listed: pl.Series | None
+    ) -> pl.Series:
+        """The first that applies decides: held out before, an earlier draw, the source, the speaker, a new draw."""
+        places = earlier_places(rows, state.recognition).with_columns(
+            rows["_group"], listed=listed, pin=self._pinned(rows)
+        )
+        fixed = pl.coalesce("held_out", "drawn", "pin", pl.col("listed").cast(pl.String))
+        # Speaker ids can shift, so the history's record of an id counts only if none of its clips is known by sound.
+        is_new = fixed.is_null().all().over("_group") | pl.col("_group").is_null()
+        places = places.select(
+            fixed=fixed, known=pl.coalesce(fixed, pl.when(is_new).then(pl.coalesce("placed", "of_speaker", "overlap")))
+        )
+        draw = self.draw
+        if state.history.is_frozen:
+            shares = {split: share for split, share in draw.targets.items() if split != TEST}
+            draw = draw.model_copy(update={"shares": shares})
+        return places["fixed"].fill_null(
+            _assign(rows, weighed, places["known"], _assigners(weighed, draw), state.rules)
+        )
+
+    def _at_first(self, state: State) -> pl.DataFrame:
+        if self.at_first is not None:
+            return self.at_first
+        # A draw that continues an earlier one comes before the user's rules, as it does in `build`.
+        dropped = state.decisions.drops().filter(not self.keeps_held_out, step="user")["id"].implode()
+        rows = uncut(state.clips).select("split", id=pl.coalesce("parent_id", "id"), out=pl.col("id").is_in(dropped))
+        return rows.group_by("id").agg(pl.col("split").first(), is_left_out=pl.col("out").all())
 
 
 class SeparatePrompts(Step):
     """Drops each training row whose sentence is in a held-out split."""
 
     name = "separate_prompts"
-    changes = frozenset({"rows"})
+    is_repeatable = True
     decides_as = ("prompts",)
     finding_codes = ("prompt_cost",)
     setting = "disjoint_prompts"
 
     @property
     def reads(self) -> frozenset[Topic]:
-        return frozenset({"split", "text", "pieces", "rows"})
+        return frozenset({"split", "text"})
 
     def apply(self, state: State) -> State:
         state = with_rules(state)
@@ -188,21 +241,50 @@ def current_split_step(state: State) -> SplitStep | None:
     return None
 
 
-def _dropped_by_the_user(state: State) -> pl.Series:
-    """Whole clips, a cut one too if none of its pieces is left."""
-    dropped = state.decisions.drops().filter(step="user")["id"].implode()
-    rows = uncut(state.clips).select(whole=pl.coalesce("parent_id", "id"), is_dropped=pl.col("id").is_in(dropped))
-    return rows.filter(pl.col("is_dropped").all().over("whole"))["whole"]
+def with_splits_pinned(state: AnyState) -> AnyState:
+    """Before another step decides the splits. A replay gives the history only to the last, so this keeps its own."""
+    step = current_split_step(state)
+    if step is None or not state.history.has_splits:
+        return state
+    pinned = step.having(rows=state.clips.filter(pl.col("parent_id").is_null()).select("id", "split"))
+    return replace(state, steps=tuple(pinned if each is step else each for each in state.steps))
 
 
-def _weighed(rows: pl.DataFrame, decisions: Decisions, left_out: pl.Series | None) -> pl.DataFrame:
+def refuse_cut_test_clips(before: State, after: State) -> None:
+    """An earlier release's build may not say how it was cut, so its long clips cannot be made whole again."""
+    is_cut_in_test = pl.col("parent_id").is_not_null() & ~pl.col("split").is_in([TRAIN, VALIDATION])
+    moved = after.clips.filter(is_cut_in_test).join(before.clips.filter(is_cut_in_test), on="id", how="anti")
+    if moved.height:
+        raise InputError(
+            f"The new splits would put pieces of {name_some(moved['parent_id'].unique().sort())} in test, and the "
+            "cuts of this build cannot be undone. Build it again from its source, with --resplit --redraw --segment."
+        )
+
+
+def _more_held_out_before(rows: pl.DataFrame, places: pl.DataFrame) -> pl.Series:
+    """For a source's own splits: the split of each row that the history holds out more than the source does."""
+    places = places.with_columns(rows.select("split", "speaker", sound=RECORDING))
+    held_out = pl.col("held_out")
+    # A new copy of a clip that is still held out stays where it is, and is dropped there as a copy.
+    has_its_place = pl.col("is_own") | (pl.col("split") == held_out)
+    is_a_new_copy = ~has_its_place & (has_its_place & (held_out != TRAIN)).any().over("sound")
+    places = places.with_columns(by_sound=pl.when(~is_a_new_copy.fill_null(False)).then(held_out))
+    known = pl.coalesce(held_out.replace(TRAIN, None), pl.when(held_out.is_null()).then("placed"))
+    only_split = pl.when(known.drop_nulls().n_unique() == 1).then(known.drop_nulls().first()).over("speaker")
+    of_speaker = pl.when(known.count().over("speaker") > 0).then(only_split).otherwise("of_speaker")
+    is_new = ~pl.col("is_known") & pl.col("speaker").is_not_null()
+    home = pl.coalesce("by_sound", pl.when(is_new).then(of_speaker))
+    return places.select(
+        pl.when(held_out_rank(home.fill_null(TRAIN)) > held_out_rank(pl.col("split"))).then(home)
+    ).to_series()
+
+
+def _weighed(rows: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
     """The rows that decide a draw: each recording that the source transcribes, whatever policies and reviews say."""
     corrections = decisions.frame.filter(step="reviews", action="edit")
     as_published = pl.col("id").replace_strict(corrections["id"], corrections["before"], default=pl.col("raw_text"))
     out = decisions.drops().filter(pl.col("step").is_in(["audio", "sample"]))
     rows = uncut(rows).filter(as_published.str.contains(r"\S")).join(out, on="id", how="anti")
-    if left_out is not None:
-        rows = rows.filter(~pl.coalesce("parent_id", "id").is_in(left_out.implode()))
     return rows.sort("id").filter(pl.struct(RECORDING, "parent_offset").is_first_distinct())
 
 
@@ -231,13 +313,17 @@ def _assign(
     return rows.select(home().fill_null(TRAIN)).to_series()
 
 
+def _listed_splits(state: State, reason: str | None = None) -> pl.Series:
+    """Each row's split before it was moved, for any reason or for this one."""
+    moves = state.decisions.frame.filter(step=RESPLIT)
+    moves = moves.filter(reason=reason) if reason else moves
+    origins = (pl.col(key).replace_strict(moves["id"], moves["before"], default=None) for key in ("id", "parent_id"))
+    return state.clips.select(split=pl.coalesce(*origins, "split")).to_series()
+
+
 def _moved(state: State, splits: pl.Series, reason: str) -> State:
     """The moves from the source's splits replace any earlier ones, and the rules are applied again."""
-    earlier = state.decisions.frame.filter(step=RESPLIT)
-    origins = (
-        pl.col(key).replace_strict(earlier["id"], earlier["before"], default=None) for key in ("id", "parent_id")
-    )
-    rows = state.clips.with_columns(_from=pl.coalesce(*origins, "split"), split=splits)
+    rows = state.clips.with_columns(_from=_listed_splits(state), split=splits)
     changed = rows.filter(pl.col("split") != pl.col("_from"))
     moves = decide(changed, "move", reason, before=pl.col("_from"), after=pl.col("split"))
     decisions = state.decisions.without("copies").redo(RESPLIT, moves)
@@ -268,10 +354,10 @@ def _judged(kept: pl.DataFrame, assigners: dict[str, Assigner]) -> list[Finding]
     return [merge_by_language(findings) for findings in (nameless, targets) if findings]
 
 
-def _assign_sentences(rows: pl.DataFrame, assigner: Assigner, known: KnownSplits) -> tuple[pl.DataFrame, Finding]:
+def _assign_sentences(rows: pl.DataFrame, assigner: Assigner, known: pl.Series) -> tuple[pl.DataFrame, Finding]:
     """For new splits: give each sentence to one of its splits, so that they keep their shares."""
     is_shared = pl.col("split").n_unique().over("text") > 1
-    home = pl.when(is_shared).then(known.sentence_homes(rows)).otherwise("split")
+    home = pl.when(is_shared).then(known).otherwise("split")
     rows = rows.with_columns(_group="text", _home=home)
     assigned = pl.col("text").replace_strict(assigner.place_sentences(rows), default=None, return_dtype=pl.String)
     rows = rows.with_columns(pl.coalesce("_home", assigned))

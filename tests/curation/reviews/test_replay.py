@@ -76,7 +76,9 @@ def test_no_decision_brings_back_a_leak_or_a_row_with_no_audio(reviewed):
 def test_a_copy_does_not_take_the_place_of_a_removed_recording(reviewed):
     corpus = plain(3, audio_hash=["same", "same", "other"], split=["test", "train", "train"])
     assert list(labels(reviewed(corpus, ["c0,quarantine"]))) == ["c2"]
-    assert list(labels(reviewed(corpus, ["c0,drop", "c1,keep"]))) == ["c1", "c2"]
+    assert list(labels(reviewed(corpus, ["c0,drop", "c1,keep"]))) == ["c2"]
+    in_train = plain(3, audio_hash=["same", "same", "other"])
+    assert list(labels(reviewed(in_train, ["c0,drop", "c1,keep"]))) == ["c1", "c2"]
 
 
 def test_conflicts_are_quarantined_in_any_order(reviewed):
@@ -148,15 +150,16 @@ def test_decisions_about_pieces(reviewed, lines, expected):
 
 def test_a_replay_can_be_repeated_and_taken_back(tmp_path):
     corpus, file = cut_corpus(), typed(tmp_path / "a.csv", "c0-001,correct,x y z", "c0-003,drop", "c7,keep")
-    once = replay(corpus.clips, corpus.decisions, [file])
-    twice = replay(*once[:2], [file])
+    no_history = (corpus.recognition, None, None)
+    once = replay(corpus.clips, corpus.decisions, [file], *no_history)
+    twice = replay(*once[:2], [file], *no_history)
     assert_frame_equal(once[0], twice[0])
     assert_frame_equal(once[1].frame, twice[1].frame)
-    assert once[2:] == twice[2:]
-    clips, decisions, findings, _ = replay(*twice[:2], [])
+    assert once[2:4] == twice[2:4]
+    clips, decisions, findings, *_ = replay(*twice[:2], [], *no_history)
     assert_frame_equal(clips, corpus.clips)
     assert_frame_equal(decisions.frame, corpus.decisions.frame)
-    assert [finding.code for finding in findings] == [finding.code for finding in once[2]]
+    assert findings == []
 
 
 def test_a_corrected_clip_loses_the_misfit_of_its_old_text(reviewed):

@@ -48,9 +48,27 @@ def fates(corpus):
 def test_a_new_draw_drops_wrong_labels_that_it_moves_to_train(out):
     opened = kc.open(out, workers=1)
     assert fates(opened) == {"c101": ["test", "kept"], "c109": ["train", "dropped"], "c117": ["train", "dropped"]}
-    draws = [fates(opened.resplit({"train": 0.75, "test": 0.25}, seed=seed)) for seed in range(6)]
+    draws = [fates(opened.resplit({"train": 0.75, "test": 0.25}, seed=seed, redraw=True)) for seed in range(6)]
     assert {tuple(fate) for draw in draws for fate in draw.values()} == {("train", "dropped"), ("test", "kept")}
     assert ["train", "dropped"] in [draw["c101"] for draw in draws]
+
+
+def test_a_rebuild_checks_labels_until_that_is_discarded(source, out, tmp_path):
+    before = fates(kc.open(out))
+    (tmp_path / "round.csv").write_text("id,decision\nc110,drop\n")
+    rebuilt = kc.build(source, out, reviews=tmp_path / "round.csv", workers=1)
+    assert "the label check" in repr(rebuilt)
+    assert fates(rebuilt) == fates(kc.scan(source, workers=1).export(out)) == before
+    for discard in ("check-labels", None):
+        assert fates(kc.build(source, out, discard=discard, workers=1))["c109"] == ["train", "kept"]
+
+
+def test_a_withdrawal_erases_an_aligner_that_learned_from_the_person(released):
+    out = released / "aligned"
+    trained = kc.Ledger.read(out).outcomes.filter(outcome="kept", split="train")
+    assert kc.withdraw(out, clip=trained["id"].to_list()[:5]).aligners
+    assert not list(out.rglob("*.safetensors"))
+    assert not kc.verify(out).failed
 
 
 def test_an_opened_build_has_the_check_s_evidence(out):

@@ -148,7 +148,7 @@ def test_a_list_that_cannot_be_read_names_the_cause(folder, content, cause):
 def test_clips_with_one_name_or_a_hostile_id_get_distinct_ids_and_files_inside_out(tmp_path):
     source = audio_folder(tmp_path / "deep/corpus", "x/a.wav", "y/a.wav", "z/b.wav")
     (source / "list.csv").write_text(
-        "id,path,text,split\n,x/a.wav,one,\n,y/a.wav,two,\n../../x,z/b.wav,three,../../y\n"
+        "id,path,text,split\n,x/a.wav,one,train\n,y/a.wav,two,train\n../../x,z/b.wav,three,../../y\n"
     )
     out = kc.build(source, tmp_path / "deep/out").out
     rows = manifest(out) + manifest(out, "y")

@@ -1,16 +1,16 @@
 """A test set stays a test set: over rebuilds, policies and reviews."""
 
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import pytest
 
 import kencorpus as kc
-from kencorpus.curation.history import KnownSplits
+from kencorpus.curation.carrying import next_history
 from kencorpus.curation.runner import run
 from kencorpus.curation.splits.splitting import Resplit
+from kencorpus.curation.state import with_history
 from kencorpus.ledgers.settings import Draw
 from kencorpus.testing import write_shard
 from tests.helpers import clip, corpus_of, entries, manifest, sound, visible_files
@@ -21,11 +21,11 @@ def splits(built):
 
 
 def known(corpus):
-    return KnownSplits.of(corpus.ledger, Draw())
+    return next_history(corpus, freezes=False)
 
 
 def drawn(corpus, draw, earlier):
-    return run(replace(corpus, known=earlier), Resplit.of(draw))
+    return run(with_history(corpus, earlier), Resplit.of(draw))
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ def test_a_partial_download_forgets_no_speaker_and_settles_none():
 
     first = corpus(absent=range(20, 40)).resplit()
     second = drawn(corpus(absent=range(1, 40)), Draw(), known(first))
-    third = drawn(corpus(absent=()), Draw(seed=1), known(second).then(known(first)))
+    third = drawn(corpus(absent=()), Draw(seed=1), known(second))
     assert splits(first).items() < splits(third).items()
     assert third.table.filter(split="test").height == 4
 
@@ -183,16 +183,11 @@ def test_the_splits_that_the_first_release_drew_are_kept(released):
         assert splits(built).items() <= before.items()
 
 
-def test_damaged_splits_are_not_drawn_again_in_silence(build, tmp_path):
-    first = splits(build(range(10), resplit=True))
-    file = tmp_path / "out/splits.parquet"
-    file.write_bytes(b"PAR1")
-    with pytest.raises(kc.KencorpusError, match="Delete it"):
-        build(range(10), resplit=True)
-    file.unlink()
-    assert splits(build(range(10), resplit=True, seed=1)) == first
-    file.unlink()
-    file.with_name("clips.parquet").unlink()
+def test_lost_splits_are_not_drawn_again_in_silence(build, tmp_path):
+    build(range(10), resplit=True)
+    for folder in ("history", "recipe"):
+        shutil.rmtree(tmp_path / "out" / folder)
+    (tmp_path / "out/clips.parquet").unlink()
     with pytest.raises(kc.KencorpusError, match="--redraw"):
         build(range(10), resplit=True)
     with pytest.raises(kc.KencorpusError, match="no splits to keep"):

@@ -1,0 +1,196 @@
+"""Applies what a history remembers to a corpus, and works out what the history must remember of that corpus."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from kencorpus.curation.history.record import HAND_EDIT, History, StoredRule
+from kencorpus.curation.history.results import results_of_column, results_of_rule
+from kencorpus.curation.history.update import with_build
+from kencorpus.curation.label_check import CheckLabels
+from kencorpus.curation.own_rules import DropRows, OwnStep, SetColumns, sql_columns
+from kencorpus.curation.reviews.file import read_reviews
+from kencorpus.curation.runner import run, with_parts, without_steps
+from kencorpus.curation.segments.pieces import Segment
+from kencorpus.curation.splits.sampling import Sample
+from kencorpus.curation.splits.splitting import KeepSplits, SeparatePrompts, current_split_step
+from kencorpus.curation.state import AnyState, State, Step, with_rules, with_withdrawals
+from kencorpus.curation.steps import ApplyReviews, Normalize, Start
+from kencorpus.errors import InputError, MissingExtra, counted, name_some, require_extra
+from kencorpus.ledgers.decisions import OwnRule
+from kencorpus.ledgers.schema import SOURCE_HASH, TRAITS
+from kencorpus.reports import Finding
+
+CARRIED_OVER = "carried_over"
+# What `discard` can name, other than one rule or column.
+DISCARDS = ("reviews", "edits", "rules", "columns", "check-labels", "freeze", "audio")
+
+
+def check_discards(discard: Collection[str], history: History, steps: Sequence[Step] = ()) -> None:
+    rules = [*(rule.name for rule in history.rules), *(name for step in steps for _, name in _names(step))]
+    known = dict.fromkeys([*DISCARDS, *rules])
+    if unknown := [name for name in discard if name not in known]:
+        raise InputError(f"There is nothing called {unknown[0]!r} to discard. Name one of: {', '.join(known)}.")
+
+
+def is_discarded(step: Step, discard: Collection[str]) -> bool:
+    if isinstance(step, CheckLabels):
+        return "check-labels" in discard
+    return any(names_rule(discard, kind, name) for kind, name in _names(step))
+
+
+def names_rule(discard: Collection[str], kind: str, name: str) -> bool:
+    return {"drop": "rules", "set": "columns"}[kind] in discard or (name in discard and name not in DISCARDS)
+
+
+def what_is_kept(history: History, steps: Sequence[Step], discard: Collection[str]) -> History:
+    """The history less what is discarded, and less the rules that these steps state again under the same name."""
+    stated = {name for step in steps if not step.is_opened for name in _names(step)}
+    rules = (rule for rule in history.rules if (rule.kind, rule.name) not in stated)
+    is_unwanted = pl.lit("reviews" in discard) | (pl.col("file").str.ends_with(HAND_EDIT) & ("edits" in discard))
+    return replace(
+        history,
+        recordings=history.recordings.with_columns(is_frozen=False) if "freeze" in discard else history.recordings,
+        opinions=history.opinions.filter(~is_unwanted),
+        rules=tuple(rule for rule in rules if not names_rule(discard, rule.kind, rule.name)),
+        checks_labels=history.checks_labels and "check-labels" not in discard,
+    )
+
+
+def without_discarded(state: AnyState, discard: Collection[str]) -> AnyState:
+    """Undoes what an opened build did, where that is discarded. What the user has asked for since then stays."""
+    state = without_steps(state, lambda step: step.is_opened and is_discarded(step, discard))
+    return run(state, ApplyReviews()) if state.opinions.height and {"reviews", "edits"} & set(discard) else state
+
+
+def with_all_carried(state: AnyState) -> AnyState:
+    """The corpus as it would be had its steps known its history, and the policies of the build that it `replaces`."""
+    line = ["sha256", "line"]
+    if state.history.opinions.join(state.opinions, on=line, how="anti").height:
+        state = run(state, ApplyReviews())
+    labelling = [step for step in state.steps if isinstance(step, Normalize)]
+    if not state.policies:
+        state = run(state, Normalize())
+    state = with_carried_columns(state)
+    if len(labelling) == 1 and labelling[0].is_first and labelling[0].resolved(state).policy != state.policies:
+        state = run(state, labelling[0].having(in_place_of=labelling[0]))
+    placing = current_split_step(state)
+    if placing and placing.history_then is not state.history.recordings:
+        state = run(state, placing.again()) if state.history.recordings.height else state
+    elif not placing and state.history.has_splits:
+        state = run(state, KeepSplits(), before=(DropRows,))
+    state = with_carried_columns(with_carried_check(with_rules(state)))
+    state = run(state, *_uncovered_rules(state, "drop"), before=(Sample,))
+    sets_speakers = any(("set", "speaker") in _names(step) for step in state.steps)
+    return with_withdrawals(state) if sets_speakers else state
+
+
+def with_carried_columns(state: AnyState) -> AnyState:
+    """A column that reads one which the corpus does not have yet waits for a later call."""
+    for step in _uncovered_rules(state, "set"):
+        if set(sql_columns(step.sql)) <= set(state.clips.columns):
+            state = run(state, step)
+    return state
+
+
+def with_carried_check(state: AnyState) -> AnyState:
+    checks = [(step, parts) for step, parts in with_parts(state.steps) if isinstance(step, CheckLabels)]
+    if not state.history.checks_labels or (checks and checks[-1][0].drop and checks[-1][1] is None):
+        return state
+    try:
+        require_extra("align", "torch", "safetensors")
+    except MissingExtra as error:
+        raise MissingExtra(
+            f"An earlier build of this corpus checked its labels, so this one does too. {error}\n"
+            "To stop checking them, add --discard check-labels."
+        ) from error
+    step = CheckLabels(aligner=state.history.aligner, drop=True, is_carried=True)
+    return run(state, step, before=(Segment, SeparatePrompts, Sample))
+
+
+def next_history(state: State, freezes: bool) -> History:
+    history = replace(
+        state.history,
+        opinions=state.opinions.filter(pl.col("decision") != ""),
+        rules=_rules_of(state),
+        checks_labels=False,
+        aligner=None,
+    )
+    for step in state.steps:
+        if isinstance(step, CheckLabels) and step.drop:
+            history = replace(history, checks_labels=True, aligner=step.pretrained_aligner)
+    return with_build(state.recognition.of(history), state.ledger, state.settings.resplit, freezes)
+
+
+def carried_over(state: State, earlier: History) -> list[Finding]:
+    """Tells what applied to this build without being named, and which `earlier` rules were replaced."""
+    own = [step for step in state.steps if step.is_carried or step.is_opened]
+    named = {review.path.name for review in read_reviews(state.review_files)}
+    files = state.opinions.filter(~pl.col("file").is_in(list(named)), pl.col("decision") != "")["file"]
+    parts = [f"{counted(len(files), 'decision')} ({name_some(files.unique().sort())})"] if len(files) else []
+    for kind, noun in (("drop", "rule"), ("set", "column")):
+        if names := dict.fromkeys(name for step in own for each, name in _names(step) if each == kind):
+            parts.append(f"the {noun}{'s' * (len(names) > 1)} {name_some(names, 10)}")
+    if any(isinstance(step, CheckLabels) and step.drop for step in own):
+        parts.append("the label check")
+    if state.history.is_frozen:
+        parts.append("the frozen test set")
+    sentences = [f"Carried over from earlier builds: {'; '.join(parts)}. --discard stops that."] if parts else []
+    now = {(rule.kind, rule.name, rule.where) for rule in _sql_and_names(state)}
+    stated = {key[:2] for key in now}
+    if replaced := [
+        rule
+        for rule in earlier.rules
+        if (rule.kind, rule.name) in stated and (rule.kind, rule.name, rule.where) not in now
+    ]:
+        sentences.append(f"Replaced by a new definition: {name_some(dict.fromkeys(rule.name for rule in replaced))}.")
+    return [Finding(CARRIED_OVER, "passed", len(parts), " ".join(sentences))] if sentences else []
+
+
+def _names(step: Step) -> list[tuple[str, str]]:
+    return [(rule.kind, rule.name) for rule in step.definitions] if isinstance(step, OwnStep) else []
+
+
+def _sql_and_names(state: State) -> list[StoredRule]:
+    return [rule for step in state.steps if isinstance(step, OwnStep) for rule in step.definitions]
+
+
+def _uncovered_rules(state: State, kind: str) -> list[OwnStep]:
+    """A step for each rule of the history, on those of the joined corpora that it has not been applied to."""
+    every = list(range(1, max(sum(isinstance(step, Start) for step in state.steps), 1) + 1))
+    applied = [
+        (rule, parts or every)
+        for step, parts in with_parts(state.steps)
+        if isinstance(step, OwnStep)
+        for rule in step.definitions
+    ]
+    read = {name for rule in state.history.rules for name in sql_columns(rule.sql)}
+    steps: list[OwnStep] = []
+    for rule in (rule for rule in state.history.rules if rule.kind == kind):
+        done = {part for each, parts in applied if each.is_like(rule) for part in parts}
+        if parts := [part for part in every if part not in done]:
+            step = DropRows.stored(rule) if kind == "drop" else SetColumns.stored(rule, rule.name in {*TRAITS, *read})
+            steps.append(step.having(parts=parts if done else None, is_carried=True))
+    return steps
+
+
+def _rules_of(state: State) -> tuple[StoredRule, ...]:
+    """SQL is stored as it is. Python is stored as its results, with those that it had for rows now absent."""
+    defined = _sql_and_names(state)
+    python_columns = {rule.name for rule in defined if rule.kind == "set" and not rule.sql}
+    present = state.clips.select(SOURCE_HASH).to_series().drop_nulls().implode()
+    rules: list[StoredRule] = []
+    for rule in defined:
+        if rule.kind == "set" and rule.name in python_columns:
+            rule = results_of_column(state.clips, rule.name)
+        elif not rule.sql:
+            rule = results_of_rule(state.clips, state.decisions.frame, OwnRule(rule.name, rule.where))
+        if any(map(rule.is_like, rules)):
+            continue
+        for earlier in filter(rule.is_like, state.history.rules):
+            if rule.results is not None and earlier.results is not None:
+                absent = earlier.results.filter(~pl.col("_recording").is_in(present))
+                rule = replace(rule, results=pl.concat([rule.results, absent], how="diagonal_relaxed"))
+        rules.append(rule)
+    return tuple(rules)

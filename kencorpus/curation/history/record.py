@@ -1,0 +1,244 @@
+"""The history's tables, how two histories are merged, and their files in `OUT/history/`."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import polars as pl
+import xxhash
+
+from kencorpus.base.files import check_format_version, parquet_bytes, read_bytes
+from kencorpus.errors import InputError
+from kencorpus.ledgers.schema import TRAIN
+from kencorpus.ledgers.settings import Draw
+from kencorpus.ledgers.traits import speaker_keys
+from kencorpus.scanner import Fingerprints
+
+HISTORY_FOLDER = "history"
+INDEX_FILE = "history.json"
+FORMAT = "kencorpus-history"
+FORMAT_VERSION = 1
+
+# One entry for each source row that any build has seen, as it last was. Ids and speakers are kept only as digests.
+RECORDINGS = {
+    "recording": pl.String,  # the hash of its samples; null only for a withdrawn row that had no audio
+    "id": pl.UInt64,
+    "speaker": pl.UInt64,
+    "file": pl.String,  # the hash of the whole recording, if this is a span of one
+    "start": pl.Float64,  # of that span
+    "duration": pl.Float64,
+    "split": pl.String,
+    "held_out": pl.String,  # the most held-out split that its sound was ever in, other than train
+    "is_placed": pl.Boolean,  # a later draw keeps it in `split`
+    "is_drawn": pl.Boolean,  # a draw put it there, and not the source
+    "was_kept": pl.Boolean,
+    "lost_sentence": pl.Boolean,  # dropped because another split has its sentence
+    "is_frozen": pl.Boolean,
+    "is_withdrawn": pl.Boolean,
+    "is_namesake": pl.Boolean,  # its speaker id once belonged to someone else, who withdrew
+    "fingerprint": pl.String,  # the kind of file that has its fingerprint, if it can be matched by sound
+}
+SPEAKERS = {"speaker": pl.UInt64, "split": pl.String, "is_withdrawn": pl.Boolean}
+# Reviewers' decisions and hand edits, each with the audio that it is about. `start` and `end` are set for a piece.
+OPINIONS = {
+    **dict.fromkeys(("id", "decision", "text", "audio_hash", "text_hash", "remarks", "file", "sha256"), pl.String),
+    **dict.fromkeys(("round", "line"), pl.Int64),
+    **dict.fromkeys(("recording", "source_text_hash"), pl.String),
+    **dict.fromkeys(("start", "end"), pl.Float64),
+}
+HAND_EDIT = " edited by hand"  # follows a manifest's name, as the file of a decision
+
+# Fingerprints of held-out, reviewed and withdrawn recordings go with a recipe. Those of training clips stay in OUT.
+GUARDED = "guarded"
+TRAINED = "trained"
+
+_TABLES = {"recordings": RECORDINGS, "speakers": SPEAKERS, "opinions": OPINIONS}
+
+
+@dataclass(frozen=True, eq=False)
+class StoredRule:
+    """A user's rule or column. It is `sql`, or else the `results` of Python code for the rows that it saw."""
+
+    kind: Literal["drop", "set"]
+    name: str
+    where: str
+    sql: str | None = None
+    results: pl.DataFrame | None = None
+
+    def is_like(self, other: "StoredRule") -> bool:
+        return (self.kind, self.name, self.where) == (other.kind, other.name, other.where)
+
+
+@dataclass(frozen=True, eq=False)
+class FingerprintFile:
+    """Some recordings' fingerprints. A stored file never changes, and the others are made when they are needed."""
+
+    kind: str
+    content: Path | Callable[[], Fingerprints]
+
+    def read(self) -> Fingerprints:
+        if not isinstance(self.content, Path):
+            return self.content()
+        try:
+            return Fingerprints.from_bytes(self.content.read_bytes())
+        except (InputError, OSError) as error:
+            raise _damaged(self.content) from error
+
+    def stored(self) -> tuple[str, Path | bytes]:
+        if isinstance(self.content, Path):
+            return self.content.name, self.content
+        content = self.content().to_bytes()
+        return f"{self.kind}-{xxhash.xxh3_64_hexdigest(content)}.npz", content
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    recordings: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=RECORDINGS))
+    speakers: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=SPEAKERS))
+    opinions: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=OPINIONS))
+    fingerprints: tuple[FingerprintFile, ...] = ()
+    draw: Draw | None = None  # how new speakers are assigned; None if the splits were always the source's
+    rules: tuple[StoredRule, ...] = ()
+    checks_labels: bool = False
+    aligner: str | Path | None = None  # for the label check: a model's name, or a build that learned one
+
+    @property
+    def is_frozen(self) -> bool:
+        return bool(self.recordings["is_frozen"].any())
+
+    @property
+    def has_splits(self) -> bool:
+        """A history that held nothing out has no splits to keep."""
+        return self.recordings["held_out"].count() > 0 or bool((self.speakers["split"] != TRAIN).any())
+
+    @property
+    def has_withdrawals(self) -> bool:
+        return bool(self.recordings["is_withdrawn"].any() or self.speakers["is_withdrawn"].any())
+
+    def merged(self, other: "History") -> "History":
+        """All that either remembers."""
+        tables = {name: _union(getattr(self, name), getattr(other, name)) for name in _TABLES}
+        files = {getattr(file.content, "name", id(file)): file for file in (*other.fingerprints, *self.fingerprints)}
+        rules: dict[tuple[str, str, str], StoredRule] = {}
+        for rule in (*self.rules, *other.rules):
+            first = rules.setdefault((rule.kind, rule.name, rule.where), rule)
+            if first is not rule and first.results is not None and rule.results is not None:
+                rules[rule.kind, rule.name, rule.where] = replace(first, results=_union(first.results, rule.results))
+        return History(
+            **tables,
+            fingerprints=tuple(files.values()),
+            draw=self.draw or other.draw,
+            rules=tuple(rules.values()),
+            checks_labels=self.checks_labels or other.checks_labels,
+            aligner=self.aligner if self.checks_labels else other.aligner,
+        )
+
+    def without_splits(self) -> "History":
+        """For a redraw. Each entry still has its last `split`, so that the rows that move can be listed."""
+        flags = dict.fromkeys(("is_placed", "is_drawn", "is_frozen", "lost_sentence"), False)
+        recordings = self.recordings.with_columns(held_out=pl.lit(None, pl.String), **flags)
+        return replace(self, recordings=recordings, speakers=self.speakers.filter("is_withdrawn"), draw=None)
+
+    def only_withdrawals(self) -> "History":
+        recordings, speakers = (table.filter("is_withdrawn") for table in (self.recordings, self.speakers))
+        return History(recordings, speakers, fingerprints=self.fingerprints)
+
+    def for_a_recipe(self) -> "History":
+        """A recipe states the rules and the label check itself."""
+        kind = pl.col("fingerprint")
+        recordings = self.recordings.with_columns(pl.when(kind == GUARDED).then(kind))
+        files = tuple(file for file in self.fingerprints if file.kind == GUARDED)
+        return History(recordings, self.speakers, self.opinions, files, self.draw)
+
+    def files(self) -> dict[str, bytes | Path]:
+        """By name. A fingerprint file that is on disk already is given as its path."""
+        fingerprints = dict(file.stored() for file in self.fingerprints)
+        tables = {f"{name}.parquet": getattr(self, name).sort(pl.all()) for name in _TABLES}
+        rules = []
+        for number, rule in enumerate(self.rules, 1):
+            rules.append({"kind": rule.kind, "name": rule.name, "where": rule.where, "sql": rule.sql})
+            if rule.results is not None:
+                tables[f"rule-{number}.parquet"] = rule.results
+        index = {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "draw": self.draw and self.draw.model_dump(exclude={"hours"}) | {"shares": self.draw.targets},
+            "rules": rules,
+            "checks_labels": self.checks_labels,
+            "aligner": self.aligner if isinstance(self.aligner, str) else None,
+            "fingerprints": sorted(fingerprints),
+        }
+        text = json.dumps(index, ensure_ascii=False, indent=2) + "\n"
+        return {
+            INDEX_FILE: text.encode(),
+            **{name: parquet_bytes(table) for name, table in tables.items()},
+            **fingerprints,
+        }
+
+    @classmethod
+    def read(cls, folder: Path) -> "History":
+        folder = folder.absolute()
+        try:
+            index = json.loads(read_bytes(folder / INDEX_FILE))
+            version = int(index["format_version"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise _damaged(folder / INDEX_FILE) from error
+        check_format_version(folder, version, FORMAT_VERSION)
+        try:
+            return cls._from_index(folder, index)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise _damaged(folder / INDEX_FILE) from error
+
+    @classmethod
+    def _from_index(cls, folder: Path, index: Mapping[str, Any]) -> "History":
+        paths = [folder / Path(name).name for name in index["fingerprints"]]
+        for path in paths:
+            if not path.is_file():
+                raise _damaged(path)
+        rules = (
+            StoredRule(**rule, results=None if rule["sql"] else _read_table(folder / f"rule-{number}.parquet"))
+            for number, rule in enumerate(index["rules"], 1)
+        )
+        return cls(
+            **{name: _read_table(folder / f"{name}.parquet", list(columns)) for name, columns in _TABLES.items()},
+            fingerprints=tuple(FingerprintFile(path.name.partition("-")[0], path) for path in paths),
+            draw=Draw.parse(index["draw"]) if index["draw"] else None,
+            rules=tuple(rules),
+            checks_labels=index["checks_labels"],
+            aligner=index["aligner"],
+        )
+
+
+def id_digests(ids: pl.Series) -> pl.Series:
+    digests = [None if name is None else xxhash.xxh3_64_intdigest(name.encode()) for name in ids]
+    return pl.Series(ids.name, digests, pl.UInt64)
+
+
+def speaker_digests(speakers: pl.Series) -> pl.Series:
+    """The same for all spellings of a speaker."""
+    keys = speaker_keys(speakers.cast(pl.String))
+    distinct = keys.drop_nulls().unique()
+    return keys.replace_strict(distinct, id_digests(distinct), default=None, return_dtype=pl.UInt64)
+
+
+def _union(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
+    if first.is_empty() or second.is_empty():
+        return second if first.is_empty() and second.height else first
+    return pl.concat([first, second], how="diagonal_relaxed").unique(maintain_order=True)
+
+
+def _read_table(path: Path, columns: list[str] | None = None) -> pl.DataFrame:
+    try:
+        return pl.read_parquet(path, columns=columns, glob=False)
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise _damaged(path) from error
+
+
+def _damaged(path: Path) -> InputError:
+    return InputError(
+        f"{path} is missing or damaged, and the history says what must stay out of train. Restore it from a copy. "
+        f"If there is none, delete the folder {path.parent}. The history is then made again from what is left of the "
+        "build, and may lack your rules and earlier builds' test clips."
+    )

@@ -1,0 +1,186 @@
+"""Reviews, edits, rules and columns apply to every later build, and follow the audio."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import polars as pl
+import pytest
+
+import kencorpus as kc
+from kencorpus.errors import InputError
+from tests.changing_source import LONG, Recording, listen_to, numbers_in, save, speakers
+from tests.helpers import entries, manifest, manifests
+from tests.reviews.sheets import typed
+
+ROWS = speakers(3)
+
+
+def texts(out, recordings):
+    return {each.number: each.text for each in listen_to(out, recordings)}
+
+
+def renamed(recordings):
+    """Each gets the id of another, and is saved as MP3."""
+    return [replace(each, name=f"c{(each.number + 1) % len(recordings)}", form="mp3") for each in recordings]
+
+
+@pytest.mark.parametrize("is_named_again", [False, True])
+def test_decisions_follow_the_audio_when_ids_shift(build, out, tmp_path, is_named_again):
+    rows = [Recording(1, "juma", name="juma/001"), Recording(2, "otieno", name="otieno/001")]
+    reviews = typed(tmp_path / "round.csv", "001,correct,juma said this", "001~2,drop,")
+    build(rows, reviews=reviews)
+    rows.insert(0, Recording(3, "amina", name="amina/001"))
+    build(rows, reviews=reviews if is_named_again else None)
+    assert texts(out, rows) == {1: "juma said this", 3: " ".join(rows[0].words)}
+
+
+def test_decisions_hold_after_renames_and_an_absence_until_they_are_discarded(build, out, tmp_path):
+    build(ROWS, reviews=typed(tmp_path / "round.csv", "c2,correct,new words", "c3,drop,"))
+    before = texts(out, ROWS)
+    (tmp_path / "round.csv").unlink()
+    build([*ROWS[:2], *ROWS[4:]], discard="audio")
+    assert "2 decisions (round.csv)" in repr(build(renamed(ROWS)))
+    assert texts(out, ROWS) == before
+    for discard in ("reviews", None):
+        build(ROWS, discard=discard)
+        assert texts(out, ROWS) == {each.number: " ".join(each.words) for each in ROWS}
+
+
+def test_a_later_round_can_come_alone(build, out, tmp_path):
+    build(ROWS, reviews=typed(tmp_path / "first.csv", "c2,correct,new words", "c3,quarantine,"))
+    build(ROWS, reviews=typed(tmp_path / "second.csv", "c2,keep,2", "c3,keep,2", header="id,decision,round"))
+    assert texts(out, ROWS)[2] == "new words"
+    assert 3 in texts(out, ROWS)
+
+
+@pytest.mark.parametrize("cap", [1.2, 3.2, None])
+def test_a_dropped_piece_stays_out_under_another_cut(build, out, source, tmp_path, cap):
+    rows = [*ROWS, Recording(9, "s2", seconds=LONG)]
+    cutting = {"segment": True, "ctm": source.with_suffix(".ctm")}
+    build(rows, max_duration=2.2, **cutting)
+    dropped = next(each for each in listen_to(out, rows) if each.number == 9)
+    build(rows, max_duration=2.2, reviews=typed(tmp_path / "round.csv", f"{dropped.id},drop,"), **cutting)
+    built = build(rows, **{"max_duration": cap, **cutting} if cap else {})
+    pieces = [each for each in listen_to(out, rows) if each.number == 9]
+    assert all(each.start >= dropped.end - 0.05 for each in pieces)
+    assert pieces or cap != 1.2
+    assert "review" in entries(built, "drop").values()
+
+
+def test_a_python_rule_holds_when_the_first_command_is_run_again(build, out):
+    build(ROWS)
+    kc.open(out).drop(consent_withdrawn=pl.col("speaker") == "s2").export(out)
+    assert "the rule consent_withdrawn" in repr(build(renamed(ROWS)))
+    assert numbers_in(out, "train", ROWS) == {2, 3}
+    grown = [*ROWS, Recording(9, "s2")]
+    with pytest.raises(InputError, match="--drop 'consent_withdrawn=EXPRESSION'"):
+        build(grown)
+    assert "Replaced by a new definition" in repr(build(grown, drop={"consent_withdrawn": "speaker = 's2'"}))
+    assert numbers_in(out, "train", grown) == {2, 3}
+
+
+def test_sql_rules_and_columns_apply_to_new_rows_until_they_are_discarded(build, out, source, cli):
+    def named(recordings):
+        return [replace(each, speaker=None, name=f"{each.speaker}_{each.number}") for each in recordings]
+
+    options = [
+        "--set",
+        "speaker=split_part(id, '_', 1)",
+        "--set",
+        "letters=length(text)",
+        "--drop",
+        "wordy=letters > 40",
+    ]
+    assert cli("build", save(source, named(ROWS)), "-o", out, *options).status == 0
+    grown = named(speakers(5))
+    built = build(grown)
+    assert entries(built, "drop") == {"s2_4": "wordy", "s4_9": "wordy"}
+    assert {row["speaker"] for row in manifest(out)} == {"s1", "s2", "s3", "s4"}
+    assert "the rule wordy; the columns speaker, letters" in repr(built)
+    with pytest.raises(InputError, match=r"nothing called 'wordi' to discard.*wordy"):
+        build(grown, discard="wordi")
+    assert entries(kc.open(out).export(out, discard="wordy"), "drop") == {}
+    assert entries(build(grown), "drop") == {}
+    build(grown, discard="columns")
+    assert {row.get("speaker") for row in manifest(out)} == {None}
+
+
+def test_strings_in_python_are_the_same_rules(build, out, source, tmp_path):
+    built = build(ROWS, set={"letters": "length(text)"}, drop={"wordy": "letters > 40"})
+    corpus = kc.scan(source).with_columns(letters="length(text)").drop(wordy="letters > 40")
+    assert manifests(corpus.export(tmp_path / "notebook").out) == manifests(built.out)
+    save(source, speakers(5))
+    replayed = kc.build(source, tmp_path / "again", recipe=tmp_path / "notebook/recipe.toml", workers=1)
+    assert entries(replayed, "drop") == {"c4": "wordy", "c9": "wordy"}
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "id IN (SELECT id FROM read_csv('{file}'))",
+        "id in (select/**/id from READ_CSV('{file}'))",
+        "EXISTS(SELECT 1 FROM \"read_csv\"('{file}'))",
+        "id IN (FROM read_csv('{file}'))",
+        "id IN (SELECT id FROM '{file}')",
+    ],
+)
+def test_a_rule_reads_no_file(build, write, sql):
+    with pytest.raises(InputError, match="reads no file"):
+        build(ROWS, drop={"mine": sql.format(file=write("ids.csv", "id\nc2\n"))})
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ("mine=duraton > 1", "no column 'duraton'"),
+        ("mine=speaker = s1", "Text goes in single quotes"),
+        ("mine=duration >", "not an SQL expression"),
+        ("mine=duration", "true-or-false"),
+        ("duration > 1", "takes a name"),
+    ],
+)
+def test_a_mistyped_rule_names_the_cause(cli, source, out, rule, message):
+    outcome = cli("build", save(source, ROWS), "-o", out, "--drop", rule)
+    assert (outcome.status, message in outcome.err) == (2, True)
+
+
+def test_a_rule_may_have_the_words_of_a_query_in_a_string(build):
+    assert entries(build(ROWS, drop={"mine": "text = 'select with' OR id = 'c2'"}), "drop") == {"c2": "mine"}
+
+
+@pytest.mark.parametrize("way", ["open", "build"])
+def test_edits_to_a_manifest_count_and_last(build, out, way):
+    first, second, *others = manifest(build(ROWS).out)
+    (out / "train.jsonl").write_text(
+        "".join(json.dumps(row) + "\n" for row in [first | {"text": "new words"}, *others])
+    )
+    built = kc.open(out).export(out) if way == "open" else build(ROWS)
+    assert entries(built, "drop") == {second["id"]: "review"}
+    assert not kc.verify(out).failed
+    build(renamed(ROWS))
+    assert (texts(out, ROWS)[2], numbers_in(out, "train", ROWS)) == ("new words", {2, 4, 5})
+    build(ROWS, discard="edits")
+    assert texts(out, ROWS) == {each.number: " ".join(each.words) for each in ROWS}
+
+
+def test_discarded_audio_leaves_the_cache(build, out):
+    build(ROWS)
+    names = {row["audio_filepath"].rpartition("/")[2] for row in manifest(out) if row["speaker"] == "s2"}
+    build(ROWS[:4], discard="audio")
+    assert len(names) == 2
+    assert not names & {path.name for path in out.rglob("*")}
+
+
+def test_an_opened_build_does_not_give_up_the_only_copies(build, out, source):
+    before = manifests(build(ROWS).out)
+    shutil.rmtree(source)
+    with pytest.raises(InputError, match="the only audio of"):
+        kc.open(out).sample(hours=2 / 3600).export(out)
+    assert manifests(out) == before
+
+
+def test_a_folder_of_reviews_is_not_told_as_carried_over(build, tmp_path):
+    (tmp_path / "rounds").mkdir()
+    typed(tmp_path / "rounds/one.csv", "c2,drop,")
+    assert "Carried over" not in repr(build(ROWS, reviews=tmp_path / "rounds"))
