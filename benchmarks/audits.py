@@ -17,7 +17,8 @@ import numpy as np
 import polars as pl
 import sentencepiece
 
-from benchmarks.labels import cpu_seconds, made_up_words
+from benchmarks.building.tools import cpu_seconds
+from benchmarks.labels import made_up_words
 from kencorpus.corpus.corpus import Corpus
 from kencorpus.ledgers import Decisions
 from kencorpus.ledgers.schema import CLIPS, conform

@@ -14,8 +14,7 @@ import polars as pl
 
 import kencorpus as kc
 from benchmarks.audits import made_up_corpus
-from benchmarks.building.tools import print_table
-from benchmarks.labels import cpu_seconds
+from benchmarks.building.tools import cpu_seconds, print_table
 from kencorpus.exports.manifests import manifest_fingerprint, manifest_rows, write_json_lines
 from kencorpus.ledgers import built
 from kencorpus.normalizers import suggest

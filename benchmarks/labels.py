@@ -8,12 +8,11 @@ Lines are drawn, with a fixed seed, from made-up words or from the words of a te
 import argparse
 import random
 import statistics
-import time
-from collections.abc import Callable
 
 import polars as pl
 from whisper_normalizer.basic import BasicTextNormalizer
 
+from benchmarks.building.tools import cpu_seconds
 from kencorpus.base.files import read_text
 from kencorpus.normalizers import policy
 
@@ -28,12 +27,6 @@ def made_up_words(vowels: str, chance: random.Random) -> list[str]:
         word = "".join(chance.choice(ONSETS) + chance.choice(vowels) for _ in range(chance.randint(1, 4)))
         words.append(shape.format(word.capitalize() if chance.random() < 0.12 else word))
     return words
-
-
-def cpu_seconds(work: Callable[[], object]) -> float:
-    started = time.process_time()
-    work()
-    return time.process_time() - started
 
 
 def compare(name: str, words: list[str], count: int, rounds: int) -> None:

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import median
@@ -49,3 +50,9 @@ def print_table(headings: list[str], rows: list[list[object]]) -> None:
     for row in (headings, ["---"] * len(headings), *rows):
         print("| " + " | ".join(map(str, row)) + " |")
     print(flush=True)
+
+
+def cpu_seconds(work):
+    started = time.process_time()
+    work()
+    return time.process_time() - started
