@@ -75,6 +75,19 @@ def save(folder, recordings):
     return folder
 
 
+def save_spans(folder, spans, held_out=(), form="wav"):
+    """Replaces the folder with one recording of 16 s, and a list of these starts and ends in it."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    (folder / f"talk.{form}").write_bytes(file_of(99, 16.0, form))
+    lines = ["path,start,end,text,split,language"]
+    for place, (start, end) in enumerate(spans):
+        words = " ".join(Recording(place, None).words)
+        lines.append(f"talk.{form},{start},{end},{words},{'test' if place in held_out else 'train'},luo")
+    (folder / "metadata.csv").write_text("\n".join(lines))
+    return folder
+
+
 @dataclass(frozen=True)
 class Heard:
     """A manifest's row, with the recording that its audio is part of."""

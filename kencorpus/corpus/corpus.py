@@ -22,6 +22,7 @@ from kencorpus.curation.carrying import (
     carried_over,
     check_discards,
     next_history,
+    returned_rows,
     what_is_kept,
     with_all_carried,
     without_discarded,
@@ -39,7 +40,13 @@ from kencorpus.curation.rules import with_foreseen_losses
 from kencorpus.curation.runner import run
 from kencorpus.curation.segments.pieces import Segment
 from kencorpus.curation.splits.sampling import Sample, Stratify
-from kencorpus.curation.splits.splitting import Resplit, SeparatePrompts, refuse_cut_test_clips, with_splits_pinned
+from kencorpus.curation.splits.splitting import (
+    Resplit,
+    SeparatePrompts,
+    current_split_step,
+    refuse_cut_test_clips,
+    with_splits_pinned,
+)
 from kencorpus.curation.state import State, with_findings, with_history, with_rules, with_settings
 from kencorpus.curation.steps import ApplyReviews, Curate, Normalize, Scan
 from kencorpus.curation.stored_history import history_at, history_of_sources, read_history
@@ -185,13 +192,13 @@ class Corpus(State):
             disjoint_prompts: Share no sentence either, at a cost in rows.
             seed: Decides who is held out.
             splits_from: A build whose speakers keep their splits, so that only new ones are assigned.
-            redraw: Forget where the builds that this corpus was opened from put their rows.
+            redraw: Forget where earlier builds put their rows, including a build that `export` then replaces.
         """
         draw = Draw().updated(shares=shares, stratify=stratify, disjoint_prompts=disjoint_prompts, seed=seed)
         corpus = with_splits_pinned(replace(self, steps=tuple(step.before_a_new_draw(self) for step in self.steps)))
         history = self.history.without_splits() if redraw else self.history
         corpus = with_history(corpus, history.merged(read_history(splits_from)) if splits_from else history)
-        corpus = run(corpus, Resplit.of(draw))
+        corpus = run(corpus, Resplit.of(draw, is_a_redraw=redraw))
         refuse_cut_test_clips(self, corpus)
         return corpus
 
@@ -330,8 +337,10 @@ class Corpus(State):
             format=format, audio_format=audio_format, prompt=prompt, seed=seed, discard=discard
         )
         finish_interrupted_swap(out)
-        earlier = history_at(out, redraw=redraw)
-        history = self.history.merged(earlier)
+        placing = current_split_step(self)
+        was_redrawn = isinstance(placing, Resplit) and placing.is_a_redraw
+        earlier = history_at(out, redraw=redraw or was_redrawn)
+        history = self.history.merged_into(earlier.without_splits() if was_redrawn else earlier)
         check_discards(output.discard, history, self.steps)
         kept = what_is_kept(history.without_splits() if redraw else history, self.steps, output.discard)
         corpus = without_discarded(with_history(self, kept), output.discard)
@@ -344,7 +353,11 @@ class Corpus(State):
     def draft_over(self, earlier: History, output: Output, freeze_test: bool = False) -> Draft:
         """@private The draft of a build that replaces one with this history. If it is refused, that history stays."""
         corpus = with_settings(with_rules(self), output=output)
-        findings = [*moved_rows(corpus.table, corpus.recognition), *carried_over(corpus, earlier)]
+        findings = [
+            *moved_rows(corpus.table, corpus.recognition),
+            *carried_over(corpus, earlier),
+            *returned_rows(corpus),
+        ]
         draft = with_findings(corpus, findings)._draft(freeze_test)
         return replace(draft, earlier_history=earlier)
 

@@ -17,6 +17,7 @@ from kencorpus.corpus.recipes.bundle import with_recipe
 from kencorpus.corpus.recipes.recipe import Recipe
 from kencorpus.curation.carrying import (
     check_discards,
+    readers_before,
     what_is_kept,
     with_all_carried,
     with_carried_check,
@@ -110,16 +111,16 @@ class Execution:
             return write_build(with_recipe(draft, self._as_run(corpus, draft)), folder, corpus.workspace)
 
     def _history(self, earlier: History, steps: Sequence[Step], listings: Sequence[Listing | None]) -> History:
-        """That of OUT, the recipe, and any build among the sources. A redraw spares only one that the user named."""
+        """Of OUT, the recipe and any build among the sources. A redraw forgets all splits but `splits_from`'s."""
         history = earlier
         if stored := self.recipe.options.splits_from:
-            history = read_history(stored).merged(history)
+            history = read_history(stored).merged_into(history)
         for listing in filter(None, listings):
             history = history.merged(history_of_sources(listing.rows))
         if self.options.redraw:
             history = history.without_splits()
         if self.splits_from:
-            history = read_history(self.splits_from).merged(history)
+            history = read_history(self.splits_from).merged_into(history)
         check_discards(self.options.discard, history, steps)
         return history
 
@@ -199,7 +200,7 @@ class Execution:
     def _after(self, corpus: Corpus, step: Step) -> Corpus:
         if self.recipe.steps:
             return run(corpus, step)
-        if self._is_wasted(step, corpus):
+        if self._can_be_skipped(step, corpus):
             return corpus
         corpus = run(corpus, step)
         # What is carried over takes the place that its option has.
@@ -207,7 +208,7 @@ class Execution:
             return with_carried_columns(corpus)
         return with_carried_check(corpus) if isinstance(step, SplitStep) and not self.options.check_labels else corpus
 
-    def _is_wasted(self, step: Step, corpus: Corpus) -> bool:
+    def _can_be_skipped(self, step: Step, corpus: Corpus) -> bool:
         """Alignment takes hours, so it is skipped if a shared speaker is sure to get the build refused."""
         if not step.uses_aligner or self.options.drop or corpus.history.rules:
             return False
@@ -227,14 +228,16 @@ class Execution:
         options = self.options
         draw = draft.settings.resplit
         own = [step for step in corpus.steps if isinstance(step, OwnStep)]
-        names = [(rule.kind, rule.name) for step in own for rule in step.definitions]
+        rules = [rule for step in own for rule in step.definitions]
+        names = [(rule.kind, rule.name) for rule in rules]
         # No options say "continue an earlier draw, and then drop shared sentences from train", and none hold Python.
         is_beyond_options = bool(draw and options.disjoint_prompts and not options.resplit)
+        is_beyond_options |= any(readers_before(rule, rules) for rule in rules if rule.kind == "set")
         if self.recipe.steps or is_beyond_options or not all(step.sql for step in own) or len(set(names)) < len(names):
             return corpus.steps
         values = dict(options) | {"policy": draft.policies, "reviews": options.review_files}
         for kind in ("drop", "set"):
-            values[kind] = {rule.name: rule.sql for step in own for rule in step.definitions if rule.kind == kind}
+            values[kind] = {rule.name: rule.sql for rule in rules if rule.kind == kind}
         values["check_labels"] = draft.history.checks_labels
         named = options.aligner or draft.history.aligner
         values["aligner"] = for_a_recipe(named, files_to_keep(corpus.aligners))

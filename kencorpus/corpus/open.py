@@ -13,7 +13,7 @@ from kencorpus.base.files import PathLike, fingerprint, read_bytes, user_path, w
 from kencorpus.corpus.corpus import Corpus
 from kencorpus.corpus.recipes.lookups import looked_up_policy
 from kencorpus.corpus.recipes.recipe import load_recipe
-from kencorpus.curation.carrying import CARRIED_OVER
+from kencorpus.curation.carrying import CARRIED_OVER, RETURNED_ROWS
 from kencorpus.curation.history.places import MOVED_SPLITS
 from kencorpus.curation.history.recognition import Recognition
 from kencorpus.curation.label_check import CheckLabels
@@ -51,8 +51,8 @@ def open(out: PathLike, *, workers: int | None = None, scheduler: Any = None) ->
     unwanted = ["audio_filepath", "audio_checksum", *([] if is_joined else [PART, ID_IN_PART])]
     clips = clips_with_matches(build, workspace).drop(unwanted, strict=False)
     history = history_at(folder)
-    # Those two findings compare the build with the one that it replaced.
-    notices = [notice for notice in build.notices() if notice.code not in (MOVED_SPLITS, CARRIED_OVER)]
+    # These findings compare the build with the one that it replaced.
+    notices = [notice for notice in build.notices() if notice.code not in (MOVED_SPLITS, CARRIED_OVER, RETURNED_ROWS)]
     applied = [review.sha256 for review in build.settings.reviews]
     return Corpus(
         clips=clips,

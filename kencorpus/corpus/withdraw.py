@@ -17,7 +17,7 @@ from kencorpus.curation.aligners import AlignerStep
 from kencorpus.curation.history.record import id_digests, speaker_digests
 from kencorpus.curation.history.withdrawal import with_withdrawal
 from kencorpus.curation.runner import run
-from kencorpus.curation.state import Step, with_history, with_rules
+from kencorpus.curation.state import Step, with_history
 from kencorpus.curation.steps import ApplyReviews
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.exports.folder import writing_to
@@ -35,8 +35,9 @@ _OUT_OF_REACH = (
     "other builds, and copies or uploads of this one",
     "review pages and review files, and hypotheses and scores",
     "models that were trained on these clips",
-    "your own files in this folder, and names that you typed into a rule or a policy",
+    "your own files in this folder, the names of sources, and names that you typed into a rule or a policy",
 )
+_IN_A_NAMED_CACHE = "pieces that release 0.2.0 cut for earlier or other builds, in the shared cache"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,7 +92,7 @@ def withdraw(
         raise InputError("Name who withdraws with --speaker ID, or single clips with --clip ID.")
     if dry_run:
         return _withdrawn(out, speakers, clips, dry_run, cache)[0]
-    open_workspace(cache, None, None)
+    workspace = open_workspace(cache, None, None)
     if not user_path(out).is_dir():
         StoredBuild.read(out)  # refuses it, before a lock would make the folder
     with writing_to(out) as folder:
@@ -101,7 +102,7 @@ def withdraw(
         # Whatever is left is written. A person may withdraw even if that leaves nothing to train on.
         was_refused = not StoredBuild.read(folder).is_complete
         draft = replace(draft, refusal=draft.refusal or "Its build was refused." if was_refused else None)
-        workspace = replace(open_workspace(cache, None, None), opened_builds=(folder,))
+        workspace = replace(workspace, opened_builds=(folder,))
         write_build(with_recipe(replace(draft, is_a_withdrawal=True), corpus.steps), folder, workspace)
     return result
 
@@ -113,12 +114,10 @@ def _withdrawn(
     if opened.history.opinions.height > opened.opinions.height:
         opened = run(opened, ApplyReviews())  # edits made by hand
     rows = _named_rows(opened, speakers, clips)
-    # A person may have had another id in the source.
-    renamed = opened.decisions.frame.filter(step="columns", reason="speaker").join(rows.filter("_is_named"), on="id")
-    others = opened.clips.join(rows, on="id", how="anti").filter(pl.col("parent_id").is_null())
-    shared = opened.decisions.frame.filter(step="columns", reason="speaker").join(others, on="id")["before"]
-    former = renamed["before"].filter(~renamed["before"].is_in(pl.concat([others["speaker"], shared]).implode()))
-    history = with_withdrawal(opened.recognition, rows, pl.concat([speakers, former]))
+    people = speaker_digests(pl.concat([speakers, _former_ids(opened, rows)])).drop_nulls().unique()
+    absent_ids = id_digests(clips.filter(~clips.is_in(rows["id"].implode())))
+    absent = pl.col("speaker").is_in(people.implode()) | pl.col("id").is_in(absent_ids.implode())
+    history = with_withdrawal(opened.recognition, rows, people, absent)
     corpus = with_history(opened, history)
     gone = opened.clips.filter(pl.col("parent_id").is_null()).join(
         corpus.clips, on="id", how="anti", maintain_order="left"
@@ -133,11 +132,10 @@ def _withdrawn(
         if not (choice.aligner.file and learned_from(choice.aligner.file, corpus.erased))
     }
     corpus = replace(corpus, aligners=kept, steps=tuple(_without_their_data(step, corpus) for step in corpus.steps))
-    out_of_reach = [*_OUT_OF_REACH, *["a shared cache, unless you name it with --cache"] * (cache is None)]
+    out_of_reach = [*_OUT_OF_REACH, _IN_A_NAMED_CACHE if cache else "a shared cache, unless you name it with --cache"]
     listed = gone.select("id", "split", "duration")
-    return Withdrawal(user_path(out), listed, [file.name for file in aligners], out_of_reach, dry_run), with_rules(
-        corpus
-    )
+    result = Withdrawal(user_path(out), listed, [file.name for file in aligners], out_of_reach, dry_run)
+    return result, corpus
 
 
 def _named_rows(corpus: Corpus, speakers: pl.Series, clips: pl.Series) -> pl.DataFrame:
@@ -149,12 +147,21 @@ def _named_rows(corpus: Corpus, speakers: pl.Series, clips: pl.Series) -> pl.Dat
     if len(unknown := speakers.filter(~wanted.is_in(known.implode()).fill_null(False))):
         some = name_some(rows["speaker"].drop_nulls().unique().sort()) or "no speaker ids"
         raise InputError(f"This corpus has never had the speaker {unknown[0]!r}. It has {some}.")
-    was_withdrawn = id_digests(clips).is_in(history.recordings.filter("is_withdrawn")["id"].implode())
+    was_here = id_digests(clips).is_in(history.recordings["id"].implode())
     is_here = clips.is_in(rows["id"].implode())
-    ids = [corpus.ledger.why(name).clips["id"][0] for name in clips.filter(is_here | ~was_withdrawn)]
+    ids = [corpus.ledger.why(name).clips["id"][0] for name in clips.filter(is_here | ~was_here)]
     parents = rows.filter(pl.col("id").is_in(ids)).select(pl.coalesce("parent_id", "id")).to_series()
     rows = rows.with_columns(_is_named=pl.col("_speaker").is_in(wanted.implode()).fill_null(False))
     return rows.filter(pl.col("parent_id").is_null(), pl.col("_is_named") | pl.col("id").is_in(parents.implode()))
+
+
+def _former_ids(corpus: Corpus, rows: pl.DataFrame) -> pl.Series:
+    """The ids that the named speakers have in the source, if the user set others, and nobody else has them."""
+    edits = corpus.decisions.frame.filter(step="columns", reason="speaker")
+    others = corpus.clips.join(rows, on="id", how="anti").filter(pl.col("parent_id").is_null())
+    of_others = pl.concat([others["speaker"], edits.join(others, on="id")["before"]])
+    former = edits.join(rows.filter("_is_named"), on="id")["before"]
+    return former.filter(~former.is_in(of_others.implode()))
 
 
 def _without_their_data(step: Step, corpus: Corpus) -> Step:

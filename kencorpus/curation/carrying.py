@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import polars as pl
 
@@ -23,6 +24,7 @@ from kencorpus.ledgers.schema import SOURCE_HASH, TRAITS
 from kencorpus.reports import Finding
 
 CARRIED_OVER = "carried_over"
+RETURNED_ROWS = "returned_rows"
 # What `discard` can name, other than one rule or column.
 DISCARDS = ("reviews", "edits", "rules", "columns", "check-labels", "freeze", "audio")
 
@@ -47,13 +49,19 @@ def names_rule(discard: Collection[str], kind: str, name: str) -> bool:
 def what_is_kept(history: History, steps: Sequence[Step], discard: Collection[str]) -> History:
     """The history less what is discarded, and less the rules that these steps state again under the same name."""
     stated = {name for step in steps if not step.is_opened for name in _names(step)}
-    rules = (rule for rule in history.rules if (rule.kind, rule.name) not in stated)
+    rules = [rule for rule in history.rules if (rule.kind, rule.name) not in stated]
+    rules = [rule for rule in rules if not names_rule(discard, rule.kind, rule.name)]
+    columns = {name for kind, name in (*stated, *((rule.kind, rule.name) for rule in rules)) if kind == "set"}
+    lost = {rule.name for rule in history.rules if rule.kind == "set"} - columns - set(TRAITS)
+    for rule in rules:
+        if needed := sorted(lost.intersection(sql_columns(rule.sql))):
+            raise InputError(f"{rule.name} reads the column {needed[0]}. Keep that, or add --discard {rule.name} too.")
     is_unwanted = pl.lit("reviews" in discard) | (pl.col("file").str.ends_with(HAND_EDIT) & ("edits" in discard))
     return replace(
         history,
         recordings=history.recordings.with_columns(is_frozen=False) if "freeze" in discard else history.recordings,
         opinions=history.opinions.filter(~is_unwanted),
-        rules=tuple(rule for rule in rules if not names_rule(discard, rule.kind, rule.name)),
+        rules=tuple(rules),
         checks_labels=history.checks_labels and "check-labels" not in discard,
     )
 
@@ -76,12 +84,13 @@ def with_all_carried(state: AnyState) -> AnyState:
     if len(labelling) == 1 and labelling[0].is_first and labelling[0].resolved(state).policy != state.policies:
         state = run(state, labelling[0].having(in_place_of=labelling[0]))
     placing = current_split_step(state)
-    if placing and placing.history_then is not state.history.recordings:
+    if placing and placing.entries_when_run is not state.history.recordings:
         state = run(state, placing.again()) if state.history.recordings.height else state
     elif not placing and state.history.has_splits:
         state = run(state, KeepSplits(), before=(DropRows,))
-    state = with_carried_columns(with_carried_check(with_rules(state)))
-    state = run(state, *_uncovered_rules(state, "drop"), before=(Sample,))
+    if state.history.rules or state.history.checks_labels:
+        state = with_carried_columns(with_carried_check(with_rules(state)))
+        state = run(state, *_uncovered_rules(state, "drop"), before=(Sample,))
     sets_speakers = any(("set", "speaker") in _names(step) for step in state.steps)
     return with_withdrawals(state) if sets_speakers else state
 
@@ -90,8 +99,17 @@ def with_carried_columns(state: AnyState) -> AnyState:
     """A column that reads one which the corpus does not have yet waits for a later call."""
     for step in _uncovered_rules(state, "set"):
         if set(sql_columns(step.sql)) <= set(state.clips.columns):
-            state = run(state, step)
+            # A rule that was given before this column changed must still see the old values.
+            earlier = readers_before(step.definitions[0], state.history.rules)
+            rules = [rule for rule in _uncovered_rules(state, "drop") if any(map(rule.definitions[0].is_like, earlier))]
+            state = run(state, *rules, step)
     return state
+
+
+def readers_before(column: StoredRule, rules: Sequence[StoredRule]) -> list[StoredRule]:
+    """The rules that read a column, and were given before this definition of it."""
+    earlier = takewhile(lambda rule: not rule.is_like(column), rules)
+    return [rule for rule in earlier if rule.kind == "drop" and column.name in sql_columns(rule.sql)]
 
 
 def with_carried_check(state: AnyState) -> AnyState:
@@ -137,7 +155,7 @@ def carried_over(state: State, earlier: History) -> list[Finding]:
     if state.history.is_frozen:
         parts.append("the frozen test set")
     sentences = [f"Carried over from earlier builds: {'; '.join(parts)}. --discard stops that."] if parts else []
-    now = {(rule.kind, rule.name, rule.where) for rule in _sql_and_names(state)}
+    now = {(rule.kind, rule.name, rule.where) for rule in _definitions(state)}
     stated = {key[:2] for key in now}
     if replaced := [
         rule
@@ -148,11 +166,28 @@ def carried_over(state: State, earlier: History) -> list[Finding]:
     return [Finding(CARRIED_OVER, "passed", len(parts), " ".join(sentences))] if sentences else []
 
 
+def returned_rows(state: State) -> list[Finding]:
+    """A rule on ids or speakers stops matching when they change, and then lets its rows back in."""
+    if not (state.replaces and state.replaces.has_ledger and state.settings.drop):
+        return []
+    carried = {rule.name for rule in state.history.rules if rule.kind == "drop"}
+    before = state.replaces.ledger.outcomes.filter(pl.col("reason").is_in(carried), outcome="dropped")
+    links = state.recognition.links.filter("same").join(before, left_on="recording", right_on="audio_hash")
+    kept = state.table.filter(pl.col("parent_id").is_null())
+    rows = kept.select("id", hash="audio_hash").join(links.select("hash", rule="reason"), on="hash").drop("hash")
+    if rows.is_empty():
+        return []
+    rows = rows.unique().sort("id")
+    message = f"{counted(rows.height, 'clip')} that your rules dropped before are kept now: "
+    remedy = "If ids or speakers have changed, give the rule again for the new ones. A review follows the audio."
+    return [Finding(RETURNED_ROWS, "warning", rows.height, f"{message}{name_some(rows['id'])}.", remedy, rows)]
+
+
 def _names(step: Step) -> list[tuple[str, str]]:
     return [(rule.kind, rule.name) for rule in step.definitions] if isinstance(step, OwnStep) else []
 
 
-def _sql_and_names(state: State) -> list[StoredRule]:
+def _definitions(state: State) -> list[StoredRule]:
     return [rule for step in state.steps if isinstance(step, OwnStep) for rule in step.definitions]
 
 
@@ -177,7 +212,7 @@ def _uncovered_rules(state: State, kind: str) -> list[OwnStep]:
 
 def _rules_of(state: State) -> tuple[StoredRule, ...]:
     """SQL is stored as it is. Python is stored as its results, with those that it had for rows now absent."""
-    defined = _sql_and_names(state)
+    defined = _definitions(state)
     python_columns = {rule.name for rule in defined if rule.kind == "set" and not rule.sql}
     present = state.clips.select(SOURCE_HASH).to_series().drop_nulls().implode()
     rules: list[StoredRule] = []

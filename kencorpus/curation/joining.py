@@ -10,7 +10,7 @@ from kencorpus.curation.history.recognition import Recognition
 from kencorpus.curation.history.record import History
 from kencorpus.curation.runner import run
 from kencorpus.curation.splits.splitting import with_splits_pinned
-from kencorpus.curation.state import AnyState, State, with_history
+from kencorpus.curation.state import AnyState, State, all_opinions, with_history
 from kencorpus.curation.steps import Concat, Normalize, Scan, Start
 from kencorpus.errors import InputError
 from kencorpus.ledgers import Decisions
@@ -50,15 +50,9 @@ def join(corpora: Sequence[AnyState]) -> AnyState:
         steps=(*(step for part in parts for step in part.steps), _concat_step(parts)),
     )
     joined = with_history(
-        joined, reduce(History.merged, [replace(part.history, opinions=_opinions(part)) for part in parts])
+        joined, reduce(History.merged, [replace(part.history, opinions=all_opinions(part)) for part in parts])
     )
     return run(joined, Normalize(policy=joined.policies)) if 0 < len(labelled) < len(parts) else joined
-
-
-def _opinions(part: State) -> pl.DataFrame:
-    """Those that it has applied are tied to their audio, so they still find it if joining changes its id."""
-    waiting = part.history.opinions.join(part.opinions, on=["sha256", "line"], how="anti")
-    return pl.concat([part.opinions, waiting])
 
 
 def _concat_step(parts: Sequence[State]) -> Concat:

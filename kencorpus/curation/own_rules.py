@@ -30,7 +30,8 @@ _TAKEN = {*CLIPS, "outcome", "reason", "audio_filepath", "audio_checksum", "labe
 )
 _TOPICS: dict[str, Topic] = {"split": "split", "text": "text", "raw_text": "text", "foreign_text": "text"}
 # Polars runs a subquery while it parses it, and a subquery can read any file.
-_READS_A_TABLE = re.compile(r"(?i)\bread_(csv|json|ndjson|parquet|ipc)|\b(select|table|values|with)\b(?=\W)")
+_READS_A_FILE = re.compile(r"(?i)\bread_(csv|json|ndjson|parquet|ipc)")
+_STARTS_A_QUERY = re.compile(r"(?i)\b(select|table|values|with)\b(?=\W)")
 _PLAIN_SQL_STRING = re.compile(r"(?<![\w&])'[\w .,?!-]*'")
 
 
@@ -304,7 +305,7 @@ class SetColumns(OwnStep):
 def parse_sql(text: str) -> pl.Expr:
     """One SQL expression over a row's columns."""
     code = text if re.search(r'["\\$`]|--|/\*', text) else _PLAIN_SQL_STRING.sub("''", text)
-    if _READS_A_TABLE.search(code) or re.search(r"(?i)\bread_(csv|json|ndjson|parquet|ipc)", text):
+    if _STARTS_A_QUERY.search(code) or _READS_A_FILE.search(text):
         raise InputError(
             f"{text!r} has a query in it. A rule is one expression over a row's columns, and reads no file."
         )

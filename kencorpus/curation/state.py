@@ -107,9 +107,13 @@ def with_history(state: AnyState, history: History) -> AnyState:
 
 def with_withdrawals(state: AnyState) -> AnyState:
     """This repeats, because a clip that only overlaps a withdrawn one is found when that one is gone."""
-    while state.history.has_withdrawals and (rows := withdrawal.withdrawn_rows(state.clips, state.recognition)).height:
-        own = rows.filter(~pl.col("_is_only_overlapping"))
-        history = withdrawal.with_withdrawal(state.recognition, own, own.filter("_is_of_speaker")["speaker"])
+    while state.history.has_withdrawals:
+        rows, overlapping, speakers = withdrawal.find_withdrawn(state.clips, state.recognition)
+        if rows.is_empty():
+            break
+        recognition = state.recognition.of(replace(state.history, opinions=all_opinions(state)))
+        own = rows.join(overlapping, on="id", how="anti")
+        history = withdrawal.with_withdrawal(recognition, own, speakers, absent=pl.lit(False))
         theirs = state.clips.filter(pl.coalesce("parent_id", "id").is_in(rows["id"].implode()))
         clips, decisions = withdrawal.with_placeholders(state.clips, state.decisions, rows)
         notices, strays = withdrawal.without_mentions(state.notices, state.strays, state.clips, rows)
@@ -120,12 +124,16 @@ def with_withdrawals(state: AnyState) -> AnyState:
             notices=notices,
             strays=strays,
             recognition=Recognition(history, clips, state.workspace),
-            opinions=withdrawal.without_withdrawn(
-                state.opinions, history.recordings.filter("is_withdrawn"), "recording"
-            ),
+            opinions=withdrawal.without_withdrawn(state.opinions, history, "recording"),
             erased=state.erased | set(theirs["audio_hash"].drop_nulls()),
         )
     return state
+
+
+def all_opinions(state: State) -> pl.DataFrame:
+    """Those that it has applied, which are tied to their audio, and the others of its history."""
+    waiting = state.history.opinions.join(state.opinions, on=["sha256", "line"], how="anti")
+    return pl.concat([state.opinions, waiting])
 
 
 def with_labels(state: AnyState, policies: Policies) -> AnyState:
@@ -151,7 +159,7 @@ def with_reviews(state: AnyState) -> AnyState:
     made = replay.replay(state.clips, state.decisions, state.review_files, state.recognition, state.policies, reviewed)
     notices = tuple(notice for notice in state.notices if not notice.code.startswith("review_"))
     # A file may have lines about people who have withdrawn since.
-    opinions = withdrawal.without_withdrawn(made.opinions, state.history.recordings.filter("is_withdrawn"), "recording")
+    opinions = withdrawal.without_withdrawn(made.opinions, state.history, "recording")
     state = replace(state, clips=made.clips, decisions=made.decisions, notices=notices, opinions=opinions)
     state = with_settings(with_findings(state, made.findings), reviews=made.files)
     return with_labels(state, state.policies) if state.policies else state

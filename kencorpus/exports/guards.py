@@ -17,7 +17,7 @@ from kencorpus.reports import Finding
 from kencorpus.sources.tables.tabular import read_manifest
 
 _OTHER_KEYS = [key for key in MANIFEST if key not in ("text", "raw_text", "label_policy")]
-_ONLY_LABELS = "Only changed labels and deleted rows can be carried over. Set other values with --set. "
+_ONLY_LABELS = "Only changed labels and deleted rows can be carried over. Set other values with `build --set`. "
 
 
 def edited_manifests(build: StoredBuild, history: History) -> list[str]:
@@ -58,7 +58,7 @@ def last_copies(build: StoredBuild, new: Ledger, recognition: Recognition) -> pl
     )
     if left_out.is_empty():
         return left_out
-    links = recognition.links.filter(~pl.col("is_slight"))
+    links = recognition.links.filter(~pl.col("only_touches"))
     whole_id = pl.coalesce("parent_id", "id")
     related = links.join(left_out, left_on="recording", right_on=SOURCE_HASH, how="semi")["hash"]
     sound = new.clips.filter(pl.col("audio_fault").is_null(), pl.col("parent_id").is_null())

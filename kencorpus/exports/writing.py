@@ -82,7 +82,7 @@ def write_build(draft: Draft, out: PathLike, workspace: Workspace) -> Build:
 def _check_earlier_build(draft: Draft, out: Path) -> tuple[list[str], set[str]]:
     """Refuse to lose anything of the build in `out`.
 
-    Returns its changed files whose edits have been read, and the hashes of the audio that the user discards.
+    Returns its changed files whose edits have been read, and the hashes of the audio that is discarded or withdrawn.
     """
     try:
         earlier = StoredBuild.read(out)
@@ -90,10 +90,12 @@ def _check_earlier_build(draft: Draft, out: Path) -> tuple[list[str], set[str]]:
     except InputError:
         return [], set()
     given_up = guards.edited_manifests(earlier, draft.earlier_history)
-    if "audio" not in draft.settings.output.discard:
-        guards.refuse_last_copies(earlier, draft.ledger, draft.recognition, draft.erased)
-        return given_up, set()
     absent = earlier.ledger.clips.join(draft.ledger.clips, left_on=SOURCE_HASH, right_on="audio_hash", how="anti")
+    if "audio" not in draft.settings.output.discard:
+        # A person may have withdrawn from the build that is this one's source.
+        withdrawn = draft.history.recordings.filter(pl.col("is_withdrawn") | draft.history.is_of_a_withdrawn_speaker)
+        absent = absent.filter(SOURCE_HASH.is_in(withdrawn["recording"].implode()))
+        guards.refuse_last_copies(earlier, draft.ledger, draft.recognition, draft.erased | set(absent["audio_hash"]))
     return given_up, set(absent["audio_hash"].drop_nulls())
 
 

@@ -22,6 +22,7 @@ _UNUSABLE_ROWS = {
     "tokenizer_coverage": "the tokenizer cannot write the labels",
     "audio_faults": "{clips} with no usable audio",
     "unusable_text": "{clips} with no usable label",
+    "returned_rows": "some clips that your rules dropped are back",
     "unread_rows": "some lines give no clip",
 }
 _WRONG_LABELS = {

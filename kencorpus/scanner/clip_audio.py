@@ -90,6 +90,8 @@ def audio_files(rows: pl.DataFrame, workspace: Workspace) -> tuple[pl.DataFrame,
     is_missing = ~names.is_in(files["name"].implode()) & names.is_first_distinct()
     faults: dict[str, Fault] = {}
     if is_missing.any():
+        pieces = rows.filter(is_missing).select("audio_hash", "parent_hash").drop_nulls()
+        store.pieces.append(pieces.iter_rows(named=True))
         _, faults = read_clips(rows.filter(is_missing), partial(_write_files, store), workspace, "Converting audio")
         files = pl.concat([files, intact_files(names.filter(is_missing), [store.folder], store)])
     files = names.to_frame().join(files, on="name", how="left", maintain_order="left")

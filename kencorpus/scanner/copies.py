@@ -14,7 +14,7 @@ from kencorpus.base.files import parquet_bytes, write_atomically
 from kencorpus.ledgers.schema import MATCHED, SOURCE_HASH, conform
 from kencorpus.scanner.clip_audio import ClipStream, read_clips
 from kencorpus.scanner.fingerprints import Fingerprint, Fingerprints, FingerprintStore
-from kencorpus.scanner.matching import MATCHER_VERSION, is_matchable, matching_pairs, may_match
+from kencorpus.scanner.matching import MATCHER_VERSION, Prefilter, is_matchable, matching_pairs
 from kencorpus.scanner.workspace import Workspace
 
 _FOREIGN = "~"  # starts the names of fingerprints from elsewhere, as no hash does
@@ -42,12 +42,8 @@ def matches_elsewhere(
     They are the `same` if neither has any other sound. Adding `offset` to a time in the clip gives the other's time.
     """
     hashes = _hashes(clips)
-
-    def match() -> tuple[pl.DataFrame, bool]:
-        own = fingerprints_of(clips, workspace)
-        return _pairs_between(own, known()), len(own.names) == len(hashes)
-
-    return _remembered(pl.concat([hashes, pl.Series([_FOREIGN, *sorted(names)])]), match, workspace)
+    key = pl.concat([hashes, pl.Series([_FOREIGN, *sorted(names)])])
+    return _remembered(key, lambda: _pairs_with(clips, known(), workspace), workspace)
 
 
 def fingerprints_of(clips: pl.DataFrame, workspace: Workspace, *others: Workspace) -> Fingerprints:
@@ -69,7 +65,7 @@ def fingerprints_of(clips: pl.DataFrame, workspace: Workspace, *others: Workspac
 
 def matched_in(clips: pl.DataFrame, known: Fingerprints, workspace: Workspace) -> pl.Series:
     """Whether each row of a clip table shares its sound, or part of it, with a recording of `known`."""
-    matched = _pairs_between(fingerprints_of(clips, workspace), known)["hash"]
+    matched = _pairs_with(clips, known, workspace)[0]["hash"]
     return clips.select(SOURCE_HASH.is_in(matched.implode()).fill_null(False)).to_series()
 
 
@@ -85,14 +81,21 @@ def _remembered(names: pl.Series, match: Callable[[], tuple[pl.DataFrame, bool]]
     return matches
 
 
-def _pairs_between(own: Fingerprints, known: Fingerprints) -> pl.DataFrame:
-    likely = dict(compress(own.items(), may_match(own, known)))
-    pairs = matching_pairs(Fingerprints.of(likely | {_FOREIGN + name: each for name, each in known.items()}))
+def _pairs_with(clips: pl.DataFrame, known: Fingerprints, workspace: Workspace) -> tuple[pl.DataFrame, bool]:
+    """Also says whether every clip had a fingerprint."""
+    likely = set(_hashes(clips))
+    prefilter = Prefilter(known)
+    for part in workspace.fingerprints.parts(frozenset(likely)):
+        likely.difference_update(compress(part.names, ~prefilter.may_match(part)))
+    own = fingerprints_of(clips.filter(SOURCE_HASH.is_in(list(likely))), workspace)
+    foreign = {_FOREIGN + name: each for name, each in known.items()}
+    pairs = matching_pairs(Fingerprints.of(dict(own.items()) | foreign))
     mirrored = pairs.select(name="other", other="name", other_start="start")
     pairs = pairs.filter(~pl.col("name").str.starts_with(_FOREIGN), pl.col("other").str.starts_with(_FOREIGN))
-    return pairs.join(mirrored, on=["name", "other"], maintain_order="left").select(
+    pairs = pairs.join(mirrored, on=["name", "other"], maintain_order="left").select(
         "same", pl.col("other").str.strip_prefix(_FOREIGN), hash="name", offset=pl.col("other_start") - pl.col("start")
     )
+    return pairs, len(own.names) == len(likely)
 
 
 def _hashes(clips: pl.DataFrame) -> pl.Series:

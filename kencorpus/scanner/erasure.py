@@ -4,6 +4,8 @@ import re
 from collections.abc import Set
 from pathlib import Path
 
+import polars as pl
+
 from kencorpus.base.files import write_atomically
 from kencorpus.scanner.fingerprints import FingerprintStore
 from kencorpus.scanner.workspace import AudioStore
@@ -13,7 +15,10 @@ _HASH = re.compile(rb"[0-9a-f]{32}")
 
 def erase(cache: Path, hashes: Set[str]) -> None:
     """Safe to run again after a kill."""
-    for file in AudioStore(cache).folder.glob("*/*"):
+    store = AudioStore(cache)
+    pieces = store.pieces.read({"audio_hash": pl.String, "parent_hash": pl.String})
+    hashes = {*hashes, *pieces.filter(pl.col("parent_hash").is_in(list(hashes)))["audio_hash"]}
+    for file in store.folder.glob("*/*"):
         if file.name[:32] in hashes:
             file.unlink()
     FingerprintStore(cache).remove(hashes)

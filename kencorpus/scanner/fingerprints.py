@@ -80,6 +80,12 @@ class Fingerprints:
         for name, frames, (first, last) in zip(self.names, self.frames.tolist(), spans, strict=True):
             yield name, Fingerprint(frames, self.landmarks[first:last])
 
+    def named(self, wanted: Set[str]) -> dict[str, Fingerprint]:
+        bounds = self.bounds.tolist()
+        frames = self.frames.tolist()
+        places = ((place, name) for place, name in enumerate(self.names) if name in wanted)
+        return {name: Fingerprint(frames[at], self.landmarks[bounds[at] : bounds[at + 1]]) for at, name in places}
+
     def to_bytes(self) -> bytes:
         output = io.BytesIO()
         names = np.array(self.names, np.bytes_)
@@ -126,14 +132,16 @@ class FingerprintStore:
 
     def read(self, wanted: Set[str]) -> dict[str, Fingerprint]:
         """The wanted ones that it has."""
-        found = {}
+        return {name: each for part in self.parts(wanted) for name, each in part.named(wanted).items()}
+
+    def parts(self, wanted: Set[str]) -> Iterator[Fingerprints]:
+        """The stored parts that may have some of the wanted ones."""
         for path in self.folder.glob("*.npz"):
             if path.name in _NAMES_IN_PARTS and wanted.isdisjoint(_NAMES_IN_PARTS[path.name]):
                 continue
             if part := self._part(path):
                 _NAMES_IN_PARTS[path.name] = part.names
-                found.update({name: each for name, each in part.items() if name in wanted})
-        return found
+                yield part
 
     def _part(self, path: Path) -> Fingerprints | None:
         """A damaged part is deleted, so that its clips are read again."""

@@ -328,19 +328,25 @@ def _bits_set(numbers: NDArray[np.uint64]) -> Integers:
     return bits
 
 
-def may_match(prints: Fingerprints, others: Fingerprints) -> NDArray[np.bool_]:
-    """Whether each recording has a landmark that could pair it with one of `others`. It is quicker than matching."""
-    keys = prints.landmarks["key"]
-    is_shared = np.zeros(len(keys), bool)
-    for mask in map(np.uint64, _MASKS):
-        theirs = others.landmarks["key"] & mask
-        slots = np.zeros(2**_SLOT_BITS, bool)
-        slots[_slots(theirs)] = True
-        likely = np.flatnonzero(slots[_slots(keys & mask)])
-        is_shared[likely[np.isin(keys[likely] & mask, theirs)]] = True
-    before = np.concatenate([[0], np.cumsum(is_shared)])
-    has_one: NDArray[np.bool_] = np.diff(before[prints.bounds]) > 0
-    return has_one
+class Prefilter:
+    """Tells quickly which recordings have a landmark that could pair them with one of the `known`."""
+
+    def __init__(self, known: Fingerprints) -> None:
+        self._keys = [np.sort(known.landmarks["key"] & np.uint64(mask)) for mask in _MASKS]
+        self._is_used = np.zeros((len(_MASKS), 2**_SLOT_BITS), bool)
+        for is_used, keys in zip(self._is_used, self._keys, strict=True):
+            is_used[_slots(keys)] = True
+
+    def may_match(self, prints: Fingerprints) -> NDArray[np.bool_]:
+        is_shared = np.zeros(len(prints.landmarks), bool)
+        for mask, known, is_used in zip(_MASKS, self._keys, self._is_used, strict=True):
+            keys = prints.landmarks["key"] & np.uint64(mask)
+            likely = np.flatnonzero(is_used[_slots(keys)])
+            nearest = known[np.searchsorted(known, keys[likely]).clip(max=len(known) - 1)]
+            is_shared[likely[nearest == keys[likely]]] = True
+        before = np.concatenate([[0], np.cumsum(is_shared)])
+        has_one: NDArray[np.bool_] = np.diff(before[prints.bounds]) > 0
+        return has_one
 
 
 def _slots(keys: NDArray[np.uint64]) -> NDArray[np.int64]:

@@ -51,6 +51,11 @@ class AudioStore:
         """The size, time and checksum of each file as written. A file is trusted only if it matches one."""
         return Journal(self.cache / f"receipts-v{_CONVERTER_VERSION}")
 
+    @property
+    def pieces(self) -> Journal:
+        """The `audio_hash` and `parent_hash` of each piece that was written, so that a withdrawal finds them all."""
+        return Journal(self.cache / "pieces-v1")
+
     def name(self, audio_hash: str) -> str:
         return f"{audio_hash[:2]}/{audio_hash}.{self.audio_format}"
 

@@ -167,3 +167,62 @@ def test_a_person_can_withdraw_from_a_released_build(released, build):
     assert [path for path in out.rglob("*") if path.is_file() and row["raw_text"].encode() in content_of(path)] == []
     again = kc.build(released / "source", out, language="kalenjin", workers=1)
     assert row["speaker"] not in again.ledger.outcomes["speaker"]
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_one_of_her_clips_under_another_s_id_costs_him_only_that_clip(source, out, when):
+    stray = Recording(11, "s2", name="stray")
+    if when == "before":
+        kc.build(save(source, [*ALL, stray]), out, workers=1)
+    kc.withdraw(out, speaker="Akinyi")
+    for rows in ([*OTHERS, stray], [*OTHERS, replace(stray, speaker="new"), Recording(14, "new")]):
+        kc.build(save(source, rows), out, workers=1)
+        assert numbers(out) == {each.number for each in rows} - {11}
+
+
+def test_a_clip_that_turns_out_to_be_hers_goes_too(source, out):
+    kc.withdraw(out, speaker="Akinyi")
+    rows = [*OTHERS[:5], replace(OTHERS[5], speaker="Akinyi"), Recording(14, "Akinyi")]
+    kc.build(save(source, rows), out, workers=1)
+    assert numbers(out) == set(range(5))
+
+
+def test_her_other_clips_leave_a_build_that_is_joined_to_hers(out, tmp_path):
+    other = kc.build(save(tmp_path / "more", [Recording(14, "Akinyi")]), tmp_path / "other", workers=1).out
+    kc.withdraw(out, speaker="Akinyi")
+    assert numbers(kc.concat(kc.open(other), kc.open(out)).export(tmp_path / "next").out) == set(range(6))
+
+
+def test_a_build_that_was_made_from_hers_loses_her_when_it_is_made_again(out, tmp_path):
+    derived = kc.build(out, tmp_path / "derived", workers=1).out
+    kc.withdraw(out, speaker="Akinyi")
+    assert traces(kc.build(out, derived, workers=1).out) == []
+
+
+def test_a_review_line_about_her_never_passes_to_another_clip(source, tmp_path):
+    rows = [Recording(11, "Akinyi", name="a/take"), Recording(3, "s1", name="b/take"), *HERS[1:]]
+    reviews = typed(tmp_path / "round.csv", "take,correct,her own words", "akinyi-dropped,drop,")
+    out = kc.build(save(source, rows), tmp_path / "out", reviews=reviews, workers=1).out
+    kc.withdraw(out, speaker="Akinyi")
+    kc.build(save(source, rows[1:2]), out, reviews=reviews, workers=1)
+    assert (numbers(out), traces(out)) == ({3}, [])
+
+
+@pytest.mark.parametrize("lacks", ["its audio", "its row"])
+def test_a_clip_can_be_withdrawn_while_the_source_lacks_it(source, out, lacks):
+    if lacks == "its audio":
+        shutil.rmtree(out)
+        (source / "c3.wav").unlink()
+    else:
+        save(source, [each for each in ALL if each.number != 3])
+    kc.build(source, out, workers=1, discard="audio")
+    kc.withdraw(out, clip="c3")
+    assert numbers(kc.build(save(source, ALL), out, workers=1).out) == {0, 1, 2, 4, 5, 11, 12, 13}
+
+
+def test_older_pieces_leave_a_shared_cache(source, tmp_path):
+    options = {"segment": True, "ctm": source.with_suffix(".ctm"), "cache": tmp_path / "cache", "workers": 1}
+    for cap in (1.8, 3.2):
+        out = kc.build(source, tmp_path / "out", max_duration=cap, **options).out
+    kc.withdraw(out, speaker="Akinyi", cache=tmp_path / "cache")
+    assert len(list(tmp_path.glob("cache/audio/*/*"))) == len(OTHERS)

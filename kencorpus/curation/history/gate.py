@@ -17,7 +17,8 @@ CODE = "history"
 def leak_gate(kept: pl.DataFrame, recognition: Recognition) -> Finding:
     """Fails on a training row with sound that was ever held out, and on any row with sound that was withdrawn."""
     rows = kept.select("id", "split", hash=SOURCE_HASH)
-    entries = recognition.entries.select("hash", "held_out", is_withdrawn=pl.col("is_withdrawn") & ~pl.col("is_slight"))
+    is_withdrawn = pl.col("is_withdrawn") & ~pl.col("only_touches")
+    entries = recognition.entries.select("hash", "held_out", is_withdrawn)
     was_held_out = (pl.col("split") == TRAIN) & pl.col("held_out").is_not_null()
     faults = rows.join(entries, on="hash", maintain_order="left").filter(was_held_out | pl.col("is_withdrawn"))
     cause = pl.when("is_withdrawn").then(pl.lit("withdrawn")).otherwise(pl.format("was in {}", "held_out"))
@@ -52,7 +53,8 @@ def frozen_test_refusal(outcomes: pl.DataFrame, recognition: Recognition) -> str
     if absent := lost.join(rows, on="recording", how="anti")["recording"].n_unique():
         lines.append(f"  The source lacks the audio of {counted(absent, 'clip')}")
     lines.append(
-        "Restore them, or limit your rule with `split != 'test'`. To give up the comparison with earlier scores, "
+        "Restore the clips, or take back the review, edit or rule that drops them. A rule spares them with "
+        "`split != 'test'`. To give up the comparison with earlier scores, "
         "add --discard freeze, and --freeze-test to freeze the new test set."
     )
     return "\n".join(lines)

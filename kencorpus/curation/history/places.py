@@ -30,13 +30,15 @@ def earlier_places(rows: pl.DataFrame, recognition: Recognition) -> pl.DataFrame
     speakers = most_held_out(recognition.history.speakers, "speaker", "of_speaker")
     for table, key in ((own, "row"), (ever, "hash"), (overlaps, "hash"), (speakers, "speaker")):
         keys = keys.join(table, on=key, how="left", maintain_order="left")
-    is_its_last = pl.col("is_own") | (pl.col("split") != TRAIN)
+    keeps_its_last_split = pl.col("is_own") | (pl.col("split") != TRAIN)
     return keys.select(
         "overlap",
         "of_speaker",
         pl.col("is_own").fill_null(False),
         is_known=pl.col("is_own").is_not_null(),
-        held_out=pl.when(pl.col("ever").is_not_null()).then(pl.when(is_its_last).then("split").otherwise("ever")),
+        held_out=pl.when(pl.col("ever").is_not_null()).then(
+            pl.when(keeps_its_last_split).then("split").otherwise("ever")
+        ),
         drawn=pl.when("is_placed", "is_drawn").then("split"),
         placed=pl.when("is_placed").then("split"),
     )

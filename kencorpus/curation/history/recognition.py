@@ -15,13 +15,19 @@ from kencorpus.scanner.copies import matches_elsewhere
 
 # A row whose samples have this `hash` is the `same` sound as a `recording`, or else shares part of it.
 # Adding `offset` to a time in the row gives the time in the recording. It is null where it is not known.
-# A link `is_slight` if two spans of one file only just overlap, as neighbouring turns of a conversation do.
-_LINKS = {"hash": pl.String, "recording": pl.String, "same": pl.Boolean, "offset": pl.Float64, "is_slight": pl.Boolean}
+# A span `only_touches` another of its file if they barely overlap, as neighbouring turns of a conversation do.
+_LINKS = {
+    "hash": pl.String,
+    "recording": pl.String,
+    "same": pl.Boolean,
+    "offset": pl.Float64,
+    "only_touches": pl.Boolean,
+}
 
 SLACK_SECONDS = 0.05  # by which two cuts may differ and still be the same
 _CODEC_PADDING_SECONDS = 0.15
 _BUCKET_SECONDS = 30
-_SLIGHT_SECONDS = 0.5
+_TOUCH_SECONDS = 0.5
 _FOLDER_OF_BUILT_AUDIO = re.compile(r"(.*)[/\\](audio|audiofolder[/\\][^/\\]+)[/\\][0-9a-f]{2}[/\\]")
 _NAME_OF_BUILT_AUDIO = r"[/\\]([0-9a-f]{32})\.(?:wav|flac)$"
 
@@ -52,12 +58,14 @@ class Recognition:
         found = _by_samples(rows, present)
         if absent.height:
             new = rows.join(present, on="audio_hash", how="anti")
-            found += [_by_place_in_a_file(rows, absent), _by_name_in_a_build(new)]
-            absent = absent.join(found[-1], on="recording", how="anti")
-            found.append(self._by_sound(rows, absent))
-            found.append(_by_id(new.join(found[-1], left_on="audio_hash", right_on="hash", how="anti"), absent))
+            by_name = _by_name_in_a_build(new)
+            unnamed = absent.join(by_name, on="recording", how="anti")
+            by_sound = self._by_sound(rows, unnamed)
+            by_id = _by_id(new.join(by_sound, left_on="audio_hash", right_on="hash", how="anti"), unnamed)
+            spans = _in_their_earlier_files(rows, known, by_sound)
+            found += [_by_place_in_a_file(rows, absent), by_name, by_sound, _by_place_in_a_file(spans, absent), by_id]
         links = pl.concat([conform(each, _LINKS).select(*_LINKS) for each in found]).with_columns(
-            pl.col("is_slight").fill_null(False)
+            pl.col("only_touches").fill_null(False)
         )
         links = links.sort(~pl.col("same"), pl.col("offset").is_null(), maintain_order=True)
         return links.unique(["hash", "recording"], keep="first", maintain_order=True)
@@ -84,6 +92,11 @@ class Recognition:
             is_exact=pl.col("hash") == pl.col("recording"),
         )
 
+    @property
+    def lengths(self) -> pl.DataFrame:
+        """The `_length` of each `recording` that the history knows."""
+        return self.history.recordings.select("recording", _length="duration").unique("recording")
+
     def _by_sound(self, rows: pl.DataFrame, absent: pl.DataFrame) -> pl.DataFrame:
         wanted = absent.drop_nulls("fingerprint")
         names = set(wanted["recording"])
@@ -91,11 +104,17 @@ class Recognition:
 
         def fingerprints() -> Fingerprints:
             files = (file.read() for file in self.history.fingerprints if file.kind in kinds)
-            return Fingerprints.of({name: each for file in files for name, each in file.items() if name in names})
+            return Fingerprints.of({name: each for file in files for name, each in file.named(names).items()})
 
         if not names:
             return pl.DataFrame(schema=_LINKS)
         return matches_elsewhere(rows, names, fingerprints, self.workspace).rename({"other": "recording"})
+
+
+def is_same_cut(start: str, end: str, other_start: str, other_end: str) -> pl.Expr:
+    """Each argument names a column of seconds."""
+    gaps = (pl.col(start) - pl.col(other_start), pl.col(end) - pl.col(other_end))
+    return pl.max_horizontal(gap.abs() for gap in gaps) <= SLACK_SECONDS
 
 
 def builds_behind(clips: pl.DataFrame) -> list[StoredBuild]:
@@ -144,10 +163,25 @@ def _by_place_in_a_file(rows: pl.DataFrame, absent: pl.DataFrame) -> pl.DataFram
     pairs = now.explode("bucket").join(then.explode("bucket"), on=["file", "bucket"])
     shared = pl.min_horizontal("end", "end_right") - pl.max_horizontal("start", "start_right")
     offset = start - pl.col("start_right")
-    is_same = pl.max_horizontal(offset.abs(), (pl.col("end") - pl.col("end_right")).abs()) <= SLACK_SECONDS
+    is_same = is_same_cut("start", "end", "start_right", "end_right")
     return pairs.filter(shared > SLACK_SECONDS).with_columns(
-        same=is_same, offset=offset, is_slight=~is_same & (shared < _SLIGHT_SECONDS)
+        same=is_same, offset=offset, only_touches=~is_same & (shared < _TOUCH_SECONDS)
     )
+
+
+def _in_their_earlier_files(rows: pl.DataFrame, known: pl.DataFrame, by_sound: pl.DataFrame) -> pl.DataFrame:
+    """The spans of a long recording that was saved in another format, with the hash that it had before.
+
+    Two files are one recording if most of the earlier one's spans are heard at the same times in the later one.
+    """
+    spans = rows.drop_nulls("whole_hash")
+    earlier = known.drop_nulls(["file", "fingerprint"]).join(spans, left_on="file", right_on="whole_hash", how="anti")
+    earlier = earlier.select("recording", "file", "start", spans=pl.col("recording").n_unique().over("file"))
+    pairs = by_sound.join(spans, left_on="hash", right_on="audio_hash").join(earlier, on="recording")
+    shift = pl.col("start") + pl.col("offset") - pl.col("span_start")
+    files = pairs.filter(shift.abs() <= _CODEC_PADDING_SECONDS).unique(["whole_hash", "file", "recording"])
+    files = files.group_by("whole_hash", "file", "spans").len().filter(2 * pl.col("len") >= pl.col("spans"))
+    return spans.join(files, on="whole_hash").with_columns(whole_hash="file")
 
 
 def _by_name_in_a_build(rows: pl.DataFrame) -> pl.DataFrame:

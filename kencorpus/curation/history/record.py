@@ -37,7 +37,7 @@ RECORDINGS = {
     "lost_sentence": pl.Boolean,  # dropped because another split has its sentence
     "is_frozen": pl.Boolean,
     "is_withdrawn": pl.Boolean,
-    "is_namesake": pl.Boolean,  # its speaker id once belonged to someone else, who withdrew
+    "has_reused_id": pl.Boolean,  # its speaker id was also that of someone else, who withdrew
     "fingerprint": pl.String,  # the kind of file that has its fingerprint, if it can be matched by sound
 }
 SPEAKERS = {"speaker": pl.UInt64, "split": pl.String, "is_withdrawn": pl.Boolean}
@@ -48,13 +48,22 @@ OPINIONS = {
     **dict.fromkeys(("recording", "source_text_hash"), pl.String),
     **dict.fromkeys(("start", "end"), pl.Float64),
 }
+# Two lines of review files are the same line if they agree in these.
+SAME_LINE = ("file", "id", "decision", "text", "audio_hash")
+# Digests of the lines about withdrawn audio, which must not pass to another clip if their file is named again.
+ERASED_LINES = {"line": pl.UInt64}
 HAND_EDIT = " edited by hand"  # follows a manifest's name, as the file of a decision
 
 # Fingerprints of held-out, reviewed and withdrawn recordings go with a recipe. Those of training clips stay in OUT.
 GUARDED = "guarded"
 TRAINED = "trained"
 
-_TABLES = {"recordings": RECORDINGS, "speakers": SPEAKERS, "opinions": OPINIONS}
+_TABLES: dict[str, Mapping[str, Any]] = {
+    "recordings": RECORDINGS,
+    "speakers": SPEAKERS,
+    "opinions": OPINIONS,
+    "erased_lines": ERASED_LINES,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +107,7 @@ class History:
     recordings: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=RECORDINGS))
     speakers: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=SPEAKERS))
     opinions: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=OPINIONS))
+    erased_lines: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=ERASED_LINES))
     fingerprints: tuple[FingerprintFile, ...] = ()
     draw: Draw | None = None  # how new speakers are assigned; None if the splits were always the source's
     rules: tuple[StoredRule, ...] = ()
@@ -117,6 +127,12 @@ class History:
     def has_withdrawals(self) -> bool:
         return bool(self.recordings["is_withdrawn"].any() or self.speakers["is_withdrawn"].any())
 
+    @property
+    def is_of_a_withdrawn_speaker(self) -> pl.Expr:
+        """For its entries. Those that came from another history may not be marked as withdrawn yet."""
+        withdrawn = self.speakers.filter("is_withdrawn")["speaker"].implode()
+        return pl.col("speaker").is_in(withdrawn).fill_null(False) & ~pl.col("has_reused_id")
+
     def merged(self, other: "History") -> "History":
         """All that either remembers."""
         tables = {name: _union(getattr(self, name), getattr(other, name)) for name in _TABLES}
@@ -135,6 +151,14 @@ class History:
             aligner=self.aligner if self.checks_labels else other.aligner,
         )
 
+    def merged_into(self, newer: "History") -> "History":
+        """As `merged`, but where both have a rule, or one file's decision on a clip, only the newer counts."""
+        named = {(rule.kind, rule.name) for rule in newer.rules}
+        rules = tuple(rule for rule in self.rules if (rule.kind, rule.name) not in named)
+        clip = [pl.col("file"), pl.coalesce("recording", "id"), pl.col("start")]
+        opinions = self.opinions.join(newer.opinions, on=clip, how="anti", nulls_equal=True)
+        return replace(self, rules=rules, opinions=opinions).merged(newer)
+
     def without_splits(self) -> "History":
         """For a redraw. Each entry still has its last `split`, so that the rows that move can be listed."""
         flags = dict.fromkeys(("is_placed", "is_drawn", "is_frozen", "lost_sentence"), False)
@@ -143,14 +167,14 @@ class History:
 
     def only_withdrawals(self) -> "History":
         recordings, speakers = (table.filter("is_withdrawn") for table in (self.recordings, self.speakers))
-        return History(recordings, speakers, fingerprints=self.fingerprints)
+        return History(recordings, speakers, erased_lines=self.erased_lines, fingerprints=self.fingerprints)
 
     def for_a_recipe(self) -> "History":
         """A recipe states the rules and the label check itself."""
         kind = pl.col("fingerprint")
         recordings = self.recordings.with_columns(pl.when(kind == GUARDED).then(kind))
         files = tuple(file for file in self.fingerprints if file.kind == GUARDED)
-        return History(recordings, self.speakers, self.opinions, files, self.draw)
+        return History(recordings, self.speakers, self.opinions, self.erased_lines, files, self.draw)
 
     def files(self) -> dict[str, bytes | Path]:
         """By name. A fingerprint file that is on disk already is given as its path."""
@@ -214,6 +238,10 @@ class History:
 def id_digests(ids: pl.Series) -> pl.Series:
     digests = [None if name is None else xxhash.xxh3_64_intdigest(name.encode()) for name in ids]
     return pl.Series(ids.name, digests, pl.UInt64)
+
+
+def line_digests(opinions: pl.DataFrame) -> pl.Series:
+    return id_digests(opinions.select(line=pl.concat_str(SAME_LINE, separator="\n", ignore_nulls=True))["line"])
 
 
 def speaker_digests(speakers: pl.Series) -> pl.Series:

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from kencorpus.curation.history.recognition import SLACK_SECONDS, Recognition
+from kencorpus.curation.history.recognition import SLACK_SECONDS, Recognition, is_same_cut
 from kencorpus.curation.history.record import StoredRule
 from kencorpus.ledgers.decisions import OwnRule
 from kencorpus.ledgers.schema import SOURCE_HASH
@@ -41,9 +41,11 @@ def results_for(results: pl.DataFrame, clips: pl.DataFrame, recognition: Recogni
         results.rename({"id": "_id"}), left_on=["_now_recording", *split], right_on=["_recording", *split]
     )
     is_of_a_whole = pl.col("_start").is_null()
-    distance = pl.max_horizontal((pl.col(f"_now{end}") - pl.col(end)).abs() for end in ("_start", "_end"))
-    is_its_own = pl.when(is_of_a_whole).then("_now_is_whole").otherwise(distance <= SLACK_SECONDS).fill_null(False)
-    is_inside = is_of_a_whole & (pl.col("_now_same") | (pl.col("_now_start") >= -SLACK_SECONDS)) & inherits
+    pairs = pairs.join(recognition.lengths, left_on="_now_recording", right_on="recording", how="left")
+    has_its_cut = is_same_cut("_start", "_end", "_now_start", "_now_end")
+    is_its_own = pl.when(is_of_a_whole).then("_now_is_whole").otherwise(has_its_cut).fill_null(False)
+    lies_within = (pl.col("_now_start") >= -SLACK_SECONDS) & (pl.col("_now_end") <= pl.col("_length") + SLACK_SECONDS)
+    is_inside = is_of_a_whole & (pl.col("_now_same") | lies_within) & inherits
     pairs = pairs.filter(is_its_own | is_inside).sort(
         ~is_its_own, ~pl.col("_now_is_exact"), pl.col("id") != pl.col("_id")
     )

@@ -28,7 +28,7 @@ def with_build(recognition: Recognition, ledger: Ledger, draw: Draw | None, free
     """Entries of rows that are in this build are replaced, and those of absent rows are kept."""
     history = recognition.history
     rows = _source_rows(ledger)
-    # Corpora that were drawn apart and then joined have only their moves to show for it.
+    # If corpora were each split and then joined, only their moves show that there was a draw.
     if draw is None and ledger.table.filter(action="move", reason="resplit").height:
         draw = history.draw or Draw()
     same = recognition.entries.filter("same")
@@ -49,7 +49,7 @@ def with_build(recognition: Recognition, ledger: Ledger, draw: Draw | None, free
         )
     )
     withdrawn = history.speakers.filter("is_withdrawn")["speaker"].implode()
-    entries = entries.with_columns(is_namesake=pl.col("speaker").is_in(withdrawn).fill_null(False))
+    entries = entries.with_columns(has_reused_id=pl.col("speaker").is_in(withdrawn).fill_null(False))
     absent = history.recordings.join(entries, on="recording", how="anti")
     recordings = pl.concat([entries, _with_current_speakers(absent, entries, same)])
     places = conform(entries.filter("is_placed").select("speaker", "split", is_withdrawn=False), SPEAKERS)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import polars as pl
 
 from kencorpus.curation.history.recognition import Recognition
-from kencorpus.curation.history.record import GUARDED, SPEAKERS, History, id_digests, speaker_digests
+from kencorpus.curation.history.record import GUARDED, SPEAKERS, History, id_digests, line_digests, speaker_digests
 from kencorpus.curation.history.update import new_entries, with_fingerprints
 from kencorpus.ledgers import Decisions
 from kencorpus.ledgers.schema import PART, WITHDRAWN, conform
@@ -15,75 +16,96 @@ from kencorpus.reports import Finding
 _WORD = r"[\w~-]+(?:\.[\w~-]+)*"
 
 
-def withdrawn_rows(clips: pl.DataFrame, recognition: Recognition) -> pl.DataFrame:
+class Withdrawn(NamedTuple):
+    rows: pl.DataFrame  # the source rows to erase
+    overlapping: pl.DataFrame  # those of them that only hold part of a withdrawn clip, which each build finds again
+    speakers: pl.Series  # digests of new ids under which a person who withdrew has come back
+
+
+def find_withdrawn(clips: pl.DataFrame, recognition: Recognition) -> Withdrawn:
     """The source rows with withdrawn audio, and the other rows of a speaker who withdrew."""
     history = recognition.history
     rows = clips.filter(pl.col("parent_id").is_null(), pl.col("audio_fault").ne_missing(WITHDRAWN))
     rows = rows.with_columns(_id=id_digests(rows["id"]), _speaker=speaker_digests(rows["speaker"]))
-    people = history.speakers.filter("is_withdrawn")["speaker"].implode()
-    entries = recognition.entries.filter(~pl.col("is_slight")).with_columns(
-        is_theirs=pl.col("speaker").is_in(people).fill_null(False) & ~pl.col("is_namesake")
-    )
-    entries = entries.with_columns(pl.col("is_theirs") & pl.col("same"))
+    entries = recognition.entries.filter(~pl.col("only_touches"))
+    is_gone = pl.col("is_withdrawn").any().over("hash") | history.is_of_a_withdrawn_speaker.all().over("hash")
+    same = entries.filter("same").with_columns(is_gone=is_gone, was_theirs=history.is_of_a_withdrawn_speaker)
+    known = rows.select("_speaker", hash="audio_hash").join(same, on="hash")
+    old_ids, new_ids = _ids_of_withdrawn_people(known, history)
 
-    def has_entry(condition: pl.Expr) -> pl.Expr:
-        return pl.col("audio_hash").is_in(entries.filter(condition)["hash"].implode()).fill_null(False)
+    def has_audio_in(table: pl.DataFrame) -> pl.Expr:
+        return pl.col("audio_hash").is_in(table["hash"].implode()).fill_null(False)
 
-    gone = history.recordings.filter("is_withdrawn")
-    by_audio = has_entry(pl.col("is_withdrawn")) | (
-        pl.col("audio_hash").is_null() & pl.col("_id").is_in(gone["id"].implode())
-    )
-    is_theirs = has_entry(pl.col("is_theirs"))
-    is_anothers = has_entry(pl.col("same")) & ~is_theirs & ~by_audio
-    # Speaker ids can shift. An id is free once the person's own audio has another, or another's audio has this one.
-    now = rows.select("_speaker", hash="audio_hash").join(entries.filter("is_theirs"), on="hash")
-    is_free = pl.col("_speaker").is_in(now.drop_nulls("_speaker")["speaker"].implode()) | is_anothers.any().over(
-        "_speaker"
-    )
-    has_their_id = is_theirs.any().over("_speaker") | (pl.col("_speaker").is_in(people) & ~is_free)
-    by_speaker = is_theirs | (pl.col("_speaker").is_not_null() & has_their_id & ~is_anothers)
-    # A clip that only holds part of a withdrawn one is found again by each build, and passes nothing on to others.
-    is_only_overlapping = (
-        ~by_speaker & has_entry(pl.col("is_withdrawn")) & ~has_entry(pl.col("is_withdrawn") & pl.col("same"))
-    )
-    rows = rows.with_columns(_is_of_speaker=by_speaker, _is_only_overlapping=is_only_overlapping)
-    return rows.filter(by_audio | pl.col("_is_of_speaker"))
+    # Where one side has no audio, only the id and the speaker can tell.
+    name = pl.struct(id="_id", speaker="_speaker")
+    gone = history.recordings.filter("is_withdrawn").select("recording", name=pl.struct("id", "speaker"))
+    is_named = name.is_in(gone["name"].implode()) & pl.col("audio_hash").is_null()
+    is_named |= name.is_in(gone.filter(pl.col("recording").is_null())["name"].implode()) & ~has_audio_in(same)
+    has_their_id = pl.col("_speaker").is_in(pl.concat([old_ids, new_ids]).implode()).fill_null(False)
+    is_theirs = has_audio_in(same.filter("is_gone")) | is_named | has_their_id
+    overlapping = rows.filter(has_audio_in(entries.filter("is_withdrawn")), ~is_theirs)
+    return Withdrawn(pl.concat([rows.filter(is_theirs), overlapping]), overlapping, new_ids)
 
 
-def with_withdrawal(recognition: Recognition, rows: pl.DataFrame, speakers: pl.Series) -> History:
-    """The history with these source rows and speaker ids withdrawn, and nothing of theirs but digests."""
+def _ids_of_withdrawn_people(known: pl.DataFrame, history: History) -> tuple[pl.Series, pl.Series]:
+    """The withdrawn speaker ids that still mean those people, and any new ids that they have.
+
+    Ids can shift, so their audio decides. `known` has each row's `_speaker`, and the `speaker` that its audio had.
+    """
+    withdrawn = history.speakers.filter("is_withdrawn")["speaker"]
+    theirs = known.filter("was_theirs")
+    others = known.filter(~pl.col("is_gone"))
+    # One clip under another's id is a copy or a mistake. A new id has most of their audio, and nobody else's.
+    totals = history.recordings.group_by("speaker").agg(total=pl.col("recording").n_unique())
+    moves = theirs.drop_nulls("_speaker").group_by("speaker", "_speaker").agg(pl.col("recording").n_unique())
+    moves = moves.join(totals, on="speaker").filter(2 * pl.col("recording") > pl.col("total"))
+    staying = theirs.filter(pl.col("speaker") == pl.col("_speaker"))
+    moves = moves.join(others, on="_speaker", how="anti").join(staying, on="speaker", how="anti")
+    # An old id is free once they have left it for another, or all of someone else's rows have taken it.
+    taken = others.filter(pl.col("_speaker").n_unique().over("speaker") == 1)["_speaker"]
+    free = pl.concat([moves["speaker"], taken])
+    free = free.filter(~free.is_in(theirs["_speaker"].implode()))
+    free = pl.concat([free, others.filter(pl.col("speaker") == pl.col("_speaker"))["speaker"]])
+    new_ids = moves["_speaker"].filter(~moves["_speaker"].is_in(withdrawn.implode())).unique()
+    return withdrawn.filter(~withdrawn.is_in(free.implode())), new_ids
+
+
+def with_withdrawal(recognition: Recognition, rows: pl.DataFrame, speakers: pl.Series, absent: pl.Expr) -> History:
+    """The history with these withdrawn: source rows, digests of speaker ids, and the absent entries that match."""
     history = recognition.history
-    people = speaker_digests(speakers).drop_nulls().unique()
     entries = new_entries(rows.with_columns(is_withdrawn=True))
-    hashes = pl.concat(
-        [
-            rows["audio_hash"],
-            recognition.links.filter("same").join(rows, left_on="hash", right_on="audio_hash")["recording"],
-        ]
+    linked = recognition.links.filter("same").join(rows, left_on="hash", right_on="audio_hash")["recording"]
+    is_absent = ~pl.col("recording").is_in(recognition.links.filter("same")["recording"].implode())
+    is_theirs = pl.col("recording").is_in(pl.concat([rows["audio_hash"], linked]).implode()) | (is_absent & absent)
+    is_theirs = is_theirs.fill_null(False)
+    has_the_id = pl.col("speaker").is_in(speakers.implode()).fill_null(False)
+    marked = history.recordings.with_columns(
+        is_withdrawn=pl.col("is_withdrawn") | is_theirs,
+        has_reused_id=pl.when(has_the_id).then(~is_theirs & ~pl.col("is_withdrawn")).otherwise("has_reused_id"),
     )
-    is_absent = ~pl.col("recording").is_in(recognition.links["recording"].implode())
-    is_theirs = pl.col("recording").is_in(hashes.implode()) | (is_absent & pl.col("speaker").is_in(people.implode()))
-    marked = history.recordings.with_columns(is_withdrawn=pl.col("is_withdrawn") | is_theirs.fill_null(False))
-    new = entries.join(marked, on=["recording", "id"], how="anti", nulls_equal=True)
-    recordings = pl.concat([marked, new]).with_columns(is_namesake=pl.col("is_namesake") & ~pl.col("is_withdrawn"))
-    gone = recordings.filter("is_withdrawn")
-    withdrawn = conform(people.to_frame("speaker").with_columns(is_withdrawn=True), SPEAKERS)
-    rules = [
-        rule if rule.results is None else replace(rule, results=without_withdrawn(rule.results, gone))
-        for rule in history.rules
-    ]
+    new = entries.join(marked, on=["recording", "id", "speaker"], how="anti", nulls_equal=True)
+    people = conform(speakers.to_frame("speaker").with_columns(is_withdrawn=True), SPEAKERS)
     updated = replace(
-        history,
-        recordings=recordings,
-        speakers=pl.concat([history.speakers, withdrawn]).unique(),
-        opinions=without_withdrawn(history.opinions, gone, "recording"),
-        rules=tuple(rules),
+        history, recordings=pl.concat([marked, new]), speakers=pl.concat([history.speakers, people]).unique()
     )
-    return with_fingerprints(updated, history, [(GUARDED, rows)], recognition.workspace)
+    return with_fingerprints(_without_their_data(updated), history, [(GUARDED, rows)], recognition.workspace)
 
 
-def without_withdrawn(table: pl.DataFrame, entries: pl.DataFrame, recording: str = "_recording") -> pl.DataFrame:
-    """The rows of a table that are about none of these entries. A row that names no audio goes by its `id`."""
+def _without_their_data(history: History) -> History:
+    opinions = without_withdrawn(history.opinions, history, "recording")
+    erased = line_digests(history.opinions.join(opinions, on=["sha256", "line"], how="anti")).to_frame()
+    rules = tuple(
+        rule if rule.results is None else replace(rule, results=without_withdrawn(rule.results, history))
+        for rule in history.rules
+    )
+    return replace(
+        history, opinions=opinions, erased_lines=pl.concat([history.erased_lines, erased]).unique(), rules=rules
+    )
+
+
+def without_withdrawn(table: pl.DataFrame, history: History, recording: str = "_recording") -> pl.DataFrame:
+    """The rows of a table that are about no withdrawn audio. A row that names no audio goes by its `id`."""
+    entries = history.recordings.filter("is_withdrawn")
     audio = pl.col(recording) if recording in table.columns else pl.lit(None, pl.String)
     has_their_id = id_digests(table["id"]).is_in(entries["id"].implode())
     is_theirs = pl.when(audio.is_null()).then(has_their_id).otherwise(audio.is_in(entries["recording"].implode()))

@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 import polars as pl
 
-from kencorpus.curation.history.recognition import SLACK_SECONDS, Recognition
-from kencorpus.curation.history.record import OPINIONS
+from kencorpus.curation.history.recognition import SLACK_SECONDS, Recognition, is_same_cut
+from kencorpus.curation.history.record import HAND_EDIT, OPINIONS, SAME_LINE
 from kencorpus.curation.reviews.file import ReviewFile, text_hash
 from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.schema import DUPLICATE_ID_SUFFIX, SOURCE_HASH, conform
 from kencorpus.sources.tables.parsing import AUDIO_NAME
 
 _ANCHOR = ("recording", "start", "end", "source_text_hash")
-_SAME_LINE = ("file", "id", "decision", "text", "audio_hash")
 
 
 class Found(NamedTuple):
@@ -57,7 +56,10 @@ def anchored_to(opinions: pl.DataFrame, clips: pl.DataFrame, entries: pl.DataFra
 
 
 def anchored_as_seen(opinions: pl.DataFrame, build: Ledger, recognition: Recognition) -> pl.DataFrame:
-    """By the ids and pieces of the build that was reviewed. A typed id whose audio is gone means today's clip."""
+    """Uses the ids and pieces of the build that was reviewed.
+
+    If a line gives only an id, and that clip's audio has left the corpus, it is about the clip that has the id now.
+    """
     anchored = anchored_to(opinions, build.clips, build.qualified.table)
     is_here = pl.col("recording").is_in(recognition.links["recording"].implode())
     is_sure = (pl.col("audio_hash") != "") | is_here | opinions["recording"].is_not_null()
@@ -66,7 +68,18 @@ def anchored_as_seen(opinions: pl.DataFrame, build: Ledger, recognition: Recogni
 
 def with_earlier_anchors(named: pl.DataFrame, carried: pl.DataFrame) -> pl.DataFrame:
     """A line that was applied before is still about the same audio, whichever clip has its id by now."""
-    return named.update(carried.select(*_SAME_LINE, *_ANCHOR).unique(_SAME_LINE), on=_SAME_LINE)
+    return named.update(carried.select(*SAME_LINE, *_ANCHOR).unique(SAME_LINE), on=SAME_LINE)
+
+
+def with_rounds_of_edits(named: pl.DataFrame, carried: pl.DataFrame) -> pl.DataFrame:
+    """Each edit by hand is a new round, which no review file knows of. A later line must not lose to it in silence."""
+    cut = ["recording", "start"]
+    edits = carried.filter(pl.col("file").str.ends_with(HAND_EDIT)).drop_nulls("recording")
+    edits = edits.group_by(cut).agg(_edited=pl.col("round").max())
+    applied = carried.group_by(SAME_LINE).agg(_applied=pl.col("round").max())
+    rows = named.join(edits, cut, "left", nulls_equal=True).join(applied, SAME_LINE, "left")
+    least = pl.when(pl.col("_edited").is_not_null()).then(pl.coalesce("_applied", "_edited"))
+    return rows.with_columns(round=pl.max_horizontal("round", least)).select(*OPINIONS)
 
 
 def not_superseded(carried: pl.DataFrame, named: pl.DataFrame) -> pl.DataFrame:
@@ -90,8 +103,8 @@ def find_clips(opinions: pl.DataFrame, clips: pl.DataFrame, recognition: Recogni
     texts = clips.filter(pl.col("id").is_in(pairs["clip"].implode()))
     hashes = pl.Series(map(text_hash, texts["raw_text"]), dtype=pl.String)
     pairs = pairs.join(texts.select(clip="id", _text=hashes, _is_piece=pl.col("parent_id").is_not_null()), on="clip")
-    distance = pl.max_horizontal((pl.col(end) - pl.col(f"_{end}")).abs() for end in ("start", "end"))
-    is_its_clip = pl.when(pl.col("start").is_null()).then("is_whole").otherwise(distance <= SLACK_SECONDS)
+    has_its_cut = is_same_cut("start", "end", "_start", "_end")
+    is_its_clip = pl.when(pl.col("start").is_null()).then("is_whole").otherwise(has_its_cut)
     has_its_text = pl.col("_text").eq_missing(pl.col("source_text_hash"))
     same = pairs.filter(is_its_clip)
     # Of one recording under two labels, a decision on one never passes to the other if that has its own.
@@ -108,8 +121,7 @@ def find_clips(opinions: pl.DataFrame, clips: pl.DataFrame, recognition: Recogni
     is_another = pl.col("sound").is_in(comparable) & pl.col("clip").is_in(clips.drop_nulls("sound_id")["id"].implode())
     by_id = lost.filter(~is_another.fill_null(False)).select("_row", "clip", is_recognised=False)
     found = rows.join(pl.concat([best.with_columns(is_recognised=True), by_id]), "_row", "left", maintain_order="left")
-    lengths = recognition.history.recordings.select(sound="recording", _length="duration").unique("sound")
-    pairs = pairs.join(lengths, on="sound", how="left")
+    pairs = pairs.join(recognition.lengths, left_on="sound", right_on="recording", how="left")
     shared = pl.min_horizontal("_end", pl.coalesce("end", "_length")) - pl.max_horizontal("_start", "start", 0)
     stretches = pairs.join(best, on="_row", how="anti").filter(pl.col("start").is_not_null() | ~pl.col("same"))
     stretches = stretches.filter(pl.col("_start").is_not_null(), shared > SLACK_SECONDS).sort("_row")

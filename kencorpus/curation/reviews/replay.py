@@ -11,6 +11,8 @@ import polars as pl
 from kencorpus.audits.leakage import WHOLE_RECORDING
 from kencorpus.base.files import PathLike
 from kencorpus.curation.history.recognition import Recognition
+from kencorpus.curation.history.record import line_digests
+from kencorpus.curation.history.withdrawal import without_withdrawn
 from kencorpus.curation.reviews import anchors
 from kencorpus.curation.reviews.consensus import Verdict, settle
 from kencorpus.curation.reviews.file import (
@@ -70,10 +72,12 @@ def replay(
     reviews = read_reviews(files)
     originals, decisions = _undo(clips, decisions)
     carried = recognition.history.opinions
-    named = anchors.with_earlier_anchors(anchors.opinions_of(reviews), carried)
+    named = anchors.opinions_of(reviews)
+    named = named.filter(~line_digests(named).is_in(recognition.history.erased_lines["line"].implode()))
+    named = anchors.with_earlier_anchors(named, carried)
     if reviewed and named.height:
         named = anchors.anchored_as_seen(named, reviewed, recognition)
-    named = anchors.anchored_to(named, originals, decisions.frame)
+    named = anchors.with_rounds_of_edits(anchors.anchored_to(named, originals, decisions.frame), carried)
     opinions = pl.concat([anchors.not_superseded(carried, named), named]).sort("file", "sha256", "line")
     found, stretches = anchors.find_clips(opinions, originals, recognition)
     _refuse_lost_letters(reviews, found, originals)
@@ -88,7 +92,8 @@ def replay(
     drops = _drops_of_stretches(clips, stretches, verdicts)
     decisions = decisions.redo(STRETCHES, drops)
     is_named = pl.col("sha256").is_in([file.sha256 for file in reviews])
-    unknown = _opinions(found.filter(is_named, pl.col("clip").is_null(), ~pl.col("is_here")))
+    unmatched = found.filter(is_named, pl.col("clip").is_null(), ~pl.col("is_here"))
+    unknown = _opinions(without_withdrawn(unmatched, recognition.history, "recording"))
     findings = _findings(verdicts, unknown, overtaken, drops) if reviews or opinions.height else []
     corrected = _with_texts(clips, _texts_replaced(originals, texts))
     return Replayed(corrected, decisions, findings, _records(reviews, opinions), opinions)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import polars as pl
 
-from kencorpus.curation.history.places import earlier_places, sentence_homes
+from kencorpus.curation.history.places import earlier_places, most_held_out, sentence_homes
 from kencorpus.curation.rules import NO_SPLIT, survivors, uncut
 from kencorpus.curation.splits.assignment import Assigner, share_of
 from kencorpus.curation.splits.sampling import stratum_columns
@@ -49,10 +49,10 @@ class SplitStep(Step):
     # Each `id` and its `split`, for a step that went by a history but does not decide the final splits.
     rows: pl.DataFrame | None = None
     count_long_clips: bool = False  # toward a draw's shares, since they will be kept as pieces
-    history_then: pl.DataFrame | None = in_memory_only()  # the history's entries when it last ran
+    entries_when_run: pl.DataFrame | None = in_memory_only()  # the history's entries when it last ran
 
     def resolved(self, state: State) -> Self:
-        return self.having(history_then=state.history.recordings)
+        return self.having(entries_when_run=state.history.recordings)
 
     def again(self) -> Self:
         """The step to run in its place, with the history that the corpus has by then."""
@@ -91,7 +91,7 @@ class KeepSplits(SplitStep):
         if lifted.is_empty():
             return state
         count = counted(lifted.height, "row")
-        message = f"The source holds out {count} less than an earlier build held out their audio or their speaker."
+        message = f"The source would move {count} toward train, but an earlier build held out their audio or speaker."
         remedy = (
             "They stay held out. --redraw takes the source's splits, after which earlier scores cannot be compared."
         )
@@ -109,6 +109,7 @@ class Resplit(SplitStep):
     seed: Whole = 0
     # Nobody asked for this draw: it only continues an earlier one. So the source's own held-out rows stay held out.
     keeps_held_out: bool = in_memory_only(False)
+    is_a_redraw: bool = in_memory_only(False)  # so an export forgets the splits of the build that it replaces too
     is_drawn: bool = in_memory_only(False)  # the rows are in their splits, and only sentences are assigned again
     # Each `id`'s `split` before the first draw, and whether it `is_left_out`.
     at_first: pl.DataFrame | None = in_memory_only()
@@ -133,7 +134,7 @@ class Resplit(SplitStep):
         return [self.having(at_first=self._at_first(state), count_long_clips=count_long_clips)]
 
     def resolved(self, state: State) -> Self:
-        is_drawn = self.history_then is state.history.recordings and not self.in_place_of
+        is_drawn = self.entries_when_run is state.history.recordings and not self.in_place_of
         return super().resolved(state).having(is_drawn=is_drawn)
 
     def apply(self, state: State) -> State:
@@ -221,8 +222,7 @@ class SeparatePrompts(Step):
     def apply(self, state: State) -> State:
         state = with_rules(state)
         rows = state.table
-        held_out = rows.filter(pl.col("split") != TRAIN).sort(-held_out_rank(pl.col("split")), "split")
-        homes = held_out.select("text", _home="split").unique("text", keep="first")
+        homes = most_held_out(rows.filter(pl.col("split") != TRAIN), "text", "_home")
         drops, cost = _sentence_drops(rows.filter(split=TRAIN).join(homes, on="text", maintain_order="left"), rows)
         state = replace(state, decisions=state.decisions.add("prompts", drops))
         return with_settings(with_findings(state, [cost]), disjoint_prompts=True)
@@ -300,8 +300,7 @@ def _assign(
 ) -> pl.Series:
     """Each row's split. A group with rows that are known in several splits goes to the most held-out."""
     rows = rows.with_columns(_known=known)
-    settled = rows.drop_nulls(["_group", "_known"]).sort(held_out_rank(pl.col("_known")), "_known")
-    homes = dict(settled.select("_group", "_known").unique("_group", keep="last").iter_rows())
+    homes = dict(most_held_out(rows.select("_group", split="_known").unique(), "_group", "_home").iter_rows())
     weighed = weighed.join(rows.select("id", "_known"), on="id", maintain_order="left")
 
     def home() -> pl.Expr:

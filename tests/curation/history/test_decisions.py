@@ -9,7 +9,7 @@ import pytest
 
 import kencorpus as kc
 from kencorpus.errors import InputError
-from tests.changing_source import LONG, Recording, listen_to, numbers_in, save, speakers
+from tests.changing_source import LONG, Recording, listen_to, numbers_in, save, save_spans, speakers
 from tests.helpers import entries, manifest, manifests
 from tests.reviews.sheets import typed
 
@@ -184,3 +184,49 @@ def test_a_folder_of_reviews_is_not_told_as_carried_over(build, tmp_path):
     (tmp_path / "rounds").mkdir()
     typed(tmp_path / "rounds/one.csv", "c2,drop,")
     assert "Carried over" not in repr(build(ROWS, reviews=tmp_path / "rounds"))
+
+
+def test_a_review_does_not_lose_in_silence_to_repeated_edits(build, out, tmp_path):
+    for text in ("one edit", "two edits", "three edits"):
+        first, *others = manifest(build(ROWS).out)
+        (out / "train.jsonl").write_text("".join(json.dumps(row) + "\n" for row in [first | {"text": text}, *others]))
+    build(ROWS)
+    for _ in range(2):
+        assert build(ROWS, reviews=typed(tmp_path / "round.csv", "c2,drop,")).report["review_conflict"].count == 1
+        assert 2 not in texts(out, ROWS)
+
+
+def test_an_older_copy_of_the_history_brings_back_nothing_that_was_replaced(build, out, tmp_path):
+    for words, clip in (("old words", "c4"), ("new words", "c5")):
+        build(ROWS, drop={"mine": f"id = '{clip}'"}, reviews=typed(tmp_path / "round.csv", f"c2,correct,{words}"))
+        shutil.copytree(out, tmp_path / clip)
+    assert entries(build(ROWS, splits_from=tmp_path / "c4"), "drop") == {"c5": "mine"}
+    assert texts(out, ROWS)[2] == "new words"
+
+
+@pytest.mark.parametrize("column", ["team", "speaker"])
+def test_a_rule_keeps_seeing_the_values_from_before_a_later_change(build, out, source, tmp_path, column):
+    build(ROWS, set={"team": "speaker"}, drop={"mine": f"{column} = 's2'"})
+    expected = manifests(kc.open(out).with_columns(**{column: "speaker || 'x'"}).export(out).out)
+    assert manifests(build(ROWS).out) == expected
+    assert manifests(kc.build(source, tmp_path / "again", recipe=out / "recipe.toml", workers=1).out) == expected
+    assert numbers_in(out, "train", ROWS) == {2, 3}
+
+
+def test_a_rule_that_stops_matching_is_told_of(build):
+    build(ROWS, drop={"mine": "speaker = 's2'"})
+    built = build([replace(each, speaker=each.speaker + "x") for each in ROWS])
+    assert built.report["returned_rows"].evidence["id"].to_list() == ["c4", "c5"]
+
+
+def test_a_column_cannot_be_discarded_under_a_rule_that_reads_it(build):
+    build(ROWS, set={"letters": "length(text)"}, drop={"wordy": "letters > 40"})
+    with pytest.raises(InputError, match="add --discard wordy too"):
+        build(ROWS, discard="letters")
+    assert entries(build(ROWS, discard=["letters", "wordy"]), "drop") == {}
+
+
+def test_a_python_rule_does_not_judge_a_span_that_grew(source, out):
+    kc.scan(save_spans(source, [(0, 3), (3, 6), (6, 9)])).drop(mine=pl.col("span_start") == 6).export(out)
+    with pytest.raises(InputError, match="The rule mine ran Python code"):
+        kc.build(save_spans(source, [(0, 3), (3, 9)]), out, workers=1)

@@ -10,7 +10,7 @@ import kencorpus as kc
 from kencorpus.curation import state
 from kencorpus.curation.splits import splitting
 from kencorpus.errors import InputError
-from tests.changing_source import Recording, listen_to, numbers_in, save, speakers
+from tests.changing_source import Recording, listen_to, numbers_in, save, save_spans, speakers
 from tests.helpers import entries, manifest, manifests
 from tests.reviews.sheets import typed
 
@@ -187,3 +187,19 @@ def test_a_history_of_a_later_release_is_refused(build, out):
     index.write_text(index.read_text().replace('"format_version": 1', '"format_version": 2'))
     with pytest.raises(InputError, match="version 2"):
         build(speakers(3))
+
+
+@pytest.mark.parametrize("form", ["wav", "mp3"])
+def test_a_span_that_is_moved_into_a_held_out_one_stays_out_of_train(source, out, form):
+    kc.build(save_spans(source, [(0, 4), (4, 8), (8, 12), (12, 16)], held_out=[1]), out, workers=1)
+    moved = save_spans(source, [(0, 4.3), (8, 12), (12, 16)], form=form)
+    assert list(entries(kc.build(moved, out, workers=1, discard="audio"), "drop").values()) == ["held_out_before"]
+
+
+def test_a_redraw_in_a_notebook_is_what_gets_written(build, out):
+    build(IN_TRAIN, resplit=True, shares=HALVES)
+    before = {row["id"] for row in manifest(out, "test")}
+    draws = (kc.open(out).resplit(HALVES, seed=seed, redraw=True) for seed in range(1, 9))
+    redrawn = next(each for each in draws if set(each.table.filter(split="test")["id"]) != before)
+    assert redrawn.export(out).report["moved_splits"].status == "warning"
+    assert [row["id"] for row in manifest(out, "test")] == redrawn.table.filter(split="test")["id"].to_list()
