@@ -60,7 +60,7 @@ class Recognition:
             new = rows.join(present, on="audio_hash", how="anti")
             by_name = _by_name_in_a_build(new)
             unnamed = absent.join(by_name, on="recording", how="anti")
-            by_sound = self._by_sound(rows, unnamed)
+            by_sound = _with_rough_copies(self._by_sound(rows, unnamed), new, unnamed)
             by_id = _by_id(new.join(by_sound, left_on="audio_hash", right_on="hash", how="anti"), unnamed)
             spans = _in_their_earlier_files(rows, known, by_sound)
             found += [_by_place_in_a_file(rows, absent), by_name, by_sound, _by_place_in_a_file(spans, absent), by_id]
@@ -167,6 +167,16 @@ def _by_place_in_a_file(rows: pl.DataFrame, absent: pl.DataFrame) -> pl.DataFram
     return pairs.filter(shared > SLACK_SECONDS).with_columns(
         same=is_same, offset=offset, only_touches=~is_same & (shared < _TOUCH_SECONDS)
     )
+
+
+def _with_rough_copies(by_sound: pl.DataFrame, new: pl.DataFrame, absent: pl.DataFrame) -> pl.DataFrame:
+    """A codec can change one stretch as much as another word would. Then the text and the length must agree too."""
+    pairs = by_sound.filter(~pl.col("same"), pl.col("offset").abs() <= _CODEC_PADDING_SECONDS)
+    pairs = pairs.join(new.select("raw_text", "duration", hash="audio_hash"), on="hash").join(absent, on="recording")
+    has_its_length = (pl.col("duration") - pl.col("duration_right")).abs() <= _CODEC_PADDING_SECONDS
+    copies = pairs.filter(has_its_length, pl.col("text") == id_digests(pairs["raw_text"]))
+    is_copy = pl.struct("hash", "recording").is_in(copies.select("hash", "recording").to_struct().implode())
+    return by_sound.with_columns(same=pl.col("same") | is_copy)
 
 
 def _in_their_earlier_files(rows: pl.DataFrame, known: pl.DataFrame, by_sound: pl.DataFrame) -> pl.DataFrame:

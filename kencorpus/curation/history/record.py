@@ -21,11 +21,12 @@ INDEX_FILE = "history.json"
 FORMAT = "kencorpus-history"
 FORMAT_VERSION = 1
 
-# One entry for each source row that any build has seen, as it last was. Ids and speakers are kept only as digests.
+# One entry for each source row that any build has seen, as it last was. Ids, speakers and texts are only digests.
 RECORDINGS = {
     "recording": pl.String,  # the hash of its samples; null only for a withdrawn row that had no audio
     "id": pl.UInt64,
     "speaker": pl.UInt64,
+    "text": pl.UInt64,
     "file": pl.String,  # the hash of the whole recording, if this is a span of one
     "start": pl.Float64,  # of that span
     "duration": pl.Float64,

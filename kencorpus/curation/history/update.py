@@ -19,9 +19,12 @@ from kencorpus.curation.history.record import (
     speaker_digests,
 )
 from kencorpus.ledgers import Ledger
+from kencorpus.ledgers.decisions import OWN_RULE_SUFFIX
 from kencorpus.ledgers.schema import RECORDING, TEST, TRAIN, conform
 from kencorpus.ledgers.settings import Draw
 from kencorpus.scanner import Workspace, fingerprints_of
+
+_FLAGS = [name for name, kind in RECORDINGS.items() if kind == pl.Boolean]
 
 
 def with_build(recognition: Recognition, ledger: Ledger, draw: Draw | None, freezes: bool = False) -> History:
@@ -57,7 +60,9 @@ def with_build(recognition: Recognition, ledger: Ledger, draw: Draw | None, free
     reviewed = pl.col("audio_hash").is_in(history.opinions["recording"].drop_nulls().implode())
     guarded = rows.filter(pl.col("held_out").is_not_null() | reviewed)
     updated = replace(history, recordings=recordings, speakers=speakers, draw=draw or history.draw)
-    wanted = [(GUARDED, guarded), (TRAINED, rows.filter("is_in_a_manifest"))]
+    # Other rows get none, so that the history of a small sample is small too.
+    others = rows.filter(pl.col("is_in_a_manifest") | pl.col("reason").str.ends_with(OWN_RULE_SUFFIX))
+    wanted = [(GUARDED, guarded), (TRAINED, others)]
     return with_fingerprints(updated, history, wanted, recognition.workspace)
 
 
@@ -66,7 +71,8 @@ def new_entries(rows: pl.DataFrame) -> pl.DataFrame:
     facts = rows.select(
         id_digests(rows["id"]),
         speaker_digests(rows["speaker"]),
-        *(name for name in list(RECORDINGS)[5:] if name in rows.columns and name != "fingerprint"),
+        pl.selectors.by_name("duration", "split", "held_out", *_FLAGS, require_all=False),
+        text=id_digests(rows["raw_text"]),
         recording="audio_hash",
         file="whole_hash",
         start="span_start",

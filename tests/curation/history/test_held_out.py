@@ -5,11 +5,13 @@ from dataclasses import replace
 
 import polars as pl
 import pytest
+import soundfile
 
 import kencorpus as kc
 from kencorpus.curation import state
 from kencorpus.curation.splits import splitting
 from kencorpus.errors import InputError
+from kencorpus.testing import encoded
 from tests.changing_source import Recording, listen_to, numbers_in, save, save_spans, speakers
 from tests.helpers import entries, manifest, manifests
 from tests.reviews.sheets import typed
@@ -203,3 +205,21 @@ def test_a_redraw_in_a_notebook_is_what_gets_written(build, out):
     redrawn = next(each for each in draws if set(each.table.filter(split="test")["id"]) != before)
     assert redrawn.export(out).report["moved_splits"].status == "warning"
     assert [row["id"] for row in manifest(out, "test")] == redrawn.table.filter(split="test")["id"].to_list()
+
+
+@pytest.mark.slow
+def test_a_frozen_set_of_real_speech_is_recognised_as_mp3_under_other_names(real_data, tmp_path, out):
+    rows = pl.read_csv(real_data / "luganda-read/metadata.csv").head(400)
+    rows = rows.select("text", path=f"{real_data}/luganda-read/" + pl.col("path"))
+    (tmp_path / "first").mkdir()
+    rows.with_columns(split=pl.lit("test")).write_csv(tmp_path / "first/list.csv")
+    kc.build(tmp_path / "first/list.csv", out, freeze_test=True, workers=1)
+    before = manifest(out, "test")
+    again = tmp_path / "again/test"
+    again.mkdir(parents=True)
+    for number, row in enumerate(before):
+        samples, rate = soundfile.read(out / row["audio_filepath"], dtype="int16")
+        (again / f"u{number}.mp3").write_bytes(encoded(samples, "mp3", rate))
+        (again / f"u{number}.txt").write_text(row["raw_text"], encoding="utf-8")
+    kc.build(again.parent, out, workers=1)
+    assert sorted(row["text"] for row in manifest(out, "test")) == sorted(row["text"] for row in before)

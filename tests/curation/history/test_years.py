@@ -59,6 +59,7 @@ class Lab(RuleBasedStateMachine):
         self.heard = []
         self.held_out = set()
         self.may_be_held_out = set()  # persons
+        self.has_mixed_splits = False  # a new release gave other splits
         self.frozen = None
         self.rejected = []  # each a recording's number, a start and an end
         self.corrections = {}
@@ -167,8 +168,6 @@ class Lab(RuleBasedStateMachine):
             has_changed_sides = self.person[each.number] in self.may_be_held_out and self.has_mixed_splits
             if not (is_ruled_out or is_doubtful or may_be_late or has_changed_sides or self.has_shifted_ids_anew(each)):
                 yield each.number
-
-    has_mixed_splits = False
 
     def has_shifted_ids_anew(self, recording):
         """A new person may have the id of a frozen test speaker who is absent."""
@@ -320,7 +319,7 @@ def without(history, flag):
 # What a broken history forgets, and how the model must then complain.
 BREAKS = {
     "splits": (History.without_splits, "held out before"),
-    "sounds": (lambda history: replace(history, fingerprints=()), "held out before|rejected|withdrawn|wrong label"),
+    "sounds": (lambda history: replace(history, fingerprints=()), "held out before|may hold the only audio"),
     "reviews": (lambda history: replace(history, opinions=history.opinions.clear()), "rejected|wrong label"),
     "rules": (lambda history: replace(history, rules=()), "against a rule"),
     "freeze": (lambda history: without(history, "is_frozen"), "the frozen test set changed"),
