@@ -63,16 +63,15 @@ def measure(folder, count):
     def build(sources, out, workers=1):
         kc.build(sources, folder / out, resplit=True, cache=folder / "cache", workers=workers)
 
-    build(shards, "plain", workers=None)
+    for out in ("warm", "plain", "out"):
+        build(shards[:-1], out, workers=None)
     rebuilds = {"unchanged": shards[:-1], "1% added": shards, "1% removed": shards[1:]}
     rows = []
     for name, sources in rebuilds.items():
-        # This leaves the cache and both folders as warm for one as for the other.
         with no_history():
-            build(sources, "plain")
+            if name != "unchanged":
+                build(sources, "warm")  # so that neither of the timed builds scans or matches the new source
             plain = cpu_seconds(partial(build, sources, "plain"))
-        if name == "unchanged":
-            build(sources, "out")
         full = cpu_seconds(partial(build, sources, "out"))
         rows.append((name, f"{plain:.1f}", f"{full:.1f}", f"{full / plain - 1:+.0%}"))
     print_table(("CPU seconds of a rebuild", "Without the history", "With it", "Added"), rows)

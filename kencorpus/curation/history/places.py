@@ -66,8 +66,10 @@ def drops_by_history(kept: pl.DataFrame, recognition: Recognition) -> list[pl.Da
 
 def moved_rows(kept: pl.DataFrame, recognition: Recognition) -> list[Finding]:
     """Tells of the rows that were in one split and are now in another."""
-    keys = _keys(kept)
-    was = _best_entries(keys, recognition.entries.filter("was_kept")).select("row", was="split")
+    entries = recognition.entries.filter("was_kept")
+    pairs = kept.select("id", now="split", hash=SOURCE_HASH).join(entries.select("hash", "split"), on="hash")
+    kept = kept.join(pairs.filter(pl.col("now") != pl.col("split")), on="id", how="semi", maintain_order="left")
+    was = _best_entries(_keys(kept), entries).select("row", was="split")
     rows = kept.select("id", now="split").with_row_index("row").join(was, on="row", maintain_order="left")
     moved = rows.filter(pl.col("was") != pl.col("now")).select("id", "was", "now")
     # Splitting a corpus that was all in train for the first time moves rows, but nothing could be scored before.
