@@ -47,6 +47,8 @@ def open(out: PathLike, *, workers: int | None = None, scheduler: Any = None) ->
     ledger = build.ledger
     workspace = Workspace(Engine(workers, scheduler), opened_builds=(folder,))
     steps = [_as_opened(step, ledger.clips) for step in _steps(build, *_copy_of_recipe(build))]
+    if not build.settings.reviews:
+        steps = [step for step in steps if not isinstance(step, ApplyReviews)]
     is_joined = any(isinstance(step, Concat) for step in steps)
     unwanted = ["audio_filepath", "audio_checksum", *([] if is_joined else [PART, ID_IN_PART])]
     clips = clips_with_matches(build, workspace).drop(unwanted, strict=False)

@@ -88,9 +88,8 @@ def with_all_carried(state: AnyState) -> AnyState:
         state = run(state, placing.again()) if state.history.recordings.height else state
     elif not placing and state.history.has_splits:
         state = run(state, KeepSplits(), before=(DropRows,))
-    if state.history.rules or state.history.checks_labels:
-        state = with_carried_columns(with_carried_check(with_rules(state)))
-        state = run(state, *_uncovered_rules(state, "drop"), before=(Sample,))
+    state = with_carried_columns(with_carried_check(with_rules(state)))
+    state = run(state, *_uncovered_rules(state, "drop"), before=(Sample,))
     sets_speakers = any(("set", "speaker") in _names(step) for step in state.steps)
     return with_withdrawals(state) if sets_speakers else state
 

@@ -78,7 +78,8 @@ def with_rounds_of_edits(named: pl.DataFrame, carried: pl.DataFrame) -> pl.DataF
     edits = edits.group_by(cut).agg(_edited=pl.col("round").max())
     applied = carried.group_by(SAME_LINE).agg(_applied=pl.col("round").max())
     rows = named.join(edits, cut, "left", nulls_equal=True).join(applied, SAME_LINE, "left")
-    least = pl.when(pl.col("_edited").is_not_null()).then(pl.coalesce("_applied", "_edited"))
+    is_new = ~pl.col("sha256").is_in(carried["sha256"].implode())
+    least = pl.when(pl.col("_edited").is_not_null()).then(pl.coalesce("_applied", pl.when(is_new).then("_edited")))
     return rows.with_columns(round=pl.max_horizontal("round", least)).select(*OPINIONS)
 
 
