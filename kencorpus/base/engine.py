@@ -61,13 +61,21 @@ class Engine:
         elif workers > 1:
             finished = _in_workers(function, units, workers)
         else:
-            finished = ((index, function(unit)) for index, unit in enumerate(units))
+            finished = _in_this_process(function, units)
         results: dict[int, Result] = {}
         with closing(finished), progress(description, sum(weights)) as advance:
             for index, result in finished:
                 results[index] = result
                 advance(weights[index])
         return [results[index] for index in range(len(units))]
+
+
+def _in_this_process(function: Callable[[Unit], Result], units: Sequence[Unit]) -> _Finished[Result]:
+    """On one thread, as in a worker. More would round sums otherwise, which can change a bit of a fingerprint."""
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, user_api="blas"):
+        yield from enumerate(map(function, units))
 
 
 def _free_memory() -> int:

@@ -57,6 +57,8 @@ def test_kills_at_random_moments_leave_no_mix_and_change_no_byte(
     chance, out = random.Random(seed), tmp_path / "out"
     if seed % 2:
         shutil.copytree(older_build, out)
+        # A history depends on the builds that came before, so the undisturbed run starts from that build too.
+        undisturbed = visible_files(kc.build(source, shutil.copytree(out, tmp_path / "calm"), workers=1).out)
     for _ in range(2):
         build_for(chance.uniform(0, writing_seconds), source, out, "--workers", 2)
         left = visible_files(out)

@@ -42,10 +42,11 @@ def with_build(recognition: Recognition, ledger: Ledger, draw: Draw | None, free
     was_frozen = pl.col("audio_hash").is_in(same.filter("is_frozen")["hash"].implode())
     has_transcript = pl.col("reason").ne_missing("empty_transcription")
     was_placed = pl.col("audio_hash").is_in(same.filter("is_placed", split=TRAIN)["hash"].implode())
+    # A row with no transcript is new once it has one, and a source's row may be dropped for its very split.
+    is_placed = has_transcript if draw else pl.col("was_kept")
     entries = new_entries(
         rows.with_columns(
-            # A row with no transcript is new once it has one, and a source's row may be dropped for its very split.
-            is_placed=(has_transcript if draw else pl.col("was_kept")) | was_placed,
+            is_placed=is_placed | (was_placed & ~is_placed.any().over(RECORDING)),
             is_drawn=draw is not None,
             lost_sentence=pl.col("reason").eq_missing("text_overlap"),
             is_frozen=(pl.col("split") == TEST) & (was_frozen | (pl.col("was_kept") & freezes)),

@@ -13,7 +13,7 @@ from kencorpus.curation.splits import splitting
 from kencorpus.errors import InputError
 from kencorpus.testing import encoded
 from tests.changing_source import Recording, listen_to, numbers_in, save, save_spans, speakers
-from tests.helpers import entries, manifest, manifests
+from tests.helpers import entries, manifest, manifests, visible_files
 from tests.reviews.sheets import typed
 
 HALVES = {"train": 0.5, "test": 0.5}
@@ -223,3 +223,14 @@ def test_a_frozen_set_of_real_speech_is_recognised_as_mp3_under_other_names(real
         (again / f"u{number}.txt").write_text(row["raw_text"], encoding="utf-8")
     kc.build(again.parent, out, workers=1)
     assert sorted(row["text"] for row in manifest(out, "test")) == sorted(row["text"] for row in before)
+
+
+@pytest.mark.parametrize("resplit", [False, True])
+def test_a_rerun_leaves_the_history_as_it_is(build, out, resplit):
+    copies = [
+        Recording(0, "s2", name="leak"),
+        Recording(2, "s2", name="same"),
+        Recording(3, "s2", name="a", form="mp3"),
+    ]
+    runs = [visible_files(build([*speakers(4), *copies], resplit=resplit).out / "history") for _ in range(2)]
+    assert runs[0] == runs[1]
