@@ -272,10 +272,7 @@ class SetColumns(OwnStep):
         clips, edits = assign(state.clips, values)
         own = dict.fromkeys([*state.settings.own_columns, *(name for name in self.names if name not in CLIPS)])
         # Which rows share a speaker is decided again.
-        decisions = state.decisions.without("speakers").add("columns", *edits)
-        if edits:
-            # The ledger tells of a row's new speaker before it tells that the row is a copy, whichever came first.
-            decisions = Decisions(decisions.frame.sort(pl.col("step") == "copies", maintain_order=True))
+        decisions = _with_edits(state.decisions.without("speakers"), edits)
         state = with_settings(replace(state, clips=clips, decisions=decisions), own_columns=list(own))
         return with_rules(state) if state.policies and state.rules.speaker_overlap == "drop" else state
 
@@ -449,6 +446,16 @@ def assign(clips: pl.DataFrame, values: pl.DataFrame) -> tuple[pl.DataFrame, lis
             decide(rows, "edit", name, before=pl.col("before"), after=pl.col("after"), detail="set by the user")
         )
     return changed, edits
+
+
+def _with_edits(decisions: Decisions, edits: Sequence[pl.DataFrame]) -> Decisions:
+    """They go straight after the labelling, so that the ledger is the same whenever the columns were set."""
+    made = decisions.frame
+    is_later = ~made["step"].is_in(["source", "audio", "reviews", "policy", "columns"])
+    place = is_later.arg_true().first() if is_later.any() else made.height
+    is_before = pl.int_range(pl.len()) < place
+    earlier = Decisions(made.filter(is_before)).add("columns", *edits)
+    return Decisions(pl.concat([earlier.frame, made.remove(is_before)]))
 
 
 def _check_names(names: Sequence[str]) -> None:
