@@ -101,7 +101,9 @@ def with_carried_columns(state: AnyState) -> AnyState:
             # A rule that was given before this column changed must still see the old values.
             earlier = readers_before(step.definitions[0], state.history.rules)
             rules = [rule for rule in _uncovered_rules(state, "drop") if any(map(rule.definitions[0].is_like, earlier))]
-            state = run(state, *rules, step)
+            # As in a build, pieces get their traits from the clip that they are cut from.
+            is_for_whole_clips = step.definitions[0].name in TRAITS and not step.parts
+            state = run(run(state, *rules), step, before=(Segment,) if is_for_whole_clips else ())
     return state
 
 

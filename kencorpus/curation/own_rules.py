@@ -449,9 +449,9 @@ def assign(clips: pl.DataFrame, values: pl.DataFrame) -> tuple[pl.DataFrame, lis
 
 
 def _with_edits(decisions: Decisions, edits: Sequence[pl.DataFrame]) -> Decisions:
-    """They go straight after the labelling, so that the ledger is the same whenever the columns were set."""
+    """They go before the labelling, so that the ledger is the same whenever the columns were set."""
     made = decisions.frame
-    is_later = ~made["step"].is_in(["source", "audio", "reviews", "policy", "columns"])
+    is_later = ~made["step"].is_in(["source", "audio", "reviews", "columns"])
     place = is_later.arg_true().first() if is_later.any() else made.height
     is_before = pl.int_range(pl.len()) < place
     earlier = Decisions(made.filter(is_before)).add("columns", *edits)
