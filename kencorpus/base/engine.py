@@ -96,6 +96,7 @@ def _in_workers(function: Callable[[Unit], Result], units: Sequence[Unit], worke
     pending = dict(enumerate(units))
     for _ in range(_DEATHS_TOLERATED + 1):
         threads = dict.fromkeys(_THREAD_VARIABLES, str(max(1, loky.cpu_count() // workers)))
+        threads["OPENBLAS_NUM_THREADS"] = "1"  # NumPy must round as it does in `_in_this_process`
         pool = loky.ProcessPoolExecutor(workers, initializer=_follow_parent, initargs=(os.getpid(),), env=threads)
         try:
             with _ctrl_c_held_back():
