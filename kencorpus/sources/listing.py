@@ -54,6 +54,15 @@ class Reading:
         return cls(format, str(place("text")), place("speaker"), place("split"))
 
 
+class RemoteFiles(NamedTuple):
+    """The files in and beside a source on the hub. `part` and `names` are paths from the dataset's `address`."""
+
+    address: str
+    part: str
+    names: Sequence[str]
+    stream: Callable[[str, int | None], Iterable[bytes]]  # so many of a file's first bytes, or all
+
+
 @dataclass(frozen=True, eq=False)
 class Listing:
     rows: pl.DataFrame
@@ -65,6 +74,7 @@ class Listing:
     is_manifest: bool = False  # every file was a NeMo manifest
     readings: tuple[Reading, ...] = ()
     files: Sequence[str] = ()  # all those in the source, if it is a folder
+    remote: RemoteFiles | None = None
     flags: pl.DataFrame = field(default_factory=lambda: decide(pl.DataFrame(schema=LEDGER), "flag", None))  # about rows
 
     @property

@@ -24,7 +24,7 @@ from kencorpus.sources.inference.splits import marking_blank_splits, noting_spli
 from kencorpus.sources.inference.texts import with_plain_texts
 from kencorpus.sources.layouts.common_voice import without_unofficial_splits
 from kencorpus.sources.listing import WORKING_COLUMNS, Listing, ReadOptions, combine
-from kencorpus.sources.split_lists import with_split_lists
+from kencorpus.sources.split_lists import with_remote_split_lists, with_split_lists
 from kencorpus.sources.tables.headers import fields_with, file_stem
 
 Sources = PathLike | Sequence[PathLike]
@@ -180,6 +180,8 @@ def _read_one(source: PathLike, options: ReadOptions, named: set[Path]) -> Listi
     listing = with_split_claims(listing, root, options, set(map(_folder_of, named)) - {root})
     if root:
         listing = with_split_lists(listing, _absolute(source), options, named)
+    elif listing.remote:
+        listing = with_remote_split_lists(listing, listing.remote, options)
     listing = marking_blank_splits(listing)
     if listing.rows["speaker"].is_null().all():
         listing = listing.with_readings(speakers=None)

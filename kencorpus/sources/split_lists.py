@@ -8,9 +8,10 @@ import filecmp
 import json
 import os
 import re
+import tempfile
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -20,7 +21,7 @@ from pathlib import Path, PurePosixPath
 import polars as pl
 
 from kencorpus.audio import is_audio_name
-from kencorpus.base.files import read_text
+from kencorpus.base.files import read_bytes, read_text
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.schema import TEST, TRAIN, held_out_rank
@@ -30,15 +31,21 @@ from kencorpus.sources.discovery import read_source
 from kencorpus.sources.inference.columns import flag_as_split, kind_of
 from kencorpus.sources.inference.splits import OWN_SPLIT
 from kencorpus.sources.layouts.common_voice import is_common_voice
-from kencorpus.sources.layouts.shards import is_shard
-from kencorpus.sources.listing import Listing, ReadOptions
+from kencorpus.sources.layouts.shards import holds_audio, is_shard
+from kencorpus.sources.listing import Listing, ReadOptions, RemoteFiles
 from kencorpus.sources.paths import files_under, id_of, locate
 from kencorpus.sources.tables.headers import FIELDS, fields_with, file_stem, match_columns
 from kencorpus.sources.tables.tabular import LIST_SUFFIXES, WORKBOOK_SUFFIXES, NoHeader, read_lines, read_table
 
 _NEVER_A_LIST = re.compile(
     r"(?i)(readme|licen[cs]e|changelog)\b.*|build\.json|.*\.(md|rst|html?|pdf|docx?|py|ipynb|sh|log|png|jpe?g|zip|tar"
-    r"|tgz|tar\.\w+|ark|np[yz]|pt|ckpt|nemo|arrow|wrd|ltr|phn|lab|textgrid|eaf|srt|vtt)"
+    r"|tgz|tar\.\w+|ark|ckpt|nemo|arrow|wrd|ltr|phn|lab|textgrid|eaf|srt|vtt)"
+)
+# These are never loaded, because loading one can run any code.
+_SAVED_OBJECTS = (".pkl", ".pickle", ".p", ".joblib", ".npy", ".npz", ".pt", ".pth")
+_ARRAY_OF_FLOATS = re.compile(rb"(?s).NUMPY.{4,6}\{'descr': '.[fc]")
+_NAME_OF_OTHER_DATA = re.compile(
+    r"(?i)(?<![a-z])(feat|emb|mfcc|mel|fbank|score|pred|logit|model|best|checkpoint|epoch|loss|stat|result|metric)"
 )
 _NAME_OF_SPLITS = re.compile(r"(?i)split|partition|fold(?!er)|subsets|train.*test")
 _FOLDER_OF_LISTS = re.compile(
@@ -53,6 +60,7 @@ _SPLIT_WORD = re.compile(
 _TOKEN = re.compile(r"""[^\s,;|"'\[\]{}]+""")
 _TWO_WORDS = re.compile(r"(?<![^\s,;|\"])[^\W\d_]+[,.]? (?!(?i:(fe)?male)\b)[^\W\d_]{2,}(?![\w/\\-]|\.\w)")
 _OPENING_BYTES = 8192
+_OPENING_ROWS = 200
 _MOST_COLUMNS = 6
 # If more files than this have one suffix and depth, there is one for each clip or chapter.
 _MOST_LISTS_ALIKE = 50
@@ -61,6 +69,8 @@ _CLAIMS = {"row": pl.UInt32, "split": pl.String, "by_speaker": pl.Boolean}
 
 # For each entry of a list, the numbers of the rows that it names.
 _Matches = list[list[int]]
+# Fills a local copy of a remote file with so many of its first bytes, or with all.
+_Fetch = Callable[[Path, int | None], None]
 
 
 class _Unclear(InputError):
@@ -75,9 +85,52 @@ class _Entries:
     splits: Sequence[str | None]
     lines: Sequence[str] = ()  # only of a file with no header
     has_text: bool = False
+    has_split_column: bool = False
 
 
-def with_split_lists(listing: Listing, source: Path, options: ReadOptions, named: Collection[Path]) -> Listing:
+class _Refusal(InputError):
+    """A list cannot be used. A remote source words this again, for the file's own address."""
+
+    def __init__(self, path: Path, problem: str, rows: pl.DataFrame, address: str | None = None) -> None:
+        self.path, self.problem = Path(os.path.normpath(path)), problem
+        # That option would also set aside the source's own column of splits.
+        option = "" if rows["split"].count() else ", or add --column split="
+        download = " To change it, fetch the dataset with `hf download` and name its folder." if address else ""
+        super().__init__(
+            f"{address or self.path} seems to list splits, but {problem}.{download} Write one clip or speaker on each "
+            "line, as the source spells it, under the header id, path or speaker. Add a column called split, unless "
+            f"the file is named for one. To read the source without this list, move the file elsewhere{option}"
+        )
+
+
+def with_remote_split_lists(listing: Listing, remote: RemoteFiles, options: ReadOptions) -> Listing:
+    """Use the rules for a local source, on empty copies of its files that are filled only when they are needed."""
+    with tempfile.TemporaryDirectory(prefix="kencorpus-") as folder:
+        top = Path(folder, "dataset")
+        source = top / remote.part
+        (source.parent if is_shard(source.name) else source).mkdir(parents=True)
+        paths = [top / name for name in remote.names if not is_shard(name)]
+        for path in paths:
+            if not (is_audio_name(path.name) or _NEVER_A_LIST.fullmatch(path.name)):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.touch()
+
+        def fetch(path: Path, first_bytes: int | None) -> None:
+            with path.open("wb") as copy:
+                copy.writelines(remote.stream(path.relative_to(top).as_posix(), first_bytes))
+
+        files = [path.relative_to(source).as_posix() for path in paths if path.is_relative_to(source)]
+        try:
+            return with_split_lists(replace(listing, files=files), source, options, (), fetch)
+        except _Refusal as error:
+            address = f"{remote.address}/{error.path.relative_to(top).as_posix()}"
+            problem = error.problem.replace(str(top), remote.address)
+            raise _Refusal(error.path, problem, listing.rows, address) from None
+
+
+def with_split_lists(
+    listing: Listing, source: Path, options: ReadOptions, named: Collection[Path], fetch: _Fetch = lambda *_: None
+) -> Listing:
     """Fill `list_split`. The rows must already have their other claims. `named` is every source of this corpus."""
     rows = listing.rows.with_row_index("row").with_columns(own=OWN_SPLIT)
     is_decided = "split" in options.columns and not rows["split"].null_count()
@@ -88,31 +141,29 @@ def with_split_lists(listing: Listing, source: Path, options: ReadOptions, named
     claims: dict[str, pl.DataFrame] = {}
     unmatched: dict[str, list[str]] = {}
     for name in _names_of_lists(listing, source, named):
+        path = Path(os.path.normpath(root / name))
+        fetch(path, _OPENING_BYTES)
+        if not _may_name_splits(root, name):
+            continue
+        if name.lower().endswith(_SAVED_OBJECTS):
+            problem = "Python objects and NumPy arrays are never loaded. Save it as a CSV file in its place"
+            raise _Refusal(path, problem, rows)
+        fetch(path, None)
         try:
             claims[name], unmatched[name] = _claims_of(name, root, rows, options)
         except _Unclear as error:
-            raise _refusal(root / name, str(error), rows) from None
+            raise _Refusal(path, str(error), rows) from None
     # If no held-out clips are known at all, a list that matches nothing has probably been misunderstood.
     knows_held_out = own - {None, TRAIN} or any(_split_of_list(name) and not unmatched[name] for name in claims)
     for name, entries in unmatched.items():
         if entries and claims[name].is_empty() and (None in own or not knows_held_out):
             problem = f"names no row of the source by its id, file or speaker: it has {name_some(entries, 3)}"
-            raise _refusal(root / name, problem, rows)
+            raise _Refusal(root / name, problem, rows)
         if entries and claims[name].height:
             message = f"{name} has {counted(len(entries), 'line')} matching no row: {name_some(entries, 3)}."
             listing = listing.noting("other_lists", len(entries), message, "Check how they are spelled.")
     used = {name: frame for name, frame in claims.items() if frame.height}
     return _with_claims(listing, used, options) if used else listing
-
-
-def _refusal(path: Path, problem: str, rows: pl.DataFrame) -> InputError:
-    # That option would also set aside the source's own column of splits.
-    option = "" if rows["split"].count() else ", or add --column split="
-    return InputError(
-        f"{os.path.normpath(path)} seems to list splits, but {problem}. Write one clip or speaker on each line, as the "
-        "source spells it, under the header id, path or speaker. Add a column called split, unless the file is named "
-        f"for one. To read the source without this list, move the file elsewhere{option}"
-    )
 
 
 def _with_claims(listing: Listing, claims: dict[str, pl.DataFrame], options: ReadOptions) -> Listing:
@@ -155,7 +206,7 @@ def _names_of_lists(listing: Listing, source: Path, named: Collection[Path]) -> 
             continue
         is_in_read_split = split_of_folders([part for part in name.split("/")[:-1] if part in read_folders])
         is_read = is_in_read_split or Path(os.path.normpath(root / name)) in named
-        if not (is_read or (base.endswith(".gz") and root == source)) and _may_name_splits(root, name):
+        if not (is_read or (base.endswith(".gz") and root == source)):
             found.append(name)
     return found
 
@@ -191,8 +242,11 @@ def _may_name_splits(root: Path, name: str) -> bool:
     """Decided from the file's name and its first lines, so that large lists of other things are not read."""
     split = _split_of_list(name)
     is_for_train = split and split_name(split) == TRAIN
+    if name.lower().endswith(_SAVED_OBJECTS):
+        return _is_a_saved_list(root / name, name)
     if name.lower().endswith((".parquet", ".gz")):
-        return not is_for_train and bool(split or _NAME_OF_SPLITS.search(name))
+        is_named = bool(split or _NAME_OF_SPLITS.search(name))
+        return not is_for_train if is_named else is_shard(name) and _has_split_words(root / name)
     opening = ""
     with suppress(InputError):
         opening = read_text(root / name, _OPENING_BYTES) if (root / name).is_file() else ""
@@ -202,7 +256,27 @@ def _may_name_splits(root: Path, name: str) -> bool:
         return "text" not in match_columns(headers, FIELDS) or "split" in match_columns(headers, FIELDS)
     if split or _NAME_OF_SPLITS.search(name) or name.lower().endswith(WORKBOOK_SUFFIXES):
         return True
-    return name.lower().endswith((*LIST_SUFFIXES, ".txt")) and bool(_SPLIT_WORD.search(opening))
+    return name.lower().endswith((*LIST_SUFFIXES, ".txt", ".lst", ".list", ".tab")) and bool(
+        _SPLIT_WORD.search(opening)
+    )
+
+
+def _is_a_saved_list(path: Path, name: str) -> bool:
+    """`test_ids.pkl` is one. `test_features.pkl` is not, and nor is an array of floats."""
+    is_named = _is_named_as_list(name) or split_in(path.stem) or _WHAT_IS_LISTED.fullmatch(path.stem)
+    if not is_named or not (_split_of_list(name) or _is_named_as_list(name)) or _NAME_OF_OTHER_DATA.search(path.stem):
+        return False
+    return path.is_file() and not _ARRAY_OF_FLOATS.match(read_bytes(path, _OPENING_BYTES))
+
+
+def _has_split_words(path: Path) -> bool:
+    """For a parquet table. A shard of audio is a source of its own, and not a list."""
+    if holds_audio(str(path), ReadOptions()):
+        return False
+    with suppress(pl.exceptions.PolarsError, OSError):
+        opening = pl.read_parquet(path, n_rows=_OPENING_ROWS, glob=False)
+        return bool(_SPLIT_WORD.search(str(opening.to_dict(as_series=False))))
+    return False
 
 
 def _claims_of(name: str, root: Path, rows: pl.DataFrame, options: ReadOptions) -> tuple[pl.DataFrame, list[str]]:
@@ -212,6 +286,8 @@ def _claims_of(name: str, root: Path, rows: pl.DataFrame, options: ReadOptions) 
     nothing: tuple[pl.DataFrame, list[str]] = pl.DataFrame(schema=_CLAIMS), []
     try:
         entries = _Entries([], [split], has_text=True) if path.suffix == ".gz" else _read_entries(path, split, options)
+    except _Unclear:
+        raise
     except InputError as error:
         if _is_named_as_list(name) and name.lower().endswith((*LIST_SUFFIXES, *WORKBOOK_SUFFIXES, ".txt")):
             raise _Unclear(f"it cannot be read ({error})") from None
@@ -225,14 +301,19 @@ def _claims_of(name: str, root: Path, rows: pl.DataFrame, options: ReadOptions) 
     claims = pl.DataFrame(said, schema=_CLAIMS, orient="row")
     is_among_splits = re.fullmatch(r"(?i)splits?", path.parent.name) and path.stem.lower() not in ("all", "full")
     is_plain_list = entries.lines and (split_in(path.name) or is_among_splits)
-    if not (_is_named_as_list(name) or is_plain_list) or (entries.lines and entries.has_text):
+    # A table of results may have a column of splits too, and a full list may be another corpus.
+    is_table_of_splits = entries.has_split_column and not (entries.has_text or _NAME_OF_OTHER_DATA.search(path.stem))
+    if not (_is_named_as_list(name) or is_plain_list or is_table_of_splits) or (entries.lines and entries.has_text):
         return claims, []
     _refuse_unused_names(entries, claims, rows, path)
     is_held_out = {each: split_name(each) != TRAIN for each in set(entries.splits) if each}
     listed = zip(values, entries.splits, matches, strict=False)
     unmatched = [value for value, each, found in listed if value and each and is_held_out[each] and not found]
     if entries.lines and not _NAME_OF_SPEAKERS.search(path.name):
-        unmatched = list(filter(_looks_like_id, unmatched))
+        if entries.has_split_column:
+            unmatched = [value.split()[0] for value in unmatched if value.strip()]
+        is_certain = _is_named_as_list(name)
+        unmatched = _names_among(unmatched, rows) if is_certain else list(filter(_looks_like_id, unmatched))
     # A held-out clip that is on disk, and not in the source, needs nothing.
     unmatched = [value for value, file in zip(unmatched, locate(unmatched, root), strict=True) if not file]
     # A list in the folder above may belong to another corpus.
@@ -241,6 +322,15 @@ def _claims_of(name: str, root: Path, rows: pl.DataFrame, options: ReadOptions) 
 
 def _looks_like_id(value: str) -> bool:
     return is_audio_name(value) or bool(re.fullmatch(r"(?!-?\d*\.\d+$)\S*[\d_]\S*", value))
+
+
+def _names_among(values: Sequence[str], rows: pl.DataFrame) -> list[str]:
+    """Ids, and plain words too, unless most of those are in the transcripts, as they are in a list of words."""
+    words = {value for value in values if not _looks_like_id(value) and any(map(str.isalpha, value))}
+    if words:
+        spoken = set(rows["raw_text"].str.to_lowercase().str.extract_all(r"\w+(?:['-]\w+)*").explode().unique())
+        words = set() if sum(word.lower() in spoken for word in words) > len(words) / 2 else words
+    return [value for value in values if value in words or _looks_like_id(value)]
 
 
 def _refuse_unused_names(entries: _Entries, claims: pl.DataFrame, rows: pl.DataFrame, path: Path) -> None:
@@ -272,10 +362,13 @@ def _read_entries(path: Path, split: str | None, options: ReadOptions) -> _Entri
     as_fields = {"audio": ("audio", "id"), "id": _fields_of(path)[:2], "speaker": ("speaker",)}
     columns = [(table.field(key).fill_null("").to_list(), as_fields[key]) for key in keys]
     others = table.frame.drop(table.columns[key] for key in {*keys, "text"} & table.columns.keys())
-    splits = _splits_in(others, split, table.frame.height)
+    try:
+        splits = _splits_in(others, split, table.frame.height)
+    except InputError as error:
+        raise _Unclear(str(error)) from None
     if not any(splits) and _is_named_as_list(path.name):
         return _Entries([], [], columns[0][0])
-    return _Entries(columns, splits, has_text="text" in table.columns)
+    return _Entries(columns, splits, has_text="text" in table.columns, has_split_column=not split and any(splits))
 
 
 def _fields_of(path: Path) -> tuple[str, ...]:
@@ -313,7 +406,7 @@ def _entries_of_lines(path: Path, split: str | None) -> _Entries:
     firsts = [tuple(parts[0] for parts in table) for table in (cells, words)]
     keyed = [(values, fields if values in firsts else fields[:2]) for values in columns]
     splits = _splits_in(frame, split, len(lines)) if frame.width > 1 else [split] * len(lines)
-    return _Entries(keyed, splits, lines, has_text)
+    return _Entries(keyed, splits, lines, has_text, has_split_column=not split and any(splits))
 
 
 def _json_pairs(path: Path, split: str | None) -> list[tuple[str, str]]:

@@ -1,5 +1,9 @@
+import io
 import json
+import pickle
 
+import numpy as np
+import polars as pl
 import pytest
 
 import kencorpus as kc
@@ -8,6 +12,7 @@ from kencorpus.sources.reader import read_sources
 from tests.helpers import audio_folder, manifest
 from tests.sources.layouts.test_common_voice import release
 from tests.sources.makers import advice, column, folder_of, shard
+from tests.sources.mock_hub import DATASET
 from tests.sources.tables.test_tabular import workbook
 
 AUDIO = [f"clips/f{n}.wav" for n in range(1, 5)]
@@ -40,6 +45,15 @@ def corpus(root, files, name="metadata.csv"):
         (root / file).parent.mkdir(parents=True, exist_ok=True)
         (root / file).write_bytes(content if isinstance(content, bytes) else content.encode())
     return root / name
+
+
+def saved(write):
+    write(file := io.BytesIO())
+    return file.getvalue()
+
+
+def npy(values):
+    return saved(lambda file: np.save(file, np.array(values)))
 
 
 KALDI = ("wav.scp", "text", "utt2spk")
@@ -113,12 +127,63 @@ def test_a_build_keeps_the_listed_rows_in_test_and_its_manifests_can_be_read_aga
         ("splits.yaml", "train:\n  - u1\ntest:\n  - u3\n  - u4"),
         ("splits.csv", "train,test\nu1,u3\nu2,u4"),
         ("splits.csv", "id,fold\nu1,0\nu3,1"),
+        ("test.txt", "baraka\nneema"),
+        ("assignments.csv", "id,split\nx1,train\nx3,test"),
+        ("assignments.txt", "x1 train\nx3 test"),
+        ("people.csv", "speaker,usage\nneema,train\nbaraka,test"),
+        ("assignments.csv", "id,a,b\nu1,train,test\nu3,test,train"),
+        ("splits.pkl", pickle.dumps({"test": ["u3", "u4"]})),
+        ("sw_test_ids.pickle", pickle.dumps(["u3", "u4"], 0)),
+        ("test.npy", npy(["u3", "u4"])),
+        ("splits/val_idx.npy", npy([2, 3])),
     ],
 )
 def test_a_list_that_is_not_understood_is_refused_with_a_way_to_ignore_it(tmp_path, name, content):
     source = corpus(tmp_path, {name: content})
     [columns] = advice(source, f"{name} seems to list splits")
     assert set(column("split", source, columns=columns).values()) == {"train"}
+
+
+def test_a_pickle_works_once_it_is_saved_as_the_refusal_says(tmp_path):
+    source = corpus(tmp_path, {"test_ids.pkl": pickle.dumps(["u3", "u4"])})
+    with pytest.raises(InputError, match=r"never loaded\. Save it as a CSV file in its place"):
+        read_sources(source)
+    (tmp_path / "test_ids.pkl").unlink()
+    folder_of(tmp_path, test_ids_csv="id\nu3\nu4")
+    assert column("split", source) == HELD_OUT
+
+
+@pytest.mark.parametrize("name", ["assignments.parquet", "assignments.lst", "assignments.csv"])
+def test_a_column_of_splits_is_used_whatever_its_file_is_called(tmp_path, name):
+    frame = pl.DataFrame({"id": list(HELD_OUT), "usage": list(HELD_OUT.values())})
+    content = saved(frame.write_parquet if name.endswith(".parquet") else frame.write_csv)
+    assert column("split", corpus(tmp_path, {name: content})) == column("split", tmp_path) == HELD_OUT
+
+
+@pytest.mark.parametrize(
+    ("part", "name", "content"),
+    [
+        ("", "test.txt", "u3\nu4"),
+        ("", "data/people.csv", "speaker,set\namina,train\njuma,train\nzawadi,test"),
+        ("", "test.csv", table(ROWS[2:])),
+        ("/data", "splits/test.txt", "#" * 9000 + "\nu3\nu4"),
+        ("/data/0.parquet", "data/splits.json", '{"test": ["u3", "u4"]}'),
+    ],
+    ids=range(5),
+)
+def test_a_list_beside_a_source_on_the_hub_is_used(hub, tmp_path, part, name, content):
+    corpus(tmp_path / "corpus", {name: content}, "data/0.parquet")
+    hub.publish(tmp_path / "corpus")
+    assert column("split", f"hf://datasets/{DATASET}{part}") == HELD_OUT
+
+
+@pytest.mark.parametrize(("name", "content"), [("test.txt", "x3\nx4"), ("splits.pkl", pickle.dumps(["u3"]))])
+def test_a_list_on_the_hub_is_refused_under_its_own_address(hub, tmp_path, name, content):
+    corpus(tmp_path / "corpus", {name: content}, "data/0.parquet")
+    hub.publish(tmp_path / "corpus")
+    address = f"hf://datasets/{DATASET}"
+    [columns] = advice(address, f"^{address}/{name} seems to list splits.*hf download")
+    assert set(column("split", address, columns=columns).values()) == {"train"}
 
 
 def test_numbers_that_may_be_ids_or_speakers_need_a_header(tmp_path):
@@ -149,6 +214,11 @@ def test_a_name_that_several_files_have_needs_its_folder(tmp_path):
         ("notes.txt", "We will test u3 again."),
         ("test.py", "u3"),
         ("test.bin", bytes(100)),
+        ("test.npy", npy([[0.5, 0.25]])),
+        ("test_features.pkl", pickle.dumps([0.5])),
+        ("vocabulary.pkl", pickle.dumps(["test"])),
+        ("counts.txt", "train 100\ntest 20"),
+        ("results.csv", "run,split,wer\nrun1,test,0.3\nrun2,dev,0.2"),
         ("test_scores.txt", "0.31\n0.25"),
         ("dataset_info.json", '{"splits": {"test": {"name": "test", "num_examples": 2}}}'),
     ],
