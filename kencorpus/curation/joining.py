@@ -21,6 +21,7 @@ from kencorpus.ledgers.traits import unify_traits
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Finding
 from kencorpus.scanner import with_matches
+from kencorpus.sources.inference.speakers import with_restored_speakers
 from kencorpus.sources.reader import with_unique_ids
 
 
@@ -79,6 +80,7 @@ def _joined_rows(parts: Sequence[State]) -> tuple[pl.DataFrame, Decisions, tuple
     clips = clips.with_columns(
         source_file=pl.when(is_in_several).then(pl.format("{}/{}", "_part", file)).otherwise(file)
     )
+    clips = with_restored_speakers(clips)
     renamed, decided, notices = [], [], []
     for number, part in enumerate(parts, 1):
         rows = clips.filter(_part=number)

@@ -108,7 +108,7 @@ def with_history(state: AnyState, history: History) -> AnyState:
 def with_withdrawals(state: AnyState) -> AnyState:
     """This repeats, because a clip that only overlaps a withdrawn one is found when that one is gone."""
     while state.history.has_withdrawals:
-        rows, overlapping, speakers = withdrawal.find_withdrawn(state.clips, state.recognition)
+        rows, overlapping, speakers = withdrawal.find_withdrawn(state.clips, state.recognition, not state.erased)
         if rows.is_empty():
             break
         recognition = state.recognition.of(replace(state.history, opinions=all_opinions(state)))

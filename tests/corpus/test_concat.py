@@ -5,6 +5,7 @@ import pytest
 
 import kencorpus as kc
 from kencorpus.testing import write_shard
+from tests.changing_source import Recording, save
 from tests.helpers import clip, corpus_of, entries, manifest, sound
 
 
@@ -34,6 +35,13 @@ def test_ids_recordings_and_traits_are_settled_across_corpora(join):
 def test_a_speaker_in_one_corpus_train_and_the_others_test_refuses_the_build(join):
     with pytest.raises(kc.BuildRefused, match="speaker"):
         join([clip(0, speaker="Wanjiru"), clip(1)], [clip(2, split="test", speaker="wanjiru")])
+
+
+def test_a_speaker_whose_zeros_one_corpus_has_lost_refuses_the_build(tmp_path):
+    first = kc.scan(save(tmp_path / "a", [Recording(0, "007", "test"), Recording(1, "008")]), workers=1)
+    second = kc.scan(save(tmp_path / "b", [Recording(2, "7"), Recording(3, "9")]), workers=1)
+    with pytest.raises(kc.BuildRefused, match=r"1 speaker in more than one split \(007\)"):
+        kc.concat(first, second).export(tmp_path / "out")
 
 
 def test_steps_already_taken_follow_their_rows(tmp_path):

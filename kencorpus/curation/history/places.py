@@ -27,7 +27,9 @@ def earlier_places(rows: pl.DataFrame, recognition: Recognition) -> pl.DataFrame
     ever = most_held_out(entries.filter("same").select("hash", split="held_out"), "hash", "ever")
     placed = pl.coalesce("held_out", pl.when("is_placed").then("split"))
     overlaps = most_held_out(entries.filter(~pl.col("same")).select("hash", split=placed), "hash", "overlap")
-    speakers = most_held_out(recognition.history.speakers, "speaker", "of_speaker")
+    history = recognition.history
+    speakers = pl.concat([history.speakers, history.respelled_speakers(rows["speaker"])])
+    speakers = most_held_out(speakers, "speaker", "of_speaker")
     for table, key in ((own, "row"), (ever, "hash"), (overlaps, "hash"), (speakers, "speaker")):
         keys = keys.join(table, on=key, how="left", maintain_order="left")
     keeps_its_last_split = pl.col("is_own") | (pl.col("split") != TRAIN)

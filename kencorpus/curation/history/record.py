@@ -15,6 +15,7 @@ from kencorpus.ledgers.schema import TRAIN
 from kencorpus.ledgers.settings import Draw
 from kencorpus.ledgers.traits import speaker_keys
 from kencorpus.scanner import Fingerprints
+from kencorpus.sources.inference.speakers import zero_spellings
 
 HISTORY_FOLDER = "history"
 INDEX_FILE = "history.json"
@@ -133,6 +134,21 @@ class History:
         """For its entries. Those that came from another history may not be marked as withdrawn yet."""
         withdrawn = self.speakers.filter("is_withdrawn")["speaker"].implode()
         return pl.col("speaker").is_in(withdrawn).fill_null(False) & ~pl.col("has_reused_id")
+
+    def respelled_speakers(self, speakers: pl.Series) -> pl.DataFrame:
+        """The entries of `self.speakers` for an id such as `007`, under the digest of `7` if that has replaced it.
+
+        Two ids are two people if both are among `speakers`, or if the history knows both.
+        """
+        names = speaker_keys(speakers.cast(pl.String)).drop_nulls().unique()
+        pairs = [(name, other) for name in names if self.speakers.height for other in zero_spellings(name)]
+        spellings = pl.DataFrame(pairs, {"now": pl.String, "speaker": pl.String}, orient="row")
+        known = pl.concat([self.speakers["speaker"], self.recordings["speaker"]]).drop_nulls().unique()
+        digests = pl.DataFrame(
+            [id_digests(column) for column in spellings.remove(pl.col("speaker").is_in(names.implode()))]
+        )
+        entries = digests.remove(pl.col("now").is_in(known.implode())).join(self.speakers, on="speaker")
+        return entries.with_columns(speaker="now").select(*SPEAKERS)
 
     def merged(self, other: "History") -> "History":
         """All that either remembers."""

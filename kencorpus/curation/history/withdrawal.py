@@ -22,8 +22,11 @@ class Withdrawn(NamedTuple):
     speakers: pl.Series  # digests of new ids under which a person who withdrew has come back
 
 
-def find_withdrawn(clips: pl.DataFrame, recognition: Recognition) -> Withdrawn:
-    """The source rows with withdrawn audio, and the other rows of a speaker who withdrew."""
+def find_withdrawn(clips: pl.DataFrame, recognition: Recognition, has_all_rows: bool) -> Withdrawn:
+    """The source rows with withdrawn audio, and the other rows of a speaker who withdrew.
+
+    Once rows are erased, it no longer shows that a `007` was here beside `7`. So that needs `has_all_rows`.
+    """
     history = recognition.history
     rows = clips.filter(pl.col("parent_id").is_null(), pl.col("audio_fault").ne_missing(WITHDRAWN))
     rows = rows.with_columns(_id=id_digests(rows["id"]), _speaker=speaker_digests(rows["speaker"]))
@@ -32,6 +35,11 @@ def find_withdrawn(clips: pl.DataFrame, recognition: Recognition) -> Withdrawn:
     same = entries.filter("same").with_columns(is_gone=is_gone, was_theirs=history.is_of_a_withdrawn_speaker)
     known = rows.select("_speaker", hash="audio_hash").join(same, on="hash")
     old_ids, new_ids = _ids_of_withdrawn_people(known, history)
+    if has_all_rows:
+        respelled = history.respelled_speakers(rows["speaker"]).filter("is_withdrawn")
+        # An id with audio that is known as someone else's is that person's.
+        respelled = respelled.join(known.filter(~pl.col("is_gone")), left_on="speaker", right_on="_speaker", how="anti")
+        new_ids = pl.concat([new_ids, respelled["speaker"]]).unique()
 
     def has_audio_in(table: pl.DataFrame) -> pl.Expr:
         return pl.col("audio_hash").is_in(table["hash"].implode()).fill_null(False)

@@ -15,6 +15,7 @@ _SAVED_BY_SPREADSHEETS = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 _NUMBER = re.compile(r"\+?\d{1,40}([.,]\d+)?(e\+?\d{1,3})?", re.IGNORECASE | re.ASCII)
 _SAVED_NUMBER = re.compile(r"[1-9]\d*([.,](\d*[1-9]|00?))?|0|\d([.,]\d+)?e\+\d+", re.IGNORECASE)
 _DIGITS_KEPT = 15
+_LONGEST_PADDED_ID = 20
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = rf"(?:{'|'.join(_MONTHS)}|march|april|june|july|sept)"
 _LIKE_A_DATE = re.compile(rf"(?i)\d\d?[-/]\d\d?|{_MONTH}[-/ ]?\d\d?|\d\d?[-/ ]?{_MONTH}")
@@ -23,7 +24,7 @@ _SAVED_DATE = re.compile(rf"(?i)\d{{1,4}}([-/.])\d\d?\1\d{{2,4}}( 00:00:00)?|\d\
 
 def with_restored_speakers(rows: pl.DataFrame) -> pl.DataFrame:
     """Give such a speaker the id that the other lists have. Two ids that share a list are always two people."""
-    pairs = rows.select("speaker", "source_file").filter(pl.col("speaker").str.contains(r"\d")).unique()
+    pairs = rows.select("speaker", "source_file").filter(pl.col("speaker").str.contains(r"\d")).drop_nulls().unique()
     lists: dict[str, set[str]] = defaultdict(set)
     for speaker, file in pairs.iter_rows() if pairs["source_file"].n_unique() > 1 else ():
         lists[speaker].add(file)
@@ -49,6 +50,18 @@ def with_restored_speakers(rows: pl.DataFrame) -> pl.DataFrame:
         if others:
             restored = {old: others[0] if new == name else new for old, new in restored.items()} | {name: others[0]}
     return rows.with_columns(pl.col("speaker").replace(restored)) if restored else rows
+
+
+def zero_spellings(name: str) -> list[str]:
+    """What a numeric id was before a spreadsheet dropped its zeros, or else what it is afterwards.
+
+    >>> zero_spellings("7")[:2], zero_spellings("007"), zero_spellings("s7")
+    (['07', '007'], ['7'], [])
+    """
+    if not (name.isascii() and name.isdigit()):
+        return []
+    plain = name.lstrip("0") or "0"
+    return [name.zfill(width) for width in range(len(name) + 1, _LONGEST_PADDED_ID + 1)] if plain == name else [plain]
 
 
 def _saved_keys(name: str) -> set[tuple[int, object]]:

@@ -13,6 +13,7 @@ from kencorpus.curation.splits.splitting import Resplit
 from kencorpus.curation.state import with_history
 from kencorpus.ledgers.settings import Draw
 from kencorpus.testing import write_shard
+from tests.changing_source import Recording, save
 from tests.helpers import clip, corpus_of, entries, manifest, sound, visible_files
 
 
@@ -243,3 +244,39 @@ def test_one_language_left_with_no_training_rows_is_refused(durations, held_out)
 def test_a_stray_row_of_another_language_refuses_nothing():
     corpus = corpus_of(language=["english"] + ["kikuyu"] * 200, duration=[50.0] + [2.0] * 200)
     assert corpus.draft().refusal is None
+
+
+def people(first, **splits):
+    """One recording for each speaker id, numbered from `first`."""
+    return [Recording(number, *each) for number, each in enumerate(splits.items(), first)]
+
+
+def speakers_in(built, split):
+    return {row["speaker"] for row in manifest(built.out, split)}
+
+
+@pytest.mark.parametrize(("before", "now"), [("007", "7"), ("7", "007")])
+def test_a_test_speaker_stays_held_out_when_a_spreadsheet_has_dropped_the_zeros(tmp_path, before, now):
+    source, out = tmp_path / "source", tmp_path / "out"
+    kc.build(save(source, people(0, **{before: "test", "a": "train"})), out, workers=1)
+    built = kc.build(save(source, people(2, **{now: "train", "a": "train"})), out, workers=1, discard="audio")
+    assert (speakers_in(built, "test"), speakers_in(built, "train")) == ({now}, {"a"})
+
+
+def test_ids_that_once_shared_a_list_stay_two_people(tmp_path):
+    source, out = tmp_path / "source", tmp_path / "out"
+    kc.build(save(source, people(0, **{"007": "test", "7": "train"})), out, workers=1)
+    built = kc.build(save(source, people(2, **{"7": "train", "a": "test"})), out, workers=1, discard="audio")
+    assert speakers_in(built, "train") == {"7"}
+
+
+@pytest.mark.parametrize(("others", "kept"), [({}, {"a"}), ({"007": "train"}, {"a", "7"})])
+def test_a_withdrawn_speaker_stays_out_without_the_zeros_unless_the_list_has_both_ids(tmp_path, others, kept):
+    source, out = tmp_path / "source", tmp_path / "out"
+    kc.build(save(source, people(0, **{"007": "train", "a": "train"})), out, workers=1)
+    kc.withdraw(out, speaker="007")
+    for _ in range(2):
+        built = kc.build(
+            save(source, people(2, **{"7": "train", "a": "train"}, **others)), out, workers=1, discard="audio"
+        )
+        assert speakers_in(built, "train") == kept
