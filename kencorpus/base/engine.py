@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, as_completed
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -56,26 +57,33 @@ class Engine:
             return []
         weights = weights or [1] * len(units)
         workers = min(self.worker_count(bytes_per_worker), len(units))
+        function = partial(_with_one_blas_thread, function)
         if self.scheduler is not None:
             finished = _on_cluster(function, units, self.scheduler)
         elif workers > 1:
             finished = _in_workers(function, units, workers)
         else:
-            finished = _in_this_process(function, units)
+            finished = ((index, function(unit)) for index, unit in enumerate(units))
         results: dict[int, Result] = {}
-        with closing(finished), progress(description, sum(weights)) as advance:
+        with _limit_blas(None), closing(finished), progress(description, sum(weights)) as advance:
             for index, result in finished:
                 results[index] = result
                 advance(weights[index])
         return [results[index] for index in range(len(units))]
 
 
-def _in_this_process(function: Callable[[Unit], Result], units: Sequence[Unit]) -> _Finished[Result]:
-    """On one thread, as in a worker. More would round sums otherwise, which can change a bit of a fingerprint."""
+def _with_one_blas_thread(function: Callable[[Unit], Result], unit: Unit) -> Result:
+    """More threads would round sums otherwise, which can change a bit of a fingerprint."""
+    _limit_blas(1)  # not lifted afterwards, as a Dask worker may be running another unit
+    return function(unit)
+
+
+def _limit_blas(threads: int | None) -> Any:
+    """Sets the limit, unless it is None. As a context, the result restores the limit that there was."""
+    import numpy  # noqa: F401 - only a library that is loaded can be limited
     from threadpoolctl import threadpool_limits
 
-    with threadpool_limits(1, user_api="blas"):
-        yield from enumerate(map(function, units))
+    return threadpool_limits(threads, user_api="blas")
 
 
 def _free_memory() -> int:
@@ -96,7 +104,6 @@ def _in_workers(function: Callable[[Unit], Result], units: Sequence[Unit], worke
     pending = dict(enumerate(units))
     for _ in range(_DEATHS_TOLERATED + 1):
         threads = dict.fromkeys(_THREAD_VARIABLES, str(max(1, loky.cpu_count() // workers)))
-        threads["OPENBLAS_NUM_THREADS"] = "1"  # NumPy must round as it does in `_in_this_process`
         pool = loky.ProcessPoolExecutor(workers, initializer=_follow_parent, initargs=(os.getpid(),), env=threads)
         try:
             with _ctrl_c_held_back():

@@ -4,8 +4,11 @@ import socket
 import distributed
 import psutil
 import pytest
+import threadpoolctl
 
 import kencorpus as kc
+from kencorpus.base.engine import Engine
+from tests.base.test_engine import blas_threads
 from tests.helpers import visible_files
 from tests.kills.interrupting import many_row_groups, running_build
 
@@ -27,6 +30,17 @@ def test_serial_local_and_dask_runs_are_identical(source, serial, cluster, tmp_p
         done = client.run(lambda dask_worker: dask_worker.state.executed_count)
     assert len(done) == 2
     assert all(done.values())
+
+
+def test_each_unit_has_one_blas_thread(cluster):
+    def allow_two():
+        threadpoolctl.threadpool_limits(2, user_api="blas")
+
+    with distributed.Client(cluster, set_as_default=False) as client:
+        for worker in client.scheduler_info()["workers"]:
+            client.submit(blas_threads, workers=[worker], pure=False).result()  # loads NumPy
+            client.submit(allow_two, workers=[worker], pure=False).result()
+        assert set().union(*Engine(scheduler=client).map(blas_threads, range(20), description="")) <= {1}
 
 
 def test_a_worker_killed_mid_run_changes_nothing(source, serial, cluster, tmp_path):
