@@ -10,12 +10,20 @@ import polars as pl
 from kencorpus.audio.decoding import LFS_NOTE
 from kencorpus.audits.remedies import NEW_SPLITS_COST, for_shared_sentences, for_shared_speakers
 from kencorpus.errors import counted, name_some
-from kencorpus.ledgers.schema import CLIPS, RECORDING, SOURCE_HASH, TEST, TRAIN, conform, held_out_rank, in_split_order
+from kencorpus.ledgers.schema import (
+    CLIPS,
+    RECORDING,
+    SOURCE_HASH,
+    SPAN_SLACK_SECONDS,
+    TEST,
+    TRAIN,
+    conform,
+    held_out_rank,
+    in_split_order,
+)
 from kencorpus.ledgers.split_names import split_name
 from kencorpus.reports import Finding
 from kencorpus.reports.findings import check_result, not_checked, tally
-
-_SPAN_SLACK_SECONDS = 0.05  # neighbouring segments, with their times rounded, do not overlap
 
 # As RECORDING, but a piece of a cut clip is identified by its own audio, not by its parent.
 WHOLE_RECORDING = pl.when(pl.col("parent_hash").is_null()).then(RECORDING).otherwise("audio_hash")
@@ -235,11 +243,11 @@ def _same_seconds(own: pl.DataFrame, held_out: pl.DataFrame) -> pl.DataFrame:
     reaches = held_out.drop_nulls("file").sort(start, maintain_order=True)
     reaches = reaches.filter(end == end.cum_max().over("file"))
     reaches = reaches.select("file", since=start, until=end, other="id", other_row="row", other_split="split")
-    rows = own.drop_nulls("file").with_columns(latest=end - _SPAN_SLACK_SECONDS).sort("latest", maintain_order=True)
+    rows = own.drop_nulls("file").with_columns(latest=end - SPAN_SLACK_SECONDS).sort("latest", maintain_order=True)
     rows = rows.join_asof(
         reaches, left_on="latest", right_on="since", by="file", allow_exact_matches=False, check_sortedness=False
     )
-    rows = rows.filter(pl.col("until") - _SPAN_SLACK_SECONDS > start)
+    rows = rows.filter(pl.col("until") - SPAN_SLACK_SECONDS > start)
     first = pl.max_horizontal(start, "since") - start
     last = pl.min_horizontal(pl.min_horizontal(end, "until") - start, "duration")
     return rows.select("row", "id", "other_row", overlap=_describe_overlap(first, last, "by their places in one file"))

@@ -25,7 +25,7 @@ from kencorpus.curation.carrying import (
 )
 from kencorpus.curation.history.record import History
 from kencorpus.curation.labels import Labels
-from kencorpus.curation.own_rules import OwnStep, sql_columns
+from kencorpus.curation.own_rules import OwnStep, definitions_of, rule_names, sql_columns
 from kencorpus.curation.refusals import shared_speaker_refusal
 from kencorpus.curation.runner import run
 from kencorpus.curation.splits.splitting import Resplit, SplitStep
@@ -228,8 +228,7 @@ class Execution:
         options = self.options
         draw = draft.settings.resplit
         own = [step for step in corpus.steps if isinstance(step, OwnStep)]
-        rules = [rule for step in own for rule in step.definitions]
-        names = [(rule.kind, rule.name) for rule in rules]
+        rules, names = definitions_of(own), rule_names(*own)
         # No options say "continue an earlier draw, and then drop shared sentences from train", and none hold Python.
         is_beyond_options = bool(draw and options.disjoint_prompts and not options.resplit)
         is_beyond_options |= any(readers_before(rule, rules) for rule in rules if rule.kind == "set")

@@ -17,7 +17,7 @@ from kencorpus.curation.aligners import AlignerStep
 from kencorpus.curation.history.record import id_digests, speaker_digests
 from kencorpus.curation.history.withdrawal import with_withdrawal
 from kencorpus.curation.runner import run
-from kencorpus.curation.state import Step, with_history
+from kencorpus.curation.state import Step, unapplied_opinions, with_history
 from kencorpus.curation.steps import ApplyReviews
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.exports.folder import writing_to
@@ -111,7 +111,7 @@ def _withdrawn(
     out: PathLike, speakers: pl.Series, clips: pl.Series, dry_run: bool, cache: PathLike | None
 ) -> tuple[Withdrawal, Corpus]:
     opened = open_build(out)
-    if opened.history.opinions.height > opened.opinions.height:
+    if unapplied_opinions(opened).height:
         opened = run(opened, ApplyReviews())  # edits made by hand
     rows = _named_rows(opened, speakers, clips)
     people = speaker_digests(pl.concat([speakers, _former_ids(opened, rows)])).drop_nulls().unique()

@@ -10,13 +10,13 @@ from kencorpus.curation.history.record import HAND_EDIT, History, StoredRule
 from kencorpus.curation.history.results import results_of_column, results_of_rule
 from kencorpus.curation.history.update import with_build
 from kencorpus.curation.label_check import CheckLabels
-from kencorpus.curation.own_rules import DropRows, OwnStep, SetColumns, sql_columns
+from kencorpus.curation.own_rules import DropRows, OwnStep, SetColumns, definitions_of, rule_names, sql_columns
 from kencorpus.curation.reviews.file import read_reviews
 from kencorpus.curation.runner import run, with_parts, without_steps
 from kencorpus.curation.segments.pieces import Segment
 from kencorpus.curation.splits.sampling import Sample
 from kencorpus.curation.splits.splitting import KeepSplits, SeparatePrompts, current_split_step
-from kencorpus.curation.state import AnyState, State, Step, with_rules, with_withdrawals
+from kencorpus.curation.state import AnyState, State, Step, unapplied_opinions, with_rules, with_withdrawals
 from kencorpus.curation.steps import ApplyReviews, Normalize, Start
 from kencorpus.errors import InputError, MissingExtra, counted, name_some, require_extra
 from kencorpus.ledgers.decisions import OwnRule
@@ -30,7 +30,7 @@ DISCARDS = ("reviews", "edits", "rules", "columns", "check-labels", "freeze", "a
 
 
 def check_discards(discard: Collection[str], history: History, steps: Sequence[Step] = ()) -> None:
-    rules = [*(rule.name for rule in history.rules), *(name for step in steps for _, name in _names(step))]
+    rules = [*(rule.name for rule in history.rules), *(name for step in steps for _, name in rule_names(step))]
     known = dict.fromkeys([*DISCARDS, *rules])
     if unknown := [name for name in discard if name not in known]:
         raise InputError(f"There is nothing called {unknown[0]!r} to discard. Name one of: {', '.join(known)}.")
@@ -39,7 +39,7 @@ def check_discards(discard: Collection[str], history: History, steps: Sequence[S
 def is_discarded(step: Step, discard: Collection[str]) -> bool:
     if isinstance(step, CheckLabels):
         return "check-labels" in discard
-    return any(names_rule(discard, kind, name) for kind, name in _names(step))
+    return any(names_rule(discard, kind, name) for kind, name in rule_names(step))
 
 
 def names_rule(discard: Collection[str], kind: str, name: str) -> bool:
@@ -48,7 +48,7 @@ def names_rule(discard: Collection[str], kind: str, name: str) -> bool:
 
 def what_is_kept(history: History, steps: Sequence[Step], discard: Collection[str]) -> History:
     """The history less what is discarded, and less the rules that these steps state again under the same name."""
-    stated = {name for step in steps if not step.is_opened for name in _names(step)}
+    stated = {name for step in steps if not step.is_opened for name in rule_names(step)}
     rules = [rule for rule in history.rules if (rule.kind, rule.name) not in stated]
     rules = [rule for rule in rules if not names_rule(discard, rule.kind, rule.name)]
     columns = {name for kind, name in (*stated, *((rule.kind, rule.name) for rule in rules)) if kind == "set"}
@@ -74,8 +74,7 @@ def without_discarded(state: AnyState, discard: Collection[str]) -> AnyState:
 
 def with_all_carried(state: AnyState) -> AnyState:
     """The corpus as it would be had its steps known its history, and the policies of the build that it `replaces`."""
-    line = ["sha256", "line"]
-    if state.history.opinions.join(state.opinions, on=line, how="anti").height:
+    if unapplied_opinions(state).height:
         state = run(state, ApplyReviews())
     labelling = [step for step in state.steps if isinstance(step, Normalize)]
     if not state.policies:
@@ -90,7 +89,7 @@ def with_all_carried(state: AnyState) -> AnyState:
         state = run(state, KeepSplits(), before=(DropRows,))
     state = with_carried_columns(with_carried_check(with_rules(state)))
     state = run(state, *_uncovered_rules(state, "drop"), before=(Sample,))
-    sets_speakers = any(("set", "speaker") in _names(step) for step in state.steps)
+    sets_speakers = any(("set", "speaker") in rule_names(step) for step in state.steps)
     return with_withdrawals(state) if sets_speakers else state
 
 
@@ -149,14 +148,14 @@ def carried_over(state: State, earlier: History) -> list[Finding]:
     files = state.opinions.filter(~pl.col("file").is_in(list(named)), pl.col("decision") != "")["file"]
     parts = [f"{counted(len(files), 'decision')} ({name_some(files.unique().sort())})"] if len(files) else []
     for kind, noun in (("drop", "rule"), ("set", "column")):
-        if names := dict.fromkeys(name for step in own for each, name in _names(step) if each == kind):
+        if names := dict.fromkeys(name for step in own for each, name in rule_names(step) if each == kind):
             parts.append(f"the {noun}{'s' * (len(names) > 1)} {name_some(names, 10)}")
     if any(isinstance(step, CheckLabels) and step.drop for step in own):
         parts.append("the label check")
     if state.history.is_frozen:
         parts.append("the frozen test set")
     sentences = [f"Carried over from earlier builds: {'; '.join(parts)}. --discard stops that."] if parts else []
-    now = {(rule.kind, rule.name, rule.where) for rule in _definitions(state)}
+    now = {(rule.kind, rule.name, rule.where) for rule in definitions_of(state.steps)}
     stated = {key[:2] for key in now}
     if replaced := [
         rule
@@ -184,14 +183,6 @@ def returned_rows(state: State) -> list[Finding]:
     return [Finding(RETURNED_ROWS, "warning", rows.height, f"{message}{name_some(rows['id'])}.", remedy, rows)]
 
 
-def _names(step: Step) -> list[tuple[str, str]]:
-    return [(rule.kind, rule.name) for rule in step.definitions] if isinstance(step, OwnStep) else []
-
-
-def _definitions(state: State) -> list[StoredRule]:
-    return [rule for step in state.steps if isinstance(step, OwnStep) for rule in step.definitions]
-
-
 def _uncovered_rules(state: State, kind: str) -> list[OwnStep]:
     """A step for each rule of the history, on those of the joined corpora that it has not been applied to."""
     every = list(range(1, max(sum(isinstance(step, Start) for step in state.steps), 1) + 1))
@@ -213,7 +204,7 @@ def _uncovered_rules(state: State, kind: str) -> list[OwnStep]:
 
 def _rules_of(state: State) -> tuple[StoredRule, ...]:
     """SQL is stored as it is. Python is stored as its results, with those that it had for rows now absent."""
-    defined = _definitions(state)
+    defined = definitions_of(state.steps)
     python_columns = {rule.name for rule in defined if rule.kind == "set" and not rule.sql}
     present = state.clips.select(SOURCE_HASH).to_series().drop_nulls().implode()
     rules: list[StoredRule] = []

@@ -298,6 +298,15 @@ class SetColumns(OwnStep):
         return with_settings(state, own_columns=[name for name in state.settings.own_columns if name not in self.names])
 
 
+def definitions_of(steps: Sequence[Step]) -> list[StoredRule]:
+    return [rule for step in steps if isinstance(step, OwnStep) for rule in step.definitions]
+
+
+def rule_names(*steps: Step) -> list[tuple[str, str]]:
+    """The kind and name of each rule and column that the steps define."""
+    return [(rule.kind, rule.name) for rule in definitions_of(steps)]
+
+
 @cache
 def parse_sql(text: str) -> pl.Expr:
     """One SQL expression over a row's columns."""

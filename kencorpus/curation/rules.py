@@ -6,10 +6,11 @@ import polars as pl
 
 from kencorpus.audits.audit_data import AuditData
 from kencorpus.audits.leakage import describe_copy, rows_sharing_audio
+from kencorpus.curation.history.places import most_held_out
 from kencorpus.curation.labels import audio_faults, sound_flags
 from kencorpus.ledgers import Decisions, decide
 from kencorpus.ledgers.decisions import CONFLICTING_LABELS, Rank
-from kencorpus.ledgers.schema import RECORDING, SOURCE_HASH, TRAIN, held_out_rank
+from kencorpus.ledgers.schema import RECORDING, SOURCE_HASH, TRAIN
 from kencorpus.ledgers.settings import Rules
 from kencorpus.sources.reader import preferred_first
 
@@ -93,9 +94,8 @@ def _without_a_split(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
 
 def shared_speakers(clips: pl.DataFrame) -> pl.DataFrame:
     """Drop each speaker from all but the most held-out of their splits."""
-    rows = clips.filter(pl.col("speaker").is_not_null())
-    homes = rows.select("speaker", _home="split").unique().sort(-held_out_rank(pl.col("_home")), "_home")
-    rows = rows.join(homes.unique("speaker", keep="first"), on="speaker", maintain_order="left")
+    homes = most_held_out(clips.select("speaker", "split").unique(), "speaker", "_home")
+    rows = clips.join(homes, on="speaker", maintain_order="left")
     note = pl.format("speaker {} is also in {}", "speaker", "_home")
     return decide(rows.filter(pl.col("split") != pl.col("_home")), "drop", "speaker_overlap", detail=note)
 

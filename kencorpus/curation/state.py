@@ -132,8 +132,11 @@ def with_withdrawals(state: AnyState) -> AnyState:
 
 def all_opinions(state: State) -> pl.DataFrame:
     """Those that it has applied, which are tied to their audio, and the others of its history."""
-    waiting = state.history.opinions.join(state.opinions, on=["sha256", "line"], how="anti")
-    return pl.concat([state.opinions, waiting])
+    return pl.concat([state.opinions, unapplied_opinions(state)])
+
+
+def unapplied_opinions(state: State) -> pl.DataFrame:
+    return state.history.opinions.join(state.opinions, on=["sha256", "line"], how="anti")
 
 
 def with_labels(state: AnyState, policies: Policies) -> AnyState:

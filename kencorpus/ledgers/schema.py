@@ -12,6 +12,8 @@ Columns = dict[str, Any]
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
 DEFAULT_MAX_DURATION = 39.99
+# Times are rounded. Two spans may differ by this much and be the same, or share this much and not overlap.
+SPAN_SLACK_SECONDS = 0.05
 DEFAULT_PROMPT = "sw-KE"
 UNKNOWN_LANGUAGE = "unknown"
 MAX_CHARACTERS_A_SECOND = 30

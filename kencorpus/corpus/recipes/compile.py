@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kencorpus.curation.label_check import CheckLabels
-from kencorpus.curation.own_rules import DropRows, OwnStep, SetColumns
+from kencorpus.curation.own_rules import DropRows, OwnStep, SetColumns, rule_names
 from kencorpus.curation.segments.pieces import Segment
 from kencorpus.curation.splits.sampling import Sample
 from kencorpus.curation.splits.splitting import KeepSplits, Resplit, SeparatePrompts
@@ -41,12 +41,10 @@ def compile_options(options: BuildOptions, sources: int) -> list[Step]:
 
 def with_options(steps: Sequence[Step], options: BuildOptions) -> list[Step]:
     """A recipe's own steps, with its reviews, columns and rules. A rule or column replaces the steps of its name."""
-    stated = {
-        (rule.kind, rule.name): step for step in (*_columns(options), *_rules(options)) for rule in step.definitions
-    }
+    stated = {name: step for step in (*_columns(options), *_rules(options)) for name in rule_names(step)}
     kept: list[Step] = []
     for step in steps:
-        names = [(rule.kind, rule.name) for rule in step.definitions] if isinstance(step, OwnStep) else []
+        names = rule_names(step)
         kept += [] if names and all(name in stated for name in names) else [step]
     reviews = [ApplyReviews(files=options.review_files)] if options.review_files else []
     rules = [Curate(**options.rules.stated)] if options.rules.stated else []

@@ -9,7 +9,7 @@ import polars as pl
 
 from kencorpus.curation.history.record import History, id_digests
 from kencorpus.ledgers.built import StoredBuild
-from kencorpus.ledgers.schema import CLIPS, RECORDING, SOURCE_HASH, conform
+from kencorpus.ledgers.schema import CLIPS, RECORDING, SOURCE_HASH, SPAN_SLACK_SECONDS, conform
 from kencorpus.scanner import Fingerprints, Workspace
 from kencorpus.scanner.copies import matches_elsewhere
 
@@ -24,7 +24,6 @@ _LINKS = {
     "only_touches": pl.Boolean,
 }
 
-SLACK_SECONDS = 0.05  # by which two cuts may differ and still be the same
 _CODEC_PADDING_SECONDS = 0.15
 _BUCKET_SECONDS = 30
 _TOUCH_SECONDS = 0.5
@@ -114,7 +113,7 @@ class Recognition:
 def is_same_cut(start: str, end: str, other_start: str, other_end: str) -> pl.Expr:
     """Each argument names a column of seconds."""
     gaps = (pl.col(start) - pl.col(other_start), pl.col(end) - pl.col(other_end))
-    return pl.max_horizontal(gap.abs() for gap in gaps) <= SLACK_SECONDS
+    return pl.max_horizontal(gap.abs() for gap in gaps) <= SPAN_SLACK_SECONDS
 
 
 def builds_behind(clips: pl.DataFrame) -> list[StoredBuild]:
@@ -164,7 +163,7 @@ def _by_place_in_a_file(rows: pl.DataFrame, absent: pl.DataFrame) -> pl.DataFram
     shared = pl.min_horizontal("end", "end_right") - pl.max_horizontal("start", "start_right")
     offset = start - pl.col("start_right")
     is_same = is_same_cut("start", "end", "start_right", "end_right")
-    return pairs.filter(shared > SLACK_SECONDS).with_columns(
+    return pairs.filter(shared > SPAN_SLACK_SECONDS).with_columns(
         same=is_same, offset=offset, only_touches=~is_same & (shared < _TOUCH_SECONDS)
     )
 

@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from kencorpus.curation.history.recognition import SLACK_SECONDS, Recognition, is_same_cut
+from kencorpus.curation.history.recognition import Recognition, is_same_cut
 from kencorpus.curation.history.record import StoredRule
 from kencorpus.ledgers.decisions import OwnRule
-from kencorpus.ledgers.schema import SOURCE_HASH
+from kencorpus.ledgers.schema import SOURCE_HASH, SPAN_SLACK_SECONDS
 
 # The audio that a result is about. `_start` and `_end` are set for a piece.
 KEYS = {
@@ -44,7 +44,8 @@ def results_for(results: pl.DataFrame, clips: pl.DataFrame, recognition: Recogni
     pairs = pairs.join(recognition.lengths, left_on="_now_recording", right_on="recording", how="left")
     has_its_cut = is_same_cut("_start", "_end", "_now_start", "_now_end")
     is_its_own = pl.when(is_of_a_whole).then("_now_is_whole").otherwise(has_its_cut).fill_null(False)
-    lies_within = (pl.col("_now_start") >= -SLACK_SECONDS) & (pl.col("_now_end") <= pl.col("_length") + SLACK_SECONDS)
+    lies_within = pl.col("_now_start") >= -SPAN_SLACK_SECONDS
+    lies_within &= pl.col("_now_end") <= pl.col("_length") + SPAN_SLACK_SECONDS
     is_inside = is_of_a_whole & (pl.col("_now_same") | lies_within) & inherits
     pairs = pairs.filter(is_its_own | is_inside).sort(
         ~is_its_own, ~pl.col("_now_is_exact"), pl.col("id") != pl.col("_id")

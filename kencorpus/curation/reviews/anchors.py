@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import polars as pl
 
-from kencorpus.curation.history.recognition import SLACK_SECONDS, Recognition, is_same_cut
+from kencorpus.curation.history.recognition import Recognition, is_same_cut
 from kencorpus.curation.history.record import HAND_EDIT, OPINIONS, SAME_LINE
 from kencorpus.curation.reviews.file import ReviewFile, text_hash
 from kencorpus.ledgers import Ledger
-from kencorpus.ledgers.schema import DUPLICATE_ID_SUFFIX, SOURCE_HASH, conform
+from kencorpus.ledgers.schema import DUPLICATE_ID_SUFFIX, SOURCE_HASH, SPAN_SLACK_SECONDS, conform
 from kencorpus.sources.tables.parsing import AUDIO_NAME
 
 _ANCHOR = ("recording", "start", "end", "source_text_hash")
@@ -125,7 +125,7 @@ def find_clips(opinions: pl.DataFrame, clips: pl.DataFrame, recognition: Recogni
     pairs = pairs.join(recognition.lengths, left_on="sound", right_on="recording", how="left")
     shared = pl.min_horizontal("_end", pl.coalesce("end", "_length")) - pl.max_horizontal("_start", "start", 0)
     stretches = pairs.join(best, on="_row", how="anti").filter(pl.col("start").is_not_null() | ~pl.col("same"))
-    stretches = stretches.filter(pl.col("_start").is_not_null(), shared > SLACK_SECONDS).sort("_row")
+    stretches = stretches.filter(pl.col("_start").is_not_null(), shared > SPAN_SLACK_SECONDS).sort("_row")
     found = found.with_columns(is_here=pl.col("_row").is_in(pairs["_row"].implode()))
     return Found(found, stretches)
 
