@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from hypothesis.internal import conjecture
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", WANDB_MODE="disabled", DO_NOT_TRACK="1")
 
@@ -16,6 +17,10 @@ collect_ignore_glob = ["released/make_*.py"]
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
+# Hypothesis also draws the constants of every local module that is imported, so a seeded test would get other examples
+# alone than in a whole run. No setting turns that off, and old versions do not do it.
+if hasattr(providers := getattr(conjecture, "providers", None), "_get_local_constants"):
+    providers._get_local_constants = providers.Constants
 
 
 @pytest.fixture(scope="session")
