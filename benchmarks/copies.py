@@ -26,8 +26,10 @@ import soxr
 
 from benchmarks.building.tools import print_table
 from kencorpus.audio import is_audio_name
+from kencorpus.audio.comparison import differ
 from kencorpus.audio.decoding import decode
 from kencorpus.audio.sound import FRAMES_A_SECOND, SAMPLE_RATE, Samples, Sound, quantize
+from kencorpus.ledgers.schema import CLIPS, conform
 from kencorpus.scanner import Workspace, with_matches
 from kencorpus.scanner.fingerprints import Fingerprint, Fingerprints, find_landmarks
 from kencorpus.scanner.matching import is_matchable, matching_pairs
@@ -157,6 +159,18 @@ def ways_to_copy(random: np.random.Generator) -> dict[str, Callable[[Samples], S
     }
 
 
+def same_pairs(pairs: pl.DataFrame, clips: dict[str, Samples]) -> set[tuple[str, str]]:
+    """The pairs whose fingerprints and samples both agree, as in a build."""
+    starts = {
+        (name, other): start for name, other, start in pairs.filter("same").select("name", "other", "start").rows()
+    }
+    return {
+        (name, other)
+        for (name, other), start in starts.items()
+        if name < other and not differ(clips[name], clips[other], start - starts[other, name])
+    }
+
+
 def found_among(
     names: list[str], clips: list[Samples], prints: list[Fingerprint], count: int, random: np.random.Generator
 ) -> dict[str, str]:
@@ -166,13 +180,15 @@ def found_among(
     results = {}
     others = set()
     for kind, copy in ways_to_copy(random).items():
-        copies = {f"{number} copied": fingerprint(copy(clips[number])) for number in chosen}
-        pairs = matching_pairs(Fingerprints.of(originals | copies)).filter(pl.col("name") < pl.col("other"))
+        copies = {f"{number} copied": copy(clips[number]) for number in chosen}
+        pairs = matching_pairs(Fingerprints.of(originals | {name: fingerprint(each) for name, each in copies.items()}))
+        same = same_pairs(pairs, {str(number): clip for number, clip in enumerate(clips)} | copies)
+        pairs = pairs.filter(pl.col("name") < pl.col("other"))
         numbers = pairs.select(pl.col("name", "other").str.strip_suffix(" copied")).rows()
         others |= {" and ".join(names[int(number)] for number in pair) for pair in numbers if pair[0] != pair[1]}
         is_right = np.array([one == other for one, other in numbers], bool)
-        same = (is_right & pairs["same"].to_numpy()).sum()
-        results[kind] = f"{is_right.sum() / len(chosen):.1%} / {same / len(chosen):.1%}"
+        same_as_original = sum((str(number), f"{number} copied") in same for number in chosen)
+        results[kind] = f"{is_right.sum() / len(chosen):.1%} / {same_as_original / len(chosen):.1%}"
     return {**results, "Matches with another clip": "; ".join(sorted(others)) or "none"}
 
 
@@ -189,14 +205,13 @@ def kept_apart(clips: list[Samples], words: list[Samples], count: int) -> dict[s
         lost = 0
         for prompt in prompts:
             chosen = [words[number] for number in random.choice(len(words), WORDS_A_PROMPT, replace=False)]
-            as_loud = [quantize(word * np.float32(prompt.std() / word.std())) for word in chosen]
-            joined = [np.concatenate([prompt[:at], word, prompt[at:]]) for word in as_loud]
-            prints = {str(number): fingerprint(clip) for number, clip in enumerate(joined)}
-            pairs = matching_pairs(Fingerprints.of(prints))
-            lost += pairs.filter("same", pl.col("other") < pl.col("name"))["name"].n_unique()
+            joined = {str(number): np.insert(prompt, at, word) for number, word in enumerate(chosen)}
+            prints = {name: fingerprint(clip) for name, clip in joined.items()}
+            lost += len({later for _, later in same_pairs(matching_pairs(Fingerprints.of(prints)), joined)})
             for kind, outcomes in copies_same.items():
-                pairs = matching_pairs(Fingerprints.of(prints | {"copy": fingerprint(ways[kind](joined[0]))}))
-                outcomes.append(pairs.filter(name="copy", other="0")["same"].any())
+                copy = ways[kind](joined["0"])
+                pairs = matching_pairs(Fingerprints.of(prints | {"copy": fingerprint(copy)}))
+                outcomes.append(("0", "copy") in same_pairs(pairs, joined | {"copy": copy}))
         results[place] = f"{1 - lost / (len(prompts) * WORDS_A_PROMPT):.1%}"
     for kind, outcomes in copies_same.items():
         results[f"A copy among them is the same: {kind}"] = f"{np.mean(outcomes):.1%}"
@@ -239,7 +254,8 @@ def clip_name(hour: int, clip: int) -> str:
 
 def match(workspace: Workspace, hours: int) -> list[object]:
     names = [clip_name(hour, clip) for hour in range(hours) for clip in range(CLIPS_AN_HOUR)]
-    clips = pl.DataFrame({"audio_hash": names}).with_columns(parent_hash=pl.lit(None, pl.String))
+    # These clips have no audio, so only their fingerprints are compared.
+    clips = conform(pl.DataFrame({"audio_hash": names, "duration": CLIP_FRAMES / FRAMES_A_SECOND}), CLIPS)
     seconds = []
     for _ in range(2):
         started = time.process_time()

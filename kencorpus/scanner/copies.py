@@ -1,4 +1,4 @@
-"""Tells which clips of a table sound the same, from the fingerprints that scanning left in the cache."""
+"""Tells which clips of a table sound the same, by the fingerprints in the cache and then by their samples."""
 
 from collections.abc import Callable, Set
 from contextlib import suppress
@@ -9,15 +9,18 @@ import numpy as np
 import polars as pl
 import xxhash
 
-from kencorpus.audio.sound import SAMPLE_RATE, Sound
+from kencorpus.audio.comparison import differ
+from kencorpus.audio.sound import SAMPLE_RATE, Samples, Sound
 from kencorpus.base.files import parquet_bytes, write_atomically
 from kencorpus.ledgers.schema import MATCHED, SOURCE_HASH, conform
 from kencorpus.scanner.clip_audio import ClipStream, read_clips
 from kencorpus.scanner.fingerprints import Fingerprint, Fingerprints, FingerprintStore
 from kencorpus.scanner.matching import MATCHER_VERSION, Prefilter, is_matchable, matching_pairs
+from kencorpus.scanner.units import in_batches
 from kencorpus.scanner.workspace import Workspace
 
 _FOREIGN = "~"  # starts the names of fingerprints from elsewhere, as no hash does
+_BATCH_SECONDS = 1800  # of pairs whose samples are in memory at once
 
 
 def with_matches(clips: pl.DataFrame, workspace: Workspace, *others: Workspace) -> pl.DataFrame:
@@ -29,7 +32,8 @@ def with_matches(clips: pl.DataFrame, workspace: Workspace, *others: Workspace) 
 
     def match() -> tuple[pl.DataFrame, bool]:
         prints = fingerprints_of(clips, workspace, *others)
-        return _matches(hashes, prints), len(prints.names) == len(hashes)
+        pairs, read_all = _checked_by_samples(matching_pairs(prints), clips, workspace)
+        return _matches(hashes, prints, pairs), read_all and len(prints.names) == len(hashes)
 
     return _joined(clips, _remembered(hashes, match, workspace))
 
@@ -89,25 +93,33 @@ def _pairs_with(clips: pl.DataFrame, known: Fingerprints, workspace: Workspace) 
         likely.difference_update(compress(part.names, ~prefilter.may_match(part)))
     own = fingerprints_of(clips.filter(SOURCE_HASH.is_in(list(likely))), workspace)
     foreign = {_FOREIGN + name: each for name, each in known.items()}
-    pairs = matching_pairs(Fingerprints.of(dict(own.items()) | foreign))
-    mirrored = pairs.select(name="other", other="name", other_start="start")
+    pairs = _with_offsets(matching_pairs(Fingerprints.of(dict(own.items()) | foreign)))
     pairs = pairs.filter(~pl.col("name").str.starts_with(_FOREIGN), pl.col("other").str.starts_with(_FOREIGN))
-    pairs = pairs.join(mirrored, on=["name", "other"], maintain_order="left").select(
-        "same", pl.col("other").str.strip_prefix(_FOREIGN), hash="name", offset=pl.col("other_start") - pl.col("start")
-    )
+    pairs = pairs.select("same", pl.col("other").str.strip_prefix(_FOREIGN), hash="name", offset="offset")
     return pairs, len(own.names) == len(likely)
+
+
+def _with_offsets(pairs: pl.DataFrame) -> pl.DataFrame:
+    """Adding `offset` to a time in `name` gives the time in `other`."""
+    mirrored = pairs.select(name="other", other="name", other_start="start")
+    pairs = pairs.join(mirrored, on=["name", "other"], maintain_order="left")
+    return pairs.with_columns(offset=pl.col("other_start") - pl.col("start"))
 
 
 def _hashes(clips: pl.DataFrame) -> pl.Series:
     return clips.select(hash=SOURCE_HASH).to_series().drop_nulls().unique().sort()
 
 
+def _recordings(clips: pl.DataFrame) -> pl.DataFrame:
+    """One row for each whole recording, with its hash as its `id`."""
+    recordings = clips.with_columns(id=SOURCE_HASH, audio_hash=SOURCE_HASH, parent_offset=pl.lit(None, pl.Float64))
+    return recordings.sort(pl.col("audio_file").is_null(), maintain_order=True).unique("id", keep="first")
+
+
 def _from_audio(clips: pl.DataFrame, workspace: Workspace) -> dict[str, Fingerprint]:
     """What cannot be read any more is left out, and so is on record as not compared."""
-    recordings = clips.with_columns(id=SOURCE_HASH, audio_hash=SOURCE_HASH, parent_offset=pl.lit(None, pl.Float64))
-    recordings = recordings.sort(pl.col("audio_file").is_null()).unique("id", keep="first")
     work = partial(_fingerprint_clips, workspace.fingerprints if workspace.workers_see_cache else None)
-    prints, _ = read_clips(recordings, work, workspace, "Fingerprinting audio")
+    prints, _ = read_clips(_recordings(clips), work, workspace, "Fingerprinting audio")
     return prints
 
 
@@ -118,9 +130,35 @@ def _fingerprint_clips(store: FingerprintStore | None, stream: ClipStream) -> di
     return prints
 
 
-def _matches(hashes: pl.Series, prints: Fingerprints) -> pl.DataFrame:
+def _checked_by_samples(pairs: pl.DataFrame, clips: pl.DataFrame, workspace: Workspace) -> tuple[pl.DataFrame, bool]:
+    """Two recordings stay the `same` only if their samples agree too. Also says whether all of those could be read."""
+    same = _with_offsets(pairs).filter("same", pl.col("name") < pl.col("other"))
+    if same.is_empty():
+        return pairs, True
+    recordings = _recordings(clips)
+    places = recordings.select("audio_file", "row_group", "duration", name="id")
+    same = same.join(places, on="name").sort("audio_file", "row_group", "name", "other")
+    different = []
+    read_all = True
+    with_durations = zip(same.select("name", "other", "offset").rows(), same["duration"], strict=True)
+    for batch in in_batches(with_durations, _BATCH_SECONDS):
+        wanted = recordings.filter(pl.col("id").is_in([name for pair in batch for name in pair[:2]]))
+        samples, faults = read_clips(wanted, _samples_by_id, workspace, "Comparing copies")
+        read_all = read_all and not faults
+        for name, other, offset in batch:
+            if name in samples and other in samples and differ(samples[name], samples[other], -offset):
+                different += [name + other, other + name]
+    is_different = (pl.col("name") + pl.col("other")).is_in(pl.Series(different, dtype=pl.String).implode())
+    return pairs.with_columns(same=pl.col("same") & ~is_different), read_all
+
+
+def _samples_by_id(stream: ClipStream) -> dict[str, Samples]:
+    # A span is copied, so that it does not keep its whole recording in memory.
+    return {request.key: samples.copy() for request, samples in stream}
+
+
+def _matches(hashes: pl.Series, prints: Fingerprints, pairs: pl.DataFrame) -> pl.DataFrame:
     """`hash` and the columns of MATCHED, for each recording that has a match or could have none."""
-    pairs = matching_pairs(prints)
     names = pl.Series("hash", prints.names, pl.String).filter(pl.Series(is_matchable(prints)))
     groups = _groups(pairs.filter("same"))
     unmatchable = hashes.filter(~hashes.is_in(pl.concat([names, pairs["name"]]).implode())).to_frame()

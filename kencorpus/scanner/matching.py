@@ -21,7 +21,7 @@ from kencorpus.audio.sound import FRAMES_A_SECOND
 from kencorpus.scanner.fingerprints import Fingerprints, Landmarks
 
 # Raise this when the same fingerprints would match differently.
-MATCHER_VERSION = 2
+MATCHER_VERSION = 3
 
 # `start` and `end` are the overlap, in seconds of `name`. Recordings are the `same` if neither has any other sound.
 _PAIRS = {"name": pl.String, "other": pl.String, "start": pl.Float64, "end": pl.Float64, "same": pl.Boolean}

@@ -11,7 +11,7 @@ from kencorpus.scanner.fingerprints import Fingerprint, find_landmarks
 from kencorpus.scanner.matching import is_matchable, matching_pairs
 from kencorpus.testing import voice, wav_bytes, write_anv
 from tests.copies import RATE, WHOLE_COPIES, dithered
-from tests.helpers import clip, manifest
+from tests.helpers import clip, entries, manifest
 
 
 def prints(*recordings):
@@ -52,6 +52,28 @@ def test_a_build_keeps_every_answer_to_one_prompt(place, tmp_path):
     clips = [clip(number, audio=wav_bytes(each, RATE)) for number, each in enumerate(with_words(place, 0.4, 10))]
     kc.build(write_anv(tmp_path / "source", clips), tmp_path / "out")
     assert len(manifest(tmp_path / "out")) == len(clips)
+
+
+def test_a_quiet_word_keeps_two_clips_apart(tmp_path):
+    answers = [np.concatenate([speech(seed, 0.25) // 30, speech(0)]) for seed in range(1, 9)]
+    assert matching_pairs(prints(*answers))["same"].any()
+    clips = [clip(number, audio=wav_bytes(each, RATE)) for number, each in enumerate(answers)]
+    assert kc.scan(write_anv(tmp_path, clips)).clips["sound_id"].n_unique() == len(answers)
+
+
+@pytest.mark.parametrize("place", [0, 0.5, 1])
+def test_a_build_keeps_forty_real_words_around_a_real_prompt(place, real_data, tmp_path):
+    sentence = max((real_data / "swahili-radio").glob("*/*.*"), key=lambda path: path.stat().st_size)
+    prompt = decode(sentence.read_bytes()).at_16_khz[: 3 * RATE]
+    words = [
+        decode(path.read_bytes()).at_16_khz for path in sorted(real_data.glob("english-digits/*/*.wav"))[::37][:40]
+    ]
+    answers = [np.insert(prompt, round(place * len(prompt)), word) for word in words]
+    clips = [clip(number, audio=wav_bytes(each, RATE)) for number, each in enumerate(answers)]
+    copy = clip(40, audio=WHOLE_COPIES["louder"](answers[0] // 4), text=clips[0].text)
+    built = kc.build(write_anv(tmp_path / "source", [*clips, copy]), tmp_path / "out")
+    assert len(manifest(built.out)) == 40
+    assert list(entries(built, "drop").values()) == ["duplicate_audio"]
 
 
 def test_answers_to_one_prompt_still_overlap():
