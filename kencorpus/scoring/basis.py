@@ -11,7 +11,8 @@ from kencorpus import normalizers
 from kencorpus.base.files import MAX_TEXT_CHARACTERS, sha256_of
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.languages import language_name
-from kencorpus.ledgers.built import BUILD_FILE, StoredBuild, is_build
+from kencorpus.ledgers.built import BUILD_FILE, LEDGER_FILE, StoredBuild, is_build
+from kencorpus.ledgers.decisions import CONFLICTING_LABELS
 from kencorpus.ledgers.ledger import total_seconds
 from kencorpus.ledgers.policies import POLICY_FILE, Policies, PolicySpec
 from kencorpus.ledgers.schema import TRAIN, TRAITS, UNKNOWN_LANGUAGE
@@ -26,6 +27,9 @@ from kencorpus.scoring.sclite import nearest_wordings
 
 SEEN_IN_TRAIN = "seen_in_train"
 _EDITED = "manifest_edited"
+
+# The flags by which a build knows a label to be wrong. A `suspect_word` is too often a false alarm to count.
+_DOUBTS = ("label_mismatch", CONFLICTING_LABELS, "missing_tildes", "lost_letter")
 
 _IS_KEPT = pl.col("audio_filepath").is_not_null()
 
@@ -55,6 +59,19 @@ class Origin:
             parts.append(deleted.select("id", reason=pl.lit(_EDITED), duration="duration"))
         return pl.concat(parts).unique("id", keep="first", maintain_order=True).collect()
 
+    def doubted(self, references: pl.DataFrame) -> pl.DataFrame:
+        """The `id` and `reason` of each reference that the build flagged as wrong, and that no person has settled."""
+        reason = pl.col("reason")
+        entries = pl.scan_parquet(self.build.folder / LEDGER_FILE, glob=False).filter(split=self.split)
+        flags = entries.filter(reason.is_in(_DOUBTS), action="flag").select("id", "reason")
+        settled = entries.filter(reason.is_in(["review", "review_kept"])).select("id")
+        # A text that was edited by hand, or that comes from another column, is not the one that was flagged.
+        built = self.build.scan_clips().filter(split=self.split).select("id", "text", "raw_text")
+        rows = references.lazy().select("id", "reference").join(built, on="id", maintain_order="left")
+        rows = rows.filter((pl.col("reference") == pl.col("text")) | (pl.col("reference") == pl.col("raw_text")))
+        rows = rows.join(flags, on="id", maintain_order="left_right").join(settled, "id", "anti", maintain_order="left")
+        return rows.select("id", "reason").unique("id", keep="first", maintain_order=True).collect()
+
     def with_columns(self, table: pl.DataFrame, wanted: Iterable[str]) -> pl.DataFrame:
         """The table with `seen_in_train`, and the `wanted` columns that the build has and its manifests leave out."""
         clips = self.build.scan_clips()
@@ -74,7 +91,10 @@ class Origin:
 
 @dataclass(frozen=True)
 class Basis:
-    """The conditions of a score: its inputs, policies and missing rows. `removed_rows` is None without a ledger."""
+    """The conditions of a score: its inputs, policies and missing rows.
+
+    `removed_rows` and `doubted_rows` are None without a ledger.
+    """
 
     references: str
     hypotheses: str
@@ -85,6 +105,7 @@ class Basis:
     origin: Origin | None
     excluded: pl.DataFrame
     removed_rows: pl.DataFrame | None
+    doubted_rows: pl.DataFrame | None
     missing: pl.DataFrame
     findings: tuple[Finding, ...]
 
@@ -150,10 +171,11 @@ def label_pairs(pairs: Pairs, named: PolicySpec | None, by: Sequence[str] = ()) 
         reasons = name_some(excluded["reason"].unique().sort())
         raise InputError(f"{policies.name} rejects every reference ({reasons}). Name another policy.")
     kept = table.with_columns(reference=labels["text"]).filter(is_kept)
-    removed = None
+    removed = doubted = None
     if origin and origin.build.has_ledger:
         try:
             kept = origin.with_columns(kept, by)
+            doubted = origin.doubted(table.filter(is_kept))
             removed = pl.concat([origin.removed(table["id"]), excluded.select("id", "reason", "duration")])
         except pl.exceptions.PolarsError as error:
             raise InputError(
@@ -169,6 +191,7 @@ def label_pairs(pairs: Pairs, named: PolicySpec | None, by: Sequence[str] = ()) 
         origin=origin,
         excluded=excluded,
         removed_rows=removed,
+        doubted_rows=doubted,
         missing=pairs.missing.join(kept.select("id"), on="id", how="semi", maintain_order="left"),
         findings=(*_edited(pairs, origin), *_unsettled(kept, policies)),
     )

@@ -126,6 +126,8 @@ class Comparison(Displayable):
             f"{_VERDICTS[self.difference.verdict]}: {display.change_in_words(self.estimates['wer'])}",
             f"First, {names[0]}: WER {display.with_interval(first.wer, first.wer_interval)}",
             f"Second, {names[1]}: WER {display.with_interval(second.wer, second.wer_interval)}",
+            *first.doubted_lines("First: "),
+            *second.doubted_lines("Second: "),
             *first.lenient_lines("First: "),
             *second.lenient_lines("Second: "),
             *first.basis_lines(),
@@ -148,7 +150,7 @@ class Comparison(Displayable):
             lines,
             _warnings_of(first, second),
             tables,
-            list(display.changed_clips(self.clips)) if details else [],
+            list(display.changed_clips(self.clips.filter(~first.is_doubted))) if details else [],
         )
 
 
@@ -195,7 +197,7 @@ class PolicyEffect(Displayable):
         for name, side in (("First", self.first), ("Second", self.second)):
             wer = display.with_interval(side.wer, side.wer_interval)
             lines += [f"{name}: WER {wer}. {side.basis.policy_line}. {side.rows_line}"]
-            lines += side.lenient_lines(f"{name}: ")
+            lines += [*side.doubted_lines(f"{name}: "), *side.lenient_lines(f"{name}: ")]
         return replace(
             self.shared.view(details),
             title=f"{self.first.name} under {self.first.policy} (first) and {self.second.policy} (second)",

@@ -9,7 +9,7 @@ from rapidfuzz.distance import Levenshtein
 from kencorpus.errors import counted, name_some
 from kencorpus.normalizers import is_loop
 from kencorpus.reports import Finding
-from kencorpus.reports.findings import check_result
+from kencorpus.reports.findings import check_result, commonest
 from kencorpus.scoring.basis import Basis
 from kencorpus.scoring.intervals import effective_count, resampling_unit, speaker_count
 from kencorpus.scoring.mistakes import Swap
@@ -46,13 +46,15 @@ _FLAG_TEXTS = {
 }
 
 
-def check_score(counts: pl.DataFrame, flags: pl.DataFrame, basis: Basis) -> tuple[Finding, ...]:
+def check_score(counts: pl.DataFrame, flags: pl.DataFrame, is_doubted: pl.Series, basis: Basis) -> tuple[Finding, ...]:
+    """The recognizer is judged only on the references that the build does not doubt."""
+    trusted = counts.filter(~is_doubted)
     return (
         *_speakers(counts),
-        _conventions(counts),
-        _coverage(counts),
+        *([_conventions(trusted), _coverage(trusted)] if trusted.height else []),
         *(_about_clips(flag, counts.filter(flags[flag]), *texts) for flag, texts in _FLAG_TEXTS.items()),
         *_rows(counts, basis),
+        *_doubted(counts, basis),
         *basis.findings,
     )
 
@@ -143,6 +145,19 @@ def _rows(counts: pl.DataFrame, basis: Basis) -> list[Finding]:
         ),
         _about_clips("missing_hypotheses", basis.missing, "with no hypothesis, scored as empty", ""),
     ]
+
+
+def _doubted(counts: pl.DataFrame, basis: Basis) -> list[Finding]:
+    if basis.doubted_rows is None:
+        return []
+    texts = counts.select("id", "reference", "hypothesis", "errors")
+    clips = basis.doubted_rows.join(texts, on="id").sort("errors", "id", descending=[True, False])
+    reasons = f" ({commonest(clips['reason'])})" if clips.height else ""
+    remedy = (
+        "They count in the WER and its slices, but not in the error analysis or the worst clips. "
+        "Settle them with `kencorpus review`."
+    )
+    return [_about_clips("doubted_references", clips, f"whose reference the build flagged as wrong{reasons}", remedy)]
 
 
 def _about_clips(code: str, clips: pl.DataFrame, description: str, remedy: str) -> Finding:

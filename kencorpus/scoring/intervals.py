@@ -73,6 +73,18 @@ def estimate_rates(clips: pl.DataFrame, ratios: Sequence[Ratio], unit: Unit) -> 
     return estimates
 
 
+def estimate_share(count: int, total: int) -> Estimate:
+    """A share of independent draws, with Wilson's interval. Resampling gives none if the count is 0.
+
+    >>> [round(bound, 3) for bound in estimate_share(0, 50).interval + estimate_share(10, 100).interval]
+    [0.0, 0.071, 0.055, 0.174]
+    """
+    z = NormalDist().inv_cdf(1 - _TAIL)
+    centre = count + z**2 / 2
+    reach = z * math.sqrt(count * (total - count) / total + z**2 / 4)
+    return Estimate(count / total, (max(centre - reach, 0) / (total + z**2), (centre + reach) / (total + z**2)))
+
+
 def estimate_difference(clips: pl.DataFrame, first: Ratio, second: Ratio, unit: Unit) -> Estimate:
     """The second ratio minus the first on the same clips, both taken from the same resamples."""
     (before, first_shifts, first_sizes), (after, second_shifts, second_sizes) = _resample(clips, [first, second], unit)

@@ -1,5 +1,6 @@
 """The score of one set of hypotheses. Everything beyond the counts is computed when it is first used."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +13,7 @@ from kencorpus.languages import language_facts
 from kencorpus.ledgers.policies import PolicySpec
 from kencorpus.ledgers.schema import TRAITS
 from kencorpus.reports import Finding
+from kencorpus.reports.findings import tally
 from kencorpus.scoring import display, mistakes
 from kencorpus.scoring import slices as slicing
 from kencorpus.scoring.basis import SEEN_IN_TRAIN, Basis, label_pairs
@@ -149,6 +151,34 @@ class Score(Displayable):
         return self.basis.removed
 
     @cached_property
+    def doubted(self) -> dict[str, Any] | None:
+        """The `rows` whose reference the build flagged as wrong, their `reasons`, and the rates of the other rows.
+
+        Those are `wer_without` and `cer_without`, each with its `_interval`. It is None if no ledger tells.
+        """
+        if self.basis.doubted_rows is None:
+            return None
+        rows = self.basis.doubted_rows.filter(pl.col("id").is_in(self.counts["id"].implode()))
+        trusted = self._trusted
+        estimates = [Estimate(math.nan)] * 2
+        if trusted.height:
+            estimates = estimate_rates(trusted, [RATIOS["wer"], RATIOS["cer"]], resampling_unit(trusted))
+        result: dict[str, Any] = {"rows": rows.height, "reasons": dict(tally(rows["reason"]))}
+        for name, estimate in zip(("wer", "cer"), estimates, strict=True):
+            result |= {f"{name}_without": estimate.value, f"{name}_without_interval": estimate.interval}
+        return json_ready(result)
+
+    @cached_property
+    def is_doubted(self) -> pl.Series:
+        """For each clip, whether the build flagged its reference as wrong."""
+        rows = self.counts.clear() if self.basis.doubted_rows is None else self.basis.doubted_rows
+        return self.counts["id"].is_in(rows["id"].implode())
+
+    @property
+    def _trusted(self) -> pl.DataFrame:
+        return self.counts.filter(~self.is_doubted)
+
+    @cached_property
     def resampled(self) -> Unit:
         return resampling_unit(self.counts)
 
@@ -177,8 +207,8 @@ class Score(Displayable):
 
     @cached_property
     def flags(self) -> pl.DataFrame:
-        """For each clip, whether it looks truncated, loops or over-generates."""
-        return flag_clips(self.counts)
+        """For each clip, whether it looks truncated, loops or over-generates. A doubted reference shows none."""
+        return flag_clips(self.counts).select(pl.all() & ~self.is_doubted)
 
     @cached_property
     def clips(self) -> pl.DataFrame:
@@ -188,7 +218,7 @@ class Score(Displayable):
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
-        return check_score(self.counts, self.flags, self.basis)
+        return check_score(self.counts, self.flags, self.is_doubted, self.basis)
 
     @property
     def warnings(self) -> tuple[Finding, ...]:
@@ -210,7 +240,7 @@ class Score(Displayable):
 
     @cached_property
     def confusions(self) -> pl.DataFrame:
-        return mistakes.confusion_table(self.counts)
+        return mistakes.confusion_table(self._trusted)
 
     @cached_property
     def error_kinds(self) -> pl.DataFrame:
@@ -226,9 +256,9 @@ class Score(Displayable):
         return int(self.counts[column].sum())
 
     def worst(self, count: int = _LISTED) -> pl.DataFrame:
-        """The clips that add most to the WER."""
+        """The clips that add most to the WER, other than those with a doubted reference."""
         order = ["errors", "character_errors", "id"]
-        wrong = self.counts.select(order).with_row_index("row").filter(pl.col("errors") > 0)
+        wrong = self.counts.select(order).with_row_index("row").filter(pl.col("errors") > 0, ~self.is_doubted)
         return self.clips[wrong.sort(order, descending=[True, True, False])["row"][:count]]
 
     def to_dict(self, details: bool = False) -> dict[str, Any]:
@@ -243,6 +273,7 @@ class Score(Displayable):
             **{name: self.total(name) for name in (*EDITS, "words", "characters")},
             **{name: getattr(self, name) for name in ("rows", "hours", "speakers", "resampled", "rows_fingerprint")},
             **self.basis.to_dict(),
+            "doubted": self.doubted,
             "findings": [finding.to_dict() for finding in self.findings],
         }
         if self.lenient_as:
@@ -269,7 +300,7 @@ class Score(Displayable):
         return View(
             f"Score of {self.name}",
             display.table_of("", ("", "rate", display.INTERVAL), rates),
-            [edits, *self.lenient_lines(), *self.basis_lines()],
+            [*self.doubted_lines(), edits, *self.lenient_lines(), *self.basis_lines()],
             self.warnings,
             tables,
             list(display.worst_clips(self.worst(display.LISTED))) if details else [],
@@ -292,6 +323,16 @@ class Score(Displayable):
         if SEEN_IN_TRAIN in self.counts and (seen := (self.counts[SEEN_IN_TRAIN] == "yes").sum()):
             lines.append(f"Rows whose sentence is also in train: {seen:,} of {self.rows:,} ({SEEN_IN_TRAIN})")
         return lines
+
+    def doubted_lines(self, prefix: str = "") -> list[str]:
+        """@private The rates without the doubted references, if there are any."""
+        if not (self.doubted and self.doubted["rows"]):
+            return []
+        wer, cer = (
+            display.with_interval(self.doubted[name], self.doubted[f"{name}_interval"])
+            for name in ("wer_without", "cer_without")
+        )
+        return [f"{prefix}Without the {counted(self.doubted['rows'], 'doubted reference')}: WER {wer}, CER {cer}"]
 
     def lenient_lines(self, prefix: str = "") -> list[str]:
         """@private The lenient rate's line, if it was asked for."""
