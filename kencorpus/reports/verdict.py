@@ -25,7 +25,9 @@ _UNUSABLE_ROWS = {
     "returned_rows": "some clips that your rules dropped are back",
     "unread_rows": "some lines give no clip",
 }
+_ERROR_RATE = "label_error_rate"
 _WRONG_LABELS = {
+    _ERROR_RATE: "a random review found many transcripts wrong",
     "shifted_labels": "some transcripts belong to other clips",
     "label_fit": "some transcripts do not fit their audio",
     "no_speech": "some clips hold no speech",
@@ -92,8 +94,12 @@ def make_verdict(findings: Sequence[Finding], overview: Overview) -> Verdict:
         skipped = [one for one in skipped if one.code not in _LEAKS]
     no_audio = [one for one in skipped if one.code == "audio_faults" and overview.lacks_audio]
     others = sorted((one for one in (*warned, *skipped) if one not in no_audio), key=severity_rank)
-    problems = (*no_audio, *failed, *others)
+    # People spent hours on this figure, so it is shown even if it is low.
+    measured = [one for one in findings if one.code == _ERROR_RATE and one.status != "warning" and one.evidence.height]
+    problems = (*no_audio, *failed, *others, *measured)
     headline, tone, causes = _headline(problems, overview.kept_clips, bool(no_audio))
+    if any(one.code == _ERROR_RATE for one in warned):
+        skipped = [one for one in skipped if one.code != "label_fit"]
     not_ruled_out = [_NOT_RULED_OUT[one.code] for one in skipped]
     if overview.splits.height == 1:
         not_ruled_out.append(_OUTSIDE_LEAK)
@@ -123,18 +129,20 @@ def _headline(problems: tuple[Finding, ...], kept_clips: int, lacks_audio: bool)
     possible_leaks = [one for one in problems if one.code in _LEAKS and one.status == "not_checked"]
     possible_leaks += [one for one in warned if one.code in ("split_speakers", "source_split_leak")]
     leak = [_phrase(one) for one in failed] or ["a leak was not ruled out"] * bool(possible_leaks)
+    # Whatever else comes first, the headline also tells of labels that people heard to be wrong.
+    high_rate = [_phrase(one) for one in warned if one.code == _ERROR_RATE]
     if lacks_audio:
         return _sentence("Nothing to train on", "none of the audio is here", *leak), "failed", []
     if failed:
-        return _sentence("Not safe to train on", *leak), "failed", failed
+        return _sentence("Not safe to train on", *leak, *high_rate), "failed", failed
     if not kept_clips:
         return "Nothing to train on: a build keeps no clip", "failed", unusable
     if unusable:
-        return _sentence("Not ready to train on", _phrase(unusable[0]), *leak), "warning", unusable
+        return _sentence("Not ready to train on", _phrase(unusable[0]), *leak, *high_rate), "warning", unusable
     if possible_leaks:
-        return _sentence("Not known to be safe to train on", *leak), "warning", possible_leaks
+        return _sentence("Not known to be safe to train on", *leak, *high_rate), "warning", possible_leaks
     if serious := [one for one in warned if one.code in _PHRASES]:
-        return _sentence("Train with care", _phrase(serious[0])), "warning", serious
+        return _sentence("Train with care", _phrase(serious[0]), *high_rate), "warning", serious
     return "Safe to train on, as far as was checked", "warning" if warned else "passed", []
 
 
@@ -144,4 +152,4 @@ def _phrase(finding: Finding) -> str:
 
 
 def _sentence(opening: str, *reasons: str) -> str:
-    return f"{opening}: {', and '.join(reasons[:2])}"
+    return f"{opening}: {', and '.join(list(dict.fromkeys(reasons))[:2])}"

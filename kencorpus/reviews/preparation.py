@@ -3,7 +3,7 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from kencorpus.base.progress import progress
 from kencorpus.curation.aligners import aligner_context, training_candidates
 from kencorpus.curation.reviews.anchors import before_reviews
 from kencorpus.curation.reviews.file import blank_row, to_csv
+from kencorpus.curation.reviews.sample import sample_cells, transcripts_version
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers import Ledger, total_seconds
 from kencorpus.ledgers.built import StoredBuild
@@ -110,6 +111,7 @@ def review(
     build = StoredBuild.read(out)
     ledger = build.ledger
     kinds = checked_kinds(pick, hypotheses is not None)
+    ids = _listed(ids)
     _check_options(clips, bool(ids), bool(kinds or split or balance_by or check_labels), check_labels, aligner)
     if check_labels:
         check_aligner(aligner, ledger.clips.select(LANGUAGE).to_series().unique())
@@ -119,7 +121,7 @@ def review(
         round=_next_round(build.settings), misfit=pl.coalesce(f"^{SCORE}$", pl.lit(None, pl.Float64))
     )
     # Choosing is quick, so any fault in the request shows before a folder is made or a model is loaded.
-    chosen = named(rows, _listed(ids)) if ids else choose(rows, kinds, clips, balance_by, seed)
+    chosen = named(rows, ids) if ids else choose(rows, kinds, clips, balance_by, seed)
     if not check_labels:
         _check_size(chosen, kinds)
     target = _claim(folder)
@@ -133,13 +135,20 @@ def review(
         found, _ = audio_files(chosen, workspace)
         chosen = chosen.with_columns(found["path"])
         report = Report("Review", (*findings, _audio_finding(chosen)))
-        chosen = chosen.drop_nulls("path")
+        chosen = _with_sample_cells(chosen.drop_nulls("path"), build)
         about = {"policy": build.record["policy"], "seed": seed, **report.to_dict()}
         record = _write_folder(target, chosen, _known_policies(build), about)
     shown = chosen.select(
         "id", "chosen_as", "why", "split", "duration", "raw_text", "text", "hypothesis", "suggested_text"
     )
     return Review(target, shown, report, record)
+
+
+def _with_sample_cells(chosen: pl.DataFrame, build: StoredBuild) -> pl.DataFrame:
+    drawn = chosen.drop_nulls("place_in_draw").sort("place_in_draw")["id"].to_list()
+    version = transcripts_version(before_reviews(build.ledger.clips, build.ledger.qualified.table), build.settings)
+    cells = sample_cells(drawn, version)
+    return chosen.with_columns(sample=pl.Series(map(cells.get, chosen["id"]), dtype=pl.String))
 
 
 def _known_policies(build: StoredBuild) -> Mapping[str, Policy]:
@@ -151,7 +160,9 @@ def _known_policies(build: StoredBuild) -> Mapping[str, Policy]:
 
 
 def _listed(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or [])
+    if isinstance(names, str) or not isinstance(names, Iterable | None):
+        return [str(names)]
+    return [] if names is None else list(map(str, names))
 
 
 def _check_options(clips: int, has_ids: bool, chooses: bool, check_labels: bool, aligner: PathLike | None) -> None:
@@ -265,10 +276,10 @@ def _write_folder(
     staging = outputs.new_staging_folder(folder)
     sounds = _stage_audio(clips, staging)
     rows = clips.to_dicts()
-    shown = ("id", "audio", "raw_text", "label", "hypothesis", "chosen_as")
+    shown = ("id", "audio", "raw_text", "label", "hypothesis", "chosen_as", "sample")
     cells = [blank_row({name: row[name] for name in shown}, row["audio_hash"], row["round"]) for row in rows]
     page = render_page(folder, clips, cells, sounds, policies)
-    listed = clips.select("id", "audio", "audio_hash", "chosen_as", "why").to_dicts()
+    listed = clips.select("id", "audio", "audio_hash", "chosen_as", "sample", "why").to_dicts()
     record = {"format": _FORMAT, "format_version": _FORMAT_VERSION, **about, "clips": listed}
     write_atomically(staging / _SHEET_FILE, to_csv(cells))
     write_atomically(staging / _PAGE_FILE, page)

@@ -10,6 +10,7 @@ from kencorpus.audits.audio import SYMPTOMS
 from kencorpus.audits.label_fit import SHIFTED
 from kencorpus.audits.leakage import WHOLE_RECORDING
 from kencorpus.curation.reviews import replay
+from kencorpus.curation.reviews.sample import RANDOM
 from kencorpus.curation.splits.sampling import stratum_columns
 from kencorpus.errors import InputError, name_some
 from kencorpus.ledgers import Ledger
@@ -121,11 +122,14 @@ def named(rows: pl.DataFrame, ids: Sequence[str]) -> pl.DataFrame:
     if absent := wanted.join(rows, on="id", how="anti")["id"].to_list():
         raise InputError(f"There is no clip with audio for {name_some(absent)}. `kencorpus why` tells of each id.")
     found = rows.join(wanted, on="id", maintain_order="right")
-    return found.with_columns(chosen_as=pl.lit(_NAMED), why=pl.lit("Asked for by name."))
+    return found.with_columns(chosen_as=pl.lit(_NAMED), why=pl.lit("Asked for by name."), place_in_draw=None)
 
 
 def choose(rows: pl.DataFrame, kinds: Sequence[str], count: int, balance_by: str | None, seed: int) -> pl.DataFrame:
-    """`count` rows or all there are, with `chosen_as` and `why`. With one seed, a larger choice starts as a smaller."""
+    """`count` rows or all there are, with `chosen_as` and `why`. With one seed, a larger choice starts as a smaller.
+
+    The rows that make up a random sample have their `place_in_draw`.
+    """
     random_keys = [xxhash.xxh3_64_intdigest(f"{seed}:{clip}".encode()) for clip in rows["id"]]
     rows = rows.sort(pl.Series(random_keys, dtype=pl.UInt64))
     kept = rows.filter(IS_KEPT, ~pl.col("is_reviewed") | pl.col("flags").list.contains(replay.OUTDATED))
@@ -134,13 +138,25 @@ def choose(rows: pl.DataFrame, kinds: Sequence[str], count: int, balance_by: str
         "flagged": _flagged(kept),
         "dropped": _dropped(rows),
         "worst": _worst(kept),
-        "random": kept.select("id", why=pl.lit("Drawn at random.")),
+        RANDOM: kept.select("id", why=pl.lit("Drawn at random.")),
         "balanced": _balanced(kept, stratum_columns(rows, balance_by or default_balance)),
         "held": rows.filter("is_held").select("id", why="Held back for a second opinion: " + pl.col("review_note")),
     }
     chosen = _take_turns({kind: queues[kind].iter_rows() for kind in kinds or _KINDS}, count)
     frame = pl.DataFrame(chosen, dict.fromkeys(("id", "chosen_as", "why"), pl.String), orient="row")
-    return _with_rivals(rows.join(frame, on="id", maintain_order="right"), rows, count)
+    page = _with_rivals(rows.join(frame, on="id", maintain_order="right"), rows, count)
+    return page.join(
+        _random_sample(queues[RANDOM], page, RANDOM in (kinds or _KINDS)), "id", "left", maintain_order="left"
+    )
+
+
+def _random_sample(queue: pl.DataFrame, page: pl.DataFrame, is_wanted: bool) -> pl.DataFrame:
+    """The start of the random queue that is on the page.
+
+    It includes the clips that another kind took first, for a sample without the flagged ones would look too good.
+    """
+    is_on_page = pl.col("id").is_in(page["id"].implode()) & is_wanted
+    return queue.select("id").with_row_index("place_in_draw").filter(is_on_page.cum_min())
 
 
 def _rivals(rows: pl.DataFrame) -> pl.DataFrame:

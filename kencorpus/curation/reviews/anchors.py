@@ -28,8 +28,8 @@ class Found(NamedTuple):
 
 
 def opinions_of(files: Sequence[ReviewFile]) -> pl.DataFrame:
-    rows = [asdict(opinion) | {"sha256": file.sha256} for file in files for opinion in file.opinions]
-    return conform(pl.DataFrame(rows), OPINIONS)
+    rows = [asdict(opinion) for file in files for opinion in file.opinions]
+    return conform(pl.DataFrame(rows, infer_schema_length=None), OPINIONS)
 
 
 def anchored_to(opinions: pl.DataFrame, clips: pl.DataFrame, entries: pl.DataFrame) -> pl.DataFrame:

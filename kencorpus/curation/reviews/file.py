@@ -5,15 +5,17 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
 import xxhash
 
 from kencorpus.base.files import MAX_TEXT_CHARACTERS, PathLike, check_format_version, sha256_of
+from kencorpus.curation.reviews.sample import samples_in
 from kencorpus.errors import InputError
 from kencorpus.languages import LANGUAGES
+from kencorpus.sources.inference.texts import plain_texts
 from kencorpus.sources.tables.tabular import read_table
 
 FORMAT, FORMAT_VERSION = "kencorpus-review", 1
@@ -23,7 +25,7 @@ ANSWERS = ("decision", "text", "note", *QUESTIONS, "reviewer")
 COLUMNS = (
     *("id", "audio", "raw_text", "label", "hypothesis"),
     *ANSWERS,
-    *("chosen_as", "round", "audio_hash", "text_hash", "letters", "format"),
+    *("chosen_as", "sample", "round", "audio_hash", "text_hash", "letters", "format"),
 )
 # Every row carries these, so that a save in an encoding that lacks them shows.
 LETTERS = "ĩũŋ"
@@ -44,6 +46,7 @@ _HASH_PREFIX = "xxh3:"
 
 FIELDS = {
     **{name: (name,) for name in (*ANSWERS, "round", "audio_hash", "text_hash", "letters", "format")},
+    **{name: (name,) for name in ("raw_text", "chosen_as", "sample")},
     "id": ("id", "clip_id", "clip"),
     "text": ("correction", "corrected_text", "text"),
     "note": ("note", "notes", "comment"),
@@ -69,6 +72,14 @@ class Opinion:
     remarks: str
     file: str
     line: int
+    sha256: str = ""  # of its file
+    sample: str | None = None  # set if the clip was drawn at random
+    shown: str | None = None  # the transcript that such a clip had then
+
+    def answer(self, question: str) -> str:
+        """The reviewer's name, or their answer to one of `QUESTIONS`. Empty if there is none."""
+        found = re.search(rf"; {question}: (.*?)(?:; (?:{'|'.join(QUESTIONS)}|note): |$)", self.remarks)
+        return found[1] if found else ""
 
     def __str__(self) -> str:
         return f"{self.decision or 'no decision'} ({self.file}, line {self.line}{self.remarks})"
@@ -149,16 +160,24 @@ def _read(path: Path) -> ReviewFile:
         line, cause, _ = table.malformed[0]
         raise InputError(f"{path}, line {line}: {cause}.")
     columns = [table.field(name).fill_null("") for name in FIELDS]
+    rows = [
+        {name: one_line(unguarded(cell)) for name, cell in zip(FIELDS, cells, strict=True)}
+        for cells in zip(*columns, strict=True)
+    ]
+    # A correction is cleaned as a source's transcript is, since it may have been pasted from a page or a program.
+    cleaned = plain_texts(pl.Series([row["text"] for row in rows], dtype=pl.String))
+    digest = sha256_of(path)
     opinions = []
-    for line, *cells in zip(table.lines, *columns, strict=True):
-        row = {name: one_line(unguarded(cell)) for name, cell in zip(FIELDS, cells, strict=True)}
-        if fault := _fault(row):
+    for line, row, sample in zip(table.lines, rows, samples_in(rows), strict=True):
+        words = cleaned.get(row["text"], row["text"])
+        row |= {"text": row["text"] if words is None else one_line(words), "sample": sample}
+        if fault := _fault(row, has_words=words is not None):
             raise InputError(f"{path}, line {line}: {fault}.")
         if row["decision"] or row["text"]:
-            opinions.append(_opinion(row, path, line))
+            opinions.append(_opinion(row, path, digest, line))
     everything = "".join(column.str.join("").item() for column in table.frame)
     is_damaged = any(one_line(letters).lower() != LETTERS for letters in table.field("letters").drop_nulls().unique())
-    return ReviewFile(path, sha256_of(path), opinions, everything, is_damaged)
+    return ReviewFile(path, digest, opinions, everything, is_damaged)
 
 
 def _refuse_newer(path: Path, formats: Iterable[str]) -> None:
@@ -168,7 +187,7 @@ def _refuse_newer(path: Path, formats: Iterable[str]) -> None:
             check_format_version(path, int(found[1]), FORMAT_VERSION)
 
 
-def _fault(row: Mapping[str, str]) -> str | None:
+def _fault(row: Mapping[str, str], has_words: bool) -> str | None:
     decision, text = SPELLINGS.get(row["decision"].lower()), row["text"]
     if not row["decision"]:
         return None
@@ -186,14 +205,19 @@ def _fault(row: Mapping[str, str]) -> str | None:
         return f"the text is over {MAX_TEXT_CHARACTERS:,} characters. Check its quotes"
     if SPREADSHEET_ERROR.fullmatch(text):
         return f"the text is {text}: a spreadsheet took it for a formula. Type it again with {GUARD} before it"
+    if not has_words:
+        return f"the text {text!r:.60} is a path, an error or a program's data. Write the words that are said"
     return None
 
 
-def _opinion(row: Mapping[str, str], path: Path, line: int) -> Opinion:
+def _opinion(row: Mapping[str, str], path: Path, digest: str, line: int) -> Opinion:
     remarks = "".join(f"; {name}: {row[name]}" for name in ("reviewer", *QUESTIONS, "note") if row[name])
     heard, read = (row[name].lower().removeprefix(_HASH_PREFIX) for name in ("audio_hash", "text_hash"))
     decision, round_number = SPELLINGS.get(row["decision"].lower(), ""), int(re.split("[.,eE]", row["round"])[0] or 1)
-    return Opinion(row["id"], decision, row["text"], round_number, heard, read, remarks, path.name, line)
+    opinion = Opinion(row["id"], decision, row["text"], round_number, heard, read, remarks, path.name, line, digest)
+    if not row["sample"]:
+        return opinion
+    return replace(opinion, sample=row["sample"], shown=row["raw_text"] if text_hash(row["raw_text"]) == read else None)
 
 
 # Latin letters and accents that Windows-1252 lacks.

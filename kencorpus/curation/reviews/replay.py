@@ -93,7 +93,7 @@ def replay(
     decisions = decisions.redo(STRETCHES, drops)
     is_named = pl.col("sha256").is_in([file.sha256 for file in reviews])
     unmatched = found.filter(is_named, pl.col("clip").is_null(), ~pl.col("is_here"))
-    unknown = _opinions(without_withdrawn(unmatched, recognition.history, "recording"))
+    unknown = as_opinions(without_withdrawn(unmatched, recognition.history, "recording"))
     findings = _findings(verdicts, unknown, overtaken, drops) if reviews or opinions.height else []
     corrected = _with_texts(clips, _texts_replaced(originals, texts))
     return Replayed(corrected, decisions, findings, _records(reviews, opinions), opinions)
@@ -130,7 +130,7 @@ def _restated(decisions: Decisions, which: pl.Expr, action: str, step: pl.Expr) 
     return Decisions(decisions.frame.with_columns(**changes))
 
 
-def _opinions(table: pl.DataFrame) -> list[Opinion]:
+def as_opinions(table: pl.DataFrame) -> list[Opinion]:
     return list(starmap(Opinion, table.select(field.name for field in fields(Opinion)).iter_rows()))
 
 
@@ -149,7 +149,7 @@ def _verdicts(clips: pl.DataFrame, found: pl.DataFrame, policies: Policies) -> V
     heard = pl.when(pl.col("audio_hash") != "").then("audio_hash").otherwise(pl.col("recording").fill_null(""))
     found = found.drop_nulls("clip").with_columns(audio_hash=pl.when("is_recognised").then(pl.lit("")).otherwise(heard))
     opinions = defaultdict(list)
-    for clip, opinion in zip(found["clip"], _opinions(found), strict=True):
+    for clip, opinion in zip(found["clip"], as_opinions(found), strict=True):
         opinions[clip].append(opinion)
     return {
         clip: settle(opinions[clip], text, audio_hash, policies.of(language))
@@ -164,7 +164,7 @@ def _drops_of_stretches(clips: pl.DataFrame, stretches: pl.DataFrame, verdicts: 
     was_wrong = (pl.col("decision") == CORRECT) | (is_latest & pl.col("decision").is_in([DROP, QUARANTINE]))
     rows = stretches.filter(was_wrong, ~pl.col("clip").is_in([*judged, *clips["parent_id"].drop_nulls().unique()]))
     rows = rows.unique("clip", keep="first", maintain_order=True)
-    notes = [f"it holds audio of {opinion.id}, which was cut otherwise: {opinion}" for opinion in _opinions(rows)]
+    notes = [f"it holds audio of {opinion.id}, which was cut otherwise: {opinion}" for opinion in as_opinions(rows)]
     return decide(rows.select(id="clip"), "drop", REASON, detail=pl.lit(pl.Series(notes, dtype=pl.String)))
 
 

@@ -122,3 +122,12 @@ def test_a_sheet_saved_as_cp1252_is_refused_only_where_letters_can_be_lost(tmp_p
 def test_a_round_is_read_in_any_number_format(tmp_path):
     file = typed(tmp_path / "a.csv", "a;keep;2", "b;keep;2,00", "c;keep;2.0E+00", "d;keep;", header="id;decision;round")
     assert [opinion.round for opinion in read_reviews([file])[0].opinions] == [2, 2, 2, 1]
+
+
+def test_a_correction_is_cleaned_as_a_source_s_transcript_is(tmp_path):
+    lines = ["c0,correct,<b>ber</b>&nbsp;ahinya", r"c1,correct,m\u0169nd\u0169 <noise>", "c2,correct,['ng&#39;ato']"]
+    [file] = read_reviews([typed(tmp_path / "a.csv", *lines)])
+    assert [opinion.text for opinion in file.opinions] == ["ber ahinya", "mũndũ <noise>", "ng'ato"]
+    for text, message in (("<p></p>", "is empty"), ("NaN", "a program's data"), ("audio/0001.wav", "is a path")):
+        with pytest.raises(InputError, match=message):
+            read_reviews([typed(tmp_path / "b.csv", f"c0,correct,{text}")])

@@ -1,0 +1,267 @@
+"""Estimates how many labels are wrong, from the clips that were drawn at random for review.
+
+Each clip is judged by the label that its reviewer was shown, so a correction does not make it count as right.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import polars as pl
+from rapidfuzz.distance import Levenshtein
+
+from kencorpus.curation.reviews import anchors, replay
+from kencorpus.curation.reviews.consensus import settle
+from kencorpus.curation.reviews.file import CORRECT, DROP, KEEP, Opinion, text_hash
+from kencorpus.curation.reviews.sample import Drawn, transcripts_version
+from kencorpus.curation.state import State, all_opinions
+from kencorpus.errors import counted, name_some
+from kencorpus.ledgers.policies import Policies, choose_policies
+from kencorpus.ledgers.schema import in_split_order
+from kencorpus.reports import Finding
+from kencorpus.reports.findings import not_checked
+from kencorpus.scoring.intervals import Estimate, estimate_rates, estimate_share
+
+CODE = "label_error_rate"
+WRONG_LABELS = "wrong labels"
+
+# A split's rate is high if all of its interval is above this, unless reviewers have by now heard nearly all its clips.
+_HIGH_RATE = 0.05
+_NEARLY_ALL = 0.9
+# With more clips undecided than this, the others give only an interval. The reviewer may have marked only the wrong.
+_MOST_UNDECIDED = 1 / 3
+
+_JUDGED = {
+    **dict.fromkeys(("id", "split", "version"), pl.String),
+    **dict.fromkeys(("errors", "words"), pl.Float64),  # null if undecided
+}
+_DRAW_A_SAMPLE = "`kencorpus review OUT -o FOLDER --pick random`"
+
+
+class _Case(NamedTuple):
+    """A clip of a sample, with the text that was shown and every opinion from that round on."""
+
+    id: str
+    split: str
+    language: str | None
+    shown: str
+    version: str
+    opinions: list[Opinion]
+
+
+class _Errors(NamedTuple):
+    """By one opinion: the wrong words of a label, and the words that were said."""
+
+    errors: int
+    words: int
+
+
+def label_error_rate(state: State) -> list[Finding]:
+    """No finding for a corpus that nobody has reviewed."""
+    opinions = all_opinions(state)
+    if opinions.is_empty():
+        return []
+    is_drawn = pl.col("sample").fill_null("") != ""
+    if opinions.filter(is_drawn).is_empty():
+        return [_no_sample()]
+    originals = anchors.before_reviews(state.clips, state.decisions.frame)
+    found = anchors.find_clips(opinions, originals, state.recognition).opinions.filter("is_recognised")
+    # A policy that ran Python may know its answers only for the texts that are in use.
+    is_usable = state.policies is not None and state.policies.frozen
+    policies = choose_policies(originals["language"], state.policies if is_usable else None)
+    version = transcripts_version(originals, state.settings)
+    cases = _most_current(list(_cases(found.filter(is_drawn.any().over("clip")), originals)), version)
+    if not cases:
+        return [_no_sample()]
+    words = _label_words(cases, policies)
+    judged = pl.DataFrame([_judged(case, words, policies) for case in cases], _JUDGED, orient="row")
+    versions = {case.version for case in cases}
+    answered, reached = _answered(replay.as_opinions(opinions.filter(is_drawn, pl.col("decision") != "")), versions)
+    unheard = state.table.select("split", unheard=~pl.col("id").is_in(_reviewed(state).implode()))
+    splits = [
+        _split_row(split, judged.filter(split=split), answered / reached, unheard.filter(split=split)["unheard"])
+        for split in in_split_order(judged["split"])
+    ]
+    sentences = [
+        *_counts_in_words(judged, reached - answered),
+        *map(_split_in_words, splits),
+        *_unsampled(state.table["split"], judged["split"]),
+        *_agreement(cases, words),
+    ]
+    if versions - {version, ""}:
+        sentences.append("The source's transcripts or the label check have changed since these clips were drawn.")
+    return [_finding(splits, " ".join(sentences))]
+
+
+def _no_sample() -> Finding:
+    why = (
+        "No reviewed clip of this corpus is from a random sample, so the reviews do not say how many labels are wrong."
+    )
+    return not_checked(CODE, why, f"Draw one with {_DRAW_A_SAMPLE}.")
+
+
+def _reviewed(state: State) -> pl.Series:
+    return state.decisions.frame.filter(pl.col("reason").is_in([replay.REASON, replay.KEPT]))["id"]
+
+
+def _cases(found: pl.DataFrame, originals: pl.DataFrame) -> Iterator[_Case]:
+    by_clip = defaultdict(list)
+    for clip, opinion in zip(found["clip"], replay.as_opinions(found), strict=True):
+        if opinion.decision:
+            by_clip[clip].append(replace(opinion, audio_hash=""))  # its sound was recognised already
+    clips = originals.filter(pl.col("id").is_in(list(by_clip)))
+    for clip, split, language, source_text in clips.select("id", "split", "language", "raw_text").iter_rows():
+        opinions = sorted(by_clip[clip], key=lambda opinion: (opinion.round, opinion.sample or ""))
+        for first in opinions:
+            if drawn := Drawn.parse(first.sample or ""):
+                # A spreadsheet may have damaged the file's copy of the text, and the source may have been mended.
+                is_in_source = first.text_hash in ("", text_hash(source_text)) or not first.shown
+                shown = source_text if is_in_source else first.shown
+                since = [opinion for opinion in opinions if opinion.round >= first.round]
+                yield _Case(clip, split, language, shown or "", drawn.version, since)
+                break
+
+
+def _most_current(cases: Sequence[_Case], version: str) -> list[_Case]:
+    """In each split, a sample of today's transcripts replaces the samples of earlier ones."""
+    renewed = {case.split for case in cases if case.version == version}
+    return [case for case in cases if case.split not in renewed or case.version in (version, "")]
+
+
+def _label_words(cases: Sequence[_Case], policies: Policies) -> dict[tuple[str | None, str], list[str]]:
+    """The words of the label that each text of these cases gives, by its language and the text."""
+    keys = list({(case.language, text) for case in cases for text in (case.shown, *(o.text for o in case.opinions))})
+    texts = pl.DataFrame(keys, {"language": pl.String, "text": pl.String}, orient="row")
+    labels = policies.label(texts["text"], texts["language"])["text"].fill_null("")
+    return {key: label.split() for key, label in zip(keys, labels, strict=True)}
+
+
+_Words = Mapping[tuple[str | None, str], list[str]]
+
+
+def _errors_by(opinion: Opinion, case: _Case, kept_text: str, words: _Words) -> _Errors | None:
+    """None if the opinion does not say whether the label is right."""
+    label = words[case.language, case.shown]
+    if opinion.decision in (KEEP, CORRECT):
+        said = words[case.language, opinion.text if opinion.decision == CORRECT else kept_text]
+        return _Errors(Levenshtein.distance(said, label), len(said) or len(label))
+    blames_the_sound = (
+        opinion.answer("error_kind").lower() == "bad audio" or opinion.answer("faithful").lower() == "yes"
+    )
+    return _Errors(len(label), len(label)) if opinion.decision == DROP and not blames_the_sound else None
+
+
+def _judged(case: _Case, words: _Words, policies: Policies) -> tuple[Any, ...]:
+    """A row of `_JUDGED`. Reviewers who both find a label wrong need not agree on its correction."""
+    verdict = settle(case.opinions, case.shown, None, policies.of(case.language))
+    found = [_errors_by(opinion, case, verdict.text or "", words) for opinion in verdict.basis]
+    counts = [each for each in found if each is not None]
+    if len({each.errors > 0 for each in counts}) != 1:
+        return case.id, case.split, case.version, None, None
+    return case.id, case.split, case.version, *(sum(column) / len(counts) for column in zip(*counts, strict=True))
+
+
+def _answered(opinions: Iterable[Opinion], versions: set[str]) -> tuple[int, int]:
+    """How many clips got a decision, and how many were drawn up to the last of those.
+
+    To stop early leaves a smaller random sample, but to pass over clips may not.
+    """
+    places = defaultdict(set)
+    for opinion in opinions:
+        if (drawn := Drawn.parse(opinion.sample or "")) and drawn.version in versions:
+            places[drawn.version, drawn.draw].add(drawn.place)
+    return sum(map(len, places.values())), sum(map(max, places.values()))
+
+
+def _split_row(split: str, clips: pl.DataFrame, answered: float, unheard: pl.Series) -> dict[str, Any]:
+    """The clips that were passed over are not in the history, so each split is given its share of them."""
+    decided = clips.drop_nulls("errors")
+    wrong = int((decided["errors"] > 0).sum())
+    undecided = 1 - answered * decided.height / clips.height
+    row: dict[str, Any] = {"split": split, "judged": decided.height, WRONG_LABELS: wrong}
+    for name, estimate in zip(("labels", "words"), _estimates(decided, wrong), strict=True):
+        # The interval allows for the undecided clips being all right, or all wrong.
+        low, high = (bound * (1 - undecided) for bound in estimate.interval or (0, 1))
+        value = estimate.value if undecided <= _MOST_UNDECIDED else None
+        figures = {f"% of {name}": value, f"{name} low": low, f"{name} high": min(high + undecided, 1)}
+        row |= {key: None if figure is None else round(100.0 * figure, 1) for key, figure in figures.items()}
+    is_mostly_heard = unheard.sum() <= (1 - _NEARLY_ALL) * len(unheard)
+    is_high = row["labels low"] > 100 * _HIGH_RATE and not is_mostly_heard
+    return row | {"unreviewed": int(unheard.sum()), "high": is_high}
+
+
+def _estimates(decided: pl.DataFrame, wrong: int) -> tuple[Estimate, Estimate]:
+    """The shares of wrong labels and of wrong words. Clips were drawn one by one, so clips are resampled."""
+    if decided.is_empty():
+        return Estimate(0), Estimate(0)
+    labels = estimate_share(wrong, decided.height)
+    [words] = estimate_rates(decided, [(pl.col("errors"), pl.col("words"))], "clips")
+    if not (labels.interval and words.interval):
+        return labels, words
+    # Resampling cannot show errors that the sample lacks. There may be more wrong labels, and they may be worse.
+    more_labels = labels.interval[1] - labels.value
+    each_wrong = (words.value * decided.height + 1) / (wrong + 1)
+    high = max(words.interval[1], words.value + more_labels * each_wrong)
+    return labels, replace(words, interval=(words.interval[0], high))
+
+
+def _counts_in_words(judged: pl.DataFrame, passed_over: int) -> Iterator[str]:
+    errors = judged["errors"]
+    wrong = (errors > 0).sum()
+    yield f"Reviewers found {wrong:,} of {counted(errors.count(), 'label')} wrong, in clips drawn at random."
+    if undecided := errors.null_count() + passed_over:
+        yield f"They left {undecided:,} more undecided, which widens the intervals."
+
+
+def _split_in_words(row: Mapping[str, Any]) -> str:
+    def share(name: str) -> str:
+        interval = f"{row[f'{name} low']:.1f}% to {row[f'{name} high']:.1f}%"
+        value = row[f"% of {name}"]
+        return f"{interval} of {name}" if value is None else f"{value:.1f}% of {name} ({interval})"
+
+    rest = f"{counted(row['unreviewed'], 'clip')} unreviewed" if row["unreviewed"] else "none unreviewed"
+    return f"In {row['split']} ({row['judged']:,} judged, {rest}): {share('labels')} and {share('words')}."
+
+
+def _unsampled(splits: pl.Series, sampled: pl.Series) -> list[str]:
+    absent = in_split_order(splits.filter(~splits.is_in(sampled.implode())))
+    return [f"The sample has no clip of {name_some(absent)}."] if absent else []
+
+
+def _agreement(cases: Sequence[_Case], words: _Words) -> list[str]:
+    """Whether two people both call a label right or both wrong. A file that names no reviewer is one person's."""
+    pairs: list[tuple[bool, bool]] = []
+    clips = 0
+    for case in cases:
+        calls = {}
+        for opinion in case.opinions:
+            # Someone who gives a second opinion in a later round has seen the first.
+            if opinion.round == case.opinions[0].round and (found := _errors_by(opinion, case, case.shown, words)):
+                calls[opinion.answer("reviewer").casefold() or opinion.sha256] = found.errors > 0
+        pairs += combinations((calls[person] for person in sorted(calls)), 2)
+        clips += len(calls) > 1
+    if not pairs:
+        return []
+    same = sum(first == second for first, second in pairs) / len(pairs)
+    first, second = (sum(calls) / len(pairs) for calls in zip(*pairs, strict=True))
+    by_chance = first * second + (1 - first) * (1 - second)
+    kappa = f" (Cohen's kappa {(same - by_chance) / (1 - by_chance):z.2f})" if by_chance < 1 else ""
+    return [f"On the {counted(clips, 'clip')} that two people judged, their agreement is {same:.1%}{kappa}."]
+
+
+def _finding(splits: list[dict[str, Any]], message: str) -> Finding:
+    evidence = pl.DataFrame(splits).with_columns(pl.col("^% of .*$").cast(pl.Float64))
+    count = int(evidence[WRONG_LABELS].sum())
+    if evidence["high"].any():
+        remedy = (
+            f"Expect as high a rate in the unreviewed clips of {name_some(evidence.filter('high')['split'])}. "
+            "Drop the worst with --check-labels, review the test set whole, and give the rate beside any score. "
+            f"Then measure it again with {_DRAW_A_SAMPLE}."
+        )
+        return Finding(CODE, "warning", count, message, remedy, evidence)
+    if evidence["% of labels"].count() == 0:
+        remedy = "Too many are undecided to give a rate. Decide every clip in turn, and mark the right ones as keep."
+        return Finding(CODE, "not_checked", count, message, remedy, evidence)
+    return Finding(CODE, "passed", count, message, evidence=evidence)
