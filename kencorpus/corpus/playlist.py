@@ -8,20 +8,24 @@ import numpy as np
 import polars as pl
 
 from kencorpus.audio.sound import SAMPLE_RATE, Floats
+from kencorpus.curation.error_rate import WRONG_LABELS
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.decisions import meaning
+from kencorpus.normalizers.mojibake import SIGNS, repair_mojibake
 from kencorpus.reports import Finding
 from kencorpus.reports.pages import render
 from kencorpus.reviews.page import playable
 from kencorpus.scanner import Workspace
 from kencorpus.scanner.job_runner import CallFunction, run_job
 
-Which = pl.Expr | pl.DataFrame | Finding | str | Iterable[str] | None
+Which = pl.Expr | pl.DataFrame | Finding | str | int | Iterable[str | int] | None
 
 MOST_CLIPS = 100
 _MOST_SECONDS = 120  # of one clip, since the sound is saved inside the notebook
 _BARS = 300
+# These findings count some of the clips, but their evidence has a row for every format.
+_COUNTED_CLIPS = {"sample_rates": pl.col("sample_rate") < SAMPLE_RATE, "channels": pl.col("channels") > 1}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,7 +51,8 @@ def playlist(
     ledger: Ledger, foreseen: Callable[[], Ledger], which: Which, limit: int, workspace: Workspace
 ) -> Playlist:
     """`foreseen` gives the ledger that a build would have, whose losses an audit counts before they happen."""
-    which = which.evidence if isinstance(which, Finding) else which
+    if isinstance(which, Finding):
+        which = _COUNTED_CLIPS[which.code] if which.count and which.code in _COUNTED_CLIPS else which.evidence
     if isinstance(which, pl.DataFrame) and "reason" in which.columns and "id" not in which.columns:
         ledger = foreseen().qualified
     if not 1 <= limit <= MOST_CLIPS:
@@ -79,7 +84,7 @@ def clip_samples(ledger: Ledger, name: str, workspace: Workspace) -> Floats:
     return samples
 
 
-def _named(ledger: Ledger, ids: Iterable[str]) -> pl.DataFrame:
+def _named(ledger: Ledger, ids: Iterable[object]) -> pl.DataFrame:
     """The rows of these clips in this order, dropped or not. A name that is no id is looked up as `why` does."""
     asked = list(dict.fromkeys(map(str, ids)))
     known = set(ledger.clips.filter(pl.col("id").is_in(asked))["id"])
@@ -87,17 +92,29 @@ def _named(ledger: Ledger, ids: Iterable[str]) -> pl.DataFrame:
     return pl.DataFrame({"id": found}, {"id": pl.String}).join(ledger.outcomes, on="id", maintain_order="left")
 
 
-def _chosen(ledger: Ledger, which: pl.Expr | pl.DataFrame | str | Iterable[str] | None) -> pl.DataFrame:
+def _chosen(ledger: Ledger, which: Which) -> pl.DataFrame:
     if which is None:
         return ledger.outcomes.filter(outcome="kept")
     if isinstance(which, pl.DataFrame):
-        return _of_evidence(ledger.outcomes, which)
+        return _of_evidence(_at_fault(ledger, which), which)
     if not isinstance(which, pl.Expr):
-        return _named(ledger, [which] if isinstance(which, str) else which)
+        return _named(ledger, which if isinstance(which, Iterable) and not isinstance(which, str) else [which])
     try:
         return ledger.outcomes.filter(which)
     except pl.exceptions.PolarsError as error:
         raise InputError(f"listen needs a true-or-false Polars expression: {str(error).splitlines()[0]}") from error
+
+
+def _at_fault(ledger: Ledger, evidence: pl.DataFrame) -> pl.DataFrame:
+    """Some evidence counts the faulty clips of each group. The group's other clips are then not meant."""
+    rows = ledger.outcomes
+    if "garbled" in evidence.columns:
+        texts = rows.filter(pl.col("raw_text").str.contains(SIGNS))["raw_text"].unique()
+        garbled = pl.Series([text for text in texts if repair_mojibake(text) != text], dtype=pl.String)
+        return rows.filter(pl.col("raw_text").is_in(garbled.implode()))
+    if WRONG_LABELS in evidence.columns:
+        return rows.join(ledger.qualified.table.filter(reason="review"), on="id", how="semi", maintain_order="left")
+    return rows
 
 
 def _of_evidence(rows: pl.DataFrame, evidence: pl.DataFrame) -> pl.DataFrame:
@@ -127,6 +144,8 @@ def _traits(group: dict[str, Any], rows: pl.DataFrame) -> list[pl.Expr]:
     for name, value in (("column", "value"), ("kind", "name")):
         if name in group and value in group:
             group = group | {{"shard": "source_file"}.get(group[name], group[name]): group[value]}
+    if group.get("source_file") is not None and isinstance(group.get("source_row"), int):
+        return [pl.col(name) == group[name] for name in ("source_file", "source_row")]
     shared = {name: value for name, value in group.items() if name in rows.columns and isinstance(value, str)}
     return [pl.col(name).cast(pl.String).fill_null("unknown") == value for name, value in shared.items()]
 

@@ -69,3 +69,22 @@ def test_audio_that_has_changed_since_the_scan_is_not_played(tmp_path):
     (tmp_path / "source/c0.wav").write_bytes(sound(99, 0.5))
     with pytest.raises(InputError, match="no longer the one that was scanned"):
         corpus.audio("c0")
+
+
+def test_a_finding_about_some_clips_of_a_file_plays_only_those(tmp_path):
+    source = speakers_folder(tmp_path / "source", 2)
+    for seed, name in enumerate(("4428", "phone"), 50):
+        (source / f"{name}.wav").write_bytes(sound(seed, rate=8000))
+    with (source / "metadata.csv").open("a", encoding="utf-8") as rows:
+        rows.write("\n4428.wav,s1,luo,ngâ€™ato ber\nphone.wav,s1,luo,ber ahinya\n")
+        rows.write("c0.wav,s1,luo,NaN\nc1.wav,s1,luo,a,b,c")
+    scanned = kc.scan(source, workers=1)
+    for corpus in (scanned, scanned.normalize()):
+        report = corpus.audit()
+        assert corpus.listen(report["mojibake"]).ids == corpus.listen(report["mojibake"].evidence).ids == ["4428"]
+        assert corpus.listen(report["sample_rates"]).ids == ["4428", "phone"]
+    unread = scanned.audit()["unread_rows"]
+    assert scanned.listen(unread.evidence.head(1)).matching == 1 < unread.count
+    for number in (4428, np.int64(4428), [4428], source / "4428.wav"):
+        assert scanned.listen(number).ids == ["4428"]
+    assert scanned.ledger.why(4428).clips["id"].to_list() == ["4428"]
