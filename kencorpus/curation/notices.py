@@ -6,6 +6,7 @@ import polars as pl
 
 from kencorpus.alignment.misfits import SCORE
 from kencorpus.audits import label_fit
+from kencorpus.curation import error_rate
 from kencorpus.curation.state import State
 from kencorpus.errors import counted
 from kencorpus.ledgers.settings import LabelCheckSettings
@@ -20,7 +21,11 @@ def current_notices(state: State) -> list[Finding]:
     of_the_check = [notice for notice in state.notices if _is_of_the_check(notice)]
     removed = state.decisions.drops().filter(step="user")
     others = [_without(notice, removed) for notice in state.notices if not _is_of_the_check(notice)]
-    return [*filter(None, others), *(_label_findings(of_the_check, state) if of_the_check else ())]
+    return [
+        *(notice for notice in others if notice and notice.code != error_rate.CODE),
+        *(_label_findings(of_the_check, state) if of_the_check else ()),
+        *error_rate.label_error_rate(state),
+    ]
 
 
 def _is_of_the_check(notice: Finding) -> bool:

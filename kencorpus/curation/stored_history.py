@@ -28,6 +28,7 @@ from kencorpus.ledgers.built import RECIPE_FOLDER, SPLITS_FILE, StoredBuild
 from kencorpus.ledgers.schema import MANIFEST, TRAIN, TRAITS, conform
 from kencorpus.ledgers.settings import Draw
 from kencorpus.scanner import Workspace, with_matches
+from kencorpus.sources.inference.texts import plain_texts
 from kencorpus.sources.tables.tabular import read_manifest
 
 _UNDRAWN_SPLITS_FILE = "source_splits.parquet"  # in a recipe of version 2: splits that were kept, and never drawn
@@ -90,7 +91,8 @@ def hand_edits(build: StoredBuild, name: str) -> pl.DataFrame:
     label = pl.when(pl.col("new_label").ne_missing(pl.col("text"))).then(pl.col("new_label").fill_null(""))
     new_text = label.when(pl.col("new_raw_text") != pl.col("raw_text")).then("new_raw_text")
     edited = clips.join(now, "id", "left", maintain_order="left").with_columns(new_text=new_text).drop_nulls("new_text")
-    texts = pl.Series("text", map(one_line, edited["new_text"]), pl.String)
+    cleaned = plain_texts(edited["new_text"])
+    texts = pl.Series("text", (one_line(cleaned.get(text, text)) for text in edited["new_text"]), pl.String)
     opinions = edited.select(
         *("id", "line", "audio_hash", texts),
         decision=pl.when(texts != "").then(pl.lit(CORRECT)).otherwise(pl.lit(DROP)),

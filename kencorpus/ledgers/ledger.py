@@ -163,7 +163,7 @@ class Ledger:
 
     def why(self, clip_id: str) -> ClipAccount:
         """What happened to one clip, by its id or its file's name."""
-        account = _find_account(clip_id, self.outcomes, self.table)
+        account = _find_account(str(clip_id), self.outcomes, self.table)
         entries = Ledger(account.entries, self.clips, self.own_rules).qualified.table
         drops = entries.filter(action="drop").select("id", "reason")
         return replace(account, meanings={clip: meaning(reason) for clip, reason in drops.iter_rows()})

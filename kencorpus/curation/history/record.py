@@ -49,6 +49,7 @@ OPINIONS = {
     **dict.fromkeys(("round", "line"), pl.Int64),
     **dict.fromkeys(("recording", "source_text_hash"), pl.String),
     **dict.fromkeys(("start", "end"), pl.Float64),
+    **dict.fromkeys(("sample", "shown"), pl.String),  # for a clip drawn at random: its draw, and its transcript then
 }
 # Two lines of review files are the same line if they agree in these.
 SAME_LINE = ("file", "id", "decision", "text", "audio_hash")

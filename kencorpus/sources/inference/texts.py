@@ -26,13 +26,16 @@ _NO_WORDS = rf"{PATH}|^\S*[/\\]{TEXT_FILE.removeprefix('(?i)^')}|{_NO_VALUE}"
 _NOT_PLAIN = "|".join(f"(?:{each})" for each in (_LITERAL, _ESCAPE, _COLOUR, _ENTITY, _IS_MARKUP, _NO_WORDS))
 
 
-def with_plain_texts(listing: Listing) -> Listing:
-    texts = listing.rows["raw_text"]
+def plain_texts(texts: pl.Series) -> dict[str, str | None]:
+    """The words in each of the texts that is not plain, or None if it holds none."""
     odd = texts.filter(texts.str.contains(_NOT_PLAIN) & (texts.str.len_chars() <= MAX_TEXT_CHARACTERS)).unique()
-    if odd.is_empty():
-        return listing
     wordless = set(odd.filter(odd.str.contains(_NO_WORDS)))
-    words = {text: None if text in wordless else _words(text) for text in odd}
+    return {text: None if text in wordless else _words(text) for text in odd}
+
+
+def with_plain_texts(listing: Listing) -> Listing:
+    if not (words := plain_texts(listing.rows["raw_text"])):
+        return listing
     unread = [text for text, plain in words.items() if plain is None]
     is_unread = pl.col("raw_text").is_in(pl.Series(unread, dtype=pl.String).implode()).fill_null(False)
     note = "its transcript is a path, an error or a program's data, and not words"
