@@ -10,8 +10,11 @@ from sentencepiece import SentencePieceProcessor
 from kencorpus.audits.audit_data import HARMLESS_LOSSES, AuditData, percent
 from kencorpus.base.tokenizers import missing_by_text
 from kencorpus.errors import counted, name_some
+from kencorpus.ledgers.policies import Policies
 from kencorpus.ledgers.schema import MAX_CHARACTERS_A_SECOND, cannot_be_said
 from kencorpus.normalizers import Markers, find_markers, known_markers, marker_pattern, repair_mojibake
+from kencorpus.normalizers.conditions import LOST_LETTER
+from kencorpus.normalizers.missing_letters import FEWEST_ROWS_WITH_TILDES, find_lost_letters, find_missing_tildes
 from kencorpus.normalizers.mojibake import SIGNS
 from kencorpus.reports import Finding
 from kencorpus.reports.findings import check_result, commonest, not_checked, tally
@@ -28,6 +31,7 @@ _FEWEST_IN_ROUND_BRACKETS = 5
 _TILDE_WORD = "[ĩũĨŨ\u0303][^ ]*"  # once a word, from its first tilde on
 _LOW_TILDE_RATE = 0.2
 _FEWEST_WORDS = 50
+_RESTORE = "After a build, `kencorpus review` offers a restored text for each, to accept or correct."
 _SLOWEST = 2  # characters a second
 _SLACK_SECONDS = 3  # for the silence around a clip
 
@@ -152,8 +156,53 @@ def tilde_rate(data: AuditData) -> Finding:
         (low if low.height else groups).select("kind", "name", "words", percent(rate).alias("% with ĩ or ũ")),
         count=low.height,
         found=f"For {who}, under {_LOW_TILDE_RATE:.0%} of words have ĩ or ũ, where about half is usual.",
-        remedy="No rule can restore a tilde. Have these retyped, or keep them out of the test split.",
+        remedy="Have these corrected in `kencorpus review`, or keep them out of the test split.",
         passed=f"{int(rows['marked'].sum()) / int(rows['words'].sum()):.0%} of words have ĩ or ũ, and no group is low.",
+    )
+
+
+def missing_letters(rows: pl.DataFrame, policies: Policies) -> pl.DataFrame:
+    """For each row, whether it has `missing_tildes` and a `lost_letter`, judged by the other rows of its `language`.
+
+    `rows` also have `raw_text`, and a `label` that is null where the policy rejects it.
+    """
+    parts = [pl.DataFrame(schema={"row": pl.UInt32, "missing_tildes": pl.Boolean, "lost_letter": pl.Boolean})]
+    for (language,), part in rows.select("language", "raw_text", "label").with_row_index("row").group_by("language"):
+        lost = find_lost_letters(part["raw_text"], part["label"], policies.of(language))
+        tildes = find_missing_tildes(part["label"]) if policies.facts(language).tilde_vowels else pl.lit(False)
+        # A row whose ĩ and ũ became `?` was typed with them.
+        parts.append(part.select("row", missing_tildes=tildes & ~lost, lost_letter=lost))
+    return pl.concat(parts).sort("row").drop("row")
+
+
+def missing_tildes(data: AuditData) -> Finding:
+    """Counts the labels that have no ĩ or ũ, although other labels spell their words with them."""
+    rows = data.labelled
+    is_missing = find_missing_tildes(rows["label"])
+    if is_missing.has_nulls():
+        return not_checked("missing_tildes", f"Under {FEWEST_ROWS_WITH_TILDES} labels have ĩ or ũ to compare with.")
+    found = rows.filter(is_missing)
+    found = found.filter(~find_lost_letters(rows["raw_text"], rows["label"], data.policy).filter(is_missing))
+    return check_result(
+        "missing_tildes",
+        found.select("id", "split", "speaker", "text"),
+        found=f"Tildes seem to be missing from {counted(found.height, 'label')}, judging by the other labels.",
+        remedy=_RESTORE,
+        passed="No label seems to have been typed without its tildes.",
+    )
+
+
+def lost_letters(data: AuditData) -> Finding:
+    """Counts the usable labels whose transcript has `?` in place of a letter."""
+    rows = data.labelled
+    is_lost = find_lost_letters(rows["raw_text"], rows["label"], data.policy)
+    found = rows.filter(is_lost | pl.col("raw_text").str.contains(LOST_LETTER))
+    return check_result(
+        "lost_letter",
+        found.select("id", "split", "speaker", "raw_text"),
+        found=f"A `?` seems to stand for a letter in {counted(found.height, 'transcript')}.",
+        remedy=f"Look for a copy that was saved as UTF-8. {_RESTORE}",
+        passed="No usable transcript seems to have `?` in place of a letter.",
     )
 
 

@@ -7,6 +7,7 @@ import polars as pl
 from kencorpus.audio.sound import FLAGS
 from kencorpus.audits.audio import SYMPTOMS
 from kencorpus.audits.foreign_text import FOREIGN_THRESHOLD, foreignness
+from kencorpus.audits.text import missing_letters
 from kencorpus.ledgers import decide
 from kencorpus.ledgers.policies import Policies
 from kencorpus.ledgers.schema import WITHDRAWN
@@ -24,7 +25,18 @@ class Labels:
     def of(cls, rows: pl.DataFrame, policies: Policies, known: "Labels | None" = None) -> "Labels":
         if known and known.policies == policies and known.raw_texts.equals(rows["raw_text"]):
             return known
-        return cls(policies, rows["raw_text"], policies.label(rows["raw_text"], rows["language"]))
+        table = policies.label(rows["raw_text"], rows["language"])
+        return cls(policies, rows["raw_text"], _with_missing_letters(rows, table, policies))
+
+
+def _with_missing_letters(rows: pl.DataFrame, labels: pl.DataFrame, policies: Policies) -> pl.DataFrame:
+    """Adds the flags that depend on the other rows of a language."""
+    usable = labels.select(rows["language"], rows["raw_text"], label=pl.when(pl.col("rejected").is_null()).then("text"))
+    flags = pl.col("flags")
+    for found in missing_letters(usable, policies):
+        is_new = found & ~flags.list.contains(found.name)
+        labels = labels.with_columns(flags=pl.when(is_new).then(flags.list.concat(pl.lit(found.name))).otherwise(flags))
+    return labels
 
 
 def label(clips: pl.DataFrame, labels: pl.DataFrame) -> tuple[list[pl.Series], list[pl.DataFrame]]:

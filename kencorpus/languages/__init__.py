@@ -7,7 +7,8 @@ import re
 import tomllib
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from importlib.resources import files
 
 _CODE = re.compile(r"[a-z]{2,3}([-_]([a-z]{2}|latn))?", re.IGNORECASE)
@@ -39,7 +40,34 @@ class Language:
     keys: Sequence[str] = ("ng'", "'")  # letters that are hard to type on a phone
     wide_letters: bool = False  # it has letters that Windows-1252 lacks
     tilde_vowels: bool = False  # about half of its words have ĩ or ũ
-    same_sounds: Sequence[Sequence[str]] = ()  # pairs of letters that its writers interchange
+    same_sounds: Sequence[Sequence[str]] = ()  # groups of letters that its writers interchange
+
+    def with_letters(self, letters: str) -> "Language":
+        """The language of a policy whose alphabet has these further letters."""
+        special = [letter for letter in letters if not letter.isascii() and letter not in self.keys]
+        capitals = [letter.upper() for letter in special if len(letter.upper()) == 1]
+        return replace(
+            self,
+            keys=list(dict.fromkeys([*special, *capitals, *self.keys])),
+            wide_letters=self.wide_letters or any(not letter.encode("cp1252", "ignore") for letter in special),
+            tilde_vowels=self.tilde_vowels or {"ĩ", "ũ"} <= set(special),
+        )
+
+    def fold_sounds(self, text: str) -> str:
+        """The text with each of the letters that writers interchange written as the first of its group.
+
+        >>> LANGUAGES["kalenjin"].fold_sounds("tugul betut")
+        'tukul petut'
+        """
+        for other, first in self.sound_replacements.items():
+            text = text.replace(other, first)
+        return text
+
+    @cached_property
+    def sound_replacements(self) -> dict[str, str]:
+        """What `fold_sounds` replaces, longest first."""
+        pairs = [(other, first) for first, *others in self.same_sounds for other in others]
+        return dict(sorted(pairs, key=lambda pair: -len(pair[0])))
 
 
 LANGUAGES = {

@@ -10,9 +10,10 @@ import polars as pl
 from kencorpus import normalizers
 from kencorpus.base.files import PathLike, fingerprint
 from kencorpus.errors import InputError, name_some
-from kencorpus.languages import language_name
+from kencorpus.languages import Language, language_name
 from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE
 from kencorpus.normalizers import Policy, standard_policy
+from kencorpus.normalizers.policy_files import declared_language
 
 POLICY_FILE = "policy.toml"
 
@@ -27,6 +28,10 @@ class Policies:
 
     def of(self, language: str | None) -> Policy:
         return self.by_language.get(language or UNKNOWN_LANGUAGE) or self.only or standard_policy(language)
+
+    def facts(self, language: str | None) -> Language:
+        """What is known about a language, with the alphabet and the interchanged letters that its policy declares."""
+        return declared_language(self.of(language), None if language == UNKNOWN_LANGUAGE else language)
 
     @property
     def distinct(self) -> list[Policy]:

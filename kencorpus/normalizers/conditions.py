@@ -13,6 +13,8 @@ from kencorpus.normalizers.characters import DIGIT, LETTER_OR_MARK, SEPARATOR, a
 from kencorpus.normalizers.edits import marker_pattern
 from kencorpus.normalizers.step import Step, Texts
 
+LOST_LETTER = r"\?[a-z\xe0-\xf6\xf8-\xff\u0129\u012b\u016b\u016d\u0169\u020b\u1fd6\u1fe6]"
+
 _LOOP_REPEATS = 4
 _LOOP_WORDS = 8
 _LONGEST_PHRASE = 12
@@ -149,5 +151,5 @@ def _has_repeated_phrase(words: list[str], size: int) -> bool:
 _NAMED_TESTS = {
     "digit": _Test(f"[{DIGIT}]"),
     "loop": _Test(" ", is_loop),
-    "lost_letter": _Test(r"\?[a-z\xe0-\xf6\xf8-\xff\u0129\u012b\u016b\u016d\u0169\u020b\u1fd6\u1fe6]"),
+    "lost_letter": _Test(LOST_LETTER),
 }

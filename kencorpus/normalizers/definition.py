@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import polars as pl
@@ -14,7 +15,8 @@ from kencorpus.base.files import fingerprint
 from kencorpus.errors import InputError
 from kencorpus.languages import LANGUAGES, known_language, language_name
 from kencorpus.normalizers import edits, labelling
-from kencorpus.normalizers.conditions import Condition
+from kencorpus.normalizers.characters import LETTER_OR_MARK, compiled, lower, normalize
+from kencorpus.normalizers.conditions import Condition, Flag
 from kencorpus.normalizers.labelling import MAX_STEPS, Label
 from kencorpus.normalizers.step import Edit, Step, Texts, checked
 
@@ -29,6 +31,8 @@ FINGERPRINTS = {
 _MAX_GATE_LENGTH = 200_000  # well within what Polars will compile
 
 FORMAT = 1
+# What a policy says besides its steps. None of it changes a label or the fingerprint.
+NOTES = ("language", "same_sounds", "description", "source", "assumptions")
 
 _StepLike = Step | Callable[[str], str]
 
@@ -78,6 +82,7 @@ class Policy:
     source: str
     assumptions: tuple[str, ...]
     examples: tuple[Example, ...]
+    same_sounds: tuple[tuple[str, ...], ...]
 
     def __init__(
         self,
@@ -89,15 +94,23 @@ class Policy:
         source: str = "",
         assumptions: Texts = (),
         examples: Iterable[Example] = (),
+        alphabet: str | Texts | None = None,
+        same_sounds: Sequence[Texts] = (),
     ) -> None:
+        """
+        Args:
+            alphabet: The letters of its language. This adds the flag `outside_alphabet`, or replaces that step.
+            same_sounds: Groups of letters that writers interchange, for lenient scores and spelling suggestions.
+        """
         vars(self).update(
             name=checked("name", name, str),
-            steps=tuple(map(_as_step, steps)),
+            steps=tuple(_with_alphabet(list(map(_as_step, steps)), alphabet)),
             language=None if language is None else language_name(checked("language", language, str)),
             description=checked("description", description, str),
             source=checked("source", source, str),
             assumptions=checked("assumptions", assumptions, Texts),
             examples=tuple(examples),
+            same_sounds=_checked_sounds(same_sounds),
         )
         _check_steps(self.steps)
         self._check_name()
@@ -121,7 +134,7 @@ class Policy:
     @property
     def alphabet(self) -> str | None:
         """The letters that labels are expected to hold, if the policy has a rule on them."""
-        conditions = (step for step in self.steps if isinstance(step, Condition))
+        conditions = (step for step in reversed(self.steps) if isinstance(step, Condition))
         return next((step.letters_outside for step in conditions if step.letters_outside), None)
 
     def apply(self, text: str | None) -> Label:
@@ -163,12 +176,14 @@ class Policy:
         """
         placed = steps_without(self.steps, without)
         placed = insert_steps(placed, [_as_step(step) for step in steps], before=before, after=after, replaces=replaces)
-        return Policy(name, placed, **{"language": self.language, "source": f"Extends {self.name}.", **notes})
+        inherited = {"language": self.language, "same_sounds": self.same_sounds, "source": f"Extends {self.name}."}
+        notes = inherited | notes
+        return Policy(name, placed, **notes)
 
     def to_dict(self) -> dict[str, Any]:
         """The whole policy as plain data, needing no other file."""
         examples = [{key: value for key, value in vars(each).items() if value is not None} for each in self.examples]
-        notes = {key: getattr(self, key) for key in ("language", "description", "source", "assumptions")}
+        notes = {key: getattr(self, key) for key in NOTES}
         return {
             "format": FORMAT,
             "name": self.name,
@@ -250,6 +265,26 @@ def _as_step(step: _StepLike) -> Step:
     if isinstance(step, type) or not callable(step):
         raise InputError(f"{step!r:.80} is not a step. Give one such as Lowercase(), or a function from text to text.")
     return edits.Function(step)
+
+
+def _with_alphabet(steps: list[Step], alphabet: str | Texts | None) -> list[Step]:
+    if alphabet is None:
+        return steps
+    typed = alphabet if isinstance(alphabet, str) else "".join(checked("alphabet", alphabet, Texts))
+    letters = compiled(LETTER_OR_MARK).findall(lower(normalize(edits.Apostrophes().edit(typed))))
+    if not letters:
+        raise InputError(f"'alphabet' is {alphabet!r:.60}, and must list the letters, as in \"abcdeĩ\".")
+    rule = Flag("outside_alphabet", letters_outside="".join(sorted(set(letters))))
+    return [*(step for step in steps if step.name != rule.name), rule]
+
+
+def _checked_sounds(groups: Sequence[Texts]) -> tuple[tuple[str, ...], ...]:
+    if not isinstance(groups, list | tuple) or any(not isinstance(g, list | tuple) or len(g) < 2 for g in groups):
+        raise InputError(f"'same_sounds' is {groups!r:.60}, and must be a list of groups, such as [['l', 'r']].")
+    sounds = tuple(tuple(lower(normalize(each)) for each in checked("same_sounds", group, Texts)) for group in groups)
+    if repeated := [sound for sound, count in Counter(chain(*sounds)).items() if count > 1]:
+        raise InputError(f"'same_sounds' has {repeated[0]!r} twice. Put all the letters that it is like in one group.")
+    return sounds
 
 
 def _check_steps(steps: Sequence[Step]) -> None:

@@ -7,7 +7,7 @@ import os
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, fields, replace
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -17,6 +17,7 @@ import polars as pl
 
 from kencorpus.base.files import PathLike, check_format_version, read_text
 from kencorpus.errors import InputError
+from kencorpus.languages import Language, language_facts
 from kencorpus.normalizers import definition
 from kencorpus.normalizers.conditions import Flag, Reject
 from kencorpus.normalizers.definition import FINGERPRINTS, FORMAT, Example, Policy, released_name
@@ -27,7 +28,7 @@ _StandIn = Callable[[str, str, str], Function]
 
 _GENERIC = "generic"
 
-_NOTES = ("language", "description", "source", "assumptions")
+_NOTES = ("alphabet", *definition.NOTES)
 _KEYS = ("format", "name", "fingerprint", "extends", "without", *_NOTES, "steps", "examples")
 _PLACES = ("before", "after", "replaces")
 _MAX_PARENTS = 20
@@ -71,6 +72,20 @@ def alphabet(language: str | None) -> str | None:
     'abcdefghijklmnopqrstuvwxyzĩũ'
     """
     return standard_policy(language).alphabet
+
+
+def declared_language(rules: Policy, language: str | None = None) -> Language:
+    """What kencorpus knows of a language, by default the policy's, with what the policy declares about it.
+
+    >>> kamba = policy("generic").extend("kamba/v1", language="kamba", alphabet="aeiĩouũ kmv")
+    >>> declared_language(kamba).keys
+    ['ĩ', 'ũ', 'Ĩ', 'Ũ', "ng'", "'"]
+    """
+    facts = language_facts(language or rules.language)
+    usual = alphabet(facts.name) or ""
+    if further := "".join(letter for letter in rules.alphabet or "" if letter not in usual):
+        facts = facts.with_letters(further)
+    return replace(facts, same_sounds=rules.same_sounds) if rules.same_sounds else facts
 
 
 def known_markers() -> tuple[str, ...]:
@@ -124,7 +139,7 @@ def _parse(text: str, find: Callable[[str], Policy], stand_in: _StandIn | None =
             where = {key: checked(key, entry.pop(key), str) for key in _PLACES if key in entry}
             step = _parse_step(entry, stand_in)
             steps = definition.insert_steps(steps, [step], **where) if parent or where else [*steps, step]
-    inherited = {"language": parent.language} if parent else {}
+    inherited = {"language": parent.language, "same_sounds": parent.same_sounds} if parent else {}
     notes: dict[str, Any] = inherited | {key: record[key] for key in _NOTES if key in record}
     loaded = Policy(record["name"], steps, examples=_parse_examples(record), **notes)
     if record.get("fingerprint", loaded.fingerprint) != loaded.fingerprint:

@@ -9,8 +9,10 @@ from typing import Any
 
 import polars as pl
 
-from kencorpus.languages import language_facts
+from kencorpus.languages import Language
+from kencorpus.normalizers.characters import literal, normalize
 from kencorpus.normalizers.definition import FINGERPRINTS, FORMAT, Policy
+from kencorpus.normalizers.policy_files import declared_language
 
 _TRAITS = ("speaker", "dialect")
 _EXAMPLE_LENGTH = 60
@@ -100,7 +102,8 @@ class Spellings:
 
     def _may_be_another_word(self, row: dict[str, Any]) -> bool:
         everyone_has_both = row["speakers_of_both"] == row["speakers"] > 1
-        return everyone_has_both or ("accent" in row["differs_by"] and language_facts(self.language).tilde_vowels)
+        has_tildes = declared_language(self.policy, self.language).tilde_vowels
+        return everyone_has_both or ("accent" in row["differs_by"] and has_tildes)
 
 
 def suggest(rows: pl.DataFrame, policy: Policy, *, language: str | None = None, min_count: int = 3) -> Spellings:
@@ -118,7 +121,7 @@ def suggest(rows: pl.DataFrame, policy: Policy, *, language: str | None = None, 
     texts = labels.with_columns(traits).filter(pl.col("rejected").is_null()).select("text", *_TRAITS)
     counts = pl.concat(part["spelling"].value_counts() for part in _words(texts))
     counts = counts.group_by("spelling").agg(pl.col("count").cast(pl.Int64).sum())
-    variants = _variants(counts.filter(pl.col("count") >= min_count), _foldings(language))
+    variants = _variants(counts.filter(pl.col("count") >= min_count), _foldings(declared_language(policy, language)))
     return Spellings(_with_evidence(variants, texts), int(counts["count"].sum()), policy, language)
 
 
@@ -156,19 +159,26 @@ def _folded(column: str, foldings: dict[str, dict[str, str]], except_kind: str |
     word = pl.col(column).str.normalize("NFD")
     for kind, replacements in foldings.items():
         for pattern, value in replacements.items() if kind != except_kind else ():
-            word = word.str.replace_all(pattern, value)
+            word = word.str.replace_all(pattern, value.replace("$", "$$"))
     return word
 
 
-def _foldings(language: str | None) -> dict[str, dict[str, str]]:
+def _foldings(language: Language) -> dict[str, dict[str, str]]:
     """Each way in which two spellings may differ, with the replacements that remove that difference."""
-    pairs = language_facts(language).same_sounds
-    same_sounds = {f"{first}/{other}": {other: first} for first, other in pairs}
+    same_sounds = {
+        "/".join(group): {
+            literal(normalize(other, "NFD")): normalize(first, "NFD")
+            for other, first in language.sound_replacements.items()
+            if other in group
+        }
+        for group in language.same_sounds
+    }
+    # A sound may be written with an accent or an apostrophe, so those are removed afterwards.
     return {
+        **same_sounds,
         "apostrophe": {"'": ""},
         "hyphen": {"-": ""},
         "accent": {r"\p{M}": ""},
-        **same_sounds,
         "doubled letter": {f"{letter}{{2,}}": letter for letter in ascii_lowercase},
     }
 

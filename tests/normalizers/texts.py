@@ -27,3 +27,10 @@ def hostile_texts(count, seed=0, parts=PARTS):
 
 def garbled(text, encoding):
     return "".join(bytes([byte]).decode(encoding, "ignore") or chr(byte) for byte in text.encode())
+
+
+def kikuyu_sentences(count, seed=0):
+    """Made-up sentences of eight common words."""
+    words = "nĩ mũndũ mwega ũyũ atĩ na wa ũrĩa mũciĩ ngai thĩ kũrĩ andũ maaĩ ciana mũno gũthoma mbere rĩu twana"
+    chance = random.Random(seed)
+    return [" ".join(chance.sample(words.split(), 8)) for _ in range(count)]
