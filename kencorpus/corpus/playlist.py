@@ -15,6 +15,7 @@ from kencorpus.ledgers.decisions import meaning
 from kencorpus.normalizers.mojibake import SIGNS, repair_mojibake
 from kencorpus.reports import Finding
 from kencorpus.reports.pages import render
+from kencorpus.reviews import marking
 from kencorpus.reviews.page import playable
 from kencorpus.scanner import Workspace
 from kencorpus.scanner.job_runner import CallFunction, run_job
@@ -43,7 +44,11 @@ class Playlist:
         return render("corpus/templates/playlist.html", playlist=self, bars=_BARS, most_seconds=_MOST_SECONDS)
 
     def __repr__(self) -> str:
-        lines = [f"{card['id']} ({card['verdict']}): {card['text']}" for card in self.cards]
+        lines = []
+        for card in self.cards:
+            lines.append(f"{card['id']} ({card['verdict']}): {card['text']}")
+            if card["suspect"]:
+                lines.append(f"  {card['suspect']['note']}")
         return "\n".join([f"{len(self.cards):,} of {counted(self.matching, 'clip')}", *lines])
 
 
@@ -60,6 +65,7 @@ def playlist(
     matching = _chosen(ledger, which)
     rows = matching.head(limit)
     sounds, faults = run_job(CallFunction(_sound), rows, workspace)
+    suspects = dict(marking.suspect_words(ledger).join(rows, on="id", how="semi").iter_rows())
     entries = ledger.table.join(rows, on="id", how="semi", maintain_order="left").rows_by_key("id", named=True)
     reasons = ledger.qualified.table.filter(action="drop").join(rows, on="id", how="semi").select("id", "reason")
     meanings = {clip: meaning(reason) for clip, reason in reasons.iter_rows()}
@@ -68,6 +74,7 @@ def playlist(
             **row,
             "verdict": _verdict(row, meanings.get(row["id"])),
             "sound": sound,
+            "suspect": _suspect(row, suspects[row["id"]]) if row["id"] in suspects else None,
             "fault": faults[row["id"]].note if row["id"] in faults else None,
             "entries": entries.get(row["id"], []),
         }
@@ -154,6 +161,18 @@ def _verdict(row: dict[str, Any], why_dropped: str | None) -> str:
     if row["outcome"] == "dropped":
         return f"dropped as {row['reason']}: {why_dropped}"
     return "cut into pieces" if row["outcome"] == "segmented" else f"in {row['split']}"
+
+
+def _suspect(row: dict[str, Any], suspect: dict[str, Any]) -> dict[str, Any]:
+    """Its note, the label in three parts with the word in the middle, and its bars of the waveform."""
+    text = row["text"]
+    start, end = marking.span_in(text, text, suspect) or (0, 0)
+    bars_a_second = _BARS / min(row["duration"], _MOST_SECONDS)
+    return {
+        "note": marking.in_words(suspect),
+        "parts": (text[:start], text[start:end], text[end:]),
+        "bars": [round(suspect[time] * bars_a_second, 1) for time in ("start", "end")],
+    }
 
 
 def _sound(samples: Floats) -> dict[str, Any]:

@@ -19,10 +19,12 @@ from kencorpus.curation.reviews import file as review_files
 from kencorpus.curation.reviews.file import WIDE_LETTER, has_wide_letters
 from kencorpus.languages import language_facts
 from kencorpus.ledgers.decisions import REASONS
+from kencorpus.ledgers.policies import Policies
 from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE
 from kencorpus.normalizers import Policy, Reject, Step, marker_pattern, repair_mojibake
 from kencorpus.normalizers.characters import literal
 from kencorpus.reports.pages import render
+from kencorpus.reviews import marking
 
 _LETTER = r"[\p{L}\p{M}]"
 
@@ -55,13 +57,13 @@ def render_page(
     clips: pl.DataFrame,
     cells: Sequence[Mapping[str, str]],
     sounds: Sequence[str],
-    policies: Mapping[str, Policy],
+    policies: Policies,
 ) -> str:
-    """The page for `clips`. `cells` are their blank rows, and `policies` are by language, where they are known."""
+    """The page for `clips`. `cells` are their blank rows, and `policies` are those of the build that are known."""
     languages = {
         name: {
-            "keys": language_facts("kikuyu" if name == UNKNOWN_LANGUAGE else name).keys,
-            "hintSteps": hint_steps(policies[name]) if name in policies else [],
+            "keys": _letter_keys(name, policies),
+            "hintSteps": hint_steps(policies.of(name)) if name in policies.by_language else [],
         }
         for name in clips["language"].fill_null(UNKNOWN_LANGUAGE).unique().sort()
     }
@@ -77,6 +79,12 @@ def render_page(
     has_tildes = any("ĩ" in about["keys"] for about in languages.values())
     context = {"data": data, "sounds": sounds, "has_tildes": has_tildes, "error_kinds": _ERROR_KINDS}
     return render("reviews/templates/review.html", **context)
+
+
+def _letter_keys(language: str, policies: Policies) -> Sequence[str]:
+    """Clips of no known language or alphabet get Kikuyu's letters, which are the hardest to type."""
+    facts = policies.facts(language)
+    return language_facts("kikuyu").keys if facts == language_facts(None) else facts.keys
 
 
 def playable(samples: NDArray[np.float32]) -> str:
@@ -143,7 +151,8 @@ def _card(clip: Mapping[str, Any], cells: Mapping[str, str]) -> dict[str, Any]:
         "rawText": clip["raw_text"] or "",
         "label": clip["text"] or "",
         "hypothesis": clip["hypothesis"],
-        "startingText": _editable(clip["raw_text"]),
+        "startingText": editable(clip["raw_text"]),
+        "suspect": _suspect(clip) if clip["suspect"] else None,
         "offers": list(_offers(clip)),
         "needsText": clip["needs_text"],
         "sharesItsName": clip["shares_its_name"],
@@ -151,16 +160,26 @@ def _card(clip: Mapping[str, Any], cells: Mapping[str, str]) -> dict[str, Any]:
     }
 
 
-def _offers(clip: Mapping[str, Any]) -> Iterator[dict[str, str]]:
+def _suspect(clip: Mapping[str, Any]) -> dict[str, Any]:
+    suspect = clip["suspect"]
+    span = marking.span_in(clip["raw_text"] or "", clip["text"], suspect)
+    return {"note": marking.in_words(suspect), "moment": marking.moment(suspect), "marks": [span] if span else []}
+
+
+def _offers(clip: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     """Texts that the reviewer can take as the correction."""
     if clip["suggested_text"]:
-        text = _editable(clip["suggested_text"])
+        text = editable(clip["suggested_text"])
         yield {"caption": "A nearby row's text, which seems to fit", "text": text, "errorKind": _ANOTHERS_TEXT}
+    if clip["restored_text"]:
+        marks = [(position, position + 1) for position in clip["unsure_letters"]]
+        caption = "A guess at the missing letters" + ". The marked ones are unsure" * bool(marks)
+        yield {"caption": caption, "text": clip["restored_text"], "marks": marks, "errorKind": "spelling"}
     for rival in clip["rivals"] or []:
-        yield {"caption": f"The same recording, as {rival['source']}", "text": _editable(rival["text"])}
+        yield {"caption": f"The same recording, as {rival['source']}", "text": editable(rival["text"])}
     for proposal in clip["proposals"] or []:
         yield {"caption": proposal["source"].replace(review_files.CORRECT, "A correction", 1), "text": proposal["text"]}
 
 
-def _editable(text: str | None) -> str:
+def editable(text: str | None) -> str:
     return review_files.one_line(repair_mojibake(text or ""))

@@ -28,13 +28,22 @@ from kencorpus.curation.reviews.sample import sample_cells, transcripts_version
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers import Ledger, total_seconds
 from kencorpus.ledgers.built import StoredBuild
-from kencorpus.ledgers.schema import LANGUAGE, in_split_order
+from kencorpus.ledgers.policies import Policies
+from kencorpus.ledgers.schema import LANGUAGE, TRAIN, Columns, in_split_order
 from kencorpus.ledgers.settings import BuildSettings
-from kencorpus.normalizers import Policy
+from kencorpus.normalizers.restoring import Restorer
 from kencorpus.reports import Finding, Report
 from kencorpus.reports.terminal import Printable, format_duration, frame_table, plain
-from kencorpus.reviews.page import playable, render_page
-from kencorpus.reviews.selection import IS_KEPT, candidates, checked_kinds, choose, hypothesis_scores, named
+from kencorpus.reviews.page import editable, playable, render_page
+from kencorpus.reviews.selection import (
+    IS_KEPT,
+    IS_RESTORABLE,
+    candidates,
+    checked_kinds,
+    choose,
+    hypothesis_scores,
+    named,
+)
 from kencorpus.scanner import Workspace
 from kencorpus.scanner.clip_audio import audio_files
 from kencorpus.scanner.job_runner import CallFunction, run_job
@@ -104,8 +113,9 @@ def review(
 ) -> Review:
     """Write a folder with an offline page on which a native speaker judges clips of the build in `out`.
 
-    `pick` names the kinds of clip that share the page: flagged, dropped, worst (from `hypotheses`), random, balanced
-    (by domain, or `balance_by`) and held. The default is all that the build has. `ids` names the clips instead.
+    `pick` names the kinds of clip that share the page: flagged, suspect, restorable, dropped, worst (from
+    `hypotheses`), random, balanced (by domain, or `balance_by`) and held. The default is all that the build has. `ids`
+    names the clips instead.
     """
     out = Path(out).expanduser()
     build = StoredBuild.read(out)
@@ -115,7 +125,8 @@ def review(
     _check_options(clips, bool(ids), bool(kinds or split or balance_by or check_labels), check_labels, aligner)
     if check_labels:
         check_aligner(aligner, ledger.clips.select(LANGUAGE).to_series().unique())
-    rows = _in_splits(candidates(ledger.qualified, build.settings), _listed(split))
+    every_row = candidates(ledger.qualified, build.settings)
+    rows = _in_splits(every_row, _listed(split))
     rows = rows.join(hypothesis_scores(build, hypotheses), "id", "left", maintain_order="left")
     rows = rows.with_columns(
         round=_next_round(build.settings), misfit=pl.coalesce(f"^{SCORE}$", pl.lit(None, pl.Float64))
@@ -136,9 +147,11 @@ def review(
         chosen = chosen.with_columns(found["path"])
         report = Report("Review", (*findings, _audio_finding(chosen)))
         chosen = _with_sample_cells(chosen.drop_nulls("path"), build)
+        policies = _known_policies(build)
+        chosen = _with_restored_texts(chosen, every_row, policies)
         about = {"policy": build.record["policy"], "seed": seed, **report.to_dict()}
-        record = _write_folder(target, chosen, _known_policies(build), about)
-    shown = chosen.select(
+        record = _write_folder(target, chosen, policies, about)
+    shown = chosen.with_columns(pl.coalesce("suggested_text", "restored_text")).select(
         "id", "chosen_as", "why", "split", "duration", "raw_text", "text", "hypothesis", "suggested_text"
     )
     return Review(target, shown, report, record)
@@ -151,12 +164,26 @@ def _with_sample_cells(chosen: pl.DataFrame, build: StoredBuild) -> pl.DataFrame
     return chosen.with_columns(sample=pl.Series(map(cells.get, chosen["id"]), dtype=pl.String))
 
 
-def _known_policies(build: StoredBuild) -> Mapping[str, Policy]:
+def _with_restored_texts(chosen: pl.DataFrame, every_row: pl.DataFrame, policies: Policies) -> pl.DataFrame:
+    """Adds a `restored_text` where letters seem to be missing, with the positions of its `unsure_letters`."""
+    # No held-out label may shape a training label, and the damaged ones would teach their own faults.
+    training = every_row.filter(IS_KEPT, ~IS_RESTORABLE, split=TRAIN)
+    restored = []
+    for (language,), clips in chosen.filter(IS_RESTORABLE).group_by(LANGUAGE):
+        restorer = Restorer(training.filter(LANGUAGE.eq(language))["text"], policies.facts(language))
+        for clip, text in clips.select("id", "raw_text").iter_rows():
+            if found := restorer.restore(editable(text)):
+                restored.append((clip, found.text, list(found.unsure)))
+    columns: Columns = {"id": pl.String, "restored_text": pl.String, "unsure_letters": pl.List(pl.Int64)}
+    return chosen.join(pl.DataFrame(restored, columns, orient="row"), "id", "left", maintain_order="left")
+
+
+def _known_policies(build: StoredBuild) -> Policies:
     """A build whose policy ran Python, or has been lost, can still be reviewed, with fewer hints."""
     try:
-        return build.policies().by_language
+        return build.policies()
     except InputError:
-        return {}
+        return Policies()
 
 
 def _listed(names: Names) -> list[str]:
@@ -267,9 +294,7 @@ def _refuse_newer(path: Path) -> None:
     files.check_format_version(path.parent, version, _FORMAT_VERSION)
 
 
-def _write_folder(
-    folder: Path, clips: pl.DataFrame, policies: Mapping[str, Policy], about: Mapping[str, Any]
-) -> dict[str, Any]:
+def _write_folder(folder: Path, clips: pl.DataFrame, policies: Policies, about: Mapping[str, Any]) -> dict[str, Any]:
     """Write `clips`, each with its `path` and `round`. Returns the content of review.json."""
     names = [f"audio/{number:04}.wav" for number in range(1, clips.height + 1)]
     clips = clips.with_columns(audio=pl.Series(names), label="text")

@@ -18,18 +18,26 @@ from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.decisions import CONFLICTING_LABELS, REASONS, Rank, rank_of
 from kencorpus.ledgers.schema import DUPLICATE_ID_SUFFIX, RECORDING, UNKNOWN_LANGUAGE
 from kencorpus.ledgers.settings import BuildSettings
+from kencorpus.ledgers.suspect_words import SUSPECT_WORD
+from kencorpus.normalizers.restoring import RESTORABLE
+from kencorpus.reviews.marking import suspect_words
 from kencorpus.scoring import score
 from kencorpus.scoring.inputs import Texts
 from kencorpus.scoring.pairs import read_pairs
 
 IS_KEPT = pl.col("outcome") == "kept"
+# Letters seem to be missing from the text, and can be proposed.
+IS_RESTORABLE = pl.col("reason").is_in(RESTORABLE).fill_null(False) | (
+    pl.col("flags").list.eval(pl.element().is_in(RESTORABLE)).list.any()
+)
 
 _BEYOND_A_CORRECTION = (Rank.ROW, Rank.AUDIO, Rank.COPY, Rank.LEAK, Rank.NOT_SAMPLED)
 # Added to each label's length, so that one wrong word in a tiny clip does not outrank a wholly wrong sentence.
 _DAMPING_CHARACTERS = 10
 _MOST_RIVALS = 4
+_SUSPECT_SCORE = pl.col("suspect").struct.field("score")
 
-Kind = Literal["flagged", "dropped", "worst", "random", "balanced", "held"]
+Kind = Literal["flagged", "suspect", "restorable", "dropped", "worst", "random", "balanced", "held"]
 _KINDS: tuple[str, ...] = get_args(Kind)
 _NAMED = "named"
 
@@ -38,12 +46,14 @@ _MEANINGS = {
     **{name: symptom.meaning for name, symptom in SYMPTOMS.items()},
     "label_mismatch": "the text may not fit the audio",
     "shifted_labels": "the text of a nearby row fits better",
+    SUSPECT_WORD: "one word may be wrong, missing or extra",
     "digits": "the text has digits in place of the words that were said",
     "spoken_symbol": "the text has a symbol in place of the words that were said",
     "short_label": "the text is very short",
     "foreign_text": "the text seems to be in another language",
     "loop": "the text repeats itself",
     "lost_letter": "a letter seems to be lost",
+    "missing_tildes": "the text seems to be typed without its tildes",
     "long_pause": "the words `long pause` may be a note and not speech",
     "misplaced_apostrophe": "an apostrophe may be in the wrong place",
     "outside_alphabet": "a letter is not in the alphabet",
@@ -56,6 +66,7 @@ def candidates(ledger: Ledger, settings: BuildSettings) -> pl.DataFrame:
 
     `conflict` tells of another label that the clip's recording has. `suggested_text` is a nearby row's, which fits it.
     `proposals` are reviewers' corrections that were not used, and `rivals` the other clips of a `conflict`.
+    `suspect` is a word that does not fit the sound.
     """
     reason = pl.col("reason")
     action = pl.col("action")
@@ -76,6 +87,7 @@ def candidates(ledger: Ledger, settings: BuildSettings) -> pl.DataFrame:
     rows = ledger.outcomes.filter(pl.col("audio_fault").is_null()).join(facts, "id", "left", maintain_order="left")
     rows = rows.with_columns(pl.col("flags").fill_null([]), pl.selectors.boolean().fill_null(False))
     rows = rows.join(_rivals(rows), "id", "left", maintain_order="left")
+    rows = rows.join(suspect_words(ledger), "id", "left", maintain_order="left")
     is_doubted_piece = (pl.col("outcome") == "dropped") & pl.col("parent_id").is_not_null()
     is_doubted_label = reason.is_in([CONFLICTING_LABELS, "label_mismatch"]).fill_null(False)
     can_be_settled = pl.col("needs_text") | is_doubted_piece | is_doubted_label
@@ -134,9 +146,13 @@ def choose(rows: pl.DataFrame, kinds: Sequence[str], count: int, balance_by: str
     rows = rows.sort(pl.Series(random_keys, dtype=pl.UInt64))
     kept = rows.filter(IS_KEPT, ~pl.col("is_reviewed") | pl.col("flags").list.contains(replay.OUTDATED))
     default_balance = ["domain"] if "balanced" in kinds or rows["domain"].is_not_null().any() else []
+    flagged, dropped = _flagged(kept), _dropped(rows)
+    restorable = rows.filter(IS_RESTORABLE).select("id")
     queues = {
-        "flagged": _flagged(kept),
-        "dropped": _dropped(rows),
+        "flagged": flagged,
+        "suspect": _suspects(kept),
+        "restorable": restorable.join(pl.concat([flagged, dropped]), on="id", maintain_order="left"),
+        "dropped": dropped,
         "worst": _worst(kept),
         RANDOM: kept.select("id", why=pl.lit("Drawn at random.")),
         "balanced": _balanced(kept, stratum_columns(rows, balance_by or default_balance)),
@@ -226,13 +242,20 @@ def _flagged(kept: pl.DataFrame) -> pl.DataFrame:
     # A text that does not fit its audio is the gravest flag, so those come first, from the worst down.
     misfits = rows.filter(pl.col("flags").list.contains("label_mismatch"))
     misfits = misfits.sort("misfit", descending=True, nulls_last=True, maintain_order=True)
-    others = _in_turn(rows.explode("flags"), "flags")
+    # The suspect words take their turns from the worst down.
+    rank = pl.when(pl.col("flags") == SUSPECT_WORD).then(_SUSPECT_SCORE)
+    others = _in_turn(rows.explode("flags").sort(rank, descending=True, nulls_last=True, maintain_order=True), "flags")
     return pl.concat([queue.select("id", "why") for queue in (misfits, others)])
+
+
+def _suspects(kept: pl.DataFrame) -> pl.DataFrame:
+    queue = kept.drop_nulls("suspect").sort(_SUSPECT_SCORE, descending=True, maintain_order=True)
+    return queue.select("id", why=pl.lit(f"Flagged: {_MEANINGS[SUSPECT_WORD]}."))
 
 
 def _dropped(rows: pl.DataFrame) -> pl.DataFrame:
     # A text that is ready to accept takes the least work, so those come first.
-    rows = rows.filter("is_recoverable").sort(pl.col("suggested_text").is_null(), maintain_order=True)
+    rows = rows.filter("is_recoverable").sort(pl.col("suggested_text").is_null() & ~IS_RESTORABLE, maintain_order=True)
     queue = _in_turn(rows, "reason")
     return queue.select("id", why="Left out: " + _in_words(pl.col("reason")) + ".")
 

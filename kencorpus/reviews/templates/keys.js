@@ -19,6 +19,7 @@ const DECIDING_KEYS = {
 const LETTER_KEYS = {
   ...DECIDING_KEYS,
   r: playAgain,
+  w: playSuspectWord,
   c: startCorrection,
   n: writeNote,
   u: () => goToUndecided(),

@@ -4,6 +4,7 @@ const SLOW = 0.7;
 const SECONDS_TO_REJECT = 1;
 const secondsHeard = new Map(); // by card, on earlier visits
 let loadedCard = null;
+let stopWatch = 0; // the animation frame that waits for the end of a suspect word
 
 function heardSoFar() {
   let seconds = secondsHeard.get(loadedCard) ?? 0;
@@ -29,6 +30,7 @@ function loadSound() {
 }
 
 function play() {
+  cancelAnimationFrame(stopWatch);
   // Moving on interrupts a start, and a phone may want a tap first. Neither is a fault.
   audio.play().catch((error) => error.name === "NotSupportedError" && say("This browser cannot play the sound."));
 }
@@ -38,6 +40,19 @@ const playOrPause = () => (audio.paused ? play() : audio.pause());
 function playAgain() {
   audio.currentTime = 0;
   play();
+}
+
+function playSuspectWord() {
+  if (!loadedCard.suspect) return;
+  const [start, end] = loadedCard.suspect.moment;
+  audio.currentTime = start;
+  play();
+  // The audio's own timeupdate comes only four times a second, which would let another word be heard.
+  const stopAtTheEnd = () => {
+    if (audio.currentTime >= end) audio.pause();
+    if (!audio.paused) stopWatch = requestAnimationFrame(stopAtTheEnd);
+  };
+  stopAtTheEnd();
 }
 
 function toggleSlow() {

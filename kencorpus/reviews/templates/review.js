@@ -17,6 +17,10 @@ const CLICKS = {
   "close-list": () => element("list").close(),
   afresh: toggleAfresh,
   slow: toggleSlow,
+  "play-word": () => {
+    playSuspectWord();
+    focusCard();
+  },
   save,
   share,
   load: () => element("file").click(),

@@ -19,6 +19,19 @@ function fromTemplate(name, texts) {
   return copy.firstElementChild;
 }
 
+// Writes a text with some spans of it marked. They are in order, and count code points.
+function writeMarked(target, text, spans = []) {
+  const letters = [...text];
+  const parts = [];
+  let done = 0;
+  for (const [start, end] of spans) {
+    const mark = Object.assign(document.createElement("mark"), { textContent: letters.slice(start, end).join("") });
+    parts.push(letters.slice(done, start).join(""), mark);
+    done = end;
+  }
+  target.replaceChildren(...[...parts, letters.slice(done).join("")].filter(Boolean));
+}
+
 // The texts that one key makes the correction: the build's, other reviewers', and one's own earlier ones.
 function offersFor(card) {
   const answer = work.of(card);
@@ -32,7 +45,8 @@ function offersFor(card) {
 
 function drawOffers(card) {
   const rows = offersFor(card).map((offer, place) => {
-    const row = fromTemplate("offer", { dt: offer.caption, dd: offer.text, kbd: place < 9 ? place + 1 : "" });
+    const row = fromTemplate("offer", { dt: offer.caption, kbd: place < 9 ? place + 1 : "" });
+    writeMarked(row.querySelector("dd"), offer.text, offer.marks);
     row.querySelector(".use").addEventListener("click", () => useOffer(place));
     row.querySelector(".edit").addEventListener("click", () => edit(offer.text));
     return row;
@@ -53,13 +67,15 @@ function draw(message = "") {
     outcome: [outcome(card), work.name() && `you are ${work.name()}`].filter(Boolean).join(" · "),
     why: card.why,
     about: card.about,
-    "raw-text": card.rawText,
+    suspect: card.suspect?.note,
     label: card.label,
     hypothesis: card.hypothesis,
     correction: answer.text,
     others: work.others(card).map(remark).join("\n"),
   };
   for (const [id, text] of Object.entries(texts)) element(id).textContent = text ?? "";
+  writeMarked(element("raw-text"), card.rawText, card.suspect?.marks);
+  element("suspect-row").hidden = !card.suspect;
   element("app").classList.toggle("editing", isEditing);
   element("hypothesis-row").hidden = card.hypothesis === null;
   element("correction-row").hidden = answer.decision !== "correct" || isEditing;

@@ -15,6 +15,7 @@ from kencorpus.reviews.page import hint_steps
 from kencorpus.reviews.preparation import review
 from kencorpus.testing import write_anv
 from tests.helpers import clip, entries, manifest, sound
+from tests.reviews.marked import TEXTS, marked_corpus
 from tests.reviews.sheets import filled, rows_of, typed
 
 MARKUP = '</script><img src=x onerror="document.title=1"> mũndũ {{ 1 }} <!--'
@@ -482,3 +483,26 @@ def test_without_storage_the_page_warns_and_still_saves(open_page, tmp_path):
 
 def test_a_preview_says_what_to_do(open_page):
     expect(open_page(java_script_enabled=False).locator("#not-started")).to_be_visible()
+
+
+def test_one_key_plays_the_suspect_word_and_one_accepts_the_restored_text(open_page, tmp_path):
+    out = marked_corpus(tmp_path).export(tmp_path / "out").out
+    page = open_page(review(out, tmp_path / "review", ids=list(TEXTS), workers=1).page, **PHONE)
+    assert (page.text_content("#raw-text"), page.text_content("#raw-text mark")) == (TEXTS["wrong"], "Mûndû")
+    press(page, "w")
+    wait_for_audio(page, "audio.paused && audio.played.length")
+    start, end = page.evaluate("[audio.played.start(0), audio.played.end(0)]")
+    assert start == pytest.approx(1, abs=0.05) and 2.2 <= end < 2.9
+    page.click("#play-word")
+    page.evaluate("playAgain()")
+    wait_for_audio(page, "audio.ended")  # the word's end no longer stops it
+    press(page, "ArrowRight")
+    assert page.inner_html("#raw-text") == "Mũndũ ũyũ, <mark></mark>mũnene."
+    press(page, "ArrowRight")
+    expect(page.locator("#suspect-row")).to_be_hidden()
+    assert page.text_content("#offers mark") in ("ĩ", "ũ")
+    offered = page.text_content("#offers dd")
+    wait_for_audio(page, "audio.currentTime > 1.6")
+    press(page, "1")
+    rebuilt = build(tmp_path / "source", out, reviews=saved(page, tmp_path / "saved.csv"), workers=1)
+    assert offered in [row["raw_text"] for row in manifest(rebuilt.out)]
