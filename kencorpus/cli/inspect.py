@@ -84,7 +84,10 @@ def review(
     clips: Annotated[int, typer.Option("--clips", "-n", help="How many clips.")] = 100,
     pick: Annotated[
         list[str] | None,
-        typer.Option(metavar="KIND", help="flagged, dropped, worst, random, balanced or held. [default: all]"),
+        typer.Option(
+            metavar="KIND",
+            help="flagged, suspect, restorable, dropped, worst, random, balanced or held. [default: all]",
+        ),
     ] = None,
     ids: Annotated[list[str] | None, typer.Option("--id", metavar="CLIP_ID", help="Review just these clips.")] = None,
     split: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Choose only from this split.")] = None,
