@@ -204,7 +204,9 @@ def _estimates(decided: pl.DataFrame, wrong: int) -> tuple[Estimate, Estimate]:
     more_labels = labels.interval[1] - labels.value
     each_wrong = (words.value * decided.height + 1) / (wrong + 1)
     high = max(words.interval[1], words.value + more_labels * each_wrong)
-    return labels, replace(words, interval=(words.interval[0], high))
+    # And every wrong label has at least one wrong word.
+    low = max(words.interval[0], labels.interval[0] * decided.height / float(decided["words"].sum()))
+    return labels, replace(words, interval=(min(low, words.value), high))
 
 
 def _counts_in_words(judged: pl.DataFrame, passed_over: int) -> Iterator[str]:
@@ -221,8 +223,8 @@ def _split_in_words(row: Mapping[str, Any]) -> str:
         value = row[f"% of {name}"]
         return f"{interval} of {name}" if value is None else f"{value:.1f}% of {name} ({interval})"
 
-    rest = f"{counted(row['unreviewed'], 'clip')} unreviewed" if row["unreviewed"] else "none unreviewed"
-    return f"In {row['split']} ({row['judged']:,} judged, {rest}): {share('labels')} and {share('words')}."
+    size = f"{counted(row['judged'], 'clip')} judged, {row['unreviewed']:,} unreviewed"
+    return f"In {row['split']} ({size}), {share('labels')} and {share('words')} were wrong."
 
 
 def _unsampled(splits: pl.Series, sampled: pl.Series) -> list[str]:

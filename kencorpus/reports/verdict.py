@@ -38,11 +38,13 @@ _WRONG_LABELS = {
     "markers": "some labels hold markers",
     "unknown_markers": "some labels may hold markers",
     "tilde_rate": "some transcripts lack their tildes",
+    "missing_tildes": "some transcripts lack their tildes",
+    "lost_letter": "some transcripts have lost letters",
 }
 
 _LABELS_NOT_CHECKED = "label_fit, when it was not checked"
 # Good corpora raise a few of these too, so they do not decide a verdict.
-_HINTS = ("characters", "foreign_text", "mostly_silent")
+_HINTS = ("suspect_words", "characters", "foreign_text", "mostly_silent")
 _MISREAD_SOURCE = (
     *("split_against_file", "rows_without_split", "speaker_conflict", "no_header"),
     *("file_encoding", "unused_times", "unjoinable_csv", "malformed_csv_line", "listed_durations", "aligner"),

@@ -173,7 +173,7 @@ def _offers(clip: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         yield {"caption": "A nearby row's text, which seems to fit", "text": text, "errorKind": _ANOTHERS_TEXT}
     if clip["restored_text"]:
         marks = [(position, position + 1) for position in clip["unsure_letters"]]
-        caption = "A guess at the missing letters" + ". The marked ones are unsure" * bool(marks)
+        caption = "A guess at the missing letters" + ". The marked ones are the least sure" * bool(marks)
         yield {"caption": caption, "text": clip["restored_text"], "marks": marks, "errorKind": "spelling"}
     for rival in clip["rivals"] or []:
         yield {"caption": f"The same recording, as {rival['source']}", "text": editable(rival["text"])}

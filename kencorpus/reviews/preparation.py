@@ -168,12 +168,15 @@ def _with_restored_texts(chosen: pl.DataFrame, every_row: pl.DataFrame, policies
     """Adds a `restored_text` where letters seem to be missing, with the positions of its `unsure_letters`."""
     # No held-out label may shape a training label, and the damaged ones would teach their own faults.
     training = every_row.filter(IS_KEPT, ~IS_RESTORABLE, split=TRAIN)
+    damaged = chosen.filter(IS_RESTORABLE)
     restored = []
-    for (language,), clips in chosen.filter(IS_RESTORABLE).group_by(LANGUAGE):
-        restorer = Restorer(training.filter(LANGUAGE.eq(language))["text"], policies.facts(language))
-        for clip, text in clips.select("id", "raw_text").iter_rows():
-            if found := restorer.restore(editable(text)):
-                restored.append((clip, found.text, list(found.unsure)))
+    with progress("Restoring letters", damaged.height) as advance:
+        for (language,), clips in damaged.group_by(LANGUAGE):
+            restorer = Restorer(training.filter(LANGUAGE.eq(language))["text"], policies.facts(language))
+            for clip, text in clips.select("id", "raw_text").iter_rows():
+                if found := restorer.restore(editable(text)):
+                    restored.append((clip, found.text, list(found.unsure)))
+                advance(1)
     columns: Columns = {"id": pl.String, "restored_text": pl.String, "unsure_letters": pl.List(pl.Int64)}
     return chosen.join(pl.DataFrame(restored, columns, orient="row"), "id", "left", maintain_order="left")
 
