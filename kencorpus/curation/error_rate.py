@@ -99,7 +99,8 @@ def _no_sample() -> Finding:
     why = (
         "No reviewed clip of this corpus is from a random sample, so the reviews do not say how many labels are wrong."
     )
-    return not_checked(CODE, why, f"Draw one with {_DRAW_A_SAMPLE}.")
+    remedy = f"Draw one with {_DRAW_A_SAMPLE}. Keep the column `sample` in its file, which records the draw."
+    return not_checked(CODE, why, remedy)
 
 
 def _reviewed(state: State) -> pl.Series:
