@@ -8,25 +8,19 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import av
 import numpy as np
 import soundfile
-from numpy.typing import NDArray
 
 from kencorpus.audio import wav
+from kencorpus.audio.gathering import EVERYTHING, Gatherer, Selection, gathered
 from kencorpus.audio.joins import length_tag
-from kencorpus.audio.sound import BLOCK, OPEN_ENDING, AudioFault, Sound, check_length, check_rate, cut_short, quantize
+from kencorpus.audio.sound import BLOCK, OPEN_ENDING, AudioFault, Sound, check_length, check_rate, cut_short
 
-_FULL_SCALE = 32768
-_SCALED_PEAK = 0.99
 _LOSSY_SLACK_SECONDS = 0.25  # encoder delay and padding
-_LOSSY_OVERSHOOT = 2  # what a codec can add to audio that was at full scale
-# Beyond these, the samples are not sound. Floats are sometimes stored on the scale of 16- or 32-bit integers.
-_HIGHEST_LOSSY = 64
-_HIGHEST_FLOAT = 2**31
-_HIGHEST_CREST = 1000  # the peak, over what the loudest hundredth of the samples reach
 
 # Playlist formats would let a payload make FFmpeg open other files or addresses.
 _CONTAINERS = "matroska,webm,mov,mp4,m4a,3gp,ogg,aac,mp3,amr,asf,wav,flac,caf"
@@ -46,44 +40,44 @@ _SHORT_CHUNK = re.compile(r"(?:SSND|data|Data Size) *: (\d+) \(should be (\d+)\)
 _LAST_OGG_PAGE = 4
 
 
-def decode(data: bytes, limit: float) -> Sound:
-    sound = _decode(data, limit)
+def decode(data: bytes, limit: float, selection: Selection = EVERYTHING) -> Sound:
+    sound = gathered(partial(_decode, data, limit), selection)
     return _check_last_ogg_page(data, sound) if data.startswith(b"OggS") else sound
 
 
 def check_decoders() -> None:
     """Raise or crash now if a library cannot decode sound audio, so that no clip is blamed for that."""
     probe = wav.header(3200, 16_000) + bytes(3200)
-    _decode_with_ffmpeg(probe, math.inf)
+    _decode_with_ffmpeg(probe, math.inf, EVERYTHING)
     decode(probe, math.inf)
 
 
-def _decode(data: bytes, limit: float) -> Sound:
+def _decode(data: bytes, limit: float, selection: Selection) -> Sound:
     try:
         file = soundfile.SoundFile(io.BytesIO(data))
     except soundfile.SoundFileError:
-        return _decode_with_ffmpeg(data, limit)
+        return _decode_with_ffmpeg(data, limit, selection)
     with file:
         # For an MP3 with no length tag, libsndfile guesses the length and stops reading there.
         guessed = file.format == "MP3" and not length_tag(data)
         if guessed or file.frames >= _UNKNOWN_LENGTH:
-            return _decode_with_ffmpeg(data, limit)
-        return _decode_with_libsndfile(file, data, limit)
+            return _decode_with_ffmpeg(data, limit, selection)
+        return _decode_with_libsndfile(file, data, limit, selection)
 
 
-def _decode_with_libsndfile(file: Any, data: bytes, limit: float) -> Sound:
+def _decode_with_libsndfile(file: Any, data: bytes, limit: float, selection: Selection) -> Sound:
     check_rate(file.samplerate)
     declared = _stated_frames(file, data) / file.samplerate
     check_length(declared, limit)
-    frames = _Frames(is_lossy=file.subtype not in ("FLOAT", "DOUBLE"))
+    frames = Gatherer(selection, file.samplerate, is_lossy=file.subtype not in ("FLOAT", "DOUBLE"))
     with suppress(soundfile.SoundFileError):  # The checks below see that samples are missing.
         while len(block := file.read(BLOCK, "float32", always_2d=True)):
-            frames.add(block)
-    sound = frames.sound(file.samplerate)
+            frames.add_floats(block)
+    sound = frames.sound()
     if file.format == "OGG" and frames.count < file.frames:
         # libsndfile gives up at a last page that is trimmed but not marked as the last.
         with suppress(AudioFault):
-            sound = _decode_with_ffmpeg(data, limit)
+            sound = _decode_with_ffmpeg(data, limit, selection)
     if file.format in ("MP3", "OGG") and sound.seconds >= declared - _LOSSY_SLACK_SECONDS:
         return sound
     return sound.check_ending(declared)
@@ -119,7 +113,7 @@ class _Payload(io.BytesIO):
             return -1
 
 
-def _decode_with_ffmpeg(data: bytes, limit: float) -> Sound:
+def _decode_with_ffmpeg(data: bytes, limit: float, selection: Selection) -> Sound:
     options = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "none"}
     try:
         container = av.open(_Payload(data), "r", container_options=options, **_LENIENT_TAGS)
@@ -131,7 +125,7 @@ def _decode_with_ffmpeg(data: bytes, limit: float) -> Sound:
         stream = container.streams.audio[0]
         declared = _declared_seconds(container, stream)
         check_length(declared, limit)
-        sound, unread = _decode_stream(container, stream, data, limit)
+        sound, unread = _decode_stream(container, stream, data, limit, selection)
     if sound.seconds < declared - _LOSSY_SLACK_SECONDS:
         raise cut_short(sound.seconds, declared)
     unread = _END_TAG.split(unread, maxsplit=1)[0].strip(b"\0")
@@ -148,21 +142,20 @@ def _declared_seconds(container: Any, stream: Any) -> float:
     return container.duration / 1e6 if container.duration and len(container.streams) == 1 else 0.0
 
 
-def _decode_stream(container: Any, stream: Any, data: bytes, limit: float) -> tuple[Sound, bytes]:
+def _decode_stream(container: Any, stream: Any, data: bytes, limit: float, selection: Selection) -> tuple[Sound, bytes]:
     """The sound, and the bytes after it that could not be decoded."""
     to_float: Any = av.AudioResampler(format="flt")
     codec = stream.codec_context
-    frames = _Frames(is_lossy=not codec.name.startswith("pcm_f"))
+    frames = Gatherer(selection, codec.sample_rate, is_lossy=not codec.name.startswith("pcm_f"))
     setups = set()
     unread = bytearray()
-    rate = codec.sample_rate
     for packet in _packets(container, stream, data):
         if isinstance(packet, bytes):
             unread += packet
             continue
         if _is_a_pause(packet, codec.name):
-            frames.add(np.zeros((rate // _AMR_FRAMES_A_SECOND, 1), np.float32))
-            check_length(frames.count / rate, limit)
+            frames.add(np.zeros((frames.rate // _AMR_FRAMES_A_SECOND, 1), np.int16))
+            check_length(frames.count / frames.rate, limit)
             continue
         try:
             decoded = packet.decode()
@@ -172,9 +165,9 @@ def _decode_stream(container: Any, stream: Any, data: bytes, limit: float) -> tu
         if decoded and unread and packet.size:
             raise _damaged()
         for frame in decoded:
-            rate = frame.sample_rate
-            check_rate(rate)
-            setups.add((rate, frame.layout.name, frame.format.name))
+            frames.rate = frame.sample_rate
+            check_rate(frames.rate)
+            setups.add((frames.rate, frame.layout.name, frame.format.name))
             if len(setups) > 1:
                 raise AudioFault("decode_error", "the sample rate or the channels change part of the way through")
             try:
@@ -182,11 +175,11 @@ def _decode_stream(container: Any, stream: Any, data: bytes, limit: float) -> tu
             except av.FFmpegError as error:
                 raise _damaged() from error
             for floats in converted:
-                frames.add(floats.to_ndarray().reshape(floats.samples, -1))
-            check_length(frames.count / rate, limit)
+                frames.add_floats(floats.to_ndarray().reshape(floats.samples, -1))
+            check_length(frames.count / frames.rate, limit)
     if not frames.count:
         raise AudioFault("decode_error", "the stream gave no samples")
-    return frames.sound(rate), bytes(unread)
+    return frames.sound(), bytes(unread)
 
 
 def _packets(container: Any, stream: Any, data: bytes) -> Iterator[Any]:
@@ -217,47 +210,6 @@ def _keep_end_padding(packet: Any) -> None:
         skips = packet.get_sidedata("skip_samples")
         skips.update(bytes(skips)[:4].ljust(skips.data_size, b"\0"))
         packet.set_sidedata(skips)
-
-
-class _Frames:
-    """Gathers a decoder's floats, which can lie beyond full scale, into 16-bit samples without clipping."""
-
-    def __init__(self, is_lossy: bool) -> None:
-        self.count = 0
-        self._peak = 0.0
-        self._clipped_up_to = _LOSSY_OVERSHOOT if is_lossy else 1
-        self._highest = _HIGHEST_LOSSY if is_lossy else _HIGHEST_FLOAT
-        self._blocks: list[NDArray[Any]] = []
-
-    def add(self, block: NDArray[np.float32]) -> None:
-        """One row for each instant, and a column for each channel."""
-        peak = float(np.abs(block).max(initial=0))
-        if not peak <= self._highest:
-            raise _not_sound()
-        self._peak = max(self._peak, peak)
-        self.count += len(block)
-        scaled = block * np.float32(_FULL_SCALE)
-        # Only a block that may need scaling is worth twice the memory.
-        self._blocks.append(scaled if peak > 1 else quantize(scaled))
-
-    def sound(self, rate: int) -> Sound:
-        if not self._blocks:
-            return Sound(np.empty(0, np.int16), rate)
-        is_too_loud = self._peak > self._clipped_up_to
-        if is_too_loud:
-            gain = np.float32(_SCALED_PEAK / self._peak)
-            blocks = [quantize(block * gain) for block in self._blocks]
-        else:
-            blocks = [block if block.dtype == np.int16 else quantize(block) for block in self._blocks]
-        frames = np.concatenate(blocks)
-        # Scaling down for a few wild samples would leave nothing of the rest.
-        if is_too_loud and np.mean(np.abs(frames) > _FULL_SCALE / _HIGHEST_CREST) < 0.01:
-            raise _not_sound()
-        return Sound.of_frames(frames, rate, ("scaled_down",) if is_too_loud else ())
-
-
-def _not_sound() -> AudioFault:
-    return AudioFault("decode_error", "some samples are not numbers, or are far beyond full scale")
 
 
 def _damaged() -> AudioFault:

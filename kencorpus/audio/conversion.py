@@ -1,14 +1,17 @@
 """Loads audio files as 16 kHz mono samples, and encodes such samples as files."""
 
 import io
-from typing import Literal
+from contextlib import suppress
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from kencorpus.audio import wav
 from kencorpus.audio.decoding import decode
+from kencorpus.audio.gathering import Selection
+from kencorpus.audio.joins import length_tag
 from kencorpus.audio.payloads import file_payload
-from kencorpus.audio.sound import MAX_CLIP_SECONDS, MAX_RECORDING_SECONDS, SAMPLE_RATE, AudioFault, Floats, Samples
+from kencorpus.audio.sound import MAX_RECORDING_SECONDS, SAMPLE_RATE, AudioFault, Floats, Samples
 from kencorpus.base.files import PathLike
 from kencorpus.errors import InputError
 
@@ -28,13 +31,35 @@ AudioFormat = Literal["wav", "flac"]
 def load(path: PathLike, offset: float = 0.0, duration: float | None = None) -> Floats:
     """Any audio file, or a span of it, as 16 kHz mono samples between -1 and 1."""
     try:
-        is_span = bool(offset) or duration is not None
-        sound = decode(file_payload(str(path)), MAX_RECORDING_SECONDS if is_span else MAX_CLIP_SECONDS)
-        if is_span:
-            sound = sound.span(offset, None if duration is None else offset + duration)
+        payload = file_payload(str(path))
+        if offset or duration is not None:
+            span = (offset, None if duration is None else offset + duration)
+            sound = decode(payload, MAX_RECORDING_SECONDS, Selection(spans=[span])).span(*span)
+        else:
+            sound = decode(payload)
     except AudioFault as fault:
         raise InputError(f"Cannot use {path}: {fault.note}.") from fault
     return as_floats(sound.at_16_khz)
+
+
+class Shape(NamedTuple):
+    seconds: float
+    channels: int
+
+
+def shape_of(file: str) -> Shape:
+    """From the file's header, or else by decoding it. Both values are 0 if it cannot be decoded."""
+    import soundfile
+
+    with suppress(soundfile.SoundFileError):
+        header = soundfile.info(file)
+        # Without a length tag, the length of an MP3 is only a guess.
+        if header.format != "MP3" or length_tag(file_payload(file) or b""):
+            return Shape(header.duration, header.channels)
+    with suppress(AudioFault):
+        sound = decode(file_payload(file), MAX_RECORDING_SECONDS, Selection(spans=()))
+        return Shape(sound.seconds, sound.channels)
+    return Shape(0.0, 0)
 
 
 def encode(samples: Samples, audio_format: AudioFormat) -> bytes:

@@ -11,6 +11,7 @@ import traceback
 import weakref
 from contextlib import suppress
 
+from kencorpus.audio.gathering import Selection
 from kencorpus.audio.sound import AudioFault, Sound
 from kencorpus.errors import KencorpusError, shell_quote
 
@@ -20,12 +21,13 @@ _SECONDS_BEFORE_GIVING_UP = 600
 _per_thread = threading.local()
 
 
-def decode_in_child(data: bytes, limit: float) -> Sound:
+def decode_in_child(data: bytes | memoryview, limit: float, selection: Selection) -> Sound:
     # The child may have been killed from outside, so the payload is blamed only if it happens twice.
     for _ in range(2):
         child = _child()
         try:
-            result = child.ask((data, limit))
+            # A read-only buffer is written to the pipe with no copy, and arrives as bytes.
+            result = child.ask((pickle.PickleBuffer(memoryview(data).toreadonly()), limit, selection))
         except (OSError, EOFError, pickle.UnpicklingError):
             continue
         if isinstance(result, Exception):
@@ -52,7 +54,7 @@ class _Child:
                 f'{shell_quote(sys.executable)} -c "from kencorpus.audio import codecs; codecs.check_decoders()"'
             )
 
-    def ask(self, request: tuple[bytes, float]) -> Sound | Exception:
+    def ask(self, request: tuple[pickle.PickleBuffer, float, Selection]) -> Sound | Exception:
         try:
             pickle.dump(request, self.process.stdin, protocol=5)  # type: ignore[arg-type]
             self.process.stdin.flush()  # type: ignore[union-attr]
@@ -91,10 +93,10 @@ def serve() -> None:
     replies.write(b"\n")
     while True:
         replies.flush()
-        data, limit = pickle.load(sys.stdin.buffer)
+        data, limit, selection = pickle.load(sys.stdin.buffer)
         faulthandler.dump_traceback_later(_SECONDS_BEFORE_GIVING_UP, exit=True)
         try:
-            reply: Sound | Exception = codecs.decode(data, limit)
+            reply: Sound | Exception = codecs.decode(data, limit, selection)
         except AudioFault as fault:
             reply = fault
         except Exception:
@@ -104,3 +106,4 @@ def serve() -> None:
             )
         faulthandler.cancel_dump_traceback_later()
         pickle.dump(reply, replies, protocol=5)
+        del data, reply

@@ -17,6 +17,7 @@ _BEGINNINGS = [
         rb"#!AMR(?:-WB)?\n",
     )
 ]
+_OGG_PAGE = re.compile(b"OggS")
 _OGG_STREAM = re.compile(rb"OggS\0\x02\0{8}")
 _ID3 = rb"ID3[\x02-\x04]\0.[\0-\x7f]{4}[A-Z\0][A-Z0-9\0]{2}"
 _MP3_FRAME = rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]"
@@ -28,17 +29,17 @@ _ID3_OR_END_TAG = re.compile(rb"%s|TAG.{125}(?=%s|ID3)" % (_ID3, _MP3_FRAME), re
 _MP3_WITH_A_TAG = re.compile(rb"%s|%s..\0{9,32}(?:Xing|Info)" % (_ID3, _MP3_FRAME), re.DOTALL)
 
 
-def joined_files(data: bytes) -> list[bytes]:
+def joined_files(data: memoryview) -> list[memoryview]:
     """The files that `data` is made of, which is nearly always one. WAV is left to its own reader."""
     starts = [0, *_later_starts(data), len(data)]
     return [data[start:end] for start, end in pairwise(starts)]
 
 
-def _later_starts(data: bytes) -> list[int]:
-    if data.startswith(b"OggS"):
+def _later_starts(data: memoryview) -> list[int]:
+    if _OGG_PAGE.match(data):
         # The streams of one file, such as a video's, all begin on its first pages.
         begun = [match.start() for match in _OGG_STREAM.finditer(data)]
-        return [start for earlier, start in pairwise(begun) if data.find(b"OggS", earlier + 4, start) >= 0]
+        return [start for earlier, start in pairwise(begun) if _OGG_PAGE.search(data, earlier + 4, start)]
     for beginning in _BEGINNINGS:
         if beginning.match(data):
             return [match.start() for match in beginning.finditer(data, 1)]
@@ -48,24 +49,24 @@ def _later_starts(data: bytes) -> list[int]:
     return starts[1:]
 
 
-def _past_id3(data: bytes, start: int) -> int:
+def _past_id3(data: bytes | memoryview, start: int) -> int:
     while _ANY_ID3.match(data, start):
         size = data[start + 6 : start + 10]
         start += 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(size)))
     return start
 
 
-def _is_mp3(data: bytes, start: int) -> bool:
+def _is_mp3(data: memoryview, start: int) -> bool:
     return bool(_PADDING_AND_FRAME.match(data, _past_id3(data, start)))
 
 
-def length_tag(mp3: bytes, start: int = 0) -> re.Match[bytes] | None:
+def length_tag(mp3: bytes | memoryview, start: int = 0) -> re.Match[bytes] | None:
     """The flags and counts in the first frame of an MP3, if its encoder put them there."""
     first_frame = _past_id3(mp3, start)
     return _LENGTH_TAG.search(mp3, first_frame, first_frame + 76)
 
 
-def _next_mp3(data: bytes, start: int) -> int | None:
+def _next_mp3(data: memoryview, start: int) -> int | None:
     first_frame = _past_id3(data, start)
     tag = length_tag(data, start)
     if tag and int.from_bytes(tag[1]) & _HAS_FRAMES_AND_BYTES == _HAS_FRAMES_AND_BYTES and any(tag[3]):

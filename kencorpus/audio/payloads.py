@@ -3,6 +3,7 @@
 import mmap
 import os
 import re
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -71,6 +72,12 @@ def file_payload(location: str) -> Payload:
         raise UnreadableFile(
             f"Cannot read {location}: {error.strerror}. Check the path and its permissions."
         ) from error
+
+
+def release_pages(payload: memoryview) -> None:
+    """Give back the memory of a mapped file. Its bytes are read again if they are needed."""
+    if isinstance(payload.obj, mmap.mmap) and sys.platform != "win32":
+        payload.obj.madvise(mmap.MADV_DONTNEED)
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """Decoded audio, the ways in which a payload can fail to become it, and the checks that all decoders share."""
 
 import math
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -68,11 +69,7 @@ class Sound:
     rate: int
     channels: int = 1
     repairs: tuple[str, ...] = ()
-    with_tail: Samples | None = None  # to the very end of a WAV file that goes on after its stated end
-
-    @classmethod
-    def of_frames(cls, frames: Samples, rate: int, repairs: tuple[str, ...] = ()) -> "Sound":
-        return cls(downmix(frames), rate, frames.shape[1], repairs)
+    with_tail: "Sound | None" = None  # to the very end of a WAV file that goes on after its stated end
 
     @property
     def seconds(self) -> float:
@@ -116,13 +113,17 @@ class Sound:
         """A span that ends after the sound reaches into its tail, if it has one. An infinite one takes all of that."""
         if self.with_tail is not None and end is not None and end > self.seconds:
             repairs = tuple(WAV_HEADER if repair == WAV_TAIL else repair for repair in self.repairs)
-            return Sound(self.with_tail, self.rate, self.channels, repairs).span(start, end)
+            return replace(self.with_tail, repairs=repairs).span(start, end)
         end = self.seconds if end is None or end == math.inf else end
         if start >= self.seconds or end > self.seconds + _SPAN_OVERSHOOT_SECONDS:
             note = f"the span {start:g} to {end:g} s lies past the recording's end at {self.seconds:.2f} s"
             raise AudioFault("truncated_audio", note, max(0.0, self.seconds - start))
         check_length(end - start, MAX_CLIP_SECONDS)
-        return replace(self, samples=self.samples[round(start * self.rate) : round(end * self.rate)])
+        samples = self._between(round(start * self.rate), round(end * self.rate))
+        return Sound(samples, self.rate, self.channels, self.repairs)
+
+    def _between(self, first: int, end: int) -> Samples:
+        return self.samples[first:end]
 
     def noting(self, reason: str) -> "Sound":
         return self if reason in self.repairs else replace(self, repairs=(*self.repairs, reason))
@@ -137,6 +138,28 @@ class Sound:
         return self.noting(_SHORT_ENDING)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Excerpts(Sound):
+    """A recording of which only some spans were kept. It has no `samples` of its own: take them with `span`."""
+
+    length: int  # of the whole recording, in samples
+    hash: str
+    parts: Sequence[tuple[int, Samples]]  # in order, each with the position of its first sample
+
+    @property
+    def seconds(self) -> float:
+        return self.length / self.rate
+
+    def digest(self) -> str:
+        return self.hash
+
+    def _between(self, first: int, end: int) -> Samples:
+        if first >= min(end, self.length):
+            return self.samples
+        position, samples = self.parts[bisect_right(self.parts, first, key=lambda part: part[0]) - 1]
+        return samples[first - position : end - position]
+
+
 def check_length(seconds: float, limit: float) -> None:
     if seconds > limit:
         raise AudioFault("over_limit", f"the audio is over the limit of {limit / 3600:g} hours", seconds)
@@ -149,24 +172,6 @@ def check_rate(rate: int) -> None:
 
 def cut_short(seconds: float, declared: float) -> AudioFault:
     return AudioFault("truncated_audio", f"the header says {declared:.2f} s, but {seconds:.2f} s are there", seconds)
-
-
-def downmix(frames: Samples) -> Samples:
-    """The mean of the channels, or the first alone where they are in opposite phase and would cancel."""
-    channels = frames.shape[1]
-    if channels == 1:
-        return frames[:, 0]
-    mono = np.empty(len(frames), np.int16)
-    weights = np.full(channels, 1 / channels, np.float32)
-    mixed_energy = first_energy = 0.0
-    for start in range(0, len(frames), BLOCK):
-        block = frames[start : start + BLOCK].astype(np.float32)
-        mixed = block @ weights
-        mixed_energy += float(mixed @ mixed)
-        first_energy += float(block[:, 0] @ block[:, 0])
-        mono[start : start + BLOCK] = np.rint(mixed, out=mixed)
-    # With every other channel silent, the mix keeps 1/channels² of the energy. Far less means cancellation.
-    return np.ascontiguousarray(frames[:, 0]) if mixed_energy * channels**2 < first_energy / 4 else mono
 
 
 def quantize(scaled: Floats) -> Samples:

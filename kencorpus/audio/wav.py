@@ -33,6 +33,7 @@ class WavLayout:
     rate: int
     bits: int
     bytes_per_second: int
+    frame_bytes: int  # as the header states it
     start: int
     size: int  # bytes of samples to read
     declared_size: int
@@ -41,6 +42,12 @@ class WavLayout:
     @property
     def is_16_bit(self) -> bool:
         return self.encoding == PCM and self.bits == 16
+
+    @property
+    def is_from_a_field_recorder(self) -> bool:
+        """24-bit or 32-bit float samples, with no padding between them."""
+        is_packed = 8 * self.frame_bytes == self.channels * self.bits
+        return is_packed and (self.encoding, self.bits) in ((PCM, 24), (FLOAT, 32))
 
 
 def is_wav(data: memoryview) -> bool:
@@ -70,10 +77,10 @@ def read_layout(data: memoryview) -> WavLayout:
     raise AudioFault("decode_error", "the WAV header is damaged")
 
 
-def _read_format(chunk: memoryview) -> tuple[int, int, int, int, int]:
+def _read_format(chunk: memoryview) -> tuple[int, int, int, int, int, int]:
     if len(chunk) < 16:
         raise AudioFault("decode_error", "the WAV header is damaged")
-    encoding, channels, rate, bytes_per_second, _, bits = struct.unpack_from("<HHIIHH", chunk)
+    encoding, channels, rate, bytes_per_second, frame_bytes, bits = struct.unpack_from("<HHIIHH", chunk)
     if encoding == _EXTENSIBLE and len(chunk) >= 26:
         (encoding,) = struct.unpack_from("<H", chunk, 24)
     if encoding in (PCM, FLOAT):
@@ -81,7 +88,7 @@ def _read_format(chunk: memoryview) -> tuple[int, int, int, int, int]:
     check_rate(rate)
     if not 0 < channels <= _MAX_CHANNELS or not (bytes_per_second or encoding in MPEG):
         raise AudioFault("decode_error", f"the WAV header gives {channels} channels of {bits} bits")
-    return encoding, channels, rate, bits, bytes_per_second
+    return encoding, channels, rate, bits, bytes_per_second, frame_bytes
 
 
 def _ending(data: memoryview, start: int, declared: int) -> Ending:
@@ -126,12 +133,12 @@ def _is_metadata(rest: memoryview) -> bool:
     return len(rest) >= 8 and bool(_CHUNK_NAME.match(rest)) and struct.unpack_from("<I", rest, 4)[0] <= len(rest) - 7
 
 
-def with_true_sizes(data: memoryview, layout: WavLayout) -> bytes:
+def with_true_sizes(data: memoryview, layout: WavLayout) -> memoryview:
     """The file up to the end of the samples to read, with a header that says so."""
     mended = bytearray(data[: layout.start + layout.size])
     struct.pack_into("<I", mended, 4, len(mended) - 8)
     struct.pack_into("<I", mended, layout.start - 4, layout.size)
-    return bytes(mended)
+    return memoryview(mended)
 
 
 def header(size: int, rate: int, *, channels: int = 1, encoding: int = PCM, bits: int = 16) -> bytes:

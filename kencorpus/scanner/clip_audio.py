@@ -22,7 +22,7 @@ from kencorpus.audio.sound import MAX_RECORDING_SECONDS, SAMPLE_RATE, AudioFault
 from kencorpus.errors import BuildRefused, name_some
 from kencorpus.ledgers.schema import LOCATOR, RECORDING, SOURCE_HASH
 from kencorpus.scanner import units
-from kencorpus.scanner.units import SECONDS_BETWEEN_SAVES, Request, in_batches, payloads
+from kencorpus.scanner.units import SECONDS_BETWEEN_SAVES, Request, in_batches, payloads, selection_of
 from kencorpus.scanner.workspace import AudioStore, Workspace, checksum
 
 _RECEIPT = {"name": pl.String, "size": pl.Int64, "modified": pl.Int64, "checksum": pl.String}
@@ -210,7 +210,7 @@ def _read_unit(work: _Work, requests: list[_ClipRequest]) -> _Outcome:
 def _clips_in(payload: Payload, requests: list[_ClipRequest], faults: dict[str, Fault]) -> ClipStream:
     """The samples of the clips that share one payload. Those that have none are added to `faults`."""
     try:
-        recording = decode(payload, MAX_RECORDING_SECONDS)
+        recording = decode(payload, MAX_RECORDING_SECONDS, selection_of(requests))
     except AudioFault as fault:
         faults.update((request.key, Fault(fault.note)) for request in requests)
         return

@@ -19,7 +19,14 @@ from kencorpus.base.files import fingerprint
 from kencorpus.ledgers.schema import CLIPS, LOCATOR, MEASURED, cannot_be_said, conform
 from kencorpus.scanner.copies import with_matches
 from kencorpus.scanner.fingerprints import Fingerprint, Fingerprints, FingerprintStore
-from kencorpus.scanner.units import SECONDS_BETWEEN_SAVES, Request, payloads, refuse_unreadable, run_in_file_order
+from kencorpus.scanner.units import (
+    SECONDS_BETWEEN_SAVES,
+    Request,
+    payloads,
+    refuse_unreadable,
+    run_in_file_order,
+    selection_of,
+)
 from kencorpus.scanner.workspace import AudioStore, Receipt, Workspace
 from kencorpus.sources.listing import Listing
 
@@ -180,9 +187,10 @@ class _UnitScanner:
         self.unsaved_seconds = 0.0
 
     def add(self, payload: Payload, requests: list[_ScanRequest]) -> None:
-        all_spans = all(request.span_start is not None for request in requests)
+        selection = selection_of(requests)
+        all_spans = selection.spans is not None
         try:
-            recording = decode(payload, MAX_RECORDING_SECONDS if all_spans else MAX_CLIP_SECONDS)
+            recording = decode(payload, MAX_RECORDING_SECONDS if all_spans else MAX_CLIP_SECONDS, selection)
         except AudioFault as fault:
             seconds = 0.0 if all_spans else fault.seconds
             self.measurements += [_faulty(request, fault, seconds) for request in requests]

@@ -3,7 +3,7 @@
 A unit is safe to run twice and writes only whole files. That allows resuming, local workers and Dask alike.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from itertools import groupby, starmap
@@ -12,6 +12,7 @@ from typing import TypeVar
 import polars as pl
 
 from kencorpus.audio.clip_job import Resources
+from kencorpus.audio.gathering import Selection
 from kencorpus.audio.payloads import Payload, UnreadableFile, file_payload, file_version, open_shard, shard_payloads
 from kencorpus.base.engine import Engine, Result
 from kencorpus.errors import BuildRefused, name_some
@@ -25,7 +26,7 @@ _UNITS_PER_WORKER = 16  # enough that no worker idles long at the end
 _WORKER_OVERHEAD = 350 * _MB
 _COST_OF_A_ROW = 50_000  # opening and writing a file, in bytes of audio that take as long
 _NOT_WORTH_WORKERS = 100 * _MB  # they take longer to start than this takes to do
-_FILE_ORDER = ("audio_file", "row_group", "row_in_group", "span_start", "key")
+_FILE_ORDER = ("audio_file", "row_group", "row_in_group", "audio_channel", "span_start", "key")
 
 
 @dataclass(slots=True)
@@ -37,6 +38,7 @@ class Request:
     audio_column: str | None
     row_group: int | None
     row_in_group: int | None
+    audio_channel: int | None
     span_start: float | None
     span_end: float | None
 
@@ -106,12 +108,18 @@ def in_batches(items: Iterable[tuple[_Item, float]], seconds: float) -> Iterator
 
 
 def payloads(requests: list[_Request], unreadable: dict[str, str]) -> Iterator[tuple[Payload, list[_Request]]]:
-    """Each payload, with the rows that take their audio from it. A file that fails gets a message in `unreadable`."""
+    """Each payload, with the rows that share one channel of it. A file that fails gets a message in `unreadable`."""
     for file, same_file in groupby(requests, key=lambda request: request.audio_file):
         try:
             yield from _payloads_of_file(list(same_file))
         except UnreadableFile as error:
             unreadable[file] = str(error)
+
+
+def selection_of(requests: Sequence[Request]) -> Selection:
+    """What the rows that share a payload need of it."""
+    spans = [(each.span_start, each.span_end) for each in requests if each.span_start is not None]
+    return Selection(requests[0].audio_channel, spans if len(spans) == len(requests) else None)
 
 
 def refuse_unreadable(messages: Iterable[str], workspace: Workspace) -> None:
@@ -124,7 +132,9 @@ def refuse_unreadable(messages: Iterable[str], workspace: Workspace) -> None:
 def _payloads_of_file(requests: list[_Request]) -> Iterator[tuple[Payload, list[_Request]]]:
     first = requests[0]
     if first.audio_column is None:
-        yield file_payload(first.audio_file), requests
+        payload = file_payload(first.audio_file)
+        for _, same_channel in groupby(requests, key=lambda request: request.audio_channel):
+            yield payload, list(same_channel)
         return
     with open_shard(first.audio_file) as shard:
         for row_group, in_group in groupby(requests, key=lambda request: request.row_group or 0):
