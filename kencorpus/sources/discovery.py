@@ -21,18 +21,22 @@ from kencorpus.ledgers.schema import TRAIN
 from kencorpus.ledgers.split_names import split_name, split_of_folders, split_of_path
 from kencorpus.sources.inference.columns import NoTextColumn, kind_of
 from kencorpus.sources.inference.splits import distinctive_folders, with_loose_splits
+from kencorpus.sources.inference.structure import HOW_TO_ADD_TEXT
 from kencorpus.sources.layouts.anv import is_side_file
 from kencorpus.sources.layouts.common_voice import is_common_voice, read_clips, read_releases, release_lists
 from kencorpus.sources.layouts.kaldi import KALDI_FILES, is_kaldi, kaldi_folders, read_kaldi
+from kencorpus.sources.layouts.label_studio import label_studio_exports
 from kencorpus.sources.layouts.lhotse import lhotse_manifests, read_lhotse
 from kencorpus.sources.layouts.lists import noting_unlisted_audio, read_list
 from kencorpus.sources.layouts.shards import holds_audio, is_shard, read_shard_tree
-from kencorpus.sources.layouts.transcript_files import BESIDE, is_timed, transcript_kinds
-from kencorpus.sources.layouts.transcripts import HOW_TO_ADD_TEXT, read_transcripts
+from kencorpus.sources.layouts.transcript_choice import with_named_columns
+from kencorpus.sources.layouts.transcript_files import BESIDE, is_timed, label_studio_kinds, transcript_kinds
+from kencorpus.sources.layouts.transcripts import read_transcripts
 from kencorpus.sources.listing import Listing, ReadOptions, combine
 from kencorpus.sources.paths import Recordings, files_under
 from kencorpus.sources.tables.headers import FIELDS, naming
-from kencorpus.sources.tables.tabular import LIST_SUFFIXES, WORKBOOK_SUFFIXES, NoHeader, read_lines, read_table
+from kencorpus.sources.tables.tabular import LIST_SUFFIXES, NoHeader, read_lines, read_table
+from kencorpus.sources.tables.workbooks import WORKBOOK_SUFFIXES
 
 _ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
 _COMMANDS_SHOWN = 12
@@ -85,6 +89,8 @@ def _read_file(path: Path, options: ReadOptions) -> Listing:
         raise _archive_error(path.parent, [path.name])
     if lhotse_manifests(path.parent, [path.name]):
         return read_lhotse(path.parent, [path.name], options)
+    if label_studio_exports(path.parent, [path.name]):
+        return _read_label_studio(path.parent, [path.name], files_under(path.parent), options)
     refusal = None
     try:
         if not is_timed(path.name):
@@ -92,10 +98,15 @@ def _read_file(path: Path, options: ReadOptions) -> Listing:
     except NoHeader as error:
         refusal = error
     files = files_under(path.parent)
-    kinds = transcript_kinds([path.name], Recordings(path.parent, files))
-    if refusal and not any(kind.format != BESIDE or kind.sample for kind in kinds):
+    kinds = with_named_columns(transcript_kinds([path.name], Recordings(path.parent, files)), options)
+    if refusal and not any(kind.format != BESIDE or kind.audio for kind in kinds):
         raise refusal
     return read_transcripts(kinds, files, options, whole_folder=False)
+
+
+def _read_label_studio(root: Path, exports: list[str], files: list[str], options: ReadOptions) -> Listing:
+    kinds = with_named_columns(label_studio_kinds(exports, Recordings(root, files)), options)
+    return read_transcripts(kinds, files, options)
 
 
 def _is_archive(name: str) -> bool:
@@ -158,6 +169,9 @@ def _read_folder(root: Path, files: list[str], options: ReadOptions) -> Listing:
     manifests = lhotse_manifests(root, files)
     if manifests and set(manifests).issuperset(lists):
         return read_lhotse(root, manifests, options)
+    exports = label_studio_exports(root, files)
+    if exports and set(exports).issuperset(lists):
+        return _read_label_studio(root, exports, files, options)
     archives = [] if any(map(is_audio_name, files)) else list(filter(_is_archive, files))
     try:
         listing = _read_table_or_transcripts(root, [name for name in files if name not in manifests], options)
@@ -202,13 +216,17 @@ def _read_table_or_transcripts(root: Path, files: list[str], options: ReadOption
             return _read_tables(root, files, options)
     except _NO_TABLE_ERRORS as error:
         refusal = error
-    kinds = transcript_kinds(files, Recordings(root, files))
+    kinds = with_named_columns(transcript_kinds(files, Recordings(root, files)), options)
     transcripts = {file.name for kind in kinds for file in kind.files}
     if not kinds or (isinstance(refusal, _SeveralLists) and not transcripts.issuperset(refusal.names)):
         raise refusal
     # If a table was refused because its text column is in doubt, it must not be read as a list of ids instead.
     is_doubtful = isinstance(refusal, NoTextColumn) and len(transcripts) == 1 and kinds[0].is_list
-    if is_doubtful or not (isinstance(refusal, _NoList) or any(kind.sample for kind in kinds)):
+    # A table that has its recording's name needs no column for audio, so the advice for a list would be wrong.
+    is_beside_audio = isinstance(refusal, NoHeader) and any(
+        kind.audio for kind in kinds if kind.name.endswith(_LIST_SUFFIXES)
+    )
+    if is_doubtful or not (isinstance(refusal, _NoList) or is_beside_audio or any(kind.sample for kind in kinds)):
         raise refusal
     return read_transcripts(kinds, files, options)
 

@@ -11,6 +11,7 @@ import polars as pl
 from kencorpus.ledgers import decide
 from kencorpus.ledgers.schema import CLIPS, LEDGER, LISTED, LOCATOR, conform
 from kencorpus.reports import Finding
+from kencorpus.sources.paths import Recordings
 
 # A reader sets `audio_fault` on a row that it already knows has no usable audio. Only a manifest has `text`.
 _ROW_COLUMNS = {**LISTED, **LOCATOR, **dict.fromkeys(("text", "listed_path", "audio_fault", "audio_note"), pl.String)}
@@ -19,6 +20,9 @@ WORKING_COLUMNS = ("listed_path", "folder_split", "name_split", "list_split", "l
 
 _RESERVED_COLUMNS = {*CLIPS, *WORKING_COLUMNS, "outcome", "reason", "action", "rows", "hours"}
 _REJECTED = ("rejected", "reject", "invalid", "invalidated", "discarded")
+
+# Joins the lines of a cue or a file, until the speakers' names that may begin them have been taken out.
+LINE_BREAK = "\u2028"
 
 _LETTER = re.compile(r"[^\W\d_]")
 
@@ -29,6 +33,7 @@ class ReadOptions:
     columns: Mapping[str, str] = field(default_factory=dict)  # the source's own headers for our fields
     ignored: tuple[str, ...] = ()  # fields for which the user wants no column read
     is_preview: bool = False  # open only a few shards of each kind
+    are_tags_names: bool | None = None  # whether `Amina:` before a transcript names its speaker, if the user said
 
     @property
     def named(self) -> dict[str, str]:
@@ -116,7 +121,7 @@ class Utterance(NamedTuple):
     line: int | None  # or its position in its tier
     text: str | None = None
     recording: str | None = None  # the name that the file gives its audio
-    channel: str | None = None
+    channel: str | None = None  # as the file names it
     start: float | None = None
     end: float | None = None
     id: str | None = None
@@ -125,6 +130,7 @@ class Utterance(NamedTuple):
     language: str | None = None
     split: str | None = None
     tier: str | None = None
+    column: str | None = None  # the header of its text, if the file is a table
     fault: str | None = None  # a ledger reason
     note: str | None = None
 
@@ -136,8 +142,18 @@ class Utterance(NamedTuple):
         return bool(self.text and not self.fault and _LETTER.search(self.text))
 
 
-# Takes a file's path and lines. Raises InputError if the file cannot be read at all.
-Parser = Callable[[Path, list[str]], Iterable[Utterance]]
+class TextFile(NamedTuple):
+    """What a parser is given."""
+
+    path: Path
+    lines: list[str]
+    audio: str | None  # the recording that has the file's name
+    recordings: Recordings
+    columns: Mapping[str, str]  # the user's names for a table's columns
+
+
+# Raises InputError if the file cannot be read at all.
+Parser = Callable[[TextFile], Iterable[Utterance]]
 
 
 def combine(listings: Sequence[Listing]) -> Listing:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 from itertools import islice
 from pathlib import Path
+from urllib.parse import unquote
 
 import polars as pl
 
@@ -23,6 +24,8 @@ _SAME_NAMES_TRIED = 10
 _Parts = tuple[str, ...]
 
 AUDIO_FOLDER = re.compile(r"(wav|audio|clip|recording|sph|flac|mp3|media|speech)s?(?![a-z]).*", re.IGNORECASE)
+# Label Studio puts eight characters before the name of an upload.
+_UPLOAD = re.compile(r"(?:^|/)upload/(?:\d+/)?[0-9a-f]{8}-(?=[^/]+$)")
 _LOSSLESS = (".wav", ".flac")
 _REPEATED_IDS_COMPARED = 50
 
@@ -54,13 +57,28 @@ def locate(
 
     A listed path may come from another machine, or lack a folder or a suffix.
     """
+    listed = [name and path_in_address(name) for name in listed]
     wanted = {name for name in listed if name}
     found = _relative_to(folder, wanted) or _in_usual_subfolder(folder, wanted, list_name)
+    files = cache(lambda: list(filter(is_wanted, files_under(folder))))
     if len(found) < len(wanted):
-        found |= _by_ending(folder, wanted - found.keys(), found, is_wanted)
+        found |= _by_ending(folder, wanted - found.keys(), found, files())
     # If no file is beside the list, its paths may start at the parent folder or at the working folder.
     found = found or _relative_to(folder.parent, wanted) or _relative_to(Path.cwd(), wanted)
+    if len(found) < len(wanted) and is_wanted is is_audio_name:
+        found |= _by_stem(folder, wanted, found, list_name, files())
     return [found.get(name) if name else None for name in listed]
+
+
+def path_in_address(name: str) -> str:
+    """The path in a web address or in one of Label Studio's. Any other name is unchanged.
+
+    >>> path_in_address("/data/local-files/?d=day%201/a.wav"), path_in_address("https://x.org/b.wav?key=1")
+    ('day 1/a.wav', 'https://x.org/b.wav')
+    """
+    if "/local-files/?d=" in name:
+        return unquote(name.partition("?d=")[2])
+    return unquote(name.partition("?")[0]) if name.startswith(("http://", "https://", "/data/upload/")) else name
 
 
 def absent_files(listed: Sequence[str | None], found: Sequence[str | None], folder: Path) -> pl.Series:
@@ -148,16 +166,14 @@ def _in_usual_subfolder(folder: Path, names: Collection[str], list_name: str) ->
     return named_alike or (_relative_to(usual[0], names) if len(usual) == 1 else {})
 
 
-def _by_ending(
-    folder: Path, names: Collection[str], found: Mapping[str, str], is_wanted: Callable[[str], object]
-) -> dict[str, str]:
+def _by_ending(folder: Path, names: Collection[str], found: Mapping[str, str], files: Sequence[str]) -> dict[str, str]:
     """Match where one path is the end of the other, so `a/x.wav` can be `clips/a/x.wav` but never `b/x.wav`."""
     taken = set(found.values())
     # If other rows show where the paths start, a file of the same name elsewhere is a different recording.
     starts = {_parts(path)[: -len(_parts(name)) or None] for name, path in found.items()}
     whole: dict[_Parts, list[str]] = defaultdict(list)
     endings: dict[_Parts, list[str]] = defaultdict(list)
-    for relative in filter(is_wanted, files_under(folder)):
+    for relative in files:
         path = os.path.normpath(folder / relative)
         for parts in (_parts(relative), _parts(relative.rpartition(".")[0])) if path not in taken else ():
             whole[parts].append(path)
@@ -174,6 +190,43 @@ def _by_ending(
             matches[name] = candidates[0]
     claims = Counter(path for path, _ in {(path, _parts(name)) for name, path in matches.items()})
     return {name: path for name, path in matches.items() if claims[path] == 1}
+
+
+def _by_stem(
+    folder: Path, names: Collection[str], found: Mapping[str, str], list_name: str, files: Sequence[str]
+) -> dict[str, str]:
+    """Find audio that was converted, moved or uploaded, if no other file and no other row has its stem."""
+    on_disk = defaultdict(list)
+    for file in files:
+        on_disk[_stem_key(file)].append(file)
+    keys = {name: _stem_key(_UPLOAD.sub("/", name)) for name in names}
+    claims = Counter(keys.values())
+    taken = set(found.values())
+    matches = {}
+    for name, key in keys.items():
+        if name not in found and claims[key] == 1 and len(on_disk.get(key, ())) == 1:
+            path = _joined(folder, on_disk[key][0])
+            if path not in taken and _may_have_become(name, on_disk[key][0], list_name, have_moved=not found):
+                matches[name] = path
+    return matches
+
+
+def _stem_key(name: str) -> str:
+    """An upload also loses its spaces and punctuation."""
+    return re.sub(r"[^\w.-]", "", _id_key(name).replace(" ", "_"))
+
+
+def _may_have_become(name: str, file: str, list_name: str, have_moved: bool) -> bool:
+    """Whether a file is the listed one, and not one of the same name that belongs to another speaker or split."""
+    *listed, old = _parts(name)
+    *folders, new = _parts(file)
+    if _UPLOAD.search(name) or listed == folders:
+        return True
+    is_converted = old.rpartition(".")[2] != new.rpartition(".")[2] and is_audio_name(old)
+    is_plain = all(folder in listed or AUDIO_FOLDER.fullmatch(folder) for folder in folders)
+    splits = {split_name(split_of_folders(each) or "") for each in (listed or folders, folders)}
+    is_in_its_split = len(splits) == 1 and _may_hold("/".join(folders), split_of_folders([list_name]))
+    return (have_moved or not listed) and is_in_its_split and (is_converted or is_plain)
 
 
 def _parts(path: str) -> _Parts:

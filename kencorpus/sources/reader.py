@@ -19,8 +19,10 @@ from kencorpus.reports.findings import format_findings
 from kencorpus.reports.terminal import Printable, frame_table, plain
 from kencorpus.sources.discovery import read_source
 from kencorpus.sources.inference.languages import checked_languages, pick_languages, with_folder_languages
+from kencorpus.sources.inference.speaker_tags import TAG_CHOICES, with_tagged_speakers
 from kencorpus.sources.inference.speakers import with_restored_speakers
 from kencorpus.sources.inference.splits import marking_blank_splits, noting_splits, settle_splits, with_split_claims
+from kencorpus.sources.inference.structure import with_structure_faults
 from kencorpus.sources.inference.texts import with_plain_texts
 from kencorpus.sources.layouts.common_voice import without_unofficial_splits
 from kencorpus.sources.listing import WORKING_COLUMNS, Listing, ReadOptions, combine
@@ -58,7 +60,7 @@ def read_sources(
     listing = combine(listings)
     if listing.rows.is_empty() and not listing.unreadable:
         raise InputError(f"{name_some(paths) or 'The source'} has no rows.")
-    listing = with_plain_texts(pick_languages(listing, options.languages))
+    listing = pick_languages(listing, options.languages)
     listing = _split_by_file(listing) if as_splits and listing.is_manifest else settle_splits(listing)
     rows = with_restored_speakers(unify_traits(listing.rows))
     listing = noting_splits(replace(listing, rows=with_unique_ids(rows)))
@@ -159,7 +161,10 @@ def _options(language: str | Sequence[str] | None, columns: Mapping[str, str], i
     if needed := {"audio", "text"}.intersection(ignored):
         raise InputError(f"--column {min(needed)}= names no column. Add the column's name after the sign.")
     named = {field: header for field, header in columns.items() if header}
-    return ReadOptions(checked_languages(language), named, ignored, is_preview)
+    are_tags_names = TAG_CHOICES.get(named.get("speaker", ""))
+    if are_tags_names is not None:
+        del named["speaker"]
+    return ReadOptions(checked_languages(language), named, ignored, is_preview, are_tags_names)
 
 
 def _absolute(source: PathLike) -> Path:
@@ -171,7 +176,8 @@ def _folder_of(path: Path) -> Path:
 
 
 def _read_one(source: PathLike, options: ReadOptions, named: set[Path]) -> Listing:
-    listing = read_source(source, options)
+    listing = with_structure_faults(with_plain_texts(read_source(source, options)))
+    listing = with_tagged_speakers(listing, options.are_tags_names)
     listing = listing.with_columns(
         pl.lit(None, pl.String).alias(name) for name in options.ignored if name in _OPTIONAL_FIELDS
     )

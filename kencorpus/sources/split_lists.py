@@ -35,7 +35,8 @@ from kencorpus.sources.layouts.shards import holds_audio, is_shard
 from kencorpus.sources.listing import Listing, ReadOptions, RemoteFiles
 from kencorpus.sources.paths import files_under, id_of, locate
 from kencorpus.sources.tables.headers import FIELDS, fields_with, file_stem, match_columns
-from kencorpus.sources.tables.tabular import LIST_SUFFIXES, WORKBOOK_SUFFIXES, NoHeader, read_lines, read_table
+from kencorpus.sources.tables.tabular import LIST_SUFFIXES, NoHeader, read_lines, read_table
+from kencorpus.sources.tables.workbooks import WORKBOOK_SUFFIXES
 
 _NEVER_A_LIST = re.compile(
     r"(?i)(readme|licen[cs]e|changelog)\b.*|build\.json|.*\.(md|rst|html?|pdf|docx?|py|ipynb|sh|log|png|jpe?g|zip|tar"

@@ -48,6 +48,15 @@ def textgrid(tiers, short=False):
     return "\n".join(lines) + "\n"
 
 
+def srt(*cues):
+    """Each cue is a text, which lasts a second, or a start, an end and a text."""
+    timed = [(place, place + 1, cue) if isinstance(cue, str) else cue for place, cue in enumerate(cues)]
+    return "".join(
+        f"{number}\n00:00:{start:06.3f} --> 00:00:{end:06.3f}\n".replace(".", ",") + f"{text}\n\n"
+        for number, (start, end, text) in enumerate(timed, 1)
+    )
+
+
 def elan(tiers, more="", media='RELATIVE_MEDIA_URL="./talk.wav"'):
     """`tiers` maps `name` or `name/participant` to turns."""
     slots = body = ""

@@ -31,6 +31,7 @@ _PATTERNS: dict[ValueKind, str] = {
     "code": r"^\S*[\d_]\S*$",
     "text": r"\s",
 }
+_CAPITALIZED = r"^\p{Lu}[\w'’-]*$|^\p{Lu}\p{Ll}[\w'’-]*(?: (?:wa )?\p{Lu}[\w'’-]*){1,2}$"
 _FLAGS = {
     **dict.fromkeys(("true", "t", "1", "1.0", "yes", "y", "x"), True),
     **dict.fromkeys(("false", "f", "0", "0.0", "no", "n"), False),
@@ -58,6 +59,13 @@ def kind_of(values: pl.Series) -> ValueKind:
         return "language"
     matches = (kind for kind, pattern in _PATTERNS.items() if sample.str.contains(pattern).sum() > len(sample) / 2)
     return next(matches, "word")
+
+
+def may_be_names(values: pl.Series) -> bool:
+    """Whether values that have no header could be speakers' names: single words, or a few with capital letters."""
+    values = values.drop_nulls()
+    are_capitalized = values.str.contains(_CAPITALIZED).sum() > len(values) / 2
+    return are_capitalized or (kind_of(values) == "word" and (len(values) > 2 or values.is_duplicated().any()))
 
 
 def with_found_columns(

@@ -9,7 +9,7 @@ from itertools import combinations
 import polars as pl
 
 from kencorpus.errors import InputError, name_some
-from kencorpus.sources.tables.tabular import WORKBOOK_SUFFIXES
+from kencorpus.sources.tables.workbooks import WORKBOOK_SUFFIXES
 
 _SAVED_BY_SPREADSHEETS = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 _NUMBER = re.compile(r"\+?\d{1,40}([.,]\d+)?(e\+?\d{1,3})?", re.IGNORECASE | re.ASCII)

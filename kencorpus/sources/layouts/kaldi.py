@@ -9,6 +9,7 @@ import polars as pl
 from kencorpus.errors import InputError, counted
 from kencorpus.ledgers.split_names import split_of_path
 from kencorpus.reports import Finding
+from kencorpus.sources.inference.channels import channels_of
 from kencorpus.sources.listing import Listing, Reading, ReadOptions, as_rows, combine, encoding_notices, first_fault
 from kencorpus.sources.paths import absent_files, locate
 from kencorpus.sources.tables.headers import seconds
@@ -19,6 +20,7 @@ KALDI_FILES = ("wav.scp", "text", "segments", "utt2spk", "spk2utt")
 _RECIPE_DEPTH = 3  # paths start at the recipe's folder, as in recipe/data/train
 _NOT_RUN = "wav.scp gives a command, which is never run: "
 _NOT_READ = "wav.scp points into an archive, which is not read: "
+_SEGMENT = r"^(?<recording>\S+)(?:\s+(?<start>\S+)\s+(?<end>\S+)(?:\s+(?<channel>[0-9]{1,3}))?$)?"
 _IS_COMMAND = pl.col("wav.scp").str.contains(r"\|$|^\||^-$")
 _IS_IN_ARCHIVE = pl.col("wav.scp").str.contains(r"\.ark:\d+")
 
@@ -97,7 +99,7 @@ def _read_folder(folder: _Folder, split: str | None, all_folders: list[Path]) ->
     rows = _with_speakers(rows, folder)
     paths = rows.select(pl.when(~_IS_COMMAND, ~_IS_IN_ARCHIVE).then("wav.scp")).to_series().to_list()
     files = _locate(paths, folder, all_folders)
-    rows = rows.with_columns(audio_file=pl.Series(files, dtype=pl.String))
+    rows = _with_sides(rows.with_columns(audio_file=pl.Series(files, dtype=pl.String)), folder)
     rows = rows.with_columns(
         *_faults(has_segments),
         absent_file=absent_files(paths, files, folder.path),
@@ -127,12 +129,20 @@ def _look_up(rows: pl.DataFrame, by: str, lines: pl.DataFrame, file: str) -> pl.
 
 
 def _spans(segments: pl.Series) -> list[pl.Series]:
-    """Parse `recording start end`. An end of -1 means the end of the recording."""
-    fields = segments.str.extract_groups(r"^(?<recording>\S+)(?:\s+(?<start>\S+)\s+(?<end>\S+)$)?").struct.unnest()
+    """Parse `recording start end channel`. An end of -1 is the recording's. The optional channel counts from 0."""
+    fields = segments.str.extract_groups(_SEGMENT).struct.unnest()
     start, end = seconds(fields["start"]), seconds(fields["end"])
     is_open_ended = start.is_not_null() & (fields["end"].cast(pl.Float64, strict=False) == -1)
     is_span = ((start < end) | is_open_ended).fill_null(False)
-    return [fields["recording"], start.alias("span_start"), end.alias("span_end"), is_span.alias("is_span")]
+    channel = fields["channel"].cast(pl.Int64).alias("audio_channel")
+    return [fields["recording"], channel, start.alias("span_start"), end.alias("span_end"), is_span.alias("is_span")]
+
+
+def _with_sides(rows: pl.DataFrame, folder: _Folder) -> pl.DataFrame:
+    """`reco2file_and_channel` says which side of a call each recording is. That matters if its file has both."""
+    rows = _look_up(rows, "recording", folder.lines("reco2file_and_channel"), "reco2file_and_channel")
+    sides = channels_of(rows["audio_file"], rows["reco2file_and_channel"].str.extract(r"\s(\S+)$"))
+    return rows.with_columns(pl.coalesce("audio_channel", sides["audio_channel"]), sides["channel_note"])
 
 
 def _with_speakers(rows: pl.DataFrame, folder: _Folder) -> pl.DataFrame:
@@ -174,4 +184,5 @@ def _faults(has_segments: bool) -> list[pl.Expr]:
         (_IS_COMMAND, "missing_audio", _NOT_RUN + entry),
         (_IS_IN_ARCHIVE, "missing_audio", _NOT_READ + entry),
         (pl.col("audio_file").is_null(), "missing_audio", pl.format("the file {} is absent", entry)),
+        (pl.col("channel_note").is_not_null(), "missing_audio", pl.col("channel_note")),
     )

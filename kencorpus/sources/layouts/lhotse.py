@@ -40,7 +40,8 @@ def read_lhotse(root: Path, names: list[str], options: ReadOptions) -> Listing:
         raise InputError(f"{root} holds Lhotse's manifests, with no columns to name. Leave out --column.")
     recordings = Recordings(root, files_under(root))
     files = [with_audio(name, list(_utterances(root / name)), None, recordings) for name in names]
-    return replace(as_listing(files), readings=(Reading("Lhotse manifests", "the supervisions", "the supervisions"),))
+    listing = as_listing(files, has_channel_positions=True)
+    return replace(listing, readings=(Reading("Lhotse manifests", "the supervisions", "the supervisions"),))
 
 
 def _text(path: Path, first_bytes: int | None = None) -> str:
@@ -64,10 +65,10 @@ def _utterances(path: Path) -> Iterator[Utterance]:
     for number, value in _objects(path):
         try:
             if "recording_id" in value:
-                found = [_utterance(number, value, recordings.get(value["recording_id"], {}), 0)]
+                found = [_utterance(number, value, recordings.get(value["recording_id"], {}), {})]
             else:
                 recording = value.get("recording", {})
-                found = [_utterance(number, each, recording, value["start"]) for each in value["supervisions"]]
+                found = [_utterance(number, each, recording, value) for each in value["supervisions"]]
             yield from found or [Utterance(number, id=str(value["id"]))]
         except (LookupError, TypeError, ValueError, AttributeError):
             yield Utterance(number).malformed("it is not a supervision, or a cut of one recording")
@@ -88,19 +89,21 @@ def _objects(path: Path) -> Iterator[tuple[int, Any]]:
             yield number, None
 
 
-def _utterance(number: int, supervision: dict[str, Any], recording: dict[str, Any], offset: float) -> Utterance:
+def _utterance(number: int, supervision: dict[str, Any], recording: dict[str, Any], cut: dict[str, Any]) -> Utterance:
     known = {**supervision, **supervision.get("custom", {})}
     known = {key: without_surrogates(str(value)) for key, value in known.items() if value is not None}
     sources = recording.get("sources") or [{"type": "file", "source": supervision["recording_id"]}]
-    source = next((each for each in sources if supervision.get("channel") in each.get("channels", ())), sources[0])
-    start = float(offset) + float(supervision["start"])
+    # A cut of one channel is loaded from that channel, whatever its supervisions say.
+    channels = cut["channel"] if isinstance(cut.get("channel"), int) else supervision.get("channel", cut.get("channel"))
+    source, channel = _source_and_channel(sources, channels if isinstance(channels, list) else [channels])
+    start = float(cut["start"] if cut else 0) + float(supervision["start"])
     end = start + float(supervision["duration"])
     is_whole = start == 0 and abs(end - float(recording.get("duration", -1))) < _WHOLE_WITHIN_SECONDS
     utterance = Utterance(
         number,
         known.get("raw_text", known.get("text")),
         recording=without_surrogates(source["source"]) if source["type"] == "file" else None,
-        channel=known.get("channel"),
+        channel=None if channel is None else str(channel),
         start=None if is_whole else start,
         end=None if is_whole else end,
         id=known["id"],
@@ -114,3 +117,14 @@ def _utterance(number: int, supervision: dict[str, Any], recording: dict[str, An
     if any(each["name"] != "Resample" for each in recording.get("transforms") or ()):
         return utterance._replace(fault="skipped_by_source", note="it is an augmented copy of a recording")
     return utterance
+
+
+def _source_and_channel(sources: list[dict[str, Any]], channels: list[Any]) -> tuple[dict[str, Any], int | None]:
+    """The file with the first of these channels, and its position there. None if all of the file's are wanted."""
+    for source in sources:
+        if wanted := [place for place, channel in enumerate(source.get("channels", ())) if channel in channels]:
+            return source, None if len(wanted) == len(source["channels"]) else wanted[0]
+    if "channels" in sources[0] and channels != [None]:
+        raise ValueError("the recording has no such channel")
+    # Without its recording, nothing says whether channel 0 is one of several.
+    return sources[0], channels[0] or None

@@ -9,12 +9,11 @@ from pathlib import Path
 
 import polars as pl
 
-from kencorpus.audio.decoding import decode
-from kencorpus.audio.payloads import file_payload
-from kencorpus.audio.sound import MAX_RECORDING_SECONDS, AudioFault
+from kencorpus.audio.conversion import shape_of
+from kencorpus.audio.sound import MAX_RECORDING_SECONDS
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.reports import Finding
-from kencorpus.sources.inference.columns import TEXT_FILE, NoTextColumn, ValueKind, kind_of
+from kencorpus.sources.inference.columns import TEXT_FILE, NoTextColumn, ValueKind, kind_of, may_be_names
 from kencorpus.sources.listing import notice
 from kencorpus.sources.paths import locate
 from kencorpus.sources.tables.headers import FIELDS, fields_with, in_seconds, match_columns, naming, seconds
@@ -70,10 +69,13 @@ def choose_audio_column(table: Table, named: Mapping[str, str]) -> tuple[Table, 
     return replace(table, columns={**table.columns, "audio": header}), files
 
 
-def read_spans(
-    table: Table, values: Mapping[str, pl.Series], files: Sequence[str | None], named: Mapping[str, str]
-) -> tuple[pl.DataFrame, list[Finding]]:
-    """`span_start`, `span_end` and `is_bad`, from a start or NeMo's `offset`, with an end or a duration."""
+def listed_times(
+    table: Table, values: Mapping[str, pl.Series], named: Mapping[str, str]
+) -> tuple[pl.DataFrame, set[str]]:
+    """`span_start`, `span_end` and `is_bad`, from a start or NeMo's `offset`, with an end or a duration.
+
+    Also gives the fields that have values.
+    """
     given = {field for field in ("offset", "start", "end", "duration") if values[field].is_not_null().any()}
     is_onset = table.columns.get("start", "").lower().startswith("onset") and "end" not in given
     if is_onset and "offset" in given:
@@ -89,15 +91,22 @@ def read_spans(
     end = start + seconds(last) if by_length else seconds(last)
     is_unreadable = first.is_not_null() & (start.is_null() | (last.is_not_null() & end.is_null()))
     is_bad = is_unreadable | (end < start).fill_null(False)
-    spans = pl.DataFrame({"span_start": start, "span_end": end, "is_bad": is_bad})
+    return pl.DataFrame({"span_start": start, "span_end": end, "is_bad": is_bad}), given
+
+
+def read_spans(
+    table: Table, values: Mapping[str, pl.Series], files: Sequence[str | None], named: Mapping[str, str]
+) -> tuple[pl.DataFrame, list[Finding]]:
+    """As `listed_times`, but with no times if the rows are whole files."""
+    spans, given = listed_times(table, values, named)
     rows = spans.with_columns(file=pl.Series(files, dtype=pl.String), text=values["text"])
     has_ends = bool(given & {"end", "duration"})
     if "offset" in given and (has_ends or not _share_recordings(rows)):
         return spans, []
     if "start" in given and has_ends and _are_spans(rows):
         # If rows share a recording, a row with a blank end would wrongly get all the rest of it.
-        is_blank = end.is_null() & rows["file"].is_duplicated() & rows["file"].is_not_null()
-        return spans.with_columns(is_bad=is_bad | is_blank), []
+        is_blank = spans["span_end"].is_null() & rows["file"].is_duplicated() & rows["file"].is_not_null()
+        return spans.with_columns(is_bad=pl.col("is_bad") | is_blank), []
     whole = spans.clear(spans.height).with_columns(is_bad=False)
     if named.get("start") == "":
         return whole, []
@@ -195,12 +204,8 @@ def _text_column(table: Table, kinds: Mapping[str, ValueKind]) -> str:
     headers = varied or files or sentences or _of_kind(kinds, "word")
     # LJSpeech's second text column repeats the first, with its numbers spelled out.
     letters = [frame[header].str.to_lowercase().str.replace_all(r"\W", "") for header in headers]
-    # Single words that repeat or are capitalized may be speakers' names.
-    may_be_names = any(
-        kinds[name] == "word" and (_repeats(frame[name]) or frame[name].str.contains(r"^\p{Lu}").all())
-        for name in headers
-    )
-    if headers and not may_be_names and all((letters[0] == other).sum() >= frame.height / 2 for other in letters[1:]):
+    are_names = any(may_be_names(frame[name]) for name in headers)
+    if headers and not are_names and all((letters[0] == other).sum() >= frame.height / 2 for other in letters[1:]):
         return headers[0]
     if not headers:
         raise NoTextColumn(
@@ -269,19 +274,8 @@ def _are_spans(rows: pl.DataFrame) -> bool:
 
 
 def _is_longer_than_span(file: str, start: float, end: float) -> bool:
-    length = _file_seconds(file)
+    length = shape_of(file).seconds
     return end - _SLACK_SECONDS < length > end - start + _SLACK_SECONDS
-
-
-def _file_seconds(file: str) -> float:
-    """The duration from the file's header, or else by decoding it. It is 0 if the file cannot be read."""
-    import soundfile
-
-    with suppress(soundfile.SoundFileError):
-        return float(soundfile.info(file).duration)
-    with suppress(AudioFault):
-        return decode(file_payload(file), MAX_RECORDING_SECONDS).seconds
-    return 0.0
 
 
 def _unused_times(table: Table, rows: pl.DataFrame, were_probed: bool) -> list[Finding]:
@@ -309,7 +303,7 @@ def _advice_on_times(table: Table, numbers: list[str], files: pl.Series) -> str:
     """Suggest two columns only if they give spans that follow one another inside their recording."""
     file = files.drop_nulls().mode().sort()[0]
     rows = table.frame.filter(files == file)
-    length = _file_seconds(file) or MAX_RECORDING_SECONDS
+    length = shape_of(file).seconds or MAX_RECORDING_SECONDS
     for field in ("end", "duration"):
         for first, last in permutations(numbers[:_MOST_COLUMNS_PAIRED], 2):
             start, other = (seconds(in_seconds(rows[header], header)) for header in (first, last))

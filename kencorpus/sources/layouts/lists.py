@@ -1,7 +1,7 @@
 """Reads one list of clips, such as a CSV file or a NeMo manifest, into rows."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,9 +12,19 @@ from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers.built import REMOVED_EARLIER, StoredBuild
 from kencorpus.ledgers.schema import TRAIN
 from kencorpus.ledgers.split_names import split_of_path
+from kencorpus.sources.inference.channels import are_channels, channels_of
 from kencorpus.sources.inference.columns import TEXT_FILE, with_found_columns
 from kencorpus.sources.layouts import list_columns
-from kencorpus.sources.listing import Listing, Reading, ReadOptions, as_rows, encoding_notices, first_fault, rejection
+from kencorpus.sources.listing import (
+    LINE_BREAK,
+    Listing,
+    Reading,
+    ReadOptions,
+    as_rows,
+    encoding_notices,
+    first_fault,
+    rejection,
+)
 from kencorpus.sources.paths import absent_files, locate
 from kencorpus.sources.tables.headers import field_values, file_stem, header_key, plain_fields
 from kencorpus.sources.tables.tabular import Table, read_lines
@@ -31,6 +41,7 @@ def read_list(path: Path, root: Path, options: ReadOptions, *, quoted: bool = Tr
     values = field_values(frame, columns, named)
     spans, span_notices = list_columns.read_spans(table, values, files, named)
     rows = pl.DataFrame([*plain_fields(values), table.lines.alias("source_row"), values["audio"], *spans])
+    rows = rows.with_columns(_channels(values["channel"], pl.Series(files, dtype=pl.String), named))
     is_manifest = table.is_json and "audiofilepath" in map(header_key, frame.columns)
     label = values["text"] if "text" in named else frame.get_column("text", default=values["text"])
     rows = rows.with_columns(
@@ -48,6 +59,7 @@ def read_list(path: Path, root: Path, options: ReadOptions, *, quoted: bool = Tr
         (pl.col("is_bad"), "malformed_row", "its times are not a span in seconds"),
         (pl.col("audio").is_null(), "missing_audio", "the row names no file"),
         (pl.col("audio_file").is_null(), "missing_audio", "the file " + pl.col("audio").str.head(300) + " is absent"),
+        (pl.col("channel_note").is_not_null(), "missing_audio", pl.col("channel_note")),
     )
     rows = as_rows(rows.with_columns(faults), frame.select(frame[header] for header in _unused_columns(table)))
     name = path.relative_to(root).as_posix()
@@ -65,6 +77,12 @@ def noting_unlisted_audio(listing: Listing, root: Path, files: Sequence[str]) ->
     message = f"No list names {counted(len(unlisted), 'audio file')} in the folder: {name_some(unlisted, 3)}."
     evidence = pl.DataFrame({"file": unlisted}, schema={"file": pl.String})
     return listing.noting("unlisted_audio", len(unlisted), message, "List them to include them.", evidence)
+
+
+def _channels(names: pl.Series, files: pl.Series, named: Mapping[str, str]) -> pl.DataFrame:
+    if names.count() and ("channel" in named or are_channels(files, names)):
+        return channels_of(files, names)
+    return pl.DataFrame(schema={"audio_channel": pl.Int64, "channel_note": pl.String}).clear(len(names))
 
 
 def _with_texts_of_files(table: Table) -> Table:
@@ -89,7 +107,7 @@ def _names_text_files(table: Table) -> bool:
 
 
 def _words_in(file: Path) -> str | None:
-    return " ".join(" ".join(read_lines(file)[0]).split()) or None
+    return LINE_BREAK.join(" ".join(line.split()) for line in read_lines(file)[0] if line.strip()) or None
 
 
 def _with_edited_labels(rows: pl.DataFrame, manifest: Path) -> pl.DataFrame:
@@ -112,7 +130,7 @@ def _marked_to_skip(table: Table) -> pl.Series:
 
 
 def _unused_columns(table: Table) -> list[str]:
-    headers = [header for field, header in table.columns.items() if field != "decision"]
+    headers = [header for field, header in table.columns.items() if field not in ("decision", "channel")]
     used = set(map(header_key, [*headers, *_MANIFEST_ONLY]))
     return [header for header in table.frame.columns if header_key(header) not in used]
 

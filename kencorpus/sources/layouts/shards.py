@@ -126,6 +126,8 @@ def _read_rows(shard: Any, location: str, options: ReadOptions) -> tuple[pl.Data
     if not (found := parquet_columns.audio_columns(shard, options.columns.get("audio"))):
         raise _no_column("audio", location, schema)
     audio, audio_column = found
+    if unused := [field for field in ("start", "end", "offset", "channel") if field in options.columns]:
+        raise InputError(f"Each row of {location} is read as a whole clip. Leave out --column {unused[0]}.")
     scalars = [field.name for field in schema if field.name != audio and parquet_columns.is_scalar(field.type)]
     named = {field: header for field, header in options.named.items() if field != "audio"}
     wrapped = [field.name for field in schema if parquet_columns.is_list_of_texts(field.type)]
@@ -153,7 +155,7 @@ def _read_rows(shard: Any, location: str, options: ReadOptions) -> tuple[pl.Data
         row_group=pl.Series([group for group, size in enumerate(group_sizes) for _ in range(size)], dtype=pl.Int64),
         row_in_group=pl.Series([row for size in group_sizes for row in range(size)], dtype=pl.Int64),
     )
-    used = [header for field, header in columns.items() if field != "decision"]
+    used = [header for field, header in columns.items() if field not in ("decision", "channel")]
     extras = frame.select(frame[name] for name in scalars if name not in used)
     return as_rows(rows, extras), Reading.of_columns("parquet shards", columns)
 

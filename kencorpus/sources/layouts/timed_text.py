@@ -1,38 +1,51 @@
-"""Parsers for transcripts with times: NIST's STM, SRT and WebVTT subtitles, Praat's TextGrid and ELAN."""
+"""Parsers for transcripts with times: NIST's STM, Praat's TextGrid and ELAN."""
 
-import html
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from itertools import pairwise
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 from urllib.parse import unquote
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from kencorpus.audio.conversion import shape_of
 from kencorpus.errors import InputError
-from kencorpus.sources.listing import Utterance
+from kencorpus.ledgers.schema import SPAN_SLACK_SECONDS
+from kencorpus.sources.listing import TextFile, Utterance
+from kencorpus.sources.paths import id_of
 
 _DEEPEST_TIER = 50
 
-_TEXTGRID_TIER_SIZE = re.compile(r'"IntervalTier"\n(?:.*\n){3}\D*(\d+)')
-_EXPONENT = re.compile(r"^((?:xm(?:in|ax) ?= ?)?)(\d[\d.]*e-\d+)$", re.MULTILINE)
-
-# A line with an arrow, or one that has two times and has lost it.
-_CUE_TIMING = re.compile(r"-->|^\d+:\d\d[\d:,.]+\W+\d+:\d\d:\d\d[,.]\d+$")
-# Only these tags are styles. A marker such as <unk> is left for the label policy.
-_STYLE = re.compile(r"</?(?:[biuscv]|lang|ruby|rt|font|span)(?:[.\s][^<>]*)?>|\{\\[^{}]*\}|\{/?[biu]\}", re.IGNORECASE)
-_BREAK = re.compile(r"<br\s*/?>|\\N")
-_WORD_TIME = re.compile(r"<\d[\d:.]+>")
-_VOICE = re.compile(r"<v(?:\.[^\s<>]+)?\s+([^<>]+)>")
-_NOT_A_CUE = ("NOTE", "STYLE", "REGION")
+# Without these, a TextGrid in the long format is one in the short format.
+_TEXTGRID_COMMENTS = re.compile(
+    r"^(?:(?:item|intervals|points) ?\[\d*\] ?:?\n|tiers\? "
+    r"|(?:xmin|xmax|class|name|text|mark|number|time|(?:intervals: ?|points: ?)?size) ?= ?)",
+    re.MULTILINE,
+)
+_TEXTGRID_TIER_SIZE = re.compile(r'"IntervalTier"\n(?:.*\n){3}(\d+)')
+_EXPONENT = re.compile(r"^-?\d[\d.]*e[-+]\d+$", re.MULTILINE)
+# Praat's backslash codes for accents and for the special letters of African orthographies.
+_TRIGRAPH = re.compile(r"\\..")
+_ACCENTS = {"`": "\u0300", "'": "\u0301", "^": "\u0302", "~": "\u0303", '"': "\u0308"}
+_TRIGRAPHS = {
+    **{rf"\{letter}{sign}": letter + mark for letter in "aeiounAEIOUN" for sign, mark in _ACCENTS.items()},
+    **{rf"\{sign}^": mark for sign, mark in {**_ACCENTS, "-": "\u0304", ":": "\u0308", "v": "\u030c"}.items()},
+    r"\ng": "ŋ",
+    r"\nj": "ɲ",
+    r"\ef": "ɛ",
+    r"\ct": "ɔ",
+    r"\sw": "ə",
+    r"\i-": "ɨ",
+    r"\u-": "ʉ",
+    r"\'a": "'",
+}
 
 _STM_TIME = r"\d+(?:[.,]\d*)?|\.\d+"
 _STM_LINE = re.compile(rf"(\S+)\s+(\S+)\s+(\S+)\s+({_STM_TIME})\s+({_STM_TIME})(?:\s+(.*))?")
 _DECLARED_LABEL = re.compile(r';;\s*LABEL\s+"([^"]+)"')
 _FIRST_IN_BRACKETS = re.compile(r"<([^<>\s]*)>\s*")
-_USUAL_STM_LABELS = ("", "o", "na")
+_USUAL_STM_LABELS = ("", "o", "na", "m", "f")
 _STM_GAPS = ("inter_segment_gap", "excluded_region")
 _ALTERNATIVES = re.compile(r"\{[^{}/]*/[^{}]*\}")
 OPTIONAL_WORD = re.compile(r"(?<!\S)\(([^()\s]+)\)(?!\S)")
@@ -79,53 +92,32 @@ labels=('o', 'f0', 'female'), text='habari')], [3])
     return segments, malformed
 
 
-def stm_utterances(path: Path, lines: list[str]) -> Iterator[Utterance]:
-    segments, malformed = parse_stm(lines)
-    yield from map(_stm_utterance, segments)
+def stm_utterances(file: TextFile) -> Iterator[Utterance]:
+    segments, malformed = parse_stm(file.lines)
+    for utterance in map(_stm_utterance, segments):
+        # Each side of a call may have a file of its own.
+        side = f"{id_of(str(utterance.recording))}-{utterance.channel}"
+        yield utterance._replace(recording=side, channel=None) if side in file.recordings else utterance
     for number in malformed:
         yield Utterance(number).malformed("it is not a recording, a channel, a speaker, two times and words")
 
 
-def srt_utterances(path: Path, lines: list[str]) -> Iterator[Utterance]:
-    from webvtt import srt
-
-    def captions(cue: list[str], is_last: bool) -> Any:
-        if not is_last and cue[-1].isdigit():
-            cue = cue[:-1]
-        return srt.parse(["1", *cue, ""])
-
-    return _cue_utterances(path, lines, captions)
-
-
-def vtt_utterances(path: Path, lines: list[str]) -> Iterator[Utterance]:
-    from webvtt import vtt
-
-    def captions(cue: list[str], is_last: bool) -> Any:
-        # The line above a cue's times is its name. Other text after a blank line continues the previous cue.
-        if not is_last and len(cue) > 2 and (not cue[-2] or cue[-1].isdigit()):
-            cue = cue[:-1]
-        blocks = re.split(r"\n{2,}", "\n".join(cue))
-        spoken = "\n".join(block for block in blocks if block and block.split()[0] not in _NOT_A_CUE)
-        timing, *payload = spoken.split("\n")
-        return vtt.parse(["WEBVTT", "", timing.replace(",", "."), *payload]).captions
-
-    return _cue_utterances(path, lines, captions)
-
-
-def textgrid_utterances(path: Path, lines: list[str]) -> Iterator[Utterance]:
+def textgrid_utterances(file: TextFile) -> list[Utterance]:
     from praatio.utilities.errors import PraatioException
     from praatio.utilities.textgrid_io import parseTextgridStr
 
-    # praatio needs exactly one blank line, after the second line, and numbers without exponents.
-    lines = [line.strip() for line in lines if line.strip()]
-    text = "\n".join([*lines[:2], "", *lines[2:], ""])
-    text = _EXPONENT.sub(lambda found: f"{found[1]}{float(found[2]):f}", text)
-    damaged = InputError(f"{path} is cut short or is no TextGrid. Save it from Praat as a text file, or move it away.")
+    # praatio drops the minus signs of the long format, so it is given the short one, with no exponents.
+    text = _TEXTGRID_COMMENTS.sub("", "".join(f"{line.strip()}\n" for line in file.lines if line.strip()))
+    text = _EXPONENT.sub(lambda found: f"{float(found[0]):f}", text)
+    damaged = InputError(
+        f"{file.path} is cut short or is no TextGrid. Save it from Praat as a text file, or move it away."
+    )
     try:
-        tiers = [tier for tier in parseTextgridStr(text, True)["tiers"] if tier["class"] == "IntervalTier"]
+        grid = parseTextgridStr('"ooTextFile short"\n"TextGrid"\n\n' + text.split("\n", 2)[2], True)
         intervals = [
-            Utterance(number, label, start=float(start), end=float(end), tier=tier["name"])
-            for tier in tiers
+            (number, label, float(start), float(end), tier["name"])
+            for tier in grid["tiers"]
+            if tier["class"] == "IntervalTier"
             for number, (start, end, label) in enumerate(tier["entries"], 1)
         ]
     except (PraatioException, ValueError, LookupError, AttributeError) as error:
@@ -133,14 +125,45 @@ def textgrid_utterances(path: Path, lines: list[str]) -> Iterator[Utterance]:
     # praatio gives no error for a file that is cut short.
     if len(intervals) < sum(map(int, _TEXTGRID_TIER_SIZE.findall(text))):
         raise damaged
-    return (interval for interval in intervals if interval.text)
+    zero = _start_of_audio(file, grid["xmin"], grid["xmax"])
+    return [
+        _in_unicode(Utterance(number, label, start=start - zero, end=end - zero, tier=tier))
+        for number, label, start, end, tier in intervals
+        if label
+    ]
 
 
-def elan_utterances(path: Path, lines: list[str]) -> list[Utterance]:
+def elan_utterances(file: TextFile) -> list[Utterance]:
     try:
-        return list(_elan_annotations(ElementTree.fromstring("\n".join(lines).strip())))
+        return list(_elan_annotations(ElementTree.fromstring("\n".join(file.lines).strip()), file))
     except (ElementTree.ParseError, KeyError, ValueError) as error:
-        raise InputError(f"{path} is cut short or damaged ({error}). Save it from ELAN, or move it away.") from error
+        raise InputError(
+            f"{file.path} is cut short or damaged ({error}). Save it from ELAN, or move it away."
+        ) from error
+
+
+def _start_of_audio(file: TextFile, first: float, last: float) -> float:
+    """The TextGrid's time at which its audio file starts. Praat can keep the times of a part that it cuts out."""
+    if abs(first) <= SPAN_SLACK_SECONDS or not file.audio or not (length := shape_of(file.audio).seconds):
+        return 0.0
+    if abs(last - first - length) <= SPAN_SLACK_SECONDS:
+        return first
+    if abs(last - length) <= SPAN_SLACK_SECONDS:
+        return 0.0
+    raise InputError(
+        f"{file.path} runs from {first:g} to {last:g} s and its audio lasts {length:.2f} s, so it is not clear where "
+        "its times lie in the audio. Change it in Praat so that 0 is the audio's start and its own, or move it away."
+    )
+
+
+def _in_unicode(interval: Utterance) -> Utterance:
+    text = str(interval.text)
+    codes = _TRIGRAPH.findall(text)
+    if unknown := [code for code in codes if code not in _TRIGRAPHS]:
+        return interval.malformed(f"it has Praat's backslash code {unknown[0]}; use Praat's 'Convert to Unicode'")
+    if codes:
+        text = unicodedata.normalize("NFC", _TRIGRAPH.sub(lambda found: _TRIGRAPHS[found[0]], text))
+    return interval._replace(text=text)
 
 
 def _without_labels(text: str, known: set[str]) -> tuple[tuple[str, ...], str]:
@@ -169,54 +192,10 @@ def _stm_utterance(segment: Segment) -> Utterance:
     return utterance
 
 
-def _cue_utterances(path: Path, lines: list[str], captions: Callable[[list[str], bool], Any]) -> Iterator[Utterance]:
-    """Parse cues one at a time, so that a bad cue becomes a malformed row and is not skipped."""
-    from webvtt.errors import MalformedCaptionError, MalformedFileError
-
-    numbers, lines = _single_spaced(lines)
-    starts = [index for index, line in enumerate(lines) if _CUE_TIMING.search(line)]
-    if not starts and any(lines[1:]) and not "".join(lines).startswith("WEBVTT"):
-        raise InputError(f"{path} has no times such as 00:00:01,000 --> 00:00:02,500. Mend it, or move it away.")
-    # Automatic captions time each word, and roll: each cue starts with the last line of the previous one.
-    rolls = any("><c>" in line and _WORD_TIME.search(line) for line in lines)
-    shown = None
-    for start, end in pairwise([*starts, len(lines)]):
-        cue = lines[start:end]
-        try:
-            (caption,) = captions(cue, end == len(lines))
-        except (MalformedCaptionError, MalformedFileError, ValueError):
-            yield Utterance(numbers[start]).malformed("its times are not written as 00:00:01.000 --> 00:00:02.500")
-            continue
-        said = list(filter(None, map(_without_styles, caption.lines)))
-        if rolls and said[:1] == [shown]:
-            said = said[1:]
-        if said or not rolls:
-            shown = said[-1] if said else None
-            voices = {html.unescape(name).strip() for name in _VOICE.findall(caption.raw_text)}
-            yield Utterance(
-                numbers[start],
-                " ".join(said),
-                start=caption.start_time.in_milliseconds() / 1000,
-                end=caption.end_time.in_milliseconds() / 1000,
-                speaker=voices.pop() if len(voices) == 1 else None,
-            )
-
-
-def _single_spaced(lines: list[str]) -> tuple[list[int], list[str]]:
-    """The lines and their numbers, without the blank line that converting line ends can add after each."""
-    lines = [line.strip() for line in lines]
-    is_doubled = not any(first and second for first, second in pairwise(lines))
-    kept = [index for index in range(len(lines)) if not (is_doubled and index and lines[index - 1])]
-    return [index + 1 for index in kept], [lines[index] for index in kept]
-
-
-def _without_styles(line: str) -> str:
-    text = _WORD_TIME.sub("", _STYLE.sub("", _BREAK.sub(" ", line)))
-    return " ".join(html.unescape(text).split())
-
-
-def _elan_annotations(document: Element) -> Iterator[Utterance]:
-    recording, origin = _elan_media(document)
+def _elan_annotations(document: Element, file: TextFile) -> Iterator[Utterance]:
+    if any(header.get("TIME_UNITS", "milliseconds") != "milliseconds" for header in document.iterfind("HEADER")):
+        raise ValueError("its times are video frames")
+    recording, origin = _elan_media(document, file)
     times = {
         slot.attrib["TIME_SLOT_ID"]: (origin + float(slot.attrib["TIME_VALUE"])) / 1000
         for slot in document.iterfind("TIME_ORDER/TIME_SLOT[@TIME_VALUE]")
@@ -241,14 +220,18 @@ def _elan_annotations(document: Element) -> Iterator[Utterance]:
             yield utterance if is_timed else utterance.malformed("the annotation is not aligned in time")
 
 
-def _elan_media(document: Element) -> tuple[str | None, float]:
-    """The name of the linked audio, or else video, and the millisecond of it at which the annotations begin."""
-    linked = document.findall("HEADER/MEDIA_DESCRIPTOR")
-    if not linked:
-        return None, 0.0
-    media = min(linked, key=lambda each: not each.get("MIME_TYPE", "").startswith("audio"))
-    address = media.get("RELATIVE_MEDIA_URL") or media.get("MEDIA_URL", "")
-    return unquote(address).replace("\\", "/").rpartition("/")[2] or None, float(media.get("TIME_ORIGIN", 0))
+def _elan_media(document: Element, file: TextFile) -> tuple[str | None, float]:
+    """The name of a linked recording, and the millisecond of it at which the annotations begin.
+
+    Each link has its own origin. One whose file is here is preferred, and then audio to video.
+    """
+    links = []
+    for media in document.iterfind("HEADER/MEDIA_DESCRIPTOR"):
+        address = media.get("RELATIVE_MEDIA_URL") or media.get("MEDIA_URL", "")
+        name = unquote(address).replace("\\", "/").rpartition("/")[2]
+        rank = (name not in file.recordings, not media.get("MIME_TYPE", "").startswith("audio"))
+        links.append((rank, name or None, float(media.get("TIME_ORIGIN", 0))))
+    return min(links, key=lambda link: link[0])[1:] if links else (None, 0.0)
 
 
 def _timed_parent(annotation: Element, annotations: dict[str, Element]) -> Element:

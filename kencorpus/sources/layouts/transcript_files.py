@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -13,29 +13,32 @@ from typing import NamedTuple
 from kencorpus.audio import is_audio_name
 from kencorpus.base.files import read_text
 from kencorpus.errors import InputError
+from kencorpus.languages import is_code, language_in, name_for_code
 from kencorpus.ledgers.split_names import split_of_path
-from kencorpus.sources.layouts import plain_text, timed_text
-from kencorpus.sources.listing import Parser, Utterance
-from kencorpus.sources.paths import Recordings, id_of
+from kencorpus.sources.layouts import plain_text, subtitles, timed_text
+from kencorpus.sources.layouts.label_studio import LABEL_STUDIO, label_studio_utterances
+from kencorpus.sources.listing import Parser, TextFile, Utterance
+from kencorpus.sources.paths import Recordings
 from kencorpus.sources.tables.tabular import read_lines
+from kencorpus.sources.tables.workbooks import WORKBOOK_SUFFIXES
 
 _TIMED: dict[str, tuple[str, Parser]] = {
     ".stm": ("STM segments", timed_text.stm_utterances),
     ".textgrid": ("TextGrid intervals", timed_text.textgrid_utterances),
     ".eaf": ("ELAN annotations", timed_text.elan_utterances),
-    ".srt": ("SRT subtitles", timed_text.srt_utterances),
-    ".vtt": ("WebVTT subtitles", timed_text.vtt_utterances),
+    ".srt": ("SRT subtitles", subtitles.srt_utterances),
+    ".vtt": ("WebVTT subtitles", subtitles.vtt_utterances),
 }
 BESIDE = "text beside each recording"
 
 _NEVER_TRANSCRIPTS = re.compile(
     r"(readme|licen[cs]e|copying|changelog|citation)\b.*|(utt|spk|reco)2\w+|segments"
-    r"|.*\.(scp|ctm|rttm|md|md5|py|sh|log|psv|jsonl|ndjson|parquet|xlsx?|ods|docx?|pdf|zip|tar|gz)",
+    r"|.*\.(scp|ctm|rttm|md|md5|py|sh|log|psv|jsonl|ndjson|parquet|docx?|pdf|zip|tar|gz)",
     re.IGNORECASE,
 )
 _BESIDE_PARSERS: dict[str, Parser] = {
     ".json": plain_text.json_utterances,
-    **dict.fromkeys((".csv", ".tsv"), plain_text.table_utterances),
+    **dict.fromkeys((".csv", ".tsv", *WORKBOOK_SUFFIXES), plain_text.table_utterances),
 }
 _OPENING_BYTES = 1024
 _FILES_SAMPLED = 10
@@ -64,10 +67,26 @@ class TranscriptKind:
     parse: Parser
     files: list[_PairedFile]
     recordings: Recordings = field(repr=False)
+    columns: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def is_list(self) -> bool:
         return self.format != BESIDE and not is_timed(self.name)
+
+    @property
+    def has_tiers(self) -> bool:
+        return self.format == LABEL_STUDIO or _suffix(self.name) in (".textgrid", ".eaf")
+
+    @cached_property
+    def language(self) -> str | None:
+        """The language in an ending such as `.en.srt` or `.swahili.txt`."""
+        for tag in () if self.is_list else self.name.rpartition("/")[2].split(".")[1:-1]:
+            code = re.split("[-_]", tag)[0]
+            # Any two letters are a language's code, except for "closed captions".
+            is_language = is_code(code) and (name_for_code(code) != code or (len(code) == 2 and code != "cc"))
+            if language := language_in(code, may_be_code=True) or (is_language and name_for_code(code)):
+                return language
+        return None
 
     @cached_property
     def transcripts(self) -> list[TranscriptFile]:
@@ -77,8 +96,11 @@ class TranscriptKind:
         path = self.recordings.root / file.name
         try:
             lines, encoding = read_lines(path)
+            utterances = list(self.parse(TextFile(path, lines, file.audio, self.recordings, self.columns)))
             # An empty file is a recording with no transcript.
-            utterances = list(self.parse(path, lines)) or [Utterance(None)]
+            utterances = utterances or [Utterance(None)]
+            if self.language:
+                utterances = [each._replace(language=each.language or self.language) for each in utterances]
             transcript = with_audio(file.name, utterances, file.audio, self.recordings)
             return transcript._replace(encoding=encoding, is_named_for_audio=bool(file.audio))
         except InputError as error:
@@ -95,15 +117,29 @@ class TranscriptKind:
         return {path for transcript in self.transcripts for path in transcript.audio if path}
 
     @cached_property
-    def sample(self) -> str | None:
-        """Some of its words, or None if the files that were tried hold only numbers, markup or other data."""
+    def first(self) -> Utterance:
+        """An utterance with words. If the files that were tried have none, one that says why."""
+        faulty = Utterance(None)
         for file in self.files[:: len(self.files) // _FILES_SAMPLED + 1]:
-            if self.format == BESIDE and not _is_text(self.recordings.root / file.name):
+            is_workbook = _suffix(file.name) in WORKBOOK_SUFFIXES
+            if self.format == BESIDE and not (is_workbook or _is_text(self.recordings.root / file.name)):
                 continue
             for utterance in self._read(file).utterances:
                 if utterance.has_words:
-                    return utterance.text
-        return None
+                    return utterance
+                if utterance.note and not faulty.note:
+                    faulty = utterance._replace(note=f"In {file.name}, {utterance.note.rstrip('.')}.")
+        return faulty
+
+    @property
+    def sample(self) -> str | None:
+        """Some of its words, or None if the files that were tried hold only numbers, markup or other data."""
+        return self.first.text if self.first.has_words else None
+
+
+def label_studio_kinds(exports: Sequence[str], recordings: Recordings) -> list[TranscriptKind]:
+    parse = label_studio_utterances
+    return [TranscriptKind(name, LABEL_STUDIO, parse, [_PairedFile(name, None)], recordings) for name in exports]
 
 
 def transcript_kinds(files: Sequence[str], recordings: Recordings) -> list[TranscriptKind]:
@@ -119,7 +155,6 @@ def transcript_kinds(files: Sequence[str], recordings: Recordings) -> list[Trans
 
 def with_audio(name: str, utterances: list[Utterance], beside: str | None, recordings: Recordings) -> TranscriptFile:
     """Find each utterance's audio. `beside` is the recording that has the file's name, if there is one."""
-    utterances = _with_file_per_channel(utterances)
     named = list(dict.fromkeys(each.recording for each in utterances if each.recording))
     found = dict(zip(named, recordings.find(named, name), strict=True)) if named else {}
     # A file about one recording may refer to it by an older name.
@@ -133,20 +168,6 @@ def is_timed(name: str) -> bool:
 
 def _suffix(name: str) -> str:
     return "." + name.rpartition(".")[2].lower()
-
-
-def _with_file_per_channel(utterances: list[Utterance]) -> list[Utterance]:
-    """Channels are mixed when audio is read, so each side of a call must come from a file of its own."""
-    channels = defaultdict(set)
-    for each in utterances:
-        channels[each.recording].add(each.channel)
-
-    def on_its_own(each: Utterance) -> Utterance:
-        name = f"{id_of(str(each.recording))}-{each.channel}"
-        note = f"its recording has words on several channels; save channel {each.channel} alone as {name}.wav"
-        return each._replace(recording=name, note=each.note or note)
-
-    return [on_its_own(each) if each.recording and len(channels[each.recording]) > 1 else each for each in utterances]
 
 
 def _is_text(path: Path) -> bool:
@@ -244,7 +265,7 @@ def _each_list(names: list[str], recordings: Recordings) -> Iterator[TranscriptK
         if _suffix(name) == ".xml" and plain_text.is_nchlt(lines):
             yield TranscriptKind(name, "NCHLT transcriptions", plain_text.nchlt_utterances, files, recordings)
         elif line_format := plain_text.line_format_of(lines, recordings):
-            parse = partial(plain_text.listed_utterances, line_format, recordings)
+            parse = partial(plain_text.listed_utterances, line_format)
             yield TranscriptKind(name, line_format, parse, files, recordings)
         else:
             failures[_suffix(name)] += 1

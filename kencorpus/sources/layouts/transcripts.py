@@ -1,27 +1,25 @@
-"""Reads a corpus whose transcripts are not in a table: chooses among their kinds and tiers, and makes the rows."""
+"""Makes the rows of a corpus whose transcripts are not in a list of clips."""
 
-import re
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 
 import polars as pl
 
-from kencorpus.errors import InputError, name_some, shell_quote
+from kencorpus.errors import InputError, name_some
+from kencorpus.ledgers.schema import SPAN_SLACK_SECONDS
 from kencorpus.ledgers.split_names import split_of_folders, split_of_name, split_of_path
+from kencorpus.sources.inference.channels import channels_of
 from kencorpus.sources.inference.side_lists import with_side_lists
+from kencorpus.sources.inference.speaker_tags import in_its_recording
+from kencorpus.sources.layouts.label_studio import LABEL_STUDIO
 from kencorpus.sources.layouts.lists import noting_unlisted_audio
+from kencorpus.sources.layouts.transcript_choice import SPEAKERS_FOLDER, choose_transcripts
 from kencorpus.sources.layouts.transcript_files import BESIDE, TranscriptFile, TranscriptKind
 from kencorpus.sources.listing import Listing, Reading, ReadOptions, Utterance, as_rows, encoding_notices, first_fault
 from kencorpus.sources.paths import AUDIO_FOLDER, Recordings, id_of
 
-_FOLDER = "folder"
-_EVERY_TIER = "*"
-_TIERED = (".textgrid", ".eaf")
-_PLAIN = (".txt", ".lab")
 _SPEAKER_IN_LIBRISPEECH = r"(\d+)[/\\]\d+[/\\]\d+[-_]\d+[-_]\d+\.\w+$"
 
 # People mark the ends of turns only roughly.
@@ -35,32 +33,21 @@ _SCHEMA = {
     **dict.fromkeys(("audio_file", "source_file"), pl.String),
 }
 
-# ELAN's convention is `tx@Amina`, and the Montreal Forced Aligner's is `Amina - words`.
-_TIER_WITH_SPEAKER = (
-    re.compile(r"(?P<kind>.+)@(?P<speaker>.+)"),
-    re.compile(r"(?P<speaker>.+) - (?P<kind>words|phones)"),
-)
-_SAMPLE_LENGTH = 30
-
-HOW_TO_ADD_TEXT = (
-    "Put each clip's words in a .txt file of its name, or list them in a metadata.csv with the columns audio and "
-    "text, and start and end for a long recording."
-)
-
 
 def read_transcripts(
     kinds: list[TranscriptKind], files: Sequence[str], options: ReadOptions, *, whole_folder: bool = True
 ) -> Listing:
     """`files` are all those in the folder, among which lists of speakers may be."""
     recordings = kinds[0].recordings
-    _refuse_other_columns(recordings, options)
-    picked, tier = _pick_kinds(kinds, options.columns.get("text"))
-    transcripts = [each for kind in picked for each in kind.transcripts]
-    prefix = f"{picked[0].name}:" if len(kinds) > len(picked) else ""
-    transcripts, tiers = _pick_tiers(recordings.root, transcripts, tier, prefix)
+    picked, transcripts, tiers = choose_transcripts(kinds, options)
     if whole_folder and all(kind.format == BESIDE for kind in picked):
         transcripts = [*transcripts, *_untranscribed(picked, recordings)]
     listing = as_listing(transcripts)
+    if picked[0].format == LABEL_STUDIO:
+        listing = listing.with_columns(speaker=in_its_recording(pl.col("speaker")))
+    if len(options.languages) == 1 and any(kind.language for kind in picked):
+        # `a.srt` beside `b.en.srt` is not in English.
+        listing = listing.with_columns(pl.col("language").fill_null(options.languages[0]))
     listing = replace(listing, readings=tuple(_reading(kind, tiers, listing.rows) for kind in picked))
     for kind in kinds:
         if kind.name == ".json" and kind not in picked:
@@ -72,18 +59,24 @@ def read_transcripts(
     return _with_folder_speakers(listing, options)
 
 
-def as_listing(files: Sequence[TranscriptFile]) -> Listing:
+def as_listing(files: Sequence[TranscriptFile], *, has_channel_positions: bool = False) -> Listing:
+    """With `has_channel_positions`, channels count from 0 and need no checking against the audio."""
     records = [
         (*each._replace(id=each.id or _id(each, audio, file.name)), audio, file.name)
         for file in files
         for each, audio in zip(file.utterances, file.audio, strict=True)
     ]
-    rows = _with_faults(pl.DataFrame(records, schema=_SCHEMA, orient="row"))
-    rows = rows.select(
+    rows = pl.DataFrame(records, schema=_SCHEMA, orient="row")
+    if has_channel_positions:
+        rows = rows.with_columns(audio_channel=pl.col("channel").cast(pl.Int64), channel_note=pl.lit(None, pl.String))
+    else:
+        rows = rows.with_columns(channels_of(rows["audio_file"], rows["channel"]))
+    rows = _with_faults(rows).select(
+        "audio_channel",
         *("id", "speaker", "gender", "language", "split", "audio_file", "source_file", "audio_fault", "audio_note"),
         raw_text=pl.col("text").str.replace_all(_SENTENCE_MARKS, "").replace("", None),
         source_row="line",
-        span_start="start",
+        span_start=pl.col("start").clip(0),
         span_end="end",
         listed_duration=(pl.col("end") - pl.col("start")).clip(0),
         file_split=pl.col("source_file").replace_strict(_splits(files), return_dtype=pl.String),
@@ -92,123 +85,6 @@ def as_listing(files: Sequence[TranscriptFile]) -> Listing:
     others = f" (like {len(miscoded) - 1:,} more)" if len(miscoded) > 1 else ""
     notices = encoding_notices(miscoded[0].encoding, miscoded[0].name + others) if miscoded else []
     return Listing(as_rows(rows), tuple(notices))
-
-
-def _refuse_other_columns(recordings: Recordings, options: ReadOptions) -> None:
-    for name, value in options.columns.items():
-        if name != "text" and (name, value) != ("speaker", _FOLDER):
-            raise InputError(
-                f"The transcripts in {recordings.root} are in no table, so there is no column {value!r}. "
-                "Leave that option out. Where each speaker has a folder, give --column speaker=folder."
-            )
-
-
-def _pick_kinds(kinds: list[TranscriptKind], choice: str | None) -> tuple[list[TranscriptKind], str | None]:
-    """The kinds to read, and the user's choice of tier. `choice` is a kind, a tier or `KIND:TIER`."""
-    root = kinds[0].recordings.root
-    if choice not in (None, _EVERY_TIER):
-        wanted, _, tier = str(choice).partition(":")
-        names = [kind.name for kind in kinds]
-        if named := next(filter(None, (_matching_names(names, start + wanted) for start in ("", ".", "*/"))), None):
-            return [kind for kind in kinds if kind.name in named], tier or None
-    usable = [kind for kind in kinds if kind.sample]
-    usable = [kind for kind in usable if kind.audio] or usable
-    if not usable:
-        raise InputError(
-            f"The files tried in {root} ({name_some(kind.name for kind in kinds)}) hold no words in UTF-8, "
-            f"only numbers, markup or other data. {HOW_TO_ADD_TEXT}"
-        )
-    samples = {kind.name: kind.sample for kind in usable}
-    if choice is not None and not (usable := [kind for kind in usable if kind.name.endswith(_TIERED)]):
-        raise InputError(f"{root} has no transcripts of the kind {choice!r}. It has: {_how_to_choose(samples)}.")
-    _refuse_competing_kinds(usable)
-    return usable, choice
-
-
-def _matching_names(names: Collection[str], choice: str) -> list[str]:
-    """The names that a user's choice means: one, several with commas between, or a pattern.
-
-    >>> _matching_names(["Amina", "Juma", "notes"], "amina, J*")
-    ['Amina', 'Juma']
-    """
-    if choice in names:
-        return [choice]
-    patterns = [each.strip().casefold() for each in choice.split(",")]
-    folded = {name: name.casefold() for name in names}
-    return [name for name, key in folded.items() if any(key == each or fnmatchcase(key, each) for each in patterns)]
-
-
-def _how_to_choose(samples: Mapping[str, str | None], prefix: str = "") -> str:
-    """Advice that lists each option with the start of its text, and shows how to choose the first."""
-    starts = {name: " ".join((text or "").split())[:_SAMPLE_LENGTH] for name, text in samples.items()}
-    shown = name_some((f'{name} ("{start}")' for name, start in starts.items()), 12)
-    option = f"text={prefix}{next(iter(samples))}"
-    return f"{shown}. Name the one that holds what is said, as in --column {shell_quote(option)}"
-
-
-def _refuse_competing_kinds(kinds: list[TranscriptKind]) -> None:
-    """Several kinds are read together only if each clearly covers a different part of the corpus."""
-    claims = Counter(path for kind in kinds for path in kind.audio)
-    overlap = max(claims.values(), default=0) > 1
-    lists = [kind.files[0].name.split("/") for kind in kinds if kind.is_list]
-    places = {(*parts[:-1], split_of_path(parts)) for parts in lists}
-    are_unknown = any(kind.format == BESIDE and kind.name not in _PLAIN for kind in kinds)
-    if len(kinds) > 1 and (overlap or are_unknown or len(places) < len(lists)):
-        choices = _how_to_choose({kind.name: kind.sample for kind in kinds})
-        several = "" if overlap else " To read several, name them all, with commas between."
-        raise InputError(f"{kinds[0].recordings.root} has several kinds of transcript: {choices}.{several}")
-
-
-def _pick_tiers(
-    root: Path, files: list[TranscriptFile], choice: str | None, prefix: str
-) -> tuple[list[TranscriptFile], list[str]]:
-    """The files with only the chosen tiers, and those tiers' names. `prefix` goes before a tier in advice."""
-    kinds: dict[str, str] = {}
-    samples: dict[str, str | None] = {}
-    for each in (each for file in files for each in file.utterances):
-        if each.tier is not None and each.tier not in kinds and each.has_words:
-            kinds[each.tier] = _kind_and_speaker(each.tier)[0]
-            samples.setdefault(kinds[each.tier], each.text)
-    if not kinds:
-        return files, []
-    if choice is not None:
-        chosen_kinds = _matching_names(samples, choice)
-        tiers = _matching_names(kinds, choice) or [tier for tier, kind in kinds.items() if kind in chosen_kinds]
-    elif len(samples) == 1 or all(_has_one_tier_per_speaker(file.utterances) for file in files):
-        tiers = list(kinds)
-    else:
-        tiers = []
-    if not tiers:
-        problem = "has several tiers" if choice is None else f"has no tier {choice!r} with words. Its tiers are"
-        several = " If each speaker has a tier, name them all, with commas between." if len(samples) > 1 else ""
-        raise InputError(f"{root} {problem}: {_how_to_choose(samples, prefix)}.{several}")
-    # Tiers that are chosen together are speakers, unless no file has two of them.
-    are_speakers = any(len({each.tier for each in file.utterances}.intersection(tiers)) > 1 for file in files)
-    speakers = {tier: _kind_and_speaker(tier)[1] or (tier if are_speakers else None) for tier in tiers}
-    return [_with_only_tiers(file, speakers) for file in files], tiers
-
-
-def _kind_and_speaker(tier: str) -> tuple[str, str | None]:
-    found = next(filter(None, (pattern.fullmatch(tier) for pattern in _TIER_WITH_SPEAKER)), None)
-    return (found["kind"], found["speaker"]) if found else (tier, None)
-
-
-def _has_one_tier_per_speaker(utterances: list[Utterance]) -> bool:
-    """Whether each tier with words belongs to a different participant, so that there is nothing to choose."""
-    speakers = {each.tier: each.speaker for each in utterances if each.has_words and each.tier is not None}
-    return len(set(speakers.values()) - {None}) == len(speakers)
-
-
-def _with_only_tiers(file: TranscriptFile, speakers: Mapping[str, str | None]) -> TranscriptFile:
-    utterances = []
-    audio = []
-    for each, path in zip(file.utterances, file.audio, strict=True):
-        if each.tier is None or each.tier in speakers:
-            utterances.append(each._replace(speaker=each.speaker or speakers.get(str(each.tier))))
-            audio.append(path)
-    if not utterances:
-        return file._replace(utterances=[Utterance(None)], audio=file.audio[:1])
-    return file._replace(utterances=utterances, audio=audio)
 
 
 def _untranscribed(kinds: list[TranscriptKind], recordings: Recordings) -> list[TranscriptFile]:
@@ -235,7 +111,9 @@ def _with_faults(rows: pl.DataFrame) -> pl.DataFrame:
     faults = first_fault(
         *((pl.col("fault") == reason, reason, pl.col("note")) for reason in rows["fault"].drop_nulls().unique()),
         (pl.col("end") <= pl.col("start"), "malformed_row", "it does not end after it starts"),
+        (pl.col("start") < -SPAN_SLACK_SECONDS, "malformed_row", "it starts before its recording does"),
         (pl.col("audio_file").is_null(), "missing_audio", absent),
+        (pl.col("channel_note").is_not_null(), "missing_audio", pl.col("channel_note")),
         (_are_overlapped(rows), "overlapping_speech", None),
     )
     return rows.with_columns(faults)
@@ -243,11 +121,12 @@ def _with_faults(rows: pl.DataFrame) -> pl.DataFrame:
 
 def _are_overlapped(rows: pl.DataFrame) -> pl.Series:
     """Whether each span overlaps another utterance, whose words would be missing from its label."""
-    key = ("audio_file", "start", "end", "text")
+    rows = rows.with_columns(track=pl.format("{}#{}", "audio_file", pl.col("audio_channel").fill_null(-1)))
+    key = ("track", "start", "end", "text")
     spans = rows.filter(pl.col("fault").is_null(), pl.col("text") != "").select(key).drop_nulls().unique()
     spans = spans.filter(pl.col("end") - pl.col("start") > _HARMLESS_OVERLAP_SECONDS).sort(key)
-    reach = pl.col("end").cum_max().shift().over("audio_file")
-    following = pl.col("start").shift(-1).over("audio_file")
+    reach = pl.col("end").cum_max().shift().over("track")
+    following = pl.col("start").shift(-1).over("track")
     overlap = pl.max_horizontal(reach - pl.col("start"), pl.col("end") - following)
     spans = spans.with_columns(is_overlapped=overlap > _HARMLESS_OVERLAP_SECONDS)
     return rows.join(spans, on=key, how="left", maintain_order="left")["is_overlapped"].fill_null(False)
@@ -264,7 +143,9 @@ def _splits(files: Sequence[TranscriptFile]) -> dict[str, str | None]:
 
 def _reading(kind: TranscriptKind, tiers: list[str], rows: pl.DataFrame) -> Reading:
     text = kind.files[0].name if len(kind.files) == 1 else f"the {kind.name} files"
-    if kind.name.endswith(_TIERED):
+    if kind.first.column:
+        text = f"the column {kind.first.column!r} of {text}"
+    if kind.has_tiers:
         text = f"the tier{'s' * (len(tiers) > 1)} {name_some(map(repr, tiers), 3)}"
     return Reading(kind.format, text, **_fields_given(rows, "the same files"))
 
@@ -285,8 +166,10 @@ def _with_json_fields(listing: Listing, kind: TranscriptKind) -> Listing:
 
 def _with_folder_speakers(listing: Listing, options: ReadOptions) -> Listing:
     files = listing.rows["audio_file"]
-    if "speaker" in options.columns:
+    if options.columns.get("speaker") == SPEAKERS_FOLDER:
         speakers = files.replace_strict(_speakers_folders(files), default=None, return_dtype=pl.String)
+        if not speakers.count():
+            raise InputError("The recordings are not in a folder for each speaker. Leave out --column speaker=folder.")
     else:
         # LibriSpeech's `19/198/19-198-0000.flac` names its speaker twice.
         speakers = files.str.extract(_SPEAKER_IN_LIBRISPEECH)

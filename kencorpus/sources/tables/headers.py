@@ -16,8 +16,8 @@ MAX_COLUMNS = 1000
 
 _TIMES = ("duration", "offset", "start", "end")
 _UNITS = {("ms", "msec", "millis", "milliseconds"): 1000, ("min", "mins", "minutes"): 1 / 60}
-# Praat's `tmin` and `xmin` are where a span starts, and not minutes.
-_PRAAT_START = re.compile(r"(?i)(?<![a-z])[tx]_?min\W*$")
+# Praat's `tmin` and `xmin` are not minutes, and ELAN's `ss.msec` are not milliseconds.
+_IN_SECONDS = re.compile(r"(?i)(?<![a-z])(?:[tx]_?min|ss\.ms(?:ec)?)\W*$")
 # `Start (samples)` is not `start`.
 _NOTE_IN_BRACKETS = re.compile(r"(?i)[(\[](?!\s*(?:sample|frame))[^][()]*[)\]]")
 _COPIED_FIELDS = ("id", "speaker", "split", "source_split", "language", "dialect", "gender", "type", "domain")
@@ -45,6 +45,7 @@ FIELDS: Fields = {
     "type": ("type",),
     "domain": ("domain", "topic"),
     "decision": ("decision", "verdict", "review_status", "status"),
+    "channel": ("channel", "channel_id", "audio_channel"),
     "duration": (*_with_units("duration", "dur"), "seconds"),
     "offset": _with_units("offset"),
     "start": _with_units("start", "begin", "onset", "from", "t_start", "tmin", "xmin", "segment_start", "time_start"),
@@ -117,11 +118,12 @@ def plain_fields(values: Mapping[str, pl.Series]) -> list[pl.Series]:
 def in_seconds(values: pl.Series, header: str) -> pl.Series:
     """Convert times from the unit that their header names to seconds, as text. Other values are unchanged."""
     values = values.cast(pl.String)
-    if _PRAAT_START.search(header):
+    if _IN_SECONDS.search(header):
         return values
     for ending, to_a_second in _UNITS.items():
         if header_key(header).endswith(ending):
-            return (seconds(values) / to_a_second).cast(pl.String).fill_null(values).alias(values.name)
+            numbers = seconds(values.set(values.str.contains(":").fill_null(False), None))
+            return (numbers / to_a_second).cast(pl.String).fill_null(values).alias(values.name)
     return values
 
 

@@ -21,6 +21,7 @@ Malformed = list[tuple[int, str, str]]
 
 AUDIO_NAME = re.compile(rf"\.(?:{'|'.join(AUDIO_SUFFIXES)})\b", re.IGNORECASE)
 
+LINES_BEFORE_HEADER = 50
 _LINES_IN_A_CELL = 200
 
 # An over-long transcript must not stop the parser. Its row is rejected later.

@@ -1,42 +1,30 @@
 """Reads lists as people save them (CSV, JSON, parquet, spreadsheets), and NeMo manifests, as tables of strings."""
 
-import csv
-import io
 import re
-import zipfile
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
 from itertools import islice
 from pathlib import Path
-from typing import Any
-from xml.etree import ElementTree
 
 import polars as pl
 
-from kencorpus.base.files import PathLike, read_bytes, read_text_and_encoding, user_path, without_surrogates
+from kencorpus.base.files import PathLike, read_text_and_encoding, user_path, without_surrogates
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers.schema import TRAITS
-from kencorpus.ledgers.split_names import split_of_folders
 from kencorpus.ledgers.traits import unify_traits
 from kencorpus.sources.tables import parsing
 from kencorpus.sources.tables.headers import FIELDS, MAX_COLUMNS, Fields, header_key, in_seconds, match_columns
 from kencorpus.sources.tables.parquet_columns import read_scalars
-from kencorpus.sources.tables.parsing import AUDIO_NAME, Malformed, is_json, split_line
+from kencorpus.sources.tables.parsing import AUDIO_NAME, LINES_BEFORE_HEADER, Malformed, is_json, split_line
+from kencorpus.sources.tables.workbooks import WORKBOOK_SUFFIXES, workbook_lines
 
 LIST_SUFFIXES = (".csv", ".tsv", ".psv", ".jsonl", ".ndjson", ".json", ".parquet")
 
 _DELIMITERS = "\t,;|"
-_LINES_BEFORE_HEADER = 50
 _LINE_BREAK = re.compile(r"\r*\n|\r")
 
 _MANIFEST_TIMES = ("duration", "offset", "parent_offset")
-
-WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
-_Sheet = list[list[str]]
-# A format such as `000` or `"S"000`, which shows the number 7 as 007 or S007.
-_ID_FORMAT = re.compile(r'(?P<prefix>(?:"[^"]*"|\\.)*)(?P<zeros>0+)')
 
 
 class NoHeader(InputError):
@@ -86,10 +74,16 @@ def read_table(
     return Table(path, frame, pl.Series("line", numbers, pl.Int64), columns, malformed, encoding, was_json)
 
 
+def has_header(lines: list[str], fields: Fields, required: Collection[str]) -> bool:
+    with suppress(NoHeader):
+        return bool(_header(Path(), lines, fields, required))
+    return False
+
+
 def read_lines(path: Path) -> tuple[list[str], str]:
     """A list's lines, and the encoding it was in."""
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
-        return _workbook_lines(path), "utf-8"
+        return workbook_lines(path), "utf-8"
     text, encoding = read_text_and_encoding(path)
     if text.startswith(("PK\x03\x04", "ÐÏ\x11à")):
         raise InputError(f"{path} is a spreadsheet or an archive. Save the list as CSV in UTF-8.")
@@ -158,107 +152,6 @@ def _cells(
     return *parsing.delimited_rows(lines, *header, quoted), encoding, False
 
 
-def _workbook_lines(path: Path) -> list[str]:
-    """A spreadsheet as CSV lines: the one sheet that is a list, or the sheets named for splits, joined."""
-    sheets = {name: rows for name, rows in _sheets(path).items() if any(map(any, rows))}
-    lists = {name: rows for name, rows in sheets.items() if _is_list(rows)} or sheets
-    rows = _joined_sheets(path, lists) if len(lists) > 1 else next(iter(lists.values()), [])
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue().split("\n")
-
-
-def _sheets(path: Path) -> dict[str, _Sheet]:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        content = read_bytes(path)
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=True) for name in book.sheet_names}
-        formats = _id_formats(content)
-        return {name: _sheet_rows(sheet, formats.get(name, {})) for name, sheet in sheets.items()}
-    except CalamineError as error:
-        raise InputError(f"{path} cannot be read as a spreadsheet ({error}). Save the list as CSV in UTF-8.") from error
-
-
-def _id_formats(content: bytes) -> dict[str, dict[tuple[int, int], re.Match[str]]]:
-    """For each sheet of an .xlsx file, the cells that have an `_ID_FORMAT`. Calamine gives only their numbers."""
-    sheets: dict[str, dict[tuple[int, int], re.Match[str]]] = {}
-    with suppress(zipfile.BadZipFile, KeyError, ElementTree.ParseError), zipfile.ZipFile(io.BytesIO(content)) as book:
-
-        def elements(part: str, path: str) -> list[dict[str, str]]:
-            return [each.attrib for each in ElementTree.fromstring(book.read(f"xl/{part}")).iterfind(path)]
-
-        codes = {each["numFmtId"]: each["formatCode"] for each in elements("styles.xml", "{*}numFmts/*")}
-        used = [codes.get(each.get("numFmtId", ""), "") for each in elements("styles.xml", "{*}cellXfs/*")]
-        styles = {str(place): found for place, code in enumerate(used) if (found := _ID_FORMAT.fullmatch(code))}
-        parts = {each["Id"]: each["Target"].removeprefix("/xl/") for each in elements("_rels/workbook.xml.rels", "*")}
-        for sheet in elements("workbook.xml", "{*}sheets/*") if styles else ():
-            part = next(parts[value] for key, value in sheet.items() if key.endswith("}id"))
-            cells = [cell for cell in elements(part, "{*}sheetData/*/*") if cell.get("s") in styles]
-            sheets[sheet["name"]] = {_cell_place(cell["r"]): styles[cell["s"]] for cell in cells}
-    return sheets
-
-
-def _cell_place(name: str) -> tuple[int, int]:
-    """
-    >>> _cell_place("AB3")
-    (2, 27)
-    """
-    letters = name.rstrip("0123456789")
-    column = sum((ord(letter) - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters)))
-    return int(name[len(letters) :]) - 1, column - 1
-
-
-def _sheet_rows(sheet: Any, formats: dict[tuple[int, int], re.Match[str]]) -> _Sheet:
-    """A cell that is merged over several rows, as a speaker or a split often is, is copied to each."""
-    from python_calamine import MergedCellsNotSupported
-
-    rows = [
-        [_cell_text(cell, formats.get((top, left))) for left, cell in enumerate(row)]
-        for top, row in enumerate(sheet.to_python(skip_empty_area=False))
-    ]
-    with suppress(MergedCellsNotSupported):
-        for (top, column), (bottom, _) in sheet.merged_cell_ranges:
-            for row in rows[top + 1 : bottom + 1]:
-                row[column : column + 1] = rows[top][column : column + 1]
-    return rows
-
-
-def _cell_text(cell: object, format: re.Match[str] | None) -> str:
-    """A spreadsheet stores the speaker 7 as 7.0. A line break in a cell would shift the rows' numbers."""
-    if isinstance(cell, timedelta):
-        cell = cell.total_seconds()
-    if isinstance(cell, float) and cell.is_integer():
-        cell = int(cell)
-    if format and isinstance(cell, int):
-        return re.sub(r'["\\]', "", format["prefix"]) + str(cell).zfill(len(format["zeros"]))
-    return " ".join(str(cell).splitlines())
-
-
-def _is_list(rows: _Sheet) -> bool:
-    return _header_place(rows) is not None or any(
-        AUDIO_NAME.search(" ".join(row)) for row in rows[:_LINES_BEFORE_HEADER]
-    )
-
-
-def _header_place(rows: _Sheet) -> int | None:
-    places = (place for place, row in enumerate(rows[:_LINES_BEFORE_HEADER]) if "text" in match_columns(row, FIELDS))
-    return next((place for place in places if sum(map(bool, rows[place])) > 1), None)
-
-
-def _joined_sheets(path: Path, sheets: dict[str, _Sheet]) -> _Sheet:
-    tables = {name: rows[_header_place(rows) or 0 :] for name, rows in sheets.items()}
-    header = next(iter(tables.values()))[0]
-    are_splits = all(split_of_folders([name]) and rows[0] == header for name, rows in tables.items())
-    if not are_splits or "split" in match_columns(header, FIELDS):
-        raise InputError(
-            f"{path} has several sheets: {name_some(sheets)}. Save each that is wanted as CSV in UTF-8, "
-            "and name those files."
-        )
-    return [[*header, "split"], *([*row, name] for name, rows in tables.items() for row in rows[1:] if any(row))]
-
-
 def _first_row(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
     opening = _opening_lines(lines)
     rows = [(index, line) for index, line in opening if AUDIO_NAME.search(line)] or opening
@@ -277,7 +170,7 @@ def _first_row(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
 
 
 def _opening_lines(lines: list[str]) -> list[tuple[int, str]]:
-    return list(islice(((index, line) for index, line in enumerate(lines) if line.strip()), _LINES_BEFORE_HEADER))
+    return list(islice(((index, line) for index, line in enumerate(lines) if line.strip()), LINES_BEFORE_HEADER))
 
 
 def _header(path: Path, lines: list[str], fields: Fields, required: Collection[str]) -> tuple[int, str, list[str]]:

@@ -1,5 +1,7 @@
 """Text beside each clip, and lists of ids."""
 
+import re
+
 import pytest
 
 import kencorpus as kc
@@ -181,3 +183,24 @@ def test_nchlt(tmp_path):
     for source in (tmp_path, tmp_path / "nchlt_zul"):
         rows = listed(source, "split", "speaker", "raw_text", "audio_fault")
         assert rows == [("train", "001", "sawubona mama", None), ("test", "500", "sawubona mama", None)]
+
+
+@pytest.mark.parametrize(
+    "names", [("Amina", "Juma", "Otieno"), ("amina", "juma", "otieno"), ("Amina Ali", "Juma Ali", "Ali")]
+)
+@pytest.mark.parametrize(
+    ("file", "line"), [("list.txt", "u{} {}\n"), ("list.txt", "u{}:{}\n"), ("list.csv", "u{}.wav,{}\n")]
+)
+def test_a_list_of_names_is_refused_until_they_are_confirmed_as_words(tmp_path, names, file, line):
+    write(tmp_path, {**AUDIO, "u3.wav": None, file: "".join(line.format(*each) for each in enumerate(names, 1))})
+    with pytest.raises(InputError, match=r"has no header.*--column text=") as refusal:
+        listed(tmp_path)
+    choice = re.search(r"--column text=([\w.]*\w)", str(refusal.value))[1]
+    assert listed(tmp_path, "raw_text", text=choice) == [(name,) for name in names]
+
+
+def test_a_json_file_beside_each_clip_takes_named_keys(tmp_path):
+    write(tmp_path, {"u1.wav": None, "u1.json": '{"text": "it rains", "maneno": "mvua", "nani": "amina"}'})
+    assert listed(tmp_path, "raw_text", "speaker", text="maneno", speaker="nani") == [("mvua", "amina")]
+    with pytest.raises(InputError, match="no 'neno' to read"):
+        listed(tmp_path, text="neno")

@@ -1,4 +1,7 @@
-"""STM, TextGrid, ELAN, subtitles and label tracks."""
+"""STM, TextGrid, ELAN, subtitles, label tracks and tables of times."""
+
+import json
+import re
 
 import pytest
 
@@ -155,3 +158,103 @@ def test_two_versions_of_some_transcripts_are_never_mixed(tmp_path):
         write(tmp_path, {f"audio/{name}.wav": None, f"text/raw/stm/{name}.stm": f"{name} 1 amina 0 1 mfua"})
     write(tmp_path, {"text/checked/stm/a.stm": "a 1 amina 0 1 mvua"})
     assert listed(tmp_path, "raw_text", **advised(tmp_path, r"checked/\.stm.*raw/\.stm")) == [("mvua",)]
+
+
+def test_tiers_of_several_kinds_are_all_read_and_a_mistyped_one_is_refused(tmp_path):
+    first = elan({"tx@P1": TURNS[:1], "tx@P2": TURNS[1:], "ft@P1": FRENCH}, media='MEDIA_URL="a.wav"')
+    write(tmp_path, {"a.wav": 3.0, "a.eaf": first, **TALK, "talk.eaf": elan({"words": TURNS[:1], "gloss": FRENCH})})
+    assert listed(tmp_path, "speaker", "raw_text", text="tx,words") == [("P1", FIRST), ("P2", SECOND), (None, FIRST)]
+    for choice, cause in (("tx,wrods", "no tier 'wrods'"), (".eaf,.sr", "kind '.sr'")):
+        with pytest.raises(InputError, match=cause):
+            listed(tmp_path, text=choice)
+
+
+@pytest.mark.parametrize("columns", [{"text": ".srt:words"}, {"start": "From"}, {"speaker": "folder"}])
+def test_a_name_that_matches_nothing_is_refused(tmp_path, columns):
+    with pytest.raises(InputError, match="--column"):
+        listed(write(tmp_path, {**TALK, "talk.srt": TIMED["talk.srt"]}), **columns)
+
+
+def moved(grid, seconds):
+    return re.sub(r"(?<=xm(?:in|ax) = )\S+", lambda time: str(float(time[0]) + seconds), grid)
+
+
+@pytest.mark.parametrize("seconds", [3, -1.25])
+def test_a_textgrid_that_starts_elsewhere_is_shifted_only_if_the_lengths_agree(tmp_path, seconds):
+    write(tmp_path, {**TALK, "talk.TextGrid": moved(TIMED["talk.TextGrid"], seconds)})
+    assert listed(tmp_path, *SPANS) == TURNS
+    with pytest.raises(InputError, match=r"its audio lasts 8\.00 s"):
+        listed(write(tmp_path, {"talk.wav": 8.0}))
+
+
+def test_a_textgrid_of_the_end_of_a_recording_keeps_its_times(tmp_path):
+    write(tmp_path, {"talk.wav": 5.0, "talk.TextGrid": moved(TIMED["talk.TextGrid"], 2)})
+    assert listed(tmp_path, "span_start") == [(2.25,), (3.5,)]
+
+
+def test_a_span_before_the_recording_is_on_record(tmp_path):
+    write(tmp_path, {**TALK, "talk.TextGrid": textgrid({"speech": [(-0.5, 1, FIRST), TURNS[1]]})})
+    assert listed(tmp_path, "audio_note") == [("it starts before its recording does",), (None,)]
+
+
+def test_praats_backslash_codes_become_letters_or_a_fault(tmp_path):
+    turns = [(0.5, 1, r"mu\~^ndu\~^"), (1, 2, r"\ng\ctk caf\e'"), (2, 3, r"ma\zhi")]
+    write(tmp_path, {**TALK, "talk.TextGrid": textgrid({"speech": turns})})
+    rows = listed(tmp_path, "raw_text", "audio_fault")
+    assert rows == [("mũndũ", None), ("ŋɔk café", None), (r"ma\zhi", "malformed_row")]
+
+
+def test_elan_takes_the_origin_of_the_recording_that_is_here(tmp_path):
+    video = '/><MEDIA_DESCRIPTOR MIME_TYPE="video/mp4" MEDIA_URL="talk.mp4"'
+    write(
+        tmp_path,
+        {"talk.mp4": 3.0, "talk.eaf": elan({"tx": TURNS}, media=f'MEDIA_URL="z.wav" TIME_ORIGIN="900"{video}')},
+    )
+    assert listed(tmp_path, *SPANS) == TURNS
+
+
+@pytest.mark.parametrize("name", ["talk.tsv", "talk.txt", "talk.csv"])
+def test_a_table_beside_its_recording_takes_named_columns(tmp_path, name):
+    table = f"Who\tFrom\tWords\tUntil\nAmina\t0.25\t{FIRST}\t1\nJuma\t1.5\t{SECOND}\t2.75\n"
+    write(tmp_path, {**TALK, name: table})
+    columns = {"speaker": "Who", "start": "From", "text": "Words", "end": "Until"}
+    for source in (tmp_path, tmp_path / name):
+        assert listed(source, *SPANS, "speaker", **columns) == [(*TURNS[0], "Amina"), (*TURNS[1], "Juma")]
+        for wrong in ({}, {**columns, "speaker": "Whom"}, {**columns, "text": "Word"}):
+            with pytest.raises(InputError, match=r"Its columns are: Who, From, Words, Until.*--column start=NAME"):
+                listed(source, **wrong)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "columns"),
+    [
+        ("talk.tsv", f"start\tend\ttext\n250\t1000\t{FIRST}\n1500\t2750\t{SECOND}\n", {}),
+        ("talk.tsv", f"start\tduration\ttext\n0.25\t0.75\t{FIRST}\n1.5\t1.25\t{SECOND}\n", {}),
+        ("talk.json", json.dumps([dict(zip(("start", "end", "text"), turn, strict=True)) for turn in TURNS]), {}),
+        (
+            "talk.txt",
+            f"Begin Time - ss.msec\tEnd Time - hh:mm:ss.ms\ttx\n0.25\t00:00:01\t{FIRST}\n1.5\t00:00:02.75\t{SECOND}\n",
+            {"start": "Begin Time - ss.msec", "end": "End Time - hh:mm:ss.ms", "text": "tx"},
+        ),
+    ],
+    ids=["whisper", "durations", "json", "elan"],
+)
+def test_the_tables_that_other_programs_write_keep_their_units(tmp_path, name, content, columns):
+    assert listed(write(tmp_path, {**TALK, name: content}), *SPANS, **columns) == TURNS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "format"),
+    [
+        ("talk.cha", "@UTF8\n@Begin\n*MOT:\tmvua inanyesha . \x15250_1000\x15\n@End\n", "CHAT"),
+        ("talk.trs", '<?xml version="1.0"?><Trans><Sync time="0"/>mvua</Trans>', "Transcriber"),
+    ],
+)
+def test_a_format_that_is_not_read_is_refused_until_it_is_converted(tmp_path, name, content, format):
+    write(tmp_path, {**TALK, name: content})
+    for source, others in ((tmp_path, {}), (tmp_path / name, {}), (tmp_path, {"a.wav": None, "a.txt": FIRST})):
+        write(tmp_path, others)
+        with pytest.raises(InputError, match=f"{format}.*not read"):
+            listed(source)
+    write(tmp_path, {"talk.eaf": elan({"tx": TURNS})})
+    assert sorted(listed(tmp_path, "raw_text")) == [(SECOND,), (FIRST,), (FIRST,)]

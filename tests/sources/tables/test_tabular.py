@@ -116,3 +116,33 @@ def test_sheets_are_splits_or_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"several sheets: old, new\. Save each"):
         read_sources(tmp_path)
     assert listed(write(tmp_path, {"new.csv": "File name,Transcript\nb.wav,mbili\n"}) / "new.csv") == [("b", "mbili")]
+
+
+def test_a_stray_cell_far_from_the_list_is_refused_before_the_sheet_is_loaded(tmp_path):
+    book = workbook(clips=[HEADER, ["a.wav", "moja", 1]])
+    write(tmp_path, {**AUDIO, "clips.xlsx": with_cell(book, '<c r="Z1048576" s="0"/>')})
+    assert listed(tmp_path) == [("a", "moja")]
+    write(tmp_path, {"clips.xlsx": with_cell(book, '<c r="Z1048576"><v>1</v></c>')})
+    with pytest.raises(InputError, match=r"row 1,048,576 and column 26.*Delete the stray cell"):
+        read_sources(tmp_path)
+
+
+def test_a_stray_cell_in_an_ods_file_is_refused(tmp_path):
+    row = '<table:table-row><table:table-cell table:number-columns-repeated="25"/>{}</table:table-row>'
+    gap = '<table:table-row table:number-rows-repeated="999999"><table:table-cell/></table:table-row>'
+    with zipfile.ZipFile(tmp_path / "clips.ods", "w") as book:
+        book.writestr(
+            "content.xml", "<table:table>" + gap + row.format('<table:table-cell office:value-type="float"/>')
+        )
+    with pytest.raises(InputError, match="row 1,000,000 and column 26"):
+        read_sources(tmp_path)
+
+
+def with_cell(book, cell):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(book)) as old, zipfile.ZipFile(packed, "w") as new:
+        for name in old.namelist():
+            new.writestr(
+                name, old.read(name).decode().replace("</sheetData>", f'<row r="1048576">{cell}</row></sheetData>')
+            )
+    return packed.getvalue()

@@ -1,0 +1,80 @@
+import pytest
+
+from kencorpus.errors import InputError
+from tests.sources.examples import listed, srt, write
+
+
+def turns(folder, *cues, **columns):
+    return listed(write(folder, {"talk.wav": None, "talk.srt": srt(*cues)}), "speaker", "raw_text", **columns)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "names"),
+    [
+        ("Amina Otieno: ", "Ngũgĩ wa Kamau: ", ("Amina Otieno", "Ngũgĩ wa Kamau")),
+        ("[SPEAKER_00]: ", "[SPEAKER_01]: ", ("SPEAKER_00", "SPEAKER_01")),
+        ("Speaker 1:\n", "(Speaker 2) ", ("Speaker 1", "Speaker 2")),
+        ("(Amina Otieno)\n", "(Juma Ali)\n", ("Amina Otieno", "Juma Ali")),
+        (">> AMINA: ", "- JUMA (akicheka): ", ("AMINA", "JUMA")),
+        ("<b>Amina:</b> ", "Juma: ", ("Amina", "Juma")),
+        ("amina otieno: ", "juma: ", ("amina otieno", "juma")),
+    ],
+)
+def test_a_name_before_a_turn_is_its_speaker(tmp_path, first, second, names):
+    texts = ["habari", "nzuri", "Alisema: njoo", "sawa"]
+    cues = [tag + text for tag, text in zip((first, second) * 2, texts, strict=True)]
+    assert turns(tmp_path, *cues) == list(zip(names * 2, texts, strict=True))
+
+
+def test_a_speaker_goes_on_until_another_begins(tmp_path):
+    cues = ["Amina Otieno: habari", "Kumbuka: njoo", "- sawa\nJuma Ali: asante", "sana", ">> karibu", "tena"]
+    assert turns(tmp_path, *cues) == [
+        ("Amina Otieno", "habari"),
+        ("Amina Otieno", "Kumbuka: njoo"),
+        (None, "- sawa asante"),
+        ("Juma Ali", "sana"),
+        (None, ">> karibu"),
+        (None, "tena"),
+    ]
+
+
+def test_speech_with_a_colon_is_kept(tmp_path):
+    cues = ["Alisema hivi: njoo", "Kumbuka: kesho", "Yohana 3:16", "habari", "Akasema: la", "ni saa 10:30", "sawa"]
+    assert turns(tmp_path, *cues) == [(None, cue) for cue in cues]
+
+
+def test_what_is_not_clear_is_refused_until_the_user_says(tmp_path):
+    cues = ("Amina: habari", "Juma: nzuri")
+    with pytest.raises(InputError, match=r"whether 'Amina:' is.*speaker=prefix.*speaker=no-prefix"):
+        turns(tmp_path, *cues)
+    assert turns(tmp_path, *cues, speaker="prefix") == [("Amina", "habari"), ("Juma", "nzuri")]
+    assert turns(tmp_path, *cues, speaker="no-prefix") == [(None, cue) for cue in cues]
+
+
+def test_a_numbered_speaker_belongs_to_its_recording(tmp_path):
+    write(tmp_path, {"a.wav": None, "a.srt": srt("SPEAKER_00: moja"), "b.wav": None, "b.srt": srt("SPEAKER_00: mbili")})
+    assert listed(tmp_path, "speaker") == [("a/SPEAKER_00",), ("b/SPEAKER_00",)]
+
+
+@pytest.mark.parametrize(
+    ("files", "rows"),
+    [
+        ({"u1.txt": "Amina: habari\nJuma: nzuri. Amina: karibu\nAmina: tena"}, [(None, "habari nzuri. karibu tena")]),
+        ({"u1.txt": "Amina Otieno: habari\nyako"}, [("Amina Otieno", "habari yako")]),
+        ({"metadata.csv": "audio,text,speaker\nu1.wav,Amina: habari,amina\n"}, [("amina", "habari")]),
+        ({"wav.scp": "u1 u1.wav", "text": "u1 [SPEAKER_00]: habari"}, [("SPEAKER_00", "habari")]),
+    ],
+)
+def test_tags_go_in_every_layout(tmp_path, files, rows):
+    assert listed(write(tmp_path, {"u1.wav": None, **files}), "speaker", "raw_text") == rows
+
+
+def test_a_heading_that_is_read_aloud_stays_in_a_list(tmp_path):
+    texts = ["Sura Ya Kwanza: Mwanzo", "habari", "BBC: taarifa", "asante", "karibu"]
+    write(tmp_path, {"l.csv": "audio,text\n" + "".join(f"u{n}.wav,{text}\n" for n, text in enumerate(texts))})
+    assert listed(tmp_path, "raw_text") == [(text,) for text in texts]
+
+
+def test_a_long_story_keeps_the_few_lines_that_look_like_turns(tmp_path):
+    lines = (["hapo zamani", "za kale", "palikuwa na", "sungura"] * 2 + ["Akasema: njoo", "Akajibu: la"]) * 2
+    assert listed(write(tmp_path, {"u1.wav": None, "u1.txt": "\n".join(lines)}), "raw_text") == [(" ".join(lines),)]
