@@ -31,7 +31,7 @@ WHOLE_RECORDING = pl.when(pl.col("parent_hash").is_null()).then(RECORDING).other
 _SHARED_SCHEMA = {"row": pl.UInt32, "id": pl.String, "other_row": pl.UInt32, "overlap": pl.String}
 _AUDIO_COLUMNS = (
     *("id", "split", "duration", "snr_db", "audio_hash", "parent_hash", "whole_hash", "sound_id", "sound_overlaps"),
-    *("audio_file", "absent_file", "audio_column", "span_start", "span_end"),
+    *("audio_file", "absent_file", "audio_column", "audio_channel", "span_start", "span_end"),
 )
 
 _LEAST_MOVED_TO_TEST = 0.5
@@ -216,8 +216,11 @@ def _audio_columns(clips: pl.DataFrame) -> pl.DataFrame:
 def _whole_file() -> pl.Expr:
     """One name for a file, its copies and its links: the hash of its samples, or its path if they were not read."""
     path = pl.when(pl.col("audio_column").is_null()).then(pl.coalesce("audio_file", "absent_file"))
+    # Each channel is a recording of its own, unless some row is a mix of them all.
+    has_channels = pl.col("audio_channel").is_not_null().all().over(path)
+    track = pl.when(has_channels).then(pl.format("{}#{}", path, "audio_channel")).otherwise(path)
     samples = pl.coalesce("whole_hash", pl.when(pl.col("span_start").is_null()).then(SOURCE_HASH))
-    return pl.when(path.is_null()).then(samples).otherwise(pl.coalesce(samples.drop_nulls().first().over(path), path))
+    return pl.when(path.is_null()).then(samples).otherwise(pl.coalesce(samples.drop_nulls().first().over(track), track))
 
 
 def _is_overlapped() -> pl.Expr:

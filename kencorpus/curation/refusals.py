@@ -4,13 +4,14 @@ import polars as pl
 
 from kencorpus.audits.leakage import speaker_overlap
 from kencorpus.audits.remedies import NEW_SPLITS_COST, for_long_clips, for_shared_speakers
-from kencorpus.curation.rules import contenders
+from kencorpus.curation.rules import contenders, survivors
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers import Decisions, Ledger
 from kencorpus.ledgers.decisions import Rank, meaning, rank_of
 from kencorpus.ledgers.schema import TRAIN
 from kencorpus.ledgers.settings import Rules
 from kencorpus.reports.findings import tally
+from kencorpus.sources.inference.structure import short_clips_refusal
 
 _STRAY_SHARE = 0.01
 _WAYS_TO_TRAIN = {
@@ -30,6 +31,7 @@ def refusal(ledger: Ledger, decisions: Decisions, rules: Rules, has_history: boo
         shared_speaker_refusal(ledger.clips, decisions, rules, has_history)
         or _no_training_rows(ledger, ledger.outcomes)
         or _untrained_language(ledger, decisions)
+        or short_clips_refusal(survivors(ledger.clips, decisions))
     )
 
 

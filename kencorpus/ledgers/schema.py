@@ -37,12 +37,13 @@ LISTED: Columns = {
     "source_row": pl.Int64,  # row in a shard from 0, or line in a list from 1
 }
 
-# Where a row's audio is: a whole file, or a cell of a parquet shard, and optionally a span of it.
+# Where a row's audio is: a whole file, or a cell of a parquet shard, and optionally one channel or span of it.
 LOCATOR: Columns = {
     "audio_file": pl.String,
     "audio_column": pl.String,
     "row_group": pl.Int64,
     "row_in_group": pl.Int64,
+    "audio_channel": pl.Int64,  # counted from 0; null if the channels are mixed
     "span_start": pl.Float64,
     "span_end": pl.Float64,
 }

@@ -35,7 +35,14 @@ def source(tmp_path):
 
     def write(speakers, held_out=()):
         clips = [
-            clip(n, speaker=f"s{n}", audio=sound(n, 0.2), split="test" if n in held_out else "train") for n in speakers
+            clip(
+                n,
+                text="la" * (n % 8 + 1),
+                speaker=f"s{n}",
+                audio=sound(n, 0.2),
+                split="test" if n in held_out else "train",
+            )
+            for n in speakers
         ]
         return write_shard(tmp_path / "clips.parquet", clips)
 
