@@ -65,7 +65,7 @@ def locate(
         found |= _by_ending(folder, wanted - found.keys(), found, files())
     # If no file is beside the list, its paths may start at the parent folder or at the working folder.
     found = found or _relative_to(folder.parent, wanted) or _relative_to(Path.cwd(), wanted)
-    if len(found) < len(wanted) and is_wanted is is_audio_name:
+    if len(found) < len(wanted) and is_wanted is is_audio_name and files():
         found |= _by_stem(folder, wanted, found, list_name, files())
     return [found.get(name) if name else None for name in listed]
 

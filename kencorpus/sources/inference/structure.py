@@ -27,15 +27,15 @@ _FIELD_NAMES = (
     "title|date|duration|language|location|participants|speakers|gender|file ?name|transcriber|transcribed by"
     "|transcript|transcription|text"
 )
-# Each pattern must mean the same to Python and to Polars.
+# Each pattern must mean the same to Python and to Polars. A word boundary would make Polars far slower.
 _STRUCTURES = {
     "times": (
         r"-->|\d:\d\d:\d\d[.,]\d|[\[(<]\d+:\d\d[\d:.,]*[\])>]|(?:^|[\s\[(#])0?0:\d\d|\d\.\d+\s+\d+\.\d|<\|\d"
         r"|\[\d+\.\d+s?(?:\]| ?(?:-|->|,) ?\d)|\x15|^\d+\s+\d{4,}\s+\d*\D+\d{4,}\s+\d{4,}"
     ),
     "a header or a field's name": (
-        rf"@(?:Begin|End|UTF8)\b|{_LINE_START}(?:[*%@][A-Za-z]\w{{1,15}}:\s|\\[a-z_]{{2,12}}\s"
-        rf"|[A-Za-z_][\w.]+ ?= ?[\d\"]|(?i:{_FIELD_NAMES}) ?:\s|WEBVTT\b|\[Script Info\])"
+        rf"@(?:Begin|End|UTF8)(?:\s|$)|{_LINE_START}(?:[*%@][A-Za-z]\w{{1,15}}:\s|\\[a-z_]{{2,12}}\s"
+        rf"|[A-Za-z_][\w.]+ ?= ?[\d\"]|(?i:{_FIELD_NAMES}) ?:\s|WEBVTT|\[Script Info\])"
     ),
     COLUMNS: (
         rf"\t\d[\d.,:]*(?:[\t\n{LINE_BREAK}]|$)|[,;|]\d+[.:][\d.:]*\d[,;|]\S"

@@ -18,7 +18,7 @@ from kencorpus.errors import InputError, name_some
 from kencorpus.sources.inference.speaker_tags import ANONYMOUS
 from kencorpus.sources.listing import TextFile, Utterance
 from kencorpus.sources.paths import path_in_address
-from kencorpus.sources.tables.headers import fields_with, match_columns
+from kencorpus.sources.tables.headers import fields_with, header_key, match_columns, text_headers
 from kencorpus.sources.tables.tabular import read_table
 
 LABEL_STUDIO = "a Label Studio export"
@@ -49,7 +49,11 @@ def label_studio_utterances(file: TextFile) -> list[Utterance]:
     is_short = not _has_tasks("\n".join(file.lines[:_OPENING_BYTES])[:_OPENING_BYTES])
     table = read_table(file.path, {"id": ["annotation_id" if is_short else "data"]})
     rows = dict(zip(table.lines, table.frame.iter_rows(named=True), strict=True))
-    tasks = _tasks_of_short_rows(rows) if is_short else {line: _parsed(row) for line, row in rows.items()}
+    tasks = (
+        _tasks_of_short_rows(rows, file.columns.get("text"))
+        if is_short
+        else {line: _parsed(row) for line, row in rows.items()}
+    )
     _refuse_unknown_columns(file, tasks)
     utterances = [Utterance(line).malformed(fault) for line, fault, _ in table.malformed]
     for line, task in tasks.items():
@@ -68,7 +72,7 @@ def _has_tasks(text: str) -> bool:
 
 
 def _has_short_regions(text: str) -> bool:
-    return bool(_REGION.search(text)) and ("annotation_id" in text or len(text) > _OPENING_BYTES / 2)
+    return bool(_REGION.search(text)) and ("annotationid" in header_key(text) or len(text) > _OPENING_BYTES / 2)
 
 
 def _parsed(row: Mapping[str, str | None]) -> _Object:
@@ -81,14 +85,16 @@ def _parsed(row: Mapping[str, str | None]) -> _Object:
     return values
 
 
-def _tasks_of_short_rows(rows: Mapping[int, Mapping[str, str | None]]) -> dict[int, _Object]:
+def _tasks_of_short_rows(rows: Mapping[int, Mapping[str, str | None]], named: str | None) -> dict[int, _Object]:
     """The short formats have a row for each annotation, with a list of regions and a list of their texts."""
     parsed = {line: _parsed(row) for line, row in rows.items()}
     lists = {key: value for row in parsed.values() for key, value in row.items() if value and isinstance(value, list)}
     boxes = [key for key, value in lists.items() if isinstance(value[0], str) or "text" in str(value[0])]
     others = {key for row in parsed.values() for key in row if key not in _BOOKKEEPING and key not in lists}
-    # The text of a lone region is not in a list.
-    boxes = boxes or list(match_columns(sorted(others), {"text": fields_with({})["text"]}).values())
+    # The text of a lone region is not in a list, so it looks like a field of the task.
+    if named and named in others:
+        boxes.append(named)
+    boxes = boxes or text_headers(sorted(others))
     tasks: dict[str | int, tuple[int, _Object]] = {}
     for line, row in parsed.items():
         data = {key: value for key, value in row.items() if key in others and key not in boxes}
@@ -151,7 +157,9 @@ def _region_utterances(clip: Utterance, results: list[_Object], speakers: str | 
     for (start, end, channel), parts in regions.items():
         region = clip._replace(speaker=_speaker(parts, speakers) or clip.speaker)
         if start is not None:
-            region = region._replace(start=float(start), end=float(end), channel=ascii_uppercase[int(channel or 0)])
+            region = region._replace(
+                start=float(start), end=float(end), channel=ascii_uppercase[int(float(channel or 0))]
+            )
         boxes = [each for each in parts if each.get("type") == "textarea"]
         if start is not None and not boxes and not has_whole_text:
             yield region

@@ -16,7 +16,15 @@ from kencorpus.reports import Finding
 from kencorpus.sources.inference.columns import TEXT_FILE, NoTextColumn, ValueKind, kind_of, may_be_names
 from kencorpus.sources.listing import notice
 from kencorpus.sources.paths import locate
-from kencorpus.sources.tables.headers import FIELDS, fields_with, in_seconds, match_columns, naming, seconds
+from kencorpus.sources.tables.headers import (
+    FIELDS,
+    fields_with,
+    in_seconds,
+    match_columns,
+    naming,
+    seconds,
+    text_headers,
+)
 from kencorpus.sources.tables.tabular import NoHeader, Table, read_lines, read_table
 
 WORD_FILES = (".wrd", ".ltr")
@@ -50,6 +58,8 @@ def read_columns(path: Path, named: Mapping[str, str], quoted: bool) -> Table:
             if guessed := _without_header(read_table(path, fields, quoted=quoted, headerless=True), named):
                 return guessed
         raise NoHeader(f"{error} {_advice_on_columns(path, error.headers, named, quoted)}") from error
+    if "text" not in named and {"annotation_id", "lead_time"} <= set(table.frame.columns):
+        _refuse_drafts(table)
     if "audio_filepath" in table.frame.columns and table.columns.get("language") == "lang" and "language" not in named:
         # In a NeMo manifest `lang` is the prompt, which is sw-KE whatever is spoken.
         return replace(table, columns={field: header for field, header in table.columns.items() if header != "lang"})
@@ -121,6 +131,14 @@ def header_notices(table: Table, named: Mapping[str, str]) -> list[Finding]:
     reading = ", ".join(f"{header} as {field}" for field, header in in_order)
     message = f"{table.path.name} has no header, so its columns were read: {reading}."
     return [notice("no_header", 1, message, "If that is wrong, name them by number, as in --column text=2.")]
+
+
+def _refuse_drafts(table: Table) -> None:
+    """Label Studio exports the text that a task began with beside the one that was typed."""
+    texts = [header for header in text_headers(table.frame.columns) if header != "label"]
+    if len(texts) > 1:
+        choices = " or ".join(naming(text=header) for header in texts)
+        raise InputError(f"{table.path} has several texts, and one may be a draft. Choose {choices}.")
 
 
 def _names_files(values: pl.Series, path: Path) -> bool:

@@ -78,7 +78,7 @@ def table_utterances(file: TextFile) -> list[Utterance]:
     """A table about one recording. It has times and text, and needs no column for audio."""
     named = [field for field, header in file.columns.items() if header]
     try:
-        table = read_table(file.path, fields_with(file.columns), ["start", "text", *named])
+        table = read_table(file.path, fields_with(file.columns), dict.fromkeys(["start", "text", *named]))
     except NoHeader as error:
         raise InputError(f"{error} {_NAME_THE_COLUMNS}") from error
     values = field_values(table.frame, table.columns, named)

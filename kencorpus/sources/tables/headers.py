@@ -71,6 +71,11 @@ def match_columns(headers: Sequence[str], fields: Fields) -> dict[str, str]:
     return matches
 
 
+def text_headers(headers: Sequence[str]) -> list[str]:
+    """All the headers that are usual for transcripts."""
+    return [header for header in headers if header_key(header) in _ranks(tuple(FIELDS["text"]))]
+
+
 def fields_with(columns: Mapping[str, str]) -> Fields:
     """FIELDS, with the user's headers in place of the usual ones. A blank header gives its field no column."""
     if unknown := [name for name in columns if name not in FIELDS]:

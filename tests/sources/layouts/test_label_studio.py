@@ -77,3 +77,12 @@ def test_a_whole_clip_takes_its_tasks_fields_and_never_its_draft_text(tmp_path):
 def test_one_of_several_text_boxes_is_chosen(tmp_path):
     write(tmp_path, TALK | export({"result": results() + results(["it rains", "yes"], "english")}))
     assert listed(tmp_path, *FIELDS, **advised(tmp_path, "several tiers")) == ROWS
+
+
+@pytest.mark.parametrize("regions", [{}, {"labels": REGIONS[:1]}])
+def test_a_short_export_with_a_draft_is_refused_until_the_text_is_named(tmp_path, regions):
+    row = {"audio": UPLOAD, "text": "a draft", **regions, "transcription": FIRST, "annotation_id": 4, "lead_time": 2}
+    write(tmp_path, {**TALK, "project-3.json": json.dumps([row])})
+    with pytest.raises(InputError, match=r"several t.*transcription"):
+        listed(tmp_path)
+    assert listed(tmp_path, "raw_text", "audio_fault", text="transcription") == [(FIRST, None)]
