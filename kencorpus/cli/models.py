@@ -1,7 +1,6 @@
 """`kencorpus finetune`, `evaluate`, `transcribe`, `promote`, `results` and `serve`."""
 
 import logging
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +13,7 @@ from typer import Argument, Option
 
 import kencorpus as kc
 from kencorpus import models
+from kencorpus.base.engine import ending_as_on_ctrl_c
 from kencorpus.base.outputs import check_output
 from kencorpus.cli.common import JsonFlag, library_options, show, show_json, show_result
 from kencorpus.errors import CheckFailed, InputError, counted
@@ -210,8 +210,10 @@ def serve(
     from kencorpus.models import serving
 
     options: dict[str, Any] = {"context": context, "prompt": prompt, "device": device, "limits": serving.Limits(**caps)}
-    options |= {"host": host, "port": port, "allow_origins": allow_origin or (), "tls_cert": tls_cert}
-    with _until_stopped(), _logging(), serving.serve(model, tls_key=tls_key, **options) as server:
+    options |= {"host": host, "port": port, "allow_origins": allow_origin or ()}
+    options |= {"tls_cert": tls_cert, "tls_key": tls_key}
+    # Ctrl+C and a service manager's SIGTERM are both the ordinary way to end.
+    with suppress(KeyboardInterrupt), ending_as_on_ctrl_c(), _logging(), serving.serve(model, **options) as server:
         _announce(server, link, as_json)
         while True:
             server.wait(_SECONDS_BETWEEN_LINKS)
@@ -270,17 +272,6 @@ def _announce(server: "Server", with_link: bool, as_json: bool) -> None:
         show(f"Serving {what} with prompt {health['prompt']} and context {left},{right}. Ctrl+C stops it.")
         show(f"Open this link, which is good for an hour:\n\n  {link}\n" if link else f"The page is at {server.url}")
     sys.stdout.flush()
-
-
-@contextmanager
-def _until_stopped() -> Iterator[None]:
-    """Ctrl+C and a service manager's SIGTERM are both the ordinary way to end."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with suppress(KeyboardInterrupt):
-            yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Fine-tune, stream, evaluate and promote recognizers.
 
-Only the families' packages and the training loop use torch. `interfaces` defines what the rest needs of them.
+Only the families' packages and the training loop use torch. `families` defines what the rest needs of them.
 """
 
 from importlib import import_module

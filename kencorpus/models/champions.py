@@ -7,7 +7,6 @@ import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,11 +20,11 @@ from kencorpus.models import records
 from kencorpus.models.data_checks import allowed
 from kencorpus.models.evaluation import count_consultations
 from kencorpus.models.records import CHAMPION_FILE, CHAMPIONS, HYPOTHESES_FILE, REPORT_FILE, SCORED_FILE, Record
+from kencorpus.models.results import escape_markdown
 from kencorpus.reports import Finding, Report, Status
 from kencorpus.scoring import Comparison, Score, compare, score
 from kencorpus.scoring.comparison import differing_conditions
-
-_MARKDOWN = re.compile(r"[\\`*_\[\]<>|#!&~]")
+from kencorpus.scoring.display import with_interval
 
 _CHECKSUMS_FILE = "SHA256SUMS"
 _CARD_FILE = "README.md"
@@ -251,19 +250,9 @@ def _write_champion(folder: Path, record: Record, report: Record, model: Path, e
 
 def _model_card(champion: Record, report: Record) -> str:
     pages = Environment(loader=PackageLoader("kencorpus.models"), undefined=StrictUndefined, trim_blocks=True)
-    pages.finalize = _escape_markdown
+    pages.finalize = escape_markdown
     pages.filters["count"] = "{:,}".format
-    return pages.get_template("model_card.md.jinja").render(champion=champion, report=report, rate=_format_rate) + "\n"
-
-
-def _format_rate(value: float | None, interval: Sequence[float | None] | None = None) -> str:
-    low, high = interval or (None, None)
-    bounds = "" if low is None or high is None else f" ({low:.2%} to {high:.2%})"
-    return "none" if value is None else f"{value:.2%}{bounds}"
-
-
-def _escape_markdown(value: object) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", " ".join(str(value).split()))
+    return pages.get_template("model_card.md.jinja").render(champion=champion, report=report, rate=with_interval) + "\n"
 
 
 def _champions(path: Path) -> list[Path]:

@@ -57,11 +57,6 @@ class Split:
     def is_tarred(self) -> bool:
         return not self.rows["shard"].has_nulls()
 
-    @property
-    def audio_fingerprint(self) -> str:
-        """Identifies the recordings, whatever their order, ids and labels."""
-        return fingerprint(self.rows["audio_hash"].sort().to_list())
-
     @cached_property
     def clips(self) -> list[Clip]:
         names = {name: language_name(name) for name in self.rows["language"].drop_nulls().unique()}

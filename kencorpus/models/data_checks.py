@@ -16,8 +16,6 @@ from kencorpus.models.settings import Settings
 from kencorpus.normalizers import find_markers
 from kencorpus.reports import Finding, Status
 
-MODEL_NOT_CHECKED = Finding("model", "not_checked", 0, "This check waits for the failures above.")
-
 _REBUILD = "`kencorpus build` on the manifest mends such rows or drops them, on record."
 _DURATION_SLACK_SECONDS = 0.1
 _ALLOW_LEAK = "To go on all the same, on record, give --allow-leak REASON."
@@ -25,11 +23,12 @@ _ALLOW_LEAK = "To go on all the same, on record, give --allow-leak REASON."
 
 def check_rows(data: TrainingData, settings: Settings, allow_markers: bool) -> list[Finding]:
     rows = data.rows("text", "duration", "listed_duration", "audio_fault", "audio_note", "language", "label_policy")
+    blank = rows.filter(pl.col("text").fill_null("").str.strip_chars() == "")
     sizes = (f"{split.name}: {counted(split.rows.height, 'row')}, {_hours(split.rows)}" for split in data.used)
     return [
         Finding("manifests", "passed", 0, "; ".join(sizes) + "."),
         check_audio(rows),
-        _labels(rows),
+        about_rows("labels", blank, "with no text", _REBUILD, "Every row has a label."),
         _markers(rows, allow_markers),
         _cap(rows, settings.max_duration, settings.LONGEST_CLIP),
         _listed_durations(rows),
@@ -94,11 +93,6 @@ def check_audio(rows: pl.DataFrame) -> Finding:
     faulty = rows.filter(pl.col("audio_fault") != "silent_audio").with_columns(detail="audio_note")
     remedy = f"A relative path starts at the manifest's folder. {_REBUILD}"
     return about_rows("audio", faulty, "without usable audio", remedy, "Every clip is present and decodes.")
-
-
-def _labels(rows: pl.DataFrame) -> Finding:
-    blank = rows.filter(pl.col("text").fill_null("").str.strip_chars() == "")
-    return about_rows("labels", blank, "with no text", _REBUILD, "Every row has a label.")
 
 
 def _markers(rows: pl.DataFrame, allow: bool) -> Finding:

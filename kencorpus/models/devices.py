@@ -1,17 +1,23 @@
-"""Where a model runs. torch is imported only when a family asks."""
+"""Where a model runs, and giving its memory back. torch is imported only when a family asks."""
 
+import gc
 import platform
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import traceback
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
+from kencorpus.base.devices import is_out_of_memory, why_unusable
 from kencorpus.errors import InputError, KencorpusError
 
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
-def choose_device(device: str = "auto", count: int = 1) -> str:
-    """`cpu`, `cuda` or `cuda:N`, checked against the GPUs present. No GPU memory is taken."""
+
+def choose_device(device: str = "auto", count: int = 1, *, is_training: bool = False) -> str:
+    """`cpu`, `cuda` or `cuda:N`. If a GPU does not work, `auto` decodes on the CPU, but does not train there."""
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device) or (":" in device and count > 1):
         raise InputError(f"The device must be auto, cpu or cuda, or cuda:N for a single GPU, not '{device}'.")
     if device == "cpu":
@@ -19,23 +25,25 @@ def choose_device(device: str = "auto", count: int = 1) -> str:
     import torch
 
     present = torch.cuda.device_count()
-    if device == "auto":
-        device = "cuda" if present else "cpu"
-    needed = int(device.partition(":")[2] or 0) + count
-    if device != "cpu" and present < needed:
+    if device == "auto" and not present:
+        return "cpu"
+    if present < (needed := int(device.partition(":")[2] or 0) + count):
         raise InputError(f"This needs {needed} GPU(s), and torch sees {present}. Ask for fewer, or use --device cpu.")
-    return device
+    chosen = "cuda" if device == "auto" else device
+    if not (reason := next(filter(None, map(why_unusable, _gpus(chosen, count))), None)):
+        return chosen
+    fault = f"torch {torch.__version__} cannot use the GPU: {reason.rstrip('.')}."
+    if device != "auto" or is_training:
+        raise InputError(f"{fault} Free the GPU or install a torch that supports it, or give --device cpu.")
+    print(f"{fault} The CPU is used instead.", file=sys.stderr)
+    return "cpu"
 
 
 def describe_hardware(device: str, count: int = 1) -> list[str]:
     """The name of each device that a run will use."""
-    chosen = choose_device(device, count)
-    if chosen == "cpu":
+    if (chosen := choose_device(device, count)) == "cpu":
         return [f"CPU ({platform.machine()})"] * count
-    import torch
-
-    first = int(chosen.partition(":")[2] or 0)
-    return [torch.cuda.get_device_name(first + index) for index in range(count)]
+    return [sys.modules["torch"].cuda.get_device_name(gpu) for gpu in _gpus(chosen, count)]
 
 
 def number_type(precision: str, device: str) -> Any:
@@ -46,18 +54,51 @@ def number_type(precision: str, device: str) -> Any:
         raise InputError(f"{precision} needs a GPU: many CPUs lack its operations. Leave out --precision.")
     if device == "cpu" or precision == "32-true":
         return torch.float32
-    if precision == "auto":
-        precision = "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
-    return torch.bfloat16 if precision == "bf16-mixed" else torch.float16
+    with torch.cuda.device(device):
+        has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    if precision == "bf16-mixed" and not has_bfloat16:
+        raise InputError("This GPU only emulates bfloat16, which is slow. Leave out --precision.")
+    return torch.bfloat16 if has_bfloat16 and precision != "16-mixed" else torch.float16
 
 
-@contextmanager
-def explaining_memory(advice: str = "Lower --batch-size, or give another --device.") -> Iterator[None]:
-    """A full GPU gets a message and no traceback."""
-    try:
-        yield
-    except RuntimeError as error:
-        torch = sys.modules.get("torch")
-        if not (torch and isinstance(error, torch.OutOfMemoryError)):
-            raise
-        raise KencorpusError(f"The GPU ran out of memory. {advice}") from error
+def free_cached_memory() -> None:
+    """Return to the GPU its garbage, torch's freed blocks, and the cuFFT plan of each length of audio."""
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        gc.collect()
+        torch.backends.cuda.cufft_plan_cache.clear()
+        torch.cuda.empty_cache()
+
+
+def freeing_memory(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Free the models that `function` loaded, however it ends, and explain a full GPU."""
+
+    @wraps(function)
+    def call(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        try:
+            return function(*arguments, **options)
+        except BaseException as error:
+            _drop_frames(error)
+            gc.collect()  # models hold reference cycles
+            if not is_out_of_memory(error):
+                raise
+            advice = "Stop other programs on it, lower the batch size, or give another --device."
+            raise KencorpusError(f"The GPU ran out of memory. {advice}") from error
+        finally:
+            free_cached_memory()
+
+    return call
+
+
+def _gpus(device: str, count: int) -> list[str]:
+    return [device] if count == 1 else [f"cuda:{index}" for index in range(count)]
+
+
+def _drop_frames(error: BaseException | None) -> None:
+    """A notebook keeps its last error, whose frames hold the model. An unexpected error keeps them as text."""
+    if error is None or error.__traceback__ is None:
+        return
+    if not isinstance(error, KencorpusError):
+        error.add_note("It was raised in:\n" + "".join(traceback.format_tb(error.__traceback__)))
+    error.__traceback__ = None
+    _drop_frames(error.__cause__)
+    _drop_frames(error.__context__)

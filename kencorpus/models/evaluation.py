@@ -26,7 +26,7 @@ from kencorpus.ledgers.schema import TEST
 from kencorpus.models import records
 from kencorpus.models.data import Clip, Split, read_splits
 from kencorpus.models.data_checks import allowed, check_audio
-from kencorpus.models.devices import explaining_memory
+from kencorpus.models.devices import freeing_memory
 from kencorpus.models.families import family_of
 from kencorpus.models.interfaces import Conditions, Decoder, Decoding, Transcript
 from kencorpus.models.lineage import Lineage
@@ -66,7 +66,7 @@ class Evaluation:
         return _Page(self)
 
 
-@explaining_memory()
+@freeing_memory
 def evaluate(
     manifest: PathLike,
     model: PathLike,
@@ -143,7 +143,8 @@ def _record_consultation(split: Split, details: Record) -> Record:
     hashes = split.rows.select(pl.coalesce("source_hash", "audio_hash").str.head(12)).to_series()
     sample = hashes.drop_nulls().unique().sort().head(_SAMPLED_HASHES).to_list()
     entry = {"id": secrets.token_hex(8), "manifest": split.source.name, "time": records.now(), **details}
-    entry = records.new_record("consultation", **entry, audio=split.audio_fingerprint, sample=sample)
+    audio = files.fingerprint(split.rows["audio_hash"].sort().to_list())  # whatever their order, ids and labels
+    entry = records.new_record("consultation", **entry, audio=audio, sample=sample)
     logs = (split.source.parent / _CONSULTATIONS_FILE, _user_log())
     every = _read_log(logs[0], entry) | _read_log(logs[1], entry) | Counter([records.json_lines([entry])])
     for log in logs:
@@ -151,7 +152,7 @@ def _record_consultation(split: Split, details: Record) -> Record:
             log.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(log.with_name(f".{log.name}.lock")), log.open("a", encoding="utf-8") as file:
                 file.writelines((every - _read_log(log, entry)).elements())
-    return {"audio_fingerprint": entry["audio"], "audio_sample": sample, "consultations": every.total()}
+    return {"audio_fingerprint": audio, "audio_sample": sample, "consultations": every.total()}
 
 
 def _read_log(log: Path, like: Record) -> Counter[str]:

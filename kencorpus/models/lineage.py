@@ -56,16 +56,9 @@ class Lineage:
         return Lineage((*self.stages, stage), {**self.sounds, **sounds})
 
     def store_in(self, model: Path) -> None:
-        """Add the lineage to a freshly exported folder or uncompressed archive."""
         record = json.dumps(new_record("lineage", stages=self.stages)).encode()
         for name, content in {_LINEAGE_FILE: record, **self.sounds}.items():
-            if model.is_dir():
-                write_atomically(model / name, content)
-                continue
-            member = tarfile.TarInfo(f"./{name}")
-            member.size = len(content)
-            with tarfile.open(model, "a") as archive:
-                archive.addfile(member, io.BytesIO(content))
+            add_file(model, name, content)
 
     def summary(self) -> list[Record]:
         """The stages without their long lists of speakers and recordings."""
@@ -125,6 +118,16 @@ class Lineage:
             if kind == "recordings" and (sounds := self.sounds.get(f"{split}-{number}{_SUFFIX}")):
                 each[-1] |= matched_in(rows, Fingerprints.from_bytes(sounds), workspace)
         return each
+
+
+def add_file(model: Path, name: str, content: bytes) -> None:
+    """Add a file to a model's folder, or to its uncompressed archive."""
+    if model.is_dir():
+        return write_atomically(model / name, content)
+    member = tarfile.TarInfo(f"./{name}")
+    member.size = len(content)
+    with tarfile.open(model, "a") as archive:
+        return archive.addfile(member, io.BytesIO(content))
 
 
 def _identities(rows: pl.DataFrame) -> Record:

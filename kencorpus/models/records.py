@@ -140,13 +140,16 @@ def _download(name: str) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import HFValidationError
 
+    from kencorpus.base.hub import httpx
+
     try:
         folder = Path(snapshot_download(name, allow_patterns=["*.nemo", _CONFIG_FILE]))
         if is_whisper(folder):
             return Path(snapshot_download(name, allow_patterns=_MODEL_FILES, ignore_patterns=_SPARE_FILES))
-    except (OSError, HFValidationError) as error:
+    except (OSError, HFValidationError, httpx.HTTPError) as error:
+        cause = getattr(error, "strerror", None) or type(error).__name__  # such as a full disk
         raise InputError(
-            f"{name} is not a path here, and the Hugging Face Hub did not serve it ({type(error).__name__}). "
+            f"{name} is not a path here, and downloading it from the Hugging Face Hub failed ({cause}). "
             "Check the name, run `hf auth login` if the model is gated, or download its file and name that."
         ) from error
     if len(archives := sorted(folder.rglob("*.nemo"))) != 1:

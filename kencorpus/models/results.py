@@ -44,9 +44,9 @@ class Results(Printable):
     def to_markdown(self) -> str:
         """The table and its notes as Markdown."""
         cells = self._cells()
-        rows = [map(_escaped, cells.columns), ["---"] * cells.width, *(map(_escaped, row) for row in cells.rows())]
-        table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
-        return table + "".join(f"\n{_escaped(note)}\n" for note in self.notes)
+        rows = [cells.columns, ["---"] * cells.width, *cells.rows()]
+        table = "".join(f"| {' | '.join(map(escape_markdown, row))} |\n" for row in rows)
+        return table + "".join(f"\n{escape_markdown(note)}\n" for note in self.notes)
 
     def to_csv(self) -> str:
         """Every column, with rates as fractions. Text that a spreadsheet would act on has `text:` before it."""
@@ -184,9 +184,9 @@ def _notes(groups: list[list[Record]]) -> Iterator[str]:
         yield f"{report['name']} is not ranked: it was trained on what it is scored on ({report['allowed_leak']})."
 
 
-def _escaped(text: str) -> str:
+def escape_markdown(value: object) -> str:
     r"""
-    >>> print(_escaped("a|b <i>*x*</i> my_run _y_\nwww.z"))
+    >>> print(escape_markdown("a|b <i>*x*</i> my_run _y_\nwww.z"))
     a\|b \<i\>\*x\*\</i\> my_run \_y\_ www\.z
     """
-    return _MARKUP.sub(r"\\\g<0>", " ".join(plain(text).plain.split()))
+    return _MARKUP.sub(r"\\\g<0>", " ".join(plain(str(value)).plain.split()))

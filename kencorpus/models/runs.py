@@ -1,15 +1,15 @@
 """A run's folder: its record, metrics and checkpoints. A folder is never reused for another run."""
 
 import json
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kencorpus.base.files import FOLDER_MARKER, PathLike, claim_folder, locked, user_path, write_json
+from kencorpus.base.files import FOLDER_MARKER, PathLike, claim_folder, locked, user_path, write_atomically, write_json
 from kencorpus.errors import FolderBusy, InputError, name_some, shell_quote
+from kencorpus.models.checkpoints import delete
 from kencorpus.models.records import RUN_FILE, Record, json_lines, now, read_record
 from kencorpus.models.settings import MAY_CHANGE_ON_RESUME, fixed_for_a_run
 from kencorpus.reports import Finding
@@ -58,19 +58,23 @@ class Run:
         """The lines of metrics.jsonl."""
         path = self.folder / _METRICS_FILE
         lines = path.read_text("utf-8").splitlines() if path.exists() else []
-        return [json.loads(line) for line in lines if line.endswith("}")]
+        return [json.loads(line[line.rfind("{") :]) for line in lines if line.endswith("}")]
 
 
 def check_folder(folder: Path, plan: Record | None = None) -> Finding:
     """Whether a run may use `folder`: it is new, or holds an interrupted run of the same `plan`."""
-    if _is_locked(folder):
+    try:
+        with locked(folder, busy="busy") if (folder / FOLDER_MARKER / "run").exists() else nullcontext():
+            return _check_unlocked(folder, plan)
+    except FolderBusy:
         return _refusal(f"A run is active in {folder}.", "Wait for it, or name a new folder with -o.")
-    return _check_unlocked(folder, plan)
 
 
 @contextmanager
-def start(folder: Path, plan: Record, attempt: Record) -> Iterator[Run]:
+def start(folder: Path, plan: Record, attempt: Record, model_name: str) -> Iterator[Run]:
     """Hold the folder for a new run, or for another attempt at the interrupted one in it."""
+    if (folder / RUN_FILE).is_file():  # a copy, as between Kaggle's sessions, may have lost the hidden marker
+        write_atomically(folder / FOLDER_MARKER / "run", "")
     claim_folder(folder, "run")
     with locked(folder, busy=f"A run is active in {folder}. {_ANOTHER_FOLDER}"):
         if (finding := _check_unlocked(folder, plan)).status == "failed":
@@ -80,9 +84,10 @@ def start(folder: Path, plan: Record, attempt: Record) -> Iterator[Run]:
         attempts = [*earlier, {"started": now(), **attempt, "settings": own}]
         run = Run(folder.absolute(), plan | {"attempts": attempts, "result": None})
         run.save()
-        # What a killed attempt was in the middle of writing can be gigabytes.
-        for partial in [*run.folder.glob(".*.partial"), *run.checkpoints.glob(".*.partial")]:
-            shutil.rmtree(partial) if partial.is_dir() else partial.unlink()
+        # A killed attempt can leave gigabytes half written, a model that is not on record, or half of a line.
+        for path in [*folder.glob(".*.partial"), *run.checkpoints.glob(".*.partial"), folder / model_name]:
+            delete(path)
+        write_atomically(folder / _METRICS_FILE, json_lines(run.metrics()))
         yield run
 
 
@@ -109,16 +114,6 @@ def _identity(record: Record) -> dict[str, Any]:
 
 def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     return [f"{key} ({old.get(key)}, now {new.get(key)})" for key in old | new if old.get(key) != new.get(key)]
-
-
-def _is_locked(folder: Path) -> bool:
-    if not (folder / FOLDER_MARKER / "run").exists():
-        return False
-    try:
-        with locked(folder, busy="A run is active."):
-            return False
-    except FolderBusy:
-        return True
 
 
 def _refusal(message: str, remedy: str) -> Finding:

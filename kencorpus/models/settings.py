@@ -11,11 +11,11 @@ from kencorpus.ledgers.schema import DEFAULT_MAX_DURATION
 
 _Chosen = TypeVar("_Chosen", bound="Settings")
 
-# These say where a run happens and how it fits in memory, so they may change when it resumes.
-_BATCH = ("batch_seconds", "batch_size")
+_BATCH = {"s": "batch_seconds", "clips": "batch_size"}  # the setting for each unit
+# These say where a run happens and how it fits the machine, so they may change when it resumes.
 MAY_CHANGE_ON_RESUME = (
-    *("device", "workers", "tarred", "wandb"),
-    *(*_BATCH, "accumulate", "validation_batch_seconds", "gradient_checkpointing"),
+    *("device", "workers", "tarred", "wandb", "keep_checkpoints"),
+    *(*_BATCH.values(), "accumulate", "validation_batch_seconds", "gradient_checkpointing"),
 )
 
 
@@ -84,7 +84,7 @@ class Settings:
     @property
     def batch(self) -> float:
         """The most that a device takes at once, in `BATCH_UNIT`."""
-        return 1
+        return getattr(self, _BATCH[self.BATCH_UNIT], 1)
 
     @property
     def validation_batch(self) -> float:
@@ -126,7 +126,7 @@ def fixed_for_a_run(settings: Mapping[str, Any]) -> dict[str, Any]:
     {'steps': 9, 'batch_size times accumulate': 12}
     """
     fixed = {name: value for name, value in settings.items() if name not in MAY_CHANGE_ON_RESUME}
-    batch = next((name for name in _BATCH if name in settings), "a batch")
+    batch = next((name for name in _BATCH.values() if name in settings), "a batch")
     return fixed | {f"{batch} times accumulate": round(settings.get(batch, 1) * settings["accumulate"], 6)}
 
 

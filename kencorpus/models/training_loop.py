@@ -1,38 +1,123 @@
-"""The training loop of every family, with its batch sizing and checkpoints, on one device or on several."""
+"""The training loop of every family, with its batch sizing, on one device or on several."""
 
-import copy
 import math
-import random
 import sys
+from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
+from loky.backend import get_context
 from torch import distributed
 from torch.utils.data import DataLoader
 
-from kencorpus.base.files import replacing
+from kencorpus.audio.sound import Floats
+from kencorpus.base.devices import is_out_of_memory
 from kencorpus.base.progress import progress
 from kencorpus.errors import KencorpusError
 from kencorpus.models.batches import Visit, grouped, steps
-from kencorpus.models.data import Clip, TrainingData
-from kencorpus.models.devices import choose_device, number_type
-from kencorpus.models.interfaces import Learner, Outcome
+from kencorpus.models.checkpoints import Checkpoints, check_space, ranked
+from kencorpus.models.data import Clip, Split, TrainingData
+from kencorpus.models.data_checks import choose_prompt
+from kencorpus.models.devices import choose_device, free_cached_memory, number_type
+from kencorpus.models.records import Record
 from kencorpus.models.runs import Run
 from kencorpus.models.settings import Settings
-
-_State = dict[str, Any]
+from kencorpus.reports import Finding
+from kencorpus.scoring import Score
 
 _STEPS_BETWEEN_LOG_LINES = 10
 _MOST_SKIPPED_IN_A_ROW = 30  # 16-bit training halves its scale at each overflow, from 2**16
+_MARGIN = 1.1  # a trial batch is this much larger than those that follow
+_BYTES_AROUND_A_TENSOR = 500  # its name and headers in a file
+_LINEAGE_BYTES_A_SECOND = 300  # of audio: its fingerprints and hashes, which the model carries
 _NOT_FINITE = "Start a new run with a lower --learning-rate, or with --precision 32-true."
+
+
+class Learner(Protocol):
+    """A family's model, as the training loop sees it."""
+
+    BETAS: tuple[float, float]
+    SUFFIX: str  # of its checkpoints
+    SAVED_MOMENTS: Any  # the number type of the optimizer's moments in a checkpoint
+    model: Any
+    example: Any  # makes what `loss` takes from a clip and its visit's flag; a loader's processes get a copy
+
+    def move_to(self, device: Any) -> None: ...
+
+    def loss(self, examples: Sequence[Any]) -> Any:
+        """The sum over a batch."""
+
+    def weight(self, examples: Sequence[Any]) -> float:
+        """What the sum over a step is divided by."""
+
+    def transcribe(self, clips: Sequence[Floats]) -> list[str]: ...
+
+    def score(self, split: Split, texts: list[str]) -> Score: ...
+
+    def weights(self) -> dict[str, Any]: ...
+
+    def load(self, weights: dict[str, Any]) -> None: ...
+
+    def export(self, destination: Path, base_name: str) -> None: ...
+
+
+@dataclass
+class Training(ABC):
+    """One run, from the preflight to the export. A family adds its own checks and files."""
+
+    data: TrainingData  # after `check`, without any rows that it left out
+    settings: Any  # after `check`, with the prompt chosen
+    prompt_named: Callable[[str | None], str]
+    small_files_bytes: int = 0  # of an exported model
+
+    def check(self, are_rows_valid: bool, folder: Path) -> list[Finding]:
+        """The preflight's checks of the model and the disk. They take no GPU. Invalid rows may lack audio or text."""
+        prompt, finding = choose_prompt(self.data, self.settings.prompt, self.prompt_named)
+        self.settings = replace(self.settings, prompt=prompt)
+        findings = [finding, *self.check_data()]
+        if not are_rows_valid or any(finding.status == "failed" for finding in findings):
+            return [*findings, Finding("model", "not_checked", 0, "This check waits for the failures above.")]
+        self.learner = learner = self.load()
+        trained = [weights for weights in learner.model.parameters() if weights.requires_grad]
+        message = f"The model loads, with {sum(weights.numel() for weights in trained):,} parameters to train."
+        best = _file_size(learner.weights().values())
+        last = best + 2 * _file_size(trained, learner.SAVED_MOMENTS.itemsize)
+        lineage = round(self.data.rows("duration")["duration"].sum() * _LINEAGE_BYTES_A_SECOND)
+        model = _file_size(learner.model.parameters()) + self.small_files_bytes + lineage
+        findings.append(Finding("model", "passed", 0, message))
+        return [*findings, check_space(folder, self.settings, best, last, model)]
+
+    def try_step(self) -> dict[str, float]:
+        """A training step that changes nothing. Returns the largest batches that fit in memory."""
+        self.trainer = Trainer(self.learner, self.data, self.settings)
+        return self.trainer.try_step()
+
+    def train(self, run: Run, destination: Path) -> Record:
+        """Train, going on from the run's checkpoints if there are any, and export the best step to `destination`."""
+        self.fit(run)
+        checkpoints = Checkpoints(run.checkpoints, self.learner.SUFFIX)
+        scores = (checkpoints.last() or {})["validations"]
+        best = ranked(scores)[0]
+        self.learner.load(checkpoints.weights(best))
+        self.learner.export(destination, run.record["base"]["name"])
+        return {"steps": max(scores), "best_step": best, "validation_wer": scores[best], "base_wer": scores.get(0)}
+
+    def fit(self, run: Run) -> None:
+        self.trainer.fit(run)
+
+    @abstractmethod
+    def check_data(self) -> list[Finding]: ...
+
+    @abstractmethod
+    def load(self) -> Learner: ...
 
 
 class Trainer:
@@ -41,11 +126,11 @@ class Trainer:
         self.data = data
         self.settings = settings
         self.rank = rank
-        self.device = torch.device(choose_device(settings.device, settings.devices))
+        self.device = torch.device(choose_device(settings.device, is_training=True))
+        self._dtype = number_type(settings.precision, str(self.device))
         learner.move_to(self.device)
         self.validations: dict[int, float] = {}
         self._online: Any = None
-        self._dtype = number_type(settings.precision, self.device.type)
         self._weights = [weights for weights in learner.model.parameters() if weights.requires_grad]
         # With `foreach`, each step would need a fifth copy of the model.
         self.optimizer = torch.optim.AdamW(
@@ -77,7 +162,7 @@ class Trainer:
     def fit(self, run: Run) -> None:
         """Train to the end, from the last checkpoint if there is one."""
         settings = self.settings
-        self._resume(run)
+        self._resume(Checkpoints(run.checkpoints, self.learner.SUFFIX))
         done = max(self.validations, default=0)
         losses = []
         skipped = 0
@@ -87,7 +172,9 @@ class Trainer:
             for step, (clips, examples) in zip(range(done + 1, settings.steps + 1), self._loader(done), strict=False):
                 if self._is_out_of_patience():
                     break
-                _seed(settings.seed + step * settings.devices + self.rank)  # a resumed run drops the same units
+                seed = (settings.seed + step * settings.devices + self.rank) % 2**32
+                np.random.seed(seed)
+                torch.manual_seed(seed)  # a resumed run drops the same units
                 loss = self.step(clips, examples, settings.rate_at(step))
                 losses += [] if loss is None else [loss]
                 skipped = skipped + 1 if loss is None else 0
@@ -142,7 +229,9 @@ class Trainer:
         workers = settings.workers
         if workers is None:
             workers = min(4, torch.get_num_threads()) if self.device.type == "cuda" else 0
-        return DataLoader(_StepDataset(self.learner.example), None, sampler=own, num_workers=workers, collate_fn=tuple)
+        # A fork is not safe after CUDA or Polars has started, and a spawn would run the caller's script again.
+        options = {"num_workers": workers, "multiprocessing_context": get_context("loky")} if workers else {}
+        return DataLoader(_StepDataset(self.learner.example), None, sampler=own, collate_fn=tuple, **options)
 
     def _transcribe(self, clips: Sequence[Clip]) -> list[str]:
         self.learner.model.eval()
@@ -160,28 +249,41 @@ class Trainer:
         score = self.learner.score(self.data.validation, [hypotheses[clip] for clip in every_clip])
         self.validations[step] = score.wer
         self._log(run, step, validation_wer=score.wer, validation_words=score.words)
-        if self.rank:
-            return
-        note = " (best)" if _ranked(self.validations)[:1] == [step] else ""
-        print(f"Step {step:,}: validation WER {score.wer:.2%}{note if step else ' (the base model)'}", file=sys.stderr)
+        if self.rank == 0:
+            note = " (best)" if ranked(self.validations)[:1] == [step] else "" if step else " (the base model)"
+            print(f"Step {step:,}: validation WER {score.wer:.2%}{note}", file=sys.stderr)
         if step:
-            state = {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
-            state |= {"weights": self.learner.weights(), "validations": self.validations}
-            _Checkpoints(run.checkpoints, self.learner.SUFFIX).save(state, self.settings.keep_checkpoints)
+            self._save(Checkpoints(run.checkpoints, self.learner.SUFFIX))
 
-    def _resume(self, run: Run) -> None:
-        if state := _Checkpoints(run.checkpoints, self.learner.SUFFIX).last():
+    def _save(self, checkpoints: Checkpoints) -> None:
+        """Training goes on from the moments as they are saved, so a resumed run ends as an unbroken one does."""
+        saved = self.optimizer.state_dict()
+        for number, own in saved["state"].items():
+            rounded = {name: own[name].to(self.learner.SAVED_MOMENTS) for name in ("exp_avg", "exp_avg_sq")}
+            for name, moment in rounded.items():
+                own[name].copy_(moment)
+            saved["state"][number] = own | rounded
+        if self.rank == 0:
+            state = {"optimizer": saved, "scaler": self.scaler.state_dict(), "validations": self.validations}
+            checkpoints.save(state | {"weights": self.learner.weights()}, self.settings.keep_checkpoints)
+
+    def _resume(self, checkpoints: Checkpoints) -> None:
+        if self.rank == 0:
+            checkpoints.finish_saving(self.settings.keep_checkpoints)
+        if self.settings.devices > 1:
+            distributed.barrier()
+        if state := checkpoints.last():
             self.learner.load(state["weights"])
-            moments = state["optimizer"]["state"]
-            if self.device.type == "cpu":
-                moments = copy.deepcopy(moments)  # or they would stay mapped to a file that is soon replaced
-            self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+            self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state["optimizer"]["state"]})
+            # A tensor that torch had no need to move, such as `step`, is still mapped to the checkpoint's file.
+            for own in self.optimizer.state.values():
+                own.update({name: tensor.clone() for name, tensor in own.items()})
             if state["scaler"]:
                 self.scaler.load_state_dict(state["scaler"])
             self.validations = dict(state["validations"])
 
     def _is_out_of_patience(self) -> bool:
-        since_best = sum(later > best for best in _ranked(self.validations)[:1] for later in self.validations)
+        since_best = sum(later > best for best in ranked(self.validations)[:1] for later in self.validations)
         return 0 < self.settings.patience <= since_best
 
     def _log(self, run: Run, step: int, **metrics: float) -> None:
@@ -198,15 +300,6 @@ class Trainer:
         return wandb.init(project=self.settings.wandb, name=run.record["name"], dir=run.folder)
 
 
-def restore_best(learner: Learner, run: Run) -> Outcome:
-    """Give the model the weights of the finished run's best step."""
-    checkpoints = _Checkpoints(run.checkpoints, learner.SUFFIX)
-    validations = (checkpoints.last() or {})["validations"]
-    best = _ranked(validations)[0]
-    learner.load(checkpoints.weights(best))
-    return Outcome(max(validations), best, validations[best], validations.get(0))
-
-
 @dataclass
 class _Batcher:
     """Splits work into batches of up to `limit`, in clips or padded seconds. A full device lowers the limit."""
@@ -217,58 +310,53 @@ class _Batcher:
     whole: float  # a lowered limit divides this evenly
     undo: Callable[[], None] = lambda: None  # takes back what the batches so far have done
 
-    def run(self, clips: Sequence[Clip], work: Callable[[slice], Any]) -> list[Any]:
-        """The result of each batch. If one does not fit, all are done again in smaller ones."""
-        results = []
-        for batch in self._batches(clips):
-            try:
-                results.append(work(batch))
-            except torch.OutOfMemoryError:
-                if len(clips[batch]) == 1:
-                    raise
-                break
-        else:
-            return results
-        self.undo()
-        torch.cuda.empty_cache()
-        self.limit = self.whole / (math.floor(self.whole / self._padded(clips[batch]) + 1e-6) + 1)
-        print(f"Memory is short, so {self.name} goes on in batches of up to {self.size}.", file=sys.stderr)
-        return self.run(clips, work)
+    def run(self, clips: Sequence[Clip], work: Callable[[slice], Any], is_retry: bool = False) -> list[Any]:
+        """The result of each batch. If one does not fit, all are done again, in smaller ones if there can be."""
+        results: list[Any] = []
+        for batch in self._batches(clips, self.limit):
+            if _fits(batch, lambda one: results.append(work(one))):
+                continue
+            self.undo()
+            if len(clips[batch]) > 1:
+                self._lower_below(self._padded(clips[batch]))
+                print(f"Memory is short, so {self.name} goes on in batches of up to {self.size}.", file=sys.stderr)
+            elif is_retry:
+                raise torch.OutOfMemoryError
+            return self.run(clips, work, is_retry=len(clips[batch]) == 1)
+        return results
 
     @property
     def size(self) -> str:
         return f"{max(1, math.floor(self.limit))} {self.unit}"
 
     def find_limit(self, clips: Sequence[Clip], work: Callable[[Sequence[Clip]], Any]) -> None:
-        """Try the batch with the longest clip or label, and the fullest one, until both fit."""
+        """Try the batch with the longest clip or label, and the fullest one, until both fit with a margin."""
         ordered = sorted(clips, key=lambda clip: (self._size(clip), len(clip.text.encode())), reverse=True)
-        tried = None
-        while tried != self.limit:
-            tried = self.limit
-            batches = [ordered[batch] for batch in self._batches(ordered)]
-            fullest = max(batches, key=self._padded)
-            if not all(self._fits(one, work) for one in dict.fromkeys(map(tuple, (batches[0], fullest)))):
-                raise KencorpusError(self._advice(ordered[0], work))
+        batches = [tuple(ordered[batch]) for batch in self._batches(ordered, self.limit * _MARGIN)]
+        for batch in dict.fromkeys((batches[0], max(batches, key=self._padded))):
+            if _fits(batch, work):
+                continue
+            if len(batch) == 1:
+                raise KencorpusError(self._advice(batch[0], work))
+            self._lower_below(self._padded(batch) / _MARGIN)
+            return self.find_limit(clips, work)
+        return None
 
-    def _fits(self, clips: Sequence[Clip], work: Callable[[Sequence[Clip]], Any]) -> bool:
-        try:
-            self.run(clips, lambda batch: work(clips[batch]))
-        except torch.OutOfMemoryError:
-            return False
-        return True
+    def _lower_below(self, size: float) -> None:
+        self.limit = self.whole / (math.floor(self.whole / size + 1e-6) + 1)
 
     def _advice(self, clip: Clip, work: Callable[[Sequence[Clip]], Any]) -> str:
         def is_too_long(seconds: int) -> bool:
             text = clip.text[: math.ceil(len(clip.text) * seconds / clip.seconds)]
-            return not self._fits([clip._replace(offset=clip.offset or 0, seconds=seconds, text=text)], work)
+            return not _fits([clip._replace(offset=clip.offset or 0, seconds=seconds, text=text)], work)
 
         fault = f"The GPU ran out of memory in {self.name}, on a single clip of {clip.seconds:.1f} s."
         if longest := bisect_left(range(1, math.ceil(clip.seconds)), True, key=is_too_long):
             return f"{fault} Its first {longest} s fit: build with --max-duration {longest} --segment."
         return f"{fault} No shorter one fits either. Stop other programs on the GPU, or use a larger one."
 
-    def _batches(self, clips: Sequence[Clip]) -> list[slice]:
-        return grouped([self._size(clip) for clip in clips], self.limit)
+    def _batches(self, clips: Sequence[Clip], limit: float) -> list[slice]:
+        return grouped([self._size(clip) for clip in clips], limit)
 
     def _size(self, clip: Clip) -> float:
         return 1 if self.unit == "clips" else clip.seconds
@@ -277,71 +365,26 @@ class _Batcher:
         return len(clips) * max(map(self._size, clips))
 
 
+def _fits(batch: Any, work: Callable[[Any], Any]) -> bool:
+    try:
+        work(batch)
+        return True
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+    free_cached_memory()  # only now has the error let go of the batch's tensors
+    return False
+
+
 @dataclass(frozen=True)
-class _Checkpoints:
-    """The best weights of a run, and all that resuming needs. The files are written whole and hold no code."""
-
-    folder: Path
-    suffix: str
-
-    def save(self, state: _State, keep: int) -> None:
-        """`state` has the `weights`, `optimizer`, `scaler` and `validations` after a step."""
-        kept = {self._file(best) for best in _ranked(state["validations"])[:keep]}
-        if (newest := self._file(max(state["validations"]))) in kept:
-            _write(state["weights"], newest)
-        _write(state, self.folder / f"last{self.suffix}")
-        for path in set(self.folder.glob(f"step-*{self.suffix}")) - kept:
-            path.unlink()
-
-    def last(self) -> _State | None:
-        path = self.folder / f"last{self.suffix}"
-        return _from_release_0_1_0(_read(path)) if path.exists() else None
-
-    def weights(self, step: int) -> _State:
-        state = _read(self._file(step))
-        return dict(state.get("state_dict", state))
-
-    def _file(self, step: int) -> Path:
-        return self.folder / f"step-{step:07}{self.suffix}"
-
-
-def _ranked(validations: Mapping[int, float]) -> list[int]:
-    """The trained steps by their WER, best first. Of two equals the earlier wins. Step 0 is the base model."""
-    return sorted((step for step in validations if step), key=lambda step: (validations[step], step))
-
-
-def _from_release_0_1_0(state: _State) -> _State:
-    """Release 0.1.0 wrote Lightning's keys for Nemotron, and `adapter` for Whisper's weights."""
-    if "state_dict" not in state:
-        return {"weights": state.get("adapter")} | state
-    return {
-        "weights": state["state_dict"],
-        "optimizer": state["optimizer_states"][0],
-        "scaler": state.get("MixedPrecision"),
-        "validations": state["callbacks"]["validations"],
-    }
-
-
-def _write(state: _State, path: Path) -> None:
-    with replacing(path) as partial, partial.open("wb") as file:
-        torch.save(state, file)
-
-
-def _read(path: Path) -> _State:
-    return dict(torch.load(path, map_location="cpu", weights_only=True, mmap=sys.platform != "win32"))
-
-
 class _StepDataset:
-    """What a loader's processes hold: no model, and no Polars, which is not safe after a fork."""
+    """What a loader's processes get a copy of, so it holds no model."""
 
-    def __init__(self, example: Any) -> None:
-        self.example = example
+    example: Any
 
     def __getitem__(self, visits: list[Visit]) -> tuple[list[Clip], list[Any]]:
         return [clip for clip, _ in visits], [self.example(*visit) for visit in visits]
 
 
-def _seed(seed: int) -> None:
-    random.seed(seed % 2**32)
-    np.random.seed(seed % 2**32)
-    torch.manual_seed(seed % 2**32)
+def _file_size(tensors: Iterable[Any], bytes_each: int = 4) -> int:
+    return sum(tensor.numel() * bytes_each + _BYTES_AROUND_A_TENSOR for tensor in tensors)

@@ -13,7 +13,7 @@ from kencorpus.base.files import PathLike, user_path
 from kencorpus.base.outputs import check_output, write_output
 from kencorpus.base.progress import progress
 from kencorpus.errors import InputError
-from kencorpus.models.devices import explaining_memory
+from kencorpus.models.devices import freeing_memory
 from kencorpus.models.families import family_of
 from kencorpus.models.interfaces import Decoding
 from kencorpus.models.records import json_lines, locate
@@ -34,7 +34,7 @@ class Transcription:
     error: str | None = None
 
 
-@explaining_memory()
+@freeing_memory
 def transcribe(
     sources: PathLike | Sequence[PathLike],
     model: PathLike,

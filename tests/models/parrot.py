@@ -11,7 +11,7 @@ import numpy as np
 import soundfile
 
 from kencorpus.models.data import read_splits
-from kencorpus.models.interfaces import Conditions, Outcome, Transcript
+from kencorpus.models.interfaces import Conditions, Transcript
 from kencorpus.models.settings import Settings
 
 NAME, MODEL_NAME, LIBRARIES = "parrot", "model", ("numpy",)
@@ -61,7 +61,7 @@ class Training:
     data: object
     settings: Settings
 
-    def check(self, are_rows_valid):
+    def check(self, are_rows_valid, folder):
         return []
 
     def try_step(self):
@@ -71,7 +71,7 @@ class Training:
         run.log(1, loss=1.0)
         learned = self.data.train.rows.select("duration", "text").rows()
         write_model(destination, {round(seconds * 16_000): text for seconds, text in learned})
-        return Outcome(self.settings.steps, 1, 0.5, 1.0)
+        return {"steps": self.settings.steps, "best_step": 1, "validation_wer": 0.5, "base_wer": 1.0}
 
 
 def training(base, data, settings):

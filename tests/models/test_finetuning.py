@@ -109,10 +109,11 @@ def test_a_builds_audio_is_decoded_once(monkeypatch):
     assert preflight("out", "base").to_dict() == first.to_dict()
 
 
-def test_every_setting_is_a_parameter_of_both_functions():
-    named = inspect.signature(preflight).parameters.keys()
-    assert named > {field.name for field in dataclasses.fields(Settings)}
-    assert inspect.signature(finetune).parameters.keys() == named | {"on_preflight"}
+def test_every_setting_is_a_parameter_and_the_preflight_takes_them_all():
+    parameters = inspect.signature(finetune).parameters
+    assert parameters.keys() > {field.name for field in dataclasses.fields(Settings)}
+    options = {name: one.default for name, one in parameters.items() if one.kind == one.KEYWORD_ONLY}
+    assert preflight("data", "base", **options).to_dict() == preflight("data", "base").to_dict()
 
 
 def test_a_recording_is_recognised_in_another_container():

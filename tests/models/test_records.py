@@ -36,7 +36,7 @@ def test_a_downloaded_folder_stands_for_its_one_archive(tmp_path):
 
 
 def test_a_name_that_is_nowhere_is_explained(snapshot):
-    with pytest.raises(InputError, match="Hub did not serve it"):
+    with pytest.raises(InputError, match="from the Hugging Face Hub failed"):
         locate("lab/absent")
     with pytest.raises(InputError, match="There is no model at hub/typo"):
         locate("hub/typo")

@@ -5,6 +5,8 @@ import logging
 import pickle
 import re
 import sys
+import tarfile
+import tempfile
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -12,8 +14,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml  # type: ignore[import-untyped, unused-ignore]
 from omegaconf import OmegaConf
+from sentencepiece import sentencepiece_model_pb2
 
 from kencorpus.base.tokenizers import parse_tokenizer, read_archive, unzipped
 from kencorpus.errors import InputError, name_some
@@ -23,9 +27,11 @@ Context = tuple[int, int]
 ContextLike = str | Sequence[int]
 
 DEFAULT_CONTEXT = (56, 13)
+WEIGHTS_FILE = "model_weights.ckpt"
 _MAX_SYMBOLS_PER_FRAME = 10
 _MODEL_CLASS = "EncDecRNNTBPEModelWithPrompt"
 _CONFIG = "model_config.yaml"
+_ROW_FOR_EACH_PIECE = re.compile(r"decoder\.prediction\.embed\.|joint\.joint_net\.")
 _LANGUAGE_TAG = re.compile(r"<[a-z]{2,3}-[A-Za-z]{2,4}>")
 
 # A stream equals the offline pass only under these settings. Each maps to NeMo's default and the allowed values.
@@ -71,6 +77,7 @@ class Archive:
         self.config: Any = config.get("model", config)
         self._require_streamable()
         self.tokenizer = parse_tokenizer(files, path)
+        self._added: list[str] = []
         self.prompts: dict[str, int] = dict(self.config.model_defaults.get("prompt_dictionary") or {})
 
     @property
@@ -94,6 +101,15 @@ class Archive:
     def text(self, tokens: list[int]) -> str:
         return " ".join(_LANGUAGE_TAG.sub(" ", self.tokenizer.decode(tokens)).split())
 
+    def extend(self, characters: Sequence[str]) -> None:
+        """Add a piece for each character. The restored model still writes what the original wrote."""
+        proto = sentencepiece_model_pb2.ModelProto.FromString(self.tokenizer.serialized_model_proto())
+        rarest = min(piece.score for piece in proto.pieces)
+        for character in characters:
+            proto.pieces.add(piece=character, score=rarest)
+        self.tokenizer.load_from_serialized_proto(proto.SerializeToString())
+        self._added += characters
+
     def restore(self, context: Context, overrides: dict[str, Any] | None = None) -> Any:
         """The model on the CPU, fixed to one context and to greedy decoding, with no saved loader or optimizer."""
         config = copy.deepcopy(self.config)
@@ -111,11 +127,36 @@ class Archive:
         }
         for key, value in (fixed | (overrides or {})).items():
             OmegaConf.update(config, key, value, merge=False)
-        plain = str(unzipped(self.path))
+        restore = asr_models().ASRModel.restore_from
         try:
-            return asr_models().ASRModel.restore_from(plain, override_config_path=config, map_location="cpu")
-        except (RuntimeError, EOFError, FileNotFoundError, pickle.UnpicklingError) as error:
+            with tarfile.open(unzipped(self.path)) as tar:
+                return restore(str(self.path), config, "cpu", save_restore_connector=self._connector(tar))
+        except (RuntimeError, EOFError, KeyError, FileNotFoundError, pickle.UnpicklingError) as error:
             raise InputError(f"NeMo cannot restore {self.path}: {str(error)[:300]}\nDownload it again.") from error
+
+    def _connector(self, tar: tarfile.TarFile) -> Any:
+        """Unpacks only the small files, which saving needs again. The weights are read from where they are."""
+        from nemo.core.connectors.save_restore_connector import SaveRestoreConnector
+
+        members = {Path(member.name).name: member for member in tar}
+        weights = tar.extractfile(members.pop(WEIGHTS_FILE))
+        connector = SaveRestoreConnector()
+        connector.folder = tempfile.TemporaryDirectory(prefix="kencorpus-")  # it lasts as long as the model
+        connector.model_extracted_dir = folder = connector.folder.name
+        connector._safe_extract(tar, folder, members.values())
+        connector._load_state_dict_from_disk = lambda _, map_location: self._grown(torch.load(weights, map_location))
+        for path in Path(folder).glob("*.model"):
+            path.write_bytes(self.tokenizer.serialized_model_proto())
+        for path in Path(folder).glob("*vocab*"):  # lists of the pieces, which NeMo keeps but does not read
+            path.write_bytes(path.read_bytes() + "".join(f"{piece}\n" for piece in self._added).encode())
+        return connector
+
+    def _grown(self, weights: dict[str, Any]) -> dict[str, Any]:
+        """New rows go before blank, which is always last. As the mean of the old rows, they never outscore them all."""
+        for name in filter(_ROW_FOR_EACH_PIECE.match, weights):
+            pieces, blank = weights[name][:-1], weights[name][-1:]
+            weights[name] = torch.cat([pieces, *[pieces.mean(0, keepdim=True)] * len(self._added), blank])
+        return weights
 
     def _require_streamable(self) -> None:
         target = str(self.config.get("target", "model of unknown class")).rpartition(".")[2]

@@ -5,9 +5,11 @@ of them at each, those of blank and of the next token. So the joint is computed 
 those two are kept, and the backward pass computes each block again.
 """
 
+import io
 import threading
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,7 +20,9 @@ from torch.utils.checkpoint import checkpoint
 
 from kencorpus.audio.sound import Floats
 from kencorpus.models.data import Clip, Split
-from kencorpus.models.nemotron.archive import Archive
+from kencorpus.models.devices import number_type
+from kencorpus.models.lineage import add_file
+from kencorpus.models.nemotron.archive import WEIGHTS_FILE, Archive
 from kencorpus.models.nemotron.settings import NemotronSettings
 from kencorpus.models.nemotron.stepping import Stepper
 from kencorpus.scoring import Score, score
@@ -31,6 +35,7 @@ _ENOUGH_GPU_BYTES = 30 * 1024**3  # the model, its optimizer and the activations
 class NemotronLearner:
     BETAS = (0.9, 0.98)
     SUFFIX = ".ckpt"
+    SAVED_MOMENTS = torch.bfloat16  # in 32 bits, two checkpoints and the best weights would take 18 GB
 
     def __init__(self, archive: Archive, settings: NemotronSettings) -> None:
         # The first two are for whoever trains the exported model with NeMo itself.
@@ -52,8 +57,12 @@ class NemotronLearner:
             is_wanted = (
                 device.type == "cpu" or torch.cuda.get_device_properties(device).total_memory < _ENOUGH_GPU_BYTES
             )
-        for layer in self.model.encoder.layers if is_wanted else ():
-            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+        lacks_bfloat16 = number_type("auto", str(device)) == torch.float16
+        for layer in self.model.encoder.layers:
+            if lacks_bfloat16:  # NeMo would move attention from 16 bits to an emulated bfloat16
+                layer.self_attn.forward = torch.autocast(device.type, enabled=False)(layer.self_attn.forward)
+            if is_wanted:
+                layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
 
     def weight(self, examples: Sequence[Any]) -> float:
         if self.model.cfg.get("rnnt_reduction") == "mean_volume":
@@ -81,6 +90,13 @@ class NemotronLearner:
 
     def load(self, weights: dict[str, Any]) -> None:
         self.model.load_state_dict(weights)
+
+    def export(self, destination: Path, base_name: str) -> None:
+        """NeMo alone would first write a second copy of the weights to the temporary folder."""
+        with io.BytesIO() as weights:
+            self.model._save_restore_connector._save_state_dict_to_disk = lambda state, _: torch.save(state, weights)
+            self.model.cpu().save_to(str(destination))
+            add_file(destination, WEIGHTS_FILE, weights.getvalue())
 
 
 def transducer_losses(

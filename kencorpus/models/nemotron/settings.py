@@ -13,6 +13,7 @@ class NemotronSettings(Settings):
     context: Context = DEFAULT_CONTEXT
     batch_seconds: float = 200  # of padded audio, on each device
     validation_batch_seconds: float = 120
+    keep_checkpoints: int = 1  # each takes 2.55 GB
     fastemit: float = 0.005
     missing_characters: str = "refuse"
 
@@ -25,10 +26,6 @@ class NemotronSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "context", parse_context(self.context))
-
-    @property
-    def batch(self) -> float:
-        return self.batch_seconds
 
     @property
     def validation_batch(self) -> float:

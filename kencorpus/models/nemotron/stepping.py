@@ -78,7 +78,8 @@ class Stepper:
 
     def offline(self, clips: Sequence[Floats]) -> tuple[Any, Any, list[list[int]]]:
         """NeMo's own pass over whole clips: the prompted encoder rows, how many of each are real, and the tokens."""
-        with self.lock, torch.inference_mode():
+        # Not inference mode: a long clip makes the encoder extend its position table, which training then uses.
+        with self.lock, torch.no_grad():
             self._use_context()
             encoded, rows = self.encode_whole(clips)
             rows = rows * rows.new_tensor([len(clip) >= self._hop for clip in clips])

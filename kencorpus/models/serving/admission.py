@@ -12,7 +12,7 @@ import re
 import secrets
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import jwt
@@ -79,6 +79,7 @@ class Tokens:
         return str(jwt.encode(claims, self._secret, _ALGORITHM))
 
     def check(self, token: str) -> None:
+        """A refusal is logged and sent, so it never quotes the token."""
         try:
             claims = jwt.decode(
                 token.encode(errors="replace"),
@@ -89,13 +90,13 @@ class Tokens:
                 options={"require": ["exp", "aud"], "verify_iat": False},
             )
         except jwt.ExpiredSignatureError as error:
-            raise _BadToken("The token has expired. Get a new link or token.") from error
+            raise Ending(Code.REFUSED, "The token has expired. Get a new link or token.") from error
         except (jwt.MissingRequiredClaimError, jwt.InvalidAudienceError) as error:
-            raise _BadToken(f"The token needs an expiry, and the audience '{_AUDIENCE}'.") from error
+            raise Ending(Code.REFUSED, f"The token needs an expiry, and the audience '{_AUDIENCE}'.") from error
         except jwt.PyJWTError as error:
-            raise _BadToken("The token is not valid for this server. Get a new link or token.") from error
+            raise Ending(Code.REFUSED, "The token is not valid for this server. Get a new link or token.") from error
         if int(claims["exp"]) > time.time() + _MAX_TOKEN_SECONDS + _CLOCK_SKEW:
-            raise _BadToken(f"The token must expire within {_MAX_TOKEN_SECONDS} seconds.")
+            raise Ending(Code.REFUSED, f"The token must expire within {_MAX_TOKEN_SECONDS} seconds.")
 
 
 class Service:
@@ -141,10 +142,7 @@ class Service:
             await connection.close(ending, self.limits.max_idle_seconds)
 
     async def _run_session(self, connection: Connection, number: int) -> Ending:
-        try:
-            self.tokens.check(await self._token(connection))
-        except _BadToken as error:
-            raise Ending(Code.REFUSED, str(error)) from None
+        self.tokens.check(await self._token(connection))
         with self._stream_slot() as model:
             log.info("Socket %d is streaming (%d of %d).", number, self._streams, self.limits.max_streams)
             final, ending = await Session(connection, model, self.limits).run()
@@ -158,9 +156,9 @@ class Service:
                 with self._waiting_until(timeout):
                     message = await connection.receive()
         except TimeoutError:
-            raise _BadToken("No token came in time.") from None
+            raise Ending(Code.REFUSED, "No token came in time.") from None
         if not (isinstance(message, dict) and isinstance(token := message.get("token"), str)):
-            raise _BadToken('The first message must be {"token": "..."}.')
+            raise Ending(Code.REFUSED, 'The first message must be {"token": "..."}.')
         return token
 
     @contextmanager
@@ -206,12 +204,6 @@ def _require_origin(origin: str) -> _Origin:
 
 
 def _is_address(name: str) -> bool:
-    try:
-        ipaddress.ip_address(name)
-    except ValueError:
-        return False
-    return True
-
-
-class _BadToken(Exception):
-    """Its message is safe to log and to send: it never quotes the token."""
+    with suppress(ValueError):
+        return bool(ipaddress.ip_address(name))
+    return False

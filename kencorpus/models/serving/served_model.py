@@ -10,7 +10,7 @@ from kencorpus.audio import SAMPLE_RATE
 from kencorpus.base.files import PathLike
 from kencorpus.errors import InputError
 from kencorpus.models.champions import is_champion, verify_champion
-from kencorpus.models.devices import explaining_memory
+from kencorpus.models.devices import freeing_memory
 from kencorpus.models.records import CHAMPION_FILE, locate, newest_champion, read_record
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class ServedModel:
         self._thread.shutdown(cancel_futures=True)
 
 
-@explaining_memory("Stop another program on it, or give another --device.")
+@freeing_memory
 def load(model: PathLike, context: str | Sequence[int] | None, prompt: str | None, device: str) -> ServedModel:
     """A champion is checked first, and runs as it was evaluated unless `context` or `prompt` says otherwise."""
     champion = _champion_at(Path(model).expanduser())

@@ -7,7 +7,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
@@ -25,12 +25,7 @@ from kencorpus.models.serving.admission import Origins, Service, Tokens, log
 from kencorpus.models.serving.served_model import load
 from kencorpus.models.serving.session import Limits
 
-_SCRIPTS = ("page", "controls", "transcript", "utterance", "watchdog", "microphone", "capture", "resampler")
-_PAGE_FILES = {
-    "index.html": "text/html",
-    "page.css": "text/css",
-    **{f"{name}.js": "text/javascript" for name in _SCRIPTS},
-}
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
@@ -101,6 +96,7 @@ def serve(
         warn_if_exposed(address, is_encrypted=bool(tls_cert))
         log.info("Checking and loading the model.")
         service.model = load(model, context, prompt, device)
+        after.callback(setattr, service, "model", None)  # a notebook keeps the `Server` after the block
         after.callback(service.model.close)
         yield Server(page_url(host, port, is_encrypted=bool(tls_cert)), service, thread)
 
@@ -151,18 +147,11 @@ def _make_app(service: Service) -> FastAPI:
 
     app.router.add_route("/health", health)
     app.router.add_websocket_route("/stream", service.stream)
-    for name, media_type in _PAGE_FILES.items():
-        app.router.add_route("/" + name.removesuffix("index.html"), _page_file(name, media_type))
+    for file in (files("kencorpus.models.serving") / "page").iterdir():
+        if media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
+            page = Response(file.read_bytes(), headers=_HEADERS, media_type=media_type)
+            app.router.add_route("/" + file.name.removesuffix("index.html"), page, methods=["GET"])
     return app
-
-
-def _page_file(name: str, media_type: str) -> Callable[[Request], Awaitable[Response]]:
-    content = (files("kencorpus.models.serving") / "page" / name).read_bytes()
-
-    async def respond(_: Request) -> Response:
-        return Response(content, headers=_HEADERS, media_type=media_type)
-
-    return respond
 
 
 def _configure(app: Any, limits: Limits, tls_cert: PathLike | None, tls_key: PathLike | None) -> uvicorn.Config:

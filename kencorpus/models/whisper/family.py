@@ -1,8 +1,8 @@
-"""Whisper with a LoRA adapter as an `interfaces.Family`: its settings, checks, training, export and decoders."""
+"""Whisper with a LoRA adapter as a `families.Family`: its settings, checks, training, export and decoders."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,20 +10,19 @@ from typing import Any, ClassVar
 import polars as pl
 import torch
 from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
+from safetensors import SafetensorError
 from torch.nn.utils.rnn import pad_sequence
-from transformers import set_seed
 
 from kencorpus.alignment.pretrained import quietly
 from kencorpus.audio import SAMPLE_RATE
 from kencorpus.audio.sound import Floats
 from kencorpus.errors import InputError
 from kencorpus.models.data import Clip, Split, TrainingData
-from kencorpus.models.data_checks import MODEL_NOT_CHECKED, about_rows, choose_prompt
+from kencorpus.models.data_checks import about_rows
 from kencorpus.models.devices import choose_device, number_type
-from kencorpus.models.interfaces import Decoder, Decoding, Outcome
-from kencorpus.models.runs import Run
+from kencorpus.models.interfaces import Decoder, Decoding
 from kencorpus.models.settings import Settings
-from kencorpus.models.training_loop import Trainer, restore_best
+from kencorpus.models.training_loop import Training
 from kencorpus.models.whisper.recognizer import DECODERS, WINDOW_SECONDS, Pretrained, WhisperDecoder
 from kencorpus.reports import Finding
 from kencorpus.scoring import Score, score
@@ -65,10 +64,6 @@ class WhisperSettings(Settings):
                 f"Leave out {', '.join(given)}."
             )
 
-    @property
-    def batch(self) -> float:
-        return self.batch_size
-
     def steps_for(self, rows: int) -> int:
         return math.ceil(self.epochs * rows / self.step_size)
 
@@ -87,62 +82,28 @@ def decoders(model: Path, asked: Decoding) -> list[Decoder]:
     return [WhisperDecoder(pretrained, pretrained.load(number_type("auto", device)).to(device), language, name)]
 
 
-class WhisperTraining:
+class WhisperTraining(Training):
     def __init__(self, base: Path, data: TrainingData, settings: WhisperSettings) -> None:
         if tarred := [split.source for split in data.used if split.is_tarred]:
             raise InputError(f"{tarred[0]} holds tarred shards, which Whisper does not read. Name plain manifests.")
-        self.data = data
-        self.settings = settings
         self._pretrained = Pretrained(base)
+        small_files = 2 * sum(path.stat().st_size for path in base.glob("*.json"))  # they are saved in a longer form
+        super().__init__(data, settings, self._pretrained.language, small_files)
 
-    def check(self, are_rows_valid: bool) -> list[Finding]:
-        prompt, finding = choose_prompt(self.data, self.settings.prompt, self._pretrained.language)
-        self.settings = replace(self.settings, prompt=prompt)
-        findings = [finding, self._check_lengths()]
-        if not are_rows_valid or any(finding.status == "failed" for finding in findings):
-            return [*findings, MODEL_NOT_CHECKED]
-        self._learner = WhisperLearner(self._pretrained, self.settings)
-        self._learner.score(self.data.validation, [""] * self.data.validation.rows.height)  # a bad policy shows now
-        trained, total = self._learner.model.get_nb_trainable_parameters()
-        return [*findings, Finding("model", "passed", 0, f"The model loads. LoRA trains {trained:,} of {total:,}.")]
+    def load(self) -> "WhisperLearner":
+        learner = WhisperLearner(self._pretrained, self.settings)
+        learner.score(self.data.validation, [""] * self.data.validation.rows.height)  # a bad policy shows now
+        return learner
 
-    def try_step(self) -> dict[str, float]:
-        self._trainer = Trainer(self._learner, self.data, self.settings)
-        return self._trainer.try_step()
-
-    def train(self, run: Run, destination: Path) -> Outcome:
-        self._trainer.fit(run)
-        result = restore_best(self._learner, run)
-        self._export(destination, run.record["base"]["name"])
-        return result
-
-    def _check_lengths(self) -> Finding:
+    def check_data(self) -> list[Finding]:
         limit = self._pretrained.max_text_tokens
         slices = self.data.train.rows.select(pl.col("text").fill_null("")).iter_slices()
         counts = [len(ids) for part in slices for ids in self._pretrained.text_tokens(part["text"].to_list())]
         rows = self.data.train.rows.select("id", tokens=pl.Series(counts)).filter(pl.col("tokens") > limit)
-        return about_rows(
-            "label_length",
-            rows.with_columns(detail=pl.format("{} tokens", "tokens")),
-            f"with a label over Whisper's {limit} tokens",
-            "Check that the label is the clip's own, or build with a lower --max-duration and --segment.",
-            f"No label is over {limit} tokens.",
-        )
-
-    def _export(self, destination: Path, base_name: str) -> None:
-        """The adapter lies in a folder of its own. Beside the merged weights, transformers would apply it again."""
-        model = self._learner.model.cpu()
-        adapter = destination / _ADAPTER_FOLDER
-        model.peft_config["default"].base_model_name_or_path = base_name
-        with quietly():
-            model.save_pretrained(adapter, save_embedding_layers=False)
-            (adapter / "README.md").unlink(missing_ok=True)  # an empty form that names a path on this machine
-            merged = model.merge_and_unload()
-            generation = merged.generation_config
-            generation.language, generation.task = self.settings.prompt, "transcribe"
-            generation.forced_decoder_ids = merged.config.forced_decoder_ids = None
-            merged.save_pretrained(destination)
-            self._pretrained.processor.save_pretrained(destination)
+        rows = rows.with_columns(detail=pl.format("{} tokens", "tokens"))
+        fault, passed = f"with a label over Whisper's {limit} tokens", f"No label is over {limit} tokens."
+        remedy = "Check that the label is the clip's own, or build with a lower --max-duration and --segment."
+        return [about_rows("label_length", rows, fault, remedy, passed)]
 
 
 training = WhisperTraining
@@ -151,11 +112,12 @@ training = WhisperTraining
 class WhisperLearner:
     BETAS = (0.9, 0.999)
     SUFFIX = ".pt"
+    SAVED_MOMENTS = torch.float32
 
     def __init__(self, pretrained: Pretrained, settings: WhisperSettings) -> None:
         """The adapter starts at zero, so the model still writes what its base wrote."""
         network = pretrained.load()
-        set_seed(settings.seed % 2**32)
+        torch.manual_seed(settings.seed % 2**32)
         rank = settings.lora_rank
         adapter = LoraConfig(r=rank, lora_alpha=2 * rank, lora_dropout=0.05, target_modules=_ADAPTED)
         self.model = get_peft_model(network, adapter)
@@ -192,6 +154,24 @@ class WhisperLearner:
 
     def load(self, weights: dict[str, Any]) -> None:
         set_peft_model_state_dict(self.model, weights)
+
+    def export(self, destination: Path, base_name: str) -> None:
+        """The adapter lies in a folder of its own. Beside the merged weights, transformers would apply it again."""
+        model = self.model.cpu()
+        adapter = destination / _ADAPTER_FOLDER
+        model.peft_config["default"].base_model_name_or_path = base_name
+        with quietly():
+            model.save_pretrained(adapter, save_embedding_layers=False)
+            (adapter / "README.md").unlink(missing_ok=True)  # an empty form that names a path on this machine
+            merged = model.merge_and_unload()
+            generation = merged.generation_config
+            generation.language, generation.task = self._settings.prompt, "transcribe"
+            generation.forced_decoder_ids = merged.config.forced_decoder_ids = None
+            try:
+                merged.save_pretrained(destination)
+            except SafetensorError as error:  # such as a full disk
+                raise OSError(str(error)) from error
+            self._pretrained.processor.save_pretrained(destination)
 
 
 def _example(pretrained: Pretrained, language: str, clip: Clip, is_timed: bool) -> dict[str, Any]:

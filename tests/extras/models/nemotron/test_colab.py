@@ -16,6 +16,14 @@ Trainer.step = lambda trainer, *rest: os._exit(1) if 2 in trainer.validations el
 """
 
 
+# Colab's module, for the cells after the first.
+DRIVE = """
+from unittest.mock import Mock
+sys.modules["google.colab"] = drive = Mock(__spec__=None)
+drive.flush_and_unmount = lambda: Path("flushed").open("a").write("x")
+"""
+
+
 def test_the_notebook_survives_a_disconnect(hub, tiny_nemo, tmp_path, monkeypatch):  # noqa: F811
     hub.publish(make_corpus(tmp_path / "corpus", clips=30))
     monkeypatch.setenv("TMPDIR", str(tmp_path))
@@ -24,7 +32,8 @@ def test_the_notebook_survives_a_disconnect(hub, tiny_nemo, tmp_path, monkeypatc
     with pytest.raises(DeadKernelError):
         run_notebook("colab_finetune.ipynb", tmp_path, monkeypatch, small | {"2000, 200": f"3, 2{DISCONNECT}"})
     hub.requests.clear()
-    run_notebook("colab_finetune.ipynb", tmp_path, monkeypatch, small | {"2000, 200": "3, 2"})
+    run_notebook("colab_finetune.ipynb", tmp_path, monkeypatch, small | {"2000, 200": f"3, 2{DRIVE}"})
+    assert (tmp_path / "flushed").read_text() == "xx"  # after training and after scoring
 
     work = tmp_path / "kencorpus-work"
     metrics = [json.loads(line) for line in (work / "run/metrics.jsonl").read_text().splitlines()]

@@ -20,12 +20,13 @@ def card(monkeypatch):
 
     class Card:
         train = validate = 1000
+        error = torch.OutOfMemoryError
         taken = []  # noqa: RUF012
 
     def limited(stepper, clips):
         seconds = len(clips) * max(map(len, clips)) / speech.RATE
         if seconds > (Card.train if stepper.model.training else Card.validate):
-            raise torch.OutOfMemoryError
+            raise Card.error
         Card.taken += [seconds] if stepper.model.training else []
         return encode(stepper, clips)
 
@@ -47,9 +48,30 @@ def test_the_default_command_finds_batches_that_fit_and_keeps_the_step(cli, tiny
     assert outcome.json["result"]["base_wer"] == roomy.result["base_wer"]
 
 
-def test_a_card_that_fills_in_mid_run_does_not_end_it(tiny_nemo, card, on_step):
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError, RuntimeError("cuFFT error: CUFFT_INTERNAL_ERROR")])
+def test_a_card_that_fills_in_mid_run_does_not_end_it(tiny_nemo, card, on_step, error):
+    card.error = error
     on_step(lambda _: setattr(card, "train", 2))
     assert finetune("data", tiny_nemo, "run", steps=2).result["steps"] == 2
+
+
+def test_the_batches_that_are_found_leave_a_margin(tiny_nemo, card, on_step, capsys):
+    clips = speech.clips(30, speech.TRAIN_VOICES, (1, 1), seed=3)
+    speech.write_manifest(Path("data/train.jsonl"), clips, offset=0, duration=0.2)
+    card.train = 4.1  # it fits a whole batch, but only just
+    on_step(lambda _: setattr(card, "train", 3.8))
+    run = finetune("data", tiny_nemo, "run", steps=2, batch_seconds=4)
+    assert run.record["attempts"][0]["batches"]["training"] == 2
+    assert "Memory is short" not in capsys.readouterr().err
+
+
+def test_a_single_clip_is_tried_again_once_cached_memory_is_freed(tiny_nemo, card, on_step, monkeypatch):
+    on_step(lambda _: setattr(card, "train", 0))
+    monkeypatch.setattr("kencorpus.models.training_loop.free_cached_memory", lambda: setattr(card, "train", 9))
+    assert finetune("data", tiny_nemo, "run", steps=2, batch_seconds=0.1).result["steps"] == 2
+    monkeypatch.setattr("kencorpus.models.training_loop.free_cached_memory", lambda: None)
+    with pytest.raises(KencorpusError, match="ran out of memory"):
+        finetune("data", tiny_nemo, "stuck", steps=2, batch_seconds=0.1)
 
 
 def test_a_clip_that_cannot_fit_is_told_the_cap_that_would(tiny_nemo, card):

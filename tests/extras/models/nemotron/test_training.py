@@ -13,11 +13,11 @@ import pytest
 import torch
 from omegaconf import OmegaConf
 
+from kencorpus.base.tokenizers import read_archive
 from kencorpus.errors import CheckFailed, InputError, KencorpusError
 from kencorpus.models import Recognizer, evaluate, finetune, preflight
 from kencorpus.models.lineage import Lineage
 from kencorpus.models.nemotron.archive import Archive, asr_models
-from kencorpus.models.nemotron.family import extend_vocabulary
 from kencorpus.models.nemotron.learner import NemotronLearner
 from kencorpus.models.nemotron.settings import PRESETS
 from kencorpus.models.runs import Run
@@ -240,7 +240,14 @@ def test_missing_characters_stop_the_run_or_leave_on_record(cli, tiny_nemo):
 
 
 def test_an_extended_tokenizer_keeps_what_was_learned(tiny_nemo, recognizer, held_out):
-    extended = extend_vocabulary(Archive(tiny_nemo), ["ĩ", "ũ", "'"], (56, 13), Path("extended.nemo").absolute())
+    archive = Archive(tiny_nemo)
+    archive.extend(["ĩ", "ũ", "'"])
+    NemotronLearner(archive, replace(PRESETS["default"], prompt="sw-KE")).export(Path("extended.nemo"), "base")
+    extended = Archive(Path("extended.nemo"))
+    nemos = asr_models().ASRModel.restore_from("extended.nemo")
+    assert [text.split()[-1] for text in read_archive("extended.nemo", "vocab.txt").values()] == [b"'"]
+    assert nemos.tokenizer.ids_to_text(nemos.tokenizer.text_to_ids("nĩ")) == "nĩ"
+    assert nemos.joint.num_classes_with_blank == len(extended.tokenizer) + 1 == len(Archive(tiny_nemo).tokenizer) + 4
     clips = [clip.samples for clip in held_out]
     before, after = ([one.text for one in model.transcribe(clips)] for model in (recognizer, Recognizer(extended.path)))
     assert after == before
@@ -349,7 +356,7 @@ def test_a_gpu_that_is_not_there_is_named_before_the_run_starts(tiny_nemo):
 @pytest.mark.parametrize("command", ["finetune data", "evaluate data/validation.jsonl", "transcribe data"])
 def test_a_full_gpu_is_explained(cli, tiny_nemo, monkeypatch, command):
     def full(*_, **__):
-        raise torch.OutOfMemoryError
+        raise RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED")
 
     monkeypatch.setattr(torch.nn.Conv2d, "forward", full)
     outcome = cli(*command.split(), "--model", tiny_nemo, "-o", "result")

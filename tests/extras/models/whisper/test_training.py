@@ -14,6 +14,7 @@ from kencorpus.models.runs import Run
 from kencorpus.models.training_loop import Trainer
 from kencorpus.models.whisper.family import WhisperLearner, WhisperSettings
 from kencorpus.models.whisper.recognizer import Pretrained
+from tests.extras.models.disk import before_each_change, bytes_in, estimated_bytes
 from tests.models import parrot
 from tests.models.parrot import read_split
 
@@ -67,6 +68,13 @@ def test_the_defaults_are_the_studys(data, miniature):
     assert set(config["target_modules"]) == {"q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"}
     assert [line["step"] for line in run.metrics() if "validation_wer" in line] == [0, 5]
     assert not any(bytes(miniature.parent) in path.read_bytes() for path in run.model.rglob("*.*"))
+
+
+def test_the_estimate_of_disk_space_covers_what_a_run_writes(data, miniature, monkeypatch):
+    sizes = []
+    before_each_change(monkeypatch, lambda: sizes.append(bytes_in("run")))
+    run = finetune(data, miniature, "run", **BRIEF | {"steps": 2, "validate_every": 1})
+    assert max(sizes) <= estimated_bytes(run) < 1.6 * max(sizes)
 
 
 def test_the_preflight_names_long_clips_and_labels(cli, data, miniature):
