@@ -78,8 +78,7 @@ class Stepper:
 
     def offline(self, clips: Sequence[Floats]) -> tuple[Any, Any, list[list[int]]]:
         """NeMo's own pass over whole clips: the prompted encoder rows, how many of each are real, and the tokens."""
-        # Not inference mode: a long clip makes the encoder extend its position table, which training then uses.
-        with self.lock, torch.no_grad():
+        with self.lock, torch.no_grad():  # a long clip extends the encoder's position table, which training also uses
             self._use_context()
             encoded, rows = self.encode_whole(clips)
             rows = rows * rows.new_tensor([len(clip) >= self._hop for clip in clips])
@@ -134,6 +133,7 @@ class Stepper:
         prompt[..., self.prompt_index] = 1
         return self.model.prompt_kernel(torch.cat([encoded, prompt], dim=-1))
 
+    @torch.inference_mode()
     def _decode(self, encoded: Any, rows: Any, states: Sequence[State]) -> list[list[int]]:
         greedy = self.model.decoding.decoding.decoding_computer
         carried = [state.decoder for state in states]
