@@ -97,14 +97,19 @@ def _free_memory() -> int:
     return free
 
 
-def _in_workers(function: Callable[[Unit], Result], units: Sequence[Unit], workers: int) -> _Finished[Result]:
+def worker_pool(workers: int) -> Any:
+    """Processes that share the cores, leave Ctrl-C to this one, and end if it is killed."""
     # loky, unlike multiprocessing, does not re-import the caller's script, so users need no __main__ guard.
     import loky
 
+    threads = dict.fromkeys(_THREAD_VARIABLES, str(max(1, loky.cpu_count() // workers)))
+    return loky.ProcessPoolExecutor(workers, initializer=_follow_parent, initargs=(os.getpid(),), env=threads)
+
+
+def _in_workers(function: Callable[[Unit], Result], units: Sequence[Unit], workers: int) -> _Finished[Result]:
     pending = dict(enumerate(units))
     for _ in range(_DEATHS_TOLERATED + 1):
-        threads = dict.fromkeys(_THREAD_VARIABLES, str(max(1, loky.cpu_count() // workers)))
-        pool = loky.ProcessPoolExecutor(workers, initializer=_follow_parent, initargs=(os.getpid(),), env=threads)
+        pool = worker_pool(workers)
         try:
             with _ctrl_c_held_back():
                 futures = {pool.submit(function, unit): index for index, unit in pending.items()}
@@ -120,6 +125,18 @@ def _in_workers(function: Callable[[Unit], Result], units: Sequence[Unit], worke
     raise KencorpusError(
         "Worker processes keep dying, most likely for lack of memory. Free some and rerun: finished work is kept."
     )
+
+
+@contextmanager
+def ending_as_on_ctrl_c() -> Iterator[None]:
+    """SIGTERM raises KeyboardInterrupt in this block. Only the main thread can arrange that."""
+    is_main = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler) if is_main else None
+    try:
+        yield
+    finally:
+        if before is not None:
+            signal.signal(signal.SIGTERM, before)
 
 
 @contextmanager

@@ -50,6 +50,11 @@ def unzipped(archive: Path) -> Path:
     return Path(_unzipped_folder(archive.absolute(), (status.st_size, status.st_ctime_ns)).name, archive.name)
 
 
+def delete_unzipped() -> None:
+    """Give back the disk space of the copy that `unzipped` made."""
+    _unzipped_folder.cache_clear()
+
+
 @lru_cache(maxsize=1)
 def _unzipped_folder(archive: Path, version: object) -> "tempfile.TemporaryDirectory[str]":
     """It is deleted when another takes its place in the cache, or at exit."""
