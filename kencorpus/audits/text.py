@@ -12,7 +12,7 @@ from kencorpus.base.tokenizers import missing_by_text
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers.policies import Policies
 from kencorpus.ledgers.schema import MAX_CHARACTERS_A_SECOND, cannot_be_said
-from kencorpus.normalizers import Markers, find_markers, known_markers, marker_pattern, repair_mojibake
+from kencorpus.normalizers import Markers, Tags, find_markers, known_markers, marker_pattern, repair_mojibake
 from kencorpus.normalizers.conditions import LOST_LETTER
 from kencorpus.normalizers.missing_letters import FEWEST_ROWS_WITH_TILDES, find_lost_letters, find_missing_tildes
 from kencorpus.normalizers.mojibake import SIGNS
@@ -89,10 +89,15 @@ def markers(data: AuditData) -> Finding:
 
 def unknown_markers(data: AuditData) -> Finding:
     """Counts the short bracketed texts that no policy in use knows, and that so count as speech."""
-    own = [name for step in data.policy.steps if isinstance(step, Markers) for name in step.names]
-    written = pl.col("text" if data.stage == "final" else "raw_text")
+    is_final = data.stage == "final"
+    own = [step for step in data.policy.steps if isinstance(step, Markers) or (isinstance(step, Tags) and not is_final)]
+    # The `markers` check reports the known ones that stay in a label, but only a few once their brackets are gone.
+    known = Markers(_BARE_WORDS if own and not is_final else known_markers())
+    written = pl.col("text" if is_final else "raw_text")
     rows = data.labelled.select("id", text=written).filter(pl.col("text").str.contains(_BRACKETED))
-    rest = pl.col("text").str.replace_all(marker_pattern(sorted({*known_markers(), *own})), " ")
+    rest = pl.col("text")
+    for step in (*own, known):
+        rest = step(rest)
     found = rows.with_columns(marker=rest.str.extract_all(_BRACKETED).list.unique()).explode("marker").drop_nulls()
     groups = found.group_by(pl.col("marker").str.to_lowercase()).agg(
         pl.col("id", "text").first(), clips=pl.col("id").n_unique(), texts=pl.col("text").n_unique()

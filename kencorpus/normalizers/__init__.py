@@ -5,21 +5,18 @@ from kencorpus.normalizers.definition import Example, Policy
 from kencorpus.normalizers.differences import PolicyDiff, diff
 from kencorpus.normalizers.edits import (
     Apostrophes,
-    Characters,
     Function,
     Hyphens,
     Invisible,
     Lowercase,
-    Markers,
     Mojibake,
     Punctuation,
     Quotes,
     UnicodeForm,
     Whitespace,
-    Words,
-    marker_pattern,
 )
 from kencorpus.normalizers.labelling import Label
+from kencorpus.normalizers.markers import Markers, Tags, marker_pattern
 from kencorpus.normalizers.mojibake import repair_mojibake
 from kencorpus.normalizers.policy_files import (
     alphabet,
@@ -29,6 +26,7 @@ from kencorpus.normalizers.policy_files import (
     shipped_policies,
     standard_policy,
 )
+from kencorpus.normalizers.replacements import Characters, Replace, Words
 from kencorpus.normalizers.spellings import Spellings, suggest
 from kencorpus.normalizers.step import Step
 
@@ -49,8 +47,10 @@ __all__ = [
     "Punctuation",
     "Quotes",
     "Reject",
+    "Replace",
     "Spellings",
     "Step",
+    "Tags",
     "UnicodeForm",
     "Whitespace",
     "Words",

@@ -36,6 +36,8 @@ NOT_ASCII = r"[^\x00-\x7f]"
 # Outside this class, every Unicode version lower-cases a character alike, and to one character.
 UNUSUAL_CASE = r"[^\x00-\u012f\u0131-\u02ff\u2000-\u2064]"
 APOSTROPHES = "’ʼ‘´ʻ′`"
+PLAIN_LETTERS = " abcdefghijklmnopqrstuvwxyz"
+_PLAIN_BYTES = PLAIN_LETTERS.encode()
 
 # The limit of Unicode's stream-safe format. Sorting a longer run of marks takes quadratic time.
 _MOST_MARKS = 30
@@ -53,9 +55,50 @@ def literal(text: str) -> str:
     return "".join(each if each.isascii() and each.isalnum() else f"\\U{ord(each):08X}" for each in text)
 
 
-def any_of(texts: Iterable[str]) -> str:
-    """A pattern for any of these texts. The longest one that matches wins."""
-    return "(?:" + "|".join(literal(text) for text in sorted(texts, key=lambda text: (-len(text), text))) + ")"
+def any_of(texts: Iterable[str], on_raw_text: bool = False) -> str:
+    """A pattern for any of these texts. The longest one that matches wins.
+
+    With `on_raw_text`, a small letter also matches its capital, and `'` matches any apostrophe.
+    """
+    pattern = _as_typed if on_raw_text else literal
+    return "(?:" + "|".join(map(pattern, sorted(texts, key=lambda text: (-len(text), text)))) + ")"
+
+
+def whole_words(texts: Iterable[str]) -> str:
+    """A pattern, for `re` only, for any of these words or phrases in text that still has capitals and punctuation."""
+    joiner = f"[{APOSTROPHES}'-]"
+    starts = f"(?<!{WORD_CHARACTER})(?<!{WORD_CHARACTER}{joiner})"
+    ends = f"(?!(?<={WORD_CHARACTER}|{joiner}){joiner}?{WORD_CHARACTER})(?!(?<=[Nn][Gg])[{APOSTROPHES}'])"
+    return starts + any_of(texts, on_raw_text=True) + ends
+
+
+def plain_form(text: str) -> str:
+    """What all the texts that match one pattern for raw text have in common."""
+    return "".join("'" if each in APOSTROPHES else lower(each) for each in text)
+
+
+def one_character_of(texts: Iterable[str]) -> str:
+    """A class that is found in each of these texts: its character that is least like a plain letter.
+
+    >>> print(one_character_of(["n'g", "ngá"]))
+    [\\U00000027\\U000000E1]
+    """
+    rarest = {max(text, key=lambda each: (each not in PLAIN_LETTERS + "ĩũ", each)) for text in texts}
+    return f"[{literal(''.join(sorted(rarest)))}]"
+
+
+def _as_typed(text: str) -> str:
+    def variants(character: str) -> str:
+        capital = character.upper()
+        is_pair = len(capital) == 1 and lower(capital) == character
+        return character + (APOSTROPHES if character == "'" else capital * is_pair)
+
+    return "".join(f"[{literal(variants(character))}]" for character in text)
+
+
+def without_plain_letters(text: str) -> str:
+    """The text less a-z and spaces. This is far quicker than a search, and leaves little to search."""
+    return text.encode("utf-8", "surrogatepass").translate(None, _PLAIN_BYTES).decode("utf-8", "surrogatepass")
 
 
 def collapse_spaces(text: str) -> str:
@@ -70,7 +113,7 @@ def lower(text: str) -> str:
     >>> lower("N\u0399\u0342") == "n\u1fd6"
     True
     """
-    if text.isascii() or not compiled(UNUSUAL_CASE).search(text):
+    if text.isascii() or not compiled(UNUSUAL_CASE).search(without_plain_letters(text)):
         return text.lower()
     return recomposed(text, _on_known_characters(str.lower, text))
 

@@ -3,14 +3,24 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from operator import eq
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import polars as pl
 
 from kencorpus.errors import InputError
-from kencorpus.normalizers.characters import DIGIT, LETTER_OR_MARK, SEPARATOR, any_of, compiled, literal
-from kencorpus.normalizers.edits import marker_pattern
+from kencorpus.normalizers.characters import (
+    DIGIT,
+    LETTER_OR_MARK,
+    SEPARATOR,
+    any_of,
+    compiled,
+    literal,
+    one_character_of,
+    whole_words,
+)
+from kencorpus.normalizers.markers import BRACKET, marker_pattern, marker_with_notes_pattern, span_pattern
 from kencorpus.normalizers.step import Step, Texts
 
 LOST_LETTER = r"\?[a-z\xe0-\xf6\xf8-\xff\u0129\u012b\u016b\u016d\u0169\u020b\u1fd6\u1fe6]"
@@ -20,6 +30,12 @@ _LOOP_WORDS = 8
 _LONGEST_PHRASE = 12
 _FEWEST_REPEATED_WORDS = _LOOP_WORDS - _LOOP_WORDS // _LOOP_REPEATS
 _CONDITIONS = ("contains", "phrases", "markers", "letters_outside", "fewer_words_than", "pattern", "has")
+_OPTIONS = {
+    "except_words_with": ["contains"],
+    "except_between": ["contains"],
+    "with_notes": ["markers"],
+    "on_raw_text": ["contains", "phrases"],
+}
 
 
 class _Test(NamedTuple):
@@ -27,6 +43,7 @@ class _Test(NamedTuple):
 
     gate: str
     confirm: Callable[[str], bool] | None = None
+    trigger: str = ""
 
 
 @dataclass(frozen=True)
@@ -42,6 +59,9 @@ class Condition(Step):
     pattern: str = field(default="", kw_only=True)
     has: Literal["digit", "loop", "lost_letter"] = field(default=None, kw_only=True)  # type: ignore[arg-type]
     except_words_with: str = field(default="", kw_only=True)
+    except_between: Texts = field(default=(), kw_only=True)
+    with_notes: bool = field(default=False, kw_only=True)
+    on_raw_text: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -49,8 +69,10 @@ class Condition(Step):
             raise InputError(f"'code' is {self.code!r}, and must be small letters, digits and _, such as 'too_short'.")
         if sum(bool(getattr(self, key)) for key in _CONDITIONS) != 1:
             raise InputError(f"A {self.kind} step needs exactly one of: {', '.join(_CONDITIONS)}.")
-        if self.except_words_with and not self.contains:
-            raise InputError("'except_words_with' goes only with 'contains'.")
+        for option, conditions in _OPTIONS.items():
+            if getattr(self, option) and not any(getattr(self, key) for key in conditions):
+                raise InputError(f"'{option}' goes only with {' or '.join(map(repr, conditions))}.")
+        marker_pattern(self.except_between)  # refuses bad names before any text is labelled
         if self.fewer_words_than == 1 or self.fewer_words_than > 100:
             raise InputError(f"'fewer_words_than' is {self.fewer_words_than}, and must be from 2 to 100.")
         if self.pattern:
@@ -70,12 +92,22 @@ class Condition(Step):
     def gate(self) -> str:
         return self._test.gate
 
-    def on_text(self, text: str) -> tuple[str, bool]:
+    @property
+    def trigger(self) -> str:  # type: ignore[override]
+        return "" if self.on_raw_text else self._test.trigger
+
+    @cached_property
+    def when_triggered(self) -> Callable[[str], Any]:
         if self.pattern:
             # A user's pattern is run only by Polars, whose engine never backtracks and so cannot hang.
-            return text, not self._gated_rows(pl.Series([text])).is_empty()
-        confirm = self._test.confirm
-        return text, self._gate.search(text) is not None and (confirm is None or confirm(text))
+            return lambda text: not self._gated_rows(pl.Series([text])).is_empty()
+        if self.has == "loop":
+            return is_loop
+        search, confirm = self._gate.match if self.fewer_words_than else self._gate.search, self._test.confirm
+        return search if confirm is None else lambda text: search(text) and confirm(text)
+
+    def on_text(self, text: str) -> tuple[str, bool]:
+        return text, bool(self.when_triggered(text))
 
     def on_column(self, texts: pl.Series) -> tuple[pl.Series, pl.Series]:
         if self.has == "loop":
@@ -89,21 +121,29 @@ class Condition(Step):
     @cached_property
     def _test(self) -> _Test:
         if self.contains:
-            return _Test(any_of(self.contains), self._in_a_native_word if self.except_words_with else None)
+            confirm = self._in_a_native_word if self.except_words_with or self.except_between else None
+            return _Test(any_of(self.contains, self.on_raw_text), confirm, one_character_of(self.contains))
+        if self.phrases and self.on_raw_text:
+            words = compiled(whole_words(self.phrases))
+            return _Test(any_of(self.phrases, on_raw_text=True), lambda text: bool(words.search(text)))
         if self.phrases:
             return _Test(any_of(self.phrases), lambda text: any(f" {each} " in f" {text} " for each in self.phrases))
         if self.markers:
-            return _Test(marker_pattern(self.markers))
+            pattern = marker_with_notes_pattern if self.with_notes else marker_pattern
+            return _Test(pattern(self.markers), trigger=BRACKET)
         if self.letters_outside:
             other_letter = compiled(f"[^{SEPARATOR}{DIGIT}{literal(self.letters_outside)}]")
-            return _Test(f"[^ 0-9'{literal(self.letters_outside)}]", lambda text: bool(other_letter.search(text)))
+            gate = f"[^ 0-9'{literal(self.letters_outside)}]"
+            return _Test(gate, lambda text: bool(other_letter.search(text)), other_letter.pattern)
         if self.fewer_words_than:
             return _Test(rf"^[ \n]*[^ \n]+(?:[ \n]+[^ \n]+){{0,{self.fewer_words_than - 2}}}[ \n]*$")
         return _Test(self.pattern) if self.pattern else _NAMED_TESTS[self.has]
 
     def _in_a_native_word(self, text: str) -> bool:
+        if self.except_between:
+            text = compiled(span_pattern(self.except_between)).sub(" ", text)
         foreign = set(self.except_words_with)
-        words = compiled(f"{LETTER_OR_MARK}+").findall(text)
+        words = compiled(f"{LETTER_OR_MARK}+").findall(text) if foreign else [text]
         return any(foreign.isdisjoint(word) and self._gate.search(word) for word in words)
 
 
@@ -112,6 +152,12 @@ class Reject(Condition):
     """Reject the row, with `code` as the ledger's reason."""
 
     kind: ClassVar[str] = "reject"
+
+    def _call_on_text(self, text: str) -> str | None:
+        return None if self.on_text(text)[1] else text
+
+    def _call_on_column(self, texts: pl.Series) -> pl.Series:
+        return texts.clone().scatter(self.on_column(texts)[1], None)
 
 
 @dataclass(frozen=True)
@@ -128,9 +174,12 @@ def is_loop(text: str) -> bool:
     (True, False)
     """
     words = text.split(" ")
-    if len(words) - len(set(words)) < _FEWEST_REPEATED_WORDS:
+    if len(words) < _LOOP_WORDS or len(words) - len(set(words)) < _FEWEST_REPEATED_WORDS:
         return False
-    words = [word for word in words if word]
+    words = list(filter(None, words))
+    # Long sentences repeat many words, but only a loop repeats as many pairs of words.
+    if len(words) - len(set(pairwise(words))) < _FEWEST_REPEATED_WORDS:
+        return False
     longest = min(_LONGEST_PHRASE, len(words) // _LOOP_REPEATS)
     return any(_has_repeated_phrase(words, size) for size in range(1, longest + 1))
 
@@ -149,7 +198,7 @@ def _has_repeated_phrase(words: list[str], size: int) -> bool:
 
 
 _NAMED_TESTS = {
-    "digit": _Test(f"[{DIGIT}]"),
+    "digit": _Test(f"[{DIGIT}]", trigger=f"[{DIGIT}]"),
     "loop": _Test(" ", is_loop),
-    "lost_letter": _Test(LOST_LETTER),
+    "lost_letter": _Test(LOST_LETTER, trigger=r"\?"),
 }

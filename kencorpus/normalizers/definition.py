@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import Any, overload
 
 import polars as pl
 import tomli_w
@@ -17,7 +17,9 @@ from kencorpus.languages import LANGUAGES, known_language, language_name
 from kencorpus.normalizers import edits, labelling
 from kencorpus.normalizers.characters import LETTER_OR_MARK, compiled, lower, normalize
 from kencorpus.normalizers.conditions import Condition, Flag
+from kencorpus.normalizers.containers import Column, Normalizer, as_column, as_text
 from kencorpus.normalizers.labelling import MAX_STEPS, Label
+from kencorpus.normalizers.placement import check_order, insert_steps, numbered, steps_without
 from kencorpus.normalizers.step import Edit, Step, Texts, checked
 
 # The shipped policies. A released name keeps its fingerprint for ever, so any change needs a new name.
@@ -25,16 +27,17 @@ FINGERPRINTS = {
     **{f"{each.name}/{name}": pin for each in LANGUAGES.values() for name, pin in each.policies.items()},
     "generic/standard-v1": "d9ac73355ce9ba74",
     "generic/standard-v2": "22d0b572a841f615",
+    "generic/standard-v3": "eb60b08f4bf50a8b",
     "none": "4f53cda18c2baa0c",
 }
 
 _MAX_GATE_LENGTH = 200_000  # well within what Polars will compile
 
-FORMAT = 1
+FORMAT = 2
 # What a policy says besides its steps. None of it changes a label or the fingerprint.
 NOTES = ("language", "same_sounds", "description", "source", "assumptions")
 
-_StepLike = Step | Callable[[str], str]
+_StepLike = Normalizer | Callable[[str], str]
 
 
 @dataclass(frozen=True)
@@ -67,11 +70,18 @@ class Example:
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class Policy:
-    """The rules that turn a raw transcript into a label.
+class Policy(Normalizer):
+    """The rules that turn a raw transcript into a label. Call it on a text, or on a list or a column of texts.
+
+    Its `steps` may also be functions from text to text, and other policies. `alphabet` lists the letters of its
+    language, and becomes the step that flags `outside_alphabet`. `same_sounds` lists the groups of letters that writers
+    interchange, for lenient scores and spelling suggestions.
 
     >>> from kencorpus.normalizers import Lowercase, Punctuation
-    >>> Policy("mine/v1", [Lowercase(), Punctuation()]).apply("Ber, ahinya!")
+    >>> mine = Policy("mine/v1", [Lowercase(), Punctuation()])
+    >>> mine(["Ber, ahinya!", "..."])
+    ['ber ahinya', None]
+    >>> mine.apply("Ber, ahinya!")
     Label(text='ber ahinya', rejected=None, flags=[], steps=['lowercase', 'punctuation'])
     """
 
@@ -97,14 +107,9 @@ class Policy:
         alphabet: str | Texts | None = None,
         same_sounds: Sequence[Texts] = (),
     ) -> None:
-        """
-        Args:
-            alphabet: The letters of its language. This adds the flag `outside_alphabet`, or replaces that step.
-            same_sounds: Groups of letters that writers interchange, for lenient scores and spelling suggestions.
-        """
         vars(self).update(
             name=checked("name", name, str),
-            steps=tuple(_with_alphabet(list(map(_as_step, steps)), alphabet)),
+            steps=tuple(numbered(_with_alphabet(_as_steps(steps), alphabet))),
             language=None if language is None else language_name(checked("language", language, str)),
             description=checked("description", description, str),
             source=checked("source", source, str),
@@ -120,6 +125,9 @@ class Policy:
 
     def __hash__(self) -> int:
         return hash((self.name, self.fingerprint))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
     def fingerprint(self) -> str:
@@ -138,18 +146,41 @@ class Policy:
         return next((step.letters_outside for step in conditions if step.letters_outside), None)
 
     def apply(self, text: str | None) -> Label:
-        """Label one text."""
-        return labelling.label_text(self.steps, text)
+        """Label one text, and tell why it is rejected or flagged and which steps changed it."""
+        if not isinstance(text, str) and isinstance(text, Iterable | pl.Expr):
+            raise InputError("This takes one text. For many texts, call the policy itself, or use its label method.")
+        return self._labeller.label(as_text(text) or "")
 
-    def label(self, texts: pl.Series | Iterable[str | None]) -> pl.DataFrame:
-        """Label many texts: one row each, with the columns `text`, `rejected`, `flags` and `steps`."""
-        return labelling.label_column(self.steps, labelling.as_column(texts))
+    @overload
+    def label(self, texts: pl.Expr) -> pl.Expr: ...
+    @overload
+    def label(self, texts: Column) -> pl.DataFrame: ...
+
+    def label(self, texts: Column | pl.Expr) -> pl.DataFrame | pl.Expr:
+        """Label many texts: one row each, with the columns `text`, `rejected`, `flags` and `steps`.
+
+        A Polars expression gives a struct with those fields.
+        """
+        if isinstance(texts, pl.Expr):
+            labels = pl.Struct(labelling.LABEL_COLUMNS)
+            return texts.map_batches(lambda batch: self.label(batch).to_struct(), labels, is_elementwise=True)
+        return labelling.label_column(self.steps, as_column(texts))
+
+    @cached_property
+    def _labeller(self) -> labelling.TextLabeller:
+        return labelling.TextLabeller(self.steps)
+
+    def _call_on_text(self, text: str) -> str | None:
+        return self._labeller.accepted_text(text)
+
+    def _call_on_column(self, texts: pl.Series) -> pl.Series:
+        return self.label(texts).select(pl.when(pl.col("rejected").is_null()).then("text")).to_series()
 
     def explain(self, text: str) -> pl.DataFrame:
         """One row a step: its `name` and `kind`, whether it `fired`, and the `text` after it."""
         rows = []
         if self.apply(text).rejected not in (labelling.EMPTY, labelling.OVER_LIMIT):
-            text = labelling.as_text(text)
+            text = as_text(text) or ""
             for step in self.steps:
                 text, fired = step.on_text(text)
                 rows.append((step.name, step.kind, fired, text))
@@ -172,10 +203,11 @@ class Policy:
     ) -> "Policy":
         """A new policy with these steps added, and the steps named in `without` left out.
 
-        `before`, `after` or `replaces` names the step where they go. `notes` are as for a new Policy.
+        `before`, `after` or `replaces` names the step where they go. Otherwise each goes as late as it can act.
+        `notes` are as for a new Policy.
         """
         placed = steps_without(self.steps, without)
-        placed = insert_steps(placed, [_as_step(step) for step in steps], before=before, after=after, replaces=replaces)
+        placed = insert_steps(placed, _as_steps(steps), before=before, after=after, replaces=replaces)
         inherited = {"language": self.language, "same_sounds": self.same_sounds, "source": f"Extends {self.name}."}
         notes = inherited | notes
         return Policy(name, placed, **notes)
@@ -215,7 +247,7 @@ def released_name(name: str, standard: int = -1) -> str | None:
     """The shipped policy that a name means, if any. For a language, `standard` indexes its standard policies.
 
     >>> [released_name(name) for name in ("Kikuyu", "luo", "KLN/Clean-v3", "none", "mine/v1")]
-    ['kikuyu/standard-v2', 'dholuo/standard-v2', 'kalenjin/clean-v3', 'none', None]
+    ['kikuyu/standard-v3', 'dholuo/standard-v3', 'kalenjin/clean-v3', 'none', None]
     """
     language, slash, rest = name.strip().lower().partition("/")
     language = known_language(language) or language
@@ -224,39 +256,12 @@ def released_name(name: str, standard: int = -1) -> str | None:
     return full_name if full_name in FINGERPRINTS else None
 
 
-def insert_steps(
-    steps: Sequence[Step],
-    added: Sequence[Step],
-    before: str | None = None,
-    after: str | None = None,
-    replaces: str | None = None,
-) -> list[Step]:
-    """Insert steps. By default, edits go after the last edit, so that the final checks see their result.
-
-    A rule on markers goes before the first step that removes their brackets.
-    """
-    places = {"before": before, "after": after, "replaces": replaces}
-    given = [(key, name) for key, name in places.items() if name is not None]
-    if len(given) > 1:
-        raise InputError("Give only one of 'before', 'after' and 'replaces'.")
-    if given:
-        start = _position(steps, *given[0]) + (after is not None)
-        return [*steps[:start], *added, *steps[start + (replaces is not None) :]]
-    for index, earlier in enumerate(steps):
-        if early := [step for step in added if _hides_markers(earlier, step)]:
-            return insert_steps([*steps[:index], *early, *steps[index:]], [step for step in added if step not in early])
-    end = max((index + 1 for index, step in enumerate(steps) if isinstance(step, Edit)), default=0)
-    last_edit = max((index + 1 for index, step in enumerate(added) if isinstance(step, Edit)), default=0)
-    return [*steps[:end], *added[:last_edit], *steps[end:], *added[last_edit:]]
-
-
-def steps_without(steps: Sequence[Step], names: Texts) -> list[Step]:
-    dropped = {_position(steps, "without", name) for name in checked("without", names, Texts)}
-    return [step for index, step in enumerate(steps) if index not in dropped]
-
-
 def _outcome(reason: str | None) -> str:
     return f"rejected as {reason}" if reason else "kept"
+
+
+def _as_steps(steps: Iterable[_StepLike]) -> list[Step]:
+    return [step for each in steps for step in (each.steps if isinstance(each, Policy) else [_as_step(each)])]
 
 
 def _as_step(step: _StepLike) -> Step:
@@ -264,7 +269,7 @@ def _as_step(step: _StepLike) -> Step:
         return step
     if isinstance(step, type) or not callable(step):
         raise InputError(f"{step!r:.80} is not a step. Give one such as Lowercase(), or a function from text to text.")
-    return edits.Function(step)
+    return edits.Function(step)  # type: ignore[arg-type]
 
 
 def _with_alphabet(steps: list[Step], alphabet: str | Texts | None) -> list[Step]:
@@ -297,70 +302,7 @@ def _check_steps(steps: Sequence[Step]) -> None:
             raise InputError(f"Two steps are called '{name}'. Give one a 'name' of its own, or say that it 'replaces'.")
     if any(isinstance(step, edits.Mojibake) != (step.name == edits.Mojibake.kind) for step in steps):
         raise InputError("The mojibake step, and no other, must be called 'mojibake': the ledger counts repairs by it.")
-    for index, step in enumerate(steps):
-        if hiding := [earlier.name for earlier in steps[:index] if _hides_markers(earlier, step)]:
-            raise InputError(
-                f"Step '{step.name}' looks for markers that cannot occur after step '{hiding[0]}'. "
-                "Put it before that one."
-            )
-    _check_that_rules_can_match(steps)
-
-
-def _hides_markers(earlier: Step, step: Step) -> bool:
-    """Whether `earlier` removes the brackets of a marker that `step` looks for.
-
-    A markers step may repeat the names of an earlier one, since the markers are removed in either case.
-    """
-    if isinstance(earlier, edits.Markers) and isinstance(step, edits.Markers):
-        return False
-    names = step.names if isinstance(step, edits.Markers) else step.markers if isinstance(step, Condition) else ()
-    may_hide = edits.Punctuation | edits.Characters | edits.Markers
-    return isinstance(earlier, may_hide) and any("[" not in earlier.edit(f"[{name}]") for name in names)
-
-
-def _check_that_rules_can_match(steps: Sequence[Step]) -> None:
-    """Refuse a rule that can never match, such as one on `Eng’` or `%` after capitals and symbols are removed."""
-    in_force: list[Edit] = []
-    for step in steps:
-        for earlier, text in ((earlier, text) for earlier in in_force for text in _sought_texts(step)):
-            if not _can_occur_after(text, earlier, step):
-                rewrite = f"Write it as {written!r}, or put" if (written := earlier.edit(text)) else "Put"
-                raise InputError(
-                    f"Step '{step.name}' looks for {text!r}, which cannot occur after step '{earlier.name}'. "
-                    f'{rewrite} the step before that one, with before = "{earlier.name}".'
-                )
-        in_force = [earlier for earlier in in_force if not _may_undo(step, earlier)]
-        if isinstance(step, edits.Lowercase | edits.Apostrophes | edits.UnicodeForm | edits.Punctuation):
-            in_force.append(step)
-
-
-def _sought_texts(step: Step) -> Sequence[str]:
-    if isinstance(step, edits.Characters | edits.Words):
-        return list(step.map)
-    return [*step.contains, *step.phrases] if isinstance(step, Condition) else []
-
-
-def _can_occur_after(text: str, earlier: Edit, step: Step) -> bool:
-    if earlier.edit(text) == text:
-        return True
-    # Inside a word, punctuation may be kept that would be removed on its own: the hyphen of `-inĩ`, the point of `.5`.
-    is_part = isinstance(step, edits.Characters) or (isinstance(step, Condition) and bool(step.contains))
-    in_words = (f"{before}{text}{after}" for before in "a1" for after in "a1")
-    return isinstance(earlier, edits.Punctuation) and is_part and any(text in earlier.edit(word) for word in in_words)
-
-
-def _may_undo(step: Step, earlier: Edit) -> bool:
-    if isinstance(step, edits.Characters | edits.Words):
-        return any(earlier.edit(value) != value for value in step.map.values())
-    are_both_forms = isinstance(step, edits.UnicodeForm) and isinstance(earlier, edits.UnicodeForm)
-    return are_both_forms or isinstance(step, edits.Function | edits.Mojibake)
-
-
-def _position(steps: Sequence[Step], key: str, name: str) -> int:
-    names = [step.name for step in steps]
-    if name not in names:
-        raise InputError(f"'{key}' names {name!r}, which is not a step. Allowed: {', '.join(names) or 'none yet'}.")
-    return names.index(name)
+    check_order(steps)
 
 
 def _toml_section(key: str, entry: dict[str, Any]) -> str:

@@ -11,8 +11,8 @@ from rapidfuzz.distance import Levenshtein
 
 from kencorpus.base.files import PathLike
 from kencorpus.errors import InputError
+from kencorpus.normalizers.containers import as_column
 from kencorpus.normalizers.definition import Policy
-from kencorpus.normalizers.labelling import as_column
 from kencorpus.normalizers.policy_files import policy
 
 _OUTCOMES = ("same label", "different label", "kept by first only", "kept by second only", "rejected by both")

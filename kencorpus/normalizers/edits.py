@@ -1,9 +1,9 @@
-"""The steps that rewrite text: its encoding, characters, words, markers and punctuation."""
+"""The steps that rewrite text: its encoding, letter case and punctuation, or by a user's own function."""
 
 import hashlib
 import inspect
 import marshal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from re import Match, Pattern
@@ -13,18 +13,15 @@ import polars as pl
 
 from kencorpus.errors import InputError
 from kencorpus.normalizers import characters, mojibake
-from kencorpus.normalizers.characters import LETTER_OR_MARK, WORD_CHARACTER, any_of, collapse_spaces, compiled, literal
-from kencorpus.normalizers.step import Edit, TextMap, Texts
+from kencorpus.normalizers.characters import LETTER_OR_MARK, WORD_CHARACTER, collapse_spaces, compiled
+from kencorpus.normalizers.step import Edit, collapse_spaces_if_edited
 
 _HYPHENS = r"\-\u2010\u2011"
 _WORD_START = f"[^{characters.SEPARATOR}{characters.MARK}]"
+_OPENING_QUOTE = f"'(?<!{WORD_CHARACTER}'){WORD_CHARACTER}"
+_SPACE = f"[{characters.SPACE}]"
+_MARK = f"[{characters.MARK}]"
 _STRAY_MARKS = f"[{characters.MARK}](?<!{LETTER_OR_MARK}.)[{characters.MARK}]*"
-
-BRACKET = r"[\[\](<{]"
-_MAX_MARKER_CHARACTERS = 10_000
-# Every repeat in the marker patterns is bounded or cannot fail, so a search takes linear time.
-_MARKER_OPENING = r"[\[(<{]{1,3}[ /\\]{0,3}"
-_MARKER_CLOSING = r"[ /\\.]{0,3}[\])>}]{1,3}"
 
 
 @dataclass(frozen=True)
@@ -33,6 +30,7 @@ class Mojibake(Edit):
 
     kind: ClassVar[str] = "mojibake"
     gate = mojibake.SIGNS
+    trigger = mojibake.IN_EVERY_SIGN
 
     def edit(self, text: str) -> str:
         return mojibake.repair_mojibake(text)
@@ -43,10 +41,11 @@ class Invisible(Edit):
     """Remove soft hyphens, zero-width characters, direction marks and control codes."""
 
     kind: ClassVar[str] = "invisible"
-    gate = f"[{characters.INVISIBLE}]"
+    gate = trigger = f"[{characters.INVISIBLE}]"
 
     def edit(self, text: str) -> str:
-        return collapse_spaces(self._gate.sub("", text))
+        edited, count = self._gate.subn("", text)
+        return collapse_spaces(edited) if count else text
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,12 @@ class Whitespace(Edit):
     gate = r"[\t-\r\x1c-\x1f\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]|  |^ | $"
 
     def edit(self, text: str) -> str:
-        return collapse_spaces(compiled(f"[{characters.SPACE}]").sub(" ", text))
+        # The plain space is the only one that counts as printable.
+        return collapse_spaces(text if text.isprintable() else compiled(_SPACE).sub(" ", text))
+
+    @property
+    def when_triggered(self) -> Callable[[str], str]:
+        return self.edit
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,8 @@ class UnicodeForm(Edit):
     def gate(self) -> str:
         return r"[^\x00-\u02ff\u2010-\u2027]" if self.form == "NFC" else characters.NOT_ASCII
 
+    trigger = gate  # type: ignore[assignment]
+
     def edit(self, text: str) -> str:
         return characters.normalize(text, self.form)
 
@@ -81,7 +87,7 @@ class Lowercase(Edit):
     """Make every letter small."""
 
     kind: ClassVar[str] = "lowercase"
-    gate = r"[^\x00-@\[-\x7f]"
+    gate = trigger = r"[^\x00-@\[-\x7f]"
 
     def edit(self, text: str) -> str:
         return characters.lower(text)
@@ -95,121 +101,13 @@ class Apostrophes(Edit):
     """Write each look-alike of the apostrophe as `'`."""
 
     kind: ClassVar[str] = "apostrophes"
-    gate = f"[{characters.APOSTROPHES}]"
+    gate = trigger = f"[{characters.APOSTROPHES}]"
 
     def edit(self, text: str) -> str:
         return self._gate.sub("'", text)
 
     def _edit_many(self, texts: pl.Series) -> pl.Series:
         return texts.str.replace_all(self.gate, "'")
-
-
-@dataclass(frozen=True)
-class Characters(Edit):
-    """Replace characters or short strings, longest first and in one pass.
-
-    A word that holds a letter of `except_words_with` counts as foreign, and is not changed.
-    """
-
-    kind: ClassVar[str] = "characters"
-
-    map: TextMap
-    except_words_with: str = field(default="", kw_only=True)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.map:
-            raise InputError("'map' is empty. Give at least one replacement.")
-
-    @property
-    def gate(self) -> str:
-        return any_of(self.map)
-
-    def edit(self, text: str) -> str:
-        if self.except_words_with:
-            edited = compiled(f"{LETTER_OR_MARK}+").sub(self._edit_native_word, text)
-        else:
-            edited = self._replace(text)
-        return text if edited == text else collapse_spaces(characters.recomposed(text, edited))
-
-    def _edit_native_word(self, word: Match[str]) -> str:
-        return self._replace(word[0]) if set(self.except_words_with).isdisjoint(word[0]) else word[0]
-
-    def _replace(self, text: str) -> str:
-        return self._gate.sub(lambda match: self.map[match[0]], text)
-
-
-@dataclass(frozen=True)
-class Words(Edit):
-    """Replace whole words or phrases, longest first and in one pass. Words are what spaces separate."""
-
-    kind: ClassVar[str] = "words"
-
-    map: TextMap
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.map or any(collapse_spaces(key) != key for key in self.map):
-            raise InputError("'map' needs at least one word or phrase, with single spaces and none at either end.")
-
-    @property
-    def gate(self) -> str:
-        # For a large map, a dictionary lookup of every word is faster than a pattern.
-        return any_of(self.map) if len(self.map) <= 200 else ""
-
-    @cached_property
-    def _lengths(self) -> list[int]:
-        return sorted({key.count(" ") + 1 for key in self.map}, reverse=True)
-
-    def edit(self, text: str) -> str:
-        words = text.split(" ")
-        edited = []
-        start = 0
-        while start < len(words):
-            phrases = (" ".join(words[start : start + length]) for length in self._lengths)
-            phrase = next((phrase for phrase in phrases if phrase in self.map), words[start])
-            edited.append(self.map.get(phrase, phrase))
-            start += phrase.count(" ") + 1
-        return text if edited == words else collapse_spaces(" ".join(edited))
-
-
-@dataclass(frozen=True)
-class Markers(Edit):
-    """Remove the named markers, between any brackets and in any letter case. Other bracketed text is speech, and stays.
-
-    The markers in `mistyped` are removed even when a square bracket is missing or misplaced.
-    """
-
-    kind: ClassVar[str] = "markers"
-    gate = BRACKET
-
-    names: Texts
-    mistyped: Texts = field(default=(), kw_only=True)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not self.names:
-            raise InputError("'names' is empty. Give at least one marker.")
-        marker_pattern([*self.names, *self.mistyped])  # refuses bad names before any text is labelled
-
-    @cached_property
-    def _well_formed(self) -> str:
-        return marker_pattern([*self.names, *self.mistyped])
-
-    @cached_property
-    def pattern(self) -> Pattern[str]:
-        """Finds every marker that this step removes."""
-        mistyped = [_mistyped_marker_pattern(self.mistyped, self._well_formed)] if self.mistyped else []
-        return compiled("|".join([self._well_formed, *mistyped]))
-
-    def edit(self, text: str) -> str:
-        edited, count = self.pattern.subn(" ", text)
-        return collapse_spaces(edited) if count else text
-
-    def _edit_many(self, texts: pl.Series) -> pl.Series:
-        edited = texts.str.replace_all(self._well_formed, " ")
-        # A mistyped marker leaves a square bracket behind.
-        return self._redo_in_python(texts, _collapse_spaces_if_edited(texts, edited), edited.str.contains(r"[\[\]]"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -220,7 +118,8 @@ class Punctuation(Edit):
     """
 
     kind: ClassVar[str] = "punctuation"
-    gate = r"[^ 'a-zA-Z0-9\u0129\u0169]"
+    only_removes = True
+    gate = trigger = r"[^ 'a-zA-Z0-9\u0129\u0169]"
 
     replace_with: Literal[" ", ""] = " "
     keep_hyphens: bool = True
@@ -238,12 +137,13 @@ class Punctuation(Edit):
         return compiled(f"[{characters.PUNCTUATION}](?!{'|'.join(kept)})")
 
     def edit(self, text: str) -> str:
-        attached = text if text.isascii() else compiled(_STRAY_MARKS).sub("", text)
+        has_marks = not text.isascii() and compiled(_MARK).search(characters.without_plain_letters(text))
+        attached = compiled(_STRAY_MARKS).sub("", text) if has_marks else text
         edited = self._pattern.sub(self.replace_with, attached)
         return text if edited == text else collapse_spaces(edited)
 
     def _edit_many(self, texts: pl.Series) -> pl.Series:
-        edited = _collapse_spaces_if_edited(
+        edited = collapse_spaces_if_edited(
             texts, texts.str.replace_all(f"[{characters.PUNCTUATION}--']", self.replace_with)
         )
         return self._redo_in_python(
@@ -260,6 +160,8 @@ class Quotes(Edit):
     """
 
     kind: ClassVar[str] = "quotes"
+    trigger = "'"
+    only_removes = True
 
     keep_final: Literal["ng", "unpaired", "none"] = "ng"
     rejoin_ng: bool = field(default=False, kw_only=True)
@@ -270,7 +172,7 @@ class Quotes(Edit):
         return "(?:^|[^a-z])'|(?:[^g]|[^n]g|^g)'(?:[^a-z]|$)" if self.keep_final == "ng" else "'"
 
     def edit(self, text: str) -> str:
-        if self.rejoin_ng and not compiled(f"(?<!{WORD_CHARACTER})'{WORD_CHARACTER}").search(text):
+        if self.rejoin_ng and not compiled(_OPENING_QUOTE).search(text):
             text = compiled("(?<=[Nn][Gg]) '(?![^ ])").sub("'", text)
         quoting = False
 
@@ -306,6 +208,8 @@ class Hyphens(Edit):
     @property
     def gate(self) -> str:
         return r"[\u2010\u2011]" if self.mode == "keep" else f"[{_HYPHENS}]"
+
+    trigger = gate  # type: ignore[assignment]
 
     def edit(self, text: str) -> str:
         text = text.replace("\u2010", "-").replace("\u2011", "-")
@@ -345,54 +249,3 @@ class Function(Edit):
         if not isinstance(edited, str):
             raise InputError(f"Step '{self.name}' returned {edited!r:.60} for {text!r:.60}. It must return text.")
         return edited
-
-
-# The edits that a policy file can name.
-STORABLE_EDITS: tuple[type[Edit], ...] = (
-    *(Mojibake, Invisible, Whitespace, UnicodeForm, Apostrophes, Lowercase, Characters, Words, Markers),
-    *(Punctuation, Quotes, Hyphens),
-)
-
-
-def marker_pattern(names: Sequence[str]) -> str:
-    """A pattern, for `re` or Polars, that finds these markers between any brackets and in any letter case.
-
-    >>> import re
-    >>> re.findall(marker_pattern(["cs", "long pause"]), "[ CS ]bank[/cs] (long_pause) [csr] cs")
-    ['[ CS ]', '[/cs]', '(long_pause)']
-    """
-    if any(compiled(BRACKET).search(name) for name in names):
-        raise InputError("""Write each marker without its brackets, as in ["cough"].""")
-    if sum(map(len, names)) > _MAX_MARKER_CHARACTERS:
-        raise InputError(f"The markers' names have over {_MAX_MARKER_CHARACTERS:,} characters in all. List fewer.")
-    return _MARKER_OPENING + _marker_names(names) + _MARKER_CLOSING
-
-
-def _marker_names(names: Sequence[str]) -> str:
-    longest_first = sorted(names, key=lambda name: (-len(name), name))
-    return "(?:" + "|".join("".join(map(_either_case, name)) for name in longest_first) + ")"
-
-
-def _either_case(character: str) -> str:
-    # Engines differ in how they fold case, so the two forms are spelled out.
-    if character.isascii() and character.isalpha():
-        return f"[{character.lower()}{character.upper()}]"
-    return {" ": "[ _-]?", "?": r"\?{1,9}"}.get(character) or literal(character)
-
-
-def _mistyped_marker_pattern(names: Sequence[str], well_formed: str) -> str:
-    """A pattern, for `re` only, that finds these markers with a square bracket missing or on the wrong side.
-
-    Round brackets do not count, because they may hold speech: `(CS Matiang'i)`.
-    """
-    name = _marker_names(names)
-    starts, ends = f"(?<!{WORD_CHARACTER})", f"(?!{WORD_CHARACTER}|['-])"
-    unclosed = rf"\[{{1,3}}[ /\\]{{0,3}}{name}{ends}"
-    unopened = rf"{starts}{name} ?\]"
-    after_the_words = rf"\]{name}{ends}"
-    before_the_words = rf"{starts}(?<!\]){name}(?!{well_formed})\[(?!/?{name}{ends})"
-    return "|".join((unclosed, unopened, after_the_words, before_the_words))
-
-
-def _collapse_spaces_if_edited(before: pl.Series, after: pl.Series) -> pl.Series:
-    return after.str.replace_all("  +", " ").str.strip_chars(" ").zip_with(after != before, before)

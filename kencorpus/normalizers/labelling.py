@@ -1,14 +1,14 @@
 """Runs steps over one text or a column of texts, and chooses the reason for each rejection."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 
 import numpy as np
 import polars as pl
 
-from kencorpus.base.files import MAX_TEXT_CHARACTERS, without_surrogates
-from kencorpus.errors import InputError
-from kencorpus.normalizers.characters import SPACE, compiled
+from kencorpus.base.files import MAX_TEXT_CHARACTERS
+from kencorpus.normalizers.characters import PLAIN_LETTERS, SPACE, compiled, without_plain_letters
 from kencorpus.normalizers.conditions import Flag, Reject
 from kencorpus.normalizers.step import Edit, Step
 
@@ -26,13 +26,15 @@ _REASON_ORDER = (
     "digit_or_alphanumeric_artifact",
     "too_short",
 )
-_LABEL_COLUMNS = pl.Schema(
+LABEL_COLUMNS = pl.Schema(
     {"text": pl.String(), "rejected": pl.String(), "flags": pl.List(pl.String), "steps": pl.List(pl.String)}
 )
 
 # A row's events fit in one 64-bit integer: a bit for each step, and three for the checks that every policy makes.
 MAX_STEPS = 60
 _IS_EMPTY, _IS_EMPTIED, _IS_OVER_LIMIT = (1 << bit for bit in range(MAX_STEPS, MAX_STEPS + 3))
+_BUILT_IN = _IS_EMPTY | _IS_EMPTIED | _IS_OVER_LIMIT
+_MOST_CACHED = 4096
 _NOT_SPACE = f"[^{SPACE}]"
 _ROWS_AT_ONCE = 100_000
 
@@ -47,40 +49,66 @@ class Label:
     steps: list[str]
 
 
-def label_text(steps: Sequence[Step], text: str | None) -> Label:
-    text = "" if text is None else as_text(text)
-    if len(text) > MAX_TEXT_CHARACTERS:
-        return _label_for(steps, text, _IS_OVER_LIMIT)
-    if _is_blank(text):
-        return _label_for(steps, "", _IS_EMPTY)
-    events = 0
-    for bit, step in enumerate(steps):
-        text, fired = step.on_text(text)
-        events |= fired << bit
-    return _label_for(steps, "", events | _IS_EMPTIED) if _is_blank(text) else _label_for(steps, text, events)
+class TextLabeller:
+    """Labels one text at a time. Most steps have nothing to do on most texts, so it skips them by their triggers."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._steps = steps
+        self._calls = [(1 << bit, isinstance(step, Edit), step, step.when_triggered) for bit, step in enumerate(steps)]
+        self._triggered_by = _Triggers(steps)
+        self._always = sum(1 << bit for bit, step in enumerate(steps) if compiled(step.trigger).search(PLAIN_LETTERS))
+        self._calls_from = lru_cache(_MOST_CACHED)(lambda bits: [call for call in self._calls if call[0] & bits])
+        self._rejections = sum(1 << bit for bit, step in enumerate(steps) if isinstance(step, Reject)) | _BUILT_IN
+        self._outcome = lru_cache(_MOST_CACHED)(partial(_label_for, steps, ""))
+        self._is_not_blank = compiled(_NOT_SPACE).search
+
+    def label(self, text: str) -> Label:
+        text, events = self._run(text)
+        outcome = self._outcome(events)
+        return Label(text, outcome.rejected, outcome.flags.copy(), outcome.steps.copy())
+
+    def accepted_text(self, text: str) -> str | None:
+        text, events = self._run(text)
+        return None if events & self._rejections else text
+
+    def _run(self, text: str) -> tuple[str, int]:
+        if len(text) > MAX_TEXT_CHARACTERS:
+            return text, _IS_OVER_LIMIT
+        if not self._is_not_blank(text):
+            return "", _IS_EMPTY
+        events = 0
+        remaining = -1  # a bit for each step that is yet to have its turn
+        while remaining:
+            triggered = self._always
+            for character in without_plain_letters(text):
+                triggered |= self._triggered_by[character]
+            calls, remaining = self._calls_from(triggered & remaining), 0
+            for bit, is_edit, step, call in calls:
+                if not is_edit:
+                    events |= bit if call(text) else 0
+                elif (edited := call(text)) != text:
+                    text, events = edited, events | bit
+                    if not step.only_removes:
+                        remaining = -2 * bit  # new characters may trigger others of the later steps
+                        break
+        return (text, events) if self._is_not_blank(text) else ("", events | _IS_EMPTIED)
+
+
+class _Triggers(dict[str, int]):
+    """For each character that has been seen, a bit for each step that it triggers."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._triggers = [(1 << bit, compiled(step.trigger)) for bit, step in enumerate(steps) if step.trigger]
+
+    def __missing__(self, character: str) -> int:
+        self[character] = sum(bit for bit, trigger in self._triggers if trigger.match(character))
+        return self[character]
 
 
 def label_column(steps: Sequence[Step], texts: pl.Series) -> pl.DataFrame:
     texts = texts.fill_null("")
     batches = [_label_batch(steps, texts.slice(start, _ROWS_AT_ONCE)) for start in range(0, len(texts), _ROWS_AT_ONCE)]
-    return pl.concat(batches) if batches else pl.DataFrame(schema=_LABEL_COLUMNS)
-
-
-def as_text(text: object) -> str:
-    """Check that this is text. A lone surrogate, which no file or column can hold, becomes U+FFFD."""
-    if not isinstance(text, str):
-        raise InputError(f"A policy labels text or None, not {text!r:.60}. For many texts, use its label method.")
-    return without_surrogates(text)
-
-
-def as_column(texts: pl.Series | Iterable[str | None]) -> pl.Series:
-    if isinstance(texts, str):
-        raise InputError("This takes many texts, not one. Put it in a list, or use the policy's apply method.")
-    if not isinstance(texts, pl.Series):
-        return pl.Series([None if text is None else as_text(text) for text in texts], dtype=pl.String)
-    if texts.dtype not in (pl.String, pl.Categorical, pl.Enum, pl.Null):
-        raise InputError(f"A policy labels text, and the column '{texts.name}' holds {texts.dtype}.")
-    return texts.cast(pl.String)
+    return pl.concat(batches) if batches else pl.DataFrame(schema=LABEL_COLUMNS)
 
 
 def _label_for(steps: Sequence[Step], text: str, events: int) -> Label:
@@ -98,10 +126,6 @@ def _label_for(steps: Sequence[Step], text: str, events: int) -> Label:
 
 def _rank(reason: str) -> int:
     return _REASON_ORDER.index(reason) if reason in _REASON_ORDER else len(_REASON_ORDER)
-
-
-def _is_blank(text: str) -> bool:
-    return compiled(_NOT_SPACE).search(text) is None
 
 
 def _label_batch(steps: Sequence[Step], raw: pl.Series) -> pl.DataFrame:
@@ -126,4 +150,4 @@ def _run(steps: Sequence[Step], texts: pl.Series) -> tuple[pl.Series, np.ndarray
 def _labels_for(steps: Sequence[Step], events: np.ndarray) -> pl.DataFrame:
     distinct, positions = np.unique(events, return_inverse=True)
     labels = [vars(_label_for(steps, "", int(each))) for each in distinct]
-    return pl.DataFrame(labels, schema=_LABEL_COLUMNS).drop("text")[positions]
+    return pl.DataFrame(labels, schema=LABEL_COLUMNS).drop("text")[positions]

@@ -26,6 +26,8 @@ _MOST_ROUNDS = 4
 # A text without any of these needs no repair. Combining marks count, since garbled text may have been decomposed.
 SIGNS = rf"[\x80-\x9f\u0300-\u036f\u212b]|[\xc2-\xf4](?:{_CONTINUATION}|[SZYsz][\u0300-\u036f]|[\u0387\u1fed-\u1ffd])"
 _SIGNS = re.compile(SIGNS)
+# Every sign has one of these characters, which accented letters are not among.
+IN_EVERY_SIGN = rf"[\u0300-\u036f\u212b\u0387\u1fed-\u1ffd]|{_CONTINUATION}"
 
 
 def repair_mojibake(text: str) -> str:

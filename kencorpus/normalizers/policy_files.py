@@ -6,7 +6,7 @@ Also gives audits the markers and alphabets of the standard policies.
 import os
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import MISSING, fields, replace
 from functools import cache
 from importlib.resources import files
@@ -18,10 +18,13 @@ import polars as pl
 from kencorpus.base.files import PathLike, check_format_version, read_text
 from kencorpus.errors import InputError
 from kencorpus.languages import Language, language_facts
-from kencorpus.normalizers import definition
+from kencorpus.normalizers import definition, edits
 from kencorpus.normalizers.conditions import Flag, Reject
 from kencorpus.normalizers.definition import FINGERPRINTS, FORMAT, Example, Policy, released_name
-from kencorpus.normalizers.edits import BRACKET, STORABLE_EDITS, Function, Markers
+from kencorpus.normalizers.edits import Function
+from kencorpus.normalizers.markers import BRACKET, Markers, Tags
+from kencorpus.normalizers.placement import insert_steps, numbered, steps_without
+from kencorpus.normalizers.replacements import Characters, Replace, Words
 from kencorpus.normalizers.step import Step, checked
 
 _StandIn = Callable[[str, str, str], Function]
@@ -32,7 +35,10 @@ _NOTES = ("alphabet", *definition.NOTES)
 _KEYS = ("format", "name", "fingerprint", "extends", "without", *_NOTES, "steps", "examples")
 _PLACES = ("before", "after", "replaces")
 _MAX_PARENTS = 20
-_STEP_TYPES: tuple[type[Step], ...] = (*STORABLE_EDITS, Reject, Flag)
+_STEP_TYPES: tuple[type[Step], ...] = (
+    *(edits.Mojibake, edits.Invisible, edits.Whitespace, edits.UnicodeForm, edits.Apostrophes, edits.Lowercase),
+    *(Characters, Words, Replace, Markers, Tags, edits.Punctuation, edits.Quotes, edits.Hyphens, Reject, Flag),
+)
 
 
 def policy(spec: PathLike | Policy) -> Policy:
@@ -107,8 +113,7 @@ def find_markers(texts: pl.Series) -> pl.Series:
 
 
 def _find(spec: PathLike, folder: Path, parents: int) -> Policy:
-    # A file's labels must never change, so `extends = LANGUAGE` always means that language's first standard policy.
-    if isinstance(spec, str) and (name := released_name(spec, standard=0 if parents else -1)):
+    if isinstance(spec, str) and (name := released_name(spec)):
         return _shipped(name)
     path = folder / os.path.expanduser(spec)  # noqa: PTH111 (unlike Path's methods, these never raise)
     path = path / "policy.toml" if os.path.isdir(path) else path  # noqa: PTH112
@@ -132,13 +137,41 @@ def _shipped(name: str) -> Policy:
 
 def _parse(text: str, find: Callable[[str], Policy], stand_in: _StandIn | None = None) -> Policy:
     record = _read_record(text)
-    parent = find(checked("extends", record["extends"], str)) if "extends" in record else None
-    steps = definition.steps_without(parent.steps if parent else (), record.get("without", ()))
+    *others, last = _meanings(record)
+    for extends, version in others:
+        with suppress(InputError):
+            return _policy_of(record, find(extends) if extends else None, version, stand_in)
+    extends, version = last
+    return _policy_of(record, None if extends is None else find(extends), version, stand_in)
+
+
+def _meanings(record: dict[str, Any]) -> list[tuple[str | None, int]]:
+    """The parents and formats that a file may have been written for. Its fingerprint decides among several.
+
+    A language means its newest standard policy. In format 1, it meant the first.
+    """
+    if "extends" not in record:
+        return [(None, FORMAT)]
+    extends = checked("extends", record["extends"], str)
+    first = released_name(extends, standard=0) or extends
+    if record.get("format") == 1:
+        return [(first, 1)]
+    if "fingerprint" not in record:
+        return [(extends, FORMAT)]
+    is_a_language = first != (released_name(extends) or extends)
+    standards = [name for name in FINGERPRINTS if is_a_language and name.startswith(first.removesuffix("1"))]
+    return [(first, 1), *((name, FORMAT) for name in standards or [extends])]
+
+
+def _policy_of(record: dict[str, Any], parent: Policy | None, version: int, stand_in: _StandIn | None) -> Policy:
+    steps = steps_without(parent.steps if parent else (), record.get("without", ()))
     for number, entry in _entries(record, "steps"):
         with _errors_prefixed(f"step {number}"):
             where = {key: checked(key, entry.pop(key), str) for key in _PLACES if key in entry}
             step = _parse_step(entry, stand_in)
-            steps = definition.insert_steps(steps, [step], **where) if parent or where else [*steps, step]
+            is_placed = parent or where
+            steps = insert_steps(steps, [step], **where, as_in_format_1=version == 1) if is_placed else [*steps, step]
+            steps = numbered(steps)
     inherited = {"language": parent.language, "same_sounds": parent.same_sounds} if parent else {}
     notes: dict[str, Any] = inherited | {key: record[key] for key in _NOTES if key in record}
     loaded = Policy(record["name"], steps, examples=_parse_examples(record), **notes)
@@ -173,7 +206,7 @@ def _entries(record: dict[str, Any], key: str) -> Iterable[tuple[int, dict[str, 
     entries = record.get(key, [])
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise InputError(f"'{key}' must be a list of tables: start each with [[{key}]].")
-    return enumerate(entries, 1)
+    return enumerate(map(dict, entries), 1)
 
 
 @contextmanager

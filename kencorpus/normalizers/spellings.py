@@ -9,8 +9,12 @@ from typing import Any
 
 import polars as pl
 
+from kencorpus.base.files import PathLike
+from kencorpus.errors import InputError
 from kencorpus.languages import Language
+from kencorpus.normalizers import policy_files
 from kencorpus.normalizers.characters import literal, normalize
+from kencorpus.normalizers.containers import Column, as_column, column_names, is_missing, is_table
 from kencorpus.normalizers.definition import FINGERPRINTS, FORMAT, Policy
 from kencorpus.normalizers.policy_files import declared_language
 
@@ -106,23 +110,43 @@ class Spellings:
         return everyone_has_both or ("accent" in row["differs_by"] and has_tildes)
 
 
-def suggest(rows: pl.DataFrame, policy: Policy, *, language: str | None = None, min_count: int = 3) -> Spellings:
+def suggest(
+    rows: pl.DataFrame | Column,
+    policy: Policy | PathLike | None = None,
+    *,
+    language: str | None = None,
+    min_count: int = 3,
+) -> Spellings:
     """Find likely spelling variants. Nothing is applied, since two spellings may be two words.
 
     Args:
-        rows: A table with `raw_text`, and `speaker` and `dialect` where they are known, such as `corpus.table`.
-        policy: What labels the texts first. The draft extends it.
+        rows: A list or a column of texts. Or a table with `raw_text` or `text`, and `speaker` and `dialect` where they
+            are known, such as `corpus.table`.
+        policy: What labels the texts first, by default the language's standard policy. The draft extends it.
         language: Whose interchangeable letters to allow for. The default is the policy's.
         min_count: How often a spelling must occur to be listed.
     """
+    policy = policy_files.standard_policy(language) if policy is None else policy_files.policy(policy)
     language = language or policy.language
-    labels = policy.label(rows["raw_text"])
-    traits = [rows[name] if name in rows.columns else pl.lit(None, pl.String).alias(name) for name in _TRAITS]
-    texts = labels.with_columns(traits).filter(pl.col("rejected").is_null()).select("text", *_TRAITS)
+    raw_texts, traits = _texts_and_traits(rows)
+    texts = policy.label(raw_texts).with_columns(**traits).filter(pl.col("rejected").is_null()).select("text", *_TRAITS)
     counts = pl.concat(part["spelling"].value_counts() for part in _words(texts))
     counts = counts.group_by("spelling").agg(pl.col("count").cast(pl.Int64).sum())
     variants = _variants(counts.filter(pl.col("count") >= min_count), _foldings(declared_language(policy, language)))
     return Spellings(_with_evidence(variants, texts), int(counts["count"].sum()), policy, language)
+
+
+def _texts_and_traits(rows: Any) -> tuple[pl.Series, dict[str, pl.Series | pl.Expr]]:
+    traits: dict[str, pl.Series | pl.Expr] = dict.fromkeys(_TRAITS, pl.lit(None, pl.String))
+    if not is_table(rows):
+        return as_column(rows), traits
+    names = column_names(rows)
+    text = next((name for name in ("raw_text", "text") if name in names), None)
+    if text is None:
+        raise InputError("The table has no column `raw_text` or `text`. Pass the column that holds the transcripts.")
+    for name in set(_TRAITS).intersection(names):
+        traits[name] = pl.Series([None if is_missing(value) else str(value) for value in rows[name]], dtype=pl.String)
+    return as_column(rows[text]), traits
 
 
 def _quoted(text: str) -> str:

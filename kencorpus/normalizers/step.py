@@ -1,11 +1,12 @@
 """The base classes of a policy's steps, and the checks of their parameters.
 
 A step is a few parameters, stored as data, and one rule that works on a string or on a column. Its `gate` is a pattern
-that finds the texts that it may apply to. Polars runs the gate on a column, so Python sees only those rows.
+that finds the texts that it may apply to. Polars runs the gate on a column, so Python sees only those rows. Its
+`trigger` does the same for one string, faster than a search could.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from re import Pattern
@@ -16,6 +17,7 @@ import polars as pl
 
 from kencorpus.errors import InputError
 from kencorpus.normalizers.characters import compiled
+from kencorpus.normalizers.containers import Normalizer
 
 Texts = Sequence[str]
 TextMap = Mapping[str, str]
@@ -30,11 +32,18 @@ _EXPECTED: dict[Any, str] = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step(ABC):
-    """`name` identifies the step in a label's `steps`. `version` rises if the same parameters give other labels."""
+class Step(Normalizer):
+    """`name` identifies the step in a label's `steps`. `version` rises if the same parameters give other labels.
+
+    Call a step as you would a policy. An edit gives the edited text, and a rejection gives None where it fires.
+    """
 
     kind: ClassVar[str]
     version: ClassVar[int] = 1
+    trigger: ClassVar[str] = ""
+    """@private A class of characters, if the step acts only on texts that have one of them."""
+    only_removes: ClassVar[bool] = False
+    """@private Whether the step adds no character but the space."""
 
     name: str = ""
 
@@ -72,9 +81,20 @@ class Step(ABC):
     def on_text(self, text: str) -> tuple[str, bool]:
         """The text after this step, and whether the step fired (changed, rejected or flagged it)."""
 
+    @property
+    @abstractmethod
+    def when_triggered(self) -> Callable[[str], Any]:
+        """@private For a text that may have the trigger: an edit's result, or whether a condition holds."""
+
     @abstractmethod
     def on_column(self, texts: pl.Series) -> tuple[pl.Series, pl.Series]:
         """The texts after this step, and the numbers of the rows on which it fired."""
+
+    def _call_on_text(self, text: str) -> str | None:
+        return self.on_text(text)[0]
+
+    def _call_on_column(self, texts: pl.Series) -> pl.Series:
+        return self.on_column(texts)[0]
 
     @cached_property
     def _gate(self) -> Pattern[str]:
@@ -96,6 +116,10 @@ class Edit(Step):
         edited = self.edit(text) if self._gate.search(text) else text
         return edited, edited != text
 
+    @property
+    def when_triggered(self) -> Callable[[str], Any]:
+        return self.edit if self.gate == self.trigger else lambda text: self.on_text(text)[0]
+
     def on_column(self, texts: pl.Series) -> tuple[pl.Series, pl.Series]:
         rows = self._gated_rows(texts)
         if rows.is_empty():
@@ -111,6 +135,10 @@ class Edit(Step):
     def _redo_in_python(self, texts: pl.Series, edited: pl.Series, needs_python: pl.Series) -> pl.Series:
         rows = needs_python.arg_true()
         return edited.scatter(rows, Edit._edit_many(self, texts.gather(rows))) if len(rows) else edited
+
+
+def collapse_spaces_if_edited(before: pl.Series, after: pl.Series) -> pl.Series:
+    return after.str.replace_all("  +", " ").str.strip_chars(" ").zip_with(after != before, before)
 
 
 def checked(key: str, value: Any, expected: Any) -> Any:

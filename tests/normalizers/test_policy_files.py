@@ -71,7 +71,7 @@ def test_an_edited_copy_cannot_keep_its_name_or_fingerprint(load):
     with pytest.raises(InputError, match="belongs to the shipped policy"):
         load(edited)
     with pytest.raises(InputError, match="but the steps give"):
-        load(edited.replace('name = "dholuo/standard-v2"', 'name = "mine"'))
+        load(edited.replace('name = "dholuo/standard-v3"', 'name = "mine"'))
 
 
 @pytest.mark.parametrize("name", ["none", "kikuyu", "KIK", "Kikuyu/Standard-V1", "kln/clean-v3", "generic"])
@@ -85,7 +85,7 @@ def test_no_spelling_of_a_shipped_name_can_be_borrowed(load, name):
     [
         ("steps = [", "not valid TOML"),
         ("", "needs 'steps', 'extends' or both"),
-        ("format = 2\nnovelty = 1", "format version 2.*Upgrade"),
+        ("format = 3\nnovelty = 1", "format version 3.*Upgrade"),
         ('format = "1"', "'format' is '1', and must be a whole number"),
         ("step = []", "'step' is not a key here. Allowed: format, name"),
         ("steps = 3", r"start each with \[\[steps\]\]"),
@@ -93,7 +93,14 @@ def test_no_spelling_of_a_shipped_name_can_be_borrowed(load, name):
         ('extends = "policy.toml"', "goes round in a circle"),
         ('extends = "luo"\nwithout = "loop"', "'without' is 'loop', and must be a list"),
         ('extends = "luo"\nwithout = ["lop"]', "'lop', which is not a step. Allowed: mojibake"),
-        ('extends = "luo"\nsteps = [{ step = "markers", names = ["x"] }]', "Two steps are called 'markers'"),
+        ('extends = "luo"\nsteps = [{ step = "hyphens" }]', "Two steps are called 'hyphens'"),
+        ('steps = [{ step = "replace", pattern = "(a", replacement = "" }]', "not a regular expression"),
+        ('steps = [{ step = "replace", pattern = "\\ba", replacement = "" }]', "holds a backspace"),
+        ('steps = [{ step = "replace", pattern = "(a)", replacement = "$1" }]', "Write a group as"),
+        ("steps = [{ step = 'replace', pattern = '(a)', replacement = '\\2' }]", "does not fit the pattern"),
+        ('steps = []\nalphabet = "1 2"', "must list the letters"),
+        ('steps = []\nsame_sounds = ["l", "r"]', "must be a list of groups"),
+        ('steps = []\nsame_sounds = [["l", "r"], ["r", "d"]]', "'r' twice"),
         ("steps = [{}]", "step 1: 'step' is missing. Allowed: mojibake"),
         ('steps = [{ step = "lower" }]', "'step' is 'lower'. Allowed: .*lowercase"),
         ('steps = [{ step = "lowercase", version = 2 }]', "'version' is 2. Allowed: 1"),

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from kencorpus.base.files import MAX_TEXT_CHARACTERS, fingerprint
 from kencorpus.normalizers import Label, alphabet, policy, shipped_policies, standard_policy
 from kencorpus.normalizers.definition import FINGERPRINTS
+from kencorpus.normalizers.markers import span_pattern
 from tests.normalizers.texts import hostile_texts
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -60,7 +61,10 @@ def test_a_column_and_a_string_get_the_same_label(name):
 @pytest.mark.parametrize("name", STANDARD)
 def test_labels_are_stable_on_hostile_text(name):
     labels = policy(name).label(HOSTILE).select("text", "rejected")
-    assert policy(name).label(labels["text"])["text"].equals(labels["text"])
+    # Kikuyu's v3 leaves the letters of words marked as foreign, and a label no longer has those markers.
+    has_span = pl.Series(HOSTILE).str.contains(span_pattern(["cs"])) & (name == "kikuyu/standard-v3")
+    stable = labels["text"].filter(~has_span)
+    assert policy(name).label(stable)["text"].equals(stable)
     for form in ("NFC", "NFD"):
         again = policy(name).label(unicodedata.normalize(form, text) for text in HOSTILE)
         assert again.select("text", "rejected").rows() == labels.rows()
@@ -147,8 +151,8 @@ def test_the_callers_column_is_left_alone():
 
 
 def test_names_and_codes_mean_the_newest_standard_policy():
-    assert {policy(name).name for name in ("Kikuyu", "kik", "ki", "Gĩkũyũ")} == {"kikuyu/standard-v2"}
-    assert {standard_policy(name).name for name in (None, "french", "none")} == {"generic/standard-v2"}
+    assert {policy(name).name for name in ("Kikuyu", "kik", "ki", "Gĩkũyũ")} == {"kikuyu/standard-v3"}
+    assert {standard_policy(name).name for name in (None, "french", "none")} == {"generic/standard-v3"}
     assert alphabet("french") is None
 
 
@@ -156,16 +160,55 @@ def test_names_and_codes_mean_the_newest_standard_policy():
 def test_the_second_standard_policies_differ_from_the_first_only_in_their_markers(name):
     first = policy(name.replace("v2", "v1"))
     assert [step for step in policy(name).steps if step not in first.steps] == [
-        step for step in policy("generic").steps if step.kind == "markers"
+        step for step in policy("generic/standard-v2").steps if step.kind == "markers"
     ]
     text = "[disfluency] ber [pauses] [codeswitch]bank[codeswitch] <no-speech> (Code switching) [luongo]"
     assert policy(name).apply(text).text == "ber bank luongo"
     assert "disfluency" in first.apply(text).text
 
 
-def test_a_file_that_extends_a_language_keeps_its_labels(tmp_path):
-    (tmp_path / "mine.toml").write_text('name = "mine/v1"\nextends = "kikuyu"\nfingerprint = "69b8604cf0bae5ce"\n')
-    assert policy(tmp_path / "mine.toml").steps == policy("kikuyu/standard-v1").steps
+@pytest.mark.parametrize(
+    ("line", "parent"),
+    [
+        ("", "kikuyu"),
+        ("format = 2", "kikuyu"),
+        ("format = 1", "kikuyu/standard-v1"),
+        *((f'fingerprint = "{FINGERPRINTS[name]}"', name) for name in STANDARD if name.startswith("kikuyu")),
+    ],
+)
+def test_a_language_means_its_newest_policy_unless_the_file_shows_that_it_is_older(tmp_path, line, parent):
+    (tmp_path / "mine.toml").write_text(f'name = "mine/v1"\nextends = "kikuyu"\n{line}\n')
+    assert policy(tmp_path / "mine.toml").steps == policy(parent).steps
+
+
+@pytest.mark.parametrize(
+    ("text", "label"),
+    [
+        ("mu~ndu~ mwega ni~", "mũndũ mwega nĩ"),
+        ("U~YU~ m~und~u ni^ maai~, ~ ni", "ũyũ mũndũ nĩ maaĩ ni"),
+        ("[cs]naïve[cs]", "naïve"),
+        ("nï naïve", "nĩ naïve"),
+        ("Nî [CS]Haïti, María[/CS] na <cs>über maître</cs> mûno", "nĩ haïti maría na über maître mũno"),
+        ("[cs]bank[cs] mûndû [cs]loan[cs] ûyû [cs]", "bank mũndũ loan ũyũ"),
+        ("[cs]bank[cs] atüa", None),
+    ],
+)
+def test_kikuyu_vowels(text, label):
+    assert policy("kikuyu")(text) == policy("kikuyu")(pl.Series([text])).item() == label
+
+
+@pytest.mark.parametrize("name", [name for name in STANDARD if name.endswith("v3")])
+def test_tags_go_and_unintelligible_speech_rejects_the_row(name):
+    lacking = ["<UNIN/>", "<unin>ka</unin>", "[inaudible 00:01:02]", "(Inaudible: 3 secs)", "[00:12 unclear]", "(())"]
+    labels = policy(name).label([f"ber {marker} ahinya" for marker in lacking])
+    assert set(labels["rejected"]) == {"unintelligible_marker"}
+    tagged = [
+        *("ber <UNSURE>ka</UNSURE>", "<FIL/>ber<NON /> ka", '<lang id="sw">ber</lang> ka', "ber [en]ka[/en]"),
+        *("[00:01:02] ber ka", "ber (laughter 00:01:02) ka", "ber [pause 2.5s] ka", "ber [door 1:02:03] ka"),
+        *("<lang:English>ber ka", "ber ((ka))", "<<ber>> ka", "ber [ka]", "(ber ka ?)"),
+    ]
+    assert policy(name)(tagged) == policy(name)(pl.Series(tagged)).to_list() == ["ber ka"] * len(tagged)
+    assert policy(name)("(Mathayo 5:3) [10 ka] a < b > c (10:30)") == "mathayo 5:3 10 ka a b c 10:30"
 
 
 def test_a_policy_can_be_sent_to_a_worker():
