@@ -165,11 +165,12 @@ def _read(
 
     from kencorpus.sources.reader import read_sources
     from kencorpus.sources.tables.tabular import NoHeader
+    from kencorpus.sources.without_audio import read_without_audio
 
     try:
         listing = read_sources(source, language, columns)
-    except NoHeader:
-        return _read_texts(Path(source), columns).with_columns(seconds=pl.lit(None, pl.Float64)), None
+    except NoHeader as refusal:
+        listing, decode = read_without_audio(source, language, columns, refusal, "--text-column"), False
     if listing.unreadable:
         raise CheckFailed("\n".join(listing.unreadable))
     listed = pl.coalesce("listed_duration", pl.col("span_end") - pl.col("span_start"))
@@ -182,24 +183,6 @@ def _read(
     clips = clips.filter(pl.col("audio_fault").ne_missing("malformed_row"))
     rows = clips.select("raw_text", seconds=pl.when(pl.col("duration") > 0).then("duration"))
     return rows, "audio" if rows["seconds"].is_not_null().any() else None
-
-
-def _read_texts(path: Path, columns: dict[str, str]) -> "pl.DataFrame":
-    """A file that names no audio: a table's text column, or else its lines."""
-    import polars as pl
-
-    from kencorpus.sources.tables.headers import fields_with
-    from kencorpus.sources.tables.tabular import LIST_SUFFIXES, NoHeader, read_lines, read_table
-
-    if columns or path.suffix.lower() in LIST_SUFFIXES:
-        try:
-            return read_table(path, fields_with(columns), ["text"]).field("text").to_frame("raw_text")
-        except NoHeader as error:
-            raise InputError(f"{error} Name the column of transcripts with --text-column.") from error
-    lines = [line for line in read_lines(path)[0] if line.strip()]
-    if not lines:
-        raise InputError(f"{path} holds no text. Name a file with one transcript a line.")
-    return pl.DataFrame({"raw_text": lines})
 
 
 def _show_tables(tables: dict[str, "pl.DataFrame"]) -> None:

@@ -269,7 +269,7 @@ def _as_step(step: _StepLike) -> Step:
         return step
     if isinstance(step, type) or not callable(step):
         raise InputError(f"{step!r:.80} is not a step. Give one such as Lowercase(), or a function from text to text.")
-    return edits.Function(step)  # type: ignore[arg-type]
+    return edits.Function(step)
 
 
 def _with_alphabet(steps: list[Step], alphabet: str | Texts | None) -> list[Step]:

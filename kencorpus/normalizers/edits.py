@@ -76,7 +76,7 @@ class UnicodeForm(Edit):
     def gate(self) -> str:
         return r"[^\x00-\u02ff\u2010-\u2027]" if self.form == "NFC" else characters.NOT_ASCII
 
-    trigger = gate  # type: ignore[assignment]
+    trigger = gate
 
     def edit(self, text: str) -> str:
         return characters.normalize(text, self.form)
@@ -209,7 +209,7 @@ class Hyphens(Edit):
     def gate(self) -> str:
         return r"[\u2010\u2011]" if self.mode == "keep" else f"[{_HYPHENS}]"
 
-    trigger = gate  # type: ignore[assignment]
+    trigger = gate
 
     def edit(self, text: str) -> str:
         text = text.replace("\u2010", "-").replace("\u2011", "-")

@@ -9,9 +9,11 @@ import kencorpus as kc
 from kencorpus.audits.text import tokenizer_coverage
 from kencorpus.base.tokenizers import load_tokenizer, missing_by_text
 from kencorpus.corpus.audit import audit
+from kencorpus.errors import InputError
 from kencorpus.testing import write_anv
 from tests.audits.makers import audit_of, outcome, write_manifest, write_tokenizer
 from tests.helpers import clip, corpus_of
+from tests.normalizers.texts import NO_TILDES, kikuyu_sentences
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +88,58 @@ def test_a_speaker_whose_text_has_no_tildes():
     finding = audit_of(raw_text=texts, speaker=speakers, language="kikuyu")["tilde_rate"]
     assert (finding.status, finding.evidence.rows()) == ("warning", [("speaker", "bare", 50, 0)])
     assert "tilde_rate" not in audit_of(raw_text=texts, language="dholuo")
+
+
+def test_rows_without_tildes_are_found_though_no_speaker_lacks_them():
+    texts = [text.translate(NO_TILDES) if row % 5 == 0 else text for row, text in enumerate(kikuyu_sentences(100))]
+    report = audit_of(raw_text=[*texts, "nĩ mũnd? mwega"], speaker=list("abc" * 34)[:101], language="kikuyu")
+    assert report["tilde_rate"].status == "passed"
+    assert report["missing_tildes"].evidence["id"].to_list() == [f"c{row}" for row in range(0, 100, 5)]
+    assert report["lost_letter"].evidence["id"].to_list() == ["c100"]
+    assert audit_of(raw_text=texts[::5], language="kikuyu")["missing_tildes"].status == "not_checked"
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "line", "options", "first_id"),
+    [
+        ("lines.txt", "", "{}", {}, "lines-32"),
+        ("list.txt", "ID\tSentence", "s{n}\t{}", {}, "s30"),
+        ("list.csv", "Speaker;Text", "a;{}", {}, "list-32"),
+        ("list.csv", "english,kik", 'a,"{}"', {"columns": {"text": "kik"}}, "list-32"),
+        ("list.jsonl", "", '{{"text": "{}"}}', {}, "list-32"),
+    ],
+)
+def test_a_file_with_no_audio_gets_the_text_checks(tmp_path, name, header, line, options, first_id):
+    texts = [*kikuyu_sentences(30), "Mundu uyu, ni mwega", "nÄ© we", "[inaudible]"]
+    lines = [header, *(line.format(text, n=n) for n, text in enumerate(texts))]
+    (tmp_path / name).write_text("\r\n".join(lines), encoding="utf-8-sig")
+    report = audit(tmp_path / name, language="kik", **options)
+    assert {one.code: one.count for one in report.having("warning")} == dict.fromkeys(
+        ["unusable_text", "mojibake", "missing_tildes"], 1
+    )
+    assert report["missing_tildes"].evidence["id"].to_list() == [first_id]
+    assert "audio_faults" not in report and first_id in report.to_html()
+
+
+def test_text_files_that_are_splits_are_compared(tmp_path, cli):
+    for split in ("train", "test"):
+        (tmp_path / f"{split}.txt").write_text(f"Ber ahinya.\nwan e {split}")
+    findings = cli("audit", *tmp_path.glob("*.txt"), "--json").json["findings"]
+    assert [one["count"] for one in findings if one["code"] == "text_overlap"] == [1]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("sound,text\na.wav,ber\nb.wav,ka", "--column audio="),
+        ("luo,swh\nber,sawa", "--column text="),
+        ("text\n", "no text"),
+    ],
+)
+def test_a_list_that_was_misread_is_not_taken_for_text(tmp_path, content, message):
+    (tmp_path / "list.csv").write_text(content)
+    with pytest.raises(InputError, match=message):
+        audit(tmp_path / "list.csv")
 
 
 def test_real_kikuyu_has_enough_tildes_for_every_speaker(real_data):

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import soundfile
 
+import kencorpus as kc
+from kencorpus.ledgers.built import StoredBuild
 from kencorpus.normalizers import diff, policy
 from tests.doc_examples import run_page
 from tests.notebooks import run_notebook
@@ -27,7 +29,7 @@ def write_corpus(folder, listed_seconds):
 
 def test_list(cli):
     assert policy(V3).fingerprint in cli("policy", "list").out
-    assert len(cli("policy", "list", "--json").json["policies"]) == 21
+    assert len(cli("policy", "list", "--json").json["policies"]) == 28
 
 
 def test_what_show_prints_is_a_policy_file(cli, tmp_path):
@@ -115,6 +117,25 @@ def test_errors(cli, tmp_path, arguments, message):
     (tmp_path / "odd.csv").write_text("kln,swh\nak ko,na ni\n")
     outcome = cli("policy", *arguments)
     assert outcome.status == 2 and message in outcome.err
+
+
+def test_a_policy_file_adds_a_language(cli, tmp_path):
+    declared = 'alphabet = "A B E I Ĩ K L M N O S T U Ũ V W Y"\nsame_sounds = [["sy", "sh"], ["ĩ", "e"]]'
+    (tmp_path / "kamba.toml").write_text(
+        f'name = "lab/v1"\nlanguage = "kamba"\nextends = "generic"\n{declared}', "utf-8"
+    )
+    (tmp_path / "lines.txt").write_text("syana nĩ\n" * 4 + "shana ne\n" * 3, "utf-8")
+    groups = cli("policy", "suggest", "lines.txt", "--policy", "kamba.toml", "--json").json["groups"]
+    assert [group["spellings"][1]["differs_by"] for group in groups] == ["ĩ/e", "sy/sh"]
+    draft = policy(tmp_path / "spelling-draft.toml")
+    assert draft("Shana") == "syana" and "outside_alphabet" in draft.apply("xa").flags
+    scored = kc.score(["syana nĩ"], ["shana ne"], policy="kamba.toml", lenient=True)
+    assert (scored.wer, scored.lenient.wer) == (1, 0)
+    write_corpus(tmp_path, 1.8)
+    kc.build("clips.csv", "out", language="kamba", policy="kamba.toml", workers=1)
+    (tmp_path / "kamba.toml").unlink()
+    kamba = StoredBuild.read(tmp_path / "out").policies().facts("kamba")
+    assert (kamba.keys[:4], kamba.tilde_vowels, len(kamba.same_sounds)) == (["ĩ", "ũ", "Ĩ", "Ũ"], True, 2)
 
 
 def test_the_docs_page(cli, tmp_path):

@@ -5,9 +5,7 @@ import pytest
 from kencorpus.base.files import read_text
 from kencorpus.normalizers import policy
 from tests.helpers import corpus_of
-from tests.normalizers.texts import kikuyu_sentences
-
-NO_TILDES = str.maketrans("ĩũĨŨ", "iuIU")
+from tests.normalizers.texts import NO_TILDES, kikuyu_sentences
 
 
 def flagged(texts, flag, language="kikuyu", rules=None):

@@ -2,6 +2,7 @@
 
 import random
 
+NO_TILDES = str.maketrans("ĩũĨŨ", "iuIU")
 MARKER_PARTS = [
     *("[", "]", "(", ")", "<", ">", "{", "}", "/", "\\", " ", " ", "?", ".", "-", "_", "'"),
     *("cs", "CS", "pause", "long", "p", "unk", "music", "[cs]", "(pause)", "[cs", "cs]", "bank", "ko", "ĩ", "\u0303"),

@@ -1,0 +1,82 @@
+"""Reads files that hold transcripts and name no audio: a table with a text column, or a file with one text a line."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+
+from kencorpus.base.files import user_path
+from kencorpus.errors import InputError
+from kencorpus.ledgers.schema import TRAIN
+from kencorpus.ledgers.split_names import split_name, split_of_path
+from kencorpus.ledgers.traits import unify_traits
+from kencorpus.sources.inference.languages import checked_languages, pick_languages
+from kencorpus.sources.inference.texts import with_plain_texts
+from kencorpus.sources.listing import Listing, as_rows, combine, encoding_notices
+from kencorpus.sources.reader import Sources, each_source, with_unique_ids
+from kencorpus.sources.tables.headers import field_values, fields_with, match_columns, plain_fields
+from kencorpus.sources.tables.parsing import AUDIO_NAME, split_line
+from kencorpus.sources.tables.tabular import LIST_SUFFIXES, WORKBOOK_SUFFIXES, NoHeader, read_lines, read_table
+
+_LINES_LOOKED_AT = 50
+
+
+def read_without_audio(
+    sources: Sources, language: str | Sequence[str] | None, columns: Mapping[str, str], refusal: NoHeader, option: str
+) -> Listing:
+    """The texts of files for which `read_sources` raised `refusal`. That is raised again if they do seem to list audio.
+
+    `option` is how the user names the text column.
+    """
+    paths = [user_path(source) for source in each_source(sources)]
+    if "audio" in columns or not all(path.is_file() for path in paths) or any(map(_names_audio, paths)):
+        raise refusal
+    try:
+        listing = combine([_read_file(path, columns) for path in paths])
+    except NoHeader as error:
+        raise InputError(f"{refusal} If it lists no audio, name only its transcripts, with {option}.") from error
+    if listing.rows["raw_text"].is_null().all():
+        raise InputError(f"{paths[0]} holds no text. Name a file with one transcript a line.")
+    listing = with_plain_texts(pick_languages(listing, checked_languages(language)))
+    names = {spelling: split_name(spelling) for spelling in listing.rows["split"].drop_nulls().unique()}
+    rows = listing.rows.with_columns(split=pl.coalesce(pl.col("split").replace(names), "file_split", pl.lit(TRAIN)))
+    return replace(listing, rows=with_unique_ids(unify_traits(rows)))
+
+
+def _names_audio(path: Path) -> bool:
+    lines = [] if path.suffix.lower() == ".parquet" else read_lines(path)[0]
+    lines = list(filter(str.strip, lines))[:_LINES_LOOKED_AT]
+    return sum(bool(AUDIO_NAME.search(line)) for line in lines) >= max(len(lines) / 2, 1)
+
+
+def _read_file(path: Path, columns: Mapping[str, str]) -> Listing:
+    is_table = bool(columns) or path.suffix.lower() in (*LIST_SUFFIXES, *WORKBOOK_SUFFIXES)
+    lines, encoding = ([], "") if is_table else read_lines(path)
+    if is_table or _starts_with_a_header(lines):
+        rows, encoding = _table_rows(path, columns)
+    else:
+        rows = pl.DataFrame({"raw_text": pl.Series(lines, dtype=pl.String).str.strip_chars()})
+        rows = rows.with_row_index("source_row", 1).filter(pl.col("raw_text") != "")
+    rows = as_rows(rows).with_columns(
+        id=pl.coalesce("id", pl.format("{}-{}", pl.lit(path.stem), "source_row")),
+        source_file=pl.lit(path.name),
+        file_split=pl.lit(split_of_path([path.name]), pl.String),
+    )
+    return Listing(rows, tuple(encoding_notices(encoding, path.name)), origins=(path.name,))
+
+
+def _starts_with_a_header(lines: list[str]) -> bool:
+    """Only tabs and bars count here, because sentences have commas."""
+    first = next(filter(str.strip, lines), "")
+    return any("text" in match_columns(split_line(first, delimiter), fields_with({})) for delimiter in "\t|")
+
+
+def _table_rows(path: Path, columns: Mapping[str, str]) -> tuple[pl.DataFrame, str]:
+    table = read_table(path, fields_with(columns), ["text", *(field for field, name in columns.items() if name)])
+    fields = plain_fields(field_values(table.frame, table.columns, columns))
+    rows = pl.DataFrame([*fields, table.lines.alias("source_row")])
+    faults = [(line, "malformed_row", fault) for line, fault, _ in table.malformed]
+    schema = {"source_row": pl.Int64, "audio_fault": pl.String, "audio_note": pl.String}
+    malformed = pl.DataFrame(faults, schema=schema, orient="row")
+    return pl.concat([rows, malformed], how="diagonal").sort("source_row"), table.encoding
