@@ -1,21 +1,25 @@
-"""Labelling a table of a million lines, against Whisper's basic normalizer on the same lines.
+"""How many times as fast as Whisper's basic normalizer a policy is, on a column and on one string at a time.
 
-    python -m benchmarks.labels [--lines N] [--rounds N] [--text POLICY=FILE ...]
+    python -m benchmarks.labels [--lines N] [--rounds N]
 
-Lines are drawn, with a fixed seed, from made-up words or from the words of a text file. Hardly any line repeats.
+The first lines are drawn, with a fixed seed, from made-up words. Real text follows if KENCORPUS_REAL_DATA is set.
 """
 
 import argparse
+import os
 import random
 import statistics
 
 import polars as pl
 from whisper_normalizer.basic import BasicTextNormalizer
 
-from benchmarks.building.tools import cpu_seconds
+from benchmarks.building.tools import cpu_seconds, print_table, spread
 from kencorpus.base.files import read_text
 from kencorpus.normalizers import policy
 
+MOST_SINGLE_LINES = 10_000
+VOWELS = {"kalenjin": "aeiou", "kikuyu": "aaeiĩouũ"}
+REAL_TEXTS = ("luo-lacuna", "kln-lacuna", "kik-bible", "mas-storybooks")
 ONSETS = ["", "b", "ch", "g", "k", "l", "m", "n", "ny", "r", "t", "th", "w", "y"] * 3 + ["ng'", "ng’"]
 
 
@@ -29,37 +33,37 @@ def made_up_words(vowels: str, chance: random.Random) -> list[str]:
     return words
 
 
-def compare(name: str, words: list[str], count: int, rounds: int) -> None:
-    chance = random.Random(0)
-    lines = [" ".join(chance.choices(words, k=chance.randint(3, 22))) for _ in range(count)]
+def compare(name: str, lines: list[str], rounds: int) -> list[object]:
     column, ours, whisper = pl.Series(lines), policy(name), BasicTextNormalizer()
-    few = lines[: max(count // 20, 1)]
-    runs = [
-        (
-            cpu_seconds(lambda: [whisper(line) for line in lines]),
-            cpu_seconds(lambda: ours.label(column)),
-            cpu_seconds(lambda: [ours.apply(line) for line in few]) * count / len(few),
-        )
-        for _ in range(rounds)
+    few = lines[:MOST_SINGLE_LINES]
+    works = [
+        (lambda: [whisper(line) for line in few], len(few)),
+        (lambda: ours.label(column), len(lines)),
+        (lambda: [ours(line) for line in few], len(few)),
+        (lambda: [ours.apply(line) for line in few], len(few)),
     ]
-    peer, table, single = (statistics.median(times) * 1e6 / count for times in zip(*runs, strict=True))
-    print(
-        f"{ours.name:22} {count:,} lines of {column.str.len_chars().mean():.0f} characters. CPU µs a line (speed-up): "
-        f"Whisper {peer:.1f}, label {table:.1f} ({peer / table:.2f}x), apply {single:.1f} ({peer / single:.2f}x)"
-    )
+    runs = [[cpu_seconds(work) / count for work, count in works] for _ in range(rounds)]
+    ratios = [spread(run[0] / run[way] for run in runs) for way in (1, 2, 3)]
+    peer = statistics.median(run[0] for run in runs)
+    return [ours.name, f"{len(lines):,}", round(column.str.len_chars().mean()), round(peer * 1e6), *ratios]
+
+
+def made_up_lines(vowels: str, count: int) -> list[str]:
+    chance = random.Random(0)
+    words = made_up_words(vowels, chance)
+    return [" ".join(chance.choices(words, k=chance.randint(3, 22))) for _ in range(count)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Time label policies against Whisper's basic normalizer.")
-    parser.add_argument("--lines", type=int, default=1_000_000)
-    parser.add_argument("--rounds", type=int, default=1)
-    parser.add_argument("--text", action="append", default=[], metavar="POLICY=FILE")
+    parser.add_argument("--lines", type=int, default=200_000)
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    sources = [(name, read_text(file).split()) for name, file in (each.split("=", 1) for each in options.text)]
-    chance = random.Random(0)
-    made_up = [("kalenjin", made_up_words("aeiou", chance)), ("kikuyu", made_up_words("aaeiĩouũ", chance))]
-    for name, words in sources or made_up:
-        compare(name, words, options.lines, options.rounds)
+    sources = [(name, made_up_lines(vowels, options.lines)) for name, vowels in VOWELS.items()]
+    if folder := os.environ.get("KENCORPUS_REAL_DATA"):
+        sources += [(name[:3], read_text(f"{folder}/text/{name}.txt").splitlines()) for name in REAL_TEXTS]
+    rows = [compare(name, lines, options.rounds) for name, lines in sources]
+    print_table(["Policy", "Lines", "Characters", "Whisper, µs", "A column", "One string", "`apply`"], rows)
 
 
 if __name__ == "__main__":

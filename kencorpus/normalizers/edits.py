@@ -171,6 +171,12 @@ class Quotes(Edit):
         # Most apostrophes are between small letters or follow a final ng, and are always kept.
         return "(?:^|[^a-z])'|(?:[^g]|[^n]g|^g)'(?:[^a-z]|$)" if self.keep_final == "ng" else "'"
 
+    @property
+    def when_triggered(self) -> Callable[[str], str]:
+        # Like the gate, but it starts at the apostrophe, which Polars' patterns cannot do and `re` finds far sooner.
+        may_be_a_quote = compiled("'(?!(?<=[a-z]')[a-z]|(?<=ng'))" if self.keep_final == "ng" else "'").search
+        return lambda text: self.edit(text) if may_be_a_quote(text) else text
+
     def edit(self, text: str) -> str:
         if self.rejoin_ng and not compiled(_OPENING_QUOTE).search(text):
             text = compiled("(?<=[Nn][Gg]) '(?![^ ])").sub("'", text)

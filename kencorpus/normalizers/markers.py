@@ -15,7 +15,7 @@ from kencorpus.normalizers.step import Edit, Texts, collapse_spaces_if_edited
 BRACKET = r"[\[\](<{]"
 _MAX_MARKER_CHARACTERS = 10_000
 # Every repeat in these patterns is bounded or cannot fail, so a search takes linear time.
-_MARKER_OPENING = r"[\[(<{]{1,3}[ /\\]{0,3}"
+_MARKER_OPENING = r"[\[(<{][\[(<{]{0,2}[ /\\]{0,3}"  # `re` skips ahead quickly only if no repeat comes first
 _MARKER_CLOSING = r"[ /\\.]{0,3}[\])>}]{1,3}"
 _NOT_BRACKET = r"[^\[\]()<>{}]"
 _NOTE_SEPARATOR = r"[ :;,=@_\-]"
@@ -23,7 +23,7 @@ _TIME = r"[0-9][0-9:.,\- ]{0,30}(?:[Mm]?[Ss]|[Ss][Ee][Cc](?:[Oo][Nn][Dd])?[Ss]?)
 
 _CLOCK = r"[0-9]{1,2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]{1,3})?"
 _TAG_NAME = "[A-Za-z][A-Za-z0-9_:.-]{0,30}"
-_ANGLE_TAG = rf"(?<!<)</?{_TAG_NAME}(?:(?: [^<>=]{{1,30}})?=[^<>]{{0,100}})? ?/?>"
+_ANGLE_TAG = rf"<(?<!<<)/?{_TAG_NAME}(?:(?: [^<>=]{{1,30}})?=[^<>]{{0,100}})? ?/?>"
 _TIME_STAMP = (
     rf"[\[<{{](?:{_NOT_BRACKET}{{0,40}}{_CLOCK}|[0-9]{{2}}:[0-9]{{2}}(?:[.,][0-9]{{1,3}})?) ?[\]>}}]|\({_CLOCK}\)"
 )

@@ -16,6 +16,7 @@ is `build.policies().facts(name)`, which includes the alphabet that a user's pol
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import ceil, log, prod
 from typing import NamedTuple
 
@@ -25,15 +26,18 @@ from kencorpus.languages import Language
 from kencorpus.normalizers.characters import APOSTROPHES, normalize
 from kencorpus.normalizers.markers import span_pattern
 from kencorpus.normalizers.mojibake import repair_mojibake
-from kencorpus.normalizers.word_model import BOUNDARY, WordModel
+from kencorpus.normalizers.word_model import BOUNDARY, WordModel, context_of
 
 RESTORABLE = ("missing_tildes", "lost_letter", "suspicious_character", "replacement_character")
 
 _MOST_LEARNED_CHARACTERS = 3_000_000  # more would slow down learning, and gain little
 _LONGEST_WORD = 40
-_BEAM = 24
-_READINGS_PER_WORD = 8
+_BEAM = 16
+_READINGS_PER_WORD = 6
+_NEGLIGIBLE = 1e-6  # as a share of the best reading's probability
+_MOST_CACHED = 50_000
 _SURE = 0.9
+_MANY_MARKS = 3
 # How likely a mark is to stand for each thing, where 1 is a letter outside ASCII, which is what encodings lose.
 _PLAIN_LETTER_WEIGHT = 0.001
 _QUESTION_WEIGHT = 0.1
@@ -53,6 +57,7 @@ _LONE_MARK = regex.compile(rf"(?<![{_LOST}])[{_LOST}]\p{{L}}")
 _END_OF_QUESTION = regex.compile(r"\?\P{L}{0,9}(?:$|\p{Lu}\p{Ll})|\?\P{L}{1,9}\p{Lu}")
 
 _Choices = dict[str, float]  # what may have been meant at one position, and how likely each is to be typed so
+_Beam = list[tuple[float, float, tuple[str, ...]]]  # probability, weight of the choices, and letters so far
 
 
 @dataclass(frozen=True)
@@ -85,6 +90,7 @@ class Restorer:
         self._model = WordModel(sentences)
         letters = sorted({letter for word in self._model.counts for letter in word} - {"-"})
         self._letters = {letter: _PLAIN_LETTER_WEIGHT if "a" <= letter <= "z" else 1.0 for letter in letters}
+        self._readings = lru_cache(_MOST_CACHED)(self._find_readings)
 
     def restore(self, text: str) -> Restoration | None:
         """The likeliest text, or None if that is the text as it stands, or if there were no labels to learn from."""
@@ -92,7 +98,8 @@ class Restorer:
             return None
         typed = normalize(repair_mojibake(text))
         # A text with no tilde was typed without them, or else they are the letters that it lost.
-        cases = [True, False] if self._has_tildes and not _has_tilde(typed) else [False]
+        may_lack_tildes = self._has_tildes and not _has_tilde(typed) and len(_LONE_MARK.findall(typed)) < _MANY_MARKS
+        cases = [True, False] if may_lack_tildes else [False]
         restored, _ = max((self._restored(typed, add_tildes) for add_tildes in cases), key=lambda result: result[1])
         return None if restored.text == typed else restored
 
@@ -105,7 +112,7 @@ class Restorer:
         ]
         # Some programs write one mark for each byte of a lost letter, and then no mark stands alone.
         marks_bytes = not _LONE_MARK.search(text)
-        readings = [self._readings(self._choices(token, add_tildes, marks_bytes)) for token in tokens]
+        readings = [self._readings_of(token, add_tildes, marks_bytes) for token in tokens]
         in_context, likelihood = self._in_context(readings)
         pieces = list(text)
         doubted = set()
@@ -120,35 +127,53 @@ class Restorer:
         unsure = tuple(position for position, is_unsure in enumerate(are_unsure) if is_unsure)
         return Restoration("".join(pieces), unsure), likelihood
 
-    def _choices(self, token: "regex.Match[str]", add_tildes: bool, marks_bytes: bool) -> Iterator[_Choices]:
-        for position, typed in enumerate(token[0], token.start()):
+    def _readings_of(self, token: "regex.Match[str]", add_tildes: bool, marks_bytes: bool) -> list[_Reading]:
+        marks = (position for position in range(*token.span()) if token.string[position] in _LOST)
+        weights = tuple(_punctuation_weight(token.string, position) for position in marks)
+        return self._readings(token[0], weights, add_tildes, marks_bytes)
+
+    def _find_readings(
+        self, word: str, as_punctuation: Sequence[float], add_tildes: bool, marks_bytes: bool
+    ) -> list[_Reading]:
+        """The likeliest readings of a word, found by a beam search over its letters."""
+        beam: _Beam = [(1.0, 1.0, ())]
+        for choices in self._choices(word, iter(as_punctuation), add_tildes, marks_bytes):
+            beam = self._extended(beam, choices)
+        readings = []
+        for _, weight, letters in beam:
+            words = "".join(letters).split()
+            chances = list(map(self._model.chance, words))
+            readings.append((weight * prod(chances), _Reading(letters, words, chances, weight)))
+        best, *others = sorted(readings, reverse=True)[:_READINGS_PER_WORD]
+        return [best[1], *(reading for chance, reading in others if chance > _NEGLIGIBLE * best[0])]
+
+    def _choices(
+        self, word: str, as_punctuation: Iterator[float], add_tildes: bool, marks_bytes: bool
+    ) -> Iterator[_Choices]:
+        for position, typed in enumerate(word):
             if typed not in _LOST:
                 letter = typed.lower()
                 yield {letter: 1.0, _TILDES[letter]: 1.0} if add_tildes and letter in _TILDES else {letter: 1.0}
                 continue
-            choices = self._letters | {BOUNDARY: _punctuation_weight(token.string, position)}
+            choices = self._letters | {BOUNDARY: next(as_punctuation)}
             if add_tildes:
                 choices = {letter: weight for letter, weight in choices.items() if not _has_tilde(letter)}
-            is_a_further_byte = marks_bytes and token.string[position - 1 : position] == typed
+            is_a_further_byte = marks_bytes and word[:position].endswith(typed)
             yield choices | {"": 1.0} if is_a_further_byte else choices
 
-    def _readings(self, positions: Iterable[_Choices]) -> list[_Reading]:
-        """The likeliest readings of a word, found by a beam search over its letters."""
-        beam: list[tuple[float, float, tuple[str, ...]]] = [(1.0, 1.0, ())]
-        for choices in positions:
-            grown = []
-            for chance, weight, letters in beam:
-                before = "".join(letters)
-                for letter, typing in choices.items():
-                    is_silent = not letter or (letter == BOUNDARY and before[-1:] in ("", BOUNDARY))
-                    spelled = 1.0 if is_silent else self._model.spelling.chance(before, letter)
-                    grown.append((chance * spelled * typing, weight * typing, (*letters, letter)))
-            beam = sorted(grown, reverse=True)[:_BEAM]
-        readings = []
-        for _, weight, letters in beam:
-            words = "".join(letters).split()
-            readings.append(_Reading(letters, words, list(map(self._model.chance, words)), weight))
-        return sorted(readings, key=lambda each: each.weight * prod(each.chances), reverse=True)[:_READINGS_PER_WORD]
+    def _extended(self, beam: _Beam, choices: _Choices) -> _Beam:
+        """The best ways to add a letter. The beam is in order, so hopeless ones can be skipped early."""
+        grown = []
+        best = 0.0
+        for chance, weight, letters in beam:
+            context = context_of("".join(letters))
+            for letter, typing in choices.items():
+                if chance * typing > _NEGLIGIBLE * best:
+                    is_silent = not letter or (letter == BOUNDARY and context.endswith(BOUNDARY))
+                    new_chance = chance * typing * (1.0 if is_silent else self._model.spelling.chance(context + letter))
+                    grown.append((new_chance, weight * typing, (*letters, letter)))
+                    best = max(best, new_chance)
+        return [entry for entry in sorted(grown, reverse=True)[:_BEAM] if entry[0] > _NEGLIGIBLE * best]
 
     def _in_context(self, readings: Sequence[list[_Reading]]) -> tuple[list[list[float]], float]:
         """The probability of each reading of each word, and the text's log-likelihood, by forward-backward."""

@@ -5,8 +5,9 @@ It combines how often a word occurs, how words are spelled, and which words foll
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
-from math import sqrt
+from functools import lru_cache
+from itertools import chain, pairwise
+from math import prod, sqrt
 
 BOUNDARY = " "
 
@@ -15,14 +16,14 @@ _DISCOUNT = 0.8  # taken from each count, and shared among what was not seen
 _START_LETTERS = 2
 _START_PRIOR = 3.0
 _PAIR_PRIOR = 3.0
+_MOST_CACHED = 200_000
 
 
 class LetterModel:
     """Interpolated Kneser-Ney probabilities of a letter after the letters before it in a word."""
 
     def __init__(self, words: Iterable[str]) -> None:
-        padded = (BOUNDARY * (_ORDER - 1) + word + BOUNDARY for word in words)
-        runs = Counter(word[end - _ORDER : end] for word in padded for end in range(_ORDER, len(word) + 1))
+        runs = Counter(chain.from_iterable(map(_runs, words)))
         self._counts: dict[str, int] = {}
         self._totals: Counter[str] = Counter()
         self._kinds: Counter[str] = Counter()
@@ -35,23 +36,18 @@ class LetterModel:
                 # Only padding can come before a word's start, so such a run keeps its full count.
                 shorter[run[1:]] += count if run[1:2] == BOUNDARY and len(run) > 2 else 1
             runs = shorter
-
-    def chance(self, before: str, letter: str) -> float:
-        context = before.rpartition(BOUNDARY)[2].rjust(_ORDER - 1, BOUNDARY)
-        chance = 1 / (self._kinds[""] + 1)
-        for length in range(_ORDER):
-            run = context[len(context) - length :]
-            if not (total := self._totals.get(run)):
-                break
-            own = max(self._counts.get(run + letter, 0) - _DISCOUNT, 0)
-            chance = (own + _DISCOUNT * self._kinds[run] * chance) / total
-        return chance
+        self.chance = lru_cache(_MOST_CACHED)(self._chance)
 
     def word_chance(self, word: str) -> float:
-        chance = 1.0
-        for position, letter in enumerate(word + BOUNDARY):
-            chance *= self.chance(word[:position], letter)
-        return chance
+        return prod(map(self.chance, _runs(word)))
+
+    def _chance(self, run: str) -> float:
+        """The probability of the last letter of the run, after the others."""
+        shorter = self.chance(run[1:]) if len(run) > 1 else 1 / (self._kinds[""] + 1)
+        if not (total := self._totals.get(run[:-1])):
+            return shorter
+        own = max(self._counts.get(run, 0) - _DISCOUNT, 0)
+        return (own + _DISCOUNT * self._kinds[run[:-1]] * shorter) / total
 
 
 class WordModel:
@@ -85,6 +81,16 @@ class WordModel:
         first, second = _start(previous), _start(word)
         expected = self._first_starts[first] * self._second_starts[second] / len(self._pairs)
         return (self._start_pairs[first, second] + _START_PRIOR) / (expected + _START_PRIOR)
+
+
+def context_of(letters: str) -> str:
+    """What the next letter is predicted from: the last few letters of the last word."""
+    return letters.rpartition(BOUNDARY)[2][1 - _ORDER :].rjust(_ORDER - 1, BOUNDARY)
+
+
+def _runs(word: str) -> list[str]:
+    padded = context_of("") + word + BOUNDARY
+    return [padded[start : start + _ORDER] for start in range(len(word) + 1)]
 
 
 def _start(word: str) -> str:

@@ -154,5 +154,6 @@ def test_the_docs_page(cli, tmp_path):
 
 @pytest.mark.slow
 def test_the_notebook(tmp_path, monkeypatch):
-    run_notebook("custom_policy.ipynb", tmp_path, monkeypatch)
-    assert policy(tmp_path / "my-lab.toml").apply("Bik tukul").text == "bik tugul"
+    notebook = run_notebook("custom_policy.ipynb", tmp_path, monkeypatch)
+    assert "3 passed" in str(notebook.cells[-1].outputs)
+    assert policy(tmp_path / "kamba.toml")("A: Shana nî") == "syana nĩ"
