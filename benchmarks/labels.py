@@ -56,7 +56,7 @@ def made_up_lines(vowels: str, count: int) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Time label policies against Whisper's basic normalizer.")
-    parser.add_argument("--lines", type=int, default=200_000)
+    parser.add_argument("--lines", type=int, default=100_000)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     sources = [(name, made_up_lines(vowels, options.lines)) for name, vowels in VOWELS.items()]
