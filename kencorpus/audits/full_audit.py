@@ -12,12 +12,11 @@ from kencorpus.audits.audio import audio_findings
 from kencorpus.audits.audit_data import AuditData, known_seconds, seconds
 from kencorpus.audits.foreign_text import foreign_text
 from kencorpus.errors import counted, name_some
-from kencorpus.languages import language_facts
 from kencorpus.ledgers.decisions import kind_of, meaning
 from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE, held_out_rank
 from kencorpus.normalizers import alphabet
 from kencorpus.reports import Finding, Report
-from kencorpus.reports.findings import merge_by_language, not_checked
+from kencorpus.reports.findings import STYLES, merge_by_language, not_checked
 from kencorpus.reports.overview import Overview
 from kencorpus.reports.terminal import format_duration
 from kencorpus.reports.verdict import severity_rank
@@ -28,10 +27,7 @@ _MOST_BINS = 40
 
 def run_audit(data: AuditData, notices: Sequence[Finding], tokenizer: SentencePieceProcessor | None) -> Report:
     """Every check's finding, and then those `notices` that no check has replaced."""
-    inventories = {
-        name: text.inventory(part.labelled["text"], _alphabet(part)) for name, part in data.by_language.items()
-    }
-
+    inventories = _inventories(data)
     findings = [
         *_leaks(data),
         *_in_each_language(data, _losses_and_balance),
@@ -48,6 +44,26 @@ def run_audit(data: AuditData, notices: Sequence[Finding], tokenizer: SentencePi
     others = (notice for notice in notices if notice.code not in codes)
     worst_first = tuple(sorted([*findings, *others], key=severity_rank))
     return Report("Audit", worst_first, _overview(data, text.merge_inventories(list(inventories.values()))))
+
+
+def text_findings(
+    data: AuditData, notices: Sequence[Finding], tokenizer: SentencePieceProcessor | None
+) -> tuple[Finding, ...]:
+    """The checks that need only text, for a source that names no audio."""
+    inventories = _inventories(data)
+    labels = data.labelled.select("id", "split", text="label")
+    findings = [
+        *([leakage.text_overlap(labels)] if labels["split"].n_unique() > 1 else []),
+        *([text.unread_rows(data)] if data.rows["unread"].any() else []),
+        text.unusable_text(data),
+        *_in_each_language(data, lambda part: _label_findings(part, inventories, tokenizer)),
+    ]
+    findings = [one for one in (*findings, *notices) if one.code != "speaking_rate"]
+    return tuple(sorted(findings, key=lambda one: (list(STYLES).index(one.status), severity_rank(one))))
+
+
+def _inventories(data: AuditData) -> dict[str, pl.DataFrame]:
+    return {name: text.inventory(part.labelled["text"], _alphabet(part)) for name, part in data.by_language.items()}
 
 
 def _in_each_language(data: AuditData, check: Callable[[AuditData], Sequence[Finding]]) -> list[Finding]:
@@ -131,7 +147,8 @@ def _label_findings(
         text.markers(data),
         text.unknown_markers(data),
         text.mojibake(data),
-        *([text.tilde_rate(data)] if language_facts(data.language).tilde_vowels else []),
+        *([text.missing_tildes(data), text.tilde_rate(data)] if data.policies.facts(language).tilde_vowels else []),
+        text.lost_letters(data),
         text.loops(data),
         foreign_text(data.labelled),
         text.speaking_rate(data),

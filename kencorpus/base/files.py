@@ -48,7 +48,7 @@ def read_text_and_encoding(path: PathLike, first_bytes: int | None = None) -> tu
 
 def without_surrogates(text: str) -> str:
     """Half of a UTF-16 pair is no character, and no table or file can hold it."""
-    return text if text.isascii() else re.sub(r"[\ud800-\udfff]", "\ufffd", text)
+    return text if text.isascii() or text.isprintable() else re.sub(r"[\ud800-\udfff]", "\ufffd", text)
 
 
 def read_bytes(path: PathLike, first_bytes: int | None = None) -> bytes:

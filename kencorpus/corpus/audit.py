@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+from sentencepiece import SentencePieceProcessor
 
 from kencorpus.alignment.choice import named_or_kept
 from kencorpus.audits.audit_data import AuditData, By, Stage, grouping_columns
-from kencorpus.audits.full_audit import run_audit
+from kencorpus.audits.full_audit import run_audit, text_findings
 from kencorpus.base.files import PathLike, user_path
 from kencorpus.base.tokenizers import load_tokenizer
 from kencorpus.corpus.corpus import Corpus, open_workspace
@@ -17,15 +18,18 @@ from kencorpus.curation.history.recognition import origins_in_builds
 from kencorpus.curation.label_check import CheckLabels
 from kencorpus.curation.rules import with_foreseen_losses
 from kencorpus.curation.steps import Scan
-from kencorpus.errors import InputError, name_some
+from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers import Ledger, decide
 from kencorpus.ledgers.built import StoredBuild, is_build
 from kencorpus.ledgers.policies import Policies, PolicySpec, choose_policies
-from kencorpus.ledgers.schema import CLIPS, DUPLICATE_ID_SUFFIX, LEDGER, conform
+from kencorpus.ledgers.schema import CLIPS, DUPLICATE_ID_SUFFIX, LEDGER, UNKNOWN_LANGUAGE, conform
 from kencorpus.ledgers.settings import BuildSettings
 from kencorpus.reports import Report
 from kencorpus.scanner import measure
+from kencorpus.sources.listing import Listing
 from kencorpus.sources.reader import Sources, each_source, read_sources
+from kencorpus.sources.tables.tabular import NoHeader
+from kencorpus.sources.without_audio import read_without_audio
 
 
 def audit(
@@ -46,7 +50,7 @@ def audit(
     """Check leakage, balance, text and audio. Several files are several splits, and the audio need not be there.
 
     Args:
-        source: A raw corpus, NeMo manifests or a build.
+        source: A raw corpus, NeMo manifests or a build. A text file or a list with no audio gets the text checks.
         policy: Judge the text as this policy would label it. Without one, a raw source's is judged as its language's
             standard policy would label it, and that of manifests as it stands.
         max_duration, tokenizer, by: As for `Corpus.audit`.
@@ -60,7 +64,13 @@ def audit(
     settings = replace(settings, rules=settings.rules.updated(max_duration=max_duration))
     if aligner is not None and not check_labels:
         raise InputError("aligner does nothing without check_labels.")
-    listing = read_sources(source, language, columns, as_splits=True)
+    try:
+        listing = read_sources(source, language, columns, as_splits=True)
+    except NoHeader as refusal:
+        if check_labels:
+            raise
+        listing = read_without_audio(source, language, columns or {}, refusal, "--column text=NAME")
+        return _audit_texts(listing, policy, model)
     chosen = None if policy is None else choose_policies(listing.rows["language"], policy)
     # A wrong option fails now, and not after hours of scanning.
     grouping_columns(conform(listing.rows, CLIPS), by)
@@ -81,6 +91,15 @@ def audit(
         ledger = _with_recorded_moves(_with_origins(corpus.ledger), paths)
     report = run_audit(with_foreseen_losses(AuditData.of(ledger, stage, chosen, settings, by)), notices, model)
     return replace(report, title=f"Audit of {name_some(corpus.settings.sources)}")
+
+
+def _audit_texts(listing: Listing, policy: PolicySpec | None, tokenizer: SentencePieceProcessor | None) -> Report:
+    clips = conform(listing.rows, CLIPS).with_columns(duration=0.0)
+    ledger = Ledger(pl.DataFrame(schema=LEDGER), clips)
+    data = AuditData.of(ledger, "raw", choose_policies(clips["language"], policy), BuildSettings(), by=())
+    title = f"Audit of {counted(clips.height, 'text')} in {name_some(listing.origins)}, under {data.policies.name}"
+    advice = " (name a language for its own checks)" if list(data.by_language) == [UNKNOWN_LANGUAGE] else ""
+    return Report(title + advice, text_findings(data, listing.notices, tokenizer))
 
 
 def _with_origins(ledger: Ledger) -> Ledger:

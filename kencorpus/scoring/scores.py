@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from kencorpus.errors import counted
-from kencorpus.languages import language_facts
+from kencorpus.languages import Language, language_name
 from kencorpus.ledgers.policies import PolicySpec
 from kencorpus.ledgers.schema import TRAITS
 from kencorpus.reports import Finding
@@ -249,7 +249,8 @@ class Score(Displayable):
     @cached_property
     def lenient(self) -> LenientScore:
         named = self.lenient_as if isinstance(self.lenient_as, str) else None
-        return _lenient_score(self.counts, named or self.basis.language)
+        language = language_name(named) if named else self.basis.language
+        return _lenient_score(self.counts, self.basis.policies.facts(language))
 
     def total(self, column: str) -> int:
         """The sum of one column of `counts` over all clips."""
@@ -380,13 +381,12 @@ def score_pairs(
     return Score(counts, basis, slicing.chosen_slices(asked, counts), lenient)
 
 
-def _lenient_score(clips: pl.DataFrame, language: str | None) -> LenientScore:
-    variants = language_facts(language).same_sounds
-    letters = {ord(other): first for first, other in variants}
-    folded = [[without_marks(text).translate(letters) for text in clips[side]] for side in ("reference", "hypothesis")]
+def _lenient_score(clips: pl.DataFrame, language: Language) -> LenientScore:
+    sides = clips["reference"], clips["hypothesis"]
+    folded = [[without_marks(language.fold_sounds(text)) for text in side] for side in sides]
     counted = clips.with_columns(lenient=pl.Series(list(map(_lenient_errors, *folded))))
     [wer] = estimate_rates(counted, [(pl.col("lenient"), pl.col("words"))], resampling_unit(clips))
-    ignores = ("word boundaries", "apostrophes", "diacritics", *("/".join(pair) for pair in variants))
+    ignores = ("word boundaries", "apostrophes", "diacritics", *map("/".join, language.same_sounds))
     return LenientScore(wer.value, wer.interval, ignores)
 
 

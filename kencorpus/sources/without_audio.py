@@ -17,7 +17,8 @@ from kencorpus.sources.listing import Listing, as_rows, combine, encoding_notice
 from kencorpus.sources.reader import Sources, each_source, with_unique_ids
 from kencorpus.sources.tables.headers import field_values, fields_with, match_columns, plain_fields
 from kencorpus.sources.tables.parsing import AUDIO_NAME, split_line
-from kencorpus.sources.tables.tabular import LIST_SUFFIXES, WORKBOOK_SUFFIXES, NoHeader, read_lines, read_table
+from kencorpus.sources.tables.tabular import LIST_SUFFIXES, NoHeader, read_lines, read_table
+from kencorpus.sources.tables.workbooks import WORKBOOK_SUFFIXES
 
 _LINES_LOOKED_AT = 50
 

@@ -42,7 +42,7 @@ def test_the_terminal_shows_slices_and_analysis_by_default(cli, files):
     shown = cli("score", *files[:2]).out
     for part in (
         "43.75%",
-        "generic/standard-v2",
+        "generic/standard-v3",
         "few_speakers",
         "By dialect",
         "Gap, y minus x",

@@ -22,7 +22,7 @@ def test_an_opened_build_is_the_corpus_that_was_exported(out, tmp_path):
     corpus = kc.open(out)
     assert corpus.ledger.table.equals(kc.Ledger.read(out).table)
     assert corpus.table["id"].to_list() == ["c2", "c4"]
-    assert (corpus.policy.name, corpus.rules.max_duration) == ("dholuo/standard-v2", 0.7)
+    assert (corpus.policy.name, corpus.rules.max_duration) == ("dholuo/standard-v3", 0.7)
     assert manifests(corpus.export(tmp_path / "again").out) == manifests(out)
     assert visible_files(out) == before
 

@@ -169,7 +169,7 @@ def test_a_step_is_repeated_only_for_the_corpus_that_it_was_for(lab, tmp_path):
 def test_an_export_keeps_the_policy_of_the_build_that_it_replaces(lab, tmp_path):
     out = kc.build(lab.source, tmp_path / "out", policy="none", workers=1).out
     assert lab.corpus.sample(0.001).export(out).record["policy"]["name"] == "none"
-    assert lab.corpus.normalize("luo").export(out).record["policy"]["name"] == "dholuo/standard-v2"
+    assert lab.corpus.normalize("luo").export(out).record["policy"]["name"] == "dholuo/standard-v3"
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ def test_the_report_has_the_score_and_what_it_rests_on(cli):
     report = cli("evaluate", "data/test.jsonl", "--model", "half", "-o", "scores", "--json").json
     assert report == json.loads(Path("scores/report.json").read_text())
     assert (report["wer"], report["rows"], report["split"]) == (0.5, 4, "test")
-    assert report["label_policy"] == "generic/standard-v2"
+    assert report["label_policy"] == "generic/standard-v3"
     assert report["manifest_sha256"] == sha256_of("data/test.jsonl")
     assert report["real_time_factor"] == pytest.approx(report["elapsed_seconds"] / 0.4)
     assert (report["streamed"], report["first_token_delay"]) == (False, None)

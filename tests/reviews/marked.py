@@ -10,7 +10,7 @@ from kencorpus.testing import write_anv
 from tests.helpers import clip, sound
 
 TEXTS = {
-    "wrong": "😀 Ee, [noise] <i> Mûndû nĩ mwega.",
+    "wrong": "😀 Ee, [noise] <<i>> Mûndû nĩ mwega.",
     "missing": "Mũndũ ũyũ, mũnene.",
     "lost": "Mũnd\ufffd ũyũ n\ufffd mwega, w\ufffdra.",
 }

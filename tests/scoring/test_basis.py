@@ -40,7 +40,7 @@ def test_the_default_is_generic():
     result = score(["Ng’ato, ber!"], ["ng'ato BER"])
     assert (result.wer, result.policy, result.policy_fingerprint) == (
         0,
-        "generic/standard-v2",
+        "generic/standard-v3",
         policy("generic").fingerprint,
     )
     assert result.out_of_scope is None
@@ -48,7 +48,7 @@ def test_the_default_is_generic():
 
 def test_a_manifest_names_its_own_shipped_policy():
     result = score(labelled("kikuyu", "Mûndû [cs]bank[cs]"), ["mūndū bank"])
-    assert (result.wer, result.policy) == (0, "kikuyu/standard-v2")
+    assert (result.wer, result.policy) == (0, "kikuyu/standard-v3")
 
 
 def test_text_that_is_not_yet_a_label_goes_through_the_manifests_policy():

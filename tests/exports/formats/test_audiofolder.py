@@ -47,4 +47,4 @@ def test_the_card_states_the_policy_invents_no_licence_and_keeps_text_as_text(co
     blocks = MarkdownIt("js-default", {"html": True}).parse(card.text)
     shown = [[(part.type, part.content) for part in block.children] for block in blocks if block.children]
     assert [("text", f"{' '.join(MARKUP.split())}: 1")] in shown
-    assert "kalenjin/standard-v2" in card.text and build.record["policy"]["fingerprint"] in card.text
+    assert "kalenjin/standard-v3" in card.text and build.record["policy"]["fingerprint"] in card.text

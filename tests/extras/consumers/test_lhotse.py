@@ -21,5 +21,5 @@ def test_lhotse_loads_every_cut_with_its_audio(moved_export, audio_format):
                 row["speaker"],
                 "kikuyu",
             )
-            assert (said.raw_text, said.label_policy) == (row["raw_text"], "kikuyu/standard-v2")
+            assert (said.raw_text, said.label_policy) == (row["raw_text"], "kikuyu/standard-v3")
             assert np.array_equal(cut.load_audio()[0], load(out / row["audio_filepath"]))

@@ -59,7 +59,7 @@ def test_only_dev_downloaded_with_the_root_renamed_and_no_csvs(tmp_path):
     shutil.rmtree(root / "dev/scripted/files")
     built = kc.build(root, tmp_path / "out [1]")
     assert list(built.manifests) == ["validation"]
-    assert {row["label_policy"] for row in manifest(built.out, "validation")} == {"dholuo/standard-v2"}
+    assert {row["label_policy"] for row in manifest(built.out, "validation")} == {"dholuo/standard-v3"}
     assert not kc.verify(built.out).failed
 
 

@@ -25,7 +25,7 @@ def test_build_finetune_evaluate_promote(cli, source, tiny_nemo, tmp_path, monke
         "greedy",
         True,
     )
-    assert (after["language"], after["split"], after["label_policy"]) == ("swahili", "test", "swahili/standard-v2")
+    assert (after["language"], after["split"], after["label_policy"]) == ("swahili", "test", "swahili/standard-v3")
     assert after["model_sha256"] == record["result"]["model_sha256"] == sha256_of("run/model.nemo")
     assert (after["consultations"], {check["status"] for check in after["checks"]}) == (2, {"passed"})
     assert 0 < after["finalization_delay"]["median"] < after["first_token_delay"]["median"]
