@@ -9,7 +9,7 @@ from rapidfuzz.distance import Levenshtein
 from kencorpus.errors import counted, name_some
 from kencorpus.normalizers import is_loop
 from kencorpus.reports import Finding
-from kencorpus.reports.findings import check_result, commonest
+from kencorpus.reports.findings import check_result
 from kencorpus.scoring.basis import Basis
 from kencorpus.scoring.intervals import effective_count, resampling_unit, speaker_count
 from kencorpus.scoring.mistakes import Swap
@@ -152,7 +152,7 @@ def _doubted(counts: pl.DataFrame, basis: Basis) -> list[Finding]:
         return []
     texts = counts.select("id", "reference", "hypothesis", "errors")
     clips = basis.doubted_rows.join(texts, on="id").sort("errors", "id", descending=[True, False])
-    reasons = f" ({commonest(clips['reason'])})" if clips.height else ""
+    reasons = f" ({name_some(clips['reason'].unique().sort(), 4)})" if clips.height else ""
     remedy = (
         "They count in the WER and its slices, but not in the error analysis or the worst clips. "
         "Settle them with `kencorpus review`."
