@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from itertools import chain
-from typing import Any, overload
+from typing import Any, ClassVar, overload
 
 import polars as pl
 import tomli_w
+from rapidfuzz.distance import Levenshtein
 
 from kencorpus.base.files import fingerprint
 from kencorpus.errors import InputError
@@ -93,6 +94,8 @@ class Policy(Normalizer):
     assumptions: tuple[str, ...]
     examples: tuple[Example, ...]
     same_sounds: tuple[tuple[str, ...], ...]
+    earlier_readings: ClassVar[tuple["Policy", ...]] = ()
+    """@private What the same file meant in earlier releases, if it names neither its format nor its parent in full."""
 
     def __init__(
         self,
@@ -211,6 +214,14 @@ class Policy(Normalizer):
         inherited = {"language": self.language, "same_sounds": self.same_sounds, "source": f"Extends {self.name}."}
         notes = inherited | notes
         return Policy(name, placed, **notes)
+
+    def reading_nearest_to(self, built: "Policy") -> "Policy":
+        """@private What its file meant when a build used it, even if the file has been edited a little since."""
+
+        def differences(reading: Policy) -> int:
+            return Levenshtein.distance(*([repr(step) for step in each.steps] for each in (reading, built)))
+
+        return min((self, *self.earlier_readings), key=differences) if built.name == self.name else self
 
     def to_dict(self) -> dict[str, Any]:
         """The whole policy as plain data, needing no other file."""

@@ -6,10 +6,11 @@ Also gives audits the markers and alphabets of the standard policies.
 import os
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import MISSING, fields, replace
 from functools import cache
 from importlib.resources import files
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -137,30 +138,37 @@ def _shipped(name: str) -> Policy:
 
 def _parse(text: str, find: Callable[[str], Policy], stand_in: _StandIn | None = None) -> Policy:
     record = _read_record(text)
-    *others, last = _meanings(record)
-    for extends, version in others:
-        with suppress(InputError):
-            return _policy_of(record, find(extends) if extends else None, version, stand_in)
-    extends, version = last
-    return _policy_of(record, None if extends is None else find(extends), version, stand_in)
+    readings: dict[str, Policy] = {}
+    errors = []
+    for parent, version in _meanings(record, find):
+        try:
+            reading = _policy_of(record, parent, version, stand_in)
+        except InputError as error:
+            errors.append(error)
+        else:
+            readings.setdefault(reading.fingerprint, reading)
+    if not readings:
+        raise errors[0]
+    newest, *earlier = readings.values()
+    vars(newest)["earlier_readings"] = tuple(earlier)
+    return newest
 
 
-def _meanings(record: dict[str, Any]) -> list[tuple[str | None, int]]:
-    """The parents and formats that a file may have been written for. Its fingerprint decides among several.
+def _meanings(record: dict[str, Any], find: Callable[[str], Policy]) -> list[tuple[Policy | None, int]]:
+    """The parents and formats that a file may have been written for, newest first. A fingerprint rules some out.
 
-    A language means its newest standard policy. In format 1, it meant the first.
+    A language means the standard policy that is the newest at the time. In format 1, it meant the first.
     """
     if "extends" not in record:
         return [(None, FORMAT)]
     extends = checked("extends", record["extends"], str)
-    first = released_name(extends, standard=0) or extends
-    if record.get("format") == 1:
-        return [(first, 1)]
-    if "fingerprint" not in record:
-        return [(extends, FORMAT)]
-    is_a_language = first != (released_name(extends) or extends)
-    standards = [name for name in FINGERPRINTS if is_a_language and name.startswith(first.removesuffix("1"))]
-    return [(first, 1), *((name, FORMAT) for name in standards or [extends])]
+    parent = find(extends)
+    parents = [parent, *parent.earlier_readings]
+    if released_name(extends, standard=0) != released_name(extends):
+        family = parent.name.rpartition("-")[0]
+        standards = [_shipped(name) for name in FINGERPRINTS if name.startswith(family)]
+        parents = standards[:1] if record.get("format") == 1 else standards[::-1]
+    return list(product(parents, [record["format"]] if "format" in record else [FORMAT, 1]))
 
 
 def _policy_of(record: dict[str, Any], parent: Policy | None, version: int, stand_in: _StandIn | None) -> Policy:

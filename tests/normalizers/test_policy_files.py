@@ -2,8 +2,10 @@
 
 import pytest
 
+import kencorpus as kc
 from kencorpus.errors import InputError
 from kencorpus.normalizers import Example, Policy, Words, policy, shipped_policies
+from tests.helpers import audio_folder, manifest
 
 EXTENSION = """
 name = "lab/v1"
@@ -53,6 +55,25 @@ def test_a_parent_is_found_beside_its_child_and_a_folder_means_its_policy(tmp_pa
     (tmp_path / "base.toml").write_text(EXTENSION, encoding="utf-8")
     assert load('name = "lab/v2"\nextends = "base.toml"').apply("ĩĩ").text == "ĩ"
     assert policy(str(tmp_path)).name == "lab/v2"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("extends", ["dholuo", "base.toml"])
+def test_a_rebuild_keeps_what_a_language_meant_in_an_older_release(tmp_path, extends):
+    """Format 1 stands in for that release, which read a file with no format in that way."""
+    source = audio_folder(tmp_path / "in", "a.wav")
+    (source / "metadata.csv").write_text("path,text\na.wav,Ber [disfluency] ka")
+
+    def label(out, first_line="", word="ka", name="mine"):
+        (tmp_path / "base.toml").write_text(f'{first_line}\nname = "base"\nextends = "dholuo"')
+        steps = f'steps = [{{ step = "words", map = {{ ka = "{word}" }} }}]'
+        (tmp_path / "mine.toml").write_text(f'{first_line}\nname = "{name}"\nextends = "{extends}"\n{steps}')
+        kc.build(source, tmp_path / out, language="luo", policy=tmp_path / "mine.toml", workers=1)
+        return manifest(tmp_path / out)[0]["text"]
+
+    assert label("out", "format = 1") == label("out") == "ber disfluency ka"
+    assert label("out", word="kae") == "ber disfluency kae"
+    assert label("out", name="mine-2") == "ber ka"
 
 
 def test_steps_without_a_parent_keep_their_order(load):
