@@ -212,6 +212,10 @@ class StoredBuild:
         if present == [UNKNOWN_LANGUAGE] and len(stored) == 1:
             stored = dict.fromkeys(present, *stored.values())
         kept = {name: self._load(stored[name]) for name in present if name in stored and name not in named}
+        # A file that extends a language keeps the standard policy that it extended in this build.
+        for name in (name for name in stored if name in named and named[name].earlier_readings):
+            with suppress(InputError):
+                kept[name] = named[name].reading_nearest_to(self._load(stored[name]))
         return choose_policies(languages, Policies(named | kept))
 
     def _load(self, stored: StoredPolicy, read_unfrozen: Callable[[Path], Policy] | None = None) -> Policy:
