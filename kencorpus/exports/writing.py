@@ -20,10 +20,11 @@ from kencorpus.exports import folder, guards
 from kencorpus.exports.formats import FORMATS
 from kencorpus.exports.manifests import Export, manifest_fingerprint, manifest_rows, write_json_lines
 from kencorpus.exports.summary import Build
+from kencorpus.exports.vocabulary import VOCABULARY_FILE, vocabulary
 from kencorpus.ledgers import Decisions, Ledger, built
 from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.policies import Policies
-from kencorpus.ledgers.schema import CLIPS, ID_IN_PART, PART, SOURCE_HASH, in_split_order, validate
+from kencorpus.ledgers.schema import CLIPS, ID_IN_PART, PART, SOURCE_HASH, TRAIN, in_split_order, validate
 from kencorpus.ledgers.settings import BuildSettings
 from kencorpus.reports import Finding, Report
 from kencorpus.scanner import Workspace, materialize
@@ -116,6 +117,7 @@ def _write_complete(draft: Draft, staging: Path, workspace: Workspace, given_up:
         about["manifests"][manifest.name] = {"split": split, **manifest_fingerprint(rows, manifest), **scope}
     if splits:
         FORMATS[output.format].write(Export(splits, out, staging, output, about))
+    write_json(staging / VOCABULARY_FILE, vocabulary(kept.filter(split=TRAIN)["text"]))
     _write_files(draft.files, staging)
     _write_files(draft.history.files(), staging / HISTORY_FOLDER)
     build = Build(out, about, draft.ledger, draft.report, draft.tables)
