@@ -1,4 +1,4 @@
-"""The learned aligner beside the pretrained one, on read Luganda: long clips, wrong labels, time and memory.
+"""The learned aligner beside the pretrained one, on read Luganda: long clips, wrong labels and words, time and memory.
 
     python -m benchmarks.listening FOLDER SUSPECTS
 
@@ -11,7 +11,8 @@ import argparse
 import resource
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -36,12 +37,15 @@ from kencorpus.alignment.forced_alignment import Pairing
 from kencorpus.alignment.learned.network import LearnedModel
 from kencorpus.alignment.pretrained import DEFAULT_ALIGNER
 from kencorpus.alignment.transcript import Transcript
+from kencorpus.alignment.word_fit import worst_word
 from kencorpus.audio import SAMPLE_RATE, load
+from kencorpus.ledgers.suspect_words import read_suspect_words
 from kencorpus.scanner import materialize
 
 LANGUAGE = "luganda"
 _SWAPPED_SHARE = 0.05
 _VOICES = 5
+_CHANGED_LETTERS = 4
 
 
 @dataclass(frozen=True)
@@ -147,9 +151,55 @@ def report_label_check(folder: Path, clips: Sequence[Clip], aligner: Path | str,
             report_drops(f"draw {seed}, babble at {db} dB", ledger, group)
 
 
-def timed_alone(clip: Clip, model: LearnedModel) -> Recording:
+def with_a_changed_word(clips: Sequence[Clip], change: str, seed: int) -> list[tuple[Clip, int]]:
+    """In each clip, one word of four letters or more is `replaced`, `missing` or `extra`. Also gives its position."""
+    chance = np.random.default_rng(seed)
+    texts = [list(Transcript.of(clip.text).spoken) for clip in clips]
+    pool = [word for words in texts for word in words if len(word) >= _CHANGED_LETTERS]
+    changed = []
+    for clip, words in zip(clips, texts, strict=True):
+        position = int(chance.choice([index for index, word in enumerate(words) if len(word) >= _CHANGED_LETTERS]))
+        other = next(pool[index] for index in chance.integers(len(pool), size=99) if pool[index] != words[position])
+        words[position : position + (change != "extra")] = [] if change == "missing" else [other]
+        changed.append((replace(clip, text=" ".join(words)), position))
+    return changed
+
+
+def report_single_words(folder: Path, clips: Sequence[Clip], out: Path) -> None:
+    """What a check flags, and what it would flag if its limit let through just 2% of the untouched clips."""
+    model = LearnedModel(choice.kept_files(out)[0])
+    outputs = [model.log_probabilities(clip.samples, set()) for clip in clips]
+
+    def scores(texts: Sequence[Clip]) -> np.ndarray:
+        words = [Transcript.of(clip.text).spoken for clip in texts]
+        pairings = [Pairing.of(*pair, model.alphabet) for pair in zip(outputs, words, strict=True)]
+        return np.array([worst_word(pairing, model.frame_seconds).score for pairing in pairings])
+
+    def flags(texts: Sequence[Clip]) -> tuple[dict[str, int], set[str]]:
+        source = write_source(folder / "source", {"train": texts})
+        ledger = kc.scan(source, language=LANGUAGE, workers=1, cache=folder / "cache").check_labels(out).ledger
+        positions = dict(read_suspect_words(ledger.table).select("id", "position").iter_rows())
+        return positions, {*positions, *ledger.table.filter(reason="label_mismatch")["id"]}
+
+    limit = np.percentile(scores(clips), 98)
+    print(f"single words: flagged {len(flags(clips)[1])} of {len(clips)} untouched clips")
+    for seed, change in enumerate(("replaced", "missing", "extra")):
+        texts, places = zip(*with_a_changed_word(clips, change, seed), strict=True)
+        positions, flagged = flags(texts)
+        pairs = zip(texts, places, strict=True)
+        offsets = np.array([abs(positions[clip.name] - place) for clip, place in pairs if clip.name in positions])
+        print(
+            f"  {change:<9} found at 2% false flags {np.mean(scores(texts) > limit):.1%}   "
+            f"flagged {len(flagged)}/{len(texts)}   of {len(offsets)} suspect words, "
+            f"{np.sum(offsets == 0)} at the changed word and {np.sum(offsets == 1)} beside it",
+            flush=True,
+        )
+
+
+def timed_alone(clip: Clip, model: LearnedModel, hashes: Set[str] = frozenset()) -> Recording:
     transcript = Transcript.of(clip.text)
-    middles = word_middles(Pairing.of(model.log_probabilities(clip.samples, set()), transcript.spoken, model.alphabet))
+    output = model.log_probabilities(clip.samples, set(hashes))
+    middles = word_middles(Pairing.of(output, transcript.spoken, model.alphabet))
     words = [Word(text, middle * model.frame_seconds) for text, middle in zip(transcript.spoken, middles, strict=True)]
     return Recording(clip.samples, [words])
 
@@ -176,13 +226,16 @@ def report_cutting(folder: Path, recordings: Sequence[Recording], clips: Sequenc
         texts = [transcripts[name](own.clips, other.clips) for own, other in zip(recordings, others, strict=True)]
         options = {"language": LANGUAGE, "aligner": aligner, "max_duration": 20}
         tally = measure_cutting(folder / str(number), sounds[sound], texts, **options)
-        print(
-            f"{sound:<6} {name:<22} audio kept {tally['kept_seconds'] / tally['seconds']:6.1%}   "
-            f"words in place {tally['words_in_place']}/{tally['words']}   "
-            f"wrong pieces {tally['wrong_pieces']}/{tally['pieces']}   "
-            f"segmenting {tally['cpu'] / tally['seconds'] * 3600:.1f} CPU s an hour",
-            flush=True,
-        )
+        print(f"{sound:<6} {name:<22} {describe_cutting(tally)}", flush=True)
+
+
+def describe_cutting(tally: Counter) -> str:
+    return (
+        f"audio kept {tally['kept_seconds'] / tally['seconds']:6.1%}   "
+        f"words in place {tally['words_in_place']}/{tally['words']}   "
+        f"wrong pieces {tally['wrong_pieces']}/{tally['pieces']}   "
+        f"segmenting {tally['cpu'] / tally['seconds'] * 3600:.1f} CPU s an hour"
+    )
 
 
 def main() -> None:
@@ -208,6 +261,7 @@ def main() -> None:
         recordings = long_recordings([timed_alone(clip, model) for clip in reported], seed=0)
         if options.only != "pretrained":
             print("\nThe learned aligner")
+            report_single_words(scratch / "words", reported, out)
             report_label_check(scratch / "labels", reported, out, draws=4)
             report_cutting(scratch / "cuts", recordings, reported, out)
         if options.only != "learned":

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 import polars as pl
 
+from kencorpus.alignment.adaptation import adapt_aligner
 from kencorpus.alignment.context import AlignerContext
-from kencorpus.alignment.learned.storage import SUFFIX, read_archive
-from kencorpus.alignment.learned.train import LONGEST_SECONDS, TrainingSet, train_aligner
+from kencorpus.alignment.kinds import LONGEST_SHORT_SECONDS
+from kencorpus.alignment.learned.storage import SUFFIX, TrainingRecord, read_archive
+from kencorpus.alignment.learned.train import TrainingSet, train_aligner
 from kencorpus.alignment.pretrained import DEFAULT_ALIGNER, Aligner, find_aligner
 from kencorpus.base.files import PathLike, sha256_of, user_path
 from kencorpus.errors import InputError, KencorpusError, name_some, require_extra, shell_quote
@@ -61,7 +64,7 @@ def choose_aligners(
     for language in sorted(set(languages)):
         if named and not kept:
             aligner = find_aligner(named)
-            choices[language] = Choice(aligner, f"was heard by {aligner.short_name}, as asked")
+            choices[language] = Choice(aligner, f"was aligned by {aligner.short_name}, as asked")
         elif named and (file := _file_for(language, kept, named)):
             choices[language] = _reused(file)
         else:
@@ -98,7 +101,7 @@ def kept_files(out: Path) -> list[Path]:
 
 def kept_choices(out: Path) -> Choices:
     """The aligners that a build holds. Their weights are not read, so this needs no extra."""
-    why = "was heard by the aligner that an earlier build learned"
+    why = "was aligned by the model that an earlier build learned"
     return {_served_language(file): Choice(_learned(file), why) for file in kept_files(out)}
 
 
@@ -146,7 +149,7 @@ def _reused(file: Path) -> Choice:
     source = f"{format_duration(record.seconds)} of speech"
     if record.language != UNKNOWN_LANGUAGE:
         source += f" in {record.language}"
-    return Choice(_learned(file), f"was heard by an aligner learned earlier from {source}")
+    return Choice(_learned(file), f"was aligned by a model learned earlier from {source}")
 
 
 def _learned_or_pretrained(language: str, candidates: pl.DataFrame, context: AlignerContext) -> Choice:
@@ -154,15 +157,26 @@ def _learned_or_pretrained(language: str, candidates: pl.DataFrame, context: Ali
     length = format_duration(training_set.seconds)
     if training_set.seconds < LEAST_SECONDS:
         return _pretrained(
-            f"train has {length} of fully spelled clips up to {LONGEST_SECONDS} s, "
+            f"train has {length} of fully spelled clips up to {LONGEST_SHORT_SECONDS} s, "
             f"and it takes {format_duration(LEAST_SECONDS)} to learn an aligner"
         )
     file = train_aligner(training_set, language, context)
-    misfit = max(read_archive(file)[0].misfits)
-    result = f"clips that it had not learned from had a usual misfit of {misfit:.2f}, where 1 is chance"
-    if misfit > _WORST_MISFIT:
-        return _pretrained(f"an aligner failed to learn from {length} of train: {result}", has_failed=True)
-    return Choice(_learned(file), f"was heard by an aligner learned from {length} of short clips in train: {result}")
+    record, _ = read_archive(file)
+    if max(record.misfits) > _WORST_MISFIT:
+        return _pretrained(f"an aligner failed to learn from {length} of train: {_fit(record)}", has_failed=True)
+    file = adapt_aligner(_learned(file), training_set, candidates, language, context)
+    record, _ = read_archive(file)
+    source = f"{length} of short clips"
+    if record.piece_seconds:
+        source += f" and {format_duration(record.piece_seconds)} of pieces of long clips"
+    return Choice(_learned(file), f"was aligned by a model learned from {source} in train: {_fit(record)}")
+
+
+def _fit(record: TrainingRecord) -> str:
+    """The worse network's usual misfit, for each kind of speech."""
+    worst = dict(sorted(pair for misfits in record.misfits_by_kind for pair in misfits.items()))
+    usual = ", ".join(f"{misfit:.2f} for {kind}" for kind, misfit in sorted(worst.items(), key=itemgetter(1)))
+    return f"on speech that it had not learned from, the usual misfit was {usual}, where 1 is chance"
 
 
 def _pretrained(cause: str, has_failed: bool = False) -> Choice:
@@ -170,7 +184,7 @@ def _pretrained(cause: str, has_failed: bool = False) -> Choice:
         aligner = find_aligner()
     except KencorpusError as error:
         raise type(error)(f"The pretrained aligner is needed, because {cause}.\n{error}") from error
-    return Choice(aligner, f"was heard by the pretrained {DEFAULT_ALIGNER}, because {cause}", has_failed)
+    return Choice(aligner, f"was aligned by the pretrained {DEFAULT_ALIGNER}, because {cause}", has_failed)
 
 
 def _learned(file: Path) -> Aligner:

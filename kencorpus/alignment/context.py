@@ -12,6 +12,7 @@ import polars as pl
 from filelock import FileLock, Timeout
 
 from kencorpus.audio.clip_job import ClipJob
+from kencorpus.base.devices import why_unusable
 from kencorpus.base.engine import Engine
 
 
@@ -26,18 +27,26 @@ class AlignerContext:
     opened_caches: Sequence[Path]  # read, and never written
 
 
-def gpu_count() -> int:
+def usable_gpus() -> list[str]:
+    """A driver also lists cards that this torch cannot use, so each is tried."""
     import torch
 
-    return int(torch.cuda.device_count() or torch.backends.mps.is_available())
+    listed = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    listed = listed or ["mps"] * torch.backends.mps.is_available()
+    return [name for name in listed if why_unusable(name) is None]
 
 
 def device(folder: Path) -> str:
-    import torch
+    gpus = usable_gpus()
+    if len(gpus) > 1:
+        return gpus[claim_gpu(folder, len(gpus))[0]]
+    return gpus[0] if gpus else "cpu"
 
-    if (count := torch.cuda.device_count()) > 1:
-        return f"cuda:{claim_gpu(folder, count)[0]}"
-    return "cuda" if count else "mps" if gpu_count() else "cpu"
+
+def learning_device(folder: Path) -> str:
+    """Never `mps`: up to torch 2.13, its gradients of a channels-last `BatchNorm2d` are wrong (pytorch 175189)."""
+    chosen = device(folder)
+    return "cpu" if chosen == "mps" else chosen
 
 
 @cache

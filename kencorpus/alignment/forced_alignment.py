@@ -113,7 +113,7 @@ def align(pairing: Pairing, words: Sequence[str], frame_seconds: float) -> list[
         Span(place.frames.start * frame_seconds, place.frames.stop * frame_seconds, len(place.words), doubt)
         for place, doubt in zip(alignment.places, alignment.doubts, strict=True)
     ]
-    return with_margins(spans, words)
+    return with_margins(spans, words, is_precise=pairing.is_learned)
 
 
 def label_misfit(pairing: Pairing, words: Sequence[str], frame_seconds: float) -> float:

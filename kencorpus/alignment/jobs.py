@@ -7,17 +7,18 @@ from typing import Any, ClassVar, NamedTuple
 
 import polars as pl
 
-from kencorpus.alignment.context import AlignerContext, device, gpu_count
+from kencorpus.alignment.context import AlignerContext, device, usable_gpus
 from kencorpus.alignment.forced_alignment import Pairing, align, label_misfit
 from kencorpus.alignment.learned.train import WORKER_BYTES
 from kencorpus.alignment.pretrained import Aligner, load_model, unload_model, working_bytes
 from kencorpus.alignment.timeline import TOO_LARGE, Span, fit_to_pauses
 from kencorpus.alignment.transcript import Alphabet
 from kencorpus.alignment.viterbi import Floats
+from kencorpus.alignment.word_fit import WorstWord, worst_word
 from kencorpus.audio.clip_job import Clip, ClipJob, Resources
 
 # Raise this with any change that could move a word or a score.
-VERSION = 1
+VERSION = 2
 
 Words = tuple[str, ...]
 
@@ -28,10 +29,14 @@ _MOST_OUTPUT_VALUES = 2**27
 
 
 class Fit(NamedTuple):
-    """How badly each of a clip's texts fits, and how sure the model is of its letters, from 0 to 1."""
+    """How badly each of a clip's texts fits, and how sure the model is of its letters, from 0 to 1.
+
+    `word` is the worst of the first text. Only a learned model is sure enough of its letters to name one.
+    """
 
     misfits: list[float]
     clarity: float
+    word: WorstWord | None
 
 
 def timelines(
@@ -47,7 +52,8 @@ def fits(
     rows: pl.DataFrame, texts: Sequence[Sequence[Words]], aligner: Aligner, context: AlignerContext
 ) -> list[Fit | None]:
     """For each row of a clip table, the fit of its texts, or None if this aligner cannot judge the clip."""
-    return [Fit(*fit) if fit else None for fit in context.run(_ScoreTexts(aligner, context.cache), rows, texts)]
+    results = context.run(_ScoreTexts(aligner, context.cache), rows, texts)
+    return [Fit(fit[0], fit[1], fit[2] and WorstWord(*fit[2])) if fit else None for fit in results]
 
 
 class _Emissions(NamedTuple):
@@ -80,7 +86,7 @@ class _AlignerJob(ClipJob):
         if self.aligner.file:
             # A learned network costs less than the search that follows it, so every core does both.
             return Resources(WORKER_BYTES, _BATCH_SECONDS_IF_LEARNED)
-        gpus = 0 if on_cluster else gpu_count()
+        gpus = 0 if on_cluster else len(usable_gpus())
         return Resources(working_bytes(self.aligner), _BATCH_SECONDS_ON_GPU if gpus else _BATCH_SECONDS_ON_CPU, gpus)
 
     def compute(self, clips: Sequence[Clip]) -> list[Any]:
@@ -127,6 +133,11 @@ class _ScoreTexts(_AlignerJob):
     description = "Checking labels"
 
     def result(self, clip: Clip, emissions: _Emissions) -> Fit:
-        misfits = [label_misfit(emissions.paired_with(words), words, emissions.frame_seconds) for words in clip.input]
+        misfits, word = [], None
+        for number, words in enumerate(clip.input):
+            pairing = emissions.paired_with(words)
+            misfits.append(round(label_misfit(pairing, words, emissions.frame_seconds), 3))
+            if number == 0 and pairing.is_learned:
+                word = worst_word(pairing, emissions.frame_seconds)
         clarity = emissions.alphabet.clarity(emissions.log_probabilities)
-        return Fit([round(misfit, 3) for misfit in misfits], round(clarity, 3))
+        return Fit(misfits, round(clarity, 3), word)

@@ -1,6 +1,7 @@
 """Scores each clip against its own text and, where that fits badly, against the texts of the rows nearby.
 
 The limits between right and wrong texts come from the corpus itself, by scoring pairs that are wrong on purpose.
+Each kind of speech has its own.
 """
 
 from collections.abc import Sequence
@@ -12,8 +13,10 @@ import polars as pl
 from kencorpus.alignment.choice import Choices
 from kencorpus.alignment.context import AlignerContext
 from kencorpus.alignment.jobs import Words, fits
+from kencorpus.alignment.kinds import FEWEST_OF_A_KIND, kinds_of
 from kencorpus.alignment.pretrained import Aligner
 from kencorpus.alignment.transcript import Transcript
+from kencorpus.alignment.word_fit import suspect_words
 from kencorpus.ledgers.schema import LANGUAGE
 
 _WRONG_PAIRS = 300
@@ -28,6 +31,9 @@ _LEAST_CLARITY = 0.75
 _BEST_OF_MANY_MARGIN = 0.15
 # Nearly all wrong pairs score above their 2.5th percentile minus this.
 _CERTAINTY_MARGIN = 0.06
+# No limit is higher than this misfit, or than just under the wrong pairs, if few clips score in the gap below that.
+_NEAR_CHANCE, _CEILING_MARGIN = 0.9, 0.02
+_GAP, _MOST_SHARE_IN_GAP = 0.05, 0.03
 
 SCORE = "label_misfit"
 
@@ -68,33 +74,57 @@ class Limits:
         highest = max(usual + 4 * spread, (usual + middle) / 2)
         doubtful = round(float(np.clip(lowest, min(usual + 2.5 * spread, middle), highest)), 2)
         certain = max(doubtful, lowest - _CERTAINTY_MARGIN, usual + 4 * spread)
+        # The right texts of hard speech spread widely, and that must not carry a limit past chance.
+        ceiling = round(max(_NEAR_CHANCE, lowest - _CEILING_MARGIN), 2)
+        if np.mean((own > ceiling - _GAP) & (own <= ceiling)) <= _MOST_SHARE_IN_GAP:
+            doubtful, certain = min(doubtful, ceiling), min(certain, ceiling)
         return cls(doubtful, round(certain, 2), clarity, min(fitting, doubtful))
 
 
 @dataclass(frozen=True)
 class LabelCheck:
-    """One language's check. `clips` has each `label_misfit`, whether it is `flagged` and whether that is `certain`.
+    """The check of one kind of speech in one language.
 
-    A clip that fits a nearby row has that row's id as `fits_text_of`, its `suggested_text`, the `shift` in rows to
-    it and `its_misfit`. `row` is the clip's place in the source.
+    `clips` has each `label_misfit`, whether it is `flagged` and whether that is `certain`. A clip that fits a nearby
+    row has that row's id as `fits_text_of`, its `suggested_text`, the `shift` in rows to it and `its_misfit`. `row` is
+    the clip's place in the source.
+
+    `words` has the suspect words of the clips that are not flagged. It is None if the aligner cannot judge words.
     """
 
     language: str
+    kind: str
     clips: pl.DataFrame
     limits: Limits
     wrong_pairs: np.ndarray
+    words: pl.DataFrame | None = None
 
 
 def score_labels(
     rows: pl.DataFrame, listed: pl.DataFrame, choices: Choices, context: AlignerContext
 ) -> list[LabelCheck]:
-    """Check `rows` of a clip table. `listed` has every row in the source's order, with the source's own text."""
+    """Check `rows` of a clip table. `listed` has every row in the source's order, with the source's own text.
+
+    Rows whose text has no letters are skipped.
+    """
     listed = listed.filter(pl.col("parent_id").is_null()).select("id", "raw_text").with_row_index("row")
     rows = rows.select(pl.exclude("row")).join(listed.drop("raw_text"), "id", "left", maintain_order="left")
+    letters = pl.Series("letters", [_letters(_spoken(text)) for text in rows["raw_text"]], pl.Int64)
+    rows = rows.with_columns(letters).filter(pl.col("letters") > 0)
     return [
-        _score_language(language, rows.filter(language == LANGUAGE), listed, choice.aligner, context)
+        _score_kind(language, kind, some, listed, choice.aligner, context)
         for language, choice in choices.items()
+        for kind, some in _by_kind(rows.filter(language == LANGUAGE))
     ]
+
+
+def _by_kind(rows: pl.DataFrame) -> list[tuple[str, pl.DataFrame]]:
+    """A rare kind cannot set its own limits, and joins the commonest. Pieces never join whole clips."""
+    kind, is_piece = pl.col("_kind"), pl.col("parent_id").is_not_null()
+    rows = rows.with_columns(_kind=kinds_of(rows))
+    commonest = kind.mode().min().over(is_piece)
+    rows = rows.with_columns(pl.when(pl.len().over(kind) >= FEWEST_OF_A_KIND).then(kind).otherwise(commonest))
+    return [(name, rows.filter(kind == name)) for name in rows["_kind"].unique().sort()]
 
 
 def wrong_texts(texts: Sequence[Words], audio_hashes: Sequence[str]) -> list[list[Words]]:
@@ -112,15 +142,13 @@ def wrong_texts(texts: Sequence[Words], audio_hashes: Sequence[str]) -> list[lis
     return wrong
 
 
-def _score_language(
-    language: str, rows: pl.DataFrame, listed: pl.DataFrame, aligner: Aligner, context: AlignerContext
+def _score_kind(
+    language: str, kind: str, rows: pl.DataFrame, listed: pl.DataFrame, aligner: Aligner, context: AlignerContext
 ) -> LabelCheck:
-    """Rows whose text has no letters are skipped."""
     texts = [_spoken(text) for text in rows["raw_text"]]
-    rows = rows.with_columns(letters=pl.Series(map(_letters, texts), dtype=pl.Int64)).filter(pl.col("letters") > 0)
-    texts = list(filter(_letters, texts))
     others = wrong_texts(texts, rows["audio_hash"].to_list())
     found = fits(rows, [(own, *wrong) for own, wrong in zip(texts, others, strict=True)], aligner, context)
+    worst_words = {clip: fit.word for clip, fit in zip(rows["id"], found, strict=True) if fit and fit.word}
     rows = rows.with_columns(
         pl.Series(SCORE, [fit and fit.misfits[0] for fit in found], pl.Float64),
         pl.Series("clarity", [fit and fit.clarity for fit in found], pl.Float64),
@@ -137,7 +165,8 @@ def _score_language(
     is_certain = pl.col("is_plain") | pl.col("fits_text_of").is_not_null()
     clips = rows.select("id", "split", "duration", SCORE, "flagged", "clarity", "raw_text", "row", is_plain=is_plain)
     clips = clips.join(nearby, "id", "left", maintain_order="left").with_columns(certain=is_certain).drop("is_plain")
-    return LabelCheck(language, clips, limits, wrong_pairs)
+    words = suspect_words(rows.filter(~pl.col("flagged")), worst_words) if aligner.file else None
+    return LabelCheck(language, kind, clips, limits, wrong_pairs, words)
 
 
 def _nearby_fits(

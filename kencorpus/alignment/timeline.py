@@ -22,6 +22,7 @@ TOO_LARGE = "the clip is too long for an aligner with so many tokens"
 
 # Where a transcript stops matching, the words on either side may have slid onto sound that is not theirs.
 _MARGIN_LETTERS = {MARKED: 10, POOR_FIT: 10, UNMATCHED: 20}
+_MARGIN_LETTERS_A_SECOND = 3
 # Any two texts share a phrase or two. Under this share of both text and speech, what matches is taken for chance.
 LEAST_SHARE_MATCHED = 0.4
 
@@ -58,15 +59,23 @@ def joined(spans: Sequence[Span]) -> Span:
     return Span(spans[0].start, spans[-1].end, sum(span.words for span in spans), doubt)
 
 
-def with_margins(spans: Sequence[Span], words: Sequence[str]) -> list[Span]:
-    """Spread each doubt over a few letters on both sides, and join like doubts that then touch."""
+def with_margins(spans: Sequence[Span], words: Sequence[str], is_precise: bool = False) -> list[Span]:
+    """Spread each doubt over a few letters on both sides, and join like doubts that then touch.
+
+    If the timing `is_precise`, a small unmatched stretch gets a small margin, since words have little room to slide.
+    """
     letters = [count_letters(words, chosen) for chosen in word_ranges(spans)]
     doubts = [span.doubt for span in spans]
     for order in (range(len(spans)), range(len(spans))[::-1]):
-        doubt, remaining = None, 0
+        doubt, remaining = None, 0.0
         for index in order:
             if own := spans[index].doubt:
-                doubt, remaining = own, _MARGIN_LETTERS[own]
+                margin: float = _MARGIN_LETTERS[own]
+                if is_precise and own == UNMATCHED:
+                    seconds = spans[index].end - spans[index].start
+                    margin = min(margin, 1 + _MARGIN_LETTERS_A_SECOND * seconds + letters[index])
+                    margin = max(margin, remaining)
+                doubt, remaining = own, margin
             elif remaining > 0:
                 doubts[index], remaining = doubts[index] or doubt, remaining - letters[index]
     doubted = [Span(span.start, span.end, span.words, doubt) for span, doubt in zip(spans, doubts, strict=True)]

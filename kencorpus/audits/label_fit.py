@@ -1,4 +1,4 @@
-"""The findings of a label check: texts that do not fit their audio, and those that belong to a nearby row."""
+"""The findings of a label check: texts that do not fit their audio, those of a nearby row, and single words."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from kencorpus.alignment.choice import LEAST_SECONDS
-from kencorpus.alignment.learned.train import LONGEST_SECONDS
+from kencorpus.alignment.kinds import LONGEST_SHORT_SECONDS, PIECES
 from kencorpus.alignment.misfits import SCORE, LabelCheck
 from kencorpus.audits.audit_data import AuditData
 from kencorpus.errors import counted, name_some
@@ -18,42 +18,57 @@ from kencorpus.reports.terminal import format_duration
 
 CODE = "label_fit"
 SHIFTED = "shifted_labels"
+WORDS = "suspect_words"
+FINDING_CODES = (CODE, SHIFTED, WORDS)
 
 # A run goes on over a row that was not scored, or whose own text is lost.
 _LONGEST_STEP_IN_A_RUN = 2
-# CPU seconds to learn an aligner, and for an hour of audio with it or the pretrained one. See docs/segmenting.md.
-_TO_LEARN, _LEARNED_HOUR, _PRETRAINED_HOUR = 240, 11, 750
+# CPU seconds for the two rounds of learning, and for an hour of audio with each aligner. See docs/segmenting.md.
+_TO_LEARN, _TO_ADAPT = 240, 150
+_LEARNED_HOUR, _PRETRAINED_HOUR = 13, 750
 
 
 def label_findings(checks: Sequence[LabelCheck], drops: bool) -> list[Finding]:
     """The evidence of the first has every clip checked, worst first."""
     if not any(check.clips.height for check in checks):
-        why = "No clip has both audio and words to hold against it."
-        return [not_checked(CODE, why), not_checked(SHIFTED, why)]
-    clips = pl.concat([check.clips for check in checks])
+        return [
+            not_checked(code, "No clip that is kept has both audio and words to compare.") for code in FINDING_CODES
+        ]
+    clips = pl.concat([check.clips.with_columns(kind=pl.lit(check.kind)) for check in checks])
     run = (pl.col("row").diff() > _LONGEST_STEP_IN_A_RUN).fill_null(True).cum_sum()
     shifted = clips.drop_nulls("fits_text_of").sort("row")
     shifted = shifted.select(
         "id", "split", run.alias("run"), "fits_text_of", "shift", SCORE, "its_misfit", "raw_text", "suggested_text"
     )
-    checked = clips.select("id", "split", "duration", SCORE, "flagged", "certain", "clarity", "raw_text")
-    return [label_fit(checked, threshold_note(checks), drops), shifted_labels(shifted)]
+    checked = clips.select("id", "split", "duration", "kind", SCORE, "flagged", "certain", "clarity", "raw_text")
+    if words := [check.words for check in checks if check.words is not None]:
+        single_words = suspect_words(pl.concat(words), checked)
+    else:
+        single_words = not_checked(WORDS, "Only an aligner that was learned from the corpus can judge single words.")
+    return [label_fit(checked, threshold_note(checks), drops), shifted_labels(shifted), single_words]
 
 
-def threshold_note(checks: Sequence[LabelCheck]) -> str:
-    """A clause that says which misfit was flagged, and why that one."""
-    return "; ".join(_basis(check, len(checks) > 1) for check in checks)
+def threshold_note(checks: Sequence[LabelCheck], earlier: str = "") -> str:
+    """For each kind of speech, a clause that gives its usual misfit, the misfit that was flagged, and why that one.
+
+    The clauses about whole clips in an `earlier` note come first.
+    """
+    kept = [clause for clause in earlier.split("; ") if clause and not clause.startswith(PIECES)]
+    names_language = len({check.language for check in checks}) > 1
+    return "; ".join([*kept, *(_basis(check, names_language) for check in checks if check.clips.height)])
 
 
 def not_listened(data: AuditData) -> Finding:
     """Says how to have the labels checked, and what that would cost."""
-    why = "The corpus was not listened to, so a transcript on the wrong clip would pass."
+    why = _what_would_pass(data)
     if data.decoded.is_empty():
         return not_checked(CODE, why, "With the audio in place, --check-labels does that.")
     seconds = pl.col("duration")
-    can_learn = seconds.filter(pl.col("split") == TRAIN, seconds <= LONGEST_SECONDS).sum() >= LEAST_SECONDS
+    is_short = (pl.col("split") == TRAIN) & pl.col("parent_id").is_null() & (seconds <= LONGEST_SHORT_SECONDS)
+    can_learn = seconds.filter(is_short).sum() >= LEAST_SECONDS
+    to_learn = _TO_LEARN + _TO_ADAPT * (seconds > LONGEST_SHORT_SECONDS).any()
     hours = seconds.sum() / 3600
-    cost = pl.when(can_learn).then(_TO_LEARN + _LEARNED_HOUR * hours).otherwise(_PRETRAINED_HOUR * hours)
+    cost = pl.when(can_learn).then(to_learn + _LEARNED_HOUR * hours).otherwise(_PRETRAINED_HOUR * hours)
     total = float(data.decoded.group_by(LANGUAGE).agg(cost=cost)["cost"].sum())
     length = counted(math.ceil(total / 60), "minute") if total < 3600 else format_duration(total)
     remedy = (
@@ -61,6 +76,17 @@ def not_listened(data: AuditData) -> Finding:
         f"It needs the align extra, and about {length} of CPU time."
     )
     return not_checked(CODE, why, remedy)
+
+
+def _what_would_pass(data: AuditData) -> str:
+    parents = data.present["parent_id"]
+    if not (data.settings.segment and data.settings.segment.aligner and parents.count()):
+        return "The corpus was not listened to, so a transcript on the wrong clip would pass."
+    cut = f"Cutting compared {counted(parents.drop_nulls().n_unique(), 'long clip')} with the audio, phrase by phrase."
+    if not parents.null_count():
+        return f"{cut} A single wrong word would pass."
+    whole = counted(parents.null_count(), "other clip")
+    return f"{cut} A single wrong word would pass, and so would a wrong transcript on the {whole}."
 
 
 def label_fit(clips: pl.DataFrame, threshold: str, drops: bool) -> Finding:
@@ -86,11 +112,29 @@ def label_fit(clips: pl.DataFrame, threshold: str, drops: bool) -> Finding:
 
 def _basis(check: LabelCheck, names_language: bool) -> str:
     limit = check.limits.doubtful
-    scored = f"{f'in {check.language} ' * names_language}they scored over {limit}"
+    kind = check.kind + f" in {check.language}" * names_language
+    scored = f"{kind} usually scored {np.median(check.clips[SCORE]):.2f} and were flagged over {limit}"
     if not check.limits.is_calibrated:
-        return f"{scored}, and there are too few different texts to calibrate that threshold"
+        return f"{scored}, with too few different texts to calibrate that threshold"
     wrong = check.wrong_pairs
-    return f"{scored}, as did {np.mean(wrong > limit):.0%} of {len(wrong):,} pairs made wrong on purpose"
+    return f"{scored}, as were {np.mean(wrong > limit):.0%} of {len(wrong):,} pairs made wrong on purpose"
+
+
+def suspect_words(words: pl.DataFrame, checked: pl.DataFrame) -> Finding:
+    """The suspect `words` of the clips in `checked`, worst first."""
+    ranked = (
+        checked.select("id", "split", "raw_text").join(words, on="id").sort("score", "id", descending=[True, False])
+    )
+    return check_result(
+        WORDS,
+        ranked.select(pl.exclude("raw_text"), "raw_text"),
+        found=(
+            f"One word may be wrong, missing or extra in {counted(ranked.height, 'clip')}, "
+            f"worst first: {name_some(ranked['id'])}. Some of these are false alarms."
+        ),
+        remedy="Nothing is dropped for this. After a build, hear each with `kencorpus review --pick suspect`.",
+        passed="No single word fits its sound much worse than the others.",
+    )
 
 
 def shifted_labels(shifted: pl.DataFrame) -> Finding:

@@ -15,10 +15,11 @@ from kencorpus.alignment.choice import (
     kept_choices,
 )
 from kencorpus.alignment.context import AlignerContext
+from kencorpus.audits.leakage import rows_sharing_audio
 from kencorpus.base.files import PathLike, user_path
+from kencorpus.curation.history.places import drops_by_history
 from kencorpus.curation.reviews.anchors import before_reviews
 from kencorpus.curation.state import State, Step, in_memory_only, with_findings, with_rules
-from kencorpus.ledgers import Decisions
 from kencorpus.ledgers.schema import LANGUAGE, RECORDING, TRAIN
 from kencorpus.scanner import Workspace, materialize
 from kencorpus.scanner.job_runner import job_values
@@ -38,7 +39,7 @@ class AlignerStep(Step):
         return str(self.aligner) if self.aligner and not isinstance(for_a_recipe(self.aligner, {}), dict) else None
 
     def chosen_for(self, rows: pl.DataFrame, state: State) -> Self:
-        return self.having(choices=aligners_for(rows, self.aligner, state.clips, state.decisions, state.workspace))
+        return self.having(choices=aligners_for(rows, self.aligner, state))
 
     def with_aligners_noted(self, state: State) -> State:
         aligners = {**state.aligners, **self.choices}
@@ -54,28 +55,33 @@ class AlignerStep(Step):
         return super().recipe_keys() | {"aligner": for_a_recipe(self.aligner, files_to_keep(used or {}))}
 
 
-def aligners_for(
-    rows: pl.DataFrame, named: PathLike | None, clips: pl.DataFrame, decisions: Decisions, workspace: Workspace
-) -> Choices:
-    """An aligner for each language of `rows`, which are some of `clips`. An opened build keeps its own."""
-    removed = decisions.drops().filter(step="user")
-    listed = before_reviews(clips, decisions.frame).join(removed, on="id", how="anti")
+def aligners_for(rows: pl.DataFrame, named: PathLike | None, state: State) -> Choices:
+    """An aligner for each language of `rows`, which are some of the corpus's. An opened build keeps its own."""
     languages = set(rows.select(LANGUAGE).to_series())
-    opened_builds = () if named else workspace.opened_builds
+    opened_builds = () if named else state.workspace.opened_builds
     choices = {language: choice for out in opened_builds for language, choice in kept_choices(out).items()}
-    choices |= choose_aligners(
-        languages - choices.keys(), named, training_candidates(listed), aligner_context(workspace)
-    )
+    if wanted := languages - choices.keys():
+        choices |= choose_aligners(wanted, named, _candidates_in(state), aligner_context(state.workspace))
     return {language: choices[language] for language in sorted(languages)}
 
 
+def _candidates_in(state: State) -> pl.DataFrame:
+    """Without the rows that a user's rule removed, and those whose sound an earlier build held out."""
+    clips = training_candidates(before_reviews(state.clips, state.decisions.frame))
+    removed = [state.decisions.drops().filter(step="user")]
+    if state.history.has_splits:
+        removed += drops_by_history(clips, state.recognition)
+    return clips.join(pl.concat(each.select("id") for each in removed), on="id", how="anti", maintain_order="left")
+
+
 def training_candidates(clips: pl.DataFrame) -> pl.DataFrame:
-    """The whole clips with good audio whose recording is only in train.
+    """The whole clips with good audio that are in train, and share no audio with a held-out clip.
 
     No policy, cap or review affects this. If one did, changing it would move every cut, and outdate reviews of pieces.
     """
     is_only_in_train = (pl.col("split") == TRAIN).all().over(RECORDING)
-    return clips.filter(is_only_in_train, pl.col("audio_fault").is_null(), pl.col("parent_id").is_null())
+    whole = clips.filter(is_only_in_train, pl.col("audio_fault").is_null(), pl.col("parent_id").is_null())
+    return whole.join(rows_sharing_audio(clips), on="id", how="anti", maintain_order="left")
 
 
 def aligner_context(workspace: Workspace) -> AlignerContext:

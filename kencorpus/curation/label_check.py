@@ -1,13 +1,14 @@
 """Checks labels against their audio, and records that in the clip table and the ledger."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
 import polars as pl
 
-from kencorpus.alignment.choice import aligner_settings, check_aligner
-from kencorpus.alignment.misfits import SCORE, score_labels
-from kencorpus.audits.label_fit import CODE, SHIFTED, label_findings, threshold_note
+from kencorpus.alignment.choice import Choices, aligner_settings, check_aligner
+from kencorpus.alignment.misfits import SCORE, LabelCheck, score_labels
+from kencorpus.audits.label_fit import FINDING_CODES, SHIFTED, label_findings, threshold_note
 from kencorpus.curation.aligners import AlignerStep, aligner_context
 from kencorpus.curation.reviews.anchors import before_reviews
 from kencorpus.curation.reviews.replay import OVERRULED
@@ -17,6 +18,7 @@ from kencorpus.ledgers import Decisions, decide
 from kencorpus.ledgers.decisions import Rank
 from kencorpus.ledgers.schema import LANGUAGE, TRAIN, VALIDATION
 from kencorpus.ledgers.settings import LabelCheckSettings
+from kencorpus.ledgers.suspect_words import flag_suspect_words
 
 STEP = "label_fit"
 
@@ -27,7 +29,7 @@ class CheckLabels(AlignerStep):
     name = "check_labels"
     is_repeatable = True
     decides_as = (STEP, STEP + OVERRULED)
-    finding_codes = (CODE, SHIFTED, "aligner")
+    finding_codes = (*FINDING_CODES, "aligner")
     setting = "check_labels"
 
     drop: bool = False
@@ -45,21 +47,52 @@ class CheckLabels(AlignerStep):
 
     def apply(self, state: State) -> State:
         rows = _rows_to_check(state.clips, state.decisions, self.drop)
-        listed = before_reviews(state.clips, state.decisions.frame)
-        checks = score_labels(rows, listed, self.choices, aligner_context(state.workspace))
-        decisions = state.decisions.without(*self.decides_as)
+        checks = _checks(rows, self.choices, state)
         clips = state.clips.with_columns(pl.lit(None, pl.Float64).alias(SCORE))
-        for check in checks:
-            clips = clips.update(check.clips.select("id", SCORE), on="id")
-            decisions = decisions.add(STEP, *_decisions(check.clips.filter("flagged"), self.drop))
-        state = self.with_aligners_noted(replace(state, clips=clips, decisions=decisions))
+        state = replace(state, clips=clips, decisions=state.decisions.without(*self.decides_as))
+        state = with_findings(self.with_aligners_noted(state), label_findings(checks, self.drop))
         settings = LabelCheckSettings(*aligner_settings(self.choices), self.drop, threshold_note(checks))
-        state = with_settings(with_findings(state, label_findings(checks, self.drop)), check_labels=settings)
-        # Which copy of a recording is kept depends on whose label fits.
-        return with_all_decided_again(state) if self.drop else state
+        return self._with_results(with_settings(state, check_labels=settings), checks)
+
+    def with_pieces(self, state: State) -> State:
+        """Pieces are a kind of their own, so checking them changes nothing for whole clips."""
+        rows = _rows_to_check(state.clips, state.decisions, self.drop).drop_nulls("parent_id")
+        if SCORE not in rows.columns or (rows := rows.filter(pl.col(SCORE).is_null())).is_empty():
+            return state
+        known = {**state.aligners, **(self.choices or {})}
+        # No aligner has been chosen yet for a language whose only clips were cut by a CTM.
+        newly_chosen = self.chosen_for(rows.filter(~LANGUAGE.is_in(list(known))), state)
+        choices = known | newly_chosen.choices
+        checks = _checks(rows, choices, state)
+        if not any(check.clips.height for check in checks):
+            return state
+        state = newly_chosen.with_aligners_noted(state)
+        # `current_notices` joins these findings with those on whole clips.
+        others = [one for one in state.notices if not (one.code in FINDING_CODES and one.status == "not_checked")]
+        state = replace(state, notices=(*others, *label_findings(checks, self.drop)))
+        earlier = state.settings.check_labels or LabelCheckSettings()
+        aligners = (earlier.aligner, earlier.fingerprint) if earlier.aligner else aligner_settings(choices)
+        settings = LabelCheckSettings(*aligners, self.drop, threshold_note(checks, earlier.threshold))
+        return self._with_results(with_settings(state, check_labels=settings), checks)
 
     def undo(self, state: State) -> State:
         return super().undo(replace(state, clips=state.clips.drop(SCORE, strict=False)))
+
+    def _with_results(self, state: State, checks: Sequence[LabelCheck]) -> State:
+        clips, decisions = state.clips, state.decisions
+        for check in checks:
+            clips = clips.update(check.clips.select("id", SCORE), on="id")
+            decisions = decisions.add(STEP, *_decisions(check.clips.filter("flagged"), self.drop))
+            if check.words is not None:
+                decisions = decisions.add(STEP, flag_suspect_words(check.words))
+        state = replace(state, clips=clips, decisions=decisions)
+        # Which copy of a recording is kept depends on whose label fits.
+        return with_all_decided_again(state) if self.drop else state
+
+
+def _checks(rows: pl.DataFrame, choices: Choices, state: State) -> list[LabelCheck]:
+    listed = before_reviews(state.clips, state.decisions.frame)
+    return score_labels(rows, listed, choices, aligner_context(state.workspace))
 
 
 def _rows_to_check(clips: pl.DataFrame, decisions: Decisions, drops: bool) -> pl.DataFrame:

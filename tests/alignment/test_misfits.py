@@ -1,10 +1,17 @@
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
 
 import kencorpus as kc
+from kencorpus.alignment import misfits
+from kencorpus.alignment.choice import Choice
+from kencorpus.alignment.jobs import Fit
 from kencorpus.alignment.misfits import LabelCheck, Limits, wrong_texts
+from kencorpus.alignment.pretrained import Aligner
 from kencorpus.audits.label_fit import label_findings
+from kencorpus.ledgers.schema import CLIPS, conform
 from kencorpus.testing import make_corpus
 
 
@@ -25,7 +32,7 @@ def finding_for(right, swapped, usual, spread):
         clarity=1.0,
         **dict.fromkeys(("fits_text_of", "shift", "its_misfit", "suggested_text")),
     )
-    return label_findings([LabelCheck("kikuyu", rows, limits, wrong)], drops=True)[0]
+    return label_findings([LabelCheck("kikuyu", "short clips", rows, limits, wrong)], drops=True)[0]
 
 
 @pytest.mark.parametrize(("usual", "spread"), [(0.05, 0.03), (0.3, 0.15), (0.6, 0.09)])
@@ -40,6 +47,41 @@ def test_the_threshold_follows_the_corpus(usual, spread, swapped):
     assert certain.count("right") <= 1
     assert certain.count("swapped") >= 0.95 * swapped * (usual < 0.1)
     assert finding.evidence["label_misfit"].is_sorted(descending=True)
+
+
+def test_right_texts_that_spread_widely_do_not_carry_the_limits_past_chance():
+    chance = np.random.default_rng(0)
+    right, wrong = 0.2 + 0.69 * chance.beta(1.5, 2, 91), chance.uniform(0.95, 1.04, 322)
+    own = np.concatenate([right, wrong[:22]])
+    limits = Limits.of(own, np.ones(len(own)), wrong[22:])
+    assert right.max() < limits.doubtful <= limits.wrong < wrong.min()
+
+
+def test_nothing_is_certain_where_right_texts_come_as_far_as_chance():
+    chance = np.random.default_rng(0)
+    right = chance.normal(0.8, 0.08, 500)
+    assert Limits.of(right, np.ones(500), chance.uniform(0.95, 1.04, 300)).wrong > right.max()
+
+
+def test_each_common_kind_of_speech_has_its_own_limits(monkeypatch):
+    """Alone, the easy clips would flag every hard one."""
+    kinds = [("read", 4.0, 0.03)] * 300 + [("talk", 4.0, 0.65)] * 40 + [(None, 30.0, 0.7)] * 40 + [("song", 4.0, 0.03)]
+    rows = pl.DataFrame(kinds, ["type", "duration", "planted"], orient="row").with_row_index("number")
+    rows = rows.with_columns(id=pl.format("c{}", "number"), raw_text=pl.format("mũndũ{} mwega{}", "number", "number"))
+    rows = conform(rows.with_columns(audio_hash="id", language=pl.lit("kikuyu")), CLIPS)
+    chance = np.random.default_rng(0)
+
+    def fits(some, texts, *_):
+        scores = zip(chance.normal(some["planted"], 0.04), texts, strict=True)
+        return [Fit([own, *chance.normal(1, 0.03, len(others) - 1)], 0.8, None) for own, others in scores]
+
+    monkeypatch.setattr(misfits, "fits", fits)
+    monkeypatch.setattr(misfits, "wrong_texts", lambda texts, _: [[("other",)] * 4] * len(texts))
+    checks = misfits.score_labels(rows, rows, {"kikuyu": Choice(Aligner("learned", "0", Path("file")), "")}, None)
+    sizes = {check.kind: check.clips.height for check in checks}
+    assert sizes == {"long clips": 40, "short clips (read)": 301, "short clips (talk)": 40}
+    finding = label_findings(checks, drops=True)[0]
+    assert (finding.count, finding.message.count("usually scored")) == (0, 3)
 
 
 def test_a_corpus_whose_rows_all_slipped_does_not_pass():

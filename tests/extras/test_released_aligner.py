@@ -24,7 +24,9 @@ def decisions(out):
 
 
 def misfits(out):
-    return dict(pl.read_parquet(f"{out}/clips.parquet", columns=["id", "label_misfit"]).drop_nulls().rows())
+    """Of whole clips, since that release gave pieces no score."""
+    clips = pl.read_parquet(f"{out}/clips.parquet").filter(pl.col("parent_id").is_null())
+    return dict(clips.select("id", "label_misfit").drop_nulls().rows())
 
 
 @pytest.mark.parametrize("out", ALIGNED)

@@ -5,8 +5,9 @@ text is aligned again, and so on. That takes seconds, and gives the network a ta
 stalls as one trained by CTC does at first. Each batch is augmented with other speeds, voices, noise and echo.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,6 +26,9 @@ _EPOCHS = 45
 _MOST_UPDATES = 1200
 # After these shares of the updates, the network aligns its training clips again.
 _STAGES = (0.25, 0.55, 1.0)
+# A network that has learned before takes this share of the updates.
+_SHARE_IN_SECOND_ROUND = 0.4
+_STAGES_IN_SECOND_ROUND = (0.4, 1.0)
 _RATE = 4e-3
 _WARM_UPDATES = 30
 _COOLING_SHARE = 0.6
@@ -46,27 +50,48 @@ _PAUSE_SHARE = 0.35
 _MOST_BANDS_MASKED = 7
 
 
-def fit_network(powers: Sequence[Tensor], texts: Sequence[Integers], letters: int, seed: int, device: str) -> Network:
-    """A network that has learned these clips, given as their band powers and their letters' numbers."""
-    rng = np.random.default_rng(seed)
-    network = _initial_network(letters, rng)
-    network.to(device)
-    spectra = [contrasts(clip[None]).view(-1, STEPS_PER_FRAME, BANDS).mean(dim=1).numpy() for clip in powers]
-    examples = list(zip(powers, _flat_start(spectra, texts, letters), strict=True))
-    updates = min(_MOST_UPDATES, _EPOCHS * sum(map(len, spectra)) // (_BATCH_SIZE * _FRAMES))
+class Examples(NamedTuple):
+    """Clips, as their band powers, the numbers of their letters, their kinds of speech and their weights."""
+
+    powers: Sequence[Tensor]
+    texts: Sequence[Integers]
+    kinds: Sequence[str]
+    repeats: Sequence[int]
+
+
+def new_network(letters: int, rng: np.random.Generator) -> Network:
+    """The weights are drawn from our own generator, since torch's is shared by all the threads of a Dask worker."""
+    network = Network(letters)
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d):
+            bound = layer.weight[0].numel() ** -0.5
+            for weights in layer.parameters():
+                weights.data.copy_(torch.from_numpy(rng.uniform(-bound, bound, weights.shape)))
+    return network
+
+
+def fit_network(network: Network, clips: Examples, rng: np.random.Generator) -> Iterator[float]:
+    """Train a new network, or one that has learned before. After each update, yield the share that is done."""
+    letters = len(network.log_shares)
+    has_learned = bool(network.log_shares.any())
+    examples = _trusted_examples(network, clips) if has_learned else _flat_start(clips, letters)
+    frames = sum(map(len, clips.powers)) // STEPS_PER_FRAME
+    updates = min(_MOST_UPDATES, _EPOCHS * frames // (_BATCH_SIZE * _FRAMES))
+    stages: Sequence[float] = _STAGES
+    if has_learned:
+        updates, stages = round(_SHARE_IN_SECOND_ROUND * updates), _STAGES_IN_SECOND_ROUND
     optimizer = _Optimizer(network, updates)
-    for share in _STAGES:
+    for share in stages:
         targets = torch.from_numpy(np.concatenate([clip_targets for _, clip_targets in examples]))
         network.log_shares.copy_(((targets.bincount(minlength=letters) + 1) / len(targets)).log())
         augmentation = _Augmentation(torch.cat([clip for clip, _ in examples]), targets, rng)
         network.train()
         while optimizer.done < share * updates:
-            inputs, wanted = (part.to(device) for part in augmentation.batch())
+            inputs, wanted = (part.to(network.log_shares.device) for part in augmentation.batch())
             optimizer.update(nn.functional.cross_entropy(network(inputs).flatten(0, 1), wanted.flatten()))
+            yield optimizer.done / updates
         if share < 1:
-            examples = _trusted_examples(network, powers, texts)
-    network.cpu()
-    return network
+            examples = _trusted_examples(network, clips)
 
 
 def evaluate(network: Network, powers: Sequence[Tensor], texts: Sequence[Integers]) -> tuple[Floats, list[Integers]]:
@@ -77,8 +102,10 @@ def evaluate(network: Network, powers: Sequence[Tensor], texts: Sequence[Integer
     return (_regrets(scores, paths) + 1) / (_regrets(scores, decoys) + 1), paths
 
 
-def _flat_start(spectra: Sequence[Floats], texts: Sequence[Integers], letters: int) -> list[Integers]:
-    """The letter in each frame of each clip, given its log spectrum as (frames, bands)."""
+def _flat_start(clips: Examples, letters: int) -> list[tuple[Tensor, Integers]]:
+    """Each clip with the letter in each of its frames."""
+    texts = clips.texts
+    spectra = [contrasts(clip[None]).view(-1, STEPS_PER_FRAME, BANDS).mean(dim=1).numpy() for clip in clips.powers]
     features = np.concatenate([_cepstra(spectrum) for spectrum in spectra])
     features /= features.std(axis=0) + 1e-6
     moments = np.hstack([features, features**2])
@@ -86,7 +113,7 @@ def _flat_start(spectra: Sequence[Floats], texts: Sequence[Integers], letters: i
     targets = [_spread_evenly(spectrum, text) for spectrum, text in zip(spectra, texts, strict=True)]
     for _ in range(_ROUNDS):
         targets = _forced_letters(np.split(_likelihoods(moments, np.concatenate(targets), letters), edges), texts)
-    return targets
+    return list(zip(clips.powers, targets, strict=True))
 
 
 def _forced_letters(scores: Sequence[Floats], texts: Sequence[Integers]) -> list[Integers]:
@@ -160,13 +187,16 @@ def _product(left: Floats, right: Floats) -> Floats:
     return np.asarray((torch.from_numpy(left) @ torch.from_numpy(right)).numpy())
 
 
-def _trusted_examples(
-    network: Network, powers: Sequence[Tensor], texts: Sequence[Integers]
-) -> list[tuple[Tensor, Integers]]:
-    misfits, paths = evaluate(network, powers, texts)
-    usual = np.median(misfits)
-    limit = max(usual, usual + _SUSPECT * (1 - usual))
-    return [(clip, path) for clip, path, misfit in zip(powers, paths, misfits, strict=True) if misfit <= limit]
+def _trusted_examples(network: Network, clips: Examples) -> list[tuple[Tensor, Integers]]:
+    """The clips whose text fits about as well as is usual for their kind, with the letter in each of their frames."""
+    misfits, paths = evaluate(network, clips.powers, clips.texts)
+    kinds = np.array(clips.kinds)
+    usual = np.empty(len(misfits))
+    for kind in set(clips.kinds):
+        usual[kinds == kind] = np.median(misfits[kinds == kind])
+    is_trusted = misfits <= np.maximum(usual, usual + _SUSPECT * (1 - usual))
+    chosen = np.repeat(np.arange(len(paths)), is_trusted * np.array(clips.repeats))
+    return [(clips.powers[clip], paths[clip]) for clip in chosen.tolist()]
 
 
 def _regrets(scores: Sequence[Floats], paths: Sequence[Integers]) -> Floats:
@@ -174,17 +204,6 @@ def _regrets(scores: Sequence[Floats], paths: Sequence[Integers]) -> Floats:
     return np.array(
         [(clip_scores.max(axis=1) - clip_scores[np.arange(len(path)), path]).sum() for clip_scores, path in pairs]
     )
-
-
-def _initial_network(letters: int, rng: np.random.Generator) -> Network:
-    """The weights are drawn from our own generator, since torch's is shared by all the threads of a Dask worker."""
-    network = Network(letters)
-    for layer in network.modules():
-        if isinstance(layer, nn.Conv2d):
-            bound = layer.weight[0].numel() ** -0.5
-            for weights in layer.parameters():
-                weights.data.copy_(torch.from_numpy(rng.uniform(-bound, bound, weights.shape)))
-    return network
 
 
 class _Optimizer:

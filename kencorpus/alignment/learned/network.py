@@ -75,7 +75,7 @@ class LearnedModel:
         record, weights = read_archive(path)
         tokens = {letter: number for number, letter in enumerate(record.letters, SILENCE + 1)}
         self.alphabet = LearnedAlphabet(tokens, [SILENCE])
-        self._networks = [_network(each) for each in weights]
+        self._networks = [stored_network(each) for each in weights]
         self._learned = [set(hashes) for hashes in record.learned]
 
     def log_probabilities(self, samples: Floats, hashes: set[str]) -> Floats | None:
@@ -154,7 +154,7 @@ def _window(samples: Floats, first: int, networks: list[Network]) -> Floats:
     return np.asarray(scores[first - start :][:_WINDOW_FRAMES].log_softmax(dim=1).numpy())
 
 
-def _network(weights: Weights) -> Network:
+def stored_network(weights: Weights) -> Network:
     network = Network(len(weights["log_shares"]))
     network.load_state_dict({name: torch.from_numpy(values) for name, values in weights.items()})
     return network

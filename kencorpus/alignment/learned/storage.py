@@ -1,7 +1,7 @@
 """The file that holds a learned aligner: its networks' weights, and what they learned from."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from kencorpus.base.files import check_format_version, write_atomically
 from kencorpus.errors import InputError
 
 _FORMAT = "kencorpus-aligner"
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 SUFFIX = ".safetensors"
 
 # Letters are numbered from 1. Silence stands before, between and after a text's words, where it may be skipped.
@@ -35,6 +35,9 @@ class TrainingRecord:
     seconds: float
     learned: list[list[str]]
     misfits: list[float]
+    # Since version 2: the seconds that were pieces of long clips, and each network's median for each kind of speech.
+    piece_seconds: float = 0.0
+    misfits_by_kind: list[dict[str, float]] = field(default_factory=list)
 
 
 def samples_digest(samples: Floats) -> str:

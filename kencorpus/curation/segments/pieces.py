@@ -115,7 +115,7 @@ def add_pieces(clips: pl.DataFrame, cuts: pl.DataFrame) -> tuple[pl.DataFrame, l
     cuts = cuts.rename({name: f"_{name}" for name in CUT})
     pieces = cuts.join(clips, left_on="_parent_id", right_on="id", maintain_order="left")
     number = pl.int_range(1, pl.len() + 1).over("_parent_id").cast(pl.String).str.zfill(3)
-    # A parent's score says nothing of one piece.
+    # A parent's score says nothing of one piece. The label check gives each its own.
     pieces = pieces.drop("label_misfit", strict=False).with_columns(
         id=pl.format("{}-{}", "_parent_id", number),
         parent_id="_parent_id",

@@ -52,3 +52,11 @@ def test_a_recording_is_learned_once_and_never_if_it_is_held_out_too():
 
 def test_no_clips_give_an_empty_training_set():
     assert TrainingSet.choose(clips().clear()).seconds == 0
+
+
+def test_a_clip_that_holds_part_of_a_held_out_clip_is_never_learned():
+    overlap = pl.Series([[{"sound_id": "c1", "start": 0.5, "end": 2.5}], *[None] * 99])
+    rows = clips(sound_id=pl.col("id"), sound_overlaps=overlap)
+    assert "c0" in training_candidates(rows)["id"]
+    held_out = rows.with_columns(split=pl.when(id="c1").then(pl.lit("test")).otherwise("split"))
+    assert {"c0", "c1"}.isdisjoint(training_candidates(held_out)["id"])

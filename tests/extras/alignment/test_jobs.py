@@ -11,6 +11,7 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 import kencorpus as kc
+from kencorpus.alignment import context
 from kencorpus.alignment import jobs as running
 from kencorpus.alignment.context import claim_gpu
 from kencorpus.alignment.jobs import timelines
@@ -167,6 +168,26 @@ def test_each_worker_claims_a_gpu_of_its_own(tmp_path):
     claims = [claim_gpu.__wrapped__(tmp_path, 3) for _ in range(4)]
     assert [index for index, _ in claims[:3]] == [0, 1, 2]
     assert claims[3][0] in range(3)
+
+
+def test_a_gpu_that_is_listed_but_does_not_work_leaves_the_work_to_the_cpu(rows, aligner, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(context, "why_unusable", lambda name: "no kernel image")
+    assert context.device(tmp_path) == context.learning_device(tmp_path) == "cpu"
+    assert fits(rows.slice(3, 1), aligner, tmp_path, Engine(1))[0].misfits
+
+
+def test_only_the_gpus_that_work_are_used(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(context, "why_unusable", {"cuda:0": "no kernel image"}.get)
+    assert context.learning_device(tmp_path) == "cuda:1"
+
+
+def test_apple_silicon_aligns_on_its_gpu_but_learns_on_the_cpu(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setattr(context, "why_unusable", lambda name: None)
+    assert (context.device(tmp_path), context.learning_device(tmp_path)) == ("mps", "cpu")
 
 
 def test_a_label_check_drops_nothing_and_leaves_a_column_for_a_rule(aligner, tmp_path):

@@ -12,8 +12,8 @@ from safetensors.numpy import save_file
 
 import kencorpus as kc
 from kencorpus import audio
-from kencorpus.alignment import choice
-from kencorpus.alignment.learned import train
+from kencorpus.alignment import adaptation, choice
+from kencorpus.alignment.learned import network, train
 from kencorpus.alignment.learned.network import LearnedModel, Network
 from kencorpus.alignment.learned.storage import read_archive
 from kencorpus.alignment.pretrained import DEFAULT_ALIGNER
@@ -32,8 +32,7 @@ def little_is_enough():
         yield
 
 
-@pytest.fixture(scope="module")
-def source(tmp_path_factory):
+def source_rows():
     rows = [tones.clip(number) for number in range(44)]
     rows += [tones.clip(44, "validation"), tones.clip(45, "validation", noise=0.9), tones.clip(46, "test")]
     rows += [tones.clip(47, "test"), tones.clip(48, words=70), tones.clip(49, words=70)]
@@ -41,13 +40,38 @@ def source(tmp_path_factory):
         rows[taker]["text"] = tones.sentence(giver)
     rows[49]["text"] = tones.sentence(149, 70)
     # One recording under two labels, of which the first is wrong.
-    rows += [{**rows[30], "id": "again", "text": tones.sentence(30)}]
-    return tones.write_source(tmp_path_factory.mktemp("tones") / "source", rows)
+    return [*rows, {**rows[30], "id": "again", "text": tones.sentence(30)}]
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return tones.write_source(tmp_path_factory.mktemp("tones") / "source", source_rows())
 
 
 @pytest.fixture(scope="module")
 def built(source):
     return kc.build(source, source.parents[1] / "out", cache=source.parents[1] / "cache", **OPTIONS)
+
+
+@pytest.fixture(scope="module")
+def second_round_always():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(adaptation, "_LEAST_SHARE_DOUBTED", 0)
+        patch.setattr(adaptation, "LEAST_SECONDS_FOR_A_NETWORK", 50)
+        yield
+
+
+@pytest.fixture(scope="module")
+def longer_source(tmp_path_factory):
+    """The same short clips, so that the first round is in the cache, with more long ones."""
+    rows = [tones.clip(number, words=70) for number in (50, 51, 52)] + [tones.clip(53, "validation", words=70)]
+    return tones.write_source(tmp_path_factory.mktemp("longer") / "source", [*source_rows(), *rows])
+
+
+@pytest.fixture(scope="module")
+def adapted(longer_source, source, built, second_round_always):
+    cache = shutil.copytree(source.parents[1] / "cache", longer_source.parents[1] / "cache")
+    return kc.build(longer_source, longer_source.parents[1] / "out", cache=cache, **OPTIONS)
 
 
 @pytest.fixture
@@ -81,7 +105,7 @@ def test_a_long_clip_comes_back_whole_in_pieces(built):
 
 
 def test_the_summary_says_which_aligner_and_the_build_keeps_it(built):
-    assert "Kikuyu was heard by an aligner learned from" in " ".join(repr(built).split())
+    assert "Kikuyu was aligned by a model learned from" in " ".join(repr(built).split())
     assert built.record["files"][FILE].startswith(built.record["settings"]["segment"]["fingerprint"])
 
 
@@ -96,6 +120,72 @@ def test_it_learns_from_train_alone_and_no_network_judges_its_own_training_clips
         halves = [half for half in (0, 1) if row["audio_hash"] not in learned[half]]
         assert asked == [model._networks[half] for half in halves]
         assert len(halves) == (1 if row["split"] == "train" and not row["parent_id"] else 2)
+
+
+def test_a_second_round_learns_each_long_training_clip_in_one_network(built, adapted):
+    assert read_archive(built.out / FILE)[0].piece_seconds == 0
+    learned = read_archive(adapted.out / FILE)[0].learned
+    hashes = dict(adapted.ledger.clips.select("id", "audio_hash").rows())
+    networks = {clip: sum(hashes[clip] in half for half in learned) for clip in ("c48", "c49", "c50", "c51", "c53")}
+    assert networks == {"c48": 1, "c49": 0, "c50": 1, "c51": 1, "c53": 0}
+    assert "for pieces" in adapted.report["aligner"].message
+    assert set(adapted.ledger.outcomes.filter(parent_id="c53")["outcome"]) == {"kept"}
+
+
+def test_a_rebuild_reuses_both_rounds_and_a_piece_is_judged_by_one_network(
+    longer_source, adapted, tmp_path, no_learning, monkeypatch
+):
+    networks_asked, window = [], network._window
+    monkeypatch.setattr(network, "_window", lambda *call: networks_asked.append(len(call[2])) or window(*call))
+    options = OPTIONS | {"max_duration": 12, "cache": longer_source.parents[1] / "cache"}
+    again = kc.build(longer_source, tmp_path / "out", **options)
+    assert again.record["files"][FILE] == adapted.record["files"][FILE]
+    pieces = again.ledger.outcomes.filter(outcome="kept").drop_nulls("parent_id")
+    assert networks_asked.count(1) >= pieces.filter(split="train").height > 10
+    assert networks_asked.count(2) == pieces.filter(split="validation").height
+
+
+def test_withdrawing_a_long_clip_erases_the_aligner_that_learned_its_pieces(adapted, tmp_path):
+    out, cache = (shutil.copytree(each, tmp_path / each.name) for each in (adapted.out, adapted.out.parent / "cache"))
+    assert kc.withdraw(out, clip="c51", cache=cache).aligners == [FILE]
+    digest = adapted.ledger.clips.filter(id="c51")["audio_hash"].item()
+    assert not any(digest.encode() in file.read_bytes() for file in tmp_path.rglob("*.safetensors"))
+
+
+def with_a_wrong_word(text):
+    words = text.split()
+    return " ".join([*words[:3], "kiwotu", *words[4:]])
+
+
+def test_a_wrong_word_is_flagged_in_a_clip_and_in_a_piece_and_drops_nothing(built, tmp_path, no_learning):
+    rows = [tones.clip(48, words=70), {**tones.clip(54), "text": with_a_wrong_word(tones.sentence(54))}]
+    source = tones.write_source(tmp_path / "source", rows)
+    # Cutting would drop so plain a wrong word, so a reviewer's slip puts it into the piece.
+    text = built.ledger.clips.filter(id="c48-002")["text"].item()
+    (reviews := tmp_path / "a.csv").write_text(f"id,decision,corrected_text\nc48-002,correct,{with_a_wrong_word(text)}")
+    build = kc.build(source, tmp_path / "out", aligner=built.out, reviews=reviews, **OPTIONS)
+    suspects = build.report["suspect_words"].evidence.sort("id")
+    assert suspects.select("id", "word", "position").rows() == [("c48-002", "kiwotu", 3), ("c54", "kiwotu", 3)]
+    assert suspects.select((pl.col("start") > 1) & (pl.col("end") < 3.5)).to_series().all()
+    assert build.ledger.table.filter(action="drop").is_empty()
+    (reviews := tmp_path / "b.csv").write_text("id,decision\nc54,keep")
+    assert kc.open(build.out).apply_reviews(reviews).audit()["suspect_words"].evidence["id"].to_list() == ["c48-002"]
+
+
+def test_a_review_that_checks_the_labels_itself_offers_the_suspect_word(built, tmp_path, no_learning):
+    rows = [tones.clip(53), {**tones.clip(54), "text": with_a_wrong_word(tones.sentence(54))}]
+    out = kc.build(tones.write_source(tmp_path / "source", rows), tmp_path / "out", language="kikuyu", workers=1).out
+    review = kc.review(out, tmp_path / "review", pick="suspect", check_labels=True, aligner=built.out, workers=1)
+    assert review.clips["id"].to_list() == ["c54"]
+
+
+def test_cutting_alone_says_what_it_compared_and_its_advice_then_checks_the_pieces(built, tmp_path, no_learning):
+    source = tones.write_source(tmp_path / "source", [tones.clip(48, words=70)])
+    cut = kc.build(source, tmp_path / "out", aligner=built.out, **OPTIONS | {"check_labels": False})
+    assert cut.report["label_fit"].message.startswith("Cutting compared 1 long clip with the audio")
+    checked = kc.build(source, tmp_path / "out", aligner=built.out, **OPTIONS)
+    assert [checked.report[code].status for code in ("label_fit", "suspect_words")] == ["passed"] * 2
+    assert checked.report["label_fit"].evidence["id"].sort().to_list() == ["c48-001", "c48-002", "c48-003"]
 
 
 def test_two_workers_learn_the_same_bytes(source, built, tmp_path):
@@ -174,7 +264,7 @@ def test_each_language_has_its_own_choice_and_its_reason(tmp_path):
     for number, row in enumerate(rows):
         row["text"] = tones.sentence(100 + number)
     corpus = kc.scan(tones.write_source(tmp_path / "source", rows), workers=1)
-    choices = aligners_for(corpus.clips, None, corpus.clips, corpus.decisions, corpus.workspace)
+    choices = aligners_for(corpus.clips, None, corpus)
     assert [each.aligner.name for each in choices.values()] == [DEFAULT_ALIGNER] * 2
     assert "failed to learn" in choices["kikuyu"].why
     assert "to learn an aligner" in choices["somali"].why
@@ -185,7 +275,7 @@ def test_each_language_has_its_own_choice_and_its_reason(tmp_path):
     ("about", "advice"),
     [
         ({"other": "{}"}, "not an aligner"),
-        ({"kencorpus-aligner": json.dumps({"format": "", "format_version": 2})}, "Upgrade"),
+        ({"kencorpus-aligner": json.dumps({"format": "", "format_version": 3})}, "Upgrade"),
     ],
 )
 def test_a_file_that_is_not_ours_or_is_newer_is_refused(tmp_path, about, advice):
