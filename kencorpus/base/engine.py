@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from kencorpus.base.progress import progress
+from kencorpus.base.progress import polled_progress, progress
 from kencorpus.errors import InputError, KencorpusError, require_extra
 
 Unit = TypeVar("Unit")
@@ -51,8 +51,12 @@ class Engine:
         description: str,
         weights: Sequence[float] | None = None,
         bytes_per_worker: int = 0,
+        share_done: Callable[[], float] | None = None,
     ) -> list[Result]:
-        """The result of each unit, in order. `function` must be importable and safe to run twice on one unit."""
+        """The result of each unit, in order. `function` must be importable and safe to run twice on one unit.
+
+        The progress bar moves when a unit ends. For a few long units, give `share_done` for it to ask instead.
+        """
         if not units:
             return []
         weights = weights or [1] * len(units)
@@ -65,7 +69,8 @@ class Engine:
         else:
             finished = ((index, function(unit)) for index, unit in enumerate(units))
         results: dict[int, Result] = {}
-        with _limit_blas(None), closing(finished), progress(description, sum(weights)) as advance:
+        bar = polled_progress(description, share_done) if share_done else progress(description, sum(weights))
+        with _limit_blas(None), closing(finished), bar as advance:
             for index, result in finished:
                 results[index] = result
                 advance(weights[index])

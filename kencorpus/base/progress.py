@@ -1,6 +1,7 @@
 """Progress on standard error: a bar in a terminal or notebook, an occasional line in a log."""
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from datetime import timedelta
 Advance = Callable[[float], None]
 
 _SECONDS_BETWEEN_LOG_LINES = 10
+_SECONDS_BETWEEN_POLLS = 0.5
 
 
 @contextmanager
@@ -25,6 +27,29 @@ def progress(description: str, total: float) -> Iterator[Advance]:
     with Progress(console=console, transient=True, refresh_per_second=4, speed_estimate_period=600) as bar:
         task = bar.add_task(escape(description), total=total)
         yield lambda amount: bar.advance(task, amount)
+
+
+@contextmanager
+def polled_progress(description: str, share_done: Callable[[], float]) -> Iterator[Advance]:
+    """Progress that a thread asks `share_done` for, from 0 to 1. The function that this yields does nothing."""
+    has_ended = threading.Event()
+
+    def follow(advance: Advance) -> None:
+        shown, is_last = 0, False
+        while not is_last:
+            is_last = has_ended.wait(_SECONDS_BETWEEN_POLLS)
+            if (percent := round(100 * share_done())) != shown:
+                advance(percent - shown)
+                shown = percent
+
+    with progress(description, 100) as advance:
+        thread = threading.Thread(target=follow, args=(advance,), daemon=True)
+        thread.start()
+        try:
+            yield lambda amount: None
+        finally:
+            has_ended.set()
+            thread.join()
 
 
 def _log_lines(description: str, total: float) -> Advance:

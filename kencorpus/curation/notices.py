@@ -7,9 +7,11 @@ import polars as pl
 from kencorpus.alignment.misfits import SCORE
 from kencorpus.audits import label_fit
 from kencorpus.curation import error_rate
+from kencorpus.curation.reviews.replay import KEPT
 from kencorpus.curation.state import State
 from kencorpus.errors import counted
 from kencorpus.ledgers.settings import LabelCheckSettings
+from kencorpus.ledgers.suspect_words import read_suspect_words
 from kencorpus.reports import Finding
 
 _BY_A_PERSON = ("user", "reviews")
@@ -29,7 +31,7 @@ def current_notices(state: State) -> list[Finding]:
 
 
 def _is_of_the_check(notice: Finding) -> bool:
-    return notice.code in (label_fit.CODE, label_fit.SHIFTED) and "id" in notice.evidence.columns
+    return notice.code in label_fit.FINDING_CODES and "id" in notice.evidence.columns
 
 
 def _without(notice: Finding, removed: pl.DataFrame) -> Finding | None:
@@ -63,4 +65,8 @@ def _label_findings(notices: list[Finding], state: State) -> list[Finding]:
     findings = [label_fit.label_fit(evidence(label_fit.CODE), settings.threshold, settings.drop)]
     if any(notice.code == label_fit.SHIFTED for notice in notices):
         findings.append(label_fit.shifted_labels(evidence(label_fit.SHIFTED)))
+    if any(notice.code == label_fit.WORDS for notice in notices):
+        made = state.decisions.frame
+        unheard = findings[0].evidence.join(made.filter(reason=KEPT), on="id", how="anti")
+        findings.append(label_fit.suspect_words(read_suspect_words(made), unheard))
     return findings

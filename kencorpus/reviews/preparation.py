@@ -31,6 +31,7 @@ from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.policies import Policies
 from kencorpus.ledgers.schema import LANGUAGE, TRAIN, Columns, in_split_order
 from kencorpus.ledgers.settings import BuildSettings
+from kencorpus.ledgers.suspect_words import SUSPECT_WORD
 from kencorpus.normalizers.restoring import Restorer
 from kencorpus.reports import Finding, Report
 from kencorpus.reports.terminal import Printable, format_duration, frame_table, plain
@@ -245,14 +246,19 @@ def _flag_misfits(
     aligner = named_or_kept(aligner, out)
     choices = choose_aligners(wanted.select(LANGUAGE).to_series(), aligner, training_candidates(kept), context)
     checks = score_labels(wanted, before_reviews(ledger.clips, ledger.table), choices, context)
-    flags = pl.concat_list(pl.lit("label_mismatch"), "flags").list.unique(maintain_order=True)
     for check in checks:
         flagged = check.clips.filter("flagged").select("id", "suggested_text", misfit=SCORE)
-        rows = rows.update(flagged, on="id")
-        rows = rows.with_columns(
-            flags=pl.when(pl.col("id").is_in(flagged["id"].implode())).then(flags).otherwise("flags")
-        )
+        rows = _with_flag(rows, "label_mismatch", flagged)
+        if check.words is not None:
+            rows = _with_flag(rows, SUSPECT_WORD, check.words.select("id", suspect=pl.struct(pl.exclude("id"))))
     return rows, [*label_findings(checks, drops=False), *([aligner_finding(choices)] if choices else [])]
+
+
+def _with_flag(rows: pl.DataFrame, flag: str, flagged: pl.DataFrame) -> pl.DataFrame:
+    """The `flagged` rows get the flag, and the values of their other columns."""
+    flags = pl.concat_list(pl.lit(flag), "flags").list.unique(maintain_order=True)
+    is_flagged = pl.col("id").is_in(flagged["id"].implode())
+    return rows.update(flagged, on="id").with_columns(flags=pl.when(is_flagged).then(flags).otherwise("flags"))
 
 
 def _audio_finding(chosen: pl.DataFrame) -> Finding:
