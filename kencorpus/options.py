@@ -1,15 +1,16 @@
 """What is a valid option: the same in Python, on the command line and in a recipe."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 import pydantic
 
-from kencorpus.ledgers.settings import Draw, Output, Rules, Whole
+from kencorpus.ledgers.settings import Draw, Minutes, Output, Rules, Whole
 from kencorpus.normalizers import Policy
 
 # They say where and how a build runs, and have no bearing on its result.
-MACHINE_OPTIONS = ("cache", "workers", "scheduler")
+MACHINE_OPTIONS = ("cache", "workers", "scheduler", "voice_model")
 
 _NEEDS = {
     "shares": ("resplit",),
@@ -18,6 +19,22 @@ _NEEDS = {
     "ctm": ("segment",),
 }
 _OnePolicy = str | Path | pydantic.InstanceOf[Policy]
+
+
+def _speaker_groups(given: Any) -> list[list[str]]:
+    """Each group is a list of ids, or one text with commas. A list of single ids is one group."""
+    listed = list(given) if isinstance(given, list | tuple) else [given]
+    if all(not isinstance(each, list | tuple) and "," not in str(each) for each in listed):
+        listed = [listed] if listed else []
+    groups = [each if isinstance(each, list | tuple) else str(each).split(",") for each in listed]
+    named = [[str(name).strip() for name in group] for group in groups]
+    if any(len(set(group)) < 2 for group in named):
+        raise ValueError("It takes two speaker ids or more, as in 12,47")
+    return named
+
+
+SpeakerGroups = Annotated[list[list[str]], pydantic.BeforeValidator(_speaker_groups)]
+DifferentSpeakers = str | Sequence[str | Sequence[str]] | None
 
 
 class BuildOptions(Output, Draw, Rules):
@@ -33,6 +50,12 @@ class BuildOptions(Output, Draw, Rules):
     freeze_test: bool = False
     drop: dict[str, str] = pydantic.Field(default_factory=dict)
     set: dict[str, str] = pydantic.Field(default_factory=dict)
+
+    speaker_cap: Minutes | None = None
+
+    check_voices: bool = False
+    different_speakers: SpeakerGroups = pydantic.Field(default_factory=list)
+    voice_model: Path | None = None
 
     check_labels: bool = False
     segment: bool = False

@@ -12,6 +12,9 @@ from hypothesis.internal import conjecture
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", WANDB_MODE="disabled", DO_NOT_TRACK="1")
 
+# With no file named, the voice model would be downloaded.
+os.environ["KENCORPUS_VOICE_MODEL"] = str(Path(os.environ.get("KENCORPUS_VOICE_MODEL") or "no-model.onnx").absolute())
+
 # These run only in a checkout of their release.
 collect_ignore_glob = ["released/make_*.py"]
 
@@ -29,6 +32,14 @@ def real_data():
     if not folder:
         pytest.skip("KENCORPUS_REAL_DATA does not name the folder of real speech and text")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def voice_model():
+    file = Path(os.environ["KENCORPUS_VOICE_MODEL"])
+    if not file.is_file():
+        pytest.skip("KENCORPUS_VOICE_MODEL does not name the speaker model")
+    return file
 
 
 @pytest.fixture

@@ -24,6 +24,7 @@ def test_build_spells_out_and_describes_every_option():
         ("audit", {"max_duration": 0}),
         ("resplit", {"seed": -1}),
         ("resplit", {"shares": {"test": 1}}),
+        ("check_voices", {"different_speakers": "only-one"}),
         ("sample", {"hours": True}),
     ],
 )

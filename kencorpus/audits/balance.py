@@ -9,7 +9,7 @@ import polars as pl
 from kencorpus.audits.audit_data import GROUPINGS, HARMLESS_LOSSES, AuditData, known_seconds, percent, seconds
 from kencorpus.audits.remedies import NEW_SPLITS_COST, for_long_clips
 from kencorpus.errors import counted, name_some, shell_quote
-from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE, held_out_rank, in_split_order
+from kencorpus.ledgers.schema import SPEAKER_OR_VOICE, UNKNOWN_LANGUAGE, held_out_rank, in_split_order
 from kencorpus.reports import Finding
 from kencorpus.reports.findings import check_result, not_checked
 from kencorpus.reports.terminal import format_duration
@@ -24,6 +24,9 @@ _OTHER_STANDARD_ERRORS = 4.0
 _FEWEST_TO_MISS_A_GROUP = 4
 _DOMINANT_SHARE = 0.15
 _DOMINANT_TIMES = 4
+_MAIN_SHARE = 0.9
+_FEW_SPEAKERS = 10
+_FEWEST_MINUTES = 3
 
 _FEWEST_CLIPS = 10
 
@@ -72,7 +75,7 @@ def balance(data: AuditData, name: str) -> Finding:
 def dominant_speakers(data: AuditData) -> Finding:
     """Counts the speakers who hold far more of a split than the others in it."""
     code = "dominant_speakers"
-    named = data.present.drop_nulls("speaker")
+    named = data.present.with_columns(speaker=SPEAKER_OR_VOICE).drop_nulls("speaker")
     if named.is_empty():
         return not_checked(code, "No clip has a speaker id.")
     speakers = breakdown(named, "speaker")
@@ -86,9 +89,44 @@ def dominant_speakers(data: AuditData) -> Finding:
         _evidence_table(dominant if dominant.height else largest, "speaker", data).drop("speakers", strict=False),
         count=dominant.height,
         found=f"{counted(dominant.height, 'speaker')} far ahead of the rest in {data.unit}: {name_some(cases, 2)}.",
-        remedy="A model or a score then stands for that voice. Drop some of their clips, or score with --by speaker.",
+        remedy="A model or a score then stands for that voice. Add --speaker-cap, or score with --by speaker.",
         passed=f"None of {counted(named['speaker'].n_unique(), 'speaker')} dominates a split.",
     )
+
+
+def few_voices(data: AuditData) -> Finding:
+    """Counts the kinds of training speech that rest on few speakers: all, each type, and cut pieces."""
+    code = "few_voices"
+    rows = _training_rows(data.present).with_columns(speaker=SPEAKER_OR_VOICE)
+    kinds = {"all speech": rows}
+    if rows["type"].n_unique() > 1:
+        kinds |= {f"{name} speech": rows.filter(type=name) for name in rows["type"].drop_nulls().unique().sort()}
+    kinds["pieces of long clips"] = rows.drop_nulls("parent_id")
+    judged = [
+        (kind, part.height, part["speaker"].drop_nulls().n_unique(), _main_speakers(part))
+        for kind, part in kinds.items()
+        if part.select(seconds()).item() >= 60 * _FEWEST_MINUTES
+        and part["speaker"].null_count() <= (1 - _MAIN_SHARE) * part.height
+    ]
+    if not judged:
+        return not_checked(code, f"It takes {_FEWEST_MINUTES} minutes of training clips, nearly all with a speaker id.")
+    table = pl.DataFrame(judged, ["speech", "clips", "speakers", "main speakers"], orient="row")
+    few = table.filter(pl.col("main speakers") <= _FEW_SPEAKERS)
+    cases = (f"{counted(main, 'speaker')} for {kind}" for kind, _, _, main in few.iter_rows())
+    return check_result(
+        code,
+        table,
+        count=few.height,
+        found=f"Few speakers give {_MAIN_SHARE:.0%} of the training {data.unit}: {name_some(cases, 3)}.",
+        remedy="A model may do worse on other voices. Add speakers, or even out their shares with --speaker-cap.",
+        passed=f"It takes over {_FEW_SPEAKERS} speakers to give {_MAIN_SHARE:.0%} of the training {data.unit}.",
+    )
+
+
+def _main_speakers(rows: pl.DataFrame) -> int:
+    """The fewest speakers who together have most of these rows' weight."""
+    weights = rows.drop_nulls("speaker").group_by("speaker").agg(pl.col("weight").sum())["weight"].sort(descending=True)
+    return int((weights.cum_sum() < _MAIN_SHARE * float(weights.sum())).sum()) + 1
 
 
 def shard_order_skew(data: AuditData) -> Finding:

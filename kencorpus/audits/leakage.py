@@ -39,16 +39,21 @@ _SPLIT_ORDER = (held_out_rank(pl.col("split")), "split")
 
 
 def speaker_overlap(clips: pl.DataFrame) -> Finding:
-    """Counts the values of `speaker` that are in more than one split. It passes only if every row has one."""
-    clips = conform(clips, {"speaker": pl.String})
+    """Counts the values of `speaker` that are in more than one split. It passes only if every row has one.
+
+    In place of a speaker, a row may have a `voice` that is in no other split.
+    """
+    clips = conform(clips, {"speaker": pl.String, "voice": pl.String})
     places = clips.select("speaker", "split").drop_nulls("speaker").group_by("speaker", "split").len("clips")
     shared = places.filter(pl.col("speaker").is_duplicated()).sort("speaker", *_SPLIT_ORDER)
     speakers = shared["speaker"].unique(maintain_order=True)
-    unknown = clips["speaker"].null_count()
+    nameless = clips.filter(pl.col("speaker").is_null())
+    unknown = nameless.filter(pl.col("voice").is_null() | _in_several_splits("voice")).height
     if speakers.is_empty() and (unknown or clips.is_empty()):
         others = " The ids that are given are each in one split." if places.height else ""
         why = f"No speaker id on {counted(unknown, 'clip')}, so the splits may share voices.{others}"
-        return not_checked("speaker_overlap", why, "Add a speaker column, or name yours with --column speaker=NAME.")
+        remedy = "Add a speaker column, name yours with --column speaker=NAME, or add --check-voices."
+        return not_checked("speaker_overlap", why, remedy)
     remedies = for_shared_speakers(clips) if len(speakers) else {}
     return check_result(
         "speaker_overlap",
@@ -56,7 +61,7 @@ def speaker_overlap(clips: pl.DataFrame) -> Finding:
         count=len(speakers),
         found=f"{counted(len(speakers), 'speaker')} in more than one split: {name_some(speakers, 3)}.",
         remedy=" ".join(["Scores would be too good.", *(f"{way} {cost}." for way, cost in remedies.items())]),
-        passed="No speaker id is in two splits. Voices were not compared.",
+        passed=f"No speaker id{' or group of voices' if nameless.height else ''} is in two splits.",
         status="failed",
     )
 

@@ -75,6 +75,15 @@ def build(
         list[str] | None, typer.Option(metavar="COLUMN", help="For --resplit and --hours. [default: dialect]")
     ] = None,
     seed: Annotated[int | None, typer.Option(help="For splits, samples and tarred shards. [default: 0]")] = None,
+    speaker_cap: Annotated[
+        float | None, typer.Option(metavar="MINUTES", help="Keep at most this much of each speaker in train.")
+    ] = None,
+    check_voices: Annotated[
+        bool | None,
+        typer.Option("--check-voices", help="Compare voices, and drop what sounds like a held-out speaker."),
+    ] = None,
+    different_speakers: common.DifferentSpeakers = None,
+    voice_model: common.VoiceModel = None,
     check_labels: Annotated[
         bool | None, typer.Option("--check-labels", help="Listen to every clip, and drop plainly wrong labels.")
     ] = None,
@@ -93,8 +102,8 @@ def build(
         list[str] | None,
         typer.Option(
             metavar="WHAT",
-            help="Stop carrying over reviews, edits, rules, columns, one rule or column, check-labels or freeze. "
-            "With audio, delete clips whose source is gone.",
+            help="Stop carrying over reviews, edits, rules, columns, one rule or column, check-labels, check-voices, "
+            "different-speakers or freeze. With audio, delete clips whose source is gone.",
         ),
     ] = None,
     format: Annotated[

@@ -13,7 +13,7 @@ from kencorpus.corpus.recipes.recipe import Recipe, load_recipe
 from kencorpus.curation.carrying import is_discarded, names_rule
 from kencorpus.curation.own_rules import OwnStep
 from kencorpus.curation.reviews.file import read_reviews
-from kencorpus.curation.splits.sampling import Sample, Stratify
+from kencorpus.curation.splits.sampling import CapSpeakers, Sample, Stratify
 from kencorpus.curation.splits.splitting import Resplit, SplitStep
 from kencorpus.curation.state import Step
 from kencorpus.curation.steps import ApplyReviews
@@ -23,7 +23,7 @@ from kencorpus.exports.summary import Build
 from kencorpus.ledgers.built import RECIPE_FOLDER
 from kencorpus.ledgers.policies import PolicySpec
 from kencorpus.ledgers.settings import Format, Output, Rules, SpeakerOverlap
-from kencorpus.options import MACHINE_OPTIONS, BuildOptions
+from kencorpus.options import MACHINE_OPTIONS, BuildOptions, DifferentSpeakers
 from kencorpus.sources.listing import combine
 from kencorpus.sources.reader import Preview, Sources, each_source
 
@@ -58,6 +58,10 @@ def build(  # type: ignore[misc]
     hours: float | None = None,
     stratify: Stratify = None,
     seed: int | None = None,
+    speaker_cap: float | None = None,
+    check_voices: bool | None = None,
+    different_speakers: DifferentSpeakers = None,
+    voice_model: PathLike | None = None,
     check_labels: bool | None = None,
     segment: bool | None = None,
     aligner: PathLike | None = None,
@@ -88,11 +92,12 @@ def build(  # type: ignore[misc]
         max_duration: The cap in seconds, or `math.inf`. [39.99]
         cap_test: Cap the test splits too. [False]
         speaker_overlap: For a speaker in two splits: "refuse", "drop" or "allow". ["refuse"]
-        resplit: Make new splits that share no speaker. [False]
+        resplit: Make new splits that share no speaker. Clips with no speaker ids are grouped by voice. [False]
         splits_from: A build whose history applies, as that of `out` always does.
         redraw: Forget what earlier builds held out, and report what moves. [False]
         discard: What to stop carrying over: "reviews", "edits", "rules", "columns", one rule's or column's name,
-            "check-labels" or "freeze". With "audio", clips whose source is gone may be deleted.
+            "check-labels", "check-voices", "different-speakers" or "freeze". With "audio", clips whose source is
+            gone may be deleted.
         freeze_test: Keep exactly these test rows in every later build. [False]
         drop: SQL conditions by the reason to record, as in `{"too_fast": "length(text) / duration > 30"}`.
         set: SQL expressions by the column to set, as in `{"speaker": "split_part(id, '_', 1)"}`.
@@ -101,6 +106,10 @@ def build(  # type: ignore[misc]
         hours: Keep a sample of this many training hours.
         stratify: Columns whose mix new splits and the sample keep. ["dialect"]
         seed: For splits, samples and tarred shards. [0]
+        speaker_cap: Keep at most this many minutes of each speaker in train.
+        check_voices: Compare voices, and drop what sounds like a more held-out speaker. [False]
+        different_speakers: Ids that are different people, however alike they sound, as in `[("12", "47")]`.
+        voice_model: The speaker model's file. [the one in KENCORPUS_VOICE_MODEL, or else CAM++ from the hub]
         check_labels: Listen to every clip, and drop plainly wrong labels from train and validation. [False]
         segment: Cut over-long clips into pieces. [False]
         aligner: For those two: an earlier build, or a CTC model. [learned from train, if it has enough short clips]
@@ -150,6 +159,9 @@ def _without_discarded(recipe: Recipe, discard: Sequence[str]) -> Recipe:
     if "check-labels" in discard:
         options |= {"check_labels": None, "aligner": options.get("aligner") if options.get("segment") else None}
     steps = [step for step in recipe.steps if not is_discarded(step, discard)]
+    if "check-voices" in discard:
+        options["check_voices"] = None
+        steps = [step.having(joins_voices=False) if isinstance(step, SplitStep) else step for step in steps]
     if "reviews" in discard:
         options["reviews"] = None
         steps = [step for step in steps if not isinstance(step, ApplyReviews)]
@@ -166,14 +178,16 @@ def _with_earlier_rounds(chosen: BuildOptions, given: Recipe) -> list[Path]:
 def _adjusted_steps(recipe: Recipe, options: BuildOptions, seed: int | None) -> list[Step]:
     """A recipe's own steps, with the few options that can be given beside them."""
     allowed = {*Output.model_fields, *Rules.model_fields, "reviews", "splits_from", "redraw", *MACHINE_OPTIONS}
-    allowed |= {"freeze_test", "drop", "set"}
+    allowed |= {"freeze_test", "drop", "set", "different_speakers"}
     if others := [name for name in options.stated if name not in allowed]:
         raise InputError(f"{recipe.name} is a list of steps, so {others[0]} cannot be set beside it. Edit its steps.")
     steps = with_options(recipe.steps, options)
     if seed is not None:
-        steps = [step.having(seed=options.seed) if isinstance(step, Resplit | Sample) else step for step in steps]
+        seeded = Resplit | CapSpeakers | Sample
+        steps = [step.having(seed=options.seed) if isinstance(step, seeded) else step for step in steps]
     if options.redraw:
         steps = [step.having(rows=None) if isinstance(step, SplitStep) else step for step in steps]
+        steps = [step.having(by_clip=False) if isinstance(step, Resplit) else step for step in steps]
         # A recipe of version 2 may have cut or sampled before its draw. A new draw repeats those steps.
         steps = [step if isinstance(step, OwnStep) else step.having(fixed=False) for step in steps]
     return steps

@@ -25,6 +25,8 @@ from kencorpus.curation.carrying import (
     returned_rows,
     what_is_kept,
     with_all_carried,
+    with_carried_voice_check,
+    with_voice_check,
     without_discarded,
 )
 from kencorpus.curation.history.gate import frozen_test_refusal, leak_gate
@@ -39,7 +41,7 @@ from kencorpus.curation.refusals import refusal
 from kencorpus.curation.rules import with_foreseen_losses
 from kencorpus.curation.runner import run
 from kencorpus.curation.segments.pieces import Segment
-from kencorpus.curation.splits.sampling import Sample, Stratify
+from kencorpus.curation.splits.sampling import CapSpeakers, Sample, Stratify
 from kencorpus.curation.splits.splitting import (
     Resplit,
     SeparatePrompts,
@@ -50,16 +52,18 @@ from kencorpus.curation.splits.splitting import (
 from kencorpus.curation.state import State, with_findings, with_history, with_rules, with_settings
 from kencorpus.curation.steps import ApplyReviews, Curate, Normalize, Scan
 from kencorpus.curation.stored_history import history_at, history_of_sources, read_history
+from kencorpus.curation.voice_check import CheckVoices
 from kencorpus.errors import InputError, counted
 from kencorpus.exports.folder import finish_interrupted_swap
 from kencorpus.exports.summary import Build
 from kencorpus.exports.writing import Draft, write_build
 from kencorpus.ledgers import Decisions, total_seconds
-from kencorpus.ledgers.built import StoredBuild
+from kencorpus.ledgers.built import StoredBuild, is_build
 from kencorpus.ledgers.policies import Policies, PolicySpec
 from kencorpus.ledgers.schema import in_split_order, validate
 from kencorpus.ledgers.settings import BuildSettings, Draw, Format, Output, Rules, SpeakerOverlap
 from kencorpus.normalizers import Policy
+from kencorpus.options import BuildOptions, DifferentSpeakers
 from kencorpus.reports import Report
 from kencorpus.reports.terminal import format_duration
 from kencorpus.scanner import Workspace, measure
@@ -183,8 +187,12 @@ class Corpus(State):
         seed: int = 0,
         splits_from: PathLike | None = None,
         redraw: bool = False,
+        speaker_overlap: SpeakerOverlap | None = None,
+        voice_model: PathLike | None = None,
     ) -> "Corpus":
         """New splits that share no speaker, drawn within each language. Rows that an earlier build placed stay there.
+
+        In a language with no speaker ids, the clips are grouped by voice, and the column `voice` names each group.
 
         Args:
             shares: Each split's share of the hours. The default is 80%, 10% and 10%.
@@ -193,12 +201,19 @@ class Corpus(State):
             seed: Decides who is held out.
             splits_from: A build whose speakers keep their splits, so that only new ones are assigned.
             redraw: Forget where earlier builds put their rows, including a build that `export` then replaces.
+            speaker_overlap: As for `curate`. With "allow", clips that have no speaker ids are assigned one by one.
+            voice_model: As for `kc.build`.
         """
         draw = Draw().updated(shares=shares, stratify=stratify, disjoint_prompts=disjoint_prompts, seed=seed)
-        corpus = with_splits_pinned(replace(self, steps=tuple(step.before_a_new_draw(self) for step in self.steps)))
+        corpus = self._with_voice_model(voice_model)._with_rules(None, None, speaker_overlap, None)
+        if splits_from and is_build(splits_from):
+            earlier = (*self.workspace.earlier_builds, user_path(splits_from).absolute())
+            corpus = replace(corpus, workspace=replace(corpus.workspace, earlier_builds=earlier))
+        steps = tuple(step.before_a_new_draw(corpus) for step in corpus.steps)
+        corpus = with_splits_pinned(replace(corpus, steps=steps))
         history = self.history.without_splits() if redraw else self.history
         corpus = with_history(corpus, history.merged(read_history(splits_from)) if splits_from else history)
-        corpus = run(corpus, Resplit.of(draw, is_a_redraw=redraw))
+        corpus = with_carried_voice_check(run(corpus, Resplit.of(draw, is_a_redraw=redraw)))
         refuse_cut_test_clips(self, corpus)
         return corpus
 
@@ -236,6 +251,27 @@ class Corpus(State):
         """
         return run(self, CheckLabels.parse({"aligner": aligner, "drop": drop}))
 
+    def check_voices(
+        self, *, drop: bool = True, different_speakers: DifferentSpeakers = None, voice_model: PathLike | None = None
+    ) -> "Corpus":
+        """Find speakers in different splits who sound alike, and ids that hold more than one voice.
+
+        The findings are `voice_overlap` and `mixed_voices`, and `listen` plays their pairs. New splits, drawn before
+        or after this call, keep speakers who sound alike together.
+
+        Args:
+            drop: Drop the less held-out speaker or clip, as `build --check-voices` does. If false, only flag them.
+            different_speakers, voice_model: As for `kc.build`.
+        """
+        groups = BuildOptions().updated(different_speakers=different_speakers).different_speakers
+        history = self.history.with_different_speakers(groups, self.clips["speaker"])
+        corpus = with_history(self._with_voice_model(voice_model), history)
+        return with_voice_check(corpus, CheckVoices.parse({"drop": drop}))
+
+    def cap_speakers(self, minutes: float, *, seed: int = 0) -> "Corpus":
+        """Keep at most so many minutes of each speaker in train, chosen at random. Other splits are untouched."""
+        return run(self, CapSpeakers.parse({"minutes": minutes, "seed": seed}))
+
     def sample(self, hours: float, *, stratify: Stratify = None, seed: int = 0) -> "Corpus":
         """Keep a sample of the training rows that `export` would keep. Other splits are untouched.
 
@@ -261,6 +297,10 @@ class Corpus(State):
     def _subject(self, by: By = (), max_duration: float | None = None) -> AuditData:
         settings = replace(self.settings, rules=self.rules.updated(max_duration=max_duration))
         return AuditData.of(self.ledger, self.stage, self.policies, settings, by)
+
+    def _with_voice_model(self, file: PathLike | None) -> "Corpus":
+        model = user_path(file).absolute() if file else self.workspace.voice_model
+        return replace(self, workspace=replace(self.workspace, voice_model=model))
 
     def _with_rules(self, *rules: Any) -> "Corpus":
         """As `curate`, with its parameters in order. If none is given, no step is recorded."""

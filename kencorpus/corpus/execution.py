@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from kencorpus.alignment.choice import files_to_keep, for_a_recipe
-from kencorpus.base.files import PathLike
+from kencorpus.base.files import PathLike, user_path
 from kencorpus.corpus.corpus import Corpus, concat, open_workspace
 from kencorpus.corpus.open import open as open_build
 from kencorpus.corpus.recipes.bundle import with_recipe
@@ -18,20 +19,24 @@ from kencorpus.corpus.recipes.recipe import Recipe
 from kencorpus.curation.carrying import (
     check_discards,
     readers_before,
+    require_model_for_carried_check,
     what_is_kept,
     with_all_carried,
     with_carried_check,
     with_carried_columns,
+    with_carried_voice_check,
 )
 from kencorpus.curation.history.record import History
 from kencorpus.curation.labels import Labels
 from kencorpus.curation.own_rules import OwnStep, definitions_of, rule_names, sql_columns
 from kencorpus.curation.refusals import shared_speaker_refusal
 from kencorpus.curation.runner import run
+from kencorpus.curation.splits.by_voice import NEEDS_VOICES, require_model_for_grouping
 from kencorpus.curation.splits.splitting import Resplit, SplitStep
 from kencorpus.curation.state import Step, with_history, with_settings
 from kencorpus.curation.steps import Concat, Normalize, Scan, Start
 from kencorpus.curation.stored_history import history_at, history_of_sources, read_history
+from kencorpus.curation.voice_check import CheckVoices
 from kencorpus.errors import InputError, counted
 from kencorpus.exports.folder import refuse_to_replace, writing_to
 from kencorpus.exports.summary import Build
@@ -44,6 +49,7 @@ from kencorpus.scanner import Workspace, measure
 from kencorpus.scanner.scan import NEVER
 from kencorpus.sources.listing import Listing
 from kencorpus.sources.reader import read_sources
+from kencorpus.voices.model import find_model
 
 Started = tuple[Start, Sequence[PathLike]]
 
@@ -100,9 +106,16 @@ class Execution:
             steps = [step.having(keeps_held_out=True) if isinstance(step, Resplit) else step for step in steps]
         if labels and listings[0]:
             self._check_steps(steps, listings[0].rows, history)
+            self._check_voice_model(listings[0].rows, history)
         with writing_to(self.out) as folder:
             workspace = open_workspace(options.cache, options.workers, options.scheduler)
-            workspace = replace(workspace, out=folder, audio_format=options.audio_format)
+            workspace = replace(
+                workspace,
+                out=folder,
+                audio_format=options.audio_format,
+                earlier_builds=self._earlier_builds(),
+                voice_model=options.voice_model,
+            )
             pairs = zip(starts, listings, strict=True)
             corpora = (self._start(*start, listing, labels, workspace) for start, listing in pairs)
             corpus = with_settings(self._run(steps, corpora, history), recipe=self.recipe.name)
@@ -137,6 +150,23 @@ class Execution:
                     raise InputError(
                         f"There is no column {name!r}. Text goes in single quotes. The usual columns are: {choices}."
                     )
+
+    def _check_voice_model(self, rows: pl.DataFrame, history: History) -> None:
+        options = self.options
+        sets_speakers = "speaker" in options.set or any(rule.name == "speaker" for rule in history.rules)
+        is_first_draw = options.resplit and not history.has_splits and options.speaker_overlap != "allow"
+        if is_first_draw and not sets_speakers and rows.select(NEEDS_VOICES.any()).item():
+            require_model_for_grouping(options.voice_model)
+        elif options.check_voices:
+            find_model(options.voice_model)
+        elif history.checks_voices:
+            require_model_for_carried_check(options.voice_model)
+
+    def _earlier_builds(self) -> tuple[Path, ...]:
+        """The builds that were named for their history. A recipe's history lies two folders down in its build."""
+        stored = self.recipe.options.splits_from
+        folders = [self.splits_from, stored, stored and stored.parent.parent]
+        return tuple(user_path(folder).absolute() for folder in folders if folder and is_build(folder))
 
     def _labels(self, rows: pl.DataFrame) -> Labels:
         languages = rows["language"]
@@ -190,7 +220,7 @@ class Execution:
                 corpora[-count:] = [corpus if isinstance(step, Concat) else self._after(corpus, step)]
         if len(corpora) != 1:
             raise InputError(f"{self.recipe.name} makes {len(corpora)} corpora. End its steps with a concat of them.")
-        return with_all_carried(corpora[0])
+        return with_all_carried(self._with_different_speakers(corpora[0]))
 
     def _with_own(self, history: History, corpus: Corpus, steps: Sequence[Step]) -> History:
         """A build that a recipe opens has a history too."""
@@ -198,6 +228,8 @@ class Execution:
         return history.merged(what_is_kept(own, steps, self.options.discard))
 
     def _after(self, corpus: Corpus, step: Step) -> Corpus:
+        if isinstance(step, SplitStep) or step.compares_voices:
+            corpus = self._with_different_speakers(corpus)
         if self.recipe.steps:
             return run(corpus, step)
         if self._can_be_skipped(step, corpus):
@@ -206,7 +238,16 @@ class Execution:
         # What is carried over takes the place that its option has.
         if isinstance(step, Normalize):
             return with_carried_columns(corpus)
-        return with_carried_check(corpus) if isinstance(step, SplitStep) and not self.options.check_labels else corpus
+        if isinstance(step, CheckVoices if self.options.check_voices else SplitStep):
+            corpus = with_carried_voice_check(corpus)
+            return corpus if self.options.check_labels else with_carried_check(corpus)
+        return corpus
+
+    def _with_different_speakers(self, corpus: Corpus) -> Corpus:
+        """This waits until the speakers are final, as a column of the user's may set them."""
+        groups = self.options.different_speakers
+        history = corpus.history.with_different_speakers(groups, corpus.clips["speaker"])
+        return with_history(corpus, history) if groups else corpus
 
     def _can_be_skipped(self, step: Step, corpus: Corpus) -> bool:
         """Alignment takes hours, so it is skipped if a shared speaker is sure to get the build refused."""
@@ -238,6 +279,7 @@ class Execution:
         for kind in ("drop", "set"):
             values[kind] = {rule.name: rule.sql for rule in rules if rule.kind == kind}
         values["check_labels"] = draft.history.checks_labels
+        values["check_voices"] = draft.history.checks_voices
         named = options.aligner or draft.history.aligner
         values["aligner"] = for_a_recipe(named, files_to_keep(corpus.aligners))
         if draw:

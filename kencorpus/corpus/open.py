@@ -18,11 +18,12 @@ from kencorpus.curation.history.places import MOVED_SPLITS
 from kencorpus.curation.history.recognition import Recognition
 from kencorpus.curation.label_check import CheckLabels
 from kencorpus.curation.own_rules import DropRows
-from kencorpus.curation.splits.sampling import Sample
+from kencorpus.curation.splits.sampling import CapSpeakers, Sample
 from kencorpus.curation.splits.splitting import Resplit, SeparatePrompts
 from kencorpus.curation.state import Step
 from kencorpus.curation.steps import ApplyReviews, Concat, Open
 from kencorpus.curation.stored_history import clips_with_matches, history_at
+from kencorpus.curation.voice_check import CheckVoices, voices_digest
 from kencorpus.exports.folder import finish_interrupted_swap
 from kencorpus.exports.guards import unread_edits
 from kencorpus.ledgers.built import RECIPE_FILE, RECIPE_FOLDER, StoredBuild
@@ -53,6 +54,8 @@ def open(out: PathLike, *, workers: int | None = None, scheduler: Any = None) ->
     unwanted = ["audio_filepath", "audio_checksum", *([] if is_joined else [PART, ID_IN_PART])]
     clips = clips_with_matches(build, workspace).drop(unwanted, strict=False)
     history = history_at(folder)
+    # Its voices need no new comparison, unless another history joins its own.
+    steps = [step.having(history_when_run=voices_digest(history)) if step.compares_voices else step for step in steps]
     # These findings compare the build with the one that it replaced.
     notices = [notice for notice in build.notices() if notice.code not in (MOVED_SPLITS, CARRIED_OVER, RETURNED_ROWS)]
     applied = [review.sha256 for review in build.settings.reviews]
@@ -115,10 +118,14 @@ def _steps_in(settings: BuildSettings) -> list[Step]:
     steps: list[Step] = []
     if settings.resplit:
         steps.append(Resplit.of(settings.resplit))
+    if settings.check_voices:
+        steps.append(CheckVoices(drop=settings.check_voices.drop))
     if settings.check_labels and settings.check_labels.drop:
         steps.append(CheckLabels(drop=True))
     if settings.disjoint_prompts:
         steps.append(SeparatePrompts())
+    if settings.speaker_cap:
+        steps.append(CapSpeakers(minutes=settings.speaker_cap, seed=settings.output.seed))
     if settings.sample:
         steps.append(Sample(**asdict(settings.sample)))
     return steps

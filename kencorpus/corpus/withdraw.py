@@ -9,6 +9,7 @@ import polars as pl
 from rich.console import Group
 
 from kencorpus.alignment.choice import kept_files
+from kencorpus.audits.voice_findings import OVERLAP
 from kencorpus.base.files import PathLike, user_path, write_atomically
 from kencorpus.corpus.corpus import Corpus, open_workspace
 from kencorpus.corpus.open import open as open_build
@@ -24,7 +25,7 @@ from kencorpus.exports.folder import writing_to
 from kencorpus.exports.writing import write_build
 from kencorpus.ledgers import total_seconds
 from kencorpus.ledgers.built import StoredBuild
-from kencorpus.ledgers.schema import TRAIN
+from kencorpus.ledgers.schema import SPEAKER_OR_VOICE, TRAIN
 from kencorpus.reports.terminal import Printable, format_duration, plain
 from kencorpus.scanner.erasure import learned_from
 
@@ -80,7 +81,7 @@ def withdraw(
 
     Args:
         out: The folder of a build, from any release.
-        speaker: The id of a speaker who withdraws, or several.
+        speaker: The id of a speaker who withdraws, or several. Where there are no ids, a value of `voice`.
         clip: The id of a clip to withdraw, or several. A piece stands for the whole clip that it was cut from.
         dry_run: Only show what would be erased.
         cache: A shared cache to erase them from as well.
@@ -113,6 +114,10 @@ def _withdrawn(
     opened = open_build(out)
     if unapplied_opinions(opened).height:
         opened = run(opened, ApplyReviews())  # edits made by hand
+    # Where there are no ids, a group of voices stands for its clips.
+    grouped = opened.clips.filter(pl.col("speaker").is_null(), pl.col("voice").is_in(speakers.implode()))
+    speakers = speakers.filter(~speakers.is_in(grouped["voice"].implode()))
+    clips = pl.concat([clips, grouped["id"]])
     rows = _named_rows(opened, speakers, clips)
     people = speaker_digests(pl.concat([speakers, _former_ids(opened, rows)])).drop_nulls().unique()
     absent_ids = id_digests(clips.filter(~clips.is_in(rows["id"].implode())))
@@ -133,6 +138,10 @@ def _withdrawn(
     }
     corpus = replace(corpus, aligners=kept, steps=tuple(_without_their_data(step, corpus) for step in corpus.steps))
     out_of_reach = [*_OUT_OF_REACH, _IN_A_NAMED_CACHE if cache else "a shared cache, unless you name it with --cache"]
+    if alike := _ids_that_sound_like(gone, opened):
+        out_of_reach.insert(
+            0, f"the speakers {name_some(alike)}, who sound like them. Withdraw any that is the same person"
+        )
     listed = gone.select("id", "split", "duration")
     result = Withdrawal(user_path(out), listed, [file.name for file in aligners], out_of_reach, dry_run)
     return result, corpus
@@ -149,7 +158,10 @@ def _named_rows(corpus: Corpus, speakers: pl.Series, clips: pl.Series) -> pl.Dat
         raise InputError(f"This corpus has never had the speaker {unknown[0]!r}. It has {some}.")
     was_here = id_digests(clips).is_in(history.recordings["id"].implode())
     is_here = clips.is_in(rows["id"].implode())
-    ids = [corpus.ledger.why(name).clips["id"][0] for name in clips.filter(is_here | ~was_here)]
+    ids = [
+        *clips.filter(is_here),
+        *(corpus.ledger.why(name).clips["id"][0] for name in clips.filter(~is_here & ~was_here)),
+    ]
     parents = rows.filter(pl.col("id").is_in(ids)).select(pl.coalesce("parent_id", "id")).to_series()
     rows = rows.with_columns(_is_named=pl.col("_speaker").is_in(wanted.implode()).fill_null(False))
     return rows.filter(pl.col("parent_id").is_null(), pl.col("_is_named") | pl.col("id").is_in(parents.implode()))
@@ -162,6 +174,17 @@ def _former_ids(corpus: Corpus, rows: pl.DataFrame) -> pl.Series:
     of_others = pl.concat([others["speaker"], edits.join(others, on="id")["before"]])
     former = edits.join(rows.filter("_is_named"), on="id")["before"]
     return former.filter(~former.is_in(of_others.implode()))
+
+
+def _ids_that_sound_like(gone: pl.DataFrame, opened: Corpus) -> list[str]:
+    """From the last voice check. Once their embeddings are erased, no later check can tell."""
+    names = set(gone.select(SPEAKER_OR_VOICE).to_series())
+    names -= set(
+        opened.clips.filter(pl.col("parent_id").is_null()).join(gone, "id", "anti").select(SPEAKER_OR_VOICE).to_series()
+    )
+    found = [notice.evidence for notice in opened.notices if notice.code == OVERLAP and notice.evidence.height]
+    pairs = [set(pair) for each in found for pair in each.drop_nulls().select("speaker", "sounds_like").iter_rows()]
+    return sorted({name for pair in pairs if pair & names for name in pair - names})
 
 
 def _without_their_data(step: Step, corpus: Corpus) -> Step:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import takewhile
+from pathlib import Path
 
 import polars as pl
 
@@ -14,19 +15,31 @@ from kencorpus.curation.own_rules import DropRows, OwnStep, SetColumns, definiti
 from kencorpus.curation.reviews.file import read_reviews
 from kencorpus.curation.runner import run, with_parts, without_steps
 from kencorpus.curation.segments.pieces import Segment
-from kencorpus.curation.splits.sampling import Sample
-from kencorpus.curation.splits.splitting import KeepSplits, SeparatePrompts, current_split_step
+from kencorpus.curation.splits.sampling import CapSpeakers, Sample
+from kencorpus.curation.splits.splitting import KeepSplits, Resplit, SeparatePrompts, current_split_step
 from kencorpus.curation.state import AnyState, State, Step, unapplied_opinions, with_rules, with_withdrawals
 from kencorpus.curation.steps import ApplyReviews, Normalize, Start
+from kencorpus.curation.voice_check import CheckVoices, voices_digest
 from kencorpus.errors import InputError, MissingExtra, counted, name_some, require_extra
 from kencorpus.ledgers.decisions import OwnRule
 from kencorpus.ledgers.schema import SOURCE_HASH, TRAITS
 from kencorpus.reports import Finding
+from kencorpus.voices.model import NoVoiceModel, find_model
 
 CARRIED_OVER = "carried_over"
 RETURNED_ROWS = "returned_rows"
 # What `discard` can name, other than one rule or column.
-DISCARDS = ("reviews", "edits", "rules", "columns", "check-labels", "freeze", "audio")
+DISCARDS = (
+    "reviews",
+    "edits",
+    "rules",
+    "columns",
+    "check-labels",
+    "check-voices",
+    "different-speakers",
+    "freeze",
+    "audio",
+)
 
 
 def check_discards(discard: Collection[str], history: History, steps: Sequence[Step] = ()) -> None:
@@ -39,6 +52,8 @@ def check_discards(discard: Collection[str], history: History, steps: Sequence[S
 def is_discarded(step: Step, discard: Collection[str]) -> bool:
     if isinstance(step, CheckLabels):
         return "check-labels" in discard
+    if isinstance(step, CheckVoices):
+        return "check-voices" in discard
     return any(names_rule(discard, kind, name) for kind, name in rule_names(step))
 
 
@@ -63,6 +78,8 @@ def what_is_kept(history: History, steps: Sequence[Step], discard: Collection[st
         opinions=history.opinions.filter(~is_unwanted),
         rules=tuple(rules),
         checks_labels=history.checks_labels and "check-labels" not in discard,
+        checks_voices=history.checks_voices and "check-voices" not in discard,
+        different_speakers=history.different_speakers.filter("different-speakers" not in discard),
     )
 
 
@@ -87,8 +104,8 @@ def with_all_carried(state: AnyState) -> AnyState:
         state = run(state, placing.again()) if state.history.recordings.height else state
     elif not placing and state.history.has_splits:
         state = run(state, KeepSplits(), before=(DropRows,))
-    state = with_carried_columns(with_carried_check(with_rules(state)))
-    state = run(state, *_uncovered_rules(state, "drop"), before=(Sample,))
+    state = with_carried_columns(with_carried_check(with_carried_voice_check(with_rules(state))))
+    state = run(state, *_uncovered_rules(state, "drop"), before=(CapSpeakers, Sample))
     sets_speakers = any(("set", "speaker") in rule_names(step) for step in state.steps)
     return with_withdrawals(state) if sets_speakers else state
 
@@ -124,7 +141,39 @@ def with_carried_check(state: AnyState) -> AnyState:
             "To stop checking them, add --discard check-labels."
         ) from error
     step = CheckLabels(aligner=state.history.aligner, drop=True, is_carried=True)
-    return run(state, step, before=(Segment, SeparatePrompts, Sample))
+    return run(state, step, before=(Segment, SeparatePrompts, CapSpeakers, Sample))
+
+
+def with_carried_voice_check(state: AnyState) -> AnyState:
+    """Voices are checked if an earlier build checked them, and after any draw that grouped clips by voice."""
+    checks = [(step, parts) for step, parts in with_parts(state.steps) if isinstance(step, CheckVoices)]
+    was_drawn = any(isinstance(step, Resplit) for step in state.steps)
+    is_grouped = was_drawn and bool((state.clips["voice"].is_not_null() & state.clips["speaker"].is_null()).any())
+    is_asked = any(step.drop for step, _ in checks) or (is_grouped and state.rules.speaker_overlap != "allow")
+    if not (is_asked or state.history.checks_voices):
+        return state
+    digest = voices_digest(state.history)
+    if any(step.drop and parts is None and step.history_when_run == digest for step, parts in checks):
+        return state
+    if not is_asked:
+        require_model_for_carried_check(state.workspace.voice_model)
+    return with_voice_check(state, CheckVoices(is_carried=not is_asked))
+
+
+def with_voice_check(state: AnyState, step: CheckVoices) -> AnyState:
+    """It replaces any earlier one, and takes the place that it has in a build."""
+    later = (CheckLabels, Segment, SeparatePrompts, CapSpeakers, Sample) if step.drop else ()
+    return run(without_steps(state, lambda each: each.compares_voices), step, before=later)
+
+
+def require_model_for_carried_check(named: Path | None) -> None:
+    try:
+        find_model(named)
+    except NoVoiceModel as error:
+        raise NoVoiceModel(
+            f"An earlier build of this corpus compared its voices, so this one does too. {error}\n"
+            "To stop comparing speaker ids by voice, add --discard check-voices."
+        ) from None
 
 
 def next_history(state: State, freezes: bool) -> History:
@@ -134,6 +183,7 @@ def next_history(state: State, freezes: bool) -> History:
         rules=_rules_of(state),
         checks_labels=False,
         aligner=None,
+        checks_voices=any(isinstance(step, CheckVoices) and step.drop for step in state.steps),
     )
     for step in state.steps:
         if isinstance(step, CheckLabels) and step.drop:
@@ -152,6 +202,8 @@ def carried_over(state: State, earlier: History) -> list[Finding]:
             parts.append(f"the {noun}{'s' * (len(names) > 1)} {name_some(names, 10)}")
     if any(isinstance(step, CheckLabels) and step.drop for step in own):
         parts.append("the label check")
+    if any(isinstance(step, CheckVoices) and step.drop for step in own):
+        parts.append("the voice check")
     if state.history.is_frozen:
         parts.append("the frozen test set")
     sentences = [f"Carried over from earlier builds: {'; '.join(parts)}. --discard stops that."] if parts else []

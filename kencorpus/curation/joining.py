@@ -31,13 +31,15 @@ def join(corpora: Sequence[AnyState]) -> AnyState:
         parts = [_with_policy_language(part) for part in parts]
     clips, decisions, notices = _joined_rows(parts)
     labelled = [part.policies for part in parts if part.policies]
+    earlier = tuple(out for part in parts for out in part.workspace.earlier_builds)
+    voice_model = next((part.workspace.voice_model for part in parts if part.workspace.voice_model), None)
     opened = tuple(out for part in parts for out in part.workspace.opened_builds)
     joined = replace(
         parts[0],
         clips=with_matches(clips, *(part.workspace for part in parts)),
         seen=sum(part.seen for part in parts),
         decisions=decisions,
-        workspace=replace(parts[0].workspace, opened_builds=opened),
+        workspace=replace(parts[0].workspace, opened_builds=opened, earlier_builds=earlier, voice_model=voice_model),
         settings=_joined_settings([part.settings for part in parts]),
         notices=notices,
         strays=pl.concat([part.strays for part in parts]),

@@ -13,9 +13,13 @@ from kencorpus.ledgers.settings import Rules
 from kencorpus.reports.findings import tally
 from kencorpus.sources.inference.structure import short_clips_refusal
 
-_STRAY_SHARE = 0.01
+STRAY_SHARE = 0.01
 _WAYS_TO_TRAIN = {
     "speaker_overlap": f"--resplit in place of --speaker-overlap drop makes new splits, which {NEW_SPLITS_COST}.",
+    "voice_overlap": (
+        "--resplit draws splits that share no voice, and needs --redraw over an earlier build. "
+        "--different-speakers says that two ids are different people."
+    ),
     "text_overlap": "Without --disjoint-prompts they stay, and scores then hold only for known sentences.",
     "held_out_before": "--redraw forgets what earlier builds held out, and gives up their test set.",
     "no_split": "Give those rows a split in the source, or make new splits with --resplit.",
@@ -61,10 +65,10 @@ def _untrained_language(ledger: Ledger, decisions: Decisions) -> str | None:
     rows = ledger.outcomes.drop_nulls("language")
     is_kept = pl.col("outcome") == "kept"
     is_trained = (is_kept & (pl.col("split") == TRAIN)).any()
-    counts = is_kept.any() | (pl.len() > _STRAY_SHARE * rows.height)
+    counts = is_kept.any() | (pl.len() > STRAY_SHARE * rows.height)
     untrained = rows.group_by("language").agg(is_at_fault=counts & ~is_trained).filter("is_at_fault")
     for language in untrained["language"].sort():
-        unwanted = decisions.drops().filter(pl.col("step").is_in(["user", "sample"]))
+        unwanted = decisions.drops().filter(pl.col("step").is_in(["user", "sample", "speaker_cap"]))
         own = rows.filter(language=language).join(unwanted, on="id", how="anti", maintain_order="left")
         if objection := _no_training_rows(ledger, own, language):
             return objection

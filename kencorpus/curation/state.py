@@ -188,6 +188,7 @@ class Step(Checked):
     changes: ClassVar[Topic | None] = None
     is_repeatable: ClassVar[bool] = False
     uses_aligner: ClassVar[bool] = False
+    compares_voices: ClassVar[bool] = False
     # What `undo` removes: the step's name in the decisions, its findings, and its key in the settings.
     decides_as: ClassVar[tuple[str, ...]] = ()
     finding_codes: ClassVar[tuple[str, ...]] = ()

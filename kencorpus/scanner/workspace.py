@@ -89,6 +89,8 @@ class Workspace:
     out: Path | None = None
     audio_format: AudioFormat = "wav"
     opened_builds: tuple[Path, ...] = ()  # their audio and caches are read, and never written
+    earlier_builds: tuple[Path, ...] = ()  # named for their history; they have the audio of its held-out voices
+    voice_model: Path | None = None
     audio_cache: Path | None = None  # for converted audio that must not stay in the cache
 
     @property

@@ -101,3 +101,14 @@ def test_a_small_sample_does_not_make_a_small_loss_look_large():
     corpus = corpus_of(duration=[10.0] * 100, raw_text=[None] * 5 + ["a b"] * 95).sample(hours=100 / 3600)
     lost = corpus.audit()["hours_lost"]
     assert (lost.status, "5 of 100 clips, 5.0% of the hours" in lost.message) == ("passed", True)
+
+
+def test_a_type_of_speech_that_rests_on_few_speakers_is_named():
+    def finding(tellers):
+        speakers = [f"reader{n % 30}" for n in range(60)] + [f"teller{n % tellers}" for n in range(60)]
+        return corpus_of(speaker=speakers, type=["read"] * 60 + ["told"] * 60, duration=4.0).audit()["few_voices"]
+
+    assert (finding(4).status, finding(4).count) == ("warning", 1)
+    assert "4 speakers for told speech" in finding(4).message
+    assert finding(20).status == "passed"
+    assert corpus_of(duration=[20.0] * 20).audit()["few_voices"].status == "not_checked"

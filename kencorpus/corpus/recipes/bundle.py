@@ -26,7 +26,7 @@ from kencorpus.normalizers.definition import FINGERPRINTS
 from kencorpus.options import MACHINE_OPTIONS
 
 _HEADING = f"# To make this build again: kencorpus build SOURCE --recipe {RECIPE_FILE} -o NEW_OUT\n"
-_OF_THIS_RUN = (*MACHINE_OPTIONS, "redraw", "discard", "freeze_test")
+_OF_THIS_RUN = (*MACHINE_OPTIONS, "redraw", "discard", "freeze_test", "different_speakers")
 
 
 def with_recipe(draft: Draft, made_by: Sequence[Step] | Mapping[str, Any]) -> Draft:

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from kencorpus.curation.label_check import CheckLabels
 from kencorpus.curation.own_rules import DropRows, OwnStep, SetColumns, rule_names
 from kencorpus.curation.segments.pieces import Segment
-from kencorpus.curation.splits.sampling import Sample
+from kencorpus.curation.splits.sampling import CapSpeakers, Sample
 from kencorpus.curation.splits.splitting import KeepSplits, Resplit, SeparatePrompts
 from kencorpus.curation.state import Step
 from kencorpus.curation.steps import ApplyReviews, Concat, Curate, Normalize, Open, Scan
+from kencorpus.curation.voice_check import CheckVoices
 from kencorpus.options import BuildOptions
 
 _STEP_TYPES: list[type[Step]] = [
     *(Scan, Open, Concat, ApplyReviews, Normalize, Curate, KeepSplits, Resplit),
-    *(CheckLabels, Segment, SeparatePrompts, DropRows, SetColumns, Sample),
+    *(CheckVoices, CheckLabels, Segment, SeparatePrompts, DropRows, SetColumns, CapSpeakers, Sample),
 ]
 STEPS = {step.name: step for step in _STEP_TYPES}
 
@@ -24,7 +25,9 @@ def compile_options(options: BuildOptions, sources: int) -> list[Step]:
     steps += [ApplyReviews(files=options.review_files), Normalize(policy=options.policy)]
     steps += [*_columns(options), Curate(**options.rules.stated)]
     placing = Resplit.of(options.draw) if options.resplit else KeepSplits()
-    steps.append(placing.having(count_long_clips=options.segment))
+    steps.append(placing.having(count_long_clips=options.segment, joins_voices=options.check_voices))
+    if options.check_voices:
+        steps.append(CheckVoices())
     if options.check_labels:
         steps.append(CheckLabels(aligner=options.aligner, drop=True))
     if options.segment:
@@ -34,6 +37,8 @@ def compile_options(options: BuildOptions, sources: int) -> list[Step]:
     if options.disjoint_prompts and not options.resplit:
         steps.append(SeparatePrompts())
     steps += _rules(options)
+    if options.speaker_cap:
+        steps.append(CapSpeakers(minutes=options.speaker_cap, seed=options.seed))
     if options.hours:
         steps.append(Sample(hours=options.hours, stratify=options.stratify, seed=options.seed))
     return steps
@@ -48,7 +53,9 @@ def with_options(steps: Sequence[Step], options: BuildOptions) -> list[Step]:
         kept += [] if names and all(name in stated for name in names) else [step]
     reviews = [ApplyReviews(files=options.review_files)] if options.review_files else []
     rules = [Curate(**options.rules.stated)] if options.rules.stated else []
-    last = len(kept) - isinstance(kept[-1], Sample)
+    last = len(kept)
+    while last and isinstance(kept[last - 1], CapSpeakers | Sample):
+        last -= 1
     return [*kept[:last], *reviews, *stated.values(), *kept[last:], *rules]
 
 

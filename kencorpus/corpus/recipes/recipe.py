@@ -31,7 +31,18 @@ LOOKUPS_SUFFIX = ".parquet"  # beside a policy file, what its Python functions m
 
 _SHIPPED = Path(__file__).parent
 _OWN_KEYS = ("format_version", "description", "published", "steps")
-_PATH_OPTIONS = ("policy", "reviews", "splits_from", "aligner", "ctm", "cache", "files", "rows", "values")
+_PATH_OPTIONS = (
+    "policy",
+    "reviews",
+    "splits_from",
+    "aligner",
+    "ctm",
+    "cache",
+    "voice_model",
+    "files",
+    "rows",
+    "values",
+)
 _PAPER_REASONS = (
     "empty_transcription",
     "empty_after_normalization",
@@ -207,12 +218,15 @@ def _never_repeated(steps: list[Step]) -> list[Step]:
     """In version 2, a new draw left the results of earlier steps as they were. So they stay in a replay.
 
     Nor did a build record which of its joined corpora a row came from, so a step for one of them cannot be repeated.
+    And no draw grouped clips by voice.
     """
     marked = []
     for place, step in enumerate(steps):
         later = {each.name for each in steps[place + 1 :]}
         is_for_some_rows = Concat.name in later and isinstance(step, Sample | OwnStep)
         is_fixed = step.is_repeatable and (Resplit.name in later or is_for_some_rows)
+        if isinstance(step, Resplit):
+            step = step.having(by_clip=True)
         marked.append(step.having(fixed=True) if is_fixed else step)
     return marked
 

@@ -1,8 +1,9 @@
 """The history's tables, how two histories are merged, and their files in `OUT/history/`."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import permutations
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ import polars as pl
 import xxhash
 
 from kencorpus.base.files import check_format_version, parquet_bytes, read_bytes
-from kencorpus.errors import InputError
+from kencorpus.errors import InputError, name_some
 from kencorpus.ledgers.schema import TRAIN
 from kencorpus.ledgers.settings import Draw
 from kencorpus.ledgers.traits import speaker_keys
@@ -27,6 +28,7 @@ RECORDINGS = {
     "recording": pl.String,  # the hash of its samples; null only for a withdrawn row that had no audio
     "id": pl.UInt64,
     "speaker": pl.UInt64,
+    "voice": pl.String,  # the name of its group, if a draw had no speaker ids
     "text": pl.UInt64,
     "file": pl.String,  # the hash of the whole recording, if this is a span of one
     "start": pl.Float64,  # of that span
@@ -37,12 +39,15 @@ RECORDINGS = {
     "is_drawn": pl.Boolean,  # a draw put it there, and not the source
     "was_kept": pl.Boolean,
     "lost_sentence": pl.Boolean,  # dropped because another split has its sentence
+    "sounded_held_out": pl.Boolean,  # dropped because a more held-out speaker sounds like it
     "is_frozen": pl.Boolean,
     "is_withdrawn": pl.Boolean,
     "has_reused_id": pl.Boolean,  # its speaker id was also that of someone else, who withdrew
     "fingerprint": pl.String,  # the kind of file that has its fingerprint, if it can be matched by sound
 }
 SPEAKERS = {"speaker": pl.UInt64, "split": pl.String, "is_withdrawn": pl.Boolean}
+# Two speaker ids that a user says are different people, however alike they sound. Each pair is there in both orders.
+DIFFERENT_SPEAKERS = {"speaker": pl.UInt64, "other": pl.UInt64}
 # Reviewers' decisions and hand edits, each with the audio that it is about. `start` and `end` are set for a piece.
 OPINIONS = {
     **dict.fromkeys(("id", "decision", "text", "audio_hash", "text_hash", "remarks", "file", "sha256"), pl.String),
@@ -66,6 +71,7 @@ _TABLES: dict[str, Mapping[str, Any]] = {
     "speakers": SPEAKERS,
     "opinions": OPINIONS,
     "erased_lines": ERASED_LINES,
+    "different_speakers": DIFFERENT_SPEAKERS,
 }
 
 
@@ -116,6 +122,8 @@ class History:
     rules: tuple[StoredRule, ...] = ()
     checks_labels: bool = False
     aligner: str | Path | None = None  # for the label check: a model's name, or a build that learned one
+    checks_voices: bool = False
+    different_speakers: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=DIFFERENT_SPEAKERS))
 
     @property
     def is_frozen(self) -> bool:
@@ -151,6 +159,22 @@ class History:
         entries = digests.remove(pl.col("now").is_in(known.implode())).join(self.speakers, on="speaker")
         return entries.with_columns(speaker="now").select(*SPEAKERS)
 
+    def with_different_speakers(self, groups: Sequence[Sequence[str]], speakers: pl.Series) -> "History":
+        """Records that the ids in each group are different people. Each must be among `speakers`, or known before."""
+        if not groups:
+            return self
+        known = pl.concat([speaker_digests(speakers), self.recordings["speaker"]]).drop_nulls()
+        pairs: list[tuple[int, ...]] = []
+        for group in groups:
+            digests = speaker_digests(pl.Series(group, dtype=pl.String))
+            for name, is_known in zip(group, digests.is_in(known.implode()), strict=True):
+                if not is_known:
+                    some = name_some(speakers.drop_nulls().unique().sort()) or "no speaker ids"
+                    raise InputError(f"different_speakers names {name!r}, which is no speaker here. There are {some}.")
+            pairs += permutations(digests, 2)
+        stated = pl.DataFrame(pairs, DIFFERENT_SPEAKERS, orient="row").unique(maintain_order=True)
+        return replace(self, different_speakers=_union(self.different_speakers, stated))
+
     def merged(self, other: "History") -> "History":
         """All that either remembers."""
         tables = {name: _union(getattr(self, name), getattr(other, name)) for name in _TABLES}
@@ -167,6 +191,7 @@ class History:
             rules=tuple(rules.values()),
             checks_labels=self.checks_labels or other.checks_labels,
             aligner=self.aligner if self.checks_labels else other.aligner,
+            checks_voices=self.checks_voices or other.checks_voices,
         )
 
     def merged_into(self, newer: "History") -> "History":
@@ -179,8 +204,9 @@ class History:
 
     def without_splits(self) -> "History":
         """For a redraw. Each entry still has its last `split`, so that the rows that move can be listed."""
-        flags = dict.fromkeys(("is_placed", "is_drawn", "is_frozen", "lost_sentence"), False)
-        recordings = self.recordings.with_columns(held_out=pl.lit(None, pl.String), **flags)
+        flags = dict.fromkeys(("is_placed", "is_drawn", "is_frozen", "lost_sentence", "sounded_held_out"), False)
+        unknown = pl.lit(None, pl.String)
+        recordings = self.recordings.with_columns(held_out=unknown, voice=unknown, **flags)
         return replace(self, recordings=recordings, speakers=self.speakers.filter("is_withdrawn"), draw=None)
 
     def only_withdrawals(self) -> "History":
@@ -188,11 +214,12 @@ class History:
         return History(recordings, speakers, erased_lines=self.erased_lines, fingerprints=self.fingerprints)
 
     def for_a_recipe(self) -> "History":
-        """A recipe states the rules and the label check itself."""
+        """A recipe states the rules and the checks itself."""
         kind = pl.col("fingerprint")
         recordings = self.recordings.with_columns(pl.when(kind == GUARDED).then(kind))
         files = tuple(file for file in self.fingerprints if file.kind == GUARDED)
-        return History(recordings, self.speakers, self.opinions, self.erased_lines, files, self.draw)
+        history = History(recordings, self.speakers, self.opinions, self.erased_lines, files, self.draw)
+        return replace(history, different_speakers=self.different_speakers)
 
     def files(self) -> dict[str, bytes | Path]:
         """By name. A fingerprint file that is on disk already is given as its path."""
@@ -210,6 +237,7 @@ class History:
             "rules": rules,
             "checks_labels": self.checks_labels,
             "aligner": self.aligner if isinstance(self.aligner, str) else None,
+            "checks_voices": self.checks_voices,
             "fingerprints": sorted(fingerprints),
         }
         text = json.dumps(index, ensure_ascii=False, indent=2) + "\n"
@@ -250,6 +278,7 @@ class History:
             rules=tuple(rules),
             checks_labels=index["checks_labels"],
             aligner=index["aligner"],
+            checks_voices=index["checks_voices"],
         )
 
 

@@ -49,6 +49,7 @@ def with_build(recognition: Recognition, ledger: Ledger, draw: Draw | None, free
             is_placed=is_placed | (was_placed & ~is_placed.any().over(RECORDING)),
             is_drawn=draw is not None,
             lost_sentence=pl.col("reason").eq_missing("text_overlap"),
+            sounded_held_out=pl.col("reason").is_in(["voice_overlap", "mixed_voices"]),
             is_frozen=(pl.col("split") == TEST) & (was_frozen | (pl.col("was_kept") & freezes)),
         )
     )
@@ -72,7 +73,7 @@ def new_entries(rows: pl.DataFrame) -> pl.DataFrame:
     facts = rows.select(
         id_digests(rows["id"]),
         speaker_digests(rows["speaker"]),
-        pl.selectors.by_name("duration", "split", "held_out", *_FLAGS, require_all=False),
+        pl.selectors.by_name("voice", "duration", "split", "held_out", *_FLAGS, require_all=False),
         text=id_digests(rows["raw_text"]),
         recording="audio_hash",
         file="whole_hash",
@@ -105,7 +106,7 @@ def _source_rows(ledger: Ledger) -> pl.DataFrame:
     kept = outcomes.filter(outcome="kept").select(pl.coalesce("parent_id", "id")).to_series()
     is_in_a_manifest = pl.col("id").is_in(kept.implode())
     rows = outcomes.filter(pl.col("parent_id").is_null()).drop_nulls("audio_hash")
-    was_kept = is_in_a_manifest | pl.col("reason").eq_missing("not_sampled")
+    was_kept = is_in_a_manifest | pl.col("reason").is_in(["not_sampled", "speaker_cap"]).fill_null(False)
     return rows.select(*ledger.clips.columns, "reason", is_in_a_manifest=is_in_a_manifest, was_kept=was_kept)
 
 

@@ -10,7 +10,7 @@ from kencorpus.curation.history.recognition import Recognition
 from kencorpus.curation.history.record import GUARDED, SPEAKERS, History, id_digests, line_digests, speaker_digests
 from kencorpus.curation.history.update import new_entries, with_fingerprints
 from kencorpus.ledgers import Decisions
-from kencorpus.ledgers.schema import PART, WITHDRAWN, conform
+from kencorpus.ledgers.schema import PART, SPEAKER_OR_VOICE, WITHDRAWN, conform
 from kencorpus.reports import Finding
 
 _WORD = r"[\w~-]+(?:\.[\w~-]+)*"
@@ -137,6 +137,11 @@ def with_placeholders(clips: pl.DataFrame, decisions: Decisions, rows: pl.DataFr
     made = decisions.frame.join(others, on="id", how="semi", maintain_order="left")
     # Another clip's flag may offer one of their texts.
     made = made.remove(pl.col("after").is_in(rows["raw_text"].drop_nulls().implode()), reason="shifted_labels")
+    # Or it may say that it sounds like them.
+    names = [f"like {name} in " for name in rows.select(SPEAKER_OR_VOICE).to_series().drop_nulls().unique()]
+    names_them = pl.col("reason").is_in(["voice_overlap", "mixed_voices"]) & pl.col("detail").str.contains_any(names)
+    nameless = pl.lit("it sounds like held-out clips that were withdrawn")
+    made = made.with_columns(detail=pl.when(names_them).then(nameless).otherwise("detail"))
     return pl.concat([others, placeholders], how="diagonal_relaxed").sort("_place").drop("_place"), Decisions(made)
 
 

@@ -1,4 +1,7 @@
-"""A training sample of so many hours, and the columns by which samples and splits keep the corpus's proportions."""
+"""Keeps part of train: so many minutes of each speaker, or a sample of so many hours.
+
+It also names the columns by which samples and splits keep the corpus's proportions.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,10 +11,10 @@ import xxhash
 
 from kencorpus.curation.rules import uncut
 from kencorpus.curation.state import State, Step, Topic, with_findings, with_rules, with_settings
-from kencorpus.errors import InputError
+from kencorpus.errors import InputError, counted
 from kencorpus.ledgers import decide, total_seconds
-from kencorpus.ledgers.schema import TRAIN, TRAITS
-from kencorpus.ledgers.settings import Hours, SampleSettings, Whole
+from kencorpus.ledgers.schema import SPEAKER_OR_VOICE, TRAIN, TRAITS
+from kencorpus.ledgers.settings import Hours, Minutes, SampleSettings, Whole
 from kencorpus.reports import Finding
 
 Stratify = str | Sequence[str] | None
@@ -29,6 +32,39 @@ def stratum_columns(rows: pl.DataFrame, stratify: Stratify) -> list[str]:
         known = ", ".join(name for name in TRAITS if name in usable) or "none of the usual ones"
         raise InputError(f"Cannot stratify by {unknown[0]!r}: no row has a value for it. This corpus has {known}.")
     return list(dict.fromkeys(usable[name.casefold()] for name in asked if name.casefold() in usable))
+
+
+class CapSpeakers(Step):
+    """Keeps a random choice of each speaker's training clips, up to `minutes`, and at least one clip."""
+
+    name = "cap_speakers"
+    is_repeatable = True
+    decides_as = ("speaker_cap",)
+    finding_codes = ("speaker_cap",)
+    setting = "speaker_cap"
+
+    minutes: Minutes
+    seed: Whole = 0
+
+    @property
+    def reads(self) -> frozenset[Topic]:
+        return frozenset({"split"})
+
+    def apply(self, state: State) -> State:
+        state = with_rules(state)
+        # Another order than a sample's, or a later sample would favour the speakers who were capped.
+        rows = _shuffled(state.table.filter(split=TRAIN), f"{self.name} {self.seed}")
+        fits = (pl.col("duration").cum_sum() <= self.minutes * 60 + 1e-6) | (pl.int_range(pl.len()) == 0)
+        # As for a sample, rows that are dropped already are marked too.
+        named = uncut(state.clips).filter(SPEAKER_OR_VOICE.is_not_null(), split=TRAIN)
+        left = named.join(rows.filter(fits.over(SPEAKER_OR_VOICE)), on="id", how="anti", maintain_order="left")
+        drops = decide(left, "drop", "speaker_cap", detail=f"{self.minutes:g} minutes, seed {self.seed}")
+        state = replace(state, decisions=state.decisions.add("speaker_cap", drops))
+        if nameless := rows.filter(SPEAKER_OR_VOICE.is_null()).height:
+            message = f"The speaker cap does not apply to {counted(nameless, 'training clip')} with no speaker id."
+            remedy = "Add a speaker column. In a corpus with no ids at all, --resplit groups the clips by voice."
+            state = with_findings(state, [Finding("speaker_cap", "warning", nameless, message, remedy)])
+        return with_settings(state, speaker_cap=self.minutes)
 
 
 class Sample(Step):
@@ -68,9 +104,14 @@ class Sample(Step):
 
     def _drawn(self, rows: pl.DataFrame) -> pl.DataFrame:
         strata = list(dict.fromkeys(["language", *stratum_columns(rows, self.stratify)]))
-        lots = [xxhash.xxh3_64_intdigest(f"{self.seed}:{name}".encode()) for name in rows["id"]]
         # Each stratum is shuffled and scaled to the same length. Merged in that order, any first part is in proportion.
         seconds = pl.col("duration")
         position = ((seconds.cum_sum() - seconds / 2) / seconds.sum()).over(strata).round(12)
-        ordered = rows.with_columns(_lot=pl.Series(lots, dtype=pl.UInt64)).sort("_lot").sort(position, "_lot")
+        ordered = _shuffled(rows, self.seed).sort(position, "_lot")
         return ordered.filter((seconds.cum_sum() <= self.hours * 3600 + 1e-6) | (pl.int_range(pl.len()) == 0))
+
+
+def _shuffled(rows: pl.DataFrame, seed: int | str) -> pl.DataFrame:
+    """In the order of `_lot`, which depends only on the seed and a row's own id."""
+    lots = [xxhash.xxh3_64_intdigest(f"{seed}:{name}".encode()) for name in rows["id"]]
+    return rows.with_columns(_lot=pl.Series(lots, dtype=pl.UInt64)).sort("_lot")

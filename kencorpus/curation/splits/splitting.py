@@ -9,6 +9,15 @@ import polars as pl
 from kencorpus.curation.history.places import earlier_places, most_held_out, sentence_homes
 from kencorpus.curation.rules import NO_SPLIT, survivors, uncut
 from kencorpus.curation.splits.assignment import Assigner, share_of
+from kencorpus.curation.splits.by_voice import (
+    HAS_SPEAKERS,
+    NEEDS_VOICES,
+    joined_groups,
+    links_between,
+    refuse_too_few_voices,
+    with_known_voices,
+    with_new_voices,
+)
 from kencorpus.curation.splits.sampling import stratum_columns
 from kencorpus.curation.state import (
     AnyState,
@@ -35,9 +44,10 @@ _NO_SPEAKERS = Finding(
     "split_speakers",
     "warning",
     1,
-    "There are no speaker ids, so clips were dealt to the splits one by one, and the splits may share speakers.",
-    "Add a speaker column for scores that hold for new voices.",
+    "There are no speaker ids, and clips were assigned to the splits one by one, so the splits may share speakers.",
+    "For scores that hold for new voices, build with --resplit --redraw and without --speaker-overlap allow.",
 )
+_KEPT_AS_BEFORE = "Known speakers and recordings keep the splits of an earlier build, whatever the seed and shares."
 
 
 class SplitStep(Step):
@@ -49,6 +59,7 @@ class SplitStep(Step):
     # Each `id` and its `split`, for a step that went by a history but does not decide the final splits.
     rows: pl.DataFrame | None = None
     count_long_clips: bool = False  # toward a draw's shares, since they will be kept as pieces
+    joins_voices: bool = False  # a draw keeps speakers who sound alike in one split
     entries_when_run: pl.DataFrame | None = in_memory_only()  # the history's entries when it last ran
 
     def resolved(self, state: State) -> Self:
@@ -76,7 +87,7 @@ class KeepSplits(SplitStep):
         if (draw := state.history.draw) is None or self.rows is not None:
             return [self]
         drawing = Resplit.of(draw, in_place_of=self.in_place_of, count_long_clips=self.count_long_clips)
-        return drawing.having(keeps_held_out=True).expanded(state)
+        return drawing.having(keeps_held_out=True, joins_voices=self.joins_voices).expanded(state)
 
     def apply(self, state: State) -> State:
         state = with_rules(state)
@@ -99,7 +110,10 @@ class KeepSplits(SplitStep):
 
 
 class Resplit(SplitStep):
-    """Assigns each speaker that the history does not know to a split, within each language."""
+    """Assigns each speaker that the history does not know to a split, within each language.
+
+    In a language with no speaker ids, the clips are grouped by voice, and the groups take the place of speakers.
+    """
 
     name = "resplit"
 
@@ -107,6 +121,7 @@ class Resplit(SplitStep):
     stratify: str | list[str] | None = None
     disjoint_prompts: bool = False
     seed: Whole = 0
+    by_clip: bool = False  # clips with no speaker ids are not grouped by voice, as in release 0.2.0
     # Nobody asked for this draw: it only continues an earlier one. So the source's own held-out rows stay held out.
     keeps_held_out: bool = in_memory_only(False)
     is_a_redraw: bool = in_memory_only(False)  # so an export forgets the splits of the build that it replaces too
@@ -135,7 +150,9 @@ class Resplit(SplitStep):
 
     def resolved(self, state: State) -> Self:
         is_drawn = self.entries_when_run is state.history.recordings and not self.in_place_of
-        return super().resolved(state).having(is_drawn=is_drawn)
+        joins = self.joins_voices or state.history.checks_voices or any(step.compares_voices for step in state.steps)
+        joins |= not self._may_divide_voices(state) and state.clips.select(NEEDS_VOICES.any()).item()
+        return super().resolved(state).having(is_drawn=is_drawn, joins_voices=joins)
 
     def apply(self, state: State) -> State:
         draw = self.draw
@@ -147,27 +164,39 @@ class Resplit(SplitStep):
         )
         state = replace(state, decisions=decisions, notices=notices)
         state = with_rules(state, rules.updated(max_duration=math.inf) if self.count_long_clips else rules)
-        # A row of unknown speaker could be anyone's, so it is never held out while others are known.
-        has_speakers = pl.col("speaker").is_not_null().any().over(LANGUAGE)
-        rows = state.clips.with_columns(_group=pl.when(has_speakers).then("speaker").otherwise(RECORDING))
-        at_first = rows.select(id=pl.coalesce("parent_id", "id")).join(
+        at_first = state.clips.select(id=pl.coalesce("parent_id", "id")).join(
             self._at_first(state), "id", "left", maintain_order="left"
         )
-        weighed = _weighed(rows.filter(~at_first["is_left_out"].fill_null(False)), state.decisions)
+        is_left_out = at_first["is_left_out"].fill_null(False)
+        state = self._with_voices(state, is_left_out)
+        # A row of unknown speaker could be anyone's, so it is never held out while others are known.
+        nameless = pl.coalesce("voice", RECORDING) if self._may_divide_voices(state) else pl.col("voice")
+        rows = state.clips.with_columns(_group=pl.when(HAS_SPEAKERS).then("speaker").otherwise(nameless))
+        weighed = _weighed(rows.filter(~is_left_out), state.decisions)
         assigners = _assigners(weighed, draw)
-        splits = fresh = _assign(rows, weighed, rows["split"].clear(rows.height), assigners, state.rules)
+        nowhere = rows["split"].clear(rows.height)
+        fresh: pl.Series | None
         if self.is_drawn:
             splits = fresh = rows["split"]
         elif state.history.has_splits or self.rows is not None:
             listed = at_first["split"].replace(TRAIN, None) if self.keeps_held_out else None
             splits = self._by_history(state, rows, weighed, listed)
+            fresh = None if self.joins_voices else _assign(rows, weighed, nowhere, assigners, state.rules, None)
+        else:
+            links = links_between(weighed, state) if self.joins_voices else None
+            splits = fresh = _assign(rows, weighed, nowhere, assigners, state.rules, links)
+            if links is not None:
+                refuse_too_few_voices(rows.with_columns(split=splits).join(weighed, "id", "semi"), links, draw.targets)
         is_moving = not splits.equals(rows["split"])
         # A draw that only continues an earlier one leaves joined corpora's own draws as they are, if it moves no row.
         if is_moving or draw.disjoint_prompts or not self.keeps_held_out:
             state = replace(state, decisions=state.decisions.without("prompts"))
         if is_moving:
             state = _moved(state, splits, RESPLIT)
-        findings = _cost_of_a_new_draw(state.clips.with_columns(_fresh=fresh), state.decisions)
+        if fresh is None:
+            findings = _unused_settings(draw, state.history.draw)
+        else:
+            findings = _cost_of_a_new_draw(state.clips.with_columns(_fresh=fresh), state.decisions)
         if draw.disjoint_prompts:
             assigner = Assigner(draw.targets, stratum_columns(state.table, draw.stratify), draw.seed)
             drops, cost = _assign_sentences(state.table, assigner, sentence_homes(state.table, state.recognition))
@@ -175,6 +204,21 @@ class Resplit(SplitStep):
             findings.append(cost)
         state = with_settings(with_findings(state, [*findings, *_judged(state.table, assigners)]), resplit=draw)
         return with_rules(state, rules) if self.count_long_clips else state
+
+    def _may_divide_voices(self, state: State) -> bool:
+        return self.by_clip or state.rules.speaker_overlap == "allow"
+
+    def _with_voices(self, state: State, is_left_out: pl.Series) -> State:
+        if self.is_drawn or not state.clips["speaker"].has_nulls():
+            return state
+        state = with_known_voices(state)
+        if self._may_divide_voices(state) or not state.clips.select(NEEDS_VOICES.any()).item():
+            return state
+        placed = self._pinned(state.clips)
+        if state.history.has_splits:
+            places = earlier_places(state.clips, state.recognition)
+            placed = places.select(pl.coalesce("held_out", "placed", placed)).to_series()
+        return with_new_voices(state, _weighed(state.clips.filter(~is_left_out), state.decisions), placed)
 
     def _by_history(
         self, state: State, rows: pl.DataFrame, weighed: pl.DataFrame, listed: pl.Series | None
@@ -193,8 +237,12 @@ class Resplit(SplitStep):
         if state.history.is_frozen:
             shares = {split: share for split, share in draw.targets.items() if split != TEST}
             draw = draw.model_copy(update={"shares": shares})
+        # Voices are compared only if there is a new speaker to place.
+        groups = rows.select("_group", places["known"])
+        new = weighed.drop_nulls("_group").join(groups.drop_nulls("known"), on="_group", how="anti")
+        links = links_between(weighed, state) if self.joins_voices and new.height else None
         return places["fixed"].fill_null(
-            _assign(rows, weighed, places["known"], _assigners(weighed, draw), state.rules)
+            _assign(rows, weighed, places["known"], _assigners(weighed, draw), state.rules, links)
         )
 
     def _at_first(self, state: State) -> pl.DataFrame:
@@ -283,7 +331,7 @@ def _weighed(rows: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
     """The rows that decide a draw: each recording that the source transcribes, whatever policies and reviews say."""
     corrections = decisions.frame.filter(step="reviews", action="edit")
     as_published = pl.col("id").replace_strict(corrections["id"], corrections["before"], default=pl.col("raw_text"))
-    out = decisions.drops().filter(pl.col("step").is_in(["audio", "sample"]))
+    out = decisions.drops().filter(pl.col("step").is_in(["audio", "sample", "speaker_cap"]))
     rows = uncut(rows).filter(as_published.str.contains(r"\S")).join(out, on="id", how="anti")
     return rows.sort("id").filter(pl.struct(RECORDING, "parent_offset").is_first_distinct())
 
@@ -296,12 +344,21 @@ def _assigners(weighed: pl.DataFrame, draw: Draw) -> dict[str, Assigner]:
 
 
 def _assign(
-    rows: pl.DataFrame, weighed: pl.DataFrame, known: pl.Series, assigners: dict[str, Assigner], rules: Rules
+    rows: pl.DataFrame,
+    weighed: pl.DataFrame,
+    known: pl.Series,
+    assigners: dict[str, Assigner],
+    rules: Rules,
+    links: pl.DataFrame | None,
 ) -> pl.Series:
     """Each row's split. A group with rows that are known in several splits goes to the most held-out."""
     rows = rows.with_columns(_known=known)
     homes = dict(most_held_out(rows.select("_group", split="_known").unique(), "_group", "_home").iter_rows())
-    weighed = weighed.join(rows.select("id", "_known"), on="id", maintain_order="left")
+    if links is not None:
+        joined, inherited = joined_groups(links, homes)
+        rows = rows.with_columns(pl.col("_group").replace(joined))
+        homes |= inherited
+    weighed = weighed.drop("_group").join(rows.select("id", "_group", "_known"), on="id", maintain_order="left")
 
     def home() -> pl.Expr:
         of_its_group = pl.col("_group").replace_strict(homes, default=None, return_dtype=pl.String)
@@ -337,16 +394,23 @@ def _cost_of_a_new_draw(clips: pl.DataFrame, decisions: Decisions) -> list[Findi
         return []
     held_out = [some.filter(pl.col("split") != TRAIN).height for some in (moved, rows)]
     message = (
-        "Known speakers and recordings keep the splits of an earlier build, whatever the seed and shares. "
-        f"A new draw (--redraw) would move {counted(moved.height, 'row')}, {held_out[0]:,} of the {held_out[1]:,} "
-        "held-out ones among them, and earlier scores could not be compared."
+        f"{_KEPT_AS_BEFORE} A new draw (--redraw) would move {counted(moved.height, 'row')}, "
+        f"{held_out[0]:,} of the {held_out[1]:,} held-out ones among them, and earlier scores could not be compared."
     )
     return [Finding(KEPT_SPLITS, "passed", moved.height, message)]
 
 
+def _unused_settings(draw: Draw, earlier: Draw | None) -> list[Finding]:
+    """What a new draw would move is not worked out where that would mean comparing the voices again."""
+    if earlier is None or (draw.targets, draw.seed) == (earlier.targets, earlier.seed):
+        return []
+    return [Finding(KEPT_SPLITS, "passed", 0, f"{_KEPT_AS_BEFORE} --redraw makes a new draw.")]
+
+
 def _judged(kept: pl.DataFrame, assigners: dict[str, Assigner]) -> list[Finding]:
     parts = {language: kept.filter(language == LANGUAGE) for language in sorted(assigners)}
-    nameless = {language: _NO_SPEAKERS for language, rows in parts.items() if rows["speaker"].is_null().all()}
+    is_by_clip = pl.col("speaker").is_null().all() & (pl.col("voice").is_null() & (pl.col("split") != TRAIN)).any()
+    nameless = {language: _NO_SPEAKERS for language, rows in parts.items() if rows.select(is_by_clip).item()}
     targets = {language: assigners[language].judge(rows) for language, rows in parts.items()}
     if len(parts) == 1:
         return [*nameless.values(), *targets.values()]

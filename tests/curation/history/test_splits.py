@@ -58,8 +58,9 @@ def build(source, tmp_path):
 
 @pytest.mark.parametrize("speakers", [None, [f"s{n // 4}" for n in range(401)]])
 def test_no_row_moves_when_one_is_added_to_400(speakers):
-    before = corpus_of(duration=[2.0] * 400, speaker=speakers and speakers[:400]).resplit()
-    after = drawn(corpus_of(duration=[2.0] * 401, speaker=speakers), Draw(), known(before))
+    before = corpus_of(duration=[2.0] * 400, speaker=speakers and speakers[:400]).resplit(speaker_overlap="allow")
+    grown = corpus_of(duration=[2.0] * 401, speaker=speakers).curate(speaker_overlap="allow")
+    after = drawn(grown, Draw(), known(before))
     assert after.table.filter(split="test").height == 40
     assert splits(before).items() < splits(after).items()
 
@@ -80,7 +81,7 @@ def test_new_speakers_are_dealt_toward_the_shares():
     ],
 )
 def test_rows_stay_when_speakers_are_renamed_or_audio_is_saved_again(first, then):
-    before = corpus_of(duration=[2.0] * 10, **first).resplit()
+    before = corpus_of(duration=[2.0] * 10, **first).resplit(speaker_overlap="allow")
     assert splits(drawn(corpus_of(duration=[2.0] * 10, **then), Draw(seed=1), known(before))) == splits(before)
 
 

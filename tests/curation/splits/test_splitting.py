@@ -63,7 +63,7 @@ def test_targets_that_cannot_be_met_are_reported():
 def test_clips_of_unknown_speakers_are_never_held_out_beside_known_ones():
     table = corpus_of(speaker=[*"abcdefgh", None, None], duration=1.0).resplit().table
     assert table["split"].tail(2).to_list() == ["train", "train"]
-    nameless = corpus_of(duration=[1.0] * 100).resplit()
+    nameless = corpus_of(duration=[1.0] * 100).resplit(speaker_overlap="allow")
     assert shares(nameless.table, "split") == pytest.approx(TARGETS)
     assert nameless.audit()["split_speakers"].status == "warning"
 
@@ -97,3 +97,21 @@ def test_a_sample_is_in_proportion_whatever_the_order_and_touches_only_train():
 def test_asking_for_more_hours_than_there_are_says_so():
     sampled = corpus_of(duration=[1.0, 2.0]).sample(hours=5)
     assert (len(sampled), sampled.audit()["sample_size"].status) == (2, "warning")
+
+
+def test_a_speaker_cap_limits_only_train_and_keeps_one_clip_of_everyone():
+    speakers = ["much"] * 40 + ["little"] * 3 + ["long"] + [None] * 20 + ["held"] * 20
+    lengths = [6.0] * 43 + [35.0] + [6.0] * 40
+    corpus = corpus_of(speaker=speakers, duration=lengths, split=["train"] * 64 + ["test"] * 20)
+    capped = corpus.cap_speakers(0.5)
+    seconds = dict(capped.table.group_by("speaker").agg(pl.col("duration").sum()).rows())
+    assert seconds == {"much": 30, "little": 18, "long": 35, None: 120, "held": 120}
+    assert set(entries(capped, "drop").values()) == {"speaker_cap"}
+    assert capped.audit()["speaker_cap"].count == 20
+    assert set(capped.table["id"]) < set(corpus.cap_speakers(1).table["id"])
+    assert set(capped.table["id"]) != set(corpus.cap_speakers(0.5, seed=1).table["id"])
+
+
+def test_a_speaker_cap_is_repeated_after_a_new_draw():
+    corpus = unequal_speakers(0, 30)
+    assert corpus.cap_speakers(1).resplit().table.equals(corpus.resplit().cap_speakers(1).table)

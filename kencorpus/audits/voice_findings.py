@@ -1,0 +1,108 @@
+"""The findings of a voice check. A model can only say that two voices sound alike, and never that they are one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from kencorpus.errors import counted, name_some, shell_quote
+from kencorpus.reports import Finding
+from kencorpus.reports.findings import check_result, not_checked
+from kencorpus.voices.comparison import RELIABLE_SECONDS
+
+OVERLAP = "voice_overlap"
+MIXED = "mixed_voices"
+
+_NOT_COMPARED = not_checked(OVERLAP, "Without --check-voices, one person under two speaker ids would pass.")
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How many clips were compared, and how many were not for each reason."""
+
+    compared: int
+    unsampled: int
+    unusable: int
+    gone: int  # held out by an earlier build
+    missed_speakers: int  # none of whose clips was compared
+    splits: int  # that have compared clips
+    sample_size: int
+    threshold: float | None
+    is_learned: bool
+
+    def describe(self) -> str:
+        reasons = {
+            f"outside the sample of {self.sample_size:,} for each training id": self.unsampled,
+            f"under {RELIABLE_SECONDS:g} s or with no audio here": self.unusable,
+            "that an earlier build held out, whose audio is gone": self.gone,
+        }
+        left = [f"{counted(count, 'clip')} {reason}" for reason, count in reasons.items() if count]
+        text = f"Compared {counted(self.compared, 'clip')}"
+        if self.threshold is not None:
+            origin = "learned from the corpus" if self.is_learned else "cautious, as there are few speakers"
+            text += f", with a threshold of {self.threshold:.2f} ({origin})"
+        text += f". Not compared: {'; '.join(left)}." if left else "."
+        if self.missed_speakers:
+            text += f" That leaves out {counted(self.missed_speakers, 'speaker')} altogether."
+        return text
+
+
+def voice_overlap(pairs: pl.DataFrame, coverage: Coverage, are_dropped: bool) -> Finding:
+    """Counts the speakers who sound like one in a more held-out split. `pairs` has the most similar first."""
+    if pairs.is_empty():
+        if coverage.splits < 2 or coverage.missed_speakers:
+            found = "No overlap was found" if coverage.splits > 1 else "There are no two splits with voices to compare"
+            remedy = "Keep the earlier held-out clips in the source, or name their build with --splits-from."
+            remedy = remedy if coverage.gone else f"Each speaker needs a clip of {RELIABLE_SECONDS:g} s or more."
+            return not_checked(OVERLAP, f"{found}. {coverage.describe()}", remedy if coverage.missed_speakers else "")
+        return Finding(OVERLAP, "passed", 0, f"No speaker sounds like one in another split. {coverage.describe()}")
+    best = pairs.unique(["speaker", "split"], keep="first", maintain_order=True)
+    cases = (
+        f"{row['speaker']} in {row['split']} sounds like {row['sounds_like']} in {row['its_split']} "
+        f"({row['similarity']:.2f})"
+        for row in best.iter_rows(named=True)
+    )
+    outcome = "Dropped" if are_dropped else "Found"
+    message = (
+        f"{outcome} {counted(best.height, 'speaker')} with a voice like one in a more held-out split: "
+        f"{name_some(cases, 2)}. {coverage.describe()}"
+    )
+    remedy = "" if are_dropped else "`build --check-voices` drops the less held-out one, unless overlap is allowed. "
+    remedy += "Listen to the clips in the evidence."
+    for speaker, other in best.filter("are_ids").head(1).select("speaker", "sounds_like").iter_rows():
+        remedy += f" If two ids are different people, add --different-speakers {shell_quote(f'{speaker},{other}')}."
+    return Finding(OVERLAP, "warning" if are_dropped else "failed", best.height, message, remedy, pairs.drop("are_ids"))
+
+
+def with_voice_check(findings: Sequence[Finding], notices: Sequence[Finding]) -> list[Finding]:
+    """An audit's findings, given whether voices were compared. If they were, clips need no ids to rule out a leak."""
+    checks = [notice for notice in notices if notice.code == OVERLAP]
+    if not checks:
+        return [*findings, _NOT_COMPARED]
+    if any(check.status not in ("passed", "warning") for check in checks):
+        return list(findings)
+    by_voice = Finding(
+        "speaker_overlap", "passed", 0, "No id is in two splits. Clips with none were compared by voice."
+    )
+    return [by_voice if (one.code, one.status) == (by_voice.code, "not_checked") else one for one in findings]
+
+
+def mixed_voices(clips: pl.DataFrame, coverage: Coverage, are_dropped: bool) -> Finding:
+    """Counts the speakers who have clips in another voice. A clip with `sounds_like` has a more held-out voice."""
+    if not coverage.compared:
+        return not_checked(MIXED, coverage.describe())
+    speakers = clips["speaker"].unique(maintain_order=True)
+    leaks = clips["sounds_like"].count()
+    found = f"{counted(clips.height, 'clip')} may not be in the voice of their speaker: {name_some(speakers, 3)}."
+    if leaks:
+        found += f" {'Dropped' if are_dropped else 'Found'} {counted(leaks, 'clip')} with a voice like a held-out one."
+    sampled = f" Only {coverage.sample_size:,} clips of each training id were compared." if coverage.unsampled else ""
+    return check_result(
+        MIXED,
+        clips,
+        count=len(speakers),
+        found=found + sampled,
+        remedy="Listen to them. People may share an id, or a clip may be filed under the wrong one.",
+        passed=f"Each speaker's clips sound like one voice.{sampled}",
+        status="failed" if leaks and not are_dropped else "warning",
+    )

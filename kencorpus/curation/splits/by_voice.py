@@ -1,0 +1,153 @@
+"""What a draw needs to keep voices apart: groups for clips with no speaker id, and links between speakers."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from kencorpus.curation.embeddings import CAN_BE_COMPARED, embedded, is_sampled, numbered, sample_size
+from kencorpus.curation.history.record import speaker_digests
+from kencorpus.curation.refusals import STRAY_SHARE
+from kencorpus.curation.state import State
+from kencorpus.errors import BuildRefused, counted
+from kencorpus.ledgers.schema import LANGUAGE, RECORDING, SOURCE_HASH, TRAIN, UNKNOWN_LANGUAGE, held_out_rank
+from kencorpus.voices.clustering import Indexes, connected
+from kencorpus.voices.comparison import RELIABLE_SECONDS, Scale, alike
+from kencorpus.voices.embedding import Vectors
+from kencorpus.voices.grouping import group_by_voice
+from kencorpus.voices.model import NoVoiceModel, find_model
+
+HAS_SPEAKERS = pl.col("speaker").is_not_null().any().over(LANGUAGE)
+# A few stray rows of a language are not split, and stay in train.
+NEEDS_VOICES = ~HAS_SPEAKERS & (pl.len().over(LANGUAGE) > STRAY_SHARE * pl.len())
+
+_LINKS = {"group": pl.String, "other": pl.String}
+_CLIP_BY_CLIP = {"--speaker-overlap allow": "splits clip by clip, so the splits share voices and scores are too good"}
+_NAME_A_COLUMN = {"--column speaker=NAME": "reads speaker ids, if the source has them under another name"}
+
+
+def require_model_for_grouping(named: Path | None) -> None:
+    try:
+        find_model(named)
+    except NoVoiceModel as error:
+        opening = f"There are no speaker ids, so new splits must group the clips by voice. {error} The other ways on:"
+        raise NoVoiceModel(_with_ways(opening, _NAME_A_COLUMN | _CLIP_BY_CLIP)) from None
+
+
+def with_known_voices(state: State) -> State:
+    """Each clip with no speaker id gets the voice that an earlier draw gave it, or none."""
+    known = state.recognition.entries.filter("same").drop_nulls("voice").sort("voice").unique("hash", keep="first")
+    voice = SOURCE_HASH.replace_strict(known["hash"], known["voice"], default=None, return_dtype=pl.String)
+    clips = state.clips.with_columns(voice=pl.when(pl.col("speaker").is_null()).then(voice).otherwise("voice"))
+    return replace(state, clips=clips)
+
+
+def with_new_voices(state: State, weighed: pl.DataFrame, placed: pl.Series) -> State:
+    """Groups the `weighed` clips of languages with no speaker ids, if any is new. `placed` has their old splits."""
+    rows = state.clips.with_columns(_placed=placed).filter(NEEDS_VOICES, pl.col("parent_id").is_null())
+    rows = rows.filter(RECORDING.is_in(weighed.select(RECORDING).to_series().implode()))
+    is_new = pl.col("_placed").is_null() & pl.col("voice").is_null()
+    if rows.filter(is_new).is_empty():
+        return state
+    _refuse_what_cannot_be_grouped(rows.filter(is_new.any().over(LANGUAGE)))
+    require_model_for_grouping(state.workspace.voice_model)
+    rows, vectors = embedded(rows.sort("audio_hash").unique(RECORDING, keep="first", maintain_order=True), state)
+    voices = rows.select(recording=RECORDING, voice=voice_names(rows, vectors))
+    voice = RECORDING.replace_strict(voices["recording"], voices["voice"], default=None, return_dtype=pl.String)
+    return replace(state, clips=state.clips.with_columns(voice=pl.coalesce("voice", pl.when(NEEDS_VOICES).then(voice))))
+
+
+def voice_names(rows: pl.DataFrame, vectors: Vectors) -> pl.Series:
+    """A group takes the name that most of its known clips have. A new name is a hash, so that corpora can be joined."""
+    rows = rows.select("voice", "audio_hash", group=pl.Series(group_by_voice(vectors)))
+    known = pl.col("voice").drop_nulls().mode().min().over("group")
+    new = "voice-" + pl.col("audio_hash").min().over("group").str.tail(8)
+    return rows.select(pl.coalesce("voice", known, new)).to_series()
+
+
+def links_between(rows: pl.DataFrame, state: State) -> pl.DataFrame:
+    """Each `group` of these rows, by its speaker id or voice, with each `other` that sounds like it."""
+    rows = rows.filter(pl.col("_group") == pl.coalesce("speaker", "voice"), CAN_BE_COMPARED)
+    rows, vectors = embedded(rows.filter(is_sampled(sample_size(rows))).sort("audio_hash"), state)
+    if rows.is_empty():
+        return pl.DataFrame(schema=_LINKS)
+    labels = numbered(rows, "_group")
+    names = rows["_group"].unique().sort()
+    scale = Scale.learn(vectors, labels)
+    pairs = alike(scale.profiles(vectors, labels), scale.to_join(len(names)))
+    groups = pl.DataFrame({"name": names, "digest": speaker_digests(names)})
+    links = groups[pairs.first].select(group="name", speaker="digest")
+    links = links.hstack(groups[pairs.second].select("name", other="digest"))
+    return links.join(state.history.different_speakers, on=["speaker", "other"], how="anti").select(
+        "group", other="name"
+    )
+
+
+def joined_groups(links: pl.DataFrame, homes: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """One name for all the new groups that are linked, and a split for such a name if it is linked to a known group.
+
+    A known group never moves. Linked to several splits, new clips go to the least held-out, where the check drops them.
+    """
+    links = links.filter(~pl.col("group").is_in(list(homes)))
+    names = links["group"].unique().sort()
+    among_new = links.filter(~pl.col("other").is_in(list(homes)))
+    roots = connected(len(names), *(_positions(among_new[column], names) for column in _LINKS))
+    joined = dict(zip(names, names[roots], strict=True))
+    splits = links.select(
+        pl.col("group").replace(joined),
+        split=pl.col("other").replace_strict(homes, default=None, return_dtype=pl.String),
+    )
+    splits = splits.drop_nulls().sort(held_out_rank(pl.col("split")), "split").unique("group", keep="first")
+    return joined, dict(splits.iter_rows())
+
+
+def refuse_too_few_voices(rows: pl.DataFrame, links: pl.DataFrame, splits: Collection[str]) -> None:
+    """`rows` are in their new splits. A language with fewer speaker ids than splits is not refused for its voices."""
+    joined, _ = joined_groups(links, {})
+    languages = rows.filter(pl.len().over(LANGUAGE) > STRAY_SHARE * pl.len()).group_by(LANGUAGE)
+    counts = languages.agg(
+        ids=pl.col("speaker").drop_nulls().n_unique(),
+        voices=pl.col("_group").replace(joined).drop_nulls().n_unique(),
+        filled=pl.col("split").n_unique(),
+    )
+    lacking = counts.filter(pl.col("filled") < len(splits), ~pl.col("ids").is_between(1, len(splits) - 1))
+    for language, ids, voices, _ in lacking.sort("language").iter_rows():
+        who = f"{ids:,} speaker ids" if ids else "clips"
+        where = "" if language == UNKNOWN_LANGUAGE else f" in {language}"
+        opening = (
+            f"Refused: the {who}{where} sound like {counted(voices, 'clearly different voice')}, "
+            f"too few for {len(splits)} splits that share none. The ways on:"
+        )
+        ways = {"--share train=0.8 --share test=0.2": "makes two splits"} if 2 <= voices < len(splits) else {}
+        if ids:
+            ways["--different-speakers A,B"] = "says that two ids are different people"
+            ways["--discard check-voices"] = "in place of --check-voices, goes by the ids alone"
+        raise BuildRefused(_with_ways(opening, ways if ids else ways | _NAME_A_COLUMN | _CLIP_BY_CLIP))
+
+
+def _refuse_what_cannot_be_grouped(rows: pl.DataFrame) -> None:
+    was_split_by_clip = ((pl.col("_placed") != TRAIN).any() & pl.col("voice").is_null().all()).over(LANGUAGE)
+    if rows.filter(was_split_by_clip).height:
+        opening = (
+            "Refused: there are no speaker ids, and the earlier splits were not drawn by voice, so they may share "
+            "voices. New clips cannot be placed safely. The ways on:"
+        )
+        redraw = {"--resplit --redraw": "draws new splits by voice, after which earlier scores cannot be compared"}
+        raise BuildRefused(_with_ways(opening, redraw | _CLIP_BY_CLIP))
+    if rows.select(pl.col("duration").median() < RELIABLE_SECONDS).item():
+        opening = (
+            f"Refused: there are no speaker ids, and most clips are under {RELIABLE_SECONDS:g} s, "
+            "which is too short to group them by voice. The ways on:"
+        )
+        raise BuildRefused(_with_ways(opening, _NAME_A_COLUMN | _CLIP_BY_CLIP))
+
+
+def _positions(values: pl.Series, in_order: pl.Series) -> Indexes:
+    return in_order.search_sorted(values).to_numpy().astype(np.int64)
+
+
+def _with_ways(opening: str, ways: Mapping[str, str]) -> str:
+    width = max(map(len, ways))
+    return "\n".join([opening, *(f"  {option:<{width}}  {effect}" for option, effect in ways.items())])

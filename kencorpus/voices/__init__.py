@@ -1,0 +1,1 @@
+"""Speaker embeddings, and how they are grouped and compared."""

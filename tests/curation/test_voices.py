@@ -1,0 +1,198 @@
+"""Builds that compare voices, on a few of the English learners."""
+
+import base64
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+
+import kencorpus as kc
+from kencorpus.base.journal import Journal
+from tests.doc_examples import run_page
+from tests.helpers import audio_folder, clip, entries, manifest, manifests, visible_files
+
+PEOPLE = dict(zip("abcde", ["0036", "1033", "9649", "1260", "9613"], strict=True))
+HALVES = {"train": 0.5, "test": 0.5}
+
+
+@pytest.fixture(scope="module")
+def machine(voice_model, tmp_path_factory):
+    """The tests share a cache, so that each clip is embedded once."""
+    return {"cache": tmp_path_factory.mktemp("cache") / "cache", "workers": 1}
+
+
+@pytest.fixture
+def source(real_data, tmp_path):
+    """Writes a corpus. A part such as ("a", 0, 4, "ann", "train") is person a's clips 0 to 3, an id and a split.
+
+    The clips are named a0, a1 and so on.
+    """
+    folder = real_data / "english-learners"
+    listed = pl.read_csv(folder / "metadata.csv", infer_schema=False)
+
+    def write(*parts, name="source"):
+        (tmp_path / name).mkdir(exist_ok=True)
+        rows = []
+        for person, start, end, speaker, split in parts:
+            for number in range(start, end):
+                path, text = listed.filter(speaker=PEOPLE[person]).select("path", "text").row(number)
+                shutil.copy(folder / path, tmp_path / name / f"{person}{number}.opus")
+                rows.append({"path": f"{person}{number}.opus", "text": text, "speaker": speaker, "split": split})
+        table = pl.DataFrame(rows)
+        table.select(column for column in table if column.count()).write_csv(tmp_path / name / "metadata.csv")
+        return tmp_path / name / "metadata.csv"
+
+    return write
+
+
+ANN = ("a", 0, 4, "ann", "test")
+BEN = ("b", 0, 4, "ben", "train")
+ANN_AGAIN = ("a", 4, 8, "anna", "train")
+ANN_AGAIN_DROPPED = dict.fromkeys(["a4", "a5", "a6", "a7"], "voice_overlap")
+
+
+def nameless(people, start=0, end=4):
+    return [(person, start, end, None, None) for person in people]
+
+
+def splits_of_people(out):
+    rows = [(row["id"][0], path.stem) for path in out.glob("*.jsonl") for row in manifest(out, path.stem)]
+    return {person: {split for other, split in rows if other == person} for person, _ in rows}
+
+
+def test_a_second_id_and_a_misfiled_clip_are_found_and_dropped(source, machine, tmp_path):
+    listed = source(ANN, BEN, ANN_AGAIN, ("c", 0, 4, "cy", "train"), ("a", 8, 9, "cy", "train"))
+    report = kc.audit(listed, check_voices=True, **machine)
+    assert report.failed
+    assert "anna in train sounds like ann in test" in report["voice_overlap"].message
+
+    built = kc.build(listed, tmp_path / "out", check_voices=True, **machine)
+    assert entries(built, "drop") == ANN_AGAIN_DROPPED | {"a8": "mixed_voices"}
+    assert built.report["mixed_voices"].evidence.select("speaker", "id", "sounds_like").rows() == [("cy", "a8", "ann")]
+    first, second = kc.open(built.out).listen(built.report["voice_overlap"]).ids
+    assert (first in ANN_AGAIN_DROPPED, second in ("a0", "a1", "a2", "a3")) == (True, True)
+
+    notebook = kc.scan(listed, **machine).check_voices().export(tmp_path / "notebook")
+    replayed = kc.build(listed, tmp_path / "replayed", recipe=notebook.out / "recipe.toml", **machine)
+    assert manifests(built.out) == manifests(notebook.out) == manifests(replayed.out)
+
+
+@pytest.mark.slow
+def test_two_ids_stay_different_people_until_that_is_discarded(source, machine, tmp_path, cli):
+    listed, out = source(ANN, BEN, ANN_AGAIN), tmp_path / "out"
+    command = ["build", listed, "-o", out, "--cache", machine["cache"], "--check-voices", "--different-speakers"]
+    assert "'nobody', which is no speaker here" in cli(*command, "ann,nobody").err
+    assert cli(*command, "Ann, anna").status == 0
+    assert entries(kc.build(listed, out, **machine), "drop") == {}
+    assert entries(kc.build(listed, out, discard="different-speakers", **machine), "drop") == ANN_AGAIN_DROPPED
+
+
+def test_with_no_ids_a_draw_goes_by_voice_and_later_clips_follow_their_voice(source, machine, tmp_path):
+    out = tmp_path / "out"
+    built = kc.build(source(*nameless("abc")), out, resplit=True, **machine)
+    before = splits_of_people(out)
+    assert sorted(map(list, before.values())) == [["test"], ["train"], ["validation"]]
+    assert built.report["speaker_overlap"].status == kc.verify(out)["speaker_overlap"].status == "passed"
+    voices = dict(built.ledger.clips.select(pl.col("id").str.head(1), "voice").unique().rows())
+
+    later = kc.build(source(*nameless("abc", 0, 5)), out, **machine)
+    assert (splits_of_people(out), later.rows["kept"]) == (before, 15)
+    assert set(later.ledger.clips.select(pl.col("id").str.head(1), "voice").rows()) == set(voices.items())
+
+    rows = pl.concat(pl.read_ndjson(path) for path in out.glob("*.jsonl"))
+    score = kc.score(rows, rows.select("id", pred_text="text"), by="voice")
+    assert (score.speakers, score.resampled) == (3, "speakers")
+
+
+def test_too_few_voices_are_refused_with_ways_that_work(source, machine, tmp_path):
+    corpus = kc.scan(source(*nameless("ab")), **machine)
+    with pytest.raises(kc.BuildRefused, match=r"(?s)2 clearly different voices.*--share.*--speaker-overlap allow"):
+        corpus.resplit()
+    assert corpus.resplit(HALVES).table.select(pl.col("id").str.head(1), "split").n_unique() == 2
+    assert corpus.resplit(speaker_overlap="allow").audit()["split_speakers"].status == "warning"
+
+
+def test_with_no_model_a_draw_is_refused_before_the_scan_unless_overlap_is_allowed(tmp_path, monkeypatch, cli):
+    monkeypatch.setenv("KENCORPUS_VOICE_MODEL", str(tmp_path / "absent.onnx"))
+    names = [f"c{number}.wav" for number in range(7)]
+    folder = audio_folder(tmp_path / "source", *names)
+    rows = pl.DataFrame({"path": names, "text": [clip(number).text for number in range(7)]})
+    rows.head(6).write_csv(folder / "metadata.csv")
+    command = ["build", folder / "metadata.csv", "-o", tmp_path / "out", "--workers", 1]
+
+    refused = cli(*command, "--resplit")
+    assert all(way in refused.err for way in ("--voice-model", "--speaker-overlap allow"))
+    assert not (tmp_path / "out").exists()
+    assert "split_speakers" in cli(*command, "--resplit", "--speaker-overlap", "allow").out
+
+    # Such splits can be made again, as release 0.2.0's can. They take no new clips unless that is allowed too.
+    before = manifests(tmp_path / "out")
+    assert "split_speakers" in cli(*command).out
+    assert manifests(tmp_path / "out") == before
+    rows.write_csv(folder / "metadata.csv")
+    assert "--resplit --redraw" in cli(*command).err
+
+
+@pytest.mark.slow
+def test_a_draw_keeps_the_sessions_of_one_person_together(source, machine, tmp_path):
+    sessions = [(person, start, start + 2, f"{person}-{start}", None) for person in "abc" for start in (0, 2)]
+    corpus = kc.scan(source(*sessions), **machine)
+    for drawn in (corpus.resplit(seed=1).check_voices(), corpus.check_voices().resplit(seed=1)):
+        assert (len(drawn), drawn.table.select(pl.col("id").str.head(1), "split").n_unique()) == (12, 3)
+
+    out = drawn.export(tmp_path / "out").out
+    before = splits_of_people(out)
+    later = kc.build(source(*sessions, *((person, 4, 5, f"{person}-new", None) for person in "abc")), out, **machine)
+    assert (splits_of_people(out), later.rows["kept"]) == (before, 15)
+
+
+@pytest.mark.slow
+def test_a_test_voice_stays_out_of_train_after_its_source_and_the_cache_are_gone(source, voice_model, tmp_path):
+    out = kc.build(source(ANN, ("b", 0, 1, "ben", "train")), tmp_path / "out", check_voices=True, workers=1).out
+    shutil.rmtree(tmp_path / "source")
+    shutil.rmtree(out / ".kencorpus/cache")
+    batch = source(ANN_AGAIN, ("b", 1, 2, "ben", "train"), name="batch")
+
+    later = kc.build(batch, tmp_path / "later", splits_from=out, workers=1)
+    assert entries(later, "drop") == ANN_AGAIN_DROPPED
+
+    shutil.rmtree(out)
+    shutil.rmtree(later.out / ".kencorpus/cache")
+    last = kc.build(batch, later.out, workers=1)
+    assert entries(last, "drop") == ANN_AGAIN_DROPPED
+    finding = last.report["voice_overlap"]
+    assert finding.status == "not_checked"
+    assert "4 clips that an earlier build held out, whose audio is gone" in finding.message
+
+
+@pytest.mark.slow
+def test_embeddings_are_only_in_the_cache_and_a_withdrawal_erases_them(source, voice_model, tmp_path):
+    listed = source(("a", 0, 2, "wanjiru", "test"), ("b", 0, 1, "ben", "train"), ("a", 4, 6, "second", "train"))
+    out = kc.build(listed, tmp_path / "out", check_voices=True, format="audiofolder", workers=1).out
+
+    def stored():
+        [folder] = out.glob(".kencorpus/cache/voices-v*/*")
+        return Journal(folder).read({"result": pl.String})["result"]
+
+    assert len(stored()) == 5
+    everything = b"".join(visible_files(out).values())
+    for text in stored().str.strip_chars('"'):
+        halves = base64.b64decode(text)[:16]
+        forms = (text[:24].encode(), halves, np.frombuffer(halves, "<f2").astype("<f4").tobytes())
+        assert not any(form in everything for form in forms)
+
+    assert "second, who sound" in kc.withdraw(out, speaker="wanjiru").out_of_reach[0]
+    assert len(stored()) == 3
+    assert not any(b"wanjiru" in content for content in visible_files(out).values())
+    assert not any("wanjiru" in pl.read_parquet(file).write_json() for file in out.glob("**/*.parquet"))
+
+
+@pytest.mark.slow
+def test_the_examples_run(source, machine, tmp_path, monkeypatch, cli):
+    source(ANN, BEN, ANN_AGAIN, name="Kalenjin")
+    source(*nameless("abc"), name="no-ids")
+    monkeypatch.chdir(tmp_path)
+    cache = f"--cache {machine['cache']}"
+    swaps = {"12,47": "ann,anna", " -o ": f" {cache} -o ", "audit ": f"audit {cache} "}
+    assert run_page("docs/voices.md", cli, swaps | {'"Kalenjin/"': f'"Kalenjin/", cache={str(machine["cache"])!r}'})
