@@ -103,7 +103,9 @@ class Scale:
         clips = self.centred(vectors)
         other = nearest(clips, others)
         to_other, to_own = (np.einsum("ij,ij->i", clips, each) for each in (others[other], own))
-        found = np.flatnonzero(to_other >= to_own - _DOUBT * (1 - self.consistency))
+        # A clip that fits its own group poorly says little about its speaker, so it needs a clearer lead.
+        shortfall = np.maximum(self.consistency**0.5 - to_own, 0)
+        found = np.flatnonzero(to_other >= to_own - _DOUBT * (1 - self.consistency) - shortfall / 2)
         return Pairs(found, other[found], to_other[found])
 
     def centred(self, vectors: Vectors) -> Vectors:
