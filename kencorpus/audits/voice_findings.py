@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from kencorpus.errors import counted, name_some, shell_quote
+from kencorpus.errors import counted, name_some
 from kencorpus.reports import Finding
 from kencorpus.reports.findings import check_result, not_checked
 from kencorpus.voices.comparison import RELIABLE_SECONDS
@@ -68,10 +68,8 @@ def voice_overlap(pairs: pl.DataFrame, coverage: Coverage, are_dropped: bool) ->
         f"{name_some(cases, 2)}. {coverage.describe()}"
     )
     remedy = "" if are_dropped else "`build --check-voices` drops the less held-out one, unless overlap is allowed. "
-    remedy += "Listen to the clips in the evidence."
-    for speaker, other in best.filter("are_ids").head(1).select("speaker", "sounds_like").iter_rows():
-        remedy += f" If two ids are different people, add --different-speakers {shell_quote(f'{speaker},{other}')}."
-    return Finding(OVERLAP, "warning" if are_dropped else "failed", best.height, message, remedy, pairs.drop("are_ids"))
+    remedy += "Listen to the clips in the evidence. If two ids are different people, add --different-speakers ID,ID."
+    return Finding(OVERLAP, "warning" if are_dropped else "failed", best.height, message, remedy, pairs)
 
 
 def with_voice_check(findings: Sequence[Finding], notices: Sequence[Finding]) -> list[Finding]:

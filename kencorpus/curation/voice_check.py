@@ -67,20 +67,10 @@ class CheckVoices(Step):
         if found.coverage.gone and found.coverage.missed_speakers:
             still = _dropped_before(found.rows, state).join(decisions.frame.filter(step=_STEP), on="id", how="anti")
             decisions = decisions.add(_STEP, decide(still, action, OVERLAP, detail=_AS_BEFORE))
-        ids = state.clips["speaker"].drop_nulls().unique().implode()
-        are_ids = pl.col("name").is_in(ids) & pl.col("sounds_like").is_in(ids)
         speaker = pl.col("name").alias("speaker")
-        *match, its_clip = MATCH
-        findings = [
-            voice_overlap(
-                pairs.select(speaker, "split", *match, "clip_id", its_clip, are_ids=are_ids), found.coverage, drops
-            ),
-            mixed_voices(
-                odd.select(speaker, "split", "id", pl.col("clip_id").alias("usual_clip_id"), *MATCH),
-                found.coverage,
-                drops,
-            ),
-        ]
+        overlaps = pairs.select(speaker, "split", "clip_id", *MATCH)
+        odd_clips = odd.select(speaker, "split", "id", pl.col("clip_id").alias("usual_clip_id"), *MATCH)
+        findings = [voice_overlap(overlaps, found.coverage, drops), mixed_voices(odd_clips, found.coverage, drops)]
         settings = VoiceCheckSettings(find_model(state.workspace.voice_model).sha256, self.drop)
         return with_settings(with_findings(replace(state, decisions=decisions), findings), check_voices=settings)
 

@@ -167,7 +167,10 @@ def _doubtful_clips(
     held_out = voices.filter(pl.col("split") != TRAIN, pl.col("size") >= FEWEST_CLIPS)["label"].to_numpy()
     if not (len(places) and len(held_out)):
         return clips.clear()
-    pairs = scale.doubtful(vectors[places], profiles[clips["label"].to_numpy()[places]], profiles[held_out])
+    # A stray clip is a voice of its own, which it would fit perfectly.
+    is_stray = pl.len().over("label") < FEWEST_CLIPS
+    own = clips.select(pl.when(is_stray).then(pl.col("label").min().over("speaker_number")).otherwise("label"))
+    pairs = scale.doubtful(vectors[places], profiles[own.to_series().to_numpy()[places]], profiles[held_out])
     return clips[places[pairs.first]].hstack(_as_match(voices, held_out[pairs.second], pairs.similarity))
 
 

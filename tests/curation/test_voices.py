@@ -104,6 +104,9 @@ def test_with_no_ids_a_draw_goes_by_voice_and_later_clips_follow_their_voice(sou
     score = kc.score(rows, rows.select("id", pred_text="text"), by="voice")
     assert (score.speakers, score.resampled) == (3, "speakers")
 
+    assert kc.withdraw(out, speaker=voices["b"]).clips.height == 5
+    assert kc.build(source(*nameless("abc", 0, 5)), out, **machine).rows["kept"] == 10
+
 
 def test_too_few_voices_are_refused_with_ways_that_work(source, machine, tmp_path):
     corpus = kc.scan(source(*nameless("ab")), **machine)

@@ -22,7 +22,7 @@ def test_the_tutorial_runs(real_data, voice_model, cli, tmp_path, monkeypatch):
     for path in rows["path"]:
         shutil.copy(source / path, Path("luganda") / path)
 
-    assert run_page("docs/tutorial.md", cli, {"--language luganda": "--language luganda --workers 1"}) == 9
+    assert run_page("docs/tutorial.md", cli, {"--language luganda": "--language luganda --workers 1"}) == 10
 
     assert kc.Ledger.read("out").table.filter(id="4467", reason="label_mismatch").height
     assert kc.audit("out")["voice_overlap"].status == "passed"

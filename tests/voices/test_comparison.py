@@ -70,3 +70,12 @@ def test_another_persons_clip_is_a_second_voice_within_an_id(people):
     vectors, _, labels = embeddings(people)
     scale = Scale.learn(vectors, labels)
     assert scale.voices_within(vectors[7:16]).tolist() == [1] + [0] * 8
+
+
+def test_a_clip_between_two_groups_is_doubtful_and_the_others_are_not():
+    vectors, _, labels = embeddings(30)
+    scale = Scale.learn(vectors, labels)
+    profiles = scale.profiles(vectors, labels)
+    clips = np.concatenate([vectors[:8], normalized(vectors[:1] + vectors[8:9])])
+    doubtful = scale.doubtful(clips, profiles[[0] * 9], profiles[1:5])
+    assert (doubtful.first.tolist(), doubtful.second.tolist()) == ([8], [0])
