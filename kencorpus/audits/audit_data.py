@@ -29,7 +29,7 @@ By = str | Sequence[str]
 
 GROUPINGS = ("dialect", "gender", "type", "domain")
 # These lose nothing: another copy of the recording is kept, or the user asked for a sample.
-HARMLESS_LOSSES = ("duplicate_audio", "not_sampled")
+HARMLESS_LOSSES = ("duplicate_audio", "not_sampled", "speaker_cap")
 
 _LONGEST_CREDIBLE_SECONDS = 86_400
 _MOST_UNTIMED_SHARE = 0.1

@@ -11,6 +11,7 @@ from kencorpus.audits import balance, label_fit, leakage, text
 from kencorpus.audits.audio import audio_findings
 from kencorpus.audits.audit_data import AuditData, known_seconds, seconds
 from kencorpus.audits.foreign_text import foreign_text
+from kencorpus.audits.voice_findings import with_voice_check
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers.decisions import kind_of, meaning
 from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE, held_out_rank
@@ -40,6 +41,7 @@ def run_audit(data: AuditData, notices: Sequence[Finding], tokenizer: SentencePi
     ]
     if not any(notice.code == label_fit.CODE for notice in notices):
         findings.append(label_fit.not_listened(data))
+    findings = with_voice_check(findings, notices)
     codes = {finding.code for finding in findings}
     others = (notice for notice in notices if notice.code not in codes)
     worst_first = tuple(sorted([*findings, *others], key=severity_rank))
@@ -134,6 +136,7 @@ def _losses_and_balance(data: AuditData) -> list[Finding]:
         balance.curation_skew(data),
         *(balance.balance(data, name) for name in dict.fromkeys([*balance.SPEAKER_TRAITS, *known])),
         balance.dominant_speakers(data),
+        balance.few_voices(data),
         balance.shard_order_skew(data),
     ]
 

@@ -22,6 +22,12 @@ AlignerName = Annotated[
     str | None,
     typer.Option(metavar="OUT|MODEL", help="An earlier build's aligner, or a CTC model. [default: learned from train]"),
 ]
+DifferentSpeakers = Annotated[
+    list[str] | None, typer.Option(metavar="ID,ID", help="Ids that are different people, however alike they sound.")
+]
+VoiceModel = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The speaker model. [default: CAM++, from the hub on first use]")
+]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
 
 

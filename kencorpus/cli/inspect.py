@@ -33,6 +33,11 @@ def audit(
         bool, typer.Option("--check-labels", help="Rank clips by how badly their text fits their audio.")
     ] = False,
     aligner: AlignerName = None,
+    check_voices: Annotated[
+        bool, typer.Option("--check-voices", help="Find speakers in different splits who sound alike.")
+    ] = False,
+    different_speakers: common.DifferentSpeakers = None,
+    voice_model: common.VoiceModel = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report, with its evidence.")] = None,
     cache: Annotated[Path | None, typer.Option(help="Keep the scan here, for a build to reuse.")] = None,
     workers: Workers = None,

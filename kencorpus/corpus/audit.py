@@ -15,21 +15,27 @@ from kencorpus.base.files import PathLike, user_path
 from kencorpus.base.tokenizers import load_tokenizer
 from kencorpus.corpus.corpus import Corpus, open_workspace
 from kencorpus.curation.history.recognition import origins_in_builds
+from kencorpus.curation.history.record import History
 from kencorpus.curation.label_check import CheckLabels
 from kencorpus.curation.rules import with_foreseen_losses
+from kencorpus.curation.state import with_history
 from kencorpus.curation.steps import Scan
+from kencorpus.curation.stored_history import history_at
+from kencorpus.curation.voice_check import CheckVoices
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers import Ledger, decide
 from kencorpus.ledgers.built import StoredBuild, is_build
 from kencorpus.ledgers.policies import Policies, PolicySpec, choose_policies
 from kencorpus.ledgers.schema import CLIPS, DUPLICATE_ID_SUFFIX, LEDGER, UNKNOWN_LANGUAGE, conform
 from kencorpus.ledgers.settings import BuildSettings
+from kencorpus.options import DifferentSpeakers
 from kencorpus.reports import Report
 from kencorpus.scanner import measure
 from kencorpus.sources.listing import Listing
 from kencorpus.sources.reader import Sources, each_source, read_sources
 from kencorpus.sources.tables.tabular import NoHeader
 from kencorpus.sources.without_audio import read_without_audio
+from kencorpus.voices.model import find_model
 
 
 def audit(
@@ -43,6 +49,9 @@ def audit(
     by: By = (),
     check_labels: bool = False,
     aligner: PathLike | None = None,
+    check_voices: bool = False,
+    different_speakers: DifferentSpeakers = None,
+    voice_model: PathLike | None = None,
     cache: PathLike | None = None,
     workers: int | None = None,
     scheduler: Any = None,
@@ -55,6 +64,7 @@ def audit(
             standard policy would label it, and that of manifests as it stands.
         max_duration, tokenizer, by: As for `Corpus.audit`.
         check_labels, aligner: Also rank clips by how badly their text fits their audio, as `Corpus.check_labels`.
+        check_voices, different_speakers, voice_model: Also compare voices, as `Corpus.check_voices`.
         language, columns, cache, workers, scheduler: As for `kc.build`.
     """
     paths = [user_path(path) for path in each_source(source)]
@@ -64,10 +74,12 @@ def audit(
     settings = replace(settings, rules=settings.rules.updated(max_duration=max_duration))
     if aligner is not None and not check_labels:
         raise InputError("aligner does nothing without check_labels.")
+    if (different_speakers or voice_model) and not check_voices:
+        raise InputError("different_speakers and voice_model do nothing without check_voices.")
     try:
         listing = read_sources(source, language, columns, as_splits=True)
     except NoHeader as refusal:
-        if check_labels:
+        if check_labels or check_voices:
             raise
         listing = read_without_audio(source, language, columns or {}, refusal, "--column text=NAME")
         return _audit_texts(listing, policy, model)
@@ -76,12 +88,18 @@ def audit(
     grouping_columns(conform(listing.rows, CLIPS), by)
     if check_labels:
         CheckLabels.parse({"aligner": aligner}).check(listing.rows)
+    if check_voices:
+        find_model(voice_model)
     workspace = open_workspace(cache, workers, scheduler)
     corpus = Corpus.of(listing, measure(listing, workspace), workspace, Scan())
     stage: Stage = "raw" if chosen else corpus.stage
     notices = corpus.notices
     if check_labels:
         notices = corpus.normalize(chosen).check_labels(named_or_kept(aligner, build.folder if build else None)).notices
+    if check_voices:
+        known = _with_voices_of(build, corpus) if build else corpus
+        checked = known.check_voices(drop=False, different_speakers=different_speakers, voice_model=voice_model)
+        notices = (*notices, *(notice for notice in checked.notices if notice.code in CheckVoices.finding_codes))
     if build:
         ledger = _with_dropped_rows(corpus.clips, build.ledger)
         chosen = chosen or _policies_of(build)
@@ -102,6 +120,13 @@ def _audit_texts(listing: Listing, policy: PolicySpec | None, tokenizer: Sentenc
     return Report(title + advice, text_findings(data, listing.notices, tokenizer))
 
 
+def _with_voices_of(build: StoredBuild, corpus: Corpus) -> Corpus:
+    """A build knows its groups of voices, and which ids are different people."""
+    clips = corpus.clips.update(build.ledger.clips.select("id", "voice"), on="id")
+    history = History(different_speakers=history_at(build.folder).different_speakers)
+    return with_history(replace(corpus, clips=clips), history)
+
+
 def _with_origins(ledger: Ledger) -> Ledger:
     """Audio that lies in a build is known to its ledger, which says what recording it was converted or cut from."""
     origins = origins_in_builds(ledger.clips).filter(pl.col("span_start").is_null())
@@ -116,7 +141,7 @@ def _with_dropped_rows(on_disk: pl.DataFrame, built: Ledger) -> Ledger:
     ids = on_disk.select(pl.when(is_known).then("id").otherwise(pl.col("id").str.replace(DUPLICATE_ID_SUFFIX, "")))
     then = ids.join(built.clips, on="id", how="left", maintain_order="left")
     rows = on_disk.with_columns(
-        *(pl.coalesce(then[name], name) for name in ("source_file", "source_row", "parent_hash")),
+        *(pl.coalesce(then[name], name) for name in ("source_file", "source_row", "parent_hash", "voice")),
         # Converted audio no longer shows these faults, and still has them.
         sample_rate=pl.min_horizontal("sample_rate", then["sample_rate"]),
         clipped_share=pl.max_horizontal("clipped_share", then["clipped_share"]),

@@ -137,12 +137,13 @@ def _within(state: State, parts: list[int] | None, change: Callable[[State], Sta
 
 
 def _changed_rows(before: State, after: State) -> pl.DataFrame:
-    """The rows whose split or text differs. A row also counts if its text now gets it dropped, or no longer does."""
+    """The rows whose split, voice or text differs, and those whose text now gets them dropped, or no longer does."""
 
     def watched(state: State) -> pl.DataFrame:
         steps = ["policy", "reviews", "prompts", "history", "no_split"]
         dropped = state.decisions.drops().filter(pl.col("step").is_in(steps))["id"]
-        return state.clips.select("id", "split", "raw_text", "text", is_dropped=pl.col("id").is_in(dropped.implode()))
+        is_dropped = pl.col("id").is_in(dropped.implode())
+        return state.clips.select("id", "split", "voice", "raw_text", "text", is_dropped=is_dropped)
 
     old = watched(before)
     changed = watched(after).join(old, on=old.columns, how="anti", nulls_equal=True)

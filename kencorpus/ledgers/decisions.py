@@ -50,11 +50,14 @@ REASONS: dict[str, tuple[Rank, str]] = {
     "test_frozen": (Rank.LEAK, "it belongs in the test set, which was frozen without it"),
     "no_split": (Rank.LEAK, "the source gives it no split, and its speaker is not in train"),
     "speaker_overlap": (Rank.LEAK, "the speaker is also in a more held-out split"),
+    "voice_overlap": (Rank.LEAK, "the speaker sounds like one in a more held-out split"),
+    "mixed_voices": (Rank.LEAK, "the clip sounds like a speaker in a more held-out split"),
     "text_overlap": (Rank.LEAK, "the sentence is kept in another split"),
     "too_long": (Rank.TOO_LONG, "the clip is over the duration cap"),
     "long_pause_marker": (Rank.SCOPE, "the label holds the words `long pause`"),
     "digit_or_alphanumeric_artifact": (Rank.SCOPE, "the label holds a digit"),
     "too_short": (Rank.SCOPE, "the label has too few words"),
+    "speaker_cap": (Rank.NOT_SAMPLED, "its speaker has enough minutes in train without it"),
     "not_sampled": (Rank.NOT_SAMPLED, "the sample did not draw it"),
 }
 
@@ -140,7 +143,7 @@ class Decisions:
         counted = counted.unique("id", keep="first", maintain_order=True)
         is_further_fault = _IS_DROP & ~pl.col("order").is_in(counted["order"].implode())
         # A row that was dropped already needs no flag for not being sampled.
-        decisions = decisions.filter(~(is_further_fault & (pl.col("reason") == "not_sampled")))
+        decisions = decisions.filter(~(is_further_fault & (pl.col("rank") == int(Rank.NOT_SAMPLED))))
         decisions = decisions.with_columns(action=pl.when(is_further_fault).then(pl.lit("flag")).otherwise("action"))
         decisions = pl.concat([decisions, _drops_of_parents(clips, counted)], how="diagonal_relaxed")
         places = clips.select("id", "split", "duration", "source_file", "source_row", "parent_id").with_row_index(

@@ -68,6 +68,9 @@ MATCHED: Columns = {
     "sound_overlaps": pl.List(pl.Struct({"sound_id": pl.String, "start": pl.Float64, "end": pl.Float64})),
 }
 
+# Where a draw had no speaker ids: the name of the group of clips that sound like this one.
+GROUPED: Columns = {"voice": pl.String}
+
 # Set on the pieces that a long clip is cut into.
 PIECE: Columns = {"parent_id": pl.String, "parent_offset": pl.Float64, "parent_hash": pl.String}
 
@@ -84,9 +87,10 @@ DUPLICATE_ID_SUFFIX = r"~\d+$"
 # The samples that a row came from: a piece's are its parent's. Unlike `sound_id`, this depends on no other row.
 SOURCE_HASH = pl.coalesce("parent_hash", "audio_hash")
 LANGUAGE = pl.col("language").fill_null(UNKNOWN_LANGUAGE)
+SPEAKER_OR_VOICE = pl.coalesce("speaker", "voice")
 
 # A clip table may carry further string columns from the source. Its rows are in source order.
-CLIPS: Columns = {**LISTED, **LABELLED, **MEASURED, **MATCHED, **PIECE, **LOCATOR}
+CLIPS: Columns = {**LISTED, **LABELLED, **MEASURED, **MATCHED, **GROUPED, **PIECE, **LOCATOR}
 
 # One name for all the copies of a recording, and for the pieces that it was cut into.
 RECORDING = pl.coalesce("sound_id", "parent_hash", "audio_hash")
@@ -118,10 +122,11 @@ MANIFEST: Columns = {
     "raw_text": pl.String,
     "source_split": pl.String,
     **dict.fromkeys(TRAITS, pl.String),
+    **GROUPED,
     "parent_id": pl.String,
     "parent_offset": pl.Float64,
 }
-OPTIONAL_IN_MANIFEST = (*TRAITS, "parent_id", "parent_offset")
+OPTIONAL_IN_MANIFEST = (*TRAITS, *GROUPED, "parent_id", "parent_offset")
 
 TableKind = Literal["clips", "ledger", "manifest"]
 

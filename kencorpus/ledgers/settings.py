@@ -33,6 +33,7 @@ def _listed(value: Any) -> Any:
 
 _Positive = Annotated[float, pydantic.Field(gt=0), pydantic.BeforeValidator(_no_boolean)]
 Hours = Annotated[_Positive, pydantic.Field(allow_inf_nan=False)]
+Minutes = Hours
 Whole = Annotated[int, pydantic.Field(ge=0), pydantic.BeforeValidator(_no_boolean)]
 
 
@@ -172,6 +173,12 @@ class LabelCheckSettings:
 
 
 @dataclass(frozen=True)
+class VoiceCheckSettings:
+    model: str  # its SHA-256
+    drop: bool = False
+
+
+@dataclass(frozen=True)
 class SegmentSettings:
     aligner: str | None = None
     ctm: str | None = None
@@ -200,8 +207,10 @@ class BuildSettings:
     own_columns: Sequence[str] = ()
     resplit: Draw | None = None
     disjoint_prompts: bool = False
+    check_voices: VoiceCheckSettings | None = None
     check_labels: LabelCheckSettings | None = None
     segment: SegmentSettings | None = None
+    speaker_cap: float | None = None  # in minutes
     sample: SampleSettings | None = None
     concatenated: Sequence[dict[str, Any]] = ()  # the settings of each corpus that was joined, as they are stored
     rules: Rules = field(default_factory=Rules)

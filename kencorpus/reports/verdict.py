@@ -10,11 +10,13 @@ from kencorpus.reports.overview import Overview
 # Each group maps a code to what a verdict says when that check finds something.
 _LEAKS = {
     "speaker_overlap": "the splits share speakers",
+    "voice_overlap": "some speakers sound like held-out ones",
     "audio_overlap": "some recordings are in two splits",
     "history": "some audio was held out or withdrawn before",
     "source_split_leak": "some rows are less held out than their source says",
     "split_speakers": "a leak of speakers was not ruled out",
     "moved_splits": "rows have changed split since the last build",
+    "mixed_voices": "some clips sound unlike their speaker",
     "text_overlap": "some held-out sentences are also in train",
     "held_out_text_overlap": "the held-out splits share sentences",
 }
@@ -43,6 +45,8 @@ _WRONG_LABELS = {
 }
 
 _LABELS_NOT_CHECKED = "label_fit, when it was not checked"
+# These run only on request, so their absence does not make a corpus doubtful.
+_ON_REQUEST = ("label_fit", "voice_overlap")
 # Good corpora raise a few of these too, so they do not decide a verdict.
 _HINTS = ("suspect_words", "characters", "foreign_text", "mostly_silent")
 _MISREAD_SOURCE = (
@@ -55,7 +59,15 @@ _LOST_ROWS = (
 )
 _UNLISTED = "any other code"
 _POOR_SOUND = ("sound_by_speaker", "narrow_band", "sample_rates", "channels", "low_level", "clipping")
-_SKEW = ("curation_skew", "dominant_speakers", "split_targets", "_balance", "shard_order_skew")
+_SKEW = (
+    "curation_skew",
+    "dominant_speakers",
+    "few_voices",
+    "speaker_cap",
+    "split_targets",
+    "_balance",
+    "shard_order_skew",
+)
 _AS_ASKED = ("kept_splits", "sample_size", "shards_sampled", "other_languages", "other_lists", "unvalidated_clips")
 
 # Pages, terminals and JSON all list findings in this order.
@@ -68,6 +80,7 @@ _PHRASES = _LEAKS | _UNUSABLE_ROWS | _WRONG_LABELS
 # What may still be wrong when one of these checks could not run.
 _NOT_RULED_OUT = {
     "speaker_overlap": "speakers in two splits",
+    "voice_overlap": "one voice in two splits (see --check-voices)",
     "audio_overlap": "recordings in two splits",
     "text_overlap": "sentences in two splits",
     "audio_faults": "faults in the audio",
@@ -95,7 +108,9 @@ def make_verdict(findings: Sequence[Finding], overview: Overview) -> Verdict:
     if overview.splits.height < 2:
         skipped = [one for one in skipped if one.code not in _LEAKS]
     no_audio = [one for one in skipped if one.code == "audio_faults" and overview.lacks_audio]
-    others = sorted((one for one in (*warned, *skipped) if one not in no_audio), key=severity_rank)
+    # A skipped check with no remedy is only named among what was not ruled out.
+    listed = (one for one in skipped if one not in no_audio and (one.remedy or one.code not in _ON_REQUEST))
+    others = sorted((*warned, *listed), key=severity_rank)
     # People spent hours on this figure, so it is shown even if it is low.
     measured = [one for one in findings if one.code == _ERROR_RATE and one.status != "warning" and one.evidence.height]
     problems = (*no_audio, *failed, *others, *measured)
@@ -110,7 +125,7 @@ def make_verdict(findings: Sequence[Finding], overview: Overview) -> Verdict:
 
 def severity_rank(finding: Finding) -> int:
     """A sort key that puts the most severe finding first."""
-    if finding.code == "label_fit" and finding.status == "not_checked":
+    if finding.code in _ON_REQUEST and finding.status == "not_checked":
         return _SEVERITY_ORDER.index(_LABELS_NOT_CHECKED)
     name = "_balance" if finding.code.endswith("_balance") else finding.code
     return _SEVERITY_ORDER.index(name if name in _SEVERITY_ORDER else _UNLISTED)
@@ -128,7 +143,8 @@ def _headline(problems: tuple[Finding, ...], kept_clips: int, lacks_audio: bool)
     failed = [one for one in problems if one.status == "failed"]
     warned = [one for one in problems if one.status == "warning"]
     unusable = [one for one in warned if one.code in _UNUSABLE_ROWS][:1]
-    possible_leaks = [one for one in problems if one.code in _LEAKS and one.status == "not_checked"]
+    skipped = [one for one in problems if one.status == "not_checked" and one.code not in _ON_REQUEST]
+    possible_leaks = [one for one in skipped if one.code in _LEAKS]
     possible_leaks += [one for one in warned if one.code in ("split_speakers", "source_split_leak")]
     leak = [_phrase(one) for one in failed] or ["a leak was not ruled out"] * bool(possible_leaks)
     # Whatever else comes first, the headline also tells of labels that people heard to be wrong.

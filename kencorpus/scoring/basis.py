@@ -221,7 +221,9 @@ def _with_groups(table: pl.DataFrame) -> pl.DataFrame:
         is_marked = pl.coalesce(name for name in ("raw_text", "reference") if name in table).str.contains(_CODE_SWITCH)
         marks = pl.when(is_marked).then(pl.lit("marked")).otherwise(pl.lit("not marked"))
         table = table.with_columns(code_switching=marks)
-    speakers = unify_speakers(table.get_column("speaker", default=nulls))
+    # A build with no speaker ids has grouped its clips by voice.
+    named = table.get_column("speaker", default=nulls).fill_null(table.get_column("voice", default=nulls))
+    speakers = unify_speakers(named)
     return table.with_columns(*groups, speaker=speakers, language=languages)
 
 
