@@ -3,10 +3,13 @@
 import json
 import re
 
+import polars as pl
 import pytest
 
 import kencorpus as kc
+from kencorpus.reviews import preparation
 from kencorpus.reviews.marking import span_in
+from kencorpus.reviews.selection import candidates, choose
 from tests.helpers import speakers_folder
 from tests.reviews.marked import marked_corpus
 from tests.reviews.sheets import rows_of, typed
@@ -46,6 +49,13 @@ def test_a_label_s_word_is_found_in_its_transcript(text, label, word, position, 
 def test_the_likeliest_fault_comes_first(out, tmp_path, pick):
     ids = kc.review(out, tmp_path, pick=pick, workers=1).clips["id"]
     assert [clip for clip in ids if clip in ("wrong", "missing")] == ["wrong", "missing"]
+
+
+def test_a_word_that_the_review_s_own_label_check_finds_is_ranked_with_the_build_s(corpus):
+    rows = candidates(corpus.ledger, corpus.settings).with_columns(errors=0, words=0, badness=0.0, misfit=0.0)
+    word = {"word": "wĩra", "position": 4, "start": 0.5, "end": 0.8, "score": 2.0}
+    rows = preparation._with_flag(rows, "suspect_word", pl.DataFrame({"id": ["c3"], "suspect": [word]}))
+    assert choose(rows, ["suspect"], 9, None, 0)["id"].to_list() == ["wrong", "c3", "missing"]
 
 
 def test_listen_shows_the_word_until_its_text_changes(corpus, tmp_path):
