@@ -41,14 +41,14 @@ _SPLIT_ORDER = (held_out_rank(pl.col("split")), "split")
 def speaker_overlap(clips: pl.DataFrame) -> Finding:
     """Counts the values of `speaker` that are in more than one split. It passes only if every row has one.
 
-    In place of a speaker, a row may have a `voice` that is in no other split.
+    In place of a speaker, a row may have a `voice_group` that is in no other split.
     """
-    clips = conform(clips, {"speaker": pl.String, "voice": pl.String})
+    clips = conform(clips, {"speaker": pl.String, "voice_group": pl.String})
     places = clips.select("speaker", "split").drop_nulls("speaker").group_by("speaker", "split").len("clips")
     shared = places.filter(pl.col("speaker").is_duplicated()).sort("speaker", *_SPLIT_ORDER)
     speakers = shared["speaker"].unique(maintain_order=True)
     nameless = clips.filter(pl.col("speaker").is_null())
-    unknown = nameless.filter(pl.col("voice").is_null() | _in_several_splits("voice")).height
+    unknown = nameless.filter(pl.col("voice_group").is_null() | _in_several_splits("voice_group")).height
     if speakers.is_empty() and (unknown or clips.is_empty()):
         others = " The ids that are given are each in one split." if places.height else ""
         why = f"No speaker id on {counted(unknown, 'clip')}, so the splits may share voices.{others}"

@@ -115,8 +115,8 @@ def _withdrawn(
     if unapplied_opinions(opened).height:
         opened = run(opened, ApplyReviews())  # edits made by hand
     # Where there are no ids, a group of voices stands for its clips.
-    grouped = opened.clips.filter(pl.col("speaker").is_null(), pl.col("voice").is_in(speakers.implode()))
-    speakers = speakers.filter(~speakers.is_in(grouped["voice"].implode()))
+    grouped = opened.clips.filter(pl.col("speaker").is_null(), pl.col("voice_group").is_in(speakers.implode()))
+    speakers = speakers.filter(~speakers.is_in(grouped["voice_group"].implode()))
     clips = pl.concat([clips, grouped["id"]])
     rows = _named_rows(opened, speakers, clips)
     people = speaker_digests(pl.concat([speakers, _former_ids(opened, rows)])).drop_nulls().unique()

@@ -148,7 +148,7 @@ def with_carried_voice_check(state: AnyState) -> AnyState:
     """Voices are checked if an earlier build checked them, and after any draw that grouped clips by voice."""
     checks = [(step, parts) for step, parts in with_parts(state.steps) if isinstance(step, CheckVoices)]
     was_drawn = any(isinstance(step, Resplit) for step in state.steps)
-    is_grouped = was_drawn and bool((state.clips["voice"].is_not_null() & state.clips["speaker"].is_null()).any())
+    is_grouped = was_drawn and bool((state.clips["voice_group"].is_not_null() & state.clips["speaker"].is_null()).any())
     is_asked = any(step.drop for step, _ in checks) or (is_grouped and state.rules.speaker_overlap != "allow")
     if not (is_asked or state.history.checks_voices):
         return state

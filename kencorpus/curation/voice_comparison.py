@@ -69,7 +69,7 @@ def _earlier_held_out_rows(state: State) -> pl.DataFrame:
     # A training copy of a held-out recording has an entry too, under the id of its own speaker.
     absent = absent.filter(pl.col("split") != TRAIN).sort("speaker").unique("recording", keep="first")
     rows = absent.select(
-        *("voice", "duration"),
+        *("voice_group", "duration"),
         id="earlier " + pl.col("recording"),
         split="held_out",
         audio_hash="recording",
@@ -130,7 +130,7 @@ def _voices(clips: pl.DataFrame) -> pl.DataFrame:
     voices = by_fit.unique("label", keep="first").sort("label")
     is_unnamed = pl.col("is_earlier") & pl.col("speaker").is_not_null()
     return voices.select(
-        *("label", "speaker_number", "rank", "size", "name", "split", "speaker", "voice", "digest", "is_earlier"),
+        *("label", "speaker_number", "rank", "size", "name", "split", "speaker", "voice_group", "digest", "is_earlier"),
         clip_id=pl.when(~pl.col("is_earlier")).then("id"),
         shown=pl.when(is_unnamed).then(pl.lit(_AN_EARLIER_SPEAKER)).otherwise("name"),
     )

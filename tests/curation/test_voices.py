@@ -199,3 +199,18 @@ def test_the_examples_run(source, machine, tmp_path, monkeypatch, cli):
     cache = f"--cache {machine['cache']}"
     swaps = {"12,47": "ann,anna", " -o ": f" {cache} -o ", "audit ": f"audit {cache} "}
     assert run_page("docs/voices.md", cli, swaps | {'"Kalenjin/"': f'"Kalenjin/", cache={str(machine["cache"])!r}'})
+
+
+def test_a_users_own_column_called_voice_is_not_taken_for_groups(tmp_path):
+    folder = audio_folder(tmp_path / "source", "a.wav", "b.wav")
+    (folder / "metadata.csv").write_text("path,text,split,voice\na.wav,ak ko mi,train,soft\nb.wav,we ko mi,test,loud")
+    corpus = kc.scan(folder / "metadata.csv", workers=1)
+    assert corpus.table["voice"].to_list() == ["soft", "loud"]
+
+    (folder / "metadata.csv").write_text("path,text,split\na.wav,ak ko mi,train\nb.wav,we ko mi,test")
+    built = kc.scan(folder / "metadata.csv", workers=1).with_columns(voice=[0.5, 2.0]).export(tmp_path / "out")
+    assert kc.open(built.out).table["voice"].to_list() == [0.5, 2.0]
+    assert built.report["speaker_overlap"].status == "not_checked"
+    assert "voice" not in manifest(built.out)[0]
+    rows = corpus.table.select("id", "text", "voice", pred_text="text")
+    assert kc.score(rows).speakers == 0

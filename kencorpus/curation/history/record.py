@@ -28,7 +28,7 @@ RECORDINGS = {
     "recording": pl.String,  # the hash of its samples; null only for a withdrawn row that had no audio
     "id": pl.UInt64,
     "speaker": pl.UInt64,
-    "voice": pl.String,  # the name of its group, if a draw had no speaker ids
+    "voice_group": pl.String,  # the name of its group, if a draw had no speaker ids
     "text": pl.UInt64,
     "file": pl.String,  # the hash of the whole recording, if this is a span of one
     "start": pl.Float64,  # of that span
@@ -206,7 +206,7 @@ class History:
         """For a redraw. Each entry still has its last `split`, so that the rows that move can be listed."""
         flags = dict.fromkeys(("is_placed", "is_drawn", "is_frozen", "lost_sentence", "sounded_held_out"), False)
         unknown = pl.lit(None, pl.String)
-        recordings = self.recordings.with_columns(held_out=unknown, voice=unknown, **flags)
+        recordings = self.recordings.with_columns(held_out=unknown, voice_group=unknown, **flags)
         return replace(self, recordings=recordings, speakers=self.speakers.filter("is_withdrawn"), draw=None)
 
     def only_withdrawals(self) -> "History":

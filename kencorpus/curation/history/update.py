@@ -73,7 +73,7 @@ def new_entries(rows: pl.DataFrame) -> pl.DataFrame:
     facts = rows.select(
         id_digests(rows["id"]),
         speaker_digests(rows["speaker"]),
-        pl.selectors.by_name("voice", "duration", "split", "held_out", *_FLAGS, require_all=False),
+        pl.selectors.by_name("voice_group", "duration", "split", "held_out", *_FLAGS, require_all=False),
         text=id_digests(rows["raw_text"]),
         recording="audio_hash",
         file="whole_hash",

@@ -12,7 +12,16 @@ from kencorpus.curation.history.record import speaker_digests
 from kencorpus.curation.refusals import STRAY_SHARE
 from kencorpus.curation.state import State
 from kencorpus.errors import BuildRefused, counted
-from kencorpus.ledgers.schema import LANGUAGE, RECORDING, SOURCE_HASH, TRAIN, UNKNOWN_LANGUAGE, held_out_rank
+from kencorpus.ledgers.schema import (
+    LANGUAGE,
+    RECORDING,
+    SOURCE_HASH,
+    TRAIN,
+    UNKNOWN_LANGUAGE,
+    VOICE_DIGITS,
+    VOICE_PREFIX,
+    held_out_rank,
+)
 from kencorpus.voices.clustering import Indexes, connected
 from kencorpus.voices.comparison import RELIABLE_SECONDS, Scale, alike
 from kencorpus.voices.embedding import Vectors
@@ -38,38 +47,42 @@ def require_model_for_grouping(named: Path | None) -> None:
 
 def with_known_voices(state: State) -> State:
     """Each clip with no speaker id gets the voice that an earlier draw gave it, or none."""
-    known = state.recognition.entries.filter("same").drop_nulls("voice").sort("voice").unique("hash", keep="first")
-    voice = SOURCE_HASH.replace_strict(known["hash"], known["voice"], default=None, return_dtype=pl.String)
-    clips = state.clips.with_columns(voice=pl.when(pl.col("speaker").is_null()).then(voice).otherwise("voice"))
-    return replace(state, clips=clips)
+    known = (
+        state.recognition.entries.filter("same")
+        .drop_nulls("voice_group")
+        .sort("voice_group")
+        .unique("hash", keep="first")
+    )
+    voice = SOURCE_HASH.replace_strict(known["hash"], known["voice_group"], default=None, return_dtype=pl.String)
+    return _with_groups(state, pl.when(pl.col("speaker").is_null()).then(voice).otherwise("voice_group"))
 
 
 def with_new_voices(state: State, weighed: pl.DataFrame, placed: pl.Series) -> State:
     """Groups the `weighed` clips of languages with no speaker ids, if any is new. `placed` has their old splits."""
     rows = state.clips.with_columns(_placed=placed).filter(NEEDS_VOICES, pl.col("parent_id").is_null())
     rows = rows.filter(RECORDING.is_in(weighed.select(RECORDING).to_series().implode()))
-    is_new = pl.col("_placed").is_null() & pl.col("voice").is_null()
+    is_new = pl.col("_placed").is_null() & pl.col("voice_group").is_null()
     if rows.filter(is_new).is_empty():
         return state
     _refuse_what_cannot_be_grouped(rows.filter(is_new.any().over(LANGUAGE)))
     require_model_for_grouping(state.workspace.voice_model)
     rows, vectors = embedded(rows.sort("audio_hash").unique(RECORDING, keep="first", maintain_order=True), state)
-    voices = rows.select(recording=RECORDING, voice=voice_names(rows, vectors))
-    voice = RECORDING.replace_strict(voices["recording"], voices["voice"], default=None, return_dtype=pl.String)
-    return replace(state, clips=state.clips.with_columns(voice=pl.coalesce("voice", pl.when(NEEDS_VOICES).then(voice))))
+    voices = rows.select(recording=RECORDING, voice_group=voice_names(rows, vectors))
+    voice = RECORDING.replace_strict(voices["recording"], voices["voice_group"], default=None, return_dtype=pl.String)
+    return _with_groups(state, pl.coalesce("voice_group", pl.when(NEEDS_VOICES).then(voice)))
 
 
 def voice_names(rows: pl.DataFrame, vectors: Vectors) -> pl.Series:
     """A group takes the name that most of its known clips have. A new name is a hash, so that corpora can be joined."""
-    rows = rows.select("voice", "audio_hash", group=pl.Series(group_by_voice(vectors)))
-    known = pl.col("voice").drop_nulls().mode().min().over("group")
-    new = "voice-" + pl.col("audio_hash").min().over("group").str.tail(8)
-    return rows.select(pl.coalesce("voice", known, new)).to_series()
+    rows = rows.select("voice_group", "audio_hash", group=pl.Series(group_by_voice(vectors)))
+    known = pl.col("voice_group").drop_nulls().mode().min().over("group")
+    new = VOICE_PREFIX + pl.col("audio_hash").min().over("group").str.tail(VOICE_DIGITS)
+    return rows.select(pl.coalesce("voice_group", known, new)).to_series()
 
 
 def links_between(rows: pl.DataFrame, state: State) -> pl.DataFrame:
     """Each `group` of these rows, by its speaker id or voice, with each `other` that sounds like it."""
-    rows = rows.filter(pl.col("_group") == pl.coalesce("speaker", "voice"), CAN_BE_COMPARED)
+    rows = rows.filter(pl.col("_group") == pl.coalesce("speaker", "voice_group"), CAN_BE_COMPARED)
     rows, vectors = embedded(rows.filter(is_sampled(sample_size(rows))).sort("audio_hash"), state)
     if rows.is_empty():
         return pl.DataFrame(schema=_LINKS)
@@ -127,8 +140,19 @@ def refuse_too_few_voices(rows: pl.DataFrame, links: pl.DataFrame, splits: Colle
         raise BuildRefused(_with_ways(opening, ways if ids else ways | _NAME_A_COLUMN | _CLIP_BY_CLIP))
 
 
+def _with_groups(state: State, groups: pl.Expr) -> State:
+    """They are also shown as `voice`, unless the source or the user has a column of that name."""
+    old = state.clips
+    clips = old.with_columns(voice_group=groups)
+    if "voice" not in old.columns:
+        is_shown = clips["voice_group"].count() > 0
+    else:
+        is_shown = "voice" not in state.settings.own_columns and old["voice"].equals(old["voice_group"])
+    return replace(state, clips=clips.with_columns(voice="voice_group") if is_shown else clips)
+
+
 def _refuse_what_cannot_be_grouped(rows: pl.DataFrame) -> None:
-    was_split_by_clip = ((pl.col("_placed") != TRAIN).any() & pl.col("voice").is_null().all()).over(LANGUAGE)
+    was_split_by_clip = ((pl.col("_placed") != TRAIN).any() & pl.col("voice_group").is_null().all()).over(LANGUAGE)
     if rows.filter(was_split_by_clip).height:
         opening = (
             "Refused: there are no speaker ids, and the earlier splits were not drawn by voice, so they may share "

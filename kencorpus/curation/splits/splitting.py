@@ -170,7 +170,7 @@ class Resplit(SplitStep):
         is_left_out = at_first["is_left_out"].fill_null(False)
         state = self._with_voices(state, is_left_out)
         # A row of unknown speaker could be anyone's, so it is never held out while others are known.
-        nameless = pl.coalesce("voice", RECORDING) if self._may_divide_voices(state) else pl.col("voice")
+        nameless = pl.coalesce("voice_group", RECORDING) if self._may_divide_voices(state) else pl.col("voice_group")
         rows = state.clips.with_columns(_group=pl.when(HAS_SPEAKERS).then("speaker").otherwise(nameless))
         weighed = _weighed(rows.filter(~is_left_out), state.decisions)
         assigners = _assigners(weighed, draw)
@@ -409,7 +409,9 @@ def _unused_settings(draw: Draw, earlier: Draw | None) -> list[Finding]:
 
 def _judged(kept: pl.DataFrame, assigners: dict[str, Assigner]) -> list[Finding]:
     parts = {language: kept.filter(language == LANGUAGE) for language in sorted(assigners)}
-    is_by_clip = pl.col("speaker").is_null().all() & (pl.col("voice").is_null() & (pl.col("split") != TRAIN)).any()
+    is_by_clip = (
+        pl.col("speaker").is_null().all() & (pl.col("voice_group").is_null() & (pl.col("split") != TRAIN)).any()
+    )
     nameless = {language: _NO_SPEAKERS for language, rows in parts.items() if rows.select(is_by_clip).item()}
     targets = {language: assigners[language].judge(rows) for language, rows in parts.items()}
     if len(parts) == 1:
