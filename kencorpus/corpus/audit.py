@@ -122,7 +122,7 @@ def _audit_texts(listing: Listing, policy: PolicySpec | None, tokenizer: Sentenc
 
 def _with_voices_of(build: StoredBuild, corpus: Corpus) -> Corpus:
     """A build knows its groups of voices, and which ids are different people."""
-    clips = corpus.clips.update(build.ledger.clips.select("id", "voice"), on="id")
+    clips = corpus.clips.update(build.ledger.clips.select("id", "voice_group"), on="id")
     history = History(different_speakers=history_at(build.folder).different_speakers)
     return with_history(replace(corpus, clips=clips), history)
 
@@ -141,7 +141,7 @@ def _with_dropped_rows(on_disk: pl.DataFrame, built: Ledger) -> Ledger:
     ids = on_disk.select(pl.when(is_known).then("id").otherwise(pl.col("id").str.replace(DUPLICATE_ID_SUFFIX, "")))
     then = ids.join(built.clips, on="id", how="left", maintain_order="left")
     rows = on_disk.with_columns(
-        *(pl.coalesce(then[name], name) for name in ("source_file", "source_row", "parent_hash", "voice")),
+        *(pl.coalesce(then[name], name) for name in ("source_file", "source_row", "parent_hash", "voice_group")),
         # Converted audio no longer shows these faults, and still has them.
         sample_rate=pl.min_horizontal("sample_rate", then["sample_rate"]),
         clipped_share=pl.max_horizontal("clipped_share", then["clipped_share"]),

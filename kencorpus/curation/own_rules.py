@@ -25,8 +25,9 @@ from kencorpus.scanner.job_runner import CallFunction, run_job
 
 Measurer = Callable[[Floats], Any]
 
-_SETTABLE = {*TRAITS, "voice"}
-_TAKEN = {*CLIPS, "outcome", "reason", "audio_filepath", "audio_checksum", "label_misfit", PART, ID_IN_PART} - _SETTABLE
+_TAKEN = {*CLIPS, "outcome", "reason", "audio_filepath", "audio_checksum", "label_misfit", PART, ID_IN_PART} - set(
+    TRAITS
+)
 _TOPICS: dict[str, Topic] = {"split": "split", "text": "text", "raw_text": "text", "foreign_text": "text"}
 # Polars runs a subquery while it parses it, and a subquery can read any file.
 _READS_A_FILE = re.compile(r"(?i)\bread_(csv|json|ndjson|parquet|ipc)")
@@ -288,7 +289,7 @@ class SetColumns(OwnStep):
         return replace(state, clips=others.join(self.replaced, on="id", how="left", maintain_order="left"))
 
     def discard(self, state: State) -> State:
-        clips = state.clips.drop((name for name in self.names if name not in CLIPS), strict=False)
+        clips = state.clips.drop((name for name in self.names if name not in TRAITS), strict=False)
         is_its_edit = (pl.col("step") == "columns") & pl.col("reason").is_in(self.names)
         for (trait,), edits in state.decisions.frame.filter(is_its_edit).group_by("reason"):
             first = edits.unique("id", keep="first").select("id", pl.col("before").alias(str(trait)))
@@ -443,7 +444,7 @@ def assign(clips: pl.DataFrame, values: pl.DataFrame) -> tuple[pl.DataFrame, lis
     # A row with no value keeps the one it has, and the placeholder of a withdrawn row gets none.
     is_set = clips["id"].is_in(values["id"].implode()) & clips["audio_fault"].ne_missing(WITHDRAWN)
     old = {name: clips[name] if name in TRAITS else None for name in names}
-    new = new.with_columns(pl.col(_SETTABLE.intersection(names)).cast(pl.String))
+    new = new.with_columns(pl.col(traits).cast(pl.String))
     new = new.select(pl.when(is_set).then(name).otherwise(old[name]).alias(name) for name in names)
     changed = clips.with_columns(new)
     changed = changed.with_columns(unify_traits(changed).select(traits)) if traits else changed

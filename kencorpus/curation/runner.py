@@ -143,7 +143,7 @@ def _changed_rows(before: State, after: State) -> pl.DataFrame:
         steps = ["policy", "reviews", "prompts", "history", "no_split"]
         dropped = state.decisions.drops().filter(pl.col("step").is_in(steps))["id"]
         is_dropped = pl.col("id").is_in(dropped.implode())
-        return state.clips.select("id", "split", "voice", "raw_text", "text", is_dropped=is_dropped)
+        return state.clips.select("id", "split", "voice_group", "raw_text", "text", is_dropped=is_dropped)
 
     old = watched(before)
     changed = watched(after).join(old, on=old.columns, how="anti", nulls_equal=True)

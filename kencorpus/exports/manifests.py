@@ -26,6 +26,7 @@ def manifest_rows(clips: pl.DataFrame, label_policy: pl.Series, prompt: str) -> 
         # Without this, NeMo gives about half of the rows the `auto` prompt.
         prompt_mode=pl.lit("langID"),
         label_policy=label_policy,
+        voice="voice_group",
     )
     return validate(rows.select(*MANIFEST), "manifest")
 

@@ -168,7 +168,9 @@ def _describe(draft: Draft) -> dict[str, Any]:
 def _write_accounts(build: Build, draft: Draft, audio_files: pl.DataFrame, staging: Path) -> None:
     # Other columns of the source may be personal data, and stay there.
     further = dict.fromkeys(["label_misfit", PART, ID_IN_PART, *draft.settings.own_columns])
-    clips = build.ledger.clips.select(pl.selectors.by_name(*CLIPS | further, require_all=False))
+    clips = build.ledger.clips.select(*CLIPS, pl.selectors.by_name(*further, require_all=False))
+    if clips["voice_group"].count() and "voice" not in clips.columns:
+        clips = clips.with_columns(voice="voice_group")
     clips = clips.join(audio_files, on="id", how="left", maintain_order="left")
     tables = {
         built.CLIPS_FILE: clips,

@@ -69,7 +69,10 @@ MATCHED: Columns = {
 }
 
 # Where a draw had no speaker ids: the name of the group of clips that sound like this one.
-GROUPED: Columns = {"voice": pl.String}
+# Users see it as `voice`. It has a name of its own here, since they may have a column of that name.
+GROUPED: Columns = {"voice_group": pl.String}
+VOICE_PREFIX = "voice-"
+VOICE_DIGITS = 8  # hexadecimal ones, which follow the prefix
 
 # Set on the pieces that a long clip is cut into.
 PIECE: Columns = {"parent_id": pl.String, "parent_offset": pl.Float64, "parent_hash": pl.String}
@@ -87,7 +90,7 @@ DUPLICATE_ID_SUFFIX = r"~\d+$"
 # The samples that a row came from: a piece's are its parent's. Unlike `sound_id`, this depends on no other row.
 SOURCE_HASH = pl.coalesce("parent_hash", "audio_hash")
 LANGUAGE = pl.col("language").fill_null(UNKNOWN_LANGUAGE)
-SPEAKER_OR_VOICE = pl.coalesce("speaker", "voice")
+SPEAKER_OR_VOICE = pl.coalesce("speaker", "voice_group")
 
 # A clip table may carry further string columns from the source. Its rows are in source order.
 CLIPS: Columns = {**LISTED, **LABELLED, **MEASURED, **MATCHED, **GROUPED, **PIECE, **LOCATOR}
@@ -122,11 +125,11 @@ MANIFEST: Columns = {
     "raw_text": pl.String,
     "source_split": pl.String,
     **dict.fromkeys(TRAITS, pl.String),
-    **GROUPED,
+    "voice": pl.String,
     "parent_id": pl.String,
     "parent_offset": pl.Float64,
 }
-OPTIONAL_IN_MANIFEST = (*TRAITS, *GROUPED, "parent_id", "parent_offset")
+OPTIONAL_IN_MANIFEST = (*TRAITS, "voice", "parent_id", "parent_offset")
 
 TableKind = Literal["clips", "ledger", "manifest"]
 

@@ -15,7 +15,7 @@ from kencorpus.ledgers.built import BUILD_FILE, LEDGER_FILE, StoredBuild, is_bui
 from kencorpus.ledgers.decisions import CONFLICTING_LABELS
 from kencorpus.ledgers.ledger import total_seconds
 from kencorpus.ledgers.policies import POLICY_FILE, Policies, PolicySpec
-from kencorpus.ledgers.schema import TRAIN, TRAITS, UNKNOWN_LANGUAGE
+from kencorpus.ledgers.schema import TRAIN, TRAITS, UNKNOWN_LANGUAGE, VOICE_DIGITS, VOICE_PREFIX
 from kencorpus.ledgers.traits import unify_groups, unify_speakers
 from kencorpus.normalizers import Policy, standard_policy
 from kencorpus.normalizers.definition import released_name
@@ -221,9 +221,9 @@ def _with_groups(table: pl.DataFrame) -> pl.DataFrame:
         is_marked = pl.coalesce(name for name in ("raw_text", "reference") if name in table).str.contains(_CODE_SWITCH)
         marks = pl.when(is_marked).then(pl.lit("marked")).otherwise(pl.lit("not marked"))
         table = table.with_columns(code_switching=marks)
-    # A build with no speaker ids has grouped its clips by voice.
-    named = table.get_column("speaker", default=nulls).fill_null(table.get_column("voice", default=nulls))
-    speakers = unify_speakers(named)
+    # A build with no speaker ids has grouped its clips by voice. Any other column of that name is not about speakers.
+    voices = table.get_column("voice", default=nulls).str.extract(f"^{VOICE_PREFIX}[0-9a-f]{{{VOICE_DIGITS}}}$", 0)
+    speakers = unify_speakers(table.get_column("speaker", default=nulls).fill_null(voices))
     return table.with_columns(*groups, speaker=speakers, language=languages)
 
 
