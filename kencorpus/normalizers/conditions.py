@@ -20,7 +20,7 @@ from kencorpus.normalizers.characters import (
     one_character_of,
     whole_words,
 )
-from kencorpus.normalizers.markers import BRACKET, marker_pattern, marker_with_notes_pattern, span_pattern
+from kencorpus.normalizers.markers import BRACKET, marker_pattern, marker_with_notes_pattern
 from kencorpus.normalizers.step import Step, Texts
 
 LOST_LETTER = r"\?[a-z\xe0-\xf6\xf8-\xff\u0129\u012b\u016b\u016d\u0169\u020b\u1fd6\u1fe6]"
@@ -32,7 +32,6 @@ _FEWEST_REPEATED_WORDS = _LOOP_WORDS - _LOOP_WORDS // _LOOP_REPEATS
 _CONDITIONS = ("contains", "phrases", "markers", "letters_outside", "fewer_words_than", "pattern", "has")
 _OPTIONS = {
     "except_words_with": ["contains"],
-    "except_between": ["contains"],
     "with_notes": ["markers"],
     "on_raw_text": ["contains", "phrases"],
 }
@@ -59,7 +58,6 @@ class Condition(Step):
     pattern: str = field(default="", kw_only=True)
     has: Literal["digit", "loop", "lost_letter"] = field(default=None, kw_only=True)  # type: ignore[arg-type]
     except_words_with: str = field(default="", kw_only=True)
-    except_between: Texts = field(default=(), kw_only=True)
     with_notes: bool = field(default=False, kw_only=True)
     on_raw_text: bool = field(default=False, kw_only=True)
 
@@ -72,7 +70,6 @@ class Condition(Step):
         for option, conditions in _OPTIONS.items():
             if getattr(self, option) and not any(getattr(self, key) for key in conditions):
                 raise InputError(f"'{option}' goes only with {' or '.join(map(repr, conditions))}.")
-        marker_pattern(self.except_between)  # refuses bad names before any text is labelled
         if self.fewer_words_than == 1 or self.fewer_words_than > 100:
             raise InputError(f"'fewer_words_than' is {self.fewer_words_than}, and must be from 2 to 100.")
         if self.pattern:
@@ -121,7 +118,7 @@ class Condition(Step):
     @cached_property
     def _test(self) -> _Test:
         if self.contains:
-            confirm = self._in_a_native_word if self.except_words_with or self.except_between else None
+            confirm = self._in_a_native_word if self.except_words_with else None
             return _Test(any_of(self.contains, self.on_raw_text), confirm, one_character_of(self.contains))
         if self.phrases and self.on_raw_text:
             words = compiled(whole_words(self.phrases))
@@ -140,10 +137,8 @@ class Condition(Step):
         return _Test(self.pattern) if self.pattern else _NAMED_TESTS[self.has]
 
     def _in_a_native_word(self, text: str) -> bool:
-        if self.except_between:
-            text = compiled(span_pattern(self.except_between)).sub(" ", text)
         foreign = set(self.except_words_with)
-        words = compiled(f"{LETTER_OR_MARK}+").findall(text) if foreign else [text]
+        words = compiled(f"{LETTER_OR_MARK}+").findall(text)
         return any(foreign.isdisjoint(word) and self._gate.search(word) for word in words)
 
 

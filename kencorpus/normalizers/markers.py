@@ -90,9 +90,11 @@ class Tags(Edit):
 
     kind: ClassVar[str] = "tags"
     gate = trigger = r"[\[(<{]"
+    unpaired: ClassVar[str] = f"{_ANGLE_TAG}|{_TIME_STAMP}"
+    """@private A pattern of the tags that need no second one."""
 
     def edit(self, text: str) -> str:
-        edited = compiled(f"{_ANGLE_TAG}|{_TIME_STAMP}").sub(" ", text)
+        edited = compiled(self.unpaired).sub(" ", text)
         if "/" in edited:
             square = compiled(_SQUARE_TAG)
             closed = {name.lower() for closing, name, empty in square.findall(edited) if closing or empty}
@@ -117,12 +119,6 @@ def marker_with_notes_pattern(names: Sequence[str]) -> str:
     after_a_note = [f"{_NOT_BRACKET}{{0,30}}{_NOTE_SEPARATOR}{_marker_names(words)}"] if words else []
     marker = "|".join([_marker_names(names), *after_a_note])
     return f"{_MARKER_OPENING}(?:{marker})(?:{_NOTE_SEPARATOR}{_NOT_BRACKET}{{0,40}})?{_MARKER_CLOSING}"
-
-
-def span_pattern(names: Sequence[str]) -> str:
-    """A pattern for two of these markers with the words between them, as in `[cs]bank[cs]`."""
-    marker = marker_pattern(names)
-    return rf"{marker}[^\[\]<>]{{0,300}}?{marker}"
 
 
 def _marker_names(names: Sequence[str]) -> str:

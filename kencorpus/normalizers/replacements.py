@@ -10,8 +10,7 @@ import regex
 from kencorpus.errors import InputError
 from kencorpus.normalizers import characters
 from kencorpus.normalizers.characters import LETTER_OR_MARK, any_of, collapse_spaces, compiled, one_character_of
-from kencorpus.normalizers.markers import marker_pattern, span_pattern
-from kencorpus.normalizers.step import Edit, TextMap, Texts
+from kencorpus.normalizers.step import Edit, TextMap
 
 _MOST_SECONDS_A_TEXT = 2
 
@@ -46,39 +45,28 @@ class _Mapping(Edit):
 class Characters(_Mapping):
     """Replace characters or short strings, longest first and in one pass.
 
-    A word counts as foreign, and is not changed, if it holds a letter of `except_words_with` or stands between two of
-    the markers named in `except_between`.
+    A word counts as foreign, and is not changed, if it holds a letter of `except_words_with`.
     """
 
     kind: ClassVar[str] = "characters"
 
     except_words_with: str = field(default="", kw_only=True)
-    except_between: Texts = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.map:
             raise InputError("'map' is empty. Give at least one replacement.")
-        marker_pattern(self.except_between)  # refuses bad names before any text is labelled
 
     @property
     def gate(self) -> str:
         return any_of(self.map, self.on_raw_text)
 
     def edit(self, text: str) -> str:
-        parts = compiled(self._span).split(text) if self.except_between else [text]
-        parts[::2] = map(self._edit_part, parts[::2])
-        edited = "".join(parts)
-        return text if edited == text else collapse_spaces(characters.recomposed(text, edited))
-
-    @cached_property
-    def _span(self) -> str:
-        return f"({span_pattern(self.except_between)})"
-
-    def _edit_part(self, text: str) -> str:
         if self.except_words_with:
-            return compiled(f"{LETTER_OR_MARK}+").sub(self._edit_native_word, text)
-        return self._gate.sub(self._replacement, text)
+            edited = compiled(f"{LETTER_OR_MARK}+").sub(self._edit_native_word, text)
+        else:
+            edited = self._gate.sub(self._replacement, text)
+        return text if edited == text else collapse_spaces(characters.recomposed(text, edited))
 
     def _edit_native_word(self, word: Match[str]) -> str:
         is_native = set(self.except_words_with).isdisjoint(word[0])

@@ -24,7 +24,7 @@ import regex
 
 from kencorpus.languages import Language
 from kencorpus.normalizers.characters import APOSTROPHES, normalize
-from kencorpus.normalizers.markers import span_pattern
+from kencorpus.normalizers.markers import marker_pattern
 from kencorpus.normalizers.mojibake import repair_mojibake
 from kencorpus.normalizers.word_model import BOUNDARY, WordModel, context_of
 
@@ -49,8 +49,8 @@ _LOST = "?\ufffd"
 _AS_IN_LABELS = str.maketrans(dict.fromkeys(APOSTROPHES, "'"))
 _LETTER = r"[\p{L}\p{M}]"
 _WORD = regex.compile(rf"{_LETTER}+(?:['-]{_LETTER}+)*(?:(?<=ng)')?")
-_SWITCH = span_pattern(["cs", "code switch"])
-_SKIPPED = rf"{_SWITCH}|\[[^\[\]]{{1,40}}\]|<[^<>]{{1,40}}>|\((?i:\?+|[a-z ]*pause|cs)\)"
+_SWITCH = marker_pattern(["cs", "code switch"])
+_SKIPPED = rf"{_SWITCH}[^\[\]<>]{{0,300}}?{_SWITCH}|\[[^\[\]]{{1,40}}\]|<[^<>]{{1,40}}>|\((?i:\?+|[a-z ]*pause|cs)\)"
 _TYPED = rf"[\p{{L}}\p{{M}}{_LOST}]"
 _TOKEN = regex.compile(rf"(?P<skipped>{_SKIPPED})|{_TYPED}+(?:['-]{_TYPED}+)*(?:(?<=[Nn][Gg])')?")
 _LONE_MARK = regex.compile(rf"(?<![{_LOST}])[{_LOST}]\p{{L}}")

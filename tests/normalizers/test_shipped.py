@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from kencorpus.base.files import MAX_TEXT_CHARACTERS, fingerprint
 from kencorpus.normalizers import Label, alphabet, policy, shipped_policies, standard_policy
 from kencorpus.normalizers.definition import FINGERPRINTS
-from kencorpus.normalizers.markers import span_pattern
 from tests.normalizers.texts import hostile_texts
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -61,10 +60,7 @@ def test_a_column_and_a_string_get_the_same_label(name):
 @pytest.mark.parametrize("name", STANDARD)
 def test_labels_are_stable_on_hostile_text(name):
     labels = policy(name).label(HOSTILE).select("text", "rejected")
-    # Kikuyu's v3 leaves the letters of words marked as foreign, and a label no longer has those markers.
-    has_span = pl.Series(HOSTILE).str.contains(span_pattern(["cs"])) & (name == "kikuyu/standard-v3")
-    stable = labels["text"].filter(~has_span)
-    assert policy(name).label(stable)["text"].equals(stable)
+    assert policy(name).label(labels["text"])["text"].equals(labels["text"])
     for form in ("NFC", "NFD"):
         again = policy(name).label(unicodedata.normalize(form, text) for text in HOSTILE)
         assert again.select("text", "rejected").rows() == labels.rows()
@@ -188,13 +184,19 @@ def test_a_language_means_its_newest_policy_unless_the_file_shows_that_it_is_old
         ("U~YU~ m~und~u ni^ maai~, ~ ni", "ũyũ mũndũ nĩ maaĩ ni"),
         ("[cs]naïve[cs]", "naïve"),
         ("nï naïve", "nĩ naïve"),
-        ("Nî [CS]Haïti, María[/CS] na <cs>über maître</cs> mûno", "nĩ haïti maría na über maître mũno"),
+        ("Nî [CS]Raúl[/CS] na <cs>Düsseldorf</cs> mûno", "nĩ raúl na düsseldorf mũno"),
         ("[cs]bank[cs] mûndû [cs]loan[cs] ûyû [cs]", "bank mũndũ loan ũyũ"),
         ("[cs]bank[cs] atüa", None),
     ],
 )
 def test_kikuyu_vowels(text, label):
     assert policy("kikuyu")(text) == policy("kikuyu")(pl.Series([text])).item() == label
+
+
+@pytest.mark.parametrize("word", ["maître", "naïve", "María", "Haïti"])
+def test_a_hypothesis_needs_no_markers_to_match_its_reference(word):
+    label = policy("kikuyu")(f"nĩ [cs]{word}[cs]")
+    assert policy("kikuyu")([f"nĩ {word}", label]) == [label, label]
 
 
 @pytest.mark.parametrize("name", [name for name in STANDARD if name.endswith("v3")])
