@@ -29,7 +29,8 @@ _PATTERN_PART = regex.compile(
     regex.DOTALL,
 )
 # To stand for a class, take the first of these that it matches. The ones that most often reach a label come first.
-_SAMPLE_CHARACTERS = f"{ascii_lowercase}{digits} ĩũ'!%,.{ascii_uppercase}" + "".join(
+_LABEL_CHARACTERS = f"{ascii_lowercase}{digits} ĩũ'"
+_RAW_CHARACTERS = f"!%,.{ascii_uppercase}" + "".join(
     map(chr, [*range(0x21, 0x370), *range(0x2000, 0x2200), 0xFFFD, 0x1F600])
 )
 
@@ -185,7 +186,9 @@ def _samples(pattern: str, ignore_case: bool) -> Iterator[str]:
             sample = ""
             continue
         with suppress(regex.error):  # such as a part in Polars' own syntax
-            found = regex.search(part, _SAMPLE_CHARACTERS + part, flags)
+            # A class such as [^a-z0-9 ] lists what a label may hold, so it is about labels, not raw punctuation.
+            samples = _LABEL_CHARACTERS + "ŋ-" * part.startswith("[^") + _RAW_CHARACTERS
+            found = regex.search(part, samples + part, flags)
             sample += found[0] if found else ""
     yield from filter(None, [sample])
 

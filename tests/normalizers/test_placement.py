@@ -28,6 +28,9 @@ CASES = [
     ("kln", Reject("out", contains=["%", "kh"]), "Kho", None),
     ("kln", Reject("out", phrases=["Eng’"]), "ko Eng’, ne", None),
     ("kln", Reject("out", pattern="[A-Z]{3}"), "ko HIV", None),
+    ("kik", Reject("out", pattern="[^a-zĩũ0-9' -]"), "Nĩ wega, mũno.", "nĩ wega mũno"),
+    ("kik", Reject("out", pattern="[^a-zĩũ0-9' -]"), "Nĩ café.", None),
+    ("kln", Replace(r"[^\w' ]", ""), "Ko,ne me-et.", "ko ne meet"),
 ]
 
 
