@@ -59,6 +59,7 @@ def _read_file(path: Path, columns: Mapping[str, str]) -> Listing:
     else:
         rows = pl.DataFrame({"raw_text": pl.Series(lines, dtype=pl.String).str.strip_chars()})
         rows = rows.with_row_index("source_row", 1).filter(pl.col("raw_text") != "")
+        rows = _with_leading_ids(rows)
     rows = as_rows(rows).with_columns(
         id=pl.coalesce("id", pl.format("{}-{}", pl.lit(path.stem), "source_row")),
         source_file=pl.lit(path.name),
@@ -68,9 +69,17 @@ def _read_file(path: Path, columns: Mapping[str, str]) -> Listing:
 
 
 def _starts_with_a_header(lines: list[str]) -> bool:
-    """Only tabs and bars count here, because sentences have commas."""
+    """A sentence has commas and semicolons too, so with those a header must name a second column."""
     first = next(filter(str.strip, lines), "")
-    return any("text" in match_columns(split_line(first, delimiter), fields_with({})) for delimiter in "\t|")
+    named = {delimiter: match_columns(split_line(first, delimiter), fields_with({})) for delimiter in "\t|,;"}
+    return any("text" in found and (delimiter in "\t|" or len(found) > 1) for delimiter, found in named.items())
+
+
+def _with_leading_ids(rows: pl.DataFrame) -> pl.DataFrame:
+    """As in Kaldi's `text`, the first words are ids if each has a digit and no two are the same."""
+    parts = rows["raw_text"].str.extract_groups(r"^(?<id>[^\s|]*\d[^\s|]*)[\s|]*(?<raw_text>.*)").struct.unnest()
+    are_ids = rows.height > 1 and not parts["id"].has_nulls() and parts["id"].is_unique().all()
+    return rows.with_columns(parts) if are_ids else rows
 
 
 def _table_rows(path: Path, columns: Mapping[str, str]) -> tuple[pl.DataFrame, str]:

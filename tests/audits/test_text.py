@@ -104,6 +104,8 @@ def test_rows_without_tildes_are_found_though_no_speaker_lacks_them():
     [
         ("lines.txt", "", "{}", {}, "lines-32"),
         ("list.txt", "ID\tSentence", "s{n}\t{}", {}, "s30"),
+        ("list.txt", "id;text", "s{n};{}", {}, "s30"),
+        ("text", "", "s{n} {}", {}, "s30"),
         ("list.csv", "Speaker;Text", "a;{}", {}, "list-32"),
         ("list.csv", "english,kik", 'a,"{}"', {"columns": {"text": "kik"}}, "list-32"),
         ("list.jsonl", "", '{{"text": "{}"}}', {}, "list-32"),
