@@ -20,7 +20,8 @@ _ROWS_AT_ONCE = 50_000
 _LONGEST_WORD = 40
 
 # Evidence is the logarithm of how much likelier a row is if its writer left out tildes than if not.
-_ENOUGH_EVIDENCE = log(20)
+_ALWAYS_ENOUGH_EVIDENCE = log(20)
+_ODDS_TO_FLAG = 2
 _MOST_EVIDENCE_OF_A_WORD = log(30)
 _EVIDENCE_OF_A_LOAN_WORD = -0.7
 _RARE_LETTER_SHARE = 0.01
@@ -40,9 +41,13 @@ def find_missing_tildes(labels: pl.Series) -> pl.Series:
     spellings = spellings.with_columns(plain=pl.col("word").str.replace_many(["ĩ", "ũ"], ["i", "u"]))
     as_plain = pl.col("count").filter(pl.col("word") == pl.col("plain")).sum()
     known = spellings.group_by("plain").agg(uses=pl.col("count").sum(), plain_uses=as_plain).rename({"plain": "word"})
-    batches = (suspects.slice(start, _ROWS_AT_ONCE) for start in range(0, len(suspects), _ROWS_AT_ONCE))
-    found = [_lacking_tildes(batch, known, loan_word) for batch in batches]
-    return labels.is_in(pl.concat([labels.clear(), *found]).implode()).fill_null(False)
+    batches = (suspects.slice(start, _ROWS_AT_ONCE) for start in range(0, len(suspects) + 1, _ROWS_AT_ONCE))
+    evidence = pl.concat([_evidence(batch, known, loan_word) for batch in batches])
+    # The more rows clearly lack tildes, the likelier it is that a doubtful one does too.
+    clear = evidence.filter(pl.col("evidence") > _ALWAYS_ENOUGH_EVIDENCE).height
+    odds = max(clear, 1) / (labels.drop_nulls().n_unique() - clear)
+    enough = min(max(log(_ODDS_TO_FLAG / odds), 0), _ALWAYS_ENOUGH_EVIDENCE)
+    return labels.is_in(evidence.filter(pl.col("evidence") > enough)["label"].implode()).fill_null(False)
 
 
 def find_lost_letters(raw_texts: pl.Series, labels: pl.Series, policy: Policy) -> pl.Series:
@@ -112,7 +117,8 @@ def _loan_word_pattern(words: pl.Series) -> str:
     return "|".join(["[^aeiou]$", *letters])
 
 
-def _lacking_tildes(suspects: pl.Series, known: pl.DataFrame, loan_word: str) -> pl.Series:
+def _evidence(suspects: pl.Series, known: pl.DataFrame, loan_word: str) -> pl.DataFrame:
+    """The `evidence` for each `label` that has a word which other labels mostly spell with a tilde."""
     words = pl.DataFrame({"label": suspects, "word": _words(suspects).list.unique()}).explode("word")
     words = words.join(known, on="word", how="left").with_columns(pl.col("uses", "plain_uses").fill_null(0))
     is_loan = pl.col("word").str.contains(loan_word)
@@ -122,6 +128,9 @@ def _lacking_tildes(suspects: pl.Series, known: pl.DataFrame, loan_word: str) ->
     plain_share = (pl.col("plain_uses") + usual_share) / (pl.col("uses") + 1)
     evidence = (-plain_share.log()).clip(0, _MOST_EVIDENCE_OF_A_WORD) + is_loan * _EVIDENCE_OF_A_LOAN_WORD
     totals = words.group_by("label").agg(
-        evidence=evidence.round(6).sum(), has_a_known_word=(2 * pl.col("plain_uses") < pl.col("uses")).any()
+        evidence=evidence.round(6).sum(),
+        has_a_known_word=(2 * pl.col("plain_uses") < pl.col("uses")).any(),
+        # Swahili shares short words such as `ni`, and has many words that cannot be Kikuyu.
+        is_foreign=(is_loan & (pl.col("uses") == 0)).sum() > (pl.col("uses") > 0).sum(),
     )
-    return totals.filter("has_a_known_word", pl.col("evidence") > _ENOUGH_EVIDENCE)["label"]
+    return totals.filter("has_a_known_word", ~pl.col("is_foreign"))

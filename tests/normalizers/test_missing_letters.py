@@ -1,9 +1,11 @@
 """The flags that compare a row with the other rows of its language."""
 
+import polars as pl
 import pytest
 
 from kencorpus.base.files import read_text
 from kencorpus.normalizers import policy
+from kencorpus.normalizers.missing_letters import find_missing_tildes
 from tests.helpers import corpus_of
 from tests.normalizers.texts import NO_TILDES, kikuyu_sentences
 
@@ -18,6 +20,18 @@ def test_rows_typed_without_tildes_are_flagged_one_by_one():
     texts = [text.translate(NO_TILDES) if row % 5 == 0 else text for row, text in enumerate(kikuyu_sentences(100))]
     sound = ["na ciana wa Ngai mwega mbere", "this is just the first film in its list", "Mûndû ûyû nî mwega"]
     assert flagged([*texts, *sound], "missing_tildes") == list(range(0, 100, 5))
+
+
+def test_a_doubtful_row_is_flagged_only_where_many_rows_lack_tildes():
+    sound, doubtful = [*kikuyu_sentences(30), "nĩ ikara", *(f"nĩ ĩkara {n}" for n in range(9))], "na wa ikara"
+    damaged = [text.translate(NO_TILDES) for text in kikuyu_sentences(60, seed=1)]
+    assert not find_missing_tildes(pl.Series([doubtful, *sound])).any()
+    assert find_missing_tildes(pl.Series([doubtful, *damaged, *sound])).to_list() == [True] * 61 + [False] * 40
+
+
+def test_a_swahili_row_does_not_lack_tildes():
+    swahili = "huu ni uamuzi muhimu kuhusu utumishi kwa umma, na ni kazi ya kila mtu"
+    assert not find_missing_tildes(pl.Series([swahili, *kikuyu_sentences(30)])).any()
 
 
 def test_tildes_are_missed_only_in_a_language_that_has_them():
