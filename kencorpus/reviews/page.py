@@ -4,6 +4,7 @@ import base64
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,14 @@ from kencorpus.languages import language_facts
 from kencorpus.ledgers.decisions import REASONS
 from kencorpus.ledgers.policies import Policies
 from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE
-from kencorpus.normalizers import Policy, Reject, Step, marker_pattern, repair_mojibake
+from kencorpus.normalizers import Policy, Reject, Step, repair_mojibake
 from kencorpus.normalizers.characters import literal
+from kencorpus.normalizers.edits import Function
 from kencorpus.reports.pages import render
 from kencorpus.reviews import marking
 
 _LETTER = r"[\p{L}\p{M}]"
+_EDITS_NOT_ON_THE_PAGE = (normalizers.Replace, normalizers.Words, Function)
 
 _STORAGE_PREFIX = "kencorpus-review-1"  # under another, the work that browsers hold would not be found
 _FILE_FORMAT = {
@@ -102,7 +105,9 @@ def hint_steps(policy: Policy) -> list[dict[str, Any]]:
     Each has a JavaScript `pattern`, and one of `rejects`, `becomes` and `map`, or else it lowers the case.
     Loops, users' own patterns and other kinds of step are left out.
     """
-    steps = (step for step in map(_hint_step, policy.steps) if step)
+    # An edit that the page cannot make may mend what a later step would reject, so the hints end there.
+    followed = takewhile(lambda step: not isinstance(step, _EDITS_NOT_ON_THE_PAGE), policy.steps)
+    steps = (step for step in map(_hint_step, followed) if step)
     return [step | {"pattern": re.sub(r"\\U([0-9A-Fa-f]{8})", r"\\u{\1}", step["pattern"])} for step in steps]
 
 
@@ -113,7 +118,9 @@ def _hint_step(step: Step) -> dict[str, Any] | None:
         case normalizers.Apostrophes():
             return {"pattern": step.gate, "becomes": "'"}
         case normalizers.Markers():
-            return {"pattern": marker_pattern([*step.names, *step.mistyped]), "becomes": " "}
+            return {"pattern": step.well_formed, "becomes": " "}
+        case normalizers.Tags():
+            return {"pattern": step.unpaired, "becomes": " "}
         case normalizers.Punctuation():
             return {"pattern": r"[^\p{L}\p{M}\p{N} '\-]", "becomes": step.replace_with}
         case normalizers.Characters():

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from kencorpus import build, policy
 from kencorpus.base.files import fingerprint
 from kencorpus.curation.reviews.file import guarded, read_reviews
-from kencorpus.normalizers import shipped_policies
+from kencorpus.normalizers import Reject, Replace, shipped_policies
 from kencorpus.reviews.page import hint_steps
 from kencorpus.reviews.preparation import review
 from kencorpus.testing import write_anv
@@ -260,11 +260,14 @@ def test_the_hints_agree_with_each_shipped_policy(open_page):
       data.languages.tried = { hintSteps: steps };
       return texts.filter((text) => rejection({ language: "tried" }, text));
     }"""
+    texts += ["<FIL/> [laughter 00:01:02]", "a b [00:01:02] c"]
     for each in map(policy, shipped_policies()):
         # The editor starts from a text whose encoding has been mended.
         tried = [*texts, *(one.text for one in each.examples if "mojibake" not in each.apply(one.text).steps)]
         rejected = [text for text in tried if each.apply(text).rejected]
         assert page.evaluate(hinted, [hint_steps(each), tried]) == rejected, each.name
+    mending = policy("kik").extend("mine", Replace(" 2$", " igĩrĩ"), Reject("has_digits", has="digit"))
+    assert page.evaluate(hinted, [hint_steps(mending), ["andũ 2", "andũ [?]"]]) == ["andũ [?]"]
 
 
 def test_a_keyboard_that_composes_words_types_tildes(open_page):
