@@ -18,7 +18,10 @@ _QUIETEST_WORD = 10 ** (-35 / 10)  # of the loudest stretch. Less than this beyo
 
 
 def differ(one: Samples, other: Samples, offset: float) -> bool:
-    """Whether either has a sound that the other lacks. `other` starts about `offset` seconds into `one`."""
+    """Whether either has a sound that the other lacks. `other` starts about `offset` seconds into `one`.
+
+    They must overlap for as long as matching fingerprints do.
+    """
     lag = _exact_lag(one, other, round(offset * SAMPLE_RATE))
     start, other_start = max(lag, 0), max(-lag, 0)
     length = min(len(one) - start, len(other) - other_start)
@@ -51,8 +54,10 @@ def _loudest(samples: Samples) -> float:
 
 
 def _has_changed_stretch(one: Floats, other: Floats) -> bool:
+    power = one.sum(axis=1)
+    # Digital silence says nothing about the gain, and it may fill most of a clip.
+    is_loud = power >= np.median(power[power >= min(_FAINTEST_POWER, power.max())])
     # The median is not moved by the word that differs. Each band has its own gain, to allow for a filter.
-    is_loud = one.sum(axis=1) >= np.median(one.sum(axis=1))
     gain = np.median((one[is_loud] + 1e-6) / (other[is_loud] + 1e-6), axis=0)
     other = other * gain
     error = _by_stretch(np.square(np.sqrt(one) - np.sqrt(other)))

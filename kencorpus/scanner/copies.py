@@ -21,6 +21,7 @@ from kencorpus.scanner.workspace import Workspace
 
 _FOREIGN = "~"  # starts the names of fingerprints from elsewhere, as no hash does
 _BATCH_SECONDS = 1800  # of pairs whose samples are in memory at once
+_MOST_RELATIVES = 500  # that are each paired with all the others, which grows with their square
 
 
 def with_matches(clips: pl.DataFrame, workspace: Workspace, *others: Workspace) -> pl.DataFrame:
@@ -140,16 +141,45 @@ def _checked_by_samples(pairs: pl.DataFrame, clips: pl.DataFrame, workspace: Wor
     same = same.join(places, on="name").sort("audio_file", "row_group", "name", "other")
     different = []
     read_all = True
-    with_durations = zip(same.select("name", "other", "offset").rows(), same["duration"], strict=True)
-    for batch in in_batches(with_durations, _BATCH_SECONDS):
+    copy_of: dict[str, str] = {}
+
+    def original(name: str) -> str:
+        while name in copy_of:
+            name = copy_of[name]
+        return name
+
+    # Two copies of a third need no comparing, so a hundred copies cost a hundred comparisons.
+    rows = same.select("name", "other", "offset", "duration").iter_rows()
+    unsettled = ((row[:3], row[3]) for row in rows if original(row[0]) != original(row[1]))
+    for batch in in_batches(unsettled, _BATCH_SECONDS):
         wanted = recordings.filter(pl.col("id").is_in([name for pair in batch for name in pair[:2]]))
         samples, faults = read_clips(wanted, _samples_by_id, workspace, "Comparing copies")
         read_all = read_all and not faults
         for name, other, offset in batch:
+            first, last = sorted((original(name), original(other)))
+            if first == last:
+                continue
             if name in samples and other in samples and differ(samples[name], samples[other], -offset):
                 different += [name + other, other + name]
+            else:
+                copy_of[last] = first
     is_different = (pl.col("name") + pl.col("other")).is_in(pl.Series(different, dtype=pl.String).implode())
-    return pairs.with_columns(same=pl.col("same") & ~is_different), read_all
+    checked = pairs.with_columns(same=pl.col("same") & ~is_different)
+    return pl.concat([checked, _implied_pairs(pairs.filter("same"), checked)]) if different else checked, read_all
+
+
+def _implied_pairs(alike: pl.DataFrame, checked: pl.DataFrame) -> pl.DataFrame:
+    """Recordings whose fingerprints are `alike` only through a third still overlap, whatever their samples say.
+
+    Without this, a copy of a copy of a test clip could stay in train.
+    """
+    relatives = _groups(alike).rename({"hash": "name", "sound_id": "family"})
+    is_parted = pl.col("name").is_in(alike.join(checked.filter(~pl.col("same")), ["name", "other"])["name"].implode())
+    relatives = relatives.filter(is_parted.any().over("family"), pl.len().over("family") <= _MOST_RELATIVES)
+    extents = alike.group_by("name").agg(pl.col("start").min(), pl.col("end").max())
+    every = relatives.join(extents, on="name").join(relatives.rename({"name": "other"}), on="family")
+    implied = every.filter(pl.col("name") != pl.col("other")).join(checked, on=["name", "other"], how="anti")
+    return implied.with_columns(same=False).select(checked.columns).sort("name", "other")
 
 
 def _samples_by_id(stream: ClipStream) -> dict[str, Samples]:

@@ -3,10 +3,11 @@ import polars as pl
 import pytest
 
 import kencorpus as kc
+from kencorpus.audio.comparison import differ
 from kencorpus.audio.decoding import decode
 from kencorpus.audio.sound import Sound
 from kencorpus.errors import InputError
-from kencorpus.scanner import Fingerprints, fingerprints_of, matched_in
+from kencorpus.scanner import Fingerprints, copies, fingerprints_of, matched_in
 from kencorpus.scanner.fingerprints import Fingerprint, find_landmarks
 from kencorpus.scanner.matching import is_matchable, matching_pairs
 from kencorpus.testing import voice, wav_bytes, write_anv
@@ -59,6 +60,32 @@ def test_a_quiet_word_keeps_two_clips_apart(tmp_path):
     assert matching_pairs(prints(*answers))["same"].any()
     clips = [clip(number, audio=wav_bytes(each, RATE)) for number, each in enumerate(answers)]
     assert kc.scan(write_anv(tmp_path, clips)).clips["sound_id"].n_unique() == len(answers)
+
+
+def test_a_quieter_copy_is_the_same_even_if_most_of_it_is_digital_silence():
+    padded = np.pad(speech(0), (0, 5 * RATE))
+    assert not differ(padded, padded // 3, 0)
+
+
+def test_each_of_many_copies_is_compared_once(tmp_path, monkeypatch):
+    compared = []
+    monkeypatch.setattr(copies, "differ", lambda *pair: compared.append(pair) or differ(*pair))
+    clips = [clip(number, audio=wav_bytes(speech(0) // (number + 1), RATE)) for number in range(8)]
+    assert kc.scan(write_anv(tmp_path, clips)).clips["sound_id"].n_unique() == 1
+    assert len(compared) == 7
+
+
+def test_clips_that_match_only_through_a_third_still_cannot_leak(tmp_path, monkeypatch):
+    """Of a crowd of alike clips, the matcher finds only some pairs. Here it finds those of one clip."""
+
+    def some_pairs(prints):
+        hub = matching_pairs(prints).filter("same")["name"].min()
+        return matching_pairs(prints).filter((pl.col("name") == hub) | (pl.col("other") == hub))
+
+    monkeypatch.setattr(copies, "matching_pairs", some_pairs)
+    monkeypatch.setattr(copies, "differ", lambda *_: True)
+    clips = [clip(number, audio=wav_bytes(speech(0) // (number + 1), RATE)) for number in range(3)]
+    assert kc.scan(write_anv(tmp_path, clips)).clips["sound_overlaps"].list.len().to_list() == [2, 2, 2]
 
 
 @pytest.mark.parametrize("place", [0, 0.5, 1])
