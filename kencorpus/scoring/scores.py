@@ -1,6 +1,5 @@
 """The score of one set of hypotheses. Everything beyond the counts is computed when it is first used."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +12,6 @@ from kencorpus.languages import Language, language_name
 from kencorpus.ledgers.policies import PolicySpec
 from kencorpus.ledgers.schema import TRAITS
 from kencorpus.reports import Finding
-from kencorpus.reports.findings import tally
 from kencorpus.scoring import display, mistakes
 from kencorpus.scoring import slices as slicing
 from kencorpus.scoring.basis import SEEN_IN_TRAIN, Basis, label_pairs
@@ -152,21 +150,14 @@ class Score(Displayable):
 
     @cached_property
     def doubted(self) -> dict[str, Any] | None:
-        """The `rows` whose reference the build flagged as wrong, their `reasons`, and the rates of the other rows.
+        """How many `rows` have a reference that the build flagged as wrong, and the `wer_without` them.
 
-        Those are `wer_without` and `cer_without`, each with its `_interval`. It is None if no ledger tells.
+        It is None if no ledger tells.
         """
         if self.basis.doubted_rows is None:
             return None
-        rows = self.basis.doubted_rows.filter(pl.col("id").is_in(self.counts["id"].implode()))
-        trusted = self._trusted
-        estimates = [Estimate(math.nan)] * 2
-        if trusted.height:
-            estimates = estimate_rates(trusted, [RATIOS["wer"], RATIOS["cer"]], resampling_unit(trusted))
-        result: dict[str, Any] = {"rows": rows.height, "reasons": dict(tally(rows["reason"]))}
-        for name, estimate in zip(("wer", "cer"), estimates, strict=True):
-            result |= {f"{name}_without": estimate.value, f"{name}_without_interval": estimate.interval}
-        return json_ready(result)
+        errors, words = self._trusted.select(pl.col("errors", "words").sum()).row(0)
+        return {"rows": int(self.is_doubted.sum()), "wer_without": errors / words if words else None}
 
     @cached_property
     def is_doubted(self) -> pl.Series:
@@ -329,10 +320,10 @@ class Score(Displayable):
         """@private The rates without the doubted references, if there are any."""
         if not (self.doubted and self.doubted["rows"]):
             return []
-        wer, cer = (
-            display.with_interval(self.doubted[name], self.doubted[f"{name}_interval"])
-            for name in ("wer_without", "cer_without")
-        )
+        wer = cer = display.with_interval(None, None)
+        if (trusted := self._trusted).height:
+            estimates = estimate_rates(trusted, [RATIOS["wer"], RATIOS["cer"]], resampling_unit(trusted))
+            wer, cer = (display.with_interval(each.value, each.interval) for each in estimates)
         return [f"{prefix}Without the {counted(self.doubted['rows'], 'doubted reference')}: WER {wer}, CER {cer}"]
 
     def lenient_lines(self, prefix: str = "") -> list[str]:

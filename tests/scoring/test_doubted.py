@@ -10,6 +10,7 @@ import kencorpus as kc
 from kencorpus.ledgers import decide
 from kencorpus.testing import write_anv
 from tests.helpers import clip, manifest
+from tests.models import parrot
 from tests.reviews.sheets import typed
 
 LONG = "kongoi mising ak lakwet age tugul eng oret"
@@ -33,7 +34,7 @@ def heard(out):
 def test_the_headline_is_whole_and_the_recognizer_is_not_blamed(out, cli, write):
     result = kc.score(out, heard(out))
     assert result.wer == 9 / 17
-    assert result.doubted.items() >= {"rows": 1, "reasons": {"label_mismatch": 1}, "wer_without": 1 / 9}.items()
+    assert result.doubted == {"rows": 1, "wer_without": 1 / 9}
     assert result.worst()["id"].to_list() == ["c3"]
     assert result.error_kinds["errors"].sum() == 1
     assert {finding.code for finding in result.warnings} == {"few_speakers", "doubted_references"}
@@ -42,6 +43,13 @@ def test_the_headline_is_whole_and_the_recognizer_is_not_blamed(out, cli, write)
     file = write("heard.jsonl", [{"id": key, "pred_text": text} for key, text in heard(out).items()])
     assert cli("score", out, file, "--json").json["doubted"] == result.doubted
     assert kc.score(out, heard(out), policy="generic").doubted["rows"] == 1
+
+
+def test_an_evaluation_has_it_too(out, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("kencorpus.models.evaluation.family_of", lambda _: parrot)
+    evaluated = cli("evaluate", out, "--model", parrot.write_model(tmp_path / "model"), "-o", tmp_path / "o", "--json")
+    assert evaluated.json["doubted"] == {"rows": 1, "wer_without": 1}
+    assert "Without the 1 doubted reference" in (tmp_path / "o/report.html").read_text(encoding="utf-8")
 
 
 def test_a_comparison_does_not_list_a_doubted_clip_as_changed(out):
@@ -54,7 +62,8 @@ def test_a_reference_that_was_edited_by_hand_is_no_longer_doubted(out, tmp_path)
     for name in ("build.json", "ledger.parquet", "clips.parquet"):
         (tmp_path / name).write_bytes((out / name).read_bytes())
     (tmp_path / "test.jsonl").write_text((out / "test.jsonl").read_text().replace(LONG, "ee"))
-    assert kc.score(tmp_path, heard(out)).doubted["rows"] == 0
+    edited = kc.score(tmp_path, heard(out))
+    assert edited.doubted == {"rows": 0, "wer_without": edited.wer}
     (tmp_path / "test.jsonl").write_text(json.dumps(manifest(out, "test")[0]))
     only_doubted = kc.score(tmp_path, {"c1": "ee"})
     assert only_doubted.to_dict(details=True)["doubted"]["wer_without"] is None
