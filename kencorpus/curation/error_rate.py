@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import polars as pl
 from rapidfuzz.distance import Levenshtein
 
+from kencorpus.curation.history.record import HAND_EDIT
 from kencorpus.curation.reviews import anchors, replay
 from kencorpus.curation.reviews.consensus import settle
 from kencorpus.curation.reviews.file import CORRECT, DROP, KEEP, Opinion, text_hash
@@ -34,7 +35,8 @@ _NEARLY_ALL = 0.9
 _MOST_UNDECIDED = 1 / 3
 
 _JUDGED = {
-    **dict.fromkeys(("id", "split", "version"), pl.String),
+    **dict.fromkeys(("id", "split"), pl.String),
+    "stands_for": pl.Float64,  # itself, and its share of the clips of its draw that were passed over
     **dict.fromkeys(("errors", "words"), pl.Float64),  # null if undecided
 }
 _DRAW_A_SAMPLE = "`kencorpus review OUT -o FOLDER --pick random`"
@@ -47,7 +49,7 @@ class _Case(NamedTuple):
     split: str
     language: str | None
     shown: str
-    version: str
+    drawn: Drawn
     opinions: list[Opinion]
 
 
@@ -67,31 +69,40 @@ def label_error_rate(state: State) -> list[Finding]:
     if opinions.filter(is_drawn).is_empty():
         return [_no_sample()]
     originals = anchors.before_reviews(state.clips, state.decisions.frame)
-    found = anchors.find_clips(opinions, originals, state.recognition).opinions.filter("is_recognised")
+    # A row that was deleted from a manifest says nothing about its label.
+    heard = opinions.remove(pl.col("file").str.ends_with(HAND_EDIT), decision=DROP)
+    found = anchors.find_clips(heard, originals, state.recognition).opinions
+    if found.filter("is_recognised", is_drawn).is_empty():
+        return [_no_sample()]
     # A policy that ran Python may know its answers only for the texts that are in use.
     is_usable = state.policies is not None and state.policies.frozen
     policies = choose_policies(originals["language"], state.policies if is_usable else None)
     version = transcripts_version(originals, state.settings)
-    cases = _most_current(list(_cases(found.filter(is_drawn.any().over("clip")), originals)), version)
-    if not cases:
+    found, clips = _with_departed_clips(found, originals, state.history.recordings)
+    every_case = list(_cases(found.filter(is_drawn.any().over("clip")), clips))
+    if not (cases := _most_current(every_case, version)):
         return [_no_sample()]
     words = _label_words(cases, policies)
-    judged = pl.DataFrame([_judged(case, words, policies) for case in cases], _JUDGED, orient="row")
-    versions = {case.version for case in cases}
-    answered, reached = _answered(replay.as_opinions(opinions.filter(is_drawn, pl.col("decision") != "")), versions)
+    weights = _weights(opinions.filter(is_drawn, pl.col("decision") != "")["sample"])
+    rows = [(case.id, case.split, weights[case.drawn], *_judged(case, words, policies)) for case in cases]
+    judged = pl.DataFrame(rows, _JUDGED, orient="row")
     unheard = state.table.select("split", unheard=~pl.col("id").is_in(_reviewed(state).implode()))
     splits = [
-        _split_row(split, judged.filter(split=split), answered / reached, unheard.filter(split=split)["unheard"])
+        _split_row(split, judged.filter(split=split), unheard.filter(split=split)["unheard"])
         for split in in_split_order(judged["split"])
     ]
     sentences = [
-        *_counts_in_words(judged, reached - answered),
+        *_counts_in_words(judged),
         *map(_split_in_words, splits),
         *_unsampled(state.table["split"], judged["split"]),
         *_agreement(cases, words),
     ]
-    if versions - {version, ""}:
-        sentences.append("The source's transcripts or the label check have changed since these clips were drawn.")
+    is_stale = [case.drawn.version not in (version, "") for case in cases]
+    if stale := in_split_order(judged["split"].filter(is_stale)):
+        sentences.append(
+            f"The corpus's transcripts have changed since the clips of {name_some(stale)} were drawn, "
+            "so their figures are of the corpus as it was."
+        )
     return [_finding(splits, " ".join(sentences))]
 
 
@@ -107,28 +118,46 @@ def _reviewed(state: State) -> pl.Series:
     return state.decisions.frame.filter(pl.col("reason").is_in([replay.REASON, replay.KEPT]))["id"]
 
 
-def _cases(found: pl.DataFrame, originals: pl.DataFrame) -> Iterator[_Case]:
+def _with_departed_clips(
+    found: pl.DataFrame, originals: pl.DataFrame, recordings: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The opinions, and the clips that they are about, with those that have left the source or were cut otherwise.
+
+    People delete the clips that a review found wrong, and a sample without those would look too good.
+    """
+    is_here = pl.col("is_recognised").fill_null(False)
+    gone = pl.concat_str("recording", "start", separator=" ", ignore_nulls=True)
+    found = found.with_columns(clip=pl.when(is_here).then("clip").otherwise(gone))
+    splits = recordings.select("recording", "split").drop_nulls().unique("recording", keep="last")
+    departed = found.filter(~is_here).drop_nulls("shown").join(splits, on="recording", maintain_order="left")
+    departed = departed.select("split", id="clip", raw_text="shown").unique("id", keep="first", maintain_order=True)
+    return found, pl.concat([originals.select("id", "split", "language", "raw_text"), departed], how="diagonal")
+
+
+def _cases(found: pl.DataFrame, clips: pl.DataFrame) -> Iterator[_Case]:
+    """A clip has one case for each version of the transcripts from which it was drawn."""
     by_clip = defaultdict(list)
     for clip, opinion in zip(found["clip"], replay.as_opinions(found), strict=True):
         if opinion.decision:
             by_clip[clip].append(replace(opinion, audio_hash=""))  # its sound was recognised already
-    clips = originals.filter(pl.col("id").is_in(list(by_clip)))
-    for clip, split, language, source_text in clips.select("id", "split", "language", "raw_text").iter_rows():
+    for clip, split, language, source_text in clips.filter(pl.col("id").is_in(list(by_clip))).iter_rows():
         opinions = sorted(by_clip[clip], key=lambda opinion: (opinion.round, opinion.sample or ""))
+        versions = set()
         for first in opinions:
-            if drawn := Drawn.parse(first.sample or ""):
+            if (drawn := Drawn.parse(first.sample or "")) and drawn.version not in versions:
+                versions.add(drawn.version)
                 # A spreadsheet may have damaged the file's copy of the text, and the source may have been mended.
                 is_in_source = first.text_hash in ("", text_hash(source_text)) or not first.shown
                 shown = source_text if is_in_source else first.shown
                 since = [opinion for opinion in opinions if opinion.round >= first.round]
-                yield _Case(clip, split, language, shown or "", drawn.version, since)
-                break
+                yield _Case(clip, split, language, shown or "", drawn, since)
 
 
 def _most_current(cases: Sequence[_Case], version: str) -> list[_Case]:
-    """In each split, a sample of today's transcripts replaces the samples of earlier ones."""
-    renewed = {case.split for case in cases if case.version == version}
-    return [case for case in cases if case.split not in renewed or case.version in (version, "")]
+    """In each split, the samples of one version of the transcripts: today's, or else the last that was drawn from."""
+    by_age = sorted(cases, key=lambda case: (case.drawn.version == version, case.drawn.earlier_decisions, case.drawn))
+    latest = {case.split: case.drawn.version for case in by_age}
+    return [case for case in cases if case.drawn.version == latest[case.split]]
 
 
 def _label_words(cases: Sequence[_Case], policies: Policies) -> dict[tuple[str | None, str], list[str]]:
@@ -154,40 +183,41 @@ def _errors_by(opinion: Opinion, case: _Case, kept_text: str, words: _Words) -> 
     return _Errors(len(label), len(label)) if opinion.decision == DROP and not blames_the_sound else None
 
 
-def _judged(case: _Case, words: _Words, policies: Policies) -> tuple[Any, ...]:
-    """A row of `_JUDGED`. Reviewers who both find a label wrong need not agree on its correction."""
+def _judged(case: _Case, words: _Words, policies: Policies) -> tuple[float | None, ...]:
+    """Its `errors` and `words`. Reviewers who both find a label wrong need not agree on its correction."""
     verdict = settle(case.opinions, case.shown, None, policies.of(case.language))
     found = [_errors_by(opinion, case, verdict.text or "", words) for opinion in verdict.basis]
     counts = [each for each in found if each is not None]
     if len({each.errors > 0 for each in counts}) != 1:
-        return case.id, case.split, case.version, None, None
-    return case.id, case.split, case.version, *(sum(column) / len(counts) for column in zip(*counts, strict=True))
+        return None, None
+    return tuple(sum(column) / len(counts) for column in zip(*counts, strict=True))
 
 
-def _answered(opinions: Iterable[Opinion], versions: set[str]) -> tuple[int, int]:
-    """How many clips got a decision, and how many were drawn up to the last of those.
+def _weights(cells: Iterable[str]) -> dict[Drawn, float]:
+    """For each clip with a decision: the clips drawn up to the last decision of its draw, over those that got one.
 
-    To stop early leaves a smaller random sample, but to pass over clips may not.
+    To stop early leaves a smaller random sample, but to pass over clips may not. Those are not in the history.
     """
-    places = defaultdict(set)
-    for opinion in opinions:
-        if (drawn := Drawn.parse(opinion.sample or "")) and drawn.version in versions:
-            places[drawn.version, drawn.draw].add(drawn.place)
-    return sum(map(len, places.values())), sum(map(max, places.values()))
+    draws = defaultdict(set)
+    for drawn in filter(None, map(Drawn.parse, cells)):
+        draws[drawn._replace(place=0)].add(drawn)
+    weights: dict[Drawn, float] = {}
+    for answered in draws.values():
+        weights |= dict.fromkeys(answered, max(drawn.place for drawn in answered) / len(answered))
+    return weights
 
 
-def _split_row(split: str, clips: pl.DataFrame, answered: float, unheard: pl.Series) -> dict[str, Any]:
-    """The clips that were passed over are not in the history, so each split is given its share of them."""
+def _split_row(split: str, clips: pl.DataFrame, unheard: pl.Series) -> dict[str, Any]:
     decided = clips.drop_nulls("errors")
     wrong = int((decided["errors"] > 0).sum())
-    undecided = 1 - answered * decided.height / clips.height
+    undecided = 1 - decided.height / float(clips["stands_for"].sum())
     row: dict[str, Any] = {"split": split, "judged": decided.height, WRONG_LABELS: wrong}
     for name, estimate in zip(("labels", "words"), _estimates(decided, wrong), strict=True):
         # The interval allows for the undecided clips being all right, or all wrong.
         low, high = (bound * (1 - undecided) for bound in estimate.interval or (0, 1))
         value = estimate.value if undecided <= _MOST_UNDECIDED else None
-        figures = {f"% of {name}": value, f"{name} low": low, f"{name} high": min(high + undecided, 1)}
-        row |= {key: None if figure is None else round(100.0 * figure, 1) for key, figure in figures.items()}
+        figures = {f"% of {name}": value, f"{name} low": low, f"{name} high": high + undecided}
+        row |= {key: None if figure is None else round(100.0 * min(figure, 1), 1) for key, figure in figures.items()}
     is_mostly_heard = unheard.sum() <= (1 - _NEARLY_ALL) * len(unheard)
     is_high = row["labels low"] > 100 * _HIGH_RATE and not is_mostly_heard
     return row | {"unreviewed": int(unheard.sum()), "high": is_high}
@@ -210,11 +240,11 @@ def _estimates(decided: pl.DataFrame, wrong: int) -> tuple[Estimate, Estimate]:
     return labels, replace(words, interval=(min(low, words.value), high))
 
 
-def _counts_in_words(judged: pl.DataFrame, passed_over: int) -> Iterator[str]:
+def _counts_in_words(judged: pl.DataFrame) -> Iterator[str]:
     errors = judged["errors"]
     wrong = (errors > 0).sum()
     yield f"Reviewers found {wrong:,} of {counted(errors.count(), 'label')} wrong, in clips drawn at random."
-    if undecided := errors.null_count() + passed_over:
+    if undecided := round(judged["stands_for"].sum()) - errors.count():
         yield f"They left {undecided:,} more undecided, which widens the intervals."
 
 
@@ -237,6 +267,7 @@ def _agreement(cases: Sequence[_Case], words: _Words) -> list[str]:
     """Whether two people both call a label right or both wrong. A file that names no reviewer is one person's."""
     pairs: list[tuple[bool, bool]] = []
     clips = 0
+    has_unnamed = False
     for case in cases:
         calls = {}
         for opinion in case.opinions:
@@ -245,13 +276,15 @@ def _agreement(cases: Sequence[_Case], words: _Words) -> list[str]:
                 calls[opinion.answer("reviewer").casefold() or opinion.sha256] = found.errors > 0
         pairs += combinations((calls[person] for person in sorted(calls)), 2)
         clips += len(calls) > 1
+        has_unnamed |= len(calls) > 1 and any(opinion.sha256 in calls for opinion in case.opinions)
     if not pairs:
         return []
     same = sum(first == second for first, second in pairs) / len(pairs)
     first, second = (sum(calls) / len(pairs) for calls in zip(*pairs, strict=True))
     by_chance = first * second + (1 - first) * (1 - second)
     kappa = f" (Cohen's kappa {(same - by_chance) / (1 - by_chance):z.2f})" if by_chance < 1 else ""
-    return [f"On the {counted(clips, 'clip')} that two people judged, their agreement is {same:.1%}{kappa}."]
+    sentence = f"On the {counted(clips, 'clip')} that two people judged, their agreement is {same:.1%}{kappa}."
+    return [sentence, *["Each file that names no reviewer was taken for another person's."] * has_unnamed]
 
 
 def _finding(splits: list[dict[str, Any]], message: str) -> Finding:

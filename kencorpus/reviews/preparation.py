@@ -161,7 +161,7 @@ def review(
 def _with_sample_cells(chosen: pl.DataFrame, build: StoredBuild) -> pl.DataFrame:
     drawn = chosen.drop_nulls("place_in_draw").sort("place_in_draw")["id"].to_list()
     version = transcripts_version(before_reviews(build.ledger.clips, build.ledger.qualified.table), build.settings)
-    cells = sample_cells(drawn, version)
+    cells = sample_cells(drawn, version, sum(file.decisions for file in build.settings.reviews))
     return chosen.with_columns(sample=pl.Series(map(cells.get, chosen["id"]), dtype=pl.String))
 
 

@@ -142,7 +142,9 @@ def choose(rows: pl.DataFrame, kinds: Sequence[str], count: int, balance_by: str
 
     The rows that make up a random sample have their `place_in_draw`.
     """
-    random_keys = [xxhash.xxh3_64_intdigest(f"{seed}:{clip}".encode()) for clip in rows["id"]]
+    # Earlier pages took the flagged or older clips from the start of their order, so a sample needs a new order.
+    reviewed = int(rows["is_reviewed"].sum())
+    random_keys = [xxhash.xxh3_64_intdigest(f"{seed}:{clip}".encode(), seed=reviewed) for clip in rows["id"]]
     rows = rows.sort(pl.Series(random_keys, dtype=pl.UInt64))
     kept = rows.filter(IS_KEPT, ~pl.col("is_reviewed") | pl.col("flags").list.contains(replay.OUTDATED))
     default_balance = ["domain"] if "balanced" in kinds or rows["domain"].is_not_null().any() else []

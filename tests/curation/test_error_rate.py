@@ -30,9 +30,9 @@ def corpus(texts=None, rows=200):
 def sheet(tmp_path):
     """Writes a file for the first clips of a corpus, drawn in their order. An answer is `DECISION: TEXT`."""
 
-    def write(corpus, answers, name="a.csv", first=0, **cells):
+    def write(corpus, answers, name="a.csv", first=0, earlier=0, **cells):
         clips = corpus.clips.slice(first, len(answers))
-        drawn = sample_cells(clips["id"].to_list(), transcripts_version(corpus.clips, BuildSettings()))
+        drawn = sample_cells(clips["id"].to_list(), transcripts_version(corpus.clips, BuildSettings()), earlier)
         rows = []
         for row, answer in zip(clips.to_dicts(), answers, strict=True):
             decision, _, text = answer.partition(": ")
@@ -120,6 +120,7 @@ def test_two_reviewers(sheet):
     assert "found 2 of 8 labels wrong" in found.message and "left 2 more undecided" in found.message
     assert "10 clips that two people judged, their agreement is 80.0% (Cohen's kappa 0.52)" in found.message
     saves = [sheet(corpus(), first[:count], f"{count}.csv", reviewer="A") for count in (5, 10)]
+    assert "names no reviewer" in found.message
     assert "agreement" not in finding(corpus(), *saves).message
 
 
@@ -137,8 +138,27 @@ def test_a_mended_source_keeps_the_rate_until_a_new_sample_is_drawn(sheet):
     mended = corpus([f"{text} moro" for text in texts[:10]] + texts[10:])
     found = finding(mended, old)
     assert (found.status, found.count) == ("warning", 10) and "have changed since" in found.message
-    renewed = finding(mended, old, sheet(mended, ["keep"] * 30, "new.csv", first=20))
+    new = sheet(mended, ["keep"] * 30, "new.csv", first=20, earlier=20)
+    renewed = finding(mended, old, new)
     assert "found 0 of 30 labels" in renewed.message and "changed" not in renewed.message
+    grown = corpus([*mended.clips["raw_text"], "ber"])
+    assert "found 0 of 30 labels" in finding(grown, old, new).message
+    assert "found 0 of 9 labels" in finding(grown, new, sheet(grown, ["keep"] * 9, "again.csv", first=20)).message
+
+
+def test_a_careful_sample_of_one_split_does_not_vouch_for_a_careless_one(sheet):
+    halves = corpus()
+    halves = replace(halves, clips=halves.clips.with_columns(split=pl.Series(["train"] * 180 + ["test"] * 20)))
+    files = sheet(halves, ["keep"] * 180), sheet(halves, ([""] * 4 + ["drop"]) * 4, "b.csv", first=180)
+    assert finding(halves, *files).evidence["% of labels"].to_list() == [0, None]
+
+
+def test_a_sample_after_a_review_of_flagged_clips_has_its_share_of_the_others():
+    flagged = corpus([f"ber ahinya {'a' * (number + 1)} {'7' * (number % 2)}" for number in range(200)]).normalize()
+    rows = candidates(flagged.ledger, flagged.settings).with_columns(errors=0, words=0, badness=0.0, misfit=0.0)
+    heard = choose(rows, ["flagged"], 40, None, 0)["id"].implode()
+    sample = choose(rows.with_columns(is_reviewed=pl.col("id").is_in(heard)), ["random"], 40, None, 0)
+    assert 9 <= (sample["flags"].list.len() > 0).sum() <= 21
 
 
 def test_a_page_of_several_kinds_does_not_hide_the_flagged_clips_from_the_sample():
@@ -190,4 +210,6 @@ def test_the_rate_lasts_through_rebuilds(tmp_path):
     assert sorted(opened.listen(first).ids) == sorted(ids[:6])
     assert opened.table.filter(id=ids[0])["text"].item() == "kongoi ak lakwet age"
     assert opened.export(tmp_path / "copy").report[CODE] == first
+    others = [each for each in clips if each.id not in ids[:6]]
+    assert kc.build(write_anv(tmp_path / "tidied", others), out, workers=1).report[CODE].count == 6
     assert CODE not in kc.open(out, workers=1).export(out, discard="reviews").report

@@ -11,36 +11,39 @@ from kencorpus.ledgers.settings import BuildSettings
 
 RANDOM = "random"
 
-_CELL = re.compile(rf"{RANDOM}:(\w*):(\w+):(\d{{1,6}})")
+_CELL = re.compile(rf"{RANDOM}:(\w*):(\d{{1,9}}):(\w+):(\d{{1,6}})")
+_CLIPS_THAT_NAME_A_DRAW = 5  # few, so that a longer page of one draw has the same name
 
 
 class Drawn(NamedTuple):
     """What a `sample` cell says."""
 
     version: str  # of the transcripts that were drawn from; empty if the file does not say
+    earlier_decisions: int  # how many the build had then, which tells a later sample from an earlier one
     draw: str  # the same for all clips of one sample
     place: int  # in the order of drawing, from 1
 
     @classmethod
     def parse(cls, cell: str) -> "Drawn | None":
         found = _CELL.fullmatch(cell.lower())
-        return cls(found[1], found[2], int(found[3])) if found else None
+        return cls(found[1], int(found[2]), found[3], int(found[4])) if found else None
 
     def __str__(self) -> str:
-        return f"{RANDOM}:{self.version}:{self.draw}:{self.place}"
+        return ":".join(map(str, (RANDOM, *self)))
 
 
 def transcripts_version(clips: pl.DataFrame, settings: BuildSettings) -> str:
-    """Changes with the source's transcripts, and when the label check starts to drop some. `clips` are unreviewed."""
+    """Changes with the source's transcripts, and when labels start to be checked or cut. `clips` are unreviewed."""
     texts = clips.filter(pl.col("parent_id").is_null())["raw_text"].drop_nulls().sort()
     drops_wrong_labels = bool(settings.check_labels and settings.check_labels.drop)
-    return xxhash.xxh32_hexdigest(texts.str.join("\n").item().encode(), seed=drops_wrong_labels)
+    has_pieces = clips["parent_id"].count() > 0
+    return xxhash.xxh32_hexdigest(texts.str.join("\n").item().encode(), seed=drops_wrong_labels + 2 * has_pieces)
 
 
-def sample_cells(ids: Sequence[str], version: str) -> dict[str, str]:
+def sample_cells(ids: Sequence[str], version: str, earlier_decisions: int = 0) -> dict[str, str]:
     """The `sample` cell of each of these clips, which are in the order of drawing."""
-    draw = xxhash.xxh32_hexdigest("".join(ids[:1]).encode())
-    return {clip: str(Drawn(version, draw, place)) for place, clip in enumerate(ids, 1)}
+    draw = xxhash.xxh32_hexdigest("".join(ids[:_CLIPS_THAT_NAME_A_DRAW]).encode())
+    return {clip: str(Drawn(version, earlier_decisions, draw, place)) for place, clip in enumerate(ids, 1)}
 
 
 def samples_in(rows: Sequence[Mapping[str, str]]) -> list[str]:
