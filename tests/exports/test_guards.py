@@ -49,7 +49,7 @@ def test_edited_labels_and_deleted_rows_are_kept(built, cli, is_fresh):
     if is_fresh:
         assert cli(*built.command).status == 0
     first, second, *others = manifest(built.out)
-    rewrite(built.out / "train.jsonl", [first | {"text": "kongoi ng'alek"}, *others])
+    rewrite(built.out / "train.jsonl", [first | {"text": "<b>kongoi</b>&nbsp;ng'alek"}, *others])
     assert "train.jsonl edited by hand" in " ".join(cli(*built.command).out.split())
     labels = {row["id"]: row["text"] for row in manifest(built.out)}
     assert labels[first["id"]] == "kongoi ng'alek" and second["id"] not in labels
