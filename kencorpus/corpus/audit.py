@@ -59,7 +59,7 @@ def audit(
     """Check leakage, balance, text and audio. Several files are several splits, and the audio need not be there.
 
     Args:
-        source: A raw corpus, NeMo manifests or a build. A text file or a list with no audio gets the text checks.
+        source: A raw corpus, NeMo manifests, a build or a table in memory. Text with no audio gets the text checks.
         policy: Judge the text as this policy would label it. Without one, a raw source's is judged as its language's
             standard policy would label it, and that of manifests as it stands.
         max_duration, tokenizer, by: As for `Corpus.audit`.
@@ -67,7 +67,8 @@ def audit(
         check_voices, different_speakers, voice_model: Also compare voices, as `Corpus.check_voices`.
         language, columns, cache, workers, scheduler: As for `kc.build`.
     """
-    paths = [user_path(path) for path in each_source(source)]
+    sources = each_source(source)
+    paths = [user_path(path) for path in sources]
     build = StoredBuild.read(paths[0]) if len(paths) == 1 and is_build(paths[0]) else None
     model = None if tokenizer is None else load_tokenizer(tokenizer)
     settings = build.settings if build else BuildSettings()
@@ -77,11 +78,11 @@ def audit(
     if (different_speakers or voice_model) and not check_voices:
         raise InputError("different_speakers and voice_model do nothing without check_voices.")
     try:
-        listing = read_sources(source, language, columns, as_splits=True)
+        listing = read_sources(sources, language, columns, as_splits=True)
     except NoHeader as refusal:
         if check_labels or check_voices:
             raise
-        listing = read_without_audio(source, language, columns or {}, refusal, "--column text=NAME")
+        listing = read_without_audio(sources, language, columns or {}, refusal, "--column text=NAME")
         return _audit_texts(listing, policy, model)
     chosen = None if policy is None else choose_policies(listing.rows["language"], policy)
     # A wrong option fails now, and not after hours of scanning.
