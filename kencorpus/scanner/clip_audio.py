@@ -1,4 +1,4 @@
-"""The one way to get a clip's 16 kHz audio.
+"""The one way to get the 16 kHz audio of clips. `one_clip` uses it for a single clip.
 
 It comes from the first of these that has it: a file of an opened build, a file in the cache, or the source. A piece
 with no file of its own is cut from its parent, which is found in the same way. Whatever is read is first checked
@@ -32,7 +32,7 @@ _CHANGED = "its file is no longer the one that was scanned"
 
 
 @dataclass(slots=True)
-class _ClipRequest(Request):
+class ClipRequest(Request):
     """Its `key` is the clip's id. Its locator points at a converted file if it has a `checksum`, else at the source."""
 
     audio_hash: str
@@ -51,7 +51,7 @@ class Fault(NamedTuple):
     is_unreadable_file: bool = False
 
 
-ClipStream = Iterator[tuple[_ClipRequest, Samples]]
+ClipStream = Iterator[tuple[ClipRequest, Samples]]
 _Work = Callable[[ClipStream], dict[str, Any]]
 _Outcome = tuple[dict[str, Any], dict[str, Fault]]
 
@@ -186,14 +186,14 @@ def _read(
     run = partial(units.run_by_length, resources=resources) if resources else units.run_in_file_order
     values: dict[str, Any] = {}
     for unit_values, unit_faults in run(
-        requests.drop_nulls("audio_file"), _ClipRequest, partial(_read_unit, work), workspace.engine, description
+        requests.drop_nulls("audio_file"), ClipRequest, partial(read_unit, work), workspace.engine, description
     ):
         values |= unit_values
         faults |= unit_faults
     return values, faults
 
 
-def _read_unit(work: _Work, requests: list[_ClipRequest]) -> _Outcome:
+def read_unit(work: _Work, requests: list[ClipRequest]) -> _Outcome:
     faults: dict[str, Fault] = {}
     unreadable: dict[str, str] = {}
 
@@ -207,7 +207,7 @@ def _read_unit(work: _Work, requests: list[_ClipRequest]) -> _Outcome:
     return values, faults | {request.key: Fault(unreadable[request.audio_file], True) for request in lost}
 
 
-def _clips_in(payload: Payload, requests: list[_ClipRequest], faults: dict[str, Fault]) -> ClipStream:
+def _clips_in(payload: Payload, requests: list[ClipRequest], faults: dict[str, Fault]) -> ClipStream:
     """The samples of the clips that share one payload. Those that have none are added to `faults`."""
     try:
         recording = decode(payload, MAX_RECORDING_SECONDS, selection_of(requests))
@@ -233,7 +233,7 @@ def _clips_in(payload: Payload, requests: list[_ClipRequest], faults: dict[str, 
                 faults[request.key] = Fault(_CHANGED)
 
 
-def _cut(samples: Samples, request: _ClipRequest) -> Samples:
+def _cut(samples: Samples, request: ClipRequest) -> Samples:
     if (start := request.parent_offset) is None:
         return samples
     return samples[round(start * SAMPLE_RATE) : round((start + request.duration) * SAMPLE_RATE)]
