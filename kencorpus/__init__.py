@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from kencorpus.corpus.corpus import scan as scan
     from kencorpus.corpus.diff import Difference as Difference
     from kencorpus.corpus.diff import diff as diff
+    from kencorpus.corpus.load import Clips as Clips
+    from kencorpus.corpus.load import load as load
     from kencorpus.corpus.open import open as open
     from kencorpus.corpus.playlist import Playlist as Playlist
     from kencorpus.corpus.withdraw import Withdrawal as Withdrawal
@@ -56,6 +58,7 @@ _EXPORTS = {
     "corpus.build": ["build"],
     "corpus.corpus": ["Corpus", "concat", "scan"],
     "corpus.diff": ["Difference", "diff"],
+    "corpus.load": ["Clips", "load"],
     "corpus.open": ["open"],
     "corpus.playlist": ["Playlist"],
     "corpus.withdraw": ["Withdrawal", "withdraw"],

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from kencorpus.audio import wav
+from kencorpus.audio import held, wav
 from kencorpus.audio.sound import SAMPLE_RATES
 from kencorpus.errors import InputError
 
@@ -20,6 +20,7 @@ Payload = bytes | memoryview | None
 # Larger files are mapped, so that refusing one for its length does not read it.
 _LARGEST_READ_WHOLE = 32 * 1024**2
 _PART = "#bytes="
+NOT_AUDIO = b"\0"  # no decoder knows this, so its row is a decode_error
 
 
 class UnreadableFile(InputError):
@@ -49,6 +50,9 @@ def file_version(location: str) -> tuple[int, str] | None:
         # With no commit in the string, a new commit costs only the shards that it changed.
         file = HubFile.at(location)
         return file.size, f"hf:{file.content_hash}"
+    if held.is_held(location):
+        size = held.held_size(location)
+        return None if size is None else (size, location)
     path, part = _file_and_part(location)
     try:
         status = os.stat(path)  # noqa: PTH116 - called for every clip, and Path costs more than the call
@@ -59,6 +63,10 @@ def file_version(location: str) -> tuple[int, str] | None:
 
 
 def file_payload(location: str) -> Payload:
+    if held.is_held(location):
+        if content := held.held_content(location):
+            return content
+        raise UnreadableFile("Its audio was in a table in memory, which is gone or has changed. Scan the table again.")
     path, part = _file_and_part(location)
     try:
         with Path(path).open("rb") as file:
@@ -143,18 +151,34 @@ def _cell_payload(cell: Any) -> Payload:
         return memoryview(cell.as_buffer())
     if "bytes" in cell:
         return _cell_payload(cell["bytes"])
-    return _samples_as_wav(cell["array"], cell["sampling_rate"].as_py())
+    return _list_as_wav(cell["array"], cell["sampling_rate"].as_py())
 
 
-def _samples_as_wav(array: Any, rate: Any) -> Payload:
+def _list_as_wav(array: Any, rate: Any) -> Payload:
     """Hugging Face copies made after decoding hold a list of samples, or one for each channel, and a rate."""
     if not array.is_valid or not len(array):
         return None
+    try:
+        return samples_as_wav(arrow_samples(array), rate)
+    except ValueError:
+        return NOT_AUDIO
+
+
+def arrow_samples(array: Any) -> Any:
+    """An Arrow list of samples, or of lists of them, as a NumPy array. Raises ValueError if the lists do not match."""
     values = array.values
-    parts = [row.values for row in values] if hasattr(values.type, "value_type") else [values]
-    if None in parts or len(set(map(len, parts))) > 1 or not isinstance(rate, int | float) or rate not in SAMPLE_RATES:
-        return b"\0"  # no decoder knows this, so the row is a decode_error
-    frames = np.stack([part.to_numpy(zero_copy_only=False) for part in parts])
+    if not hasattr(values.type, "value_type"):
+        return values.to_numpy(zero_copy_only=False)
+    if values.null_count or len(values.value_lengths().unique()) != 1:
+        raise ValueError("The channels differ in length.")
+    return values.flatten().to_numpy(zero_copy_only=False).reshape(len(values), -1)
+
+
+def samples_as_wav(frames: Any, rate: Any) -> bytes:
+    """Integers are on the 16-bit scale. Of two axes, the shorter one is the channels."""
+    if not isinstance(rate, int | float) or rate % 1 or int(rate) not in SAMPLE_RATES:
+        return NOT_AUDIO
+    frames = np.atleast_2d(frames)
     frames = frames.T if len(frames) < frames.shape[1] else frames
-    samples: bytes = (frames / (1 if frames.dtype.kind == "f" else 32768)).astype("<f4").tobytes()
+    samples: bytes = (frames if frames.dtype.kind == "f" else frames / 32768).astype("<f4", copy=False).tobytes()
     return wav.header(len(samples), int(rate), channels=frames.shape[1], encoding=wav.FLOAT, bits=32) + samples

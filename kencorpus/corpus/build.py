@@ -79,7 +79,7 @@ def build(  # type: ignore[misc]
     Raises BuildRefused where the manifests could not be trusted.
 
     Args:
-        source: A corpus folder, list, manifest or earlier build, or several.
+        source: A corpus folder, list, manifest or earlier build, a data frame or dataset, or several.
         out: A new folder, or an earlier build to replace.
         dry_run: Only show how the source is understood, and a few rows. It needs no `out`.
         recipe: A TOML file of these options, such as an earlier build's `recipe.toml`, or a shipped recipe's name.

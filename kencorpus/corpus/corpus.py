@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from kencorpus.audits.full_audit import run_audit
 from kencorpus.base.engine import Engine
 from kencorpus.base.files import PathLike, claim_folder, user_path
 from kencorpus.base.tokenizers import load_tokenizer
-from kencorpus.corpus.playlist import Playlist, Which, clip_samples, playlist
+from kencorpus.corpus.playlist import Playlist, Which, playlist
 from kencorpus.corpus.recipes.bundle import with_recipe
 from kencorpus.curation.carrying import (
     carried_over,
@@ -67,6 +68,7 @@ from kencorpus.options import BuildOptions, DifferentSpeakers
 from kencorpus.reports import Report
 from kencorpus.reports.terminal import format_duration
 from kencorpus.scanner import Workspace, measure
+from kencorpus.scanner.one_clip import ClipReader
 from kencorpus.sources.listing import Listing
 from kencorpus.sources.reader import Sources, each_source, read_sources
 
@@ -142,8 +144,12 @@ class Corpus(State):
         return run(self, SetColumns.measuring(self, functions))
 
     def audio(self, id: str) -> Floats:
-        """A clip's 16 kHz samples, between -1 and 1, whether it is kept or dropped."""
-        return clip_samples(self.ledger, id, self.workspace)
+        """A clip's 16 kHz samples, between -1 and 1, whether it is kept or dropped. It works in a DataLoader too."""
+        return self._clip_reader.samples(id)
+
+    @cached_property
+    def _clip_reader(self) -> ClipReader:
+        return ClipReader(self.clips, self.workspace)
 
     def listen(self, which: Which = None, *, limit: int = 8) -> Playlist:
         """A few clips for a notebook to show, each with a player, its waveform, its texts and its ledger entries.
@@ -424,9 +430,10 @@ def scan(
 
     The parameters are those of `kc.build`.
     """
-    listing = read_sources(source, language, columns)
+    sources = each_source(source)
+    listing = read_sources(sources, language, columns)
     workspace = open_workspace(cache, workers, scheduler)
-    step = Scan.parse({"language": language, "columns": columns}).of_sources(each_source(source))
+    step = Scan.parse({"language": language, "columns": columns}).of_sources(sources)
     corpus = Corpus.of(listing, measure(listing, workspace), workspace, step)
     return with_history(corpus, history_of_sources(corpus.clips))
 

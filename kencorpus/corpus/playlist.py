@@ -83,14 +83,6 @@ def playlist(
     return Playlist(cards, matching.height)
 
 
-def clip_samples(ledger: Ledger, name: str, workspace: Workspace) -> Floats:
-    values, faults = run_job(CallFunction(np.asarray), _named(ledger, [name]), workspace)
-    for clip, fault in faults.items():
-        raise InputError(f"The clip {clip} has no audio to give: {fault.note}.")
-    samples: Floats = next(values)
-    return samples
-
-
 def _named(ledger: Ledger, ids: Iterable[object]) -> pl.DataFrame:
     """The rows of these clips in this order, dropped or not. A name that is no id is looked up as `why` does."""
     asked = list(dict.fromkeys(map(str, ids)))

@@ -13,6 +13,7 @@ from kencorpus.curation.reviews.file import read_reviews
 from kencorpus.curation.state import State, Step, in_memory_only, with_labels, with_reviews, with_rules
 from kencorpus.ledgers.policies import choose_policies
 from kencorpus.ledgers.settings import Rules
+from kencorpus.sources.in_memory import TableSource
 
 
 class Start(Step):
@@ -26,10 +27,11 @@ class Scan(Start):
 
     language: str | list[str] | None = None
     columns: dict[str, str] | None = None
-    paths: tuple[Path, ...] | None = in_memory_only()
+    paths: tuple[Any, ...] | None = in_memory_only()  # a table among them keeps its audio readable
 
     def of_sources(self, sources: Sequence[PathLike]) -> Self:
-        return self.having(sources=len(sources), paths=tuple(user_path(source).absolute() for source in sources))
+        paths = (source if isinstance(source, TableSource) else user_path(source).absolute() for source in sources)
+        return self.having(sources=len(sources), paths=tuple(paths))
 
 
 class Open(Start):

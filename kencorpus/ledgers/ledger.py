@@ -1,6 +1,6 @@
 """The account of every row: what was repaired, edited, flagged, dropped, moved or cut, and why."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PureWindowsPath
@@ -53,13 +53,18 @@ def _find_account(clip_id: str, outcomes: pl.DataFrame, entries: pl.DataFrame) -
     strays = entries.join(outcomes, on="id", how="anti").unique("id", maintain_order=True)
     strays = strays.with_columns(outcome=pl.lit("not a clip of this corpus"), duration="seconds", reason=None)
     known = pl.concat([outcomes.select(_SHOWN), strays], how="diagonal_relaxed").select(_SHOWN)
+    name = known_id(clip_id, known["id"].to_list())
+    related = known.filter((pl.col("parent_id") == name) | pl.col("id").str.starts_with(f"{name}~"))
+    clips = pl.concat([known.filter(pl.col("id") == name), related])
+    return ClipAccount(clips, entries.filter(pl.col("id").is_in(clips["id"].implode())))
+
+
+def known_id(clip_id: str, ids: Collection[str]) -> str:
+    """The id that is meant by an id, or by the name or path of a clip's file."""
     for name in (clip_id, PureWindowsPath(clip_id).name, PureWindowsPath(clip_id).stem):
-        asked = known.filter(pl.col("id") == name)
-        if asked.height:
-            related = known.filter((pl.col("parent_id") == name) | pl.col("id").str.starts_with(f"{name}~"))
-            clips = pl.concat([asked, related])
-            return ClipAccount(clips, entries.filter(pl.col("id").is_in(clips["id"].implode())))
-    close = [match for match, _, _ in process.extract(clip_id, known["id"].to_list(), limit=3, score_cutoff=70)]
+        if name in ids:
+            return name
+    close = [match for match, _, _ in process.extract(clip_id, list(ids), limit=3, score_cutoff=70)]
     raise InputError(f"No clip has the id {clip_id!r}." + (f" The closest are: {name_some(close)}." if close else ""))
 
 

@@ -13,6 +13,7 @@ import polars as pl
 
 from kencorpus.audio.clip_job import Resources
 from kencorpus.audio.gathering import Selection
+from kencorpus.audio.held import for_a_worker
 from kencorpus.audio.payloads import Payload, UnreadableFile, file_payload, file_version, open_shard, shard_payloads
 from kencorpus.base.engine import Engine, Result
 from kencorpus.errors import BuildRefused, name_some
@@ -131,7 +132,7 @@ def refuse_unreadable(messages: Iterable[str], workspace: Workspace) -> None:
 
 def _payloads_of_file(requests: list[_Request]) -> Iterator[tuple[Payload, list[_Request]]]:
     first = requests[0]
-    if first.audio_column is None:
+    if first.audio_column is None or first.row_group is None:
         payload = file_payload(first.audio_file)
         for _, same_channel in groupby(requests, key=lambda request: request.audio_channel):
             yield payload, list(same_channel)
@@ -146,7 +147,10 @@ def _payloads_of_file(requests: list[_Request]) -> Iterator[tuple[Payload, list[
 
 def _requests(rows: pl.DataFrame, kind: type[_Request]) -> list[_Request]:
     columns = rows[[field.name for field in fields(kind)]]
-    return list(starmap(kind, columns.iter_rows()))
+    requests = list(starmap(kind, columns.iter_rows()))
+    for request in requests:
+        request.audio_file = for_a_worker(request.audio_file)
+    return requests
 
 
 def _ranges(block_rows: list[int], weights: list[int], target: float) -> Iterator[tuple[int, int, int]]:
@@ -165,7 +169,7 @@ def _ranges(block_rows: list[int], weights: list[int], target: float) -> Iterato
 
 def _block_sizes(rows: pl.DataFrame) -> pl.DataFrame:
     sizes: list[tuple[str, int | None, int]] = []
-    for file, in_shard in rows.select("audio_file", pl.col("audio_column").is_not_null()).unique().iter_rows():
+    for file, in_shard in rows.select("audio_file", pl.col("row_group").is_not_null()).unique().iter_rows():
         if in_shard:
             # The worker that reads such a shard reports it.
             with suppress(UnreadableFile), open_shard(file) as shard:

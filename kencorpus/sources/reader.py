@@ -18,6 +18,7 @@ from kencorpus.reports import Finding
 from kencorpus.reports.findings import format_findings
 from kencorpus.reports.terminal import Printable, frame_table, plain
 from kencorpus.sources.discovery import read_source
+from kencorpus.sources.in_memory import TableSource, Tabular, as_sources, read_table_source
 from kencorpus.sources.inference.languages import checked_languages, pick_languages, with_folder_languages
 from kencorpus.sources.inference.speaker_tags import TAG_CHOICES, with_tagged_speakers
 from kencorpus.sources.inference.speakers import with_restored_speakers
@@ -29,7 +30,7 @@ from kencorpus.sources.listing import WORKING_COLUMNS, Listing, ReadOptions, com
 from kencorpus.sources.split_lists import with_remote_split_lists, with_split_lists
 from kencorpus.sources.tables.headers import fields_with, file_stem
 
-Sources = PathLike | Sequence[PathLike]
+Sources = PathLike | Tabular | Sequence[PathLike | Tabular]
 
 _OPTIONAL_FIELDS = ("language", "split", *TRAITS)
 
@@ -68,7 +69,8 @@ def read_sources(
 
 
 def each_source(sources: Sources) -> list[PathLike]:
-    return list(sources) if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]
+    """The result must be kept for as long as the audio of a table in memory is needed."""
+    return as_sources(sources)
 
 
 def with_unique_ids(rows: pl.DataFrame) -> pl.DataFrame:
@@ -176,15 +178,20 @@ def _folder_of(path: Path) -> Path:
 
 
 def _read_one(source: PathLike, options: ReadOptions, named: set[Path]) -> Listing:
-    listing = with_structure_faults(with_plain_texts(read_source(source, options)))
+    root: Path | None
+    if isinstance(source, TableSource):
+        listing, root = read_table_source(source, options)
+    else:
+        listing = read_source(source, options)
+        root = None if listing.origins else _folder_of(_absolute(source))
+    listing = with_structure_faults(with_plain_texts(listing))
     listing = with_tagged_speakers(listing, options.are_tags_names)
     listing = listing.with_columns(
         pl.lit(None, pl.String).alias(name) for name in options.ignored if name in _OPTIONAL_FIELDS
     )
-    root = None if listing.origins else _folder_of(_absolute(source))
     listing = without_unofficial_splits(with_folder_languages(listing, root, options))
-    listing = with_split_claims(listing, root, options, set(map(_folder_of, named)) - {root})
-    if root:
+    listing = with_split_claims(listing, root, options, set(map(_folder_of, named)) - {_folder_of(_absolute(source))})
+    if root and (not isinstance(source, TableSource) or source.is_on_disk):
         listing = with_split_lists(listing, _absolute(source), options, named)
     elif listing.remote:
         listing = with_remote_split_lists(listing, listing.remote, options)

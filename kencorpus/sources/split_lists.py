@@ -41,6 +41,7 @@ from kencorpus.sources.tables.workbooks import WORKBOOK_SUFFIXES
 _NEVER_A_LIST = re.compile(
     r"(?i)(readme|licen[cs]e|changelog)\b.*|build\.json|.*\.(md|rst|html?|pdf|docx?|py|ipynb|sh|log|png|jpe?g|zip|tar"
     r"|tgz|tar\.\w+|ark|ckpt|nemo|arrow|wrd|ltr|phn|lab|textgrid|eaf|srt|vtt)"
+    r"|(state|dataset_info|dataset_dict)\.json"  # a saved Hugging Face dataset's own files
 )
 # These are never loaded, because loading one can run any code.
 _SAVED_OBJECTS = (".pkl", ".pickle", ".p", ".joblib", ".npy", ".npz", ".pt", ".pth")

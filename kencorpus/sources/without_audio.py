@@ -6,11 +6,12 @@ from pathlib import Path
 
 import polars as pl
 
-from kencorpus.base.files import user_path
 from kencorpus.errors import InputError
 from kencorpus.ledgers.schema import TRAIN
 from kencorpus.ledgers.split_names import split_name, split_of_path
 from kencorpus.ledgers.traits import unify_traits
+from kencorpus.sources.in_memory import lists_of
+from kencorpus.sources.inference.columns import kind_of
 from kencorpus.sources.inference.languages import checked_languages, pick_languages
 from kencorpus.sources.inference.texts import with_plain_texts
 from kencorpus.sources.listing import Listing, as_rows, combine, encoding_notices
@@ -30,19 +31,25 @@ def read_without_audio(
 
     `option` is how the user names the text column.
     """
-    paths = [user_path(source) for source in each_source(sources)]
-    if "audio" in columns or not all(path.is_file() for path in paths) or any(map(_names_audio, paths)):
+    lists = [each for source in each_source(sources) for each in lists_of(source)]
+    if "audio" in columns or not all(_has_only_texts(*each) for each in lists):
         raise refusal
     try:
-        listing = combine([_read_file(path, columns) for path in paths])
+        listing = combine([_read_file(path, columns, cells) for path, cells in lists])
     except NoHeader as error:
         raise InputError(f"{refusal} If it lists no audio, name only its transcripts, with {option}.") from error
     if listing.rows["raw_text"].is_null().all():
-        raise InputError(f"{paths[0]} holds no text. Name a file with one transcript a line.")
+        raise InputError(f"{lists[0][0]} holds no text. Name a file with one transcript a line.")
     listing = with_plain_texts(pick_languages(listing, checked_languages(language)))
     names = {spelling: split_name(spelling) for spelling in listing.rows["split"].drop_nulls().unique()}
     rows = listing.rows.with_columns(split=pl.coalesce(pl.col("split").replace(names), "file_split", pl.lit(TRAIN)))
     return replace(listing, rows=with_unique_ids(unify_traits(rows)))
+
+
+def _has_only_texts(path: Path, cells: pl.DataFrame | None) -> bool:
+    if cells is not None:
+        return all(kind_of(values) != "audio" for values in cells)
+    return path.is_file() and not _names_audio(path)
 
 
 def _names_audio(path: Path) -> bool:
@@ -51,11 +58,11 @@ def _names_audio(path: Path) -> bool:
     return sum(bool(AUDIO_NAME.search(line)) for line in lines) >= max(len(lines) / 2, 1)
 
 
-def _read_file(path: Path, columns: Mapping[str, str]) -> Listing:
-    is_table = bool(columns) or path.suffix.lower() in (*LIST_SUFFIXES, *WORKBOOK_SUFFIXES)
+def _read_file(path: Path, columns: Mapping[str, str], cells: pl.DataFrame | None) -> Listing:
+    is_table = cells is not None or bool(columns) or path.suffix.lower() in (*LIST_SUFFIXES, *WORKBOOK_SUFFIXES)
     lines, encoding = ([], "") if is_table else read_lines(path)
     if is_table or _starts_with_a_header(lines):
-        rows, encoding = _table_rows(path, columns)
+        rows, encoding = _table_rows(path, columns, cells)
     else:
         rows = pl.DataFrame({"raw_text": pl.Series(lines, dtype=pl.String).str.strip_chars()})
         rows = rows.with_row_index("source_row", 1).filter(pl.col("raw_text") != "")
@@ -63,7 +70,7 @@ def _read_file(path: Path, columns: Mapping[str, str]) -> Listing:
     rows = as_rows(rows).with_columns(
         id=pl.coalesce("id", pl.format("{}-{}", pl.lit(path.stem), "source_row")),
         source_file=pl.lit(path.name),
-        file_split=pl.lit(split_of_path([path.name]), pl.String),
+        file_split=pl.lit(split_of_path([f"{path.stem}.csv"]), pl.String),
     )
     return Listing(rows, tuple(encoding_notices(encoding, path.name)), origins=(path.name,))
 
@@ -82,8 +89,9 @@ def _with_leading_ids(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(parts) if are_ids else rows
 
 
-def _table_rows(path: Path, columns: Mapping[str, str]) -> tuple[pl.DataFrame, str]:
-    table = read_table(path, fields_with(columns), ["text", *(field for field, name in columns.items() if name)])
+def _table_rows(path: Path, columns: Mapping[str, str], cells: pl.DataFrame | None) -> tuple[pl.DataFrame, str]:
+    required = ["text", *(field for field, name in columns.items() if name)]
+    table = read_table(path, fields_with(columns), required, cells=cells)
     fields = plain_fields(field_values(table.frame, table.columns, columns))
     rows = pl.DataFrame([*fields, table.lines.alias("source_row")])
     faults = [(line, "malformed_row", fault) for line, fault, _ in table.malformed]

@@ -15,7 +15,15 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/building.md", "docs/ledger.md", "docs/splits.md", "docs/generations.md", "docs/history.md"],
+    [
+        "README.md",
+        "docs/building.md",
+        "docs/ledger.md",
+        "docs/splits.md",
+        "docs/generations.md",
+        "docs/history.md",
+        "docs/python.md",
+    ],
 )
 def test_the_examples_run(page, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)

@@ -1,9 +1,10 @@
 """Finds which columns of a list hold the audio, the text and the times: by their headers, or else by their values."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import permutations
 from pathlib import Path
 
@@ -43,21 +44,22 @@ _TWO_TIMES = r"^[\[(\"]*\d[\d.:]*\"?(?:\s*(?:-+>?|–|,|to)\s*|\s+)\"?\d[\d.:]*[
 _TIME_HEADER = re.compile(r"(?i)start|begin|onset|offset|stop|(?<![a-z])end")
 
 
-def read_columns(path: Path, named: Mapping[str, str], quoted: bool) -> Table:
+def read_columns(path: Path, named: Mapping[str, str], quoted: bool, cells: pl.DataFrame | None) -> Table:
     """The list, with a column for its audio, its text and each `named` field. A blank name means no column."""
     fields = fields_with(named)
     required = ["text", *(field for field, header in named.items() if header)]
+    read = partial(read_table, path, quoted=quoted, cells=cells)
     try:
-        table = read_table(path, fields, ["audio", *required], quoted=quoted)
+        table = read(fields, ["audio", *required])
     except NoHeader as error:
         with suppress(NoHeader):
-            table = read_table(path, fields, ["id", *required], quoted=quoted)
+            table = read(fields, ["id", *required])
             if "audio" not in named and _names_files(table.field("id"), path):
                 return replace(table, columns={**table.columns, "audio": table.columns["id"]})
         with suppress(NoHeader):
-            if guessed := _without_header(read_table(path, fields, quoted=quoted, headerless=True), named):
+            if guessed := _without_header(read(fields, headerless=True), named):
                 return guessed
-        raise NoHeader(f"{error} {_advice_on_columns(path, error.headers, named, quoted)}") from error
+        raise NoHeader(f"{error} {_advice_on_columns(path, error.headers, named, read)}") from error
     if "text" not in named and {"annotation_id", "lead_time"} <= set(table.frame.columns):
         _refuse_drafts(table)
     if "audio_filepath" in table.frame.columns and table.columns.get("language") == "lang" and "language" not in named:
@@ -251,11 +253,11 @@ def _may_be_speakers(values: pl.Series, kind: ValueKind, texts: pl.Series) -> bo
     return kind in ("word", "code") or (kind == "text" and _repeats(values))
 
 
-def _advice_on_columns(path: Path, headers: list[str], named: Mapping[str, str], quoted: bool) -> str:
+def _advice_on_columns(path: Path, headers: list[str], named: Mapping[str, str], read: Callable[..., Table]) -> str:
     """The options that would read the list, with the columns that look likeliest."""
     frame = pl.DataFrame()
     with suppress(InputError):
-        frame = read_table(path, {header: [header] for header in headers if header}, quoted=quoted).frame
+        frame = read({header: [header] for header in headers if header}).frame
     if frame.width < 2 or frame.is_empty():
         return "A list needs a column of audio files and one of text, under a header such as audio,text."
     found = match_columns(frame.columns, fields_with(named))

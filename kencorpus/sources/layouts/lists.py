@@ -32,9 +32,12 @@ from kencorpus.sources.tables.tabular import Table, read_lines
 _MANIFEST_ONLY = ("lang", "target_lang", "prompt_mode", "label_policy", "audio_filepath")
 
 
-def read_list(path: Path, root: Path, options: ReadOptions, *, quoted: bool = True) -> Listing:
+def read_list(
+    path: Path, root: Path, options: ReadOptions, *, quoted: bool = True, cells: pl.DataFrame | None = None
+) -> Listing:
+    """`cells` stand for the file's content, if the list is a table in memory."""
     named = options.named
-    listed, files = list_columns.choose_audio_column(list_columns.read_columns(path, named, quoted), named)
+    listed, files = list_columns.choose_audio_column(list_columns.read_columns(path, named, quoted, cells), named)
     table = _with_texts_of_files(listed)
     frame, columns = with_found_columns(table.frame, table.columns, named, path)
     table = replace(table, frame=frame, columns=columns)

@@ -97,7 +97,7 @@ def read_shard(name: str, location: str, options: ReadOptions) -> Listing:
     versions = {location: file_version(location)}
     try:
         with open_shard(location) as shard:
-            rows, reading = _read_rows(shard, location, options)
+            rows, reading = shard_rows(shard, location, options)
     except UnreadableFile as error:
         return Listing(as_rows(pl.DataFrame()), unreadable=(str(error),))
     parts = PurePosixPath(name).parts
@@ -121,7 +121,7 @@ def _noting_missing_shards(listing: Listing, names: Collection[str]) -> Listing:
     return listing.noting("missing_shards", sum(short.values()), message, "Download the rest to include them.")
 
 
-def _read_rows(shard: Any, location: str, options: ReadOptions) -> tuple[pl.DataFrame, Reading]:
+def shard_rows(shard: Any, location: str, options: ReadOptions) -> tuple[pl.DataFrame, Reading]:
     schema = shard.schema_arrow
     if not (found := parquet_columns.audio_columns(shard, options.columns.get("audio"))):
         raise _no_column("audio", location, schema)

@@ -55,15 +55,21 @@ class Table:
 
 
 def read_table(
-    path: PathLike, fields: Fields, required: Collection[str] = (), *, quoted: bool = True, headerless: bool = False
+    path: PathLike,
+    fields: Fields,
+    required: Collection[str] = (),
+    *,
+    quoted: bool = True,
+    headerless: bool = False,
+    cells: pl.DataFrame | None = None,
 ) -> Table:
     """Read a list whose header names the `required` fields, or any one field if none is required.
 
     With `quoted=False` a quote is an ordinary character. With `headerless=True` the rows begin at the first
-    line that names an audio file, and the columns are called `1`, `2` and so on.
+    line that names an audio file, and the columns are called `1`, `2` and so on. Given `cells`, no file is read.
     """
     path = user_path(path)
-    frame, numbers, malformed, encoding, was_json = _cells(path, fields, required, quoted, headerless)
+    frame, numbers, malformed, encoding, was_json = _cells(path, fields, required, quoted, headerless, cells)
     # One column at a time, so that a large table is never held twice.
     for place in range(frame.width):
         frame.replace_column(place, frame.to_series(place).str.strip_chars().replace("", None))
@@ -138,10 +144,10 @@ def refuse_malformed(path: Path, malformed: Malformed) -> None:
 
 
 def _cells(
-    path: Path, fields: Fields, required: Collection[str], quoted: bool, headerless: bool
+    path: Path, fields: Fields, required: Collection[str], quoted: bool, headerless: bool, cells: pl.DataFrame | None
 ) -> tuple[pl.DataFrame, list[int], Malformed, str, bool]:
-    if path.suffix.lower() == ".parquet":
-        frame = read_scalars(path)
+    if cells is not None or path.suffix.lower() == ".parquet":
+        frame = read_scalars(path) if cells is None else cells.clone()
         return frame, list(range(frame.height)), [], "utf-8", False
     if streamed := parsing.streamed_json_rows(path):
         return *streamed, "utf-8", True

@@ -18,7 +18,7 @@ def corpus(tmp_path_factory):
             speaker=speakers.get(split, split),
             text="2024-01-01" if split == "dev" else f"Mũndũ\u2028ng’ato {'la' * (number + 1)}",
             domain="Healthcare" if split == "train" else "",
-            audio=wav_bytes(voice(0.5 + number / 777, number)),
+            audio=wav_bytes(voice(2 + number / 777, number)),
         )
         for number, split in enumerate(splits)
     ]
