@@ -1,6 +1,7 @@
 """Fine-tuning for any family of models: check everything, try one step, train, and export the best checkpoint."""
 
 from collections.abc import Callable, Mapping, Sequence
+from inspect import signature
 from typing import Any
 
 from kencorpus.base.engine import ending_as_on_ctrl_c
@@ -13,7 +14,7 @@ from kencorpus.models.data_checks import allowed, check_languages, check_leaks, 
 from kencorpus.models.devices import choose_device, describe_hardware, freeing_memory
 from kencorpus.models.families import family_of
 from kencorpus.models.lineage import Lineage
-from kencorpus.models.records import json_lines, locate, model_sha256, new_record, public_name, versions
+from kencorpus.models.records import RUN_FILE, json_lines, locate, model_sha256, new_record, public_name, versions
 from kencorpus.models.runs import Run
 from kencorpus.models.settings import choose_settings
 from kencorpus.reports import Report
@@ -107,6 +108,12 @@ def preflight(source: PathLike, model: PathLike, run: PathLike | None = None, **
     return _Job(True, source, model, run, **options).report
 
 
+# So that help(), notebooks and the API docs show each option with its type.
+_PARAMETERS = {**signature(finetune).parameters, **signature(preflight).parameters}
+_SHOWN = [each for name, each in _PARAMETERS.items() if name not in ("on_preflight", "options")]
+preflight.__signature__ = signature(preflight).replace(parameters=_SHOWN)  # type: ignore[attr-defined]
+
+
 class _Job:
     """Making one runs the preflight, which loads all that training needs."""
 
@@ -130,12 +137,14 @@ class _Job:
             choose_device(settings.device, settings.devices, is_training=True)  # a dry run may be on another machine
         self.lineage = Lineage.of(base)
         data = read_training_data(source, validation, settings.tarred)
-        settings = choose_settings(family.PRESETS, preset, overrides, data.train.rows.height)
+        self.folder = user_path(run or "run")  # if none is named, the current disk is checked
+        earlier = Run.read(run).record["settings"] if run and (self.folder / RUN_FILE).is_file() else {}
+        kept = {name: earlier[name] for name in earlier.keys() & {"keep_checkpoints"}}  # its preset may have changed
+        settings = choose_settings(family.PRESETS, preset, kept | overrides, data.train.rows.height)
         findings = check_rows(data, settings, allow_markers)
         are_rows_valid = not Report(_TITLE, tuple(findings)).failed
         findings += allowed(check_leaks(data, self.lineage), allow_leak)
         self.training = family.training(base, data, settings)
-        self.folder = user_path(run or "run")  # if none is named, the current disk is checked
         findings += self.training.check(are_rows_valid, self.folder)
         data, chosen = self.training.data, self.training.settings.to_dict()
         findings += check_languages(data, settings) if are_rows_valid else []

@@ -77,9 +77,8 @@ class Lineage:
             f"{counted(matched.height, 'row')} share a speaker id or recording with the validation rows on which this "
             "model's checkpoint was chosen, so the score is optimistic."
         )
-        return [
-            Finding("lineage_validation", "warning", matched.height, message, "Report the test split instead.", matched)
-        ]
+        remedy = "Report the test split instead."
+        return [Finding("lineage_validation", "warning", matched.height, message, remedy, matched)]
 
     def _trained_on(self, kind: str, rows: pl.DataFrame, workspace: Workspace) -> Finding:
         code = f"lineage_{kind}"

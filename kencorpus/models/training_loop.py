@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from loky.backend import get_context
 from torch import distributed
+from torch.optim import AdamW
 from torch.utils.data import DataLoader
 
 from kencorpus.audio.sound import Floats
@@ -133,9 +134,7 @@ class Trainer:
         self._online: Any = None
         self._weights = [weights for weights in learner.model.parameters() if weights.requires_grad]
         # With `foreach`, each step would need a fifth copy of the model.
-        self.optimizer = torch.optim.AdamW(
-            self._weights, 0.0, learner.BETAS, weight_decay=settings.weight_decay, foreach=False
-        )
+        self.optimizer = AdamW(self._weights, 0.0, learner.BETAS, weight_decay=settings.weight_decay, foreach=False)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self._dtype == torch.float16)
         unit = settings.BATCH_UNIT
         undo = partial(self.optimizer.zero_grad, set_to_none=False)

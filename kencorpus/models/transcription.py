@@ -85,9 +85,8 @@ def _listed_in(manifest: Path) -> list[Transcription]:
     if rows["audio"].is_null().all():
         raise InputError(f"{manifest} has no row with an audio_filepath, so it is not a manifest.")
     name = pl.coalesce("id", "audio_filepath", pl.lit(""))
-    return [
-        Transcription(*row) for row in rows.select(name, pl.col("audio").fill_null(""), "offset", "duration").rows()
-    ]
+    rows = rows.select(name, pl.col("audio").fill_null(""), "offset", "duration")
+    return [Transcription(*row) for row in rows.iter_rows()]
 
 
 def _load(clips: list[Transcription], readable: list[Transcription]) -> Iterator[Floats]:

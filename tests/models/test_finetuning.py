@@ -113,6 +113,9 @@ def test_every_setting_is_a_parameter_and_the_preflight_takes_them_all():
     parameters = inspect.signature(finetune).parameters
     assert parameters.keys() > {field.name for field in dataclasses.fields(Settings)}
     options = {name: one.default for name, one in parameters.items() if one.kind == one.KEYWORD_ONLY}
+    shown = inspect.signature(preflight).parameters
+    assert [*shown] == ["source", "model", "run", *(name for name in options if name != "on_preflight")]
+    assert (shown["run"].default, shown["steps"].annotation) == (None, int | None)
     assert preflight("data", "base", **options).to_dict() == preflight("data", "base").to_dict()
 
 

@@ -46,6 +46,16 @@ def test_a_run_records_what_it_was_made_from(cli):
     assert Run.read("run").metrics()[0]["loss"] == 1.0
 
 
+@pytest.mark.usefixtures("interrupted")
+@pytest.mark.parametrize(("given", "kept"), [(None, 7), (2, 2)])
+def test_a_resumed_run_keeps_its_number_of_checkpoints_unless_given_another(given, kept):
+    run = Run.read("run")
+    run.record["settings"]["keep_checkpoints"] = 7  # as the preset of an earlier release might have had
+    run.save()
+    resumed = finetune("data", "base", "run", steps=50, keep_checkpoints=given)
+    assert resumed.record["settings"]["keep_checkpoints"] == kept
+
+
 def test_no_run_overwrites_another():
     before = finetune("data", "base", "run").record
     with pytest.raises(CheckFailed, match="finished run"):

@@ -98,7 +98,8 @@ def test_a_run_of_0_2_0_resumes_and_keeps_no_checkpoint_mapped(tiny_nemo, on_ste
     Path("run/run.json").write_text(json.dumps(record))
     maps = []
     on_step(lambda _: maps.append(Path("/proc/self/maps").read_text()))
-    finetune("data", tiny_nemo, "run", **QUICK)
+    run = finetune("data", tiny_nemo, "run", **QUICK)
+    assert len(list(run.checkpoints.glob("step-*"))) == 3  # the default would keep one
     assert [str(Path("run").absolute()) in one for one in maps] == [False]
 
 
