@@ -4,17 +4,20 @@ import gzip
 import shutil
 import tarfile
 import tempfile
+import weakref
 import zlib
 from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
 from sentencepiece import SentencePieceProcessor
 
-from kencorpus.base.files import PathLike
-from kencorpus.errors import InputError
+from kencorpus.base.files import PathLike, locked
+from kencorpus.errors import FolderBusy, InputError
 
 _MAX_MEMBER_BYTES = 512 * 1024**2  # far above any tokenizer, configuration or lineage
+_UNZIPPED = "kencorpus-unzipped-"
 
 
 def load_tokenizer(path: PathLike) -> SentencePieceProcessor:
@@ -47,24 +50,35 @@ def unzipped(archive: Path) -> Path:
         if file.read(2) != b"\x1f\x8b":
             return archive
     status = archive.stat()
-    return Path(_unzipped_folder(archive.absolute(), (status.st_size, status.st_ctime_ns)).name, archive.name)
+    return _unzipped_copy(archive.absolute(), (status.st_size, status.st_ctime_ns)).path
 
 
 def delete_unzipped() -> None:
     """Give back the disk space of the copy that `unzipped` made."""
-    _unzipped_folder.cache_clear()
+    _unzipped_copy.cache_clear()
 
 
-@lru_cache(maxsize=1)
-def _unzipped_folder(archive: Path, version: object) -> "tempfile.TemporaryDirectory[str]":
-    """It is deleted when another takes its place in the cache, or at exit."""
-    folder = tempfile.TemporaryDirectory(prefix="kencorpus-")
-    try:
-        with gzip.open(archive) as zipped, Path(folder.name, archive.name).open("wb") as plain:
-            shutil.copyfileobj(zipped, plain)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{archive} is not a whole .nemo archive. Download or copy it again.") from error
-    return folder
+class _UnzippedCopy:
+    """Its folder is locked for as long as it is in use, and deleted with this object or at exit."""
+
+    def __init__(self, archive: Path, version: object) -> None:
+        # A process that was killed leaves its copy behind, and no lock.
+        for old in Path(tempfile.gettempdir()).glob(f"{_UNZIPPED}*/*.nemo"):
+            with suppress(FolderBusy, OSError), locked(old.parent, busy="in use"):
+                shutil.rmtree(old.parent, ignore_errors=True)
+        stack = ExitStack()
+        weakref.finalize(self, stack.close)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=_UNZIPPED)))
+        stack.enter_context(locked(folder))
+        self.path = folder / f"{archive.stem}.nemo"
+        try:
+            with gzip.open(archive) as zipped, self.path.open("wb") as plain:
+                shutil.copyfileobj(zipped, plain)
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise InputError(f"{archive} is not a whole .nemo archive. Download or copy it again.") from error
+
+
+_unzipped_copy = lru_cache(maxsize=1)(_UnzippedCopy)
 
 
 def parse_tokenizer(files: dict[str, bytes], source: PathLike) -> SentencePieceProcessor:

@@ -1,11 +1,14 @@
 import io
+import shutil
 import tarfile
+import tempfile
 
 import pytest
 import sentencepiece
 
-from kencorpus.base.tokenizers import load_tokenizer, missing_by_text
-from kencorpus.errors import InputError
+from kencorpus.base.files import locked
+from kencorpus.base.tokenizers import delete_unzipped, load_tokenizer, missing_by_text, unzipped
+from kencorpus.errors import FolderBusy, InputError
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +36,22 @@ def test_missing_characters_are_listed(tmp_path, model_bytes, mode):
     tokenizer, texts = load_tokenizer(path), ["mu\u0303ndu\u0303", "ng’ombe", "", "mi\u0303x ĩ"]
     assert missing_by_text(tokenizer, texts) == [[], ["’"], [], ["x", "ĩ"]]
     assert missing_by_text(tokenizer, []) == []
+
+
+def test_the_unzipped_copy_of_a_killed_process_is_deleted_and_one_in_use_is_not(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    zipped = archive(tmp_path / "base.nemo", "w:gz", b"weights")
+    first = unzipped(zipped).parent
+    shutil.copytree(first, f"{first}-killed")
+    in_use = shutil.copytree(first, f"{first}-in-use")
+    delete_unzipped()
+    with locked(tmp_path / in_use):
+        second = unzipped(zipped).parent
+    assert set(tmp_path.iterdir()) == {zipped, second, tmp_path / in_use}
+    with pytest.raises(FolderBusy), locked(second, busy="in use"):
+        pass
+    delete_unzipped()
+    assert not second.exists()
 
 
 def test_other_files_are_refused(tmp_path, model_bytes):
