@@ -22,24 +22,33 @@ from kencorpus.sources.tables.headers import file_stem
 TAG_CHOICES = {"prefix": True, "no-prefix": False}
 
 # Such a name means a different person in each recording.
-ANONYMOUS = (
+_NUMBERED = (
     r"(?i:(?:speaker|spkr?|sp|s|participant|mzungumzaji|msemaji)[ _-]?#?\d{1,3}|speaker[ _][a-z]"
-    r"|(?:unknown )?speaker|interviewe[er]|respondent|moderator)"
+    r"|(?:unknown )?speaker|interviewee|respondent)"
 )
+# One person often leads every interview.
+ANONYMOUS = rf"(?:{_NUMBERED}|(?i:interviewer|moderator))"
 _WORD = r"\p{Lu}[\p{L}\p{M}\d'’._-]{0,30}"
 _NAME = rf"{_WORD}(?: (?:(?:wa|arap|ole|ene|bin|binti|van|de) )?{_WORD}){{0,3}}(?: \d{{1,3}})?"
-_LOWER_CASE = r"\p{Ll}[\w'’.-]{0,30}(?: \w[\w'’.-]{0,30}){0,2}"
-_NEW_TURN = r"\s*(?:>>|[-–])"
-_TAG = regex.compile(
-    rf"(?:(?P<line>^|(?<=[\n{LINE_BREAK}]))|(?<=[.?!] ))(?:{_NEW_TURN})? *(?:"
-    rf"[\[(](?P<certain>{ANONYMOUS})[\])](?: ?:)?|(?P<certain>{ANONYMOUS}) ?:|[\[(](?P<certain>{_NAME})[\])] ?:"
-    rf"|\((?=\p{{Lu}}\p{{Ll}}\w* \p{{Lu}})(?P<name>{_NAME})\)(?={LINE_BREAK})"  # as Google Meet writes it
-    rf"|(?P<name>{_NAME}|{_LOWER_CASE})(?: \([^():]{{1,30}}\))? ?:(?=\s|$))"
+_ANY_WORDS = rf"(?:(?![.?!] )[^:\n{LINE_BREAK}]){{1,40}}?"
+_COLON = r" ?:(?!(?<=\d:) \d)\**"  # not that of `Mathayo 5: 3`
+_NEW_TURN = r"[ \t]*(?:>>|[-–])"
+_FORMS = (
+    rf"[\[(<](?P<certain>{ANONYMOUS})[\])>](?: ?:)?",
+    rf"(?P<certain>{ANONYMOUS}) ?:\**",
+    rf"(?P<certain>(?i:speaker)[ _]?\d{{1,3}})(?: ?[-–|]|(?=[\n{LINE_BREAK}])|(?<=_\d+) )",
+    rf"[\[(](?P<certain>{_NAME})[\])] ?:",
+    rf"\((?=\p{{Lu}}\p{{Ll}}\w* \p{{Lu}})(?P<name>{_NAME})\)(?={LINE_BREAK})",  # as Google Meet writes it
+    rf"(?P<name>{_NAME})(?: \([^():]{{1,30}}\))?{_COLON}(?=\s|$|\p{{L}})",
+    rf"[\[(](?P<other>{_NAME})[\])](?= \w)",
+    rf"(?P<other>{_NAME}) [-–](?= )",
+    rf"(?P<other>{_ANY_WORDS}){_COLON}(?=\s|$)",
 )
-_MAY_HAVE_A_TAG = rf":|[\[(]{ANONYMOUS}|\){LINE_BREAK}"
+_TAG = regex.compile(rf"(?:(?P<line>^|(?<=[\n{LINE_BREAK}]))|(?<=[.?!] ))(?:{_NEW_TURN})? *+\**+(?:{'|'.join(_FORMS)})")
+_MAY_HAVE_A_TAG = rf":|[\[(<]{ANONYMOUS}|(?i:speaker)|[\])][ {LINE_BREAK}]| [-–] "
+_NEARLY_ALL = 0.9
 _ADVICE = (
-    "If the words before a colon name the speaker, add --column speaker=prefix. "
-    "If they are spoken, add --column speaker=no-prefix."
+    "If such words name the speaker, add --column speaker=prefix. If they are spoken, add --column speaker=no-prefix."
 )
 
 
@@ -47,7 +56,7 @@ class _Form(Enum):
     CERTAIN = auto()  # [Amina]: or SPEAKER_00:
     LIKELY = auto()  # Amina Otieno: or AMINA:
     ONE_WORD = auto()  # Amina: or Alisema:
-    LOWER_CASE = auto()
+    OTHER = auto()  # amina: or Otieno, Amina: or [Amina] or Amina -
 
 
 class _Tag(NamedTuple):
@@ -61,18 +70,19 @@ class _Transcript:
 
     tags: list[list[_Tag]]
     rows: int
+    rows_that_begin_with_a_tag: int
     rows_of_turns: int
     is_timed: bool
     opens_with_a_tag: bool
 
     @cached_property
     def _counts(self) -> Counter[str]:
-        return Counter(tag.name for row in self.tags for tag in row if tag.form is not _Form.LOWER_CASE)
+        return Counter(tag.name for row in self.tags for tag in row if tag.form is not _Form.OTHER)
 
     @cached_property
     def _is_tagged(self) -> bool:
         """Whether it marks its turns. Subtitles may do so only where the speaker changes."""
-        return self.rows_of_turns > self.rows / 2 or (self.is_timed and self.opens_with_a_tag)
+        return self.rows_of_turns > self.rows / 2 or (self.is_timed and self.opens_with_a_tag and len(self._counts) > 1)
 
     @cached_property
     def verdicts(self) -> dict[_Tag, bool | None]:
@@ -81,22 +91,33 @@ class _Transcript:
         recurring = Counter(tag.form for tag, count in every.items() if count > 1)
         forms = Counter(tag.form for tag in every)
         return {
-            tag: self._is_a_name(tag.form, count, forms[tag.form], recurring[tag.form]) for tag, count in every.items()
+            tag: self._is_an_unusual_name(tag.name, count, recurring.total())
+            if tag.form is _Form.OTHER
+            else self._is_a_name(tag.form, count, forms[tag.form], recurring[tag.form])
+            for tag, count in every.items()
         }
+
+    def _is_an_unusual_name(self, name: str, count: int, recurring: int) -> bool | None:
+        """Meeting programs put whatever people call themselves before every cue. `recurring` tags recur in the file."""
+        if not recurring or self.rows_that_begin_with_a_tag < _NEARLY_ALL * self.rows:
+            return None if self.is_timed and self._is_tagged and count > 1 else False
+        if count > 1 and recurring > 1:
+            return True if self.is_timed or " " not in name else None
+        return None if self.is_timed else False
 
     def _is_a_name(self, form: _Form, count: int, alike: int, recurring: int) -> bool | None:
         """The tag occurs `count` times. Of the `alike` tags that have its form, `recurring` occur more than once."""
         is_every_row_tagged = len(self.tags) == self.rows
         if form is _Form.CERTAIN:
             return True
-        if form is _Form.LOWER_CASE:
-            return is_every_row_tagged and count > 1 and recurring > 1
         if form is _Form.LIKELY:
             if self._is_tagged or (self.is_timed and count > 1):
                 return True
             return None if self.is_timed else False
         if not self._is_tagged:
             return None if self.is_timed and count > 1 and recurring > 1 else False
+        if count > 1 and self.rows_of_turns <= self.rows / 2:
+            return True if recurring > 1 else None
         if count > 1:
             return True if len(self._counts) > 1 or (is_every_row_tagged and count > 2) else None
         if alike == 1:
@@ -115,7 +136,7 @@ def with_tagged_speakers(listing: Listing, are_names: bool | None) -> Listing:
 
 def in_its_recording(speaker: pl.Expr) -> pl.Expr:
     """Put the recording's name before an anonymous speaker's, if several recordings have such speakers."""
-    is_anonymous = speaker.str.contains(rf"^(?:{ANONYMOUS}|[A-Z])$") & pl.col("span_start").is_not_null()
+    is_anonymous = speaker.str.contains(rf"^(?:{_NUMBERED}|[A-Z])$") & pl.col("span_start").is_not_null()
     is_shared = pl.col("audio_file").filter(is_anonymous).n_unique() > 1
     own = pl.format("{}/{}", file_stem(pl.col("audio_file")), speaker)
     return pl.when(is_anonymous, is_shared).then(own).otherwise(speaker)
@@ -123,10 +144,16 @@ def in_its_recording(speaker: pl.Expr) -> pl.Expr:
 
 def _without_tags(listing: Listing, rows: pl.DataFrame, are_names: bool | None) -> Listing:
     file = pl.col("source_file")
-    is_timed = pl.col("span_start").is_not_null()
     recording = pl.concat_str(file, "audio_file", ignore_nulls=True)
+    # One span of a recording is like any other clip of its list.
+    is_timed = pl.col("span_start").is_not_null() & (pl.len().over(recording) > 1)
     rows = rows.with_columns(group=pl.when(is_timed).then(recording).when(pl.len().over(file) > 1).then(file))
-    rows = rows.with_columns(count=pl.len().over("group"), first=pl.col("row").first().over("group"), is_timed=is_timed)
+    rows = rows.with_columns(
+        count=pl.len().over("group"),
+        first=pl.col("row").first().over("group"),
+        # If the source names every speaker, it has no need to mark where they change.
+        is_timed=is_timed & pl.col("speaker").is_null().any().over("group"),
+    )
     speakers = {name.casefold() for name in rows["speaker"].drop_nulls().unique()}
     changes = [
         change
@@ -146,7 +173,7 @@ def _without_tags(listing: Listing, rows: pl.DataFrame, are_names: bool | None) 
     found = numbers.join(rows, on="row", how="left", maintain_order="left")
     listing = dropping_misread(listing, found["doubt"], _ADVICE)
     if found["tag"].count() and not listing.rows["speaker"].count():
-        listing = listing.with_readings(speakers="the names before colons")
+        listing = listing.with_readings(speakers="the names that begin turns")
     words = pl.when(found["words"].is_null()).then("raw_text").otherwise(found["words"].replace("", None))
     return listing.with_columns(raw_text=words, speaker=pl.coalesce("speaker", found["tag"]))
 
@@ -159,21 +186,25 @@ def _changes(
     tags = {row: [_tag(each) for each in matches if each["line"] is not None] for row, matches in found.items()}
     first = group.row(0, named=True)
     of_turns = {row for row, matches in found.items() if _is_of_turns(matches)}
-    opens = first["first"] in of_turns
     verdicts = _Transcript(
-        [*filter(None, tags.values())], first["count"], len(of_turns), first["is_timed"], opens
+        tags=[*filter(None, tags.values())],
+        rows=first["count"],
+        rows_that_begin_with_a_tag=sum(bool(matches) and matches[0].start() == 0 for matches in found.values()),
+        rows_of_turns=len(of_turns),
+        is_timed=first["is_timed"],
+        opens_with_a_tag=first["first"] in of_turns,
     ).verdicts
-    for tag in verdicts:
-        if are_names is not None and tag.form in (_Form.LIKELY, _Form.ONE_WORD):
-            verdicts[tag] = are_names
-        elif tag.form is not _Form.LOWER_CASE and tag.name.casefold() in speakers:
+    for tag, verdict in verdicts.items():
+        if are_names is not None and tag.form is not _Form.CERTAIN:
+            verdicts[tag] = are_names and (tag.form is not _Form.OTHER or verdict is not False)
+        elif tag.name.casefold() in speakers and not tag.name.isdigit():
             verdicts[tag] = True
     changes: list[tuple[int, str | None, str, str, str | None]] = []
     for row, text, speaker in group.select("row", "raw_text", "speaker").iter_rows():
         names = [each for each in found[row] if each["certain"] or verdicts.get(_tag(each))]
         # If the source already names the row's speaker, a tag that is in doubt is speech.
         if not speaker and (doubts := [tag.name for tag in tags[row] if verdicts[tag] is None]):
-            changes.append((row, None, "", "", f"it is not clear whether '{doubts[0]}:' is a speaker's name or speech"))
+            changes.append((row, None, "", "", f"it is not clear whether '{doubts[0]}' is a speaker's name or speech"))
         elif names:
             is_one_speaker = len({_tag(each).name for each in names}) == 1 and not text[: names[0].start()].strip()
             for each in reversed(names):
@@ -191,15 +222,15 @@ def _tags_in(text: str) -> list["regex.Match[str]"]:
 
 def _is_of_turns(found: list["regex.Match[str]"]) -> bool:
     """Whether a text begins with a tag, or many of its lines do. In a long story, a few may do so by chance."""
-    starts = [each.start() for each in found if each["line"] is not None and _tag(each).form is not _Form.LOWER_CASE]
+    starts = [each.start() for each in found if each["line"] is not None and not each["other"]]
     return bool(starts) and (starts[0] == 0 or len(starts) > len(found[0].string.splitlines()) / 4)
 
 
 def _tag(found: "regex.Match[str]") -> _Tag:
     if found["certain"]:
         return _Tag(found["certain"], _Form.CERTAIN)
+    if found["other"]:
+        return _Tag(found["other"], _Form.OTHER)
     name = found["name"]
-    if name[0].islower():
-        return _Tag(name, _Form.LOWER_CASE)
     stands_out = name.isupper() and not found.string.isupper()
     return _Tag(name, _Form.LIKELY if stands_out or regex.search(r" \D", name) else _Form.ONE_WORD)

@@ -22,24 +22,31 @@ COLUMNS = "a table's columns"
 _MOST_MISREAD = 1 / 3
 _FEWEST_ROWS_OF_A_FILE = 10
 
-_LINE_START = rf"(?:^|[\n{LINE_BREAK}])\s*"
+_LINE_START = rf"(?:^|[\n{LINE_BREAK}])[ \t]*"
 _FIELD_NAMES = (
     "title|date|duration|language|location|participants|speakers|gender|file ?name|transcriber|transcribed by"
-    "|transcript|transcription|text"
+    "|transcript|transcription|text|sentence|translation|age|dialect"
+)
+# A time of day or a verse inside a sentence, as in `kuanzia 00:30 usiku` or `Mathayo (5:12) inasema`, is speech.
+_TIMES = (
+    r"-->|<\|\d|\x15|\d:\d\d:\d\d[.,]\d\d|(?:^|\s)0?0:\d\d:\d\d",
+    r"[\[<]\d+:\d\d[\d:.,]*[\]>]|[\[(#]0?0:\d\d|\(\d+:\d\d(?:[:.,][\d:.,]+\)|\):)",
+    rf"{_LINE_START}(?:0?0:\d\d|\(\d+:\d\d\))|(?:\s\s|\t)\d+:\d\d(?:[\s:]|$)",  # before or after a speaker's name
+    rf"\s0?0:\d\d(?:[\n{LINE_BREAK}]|\s.*\s0?0:\d\d)",
+    r"\d\.\d+\s+\d+\.\d|\[\d+\.\d+s?(?:\]| ?(?:-|->|,) ?\d)",  # seconds
+    rf"{_LINE_START}(?:\(?\d+\.\d+s? ?(?:-|–|->) ?\d+\.\d|[\[{{]\d+[\]}}][\[{{]\d+[\]}}])",  # a range
+    r"^\d+\s+\d{4,}\s+\d*\D+\d{4,}\s+\d{4,}",  # counts of samples
 )
 # Each pattern must mean the same to Python and to Polars. A word boundary would make Polars far slower.
 _STRUCTURES = {
-    "times": (
-        r"-->|\d:\d\d:\d\d[.,]\d|[\[(<]\d+:\d\d[\d:.,]*[\])>]|(?:^|[\s\[(#])0?0:\d\d|\d\.\d+\s+\d+\.\d|<\|\d"
-        r"|\[\d+\.\d+s?(?:\]| ?(?:-|->|,) ?\d)|\x15|^\d+\s+\d{4,}\s+\d*\D+\d{4,}\s+\d{4,}"
-    ),
+    "times": "|".join(_TIMES),
     "a header or a field's name": (
         rf"@(?:Begin|End|UTF8)(?:\s|$)|{_LINE_START}(?:[*%@][A-Za-z]\w{{1,15}}:\s|\\[a-z_]{{2,12}}\s"
-        rf"|[A-Za-z_][\w.]+ ?= ?[\d\"]|(?i:{_FIELD_NAMES}) ?:\s|WEBVTT|\[Script Info\])"
+        rf"|(?:[A-Za-z_][\w.]+=|[a-z_][a-z_.]+ ?= ?)[\d\"]|(?i:{_FIELD_NAMES}) ?:\s|WEBVTT|\[Script Info\])"
     ),
     COLUMNS: (
         rf"\t\d[\d.,:]*(?:[\t\n{LINE_BREAK}]|$)|[,;|]\d+[.:][\d.:]*\d[,;|]\S"
-        r"|[^\d\s][,;|]\d+[,;|]\S|^\d+[,;|]\d+[,;|][^\d\s]"
+        rf"|[^\d\s][,;|]\d+[,;|]\d|{_LINE_START}\S*[^\d\s][,;|]\d+[,;|]\S|^\d+[,;|]\d+[,;|][^\d\s]"
     ),
     "XML or JSON": (
         r"(?i:<\?xml|<!doctype|<\w[^<>]*\s(?:\w*time|begin|start)=)|[{,]\s*[\"']\w+[\"']\s*:\s*[\"'\[{\d]|\{\\rtf"

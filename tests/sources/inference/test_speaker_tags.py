@@ -18,6 +18,10 @@ def turns(folder, *cues, **columns):
         (">> AMINA: ", "- JUMA (akicheka): ", ("AMINA", "JUMA")),
         ("<b>Amina:</b> ", "Juma: ", ("Amina", "Juma")),
         ("amina otieno: ", "juma: ", ("amina otieno", "juma")),
+        ("Otieno, Amina: ", "Juma's iPhone: ", ("Otieno, Amina", "Juma's iPhone")),
+        ("[Amina] ", "Juma - ", ("Amina", "Juma")),
+        ("**Amina:** ", "Juma:", ("Amina", "Juma")),
+        ("Speaker 1\n", "SPEAKER_01 ", ("Speaker 1", "SPEAKER_01")),
     ],
 )
 def test_a_name_before_a_turn_is_its_speaker(tmp_path, first, second, names):
@@ -43,9 +47,29 @@ def test_speech_with_a_colon_is_kept(tmp_path):
     assert turns(tmp_path, *cues) == [(None, cue) for cue in cues]
 
 
+def test_verses_and_times_of_day_are_no_names_even_in_every_cue(tmp_path):
+    cues = ["Mathayo 5: 3 heri", "Mathayo 5: 4 heri", "Saa 10: 30 njoo", "Saa 10: 45 nenda"]
+    assert turns(tmp_path, *cues) == [(None, cue) for cue in cues]
+
+
+def test_a_lone_tag_in_the_first_cue_may_be_a_title(tmp_path):
+    write(tmp_path, {"talk.wav": None, "talk.srt": srt("Sura Ya Kwanza: Mwanzo", "hapo", "zamani")})
+    assert listed(tmp_path, "speaker", "audio_fault") == [(None, "malformed_row"), (None, None), (None, None)]
+
+
+@pytest.mark.parametrize(
+    "row", ["u{0}.wav,0,0.5,{1},\n", "talk.wav,{0},{0}.5,{1},amina\n"], ids=["a span each", "named speakers"]
+)
+def test_a_list_of_spans_keeps_speech_with_a_colon(tmp_path, row):
+    texts = ["Bwana Yesu: njoo", "habari", "Bwana Yesu: nenda", "asante", "karibu"]
+    rows = "".join(row.format(*each) for each in enumerate(texts))
+    write(tmp_path, {"l.csv": f"audio,offset,end,text,speaker\n{rows}"} | {f"u{n}.wav": b"" for n in range(5)})
+    assert listed(tmp_path, "raw_text") == [(text,) for text in texts]
+
+
 def test_what_is_not_clear_is_refused_until_the_user_says(tmp_path):
     cues = ("Amina: habari", "Juma: nzuri")
-    with pytest.raises(InputError, match=r"whether 'Amina:' is.*speaker=prefix.*speaker=no-prefix"):
+    with pytest.raises(InputError, match=r"whether 'Amina' is.*speaker=prefix.*speaker=no-prefix"):
         turns(tmp_path, *cues)
     assert turns(tmp_path, *cues, speaker="prefix") == [("Amina", "habari"), ("Juma", "nzuri")]
     assert turns(tmp_path, *cues, speaker="no-prefix") == [(None, cue) for cue in cues]
@@ -54,6 +78,8 @@ def test_what_is_not_clear_is_refused_until_the_user_says(tmp_path):
 def test_a_numbered_speaker_belongs_to_its_recording(tmp_path):
     write(tmp_path, {"a.wav": None, "a.srt": srt("SPEAKER_00: moja"), "b.wav": None, "b.srt": srt("SPEAKER_00: mbili")})
     assert listed(tmp_path, "speaker") == [("a/SPEAKER_00",), ("b/SPEAKER_00",)]
+    write(tmp_path, {"a.srt": srt("Interviewer: moja"), "b.srt": srt("Interviewer: mbili")})
+    assert listed(tmp_path, "speaker") == [("Interviewer",)] * 2
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,9 @@ STRUCTURE = [
     "Date: Monday",
     "amina,0,mvua,2",
     r"mu\~^ndu",
+    "Amina Otieno  12:03 mvua",
+    "0.0 - 3.0: mvua",
+    "{0}{75}mvua",
 ]
 SPEECH = [
     "Saa 10:30 alisema: njoo",
@@ -26,6 +29,9 @@ SPEECH = [
     "mvua [inaudible 00:01:02] kubwa",
     '<lang code="en">rain</lang> <UNSURE>kubwa</UNSURE>',
     'Alisema "ndiyo": bei ni 2.5, si 3.5',
+    "Kuanzia 00:30 usiku, Mathayo (5:12) inasema",
+    "Jumla = 50, kwa 2:01:39.5",
+    "Mama Njeri,59,na mumewe",
     "x = mbili, au 1,000,000",
 ]
 
