@@ -29,7 +29,7 @@ LARGEST_BLOCK = 8 * BLOCK  # for a short clip, the calls saved matter more than 
 _LOWEST, _HIGHEST = np.float32(-32768), np.float32(32767)
 
 # Lists round their times, so the last span of a recording often ends a little after it.
-_SPAN_OVERSHOOT_SECONDS = 0.1
+SPAN_OVERSHOOT_SECONDS = 0.1
 
 # For audio that may not end where its file says. It is kept, unless its label shows that part is missing.
 # These are listed with a sound's repairs. The ledger has them as flags, since nothing was changed.
@@ -115,7 +115,7 @@ class Sound:
             repairs = tuple(WAV_HEADER if repair == WAV_TAIL else repair for repair in self.repairs)
             return replace(self.with_tail, repairs=repairs).span(start, end)
         end = self.seconds if end is None or end == math.inf else end
-        if start >= self.seconds or end > self.seconds + _SPAN_OVERSHOOT_SECONDS:
+        if start >= self.seconds or end > self.seconds + SPAN_OVERSHOOT_SECONDS:
             note = f"the span {start:g} to {end:g} s lies past the recording's end at {self.seconds:.2f} s"
             raise AudioFault("truncated_audio", note, max(0.0, self.seconds - start))
         check_length(end - start, MAX_CLIP_SECONDS)

@@ -6,6 +6,8 @@ from pathlib import Path, PurePosixPath
 
 import polars as pl
 
+from kencorpus.audio.conversion import shape_of
+from kencorpus.audio.sound import SPAN_OVERSHOOT_SECONDS
 from kencorpus.errors import InputError, counted
 from kencorpus.ledgers.split_names import split_of_path
 from kencorpus.reports import Finding
@@ -18,6 +20,7 @@ from kencorpus.sources.tables.tabular import read_lines
 KALDI_FILES = ("wav.scp", "text", "segments", "utt2spk", "spk2utt")
 
 _RECIPE_DEPTH = 3  # paths start at the recipe's folder, as in recipe/data/train
+_OVERSHOOT_SECONDS = 0.5  # the default of Kaldi's extract-segments
 _NOT_RUN = "wav.scp gives a command, which is never run: "
 _NOT_READ = "wav.scp points into an archive, which is not read: "
 _SEGMENT = r"^(?<recording>\S+)(?:\s+(?<start>\S+)\s+(?<end>\S+)(?:\s+(?<channel>[0-9]{1,3}))?$)?"
@@ -100,6 +103,7 @@ def _read_folder(folder: _Folder, split: str | None, all_folders: list[Path]) ->
     paths = rows.select(pl.when(~_IS_COMMAND, ~_IS_IN_ARCHIVE).then("wav.scp")).to_series().to_list()
     files = _locate(paths, folder, all_folders)
     rows = _with_sides(rows.with_columns(audio_file=pl.Series(files, dtype=pl.String)), folder)
+    rows = _with_ends_inside(rows)
     rows = rows.with_columns(
         *_faults(has_segments),
         absent_file=absent_files(paths, files, folder.path),
@@ -136,6 +140,16 @@ def _spans(segments: pl.Series) -> list[pl.Series]:
     is_span = ((start < end) | is_open_ended).fill_null(False)
     channel = fields["channel"].cast(pl.Int64).alias("audio_channel")
     return [fields["recording"], channel, start.alias("span_start"), end.alias("span_end"), is_span.alias("is_span")]
+
+
+def _with_ends_inside(rows: pl.DataFrame) -> pl.DataFrame:
+    """Kaldi shortens a segment that ends a little after its recording. Only these formats give a length cheaply."""
+    file, end = pl.col("audio_file"), pl.col("span_end")
+    files = rows.filter(end.is_not_null(), file.str.contains(r"(?i)\.(?:wav|flac|sph)$"))["audio_file"].unique()
+    lengths = {each: shape_of(each).seconds for each in files}
+    length = file.replace_strict(lengths, default=None, return_dtype=pl.Float64)
+    overshoots = (end - length).is_between(SPAN_OVERSHOOT_SECONDS, _OVERSHOOT_SECONDS, "right")
+    return rows.with_columns(span_end=pl.when(overshoots, pl.col("span_start") < length).then(length).otherwise(end))
 
 
 def _with_sides(rows: pl.DataFrame, folder: _Folder) -> pl.DataFrame:

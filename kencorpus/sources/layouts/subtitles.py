@@ -18,7 +18,8 @@ _BREAK = re.compile(r"<br\s*/?>|\\[Nn]")
 _RUBY_TEXT = re.compile(r"<rt>[^<>]*")
 _WORD_TIME = re.compile(r"<\d[\d:.]+>")
 _VOICE = re.compile(r"<v(?:\.[^\s<>]+)?\s+([^<>]+)>")
-_NOT_A_CUE = ("NOTE", "STYLE", "REGION")
+_NOT_A_CUE = ("NOTE", "STYLE", "REGION", "WEBVTT")
+_MAPPED_TIME = re.compile(r"(LOCAL|MPEGTS):([\d:.]+)")
 _LANGUAGE = re.compile(r"^Language: *([a-z]{2,3})\b", re.MULTILINE)
 _SHORTEST_CUE_SECONDS = 0.025
 
@@ -52,7 +53,18 @@ def vtt_utterances(file: TextFile) -> list[Utterance]:
         timing, *payload = _with_a_line(spoken.split("\n"))
         return vtt.parse(["WEBVTT", "", timing.replace(",", "."), *payload]).captions
 
+    _refuse_mapped_times(file)
     return _utterances(list(_cues(file, captions)))
+
+
+def _refuse_mapped_times(file: TextFile) -> None:
+    """A stream's subtitles map their times to its clock, which an audio file lacks. One map from 0 changes nothing."""
+    maps = {frozenset(_MAPPED_TIME.findall(line)) for line in file.lines if line.startswith("X-TIMESTAMP-MAP")}
+    if len(maps) > 1 or any(dict(each).get("LOCAL", "").strip("0:.") for each in maps):
+        raise InputError(
+            f"{file.path} moves its times with X-TIMESTAMP-MAP, so it is not clear where they lie in the audio. "
+            "Make its times count from the audio's start and delete those lines, or move it away."
+        )
 
 
 def _with_a_line(cue: list[str]) -> list[str]:
@@ -150,5 +162,5 @@ def _single_spaced(lines: list[str]) -> tuple[list[int], list[str]]:
 
 
 def _without_styles(line: str) -> str:
-    text = _WORD_TIME.sub("", _STYLE.sub("", _RUBY_TEXT.sub("", line))).replace("\\h", " ")
+    text = _WORD_TIME.sub("", _STYLE.sub("", _RUBY_TEXT.sub("", _VOICE.sub(" ", line)))).replace("\\h", " ")
     return " ".join(html.unescape(text).split())

@@ -112,6 +112,8 @@ def _pick_kinds(kinds: list[TranscriptKind], options: ReadOptions) -> tuple[list
     if not any(kind.sample for kind in usable) and not (named and not choice):
         _refuse_unread_formats(kinds, [])
         cause = next((f" {kind.first.note}" for kind in usable or kinds if kind.first.note), "")
+        if not cause and not choice:
+            cause = f" If they hold numbers that were said, add --column {shell_quote(f'text={kinds[0].name}')}."
         tried = name_some(kind.name for kind in usable or kinds)
         raise InputError(
             f"The files tried in {kinds[0].recordings.root} ({tried}) hold no words that can be read.{cause} "

@@ -1,5 +1,6 @@
 """Finds the transcript files in a folder, sorts them into kinds, and reads each with the audio that it describes."""
 
+import locale
 import os
 import re
 from collections import Counter, defaultdict
@@ -40,6 +41,8 @@ _BESIDE_PARSERS: dict[str, Parser] = {
     ".json": plain_text.json_utterances,
     **dict.fromkeys((".csv", ".tsv", *WORKBOOK_SUFFIXES), plain_text.table_utterances),
 }
+# Other endings, such as `.gt.txt` and `.cc.srt`, name no language.
+_TWO_LETTER_CODES = {name[:2] for name in locale.locale_alias if name[2:3] == "_"}
 _OPENING_BYTES = 1024
 _FILES_SAMPLED = 10
 _MOST_FAILURES = 200
@@ -82,8 +85,7 @@ class TranscriptKind:
         """The language in an ending such as `.en.srt` or `.swahili.txt`."""
         for tag in () if self.is_list else self.name.rpartition("/")[2].split(".")[1:-1]:
             code = re.split("[-_]", tag)[0]
-            # Any two letters are a language's code, except for "closed captions".
-            is_language = is_code(code) and (name_for_code(code) != code or (len(code) == 2 and code != "cc"))
+            is_language = is_code(code) and (name_for_code(code) != code or code in _TWO_LETTER_CODES)
             if language := language_in(code, may_be_code=True) or (is_language and name_for_code(code)):
                 return language
         return None

@@ -137,3 +137,9 @@ def test_a_list_beside_kaldi_folders_is_named_as_unread(tmp_path):
     one_row(tmp_path / "train", "a")
     (tmp_path / "metadata.csv").write_text("path,text\na.wav,moja\n")
     assert "not metadata.csv" in read_sources(tmp_path).notices[0].message
+
+
+def test_a_segment_that_ends_up_to_half_a_second_late_is_shortened_as_in_kaldi(tmp_path):
+    write(tmp_path, text=["a neno", "b neno"], segments=["a r 0 1.4", "b r 0 1.6"], wav_scp=["r r.wav"])
+    (tmp_path / "r.wav").write_bytes(sound(0, seconds=1))
+    assert column(tmp_path, "span_end") == {"a": 1.0, "b": 1.6}

@@ -204,3 +204,13 @@ def test_a_json_file_beside_each_clip_takes_named_keys(tmp_path):
     assert listed(tmp_path, "raw_text", "speaker", text="maneno", speaker="nani") == [("mvua", "amina")]
     with pytest.raises(InputError, match="no 'neno' to read"):
         listed(tmp_path, text="neno")
+
+
+def test_two_letters_that_are_no_language_name_none(tmp_path):
+    write(tmp_path, {"u1.wav": None, "u1.gt.txt": "mvua kubwa", "u2.wav": None, "u2.fr.txt": "il pleut"})
+    assert read_sources(tmp_path, "swahili", {"text": ".gt.txt,.fr.txt"}).rows["id"].to_list() == ["u1"]
+
+
+def test_spoken_numbers_are_read_once_the_user_confirms_them(tmp_path):
+    write(tmp_path, {"u1.wav": None, "u1.txt": "7", "u2.wav": None, "u2.txt": "20"})
+    assert listed(tmp_path, **advised(tmp_path, "numbers that were said")) == [("u1", "7"), ("u2", "20")]

@@ -58,3 +58,15 @@ def test_subtitles_with_no_language_in_their_name_have_the_wanted_one(tmp_path):
     assert read_sources(tmp_path, "swahili").rows["raw_text"].to_list() == ["mvua"]
     with pytest.raises(InputError, match="holds no swahili, only english"):
         read_sources(tmp_path / "b.en.srt", "swahili")
+
+
+def test_a_stream_is_read_only_if_its_map_moves_no_times(tmp_path):
+    def segment(clock, local="00:00:00.000"):
+        cue = "00:00.250 --> 00:01.000\n<v Amina>mvua</v><v Juma>kubwa</v>"
+        return f"WEBVTT\nX-TIMESTAMP-MAP=MPEGTS:{clock},LOCAL:{local}\n\n{cue}\n\n"
+
+    write(tmp_path, {"talk.wav": None, "talk.vtt": segment(900000) * 2})
+    assert listed(tmp_path, *SPANS) == [(0.25, 1.0, "mvua kubwa")] * 2
+    for text in (segment(0) + segment(900000), segment(0, "00:00:10.000")):
+        with pytest.raises(InputError, match="X-TIMESTAMP-MAP"):
+            listed(write(tmp_path, {"talk.vtt": text}))
