@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rapidfuzz.distance import Indel
@@ -27,6 +27,7 @@ class TimedWord:
     start: float
     end: float
     spoken: str
+    channel: str = field(default="", compare=False)
 
 
 def ctm_files(path: PathLike) -> list[Path]:
@@ -42,9 +43,9 @@ def read_ctm(path: PathLike, names: Collection[str]) -> dict[str, list[TimedWord
     """The words of the recordings with these names, in order of time."""
     words = defaultdict(set)
     for file in ctm_files(path):
-        for name, _, start, seconds, word in ctm_rows(file):
+        for name, channel, start, seconds, word in ctm_rows(file):
             if name in names and word.lower() not in _SILENCES and (spoken := spoken_form(word)):
-                words[name].add(TimedWord(start, start + seconds, spoken))
+                words[name].add(TimedWord(start, start + seconds, spoken, channel))
     return {name: sorted(timed) for name, timed in words.items()}
 
 

@@ -23,6 +23,7 @@ from kencorpus.ledgers.settings import SegmentSettings
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Finding
 from kencorpus.scanner import Workspace
+from kencorpus.sources.inference.channels import channel_positions
 
 # The cuts of a parent are in order, and tile it from 0 to its duration. `reason` is set on a piece to drop.
 CUT = {
@@ -102,7 +103,7 @@ def _aligned(
 
 
 def _from_ctm(clips: pl.DataFrame, transcripts: Sequence[Transcript], path: PathLike) -> Iterator[list[Span] | None]:
-    rows = _with_ctm_names(clips).select("name", "file_names", "duration", "span_start").rows()
+    rows = _with_ctm_names(clips).select("name", "file_names", "duration", "span_start", "audio_channel").rows()
     recordings = ctms.read_ctm(path, {each for name, file_names, *_ in rows for each in (name, *file_names)})
     if rows and not recordings:
         raise InputError(
@@ -111,13 +112,21 @@ def _from_ctm(clips: pl.DataFrame, transcripts: Sequence[Transcript], path: Path
         )
     # Stretches of r.wav with no ids of their own are r, r~2 and so on. A CTM with r alone means the file.
     numbered = {re.sub(DUPLICATE_ID_SUFFIX, "", name) for name in recordings if re.search(DUPLICATE_ID_SUFFIX, name)}
-    for (name, file_names, duration, start), transcript in zip(rows, transcripts, strict=True):
+    for (name, file_names, duration, start, channel), transcript in zip(rows, transcripts, strict=True):
         if name in recordings and (name not in file_names or name in numbered):
             timed = recordings[name]
         else:
             timed = next((recordings[each] for each in file_names if each in recordings and each not in numbered), [])
+            timed = _on_channel(timed, channel)
             timed = timed if start is None else ctms.excerpt(timed, start, duration)
         yield ctms.word_spans(transcript.spoken, timed, duration) if timed else None
+
+
+def _on_channel(timed: list[ctms.TimedWord], channel: int | None) -> list[ctms.TimedWord]:
+    """Where a CTM has several sides of a recording, a clip of one side takes only that side's words."""
+    if channel is None or len(positions := channel_positions({word.channel for word in timed})) < 2:
+        return timed
+    return [word for word in timed if positions.get(word.channel) == channel]
 
 
 def _with_ctm_names(clips: pl.DataFrame) -> pl.DataFrame:

@@ -237,3 +237,18 @@ def test_a_summary_ties_its_source_rows_to_its_clips(source, tmp_path):
     for text in (repr(built), built.to_html()):
         assert " of 2 rows " in text
         assert f"Cutting made {pieces} pieces of 1 row, so there are {clips} clips" in text
+
+
+def test_one_side_of_a_call_is_cut_by_that_sides_words(tmp_path):
+    noise = np.random.default_rng(0).integers(-9000, 9000, (SECONDS * 16_000, 2), dtype=np.int16)
+    soundfile.write(tmp_path / "call.wav", noise, 16_000)
+    (tmp_path / "call.stm").write_text(f"call B amina 0 {SECONDS} {' '.join(WORDS)}")
+    own = [line.replace(" 1 ", " B ") for line in ctm_lines("call")]
+    other = [line.replace(" 1 ", " A ") for line in ctm_lines("call", WORDS[::-1], offset=0.1)]
+    corpus = kc.scan(tmp_path, workers=1).normalize("kalenjin")
+    cuts = []
+    for name, lines in {"own.ctm": own, "both.ctm": own + other}.items():
+        (tmp_path / name).write_text("\n".join(lines))
+        cuts.append(corpus.segment(ctm=tmp_path / name, max_duration=CAP).table.select("text", "duration").rows())
+    assert len(cuts[0]) == 3
+    assert cuts[1] == cuts[0]
