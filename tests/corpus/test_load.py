@@ -103,3 +103,11 @@ def test_a_forked_worker_reads_clips_and_does_not_hang(built, tmp_path):
     worker.join(60)
     worker.kill()
     assert worker.exitcode == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release_number", ["0.1.0", "0.2.0"])
+def test_the_builds_of_earlier_releases_load(released):
+    outs = [path.parent for path in released.rglob("build.json") if (path.parent / "train.jsonl").exists()]
+    clips = [kc.load(out)[0] for out in outs if (out / "audio").is_dir()]
+    assert clips and all(len(clip["audio"]) == pytest.approx(16_000 * clip["duration"], abs=2) for clip in clips)
