@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 import kencorpus as kc
-from benchmarks.alignment import TRANSCRIPTS, Recording, Word, join, measure_cutting
+from benchmarks.alignment import TRANSCRIPTS, Recording, join, measure_cutting
 from benchmarks.listening import (
     Clip,
     describe_cutting,
@@ -30,6 +30,7 @@ from benchmarks.listening import (
 from kencorpus.alignment.choice import kept_files
 from kencorpus.alignment.learned.network import LearnedModel
 from kencorpus.alignment.learned.storage import samples_digest
+from kencorpus.scanner import materialize
 
 LANGUAGE = "quechua"
 _SWAPPED_SHARE = 0.2
@@ -57,7 +58,7 @@ def joined(first: Clip, second: Clip) -> Clip:
 
 
 def learn(folder: Path, name: str, train: Sequence[Clip], **options: bool) -> kc.Build:
-    """The builds share a cache, so only the first of them learns from the short clips."""
+    """A later run with the same `folder` reuses what was learned."""
     source = write_source(folder / name / "source", {"train": train})
     with timed(f"building {name}, with learning"):
         build = kc.build(source, folder / name / "out", language=LANGUAGE, cache=folder / "cache", workers=1, **options)
@@ -81,7 +82,7 @@ def report_cutting(scratch: Path, out: Path, groups: Groups) -> None:
         others = [*recordings[1:], recordings[0]]
         print(f"{group}: {len(recordings)} pairs, {sum(recording.seconds for recording in recordings):.0f} s")
         for name, make in transcripts.items():
-            texts: list[list[list[Word]]] = [make(a.clips, b.clips) for a, b in zip(recordings, others, strict=True)]
+            texts = [make(a.clips, b.clips) for a, b in zip(recordings, others, strict=True)]
             tally = measure_cutting(scratch / group / name, recordings, texts, LANGUAGE, aligner=out)
             print(f"  {name:<22} {describe_cutting(tally)}", flush=True)
 
@@ -100,6 +101,7 @@ def report_label_check(folder: Path, short: Sequence[Clip], groups: Groups, draw
             source = write_source(folder / "draw", {"train": radio})
             with tempfile.TemporaryDirectory() as cache:
                 corpus = kc.scan(source, language=LANGUAGE, workers=1, cache=cache).normalize()
+                materialize(corpus.table, corpus.workspace)
                 with timed("checking the radio alone", corpus.table["duration"].sum()):
                     ledger = corpus.check_labels(build.out, drop=True).ledger
         for group, clips in planted.items():

@@ -17,6 +17,9 @@ from kencorpus.alignment.transcript import DIGIT, WILDCARD, WORST_GAIN, Alphabet
 from kencorpus.alignment.viterbi import LOST, TOKEN, Floats, Integers, PathWeights, Route, best_route, forced_scores
 
 _DECOYS = 8
+# Chance evens out over a long text, so it needs fewer decoys, and its misfit can be trusted in poorer sound.
+LONG_TEXT_LETTERS = 150
+_DECOYS_OF_A_LONG_TEXT = 3
 _FRAMES_AT_ONCE = 10_000
 _WORDS_ENOUGH_TO_SHUFFLE = 20
 
@@ -71,22 +74,22 @@ class Pairing:
     def wildcard(self) -> int:
         return int(self.gains.shape[1] - 1)
 
-    def regrets(self, cases: Sequence[tuple[slice, slice]]) -> Floats:
+    def regrets(self, cases: Sequence[tuple[slice, slice]], decoys: int = _DECOYS) -> Floats:
         """For each case of (frames, tokens), the regret of its text and the mean regret of its decoys."""
         jumble, generator = self._jumble(), np.random.default_rng(0)
         results = np.zeros((len(cases), 2), np.float32)
         for batch in _batches([frames.stop - frames.start for frames, _ in cases]):
             frames, texts = zip(*(cases[case] for case in batch), strict=True)
-            rows = [self._with_decoys(text, jumble, generator) for text in texts]
+            rows = [self._with_decoys(text, decoys, jumble, generator) for text in texts]
             scores = forced_scores([self.gains[span] for span in frames], rows)
             scores = np.maximum(scores, [[WORST_GAIN * len(text[0])] for text in rows])
             regrets = [[self.best[span].sum()] for span in frames] - scores
             results[batch] = np.column_stack([regrets[:, 0], regrets[:, 1:].mean(axis=1)])
         return results
 
-    def _with_decoys(self, text: slice, jumble: Integers, generator: np.random.Generator) -> Integers:
+    def _with_decoys(self, text: slice, count: int, jumble: Integers, generator: np.random.Generator) -> Integers:
         own = self.tokens[text]
-        decoys = jumble.take(generator.integers(len(jumble), size=(_DECOYS, 1)) + np.arange(len(own)), mode="wrap")
+        decoys = jumble.take(generator.integers(len(jumble), size=(count, 1)) + np.arange(len(own)), mode="wrap")
         return np.vstack([own, np.where(own == self.wildcard, own, decoys)])
 
     def _jumble(self) -> Integers:
@@ -122,7 +125,8 @@ def label_misfit(pairing: Pairing, words: Sequence[str], frame_seconds: float) -
     if tokens > frames:
         return 1.0
     if frames * frame_seconds <= _SECONDS_JUDGED_AT_ONCE:
-        return _misfit(pairing.regrets([(slice(0, frames), slice(0, tokens))]))
+        decoys = _DECOYS_OF_A_LONG_TEXT if tokens >= LONG_TEXT_LETTERS else _DECOYS
+        return _misfit(pairing.regrets([(slice(0, frames), slice(0, tokens))], decoys))
     alignment = _Alignment(pairing, words, frame_seconds)
     matched = min(alignment.shares_matched())
     return matched * _misfit(alignment.regrets) + 1 - matched

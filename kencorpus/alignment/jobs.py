@@ -18,7 +18,7 @@ from kencorpus.alignment.word_fit import WorstWord, worst_word
 from kencorpus.audio.clip_job import Clip, ClipJob, Resources
 
 # Raise this with any change that could move a word or a score.
-VERSION = 2
+VERSION = 3
 
 Words = tuple[str, ...]
 

@@ -12,6 +12,7 @@ import polars as pl
 
 from kencorpus.alignment.choice import Choices
 from kencorpus.alignment.context import AlignerContext
+from kencorpus.alignment.forced_alignment import LONG_TEXT_LETTERS
 from kencorpus.alignment.jobs import Words, fits
 from kencorpus.alignment.kinds import FEWEST_OF_A_KIND, kinds_of
 from kencorpus.alignment.pretrained import Aligner
@@ -27,6 +28,7 @@ _UNCALIBRATED_THRESHOLD = 0.8
 _UNCALIBRATED_FIT = 0.5
 # Under this share of the clarity of the corpus's better clips, noise alone can make a right text score as a wrong one.
 _LEAST_CLARITY = 0.75
+_LEAST_CLARITY_OF_A_LONG_TEXT = 0.65
 # The best of many wrong texts scores this much lower than most single ones.
 _BEST_OF_MANY_MARGIN = 0.15
 # Nearly all wrong pairs score above their 2.5th percentile minus this.
@@ -157,7 +159,9 @@ def _score_kind(
     limits = Limits.of(rows[SCORE].to_numpy(), rows["clarity"].to_numpy(), wrong_pairs)
     rows = rows.with_columns(flagged=pl.col(SCORE) > limits.doubtful)
     nearby = _nearby_fits(rows.filter("flagged", pl.col("row").is_not_null()), listed, limits, aligner, context)
-    is_plain = (pl.col(SCORE) > limits.wrong) & (pl.col("clarity") >= limits.clarity)
+    is_long = pl.col("letters") >= LONG_TEXT_LETTERS
+    lenience = pl.when(is_long).then(_LEAST_CLARITY_OF_A_LONG_TEXT / _LEAST_CLARITY).otherwise(1)
+    is_plain = (pl.col(SCORE) > limits.wrong) & (pl.col("clarity") >= lenience * limits.clarity)
     is_plain &= pl.col("letters") >= _FEWEST_LETTERS
     if not aligner.file:
         # A pretrained model is nearly as sure of itself in noise, so the scan must show that there is little.

@@ -1,11 +1,12 @@
 """Finds the word of a text that fits its sound worst, and flags it if it stands out in its kind of speech.
 
-The text is forced onto the sound. A wrong word leaves frames whose letter the model does not detect. An extra word also
-squeezes the letters around it, and a missing word stretches them or leaves speech in a pause. Each frame gets a weight
-of evidence from these signs, and the run of frames with the highest sum is the suspect stretch.
+Every change of one word is tried: unknown speech in place of a word, unknown speech between two words, and a word left
+out. A change's score is how much better the text then fits, in nats. A letter or two that the model missed gain little
+from any of these, because the rest of their word still fits.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,24 +15,23 @@ from rapidfuzz.distance import Levenshtein
 
 from kencorpus.alignment.forced_alignment import Pairing
 from kencorpus.alignment.transcript import Transcript, spoken_form
-from kencorpus.alignment.viterbi import TOKEN, Floats, Integers, PathWeights, best_route
+from kencorpus.alignment.viterbi import TOKEN, Integers, PathWeights, best_route
 from kencorpus.ledgers.suspect_words import SUSPECT_WORDS
 
-# The weights of the signs, in nats. A frame may fall short of the best letter by an allowance before it counts.
-_ALLOWANCE = 0.5
-_ALLOWED_SHARE = 0.2  # and by this share of the mean letter's shortfall
-_STRETCHED = 6.0  # times the squared logarithm of a letter's length over the usual length
-_SQUEEZED = 1.6  # for a letter of one frame
-_SPEECH_IN_A_PAUSE = 2.0  # for a frame that is speech by more than `_SURELY_SPEECH`
-_SURELY_SPEECH = 1.0
+# Unknown speech falls short of the best letter by this share of the mean letter's shortfall.
+_UNKNOWN_SHORTFALL = 0.05
+# A right text seldom gains from a word more, and hardly ever from a word less, so those gains count for more.
+_MISSING_WEIGHT = 1.2
+_EXTRA_WEIGHT = 1.5
+_EXTRA_SCORE_OF_A_LETTER = 1.0
 
-# A stretch with this many times the usual frames for each letter holds a word that the text lacks.
-_ROOM_FOR_A_WORD = 1.8
-_FRAMES_APART = 10
+# Time and memory grow with words times frames, so a long clip is judged in parts.
+_WORDS_AT_ONCE = 150
+_FEWEST_FRAMES_SHOWN = 10
 
-# A word is flagged over this score, and over this many times the usual score of a clip's second worst stretch.
-_LEAST_SCORE = 28.0
-_TIMES_USUAL = 4.0
+# A word is flagged over this score, and over this many times the usual `other_score` in its kind of speech.
+_LEAST_SCORE = 32.0
+_TIMES_USUAL = 2.5
 
 
 class WorstWord(NamedTuple):
@@ -42,45 +42,25 @@ class WorstWord(NamedTuple):
     start: float
     end: float
     score: float
-    second_score: float  # of the worst stretch elsewhere in the clip
+    other_score: float  # the worst that is left once a word over the least score is changed
 
 
 def worst_word(pairing: Pairing, frame_seconds: float) -> WorstWord | None:
     """None if the text has more letters than the clip has frames."""
     if len(pairing.tokens) > len(pairing.best):
         return None
-    never_lost = PathWeights(np.zeros_like(pairing.best), 0, np.inf)
-    route = best_route(pairing.gains, pairing.tokens, pairing.edges, never_lost)
-    is_letter = route.kinds == TOKEN
-    if not is_letter.any():
-        return None
-    pace = is_letter.sum() / len(pairing.tokens)
-    evidence = _evidence(pairing, route.positions, is_letter, pace)
-    score, frames = _worst_stretch(evidence)
-    before, after = evidence[: max(frames.start - _FRAMES_APART, 0)], evidence[frames.stop + _FRAMES_APART :]
-    second_score = max(_worst_stretch(before)[0], _worst_stretch(after)[0])
-
-    # A pause belongs to the word after it.
-    words = np.searchsorted(pairing.edges, route.positions, side="right") - 1
-    weights = np.maximum(evidence[frames], 0) + 1e-6
-    letters = len(np.unique(route.positions[frames][is_letter[frames]]))
-    is_missing = len(weights) > _ROOM_FOR_A_WORD * pace * letters
-    if is_missing:
-        middle = np.average(route.positions[frames] + is_letter[frames] / 2, weights=weights)
-        index = int(np.abs(pairing.edges - middle).argmin())
-    else:
-        index = int(np.bincount(words[frames], weights * is_letter[frames]).argmax())
-        own = np.flatnonzero(is_letter & (words == index))
-        frames = slice(own.min(initial=frames.start), own.max(initial=frames.stop - 1) + 1)
-    start, end = (round(float(frame * frame_seconds), 2) for frame in (frames.start, frames.stop))
-    return WorstWord(index, bool(is_missing), start, end, round(score, 1), round(second_score, 1))
+    worst, *others = sorted(
+        (_worst_in_part(pairing, frames, words, frame_seconds) for frames, words in _parts(pairing)),
+        key=lambda word: -word.score,
+    )
+    return worst._replace(other_score=max([worst.other_score, *(word.score for word in others)]))
 
 
 def suspect_words(rows: pl.DataFrame, worst: Mapping[str, WorstWord]) -> pl.DataFrame:
     """The worst words that stand out among `rows`, which are clips of one kind. Its columns are `SUSPECT_WORDS`."""
     rows = rows.filter(pl.col("id").is_in(list(worst)))
-    # Second scores show how hard the speech is, even if most clips do have a wrong word.
-    usual = float(np.median([worst[clip].second_score for clip in rows["id"]] or [0.0]))
+    # The other scores show how hard the speech is, even if most clips do have a wrong word.
+    usual = float(np.median([worst[clip].other_score for clip in rows["id"]] or [0.0]))
     limit = max(_LEAST_SCORE, _TIMES_USUAL * usual)
     suspects = []
     for clip, raw_text, label in rows.select("id", "raw_text", "text").iter_rows():
@@ -93,33 +73,86 @@ def suspect_words(rows: pl.DataFrame, worst: Mapping[str, WorstWord]) -> pl.Data
     return pl.DataFrame(suspects, SUSPECT_WORDS, orient="row")
 
 
-def _evidence(pairing: Pairing, positions: Integers, is_letter: np.ndarray, pace: float) -> Floats:
-    """For each frame, how strongly it speaks against the text. `pace` is the usual number of frames of a letter."""
-    tokens = np.where(is_letter, pairing.tokens.take(positions, mode="clip"), -1)
-    shortfalls = pairing.best[:, None] - pairing.gains
-    regrets = np.where(is_letter, shortfalls[np.arange(len(tokens)), tokens], pairing.best)
-    evidence = regrets - _ALLOWANCE - _ALLOWED_SHARE * shortfalls.mean(axis=1)
-    evidence += _SPEECH_IN_A_PAUSE * (~is_letter & (pairing.best > _SURELY_SPEECH))
-
-    # A doubled letter is one long sound.
-    firsts = np.flatnonzero(np.diff(tokens, prepend=-2))
-    lengths = np.diff(firsts, append=len(tokens))
-    letters = np.add.reduceat(np.diff(np.where(is_letter, positions, -1), prepend=-2) != 0, firsts)
-    stretch = np.maximum(np.log(lengths / letters / pace), 0)
-    is_spelled = is_letter & (tokens != pairing.wildcard)
-    timing = (_STRETCHED * stretch**2 + _SQUEEZED * (lengths == 1)) / lengths
-    evidence += np.repeat(timing, lengths) * is_spelled
-    return np.asarray(np.where(tokens == pairing.wildcard, -_ALLOWANCE, evidence), np.float32)
+def _parts(pairing: Pairing) -> Iterator[tuple[slice, slice]]:
+    """The frames and the words of each part. Parts meet where a word begins."""
+    words = [*range(0, len(pairing.edges) - 1, _WORDS_AT_ONCE), len(pairing.edges) - 1]
+    frames = [0, len(pairing.best)]
+    if len(words) > 2:
+        never_lost = PathWeights(np.zeros_like(pairing.best), 0, np.inf)
+        route = best_route(pairing.gains, pairing.tokens, pairing.edges, never_lost)
+        tokens_begun = route.positions + (route.kinds == TOKEN)
+        frames[1:1] = np.searchsorted(tokens_begun, pairing.edges[words[1:-1]], side="right").tolist()
+    for some_frames, some_words in zip(pairwise(frames), pairwise(words), strict=True):
+        yield slice(*some_frames), slice(*some_words)
 
 
-def _worst_stretch(evidence: Floats) -> tuple[float, slice]:
-    """The run of frames with the highest sum, which has at least one frame if there are any."""
-    if not len(evidence):
-        return 0.0, slice(0, 0)
-    totals = np.append(0, np.cumsum(evidence, dtype=float))
-    gains = totals[1:] - np.minimum.accumulate(totals[:-1])
-    last = int(gains.argmax())
-    return max(float(gains[last]), 0.0), slice(int(totals[: last + 1].argmin()), last + 1)
+def _worst_in_part(pairing: Pairing, frames: slice, words: slice, frame_seconds: float) -> WorstWord:
+    texts = [pairing.tokens[first:stop] for first, stop in pairwise(pairing.edges[words.start : words.stop + 1])]
+    changes = _Changes(pairing, frames, texts)
+    number, is_missing, score = changes.best()
+    other_score = score
+    if score > _LEAST_SCORE:
+        mended = [*texts[:number], np.array([pairing.wildcard]), *texts[number + (not is_missing) :]]
+        _, _, other_score = _Changes(pairing, frames, mended).best()
+    first, stop = (frames.start + frame for frame in changes.frames(number, is_missing))
+    # An extra word has no sound of its own.
+    padding = max(_FEWEST_FRAMES_SHOWN - (stop - first), 0) / 2
+    start = round(max(first - padding, 0) * frame_seconds, 2)
+    end = round(min(stop + padding, len(pairing.best)) * frame_seconds, 2)
+    return WorstWord(words.start + number, is_missing, start, end, round(score, 1), round(other_score, 1))
+
+
+class _Changes:
+    """All the changes of one word in a part of a clip. Arrays are of (word edges, frame edges)."""
+
+    def __init__(self, pairing: Pairing, frames: slice, texts: Sequence[Integers]) -> None:
+        best, gains = pairing.best[frames], pairing.gains[frames].astype(float)
+        unknown = np.maximum(best - _UNKNOWN_SHORTFALL * (best - gains.mean(axis=1)), 0)
+        gains[:, pairing.wildcard] = unknown
+        self._letters = np.array([len(text) for text in texts])
+        self._before = _prefix_scores(gains, texts)
+        self._after = _prefix_scores(gains[::-1], [text[::-1] for text in texts[::-1]])[::-1, ::-1]
+        self._unknown = np.append(0, unknown.cumsum())
+        # The best score of the words before an edge, followed by unknown speech.
+        self._then_unknown = np.maximum.accumulate(self._before - self._unknown, axis=1) + self._unknown
+
+    def best(self) -> tuple[int, bool, float]:
+        """The best change's word, whether that is missing, and its score."""
+        as_it_is = self._before[-1, -1]
+        if as_it_is == -np.inf:
+            return 0, False, 0.0
+        missing = _MISSING_WEIGHT * ((self._then_unknown + self._after).max(axis=1) - as_it_is)
+        replaced = (self._then_unknown[:-1] + self._after[1:]).max(axis=1) - as_it_is
+        extra = (self._before[:-1] + self._after[1:]).max(axis=1) - as_it_is
+        wrong = np.maximum(replaced, _EXTRA_WEIGHT * extra + _EXTRA_SCORE_OF_A_LETTER * self._letters)
+        # Gaps and words take turns.
+        scores = np.insert(missing, np.arange(1, len(missing)), wrong)
+        place = int(scores.argmax())
+        return place // 2, place % 2 == 0, float(scores[place])
+
+    def frames(self, number: int, is_missing: bool) -> tuple[int, int]:
+        """The frames of the unknown speech, without the pauses around it."""
+        totals = self._then_unknown[number] + self._after[number + (not is_missing)]
+        stop = int(np.argmax(totals >= totals.max() - 1e-6))
+        starts = (self._before[number] - self._unknown)[: stop + 1]
+        return stop - int(np.argmax(starts[::-1] >= starts.max() - 1e-6)), stop
+
+
+def _prefix_scores(gains: np.ndarray, texts: Sequence[Integers]) -> np.ndarray:
+    """The best score of the first words in the first frames, for every number of each.
+
+    It goes token by token. To hold a token over some frames earns the difference of two of its running totals.
+    """
+    totals = np.vstack([np.zeros(gains.shape[1]), gains.cumsum(axis=0)]).T.copy()
+    scores = np.zeros((len(texts) + 1, len(gains) + 1))
+    for word, text in enumerate(texts):
+        now = scores[word + 1]
+        now[:] = scores[word]
+        for token in text:
+            held = np.maximum.accumulate(now - totals[token])[:-1] + totals[token, 1:]
+            now[0] = -np.inf
+            np.maximum.accumulate(held, out=now[1:])
+    return scores
 
 
 def _position_in_label(index: int, spoken: Sequence[str], labelled: Sequence[str]) -> int:

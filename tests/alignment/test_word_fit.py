@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from kencorpus.alignment import word_fit
 from kencorpus.alignment.forced_alignment import Pairing
 from kencorpus.alignment.transcript import LearnedAlphabet
 from kencorpus.alignment.word_fit import WorstWord, suspect_words, worst_word
@@ -26,8 +27,8 @@ def flagged(worst, raw_text="a b c", text="a b c"):
     return suspect_words(rows, worst)
 
 
-def word(score, second_score=3.0, number=1, is_missing=False):
-    return WorstWord(number, is_missing, 1.0, 1.5, score, second_score)
+def word(score, other_score=3.0, number=1, is_missing=False):
+    return WorstWord(number, is_missing, 1.0, 1.5, score, other_score)
 
 
 @pytest.mark.parametrize(
@@ -56,8 +57,8 @@ def test_a_text_too_long_for_its_clip_has_no_worst_word():
 
 def test_the_limit_rises_for_hard_speech_but_not_because_many_clips_are_wrong():
     assert flagged({f"c{number}": word(50) for number in range(30)}).height == 30
-    hard = {f"c{number}": word(50, second_score=25) for number in range(30)}
-    assert flagged(hard | {"wrong": word(150, second_score=25)})["id"].to_list() == ["wrong"]
+    hard = {f"c{number}": word(50, other_score=25) for number in range(30)}
+    assert flagged(hard | {"wrong": word(150, other_score=25)})["id"].to_list() == ["wrong"]
 
 
 @pytest.mark.parametrize(
@@ -67,3 +68,17 @@ def test_a_position_counts_the_words_of_the_label(number, is_missing, expected):
     worst = {"clip": word(99, number=number, is_missing=is_missing)}
     found = flagged(worst, raw_text="[cs]Well-known[cs] [pause] nĩ, mũno!", text="well known nĩ mũno")
     assert found.select("word", "position").row(0) == expected
+
+
+@pytest.mark.parametrize("number", [1, 3, 4])
+def test_a_long_clip_is_judged_in_parts_with_the_same_result(monkeypatch, number):
+    text = [*SPOKEN[:number], "rasmolu", *SPOKEN[number + 1 :]]
+    whole = worst_of(text)
+    monkeypatch.setattr(word_fit, "_WORDS_AT_ONCE", 2)
+    assert worst_of(text)[:4] == whole[:4]
+    assert whole.number == number
+
+
+def test_a_missing_word_does_not_make_the_rest_of_its_clip_look_hard():
+    worst = worst_of([*SPOKEN[:2], *SPOKEN[3:]])
+    assert worst.other_score < worst.score / 10

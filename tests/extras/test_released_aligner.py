@@ -44,6 +44,6 @@ def test_a_recipe_makes_its_build_with_the_stored_aligner(out, is_in_place):
 @pytest.mark.parametrize("aligner", ["aligned", f"aligned/{FILE}"])
 def test_the_aligner_is_named_for_a_new_build(aligner):
     options = {"language": "kikuyu", "check_labels": True, "segment": True, "max_duration": 15}
-    kc.build("tones", "new", aligner=aligner, workers=1, **options)
+    kc.build("tones", "new", aligner=aligner, policy="kikuyu/standard-v2", workers=1, **options)
     assert_is_the_build("new", manifests("aligned"), decisions("aligned"))
     assert misfits("new") == pytest.approx(misfits("aligned"), abs=0.01)
