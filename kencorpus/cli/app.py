@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from kencorpus.base.version import __version__
-from kencorpus.cli import build, inspect, models, policy, score
+from kencorpus.cli import build, inspect, lm_text, models, policy, score
 from kencorpus.errors import KencorpusError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -22,6 +22,7 @@ _COMMANDS: list[Callable[..., None]] = [
         inspect.diff,
         inspect.audit,
         inspect.review,
+        lm_text.lm_text,
         score.score,
     ),
     *(models.finetune, models.evaluate, models.transcribe, models.promote, models.results, models.serve),

@@ -28,7 +28,7 @@ from kencorpus.scanner.clip_audio import intact_files
 from kencorpus.scanner.workspace import AUDIO_FOLDER, AudioStore
 
 # Nobody edits copies of the audio, or fingerprints. They are large, so a rebuild does not look for changes in them.
-_MENDED = (".wav", ".flac", ".tar", ".npz")
+_MENDED = (".wav", ".flac", ".tar", ".flac.parquet", ".npz")
 _OUR_AUDIO = re.compile(r"[0-9a-f]{32}\.(wav|flac)")
 _OUR_PARTIAL = re.compile(rf"\.?{_OUR_AUDIO.pattern}\.\w+{PARTIAL_SUFFIX}")
 

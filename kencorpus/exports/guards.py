@@ -1,5 +1,7 @@
 """Refuses a rebuild that would lose something that the history cannot hold: a change to a file, or the only audio."""
 
+import json
+
 import polars as pl
 
 from kencorpus.audio.payloads import file_version
@@ -9,6 +11,7 @@ from kencorpus.curation.history.recognition import Recognition
 from kencorpus.curation.history.record import History
 from kencorpus.curation.stored_history import hand_edits
 from kencorpus.errors import InputError, counted, name_some
+from kencorpus.exports.kept_columns import kept_names
 from kencorpus.exports.manifests import manifest_rows
 from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.built import StoredBuild
@@ -82,8 +85,17 @@ def last_copies(build: StoredBuild, new: Ledger, recognition: Recognition) -> pl
 def _has_only_edits(build: StoredBuild, name: str) -> bool:
     if name not in build.manifests or hand_edits(build, name).is_empty():
         return False
-    rows = conform(read_manifest(build.folder / name), MANIFEST)
+    kept = kept_names(build.settings.output.keep)
+    columns = MANIFEST | dict.fromkeys(kept, pl.String)
+    rows = conform(read_manifest(build.folder / name), columns)
     clips = build.ledger.outcomes.filter(outcome="kept", split=build.manifests[name].split)
-    written = manifest_rows(clips, pl.Series([build.policy.name] * clips.height), build.settings.output.prompt)
-    untouched = rows.join(written, on=_OTHER_KEYS, how="semi", nulls_equal=True)
-    return rows.width == len(MANIFEST) and untouched["id"].n_unique() == rows.height
+    written = manifest_rows(clips, pl.Series([build.policy.name] * clips.height), build.settings.output)
+    written = written.with_columns(_as_read(written[column]) for column in kept)
+    untouched = rows.join(written, on=[*_OTHER_KEYS, *kept], how="semi", nulls_equal=True)
+    return rows.width == len(columns) and untouched["id"].n_unique() == rows.height
+
+
+def _as_read(values: pl.Series) -> pl.Series:
+    """`read_manifest` gives a kept number as the text that was written."""
+    texts = (value if isinstance(value, str | None) else json.dumps(value) for value in values)
+    return pl.Series(values.name, texts, pl.String)

@@ -1,34 +1,48 @@
 """NeMo manifests: their rows, their bytes and their fingerprints. Every further format starts from these rows."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from kencorpus.audio import SAMPLE_RATE, wav
 from kencorpus.base.files import sha256_of
+from kencorpus.exports.kept_columns import kept_values
 from kencorpus.ledgers import total_seconds
 from kencorpus.ledgers.schema import MANIFEST, UNKNOWN_LANGUAGE, validate
 from kencorpus.ledgers.settings import Output
+
+WAV_HEADER_BYTES = len(wav.header(0, SAMPLE_RATE))
 
 # JSON allows these raw, but str.splitlines() and some editors would cut the row at them.
 _LINE_BREAKS = {"\x85": "\\u0085", "\u2028": "\\u2028", "\u2029": "\\u2029"}
 
 
-def manifest_rows(clips: pl.DataFrame, label_policy: pl.Series, prompt: str) -> pl.DataFrame:
-    """Clips that have an `audio_filepath`, as manifest rows. No other column of the source leaves it."""
+def manifest_rows(clips: pl.DataFrame, label_policy: pl.Series, output: Output) -> pl.DataFrame:
+    """Clips that have an `audio_filepath`, as manifest rows. Other columns stay out, unless `output` keeps them."""
     rows = clips.with_columns(
         pl.col("duration", "parent_offset").round(6),
         pl.col("language").fill_null(UNKNOWN_LANGUAGE),
-        lang=pl.lit(prompt),
-        target_lang=pl.lit(prompt),
+        lang=pl.lit(output.prompt),
+        target_lang=pl.lit(output.prompt),
         # Without this, NeMo gives about half of the rows the `auto` prompt.
         prompt_mode=pl.lit("langID"),
         label_policy=label_policy,
         voice="voice_group",
     )
-    return validate(rows.select(*MANIFEST), "manifest")
+    return validate(rows.select(*MANIFEST), "manifest").with_columns(kept_values(clips, output.keep))
+
+
+def sample_count(path: str) -> int:
+    """Of one of a build's audio files. Resampling can round a manifest's duration either way, and this is exact."""
+    if path.endswith(".wav"):
+        return (os.stat(path).st_size - WAV_HEADER_BYTES) // 2  # noqa: PTH116 - Path costs more than the call
+    import soundfile
+
+    return int(soundfile.info(path).frames)
 
 
 def write_json_lines(rows: pl.DataFrame, path: Path) -> None:
@@ -64,3 +78,4 @@ class Export:
     staging: Path
     output: Output
     record: dict[str, Any]
+    datasheet: str

@@ -15,6 +15,7 @@ from kencorpus.curation.history.record import HISTORY_FOLDER, INDEX_FILE, Histor
 from kencorpus.errors import InputError, KencorpusError, name_some
 from kencorpus.exports.formats import FORMATS
 from kencorpus.exports.formats.tarred import unpaired_ids
+from kencorpus.exports.kept_columns import kept_names
 from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.schema import CLIPS, MANIFEST, conform, validate
@@ -87,12 +88,11 @@ def _check_files(build: StoredBuild) -> Finding:
 
 def _read_manifests(build: StoredBuild) -> tuple[pl.DataFrame, list[Finding]]:
     """A hash of each row, and the checks of the further format, which alone need the rows whole."""
-    frames = [
-        validate(conform(read_manifest(build.folder / name), MANIFEST), "manifest").with_columns(
-            split=pl.lit(about.split)
-        )
-        for name, about in build.manifests.items()
-    ]
+    kept = kept_names(build.settings.output.keep)
+    frames = []
+    for name, about in build.manifests.items():
+        rows = conform(read_manifest(build.folder / name).drop(kept, strict=False), MANIFEST)
+        frames.append(validate(rows, "manifest").with_columns(split=pl.lit(about.split)))
     rows = pl.concat(frames or [pl.DataFrame(schema={**MANIFEST, "split": pl.String})])
     return rows.select("id", _ROW), _check_format(build, rows)
 

@@ -17,7 +17,9 @@ from kencorpus.curation.history.recognition import Recognition
 from kencorpus.curation.history.record import HISTORY_FOLDER, History
 from kencorpus.errors import BuildRefused, InputError
 from kencorpus.exports import folder, guards
+from kencorpus.exports.datasheet import DATASHEET_FILE, datasheet
 from kencorpus.exports.formats import FORMATS
+from kencorpus.exports.kept_columns import check_kept_columns
 from kencorpus.exports.manifests import Export, manifest_fingerprint, manifest_rows, write_json_lines
 from kencorpus.exports.summary import Build
 from kencorpus.exports.vocabulary import VOCABULARY_FILE, vocabulary
@@ -56,6 +58,7 @@ class Draft:
 
 def write_build(draft: Draft, out: PathLike, workspace: Workspace) -> Build:
     validate(draft.ledger.table, "ledger")
+    check_kept_columns(draft.ledger.clips, draft.settings.output.keep)
     folder.refuse_to_replace(draft.ledger.clips, out)
     with folder.writing_to(out) as path:
         staging = new_staging_folder(path)
@@ -110,13 +113,15 @@ def _write_complete(draft: Draft, staging: Path, workspace: Workspace, given_up:
     splits = {}
     for split in in_split_order(kept["split"]):
         clips = kept.filter(split=split)
-        rows = splits[split] = manifest_rows(clips, draft.policies.names(clips["language"]), output.prompt)
+        rows = splits[split] = manifest_rows(clips, draft.policies.names(clips["language"]), output)
         manifest = staging / f"{split}.jsonl"
         write_json_lines(rows, manifest)
         scope = {"out_of_scope": draft.ledger.out_of_scope(split)}
         about["manifests"][manifest.name] = {"split": split, **manifest_fingerprint(rows, manifest), **scope}
+    sheet = datasheet(draft.ledger, about)
+    write_atomically(staging / DATASHEET_FILE, sheet)
     if splits:
-        FORMATS[output.format].write(Export(splits, out, staging, output, about))
+        FORMATS[output.format].write(Export(splits, out, staging, output, about, sheet))
     write_json(staging / VOCABULARY_FILE, vocabulary(kept.filter(split=TRAIN)["text"]))
     _write_files(draft.files, staging)
     _write_files(draft.history.files(), staging / HISTORY_FOLDER)
@@ -167,7 +172,8 @@ def _describe(draft: Draft) -> dict[str, Any]:
 
 def _write_accounts(build: Build, draft: Draft, audio_files: pl.DataFrame, staging: Path) -> None:
     # Other columns of the source may be personal data, and stay there.
-    further = dict.fromkeys(["label_misfit", PART, ID_IN_PART, *draft.settings.own_columns])
+    asked_for = [*draft.settings.own_columns, *draft.settings.output.keep]
+    further = [name for name in dict.fromkeys(["label_misfit", PART, ID_IN_PART, *asked_for]) if name not in CLIPS]
     clips = build.ledger.clips.select(*CLIPS, pl.selectors.by_name(*further, require_all=False))
     if clips["voice_group"].count() and "voice" not in clips.columns:
         clips = clips.with_columns(voice="voice_group")

@@ -90,16 +90,20 @@ class Overview:
         step = next(step for step in (1, 2, 4, 10) if count <= step * _TICKS)
         return [(self.durations["start"][number], number / count) for number in range(0, count, step)]
 
+    def split_table(self) -> pl.DataFrame:
+        return _published(self.splits)
+
+    def lost_table(self) -> pl.DataFrame:
+        return _published(self.outcomes.filter(pl.col("kind") != "kept").drop("meaning").rename({"name": "reason"}))
+
+    def balance_tables(self) -> dict[str, pl.DataFrame]:
+        unknown = [] if self.is_timed else [pl.lit(None, pl.Float64).alias("seconds")]
+        return {name: _published(groups.with_columns(unknown)) for name, groups in self.balance.items()}
+
     def to_dict(self) -> dict[str, Any]:
         """`seconds` is null where durations are unknown."""
-
-        def rows(frame: pl.DataFrame, is_timed: bool = True) -> list[dict[str, Any]]:
-            timed = frame if is_timed else frame.with_columns(seconds=None)
-            return timed.drop("weight", "untimed", strict=False).to_dicts()
-
-        lost = self.outcomes.filter(pl.col("kind") != "kept").drop("meaning").rename({"name": "reason"})
-        balance = {name: rows(groups, self.is_timed) for name, groups in self.balance.items()}
-        return {"splits": rows(self.splits), "lost": rows(lost), "balance": balance}
+        balance = {name: table.to_dicts() for name, table in self.balance_tables().items()}
+        return {"splits": self.split_table().to_dicts(), "lost": self.lost_table().to_dicts(), "balance": balance}
 
     def __rich__(self) -> Group:
         lengths = [format_known_duration(*row) for row in self.splits.select("seconds", "untimed").iter_rows()]
@@ -118,3 +122,8 @@ class Overview:
                 rows.append(["" if number else name, value[:40], *(round(100 * bar.get(value, 0)) for bar in bars)])
         headers = [f"% of {'hours' if self.is_timed else 'clips'}", " ", *self.splits["split"]]
         return pl.DataFrame(rows, schema=headers, orient="row")
+
+
+def _published(table: pl.DataFrame) -> pl.DataFrame:
+    """Without the columns that only the charts use."""
+    return table.drop("weight", "untimed", strict=False)

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import polars as pl
 from rich.console import Group
 
 from kencorpus.base.files import PathLike
 from kencorpus.base.outputs import write_output
-from kencorpus.errors import CheckFailed, counted
+from kencorpus.errors import CheckFailed, InputError, counted
 from kencorpus.reports.findings import STYLES, Finding, Status, format_findings
 from kencorpus.reports.overview import Overview
 from kencorpus.reports.pages import render
@@ -19,6 +20,13 @@ from kencorpus.reports.verdict import Verdict, make_verdict
 
 # The version of a report's page and of its JSON.
 FORMAT_VERSION = 1
+
+_BALANCE_COLUMNS = {
+    **dict.fromkeys(("column", "split", "value"), pl.String),
+    "seconds": pl.Float64,
+    **dict.fromkeys(("clips", "speakers"), pl.UInt32),
+    "share": pl.Float64,
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,6 +95,28 @@ class Report(Printable):
     def next_step(self) -> str | None:
         """The remedy of the most severe finding."""
         return self.judgement.lead.remedy if self.judgement.lead else None
+
+    @property
+    def splits(self) -> pl.DataFrame:
+        """The `seconds`, `clips` and `speakers` of each `split`. Here and below, unknown `seconds` are null."""
+        return self._figures().split_table()
+
+    @property
+    def balance(self) -> pl.DataFrame:
+        """The `seconds`, `clips`, `speakers` and `share` of a `split` that each `value` of a `column` has."""
+        tables = self._figures().balance_tables()
+        named = (table.select(pl.lit(name).alias("column"), pl.all()) for name, table in tables.items())
+        return pl.concat([pl.DataFrame(schema=_BALANCE_COLUMNS), *named], how="diagonal_relaxed")
+
+    @property
+    def lost(self) -> pl.DataFrame:
+        """The `seconds` and `clips` that were dropped, or that a build would drop, by `kind` and `reason`."""
+        return self._figures().lost_table()
+
+    def _figures(self) -> Overview:
+        if self.overview is None:
+            raise InputError("This report has only findings. An audit of a corpus with audio has these tables.")
+        return self.overview
 
     def raise_on_failure(self) -> None:
         """Raise CheckFailed if any check failed. Warnings pass."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from kencorpus.exports.formats import audiofolder, lhotse, tarred
+from kencorpus.exports.formats import audiofolder, kaldi, lhotse, omnilingual, tarred
 from kencorpus.exports.manifests import Export
 from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.settings import Format
@@ -37,6 +37,8 @@ FORMATS: dict[Format, ExportFormat] = {
         ),
     ),
     "lhotse": ExportFormat(lhotse.write_cuts),
+    "kaldi": ExportFormat(kaldi.write_kaldi),
+    "omnilingual": ExportFormat(omnilingual.write_omnilingual),
     "audiofolder": ExportFormat(
         audiofolder.write_audiofolder,
         FormatCheck(

@@ -3,28 +3,23 @@
 import filecmp
 import itertools
 import json
-import re
 from collections.abc import Iterable
-from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
-import jinja2
 import polars as pl
 
 from kencorpus.base.files import parquet_bytes, write_atomically
 from kencorpus.base.progress import progress
+from kencorpus.exports.datasheet import render_markdown
 from kencorpus.exports.folder import link_or_copy
 from kencorpus.exports.manifests import Export
 from kencorpus.languages import LANGUAGES
-from kencorpus.ledgers import total_seconds
 from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.schema import OPTIONAL_IN_MANIFEST, TEST, TRAIN, VALIDATION
-from kencorpus.reports.terminal import format_duration
 from kencorpus.scanner.workspace import AUDIO_FOLDER
 
 
-def dataset_card(rows: pl.DataFrame, places: dict[str, dict[str, str]], record: dict[str, Any]) -> str:
+def dataset_card(rows: pl.DataFrame, places: dict[str, dict[str, str]], export: Export) -> str:
     languages = rows["language"].unique().sort().to_list()
     header = {
         "task_categories": ["automatic-speech-recognition"],
@@ -36,33 +31,14 @@ def dataset_card(rows: pl.DataFrame, places: dict[str, dict[str, str]], record: 
             }
         ],
     }
-    environment = jinja2.Environment(
-        trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined, finalize=literal
-    )
-    template = environment.from_string(
-        (files("kencorpus.exports") / "templates/dataset_card.md").read_text(encoding="utf-8")
-    )
-    body = template.render(
-        record=record,
-        places=places,
-        languages=languages,
-        seconds=rows.select(total_seconds()).item(),
-        has_speakers=rows["speaker"].is_not_null().any(),
-        format_duration=format_duration,
+    sources = export.record["settings"].get("sources")
+    has_speakers = rows["speaker"].is_not_null().any()
+    body = export.datasheet + render_markdown(
+        "dataset_card.md", sources=sources, places=places, has_speakers=has_speakers
     )
     # JSON is YAML in which every string is quoted, so a split called `no` stays a name.
     lines = "".join(f"{key}: {json.dumps(value, ensure_ascii=False)}\n" for key, value in header.items() if value)
     return f"---\n{lines}---\n\n{body}"
-
-
-def literal(value: object) -> str:
-    r"""Markdown that shows a value as it is, on one line.
-
-    >>> print(literal("<b>a|b</b>\n[x](http://y)"), literal(1200))
-    \<b\>a\|b\</b\> \[x\](http\://y) 1,200
-    """
-    text = f"{value:,}" if isinstance(value, int) else " ".join(str(value).split())
-    return re.sub(r"[\\`*_\[\]<>|&#~$@{}]|:(?! )|(?<=www)\.", r"\\\g<0>", text)
 
 
 AUDIOFOLDER = "audiofolder"  # the folder, and the key in build.json
@@ -85,7 +61,7 @@ def write_audiofolder(export: Export) -> None:
                 advance(1)
             # From CSV or JSON, `datasets` would guess each column's type, and make a number of the speaker `007`.
             write_atomically(folder / "metadata.parquet", parquet_bytes(metadata))
-    write_atomically(root / "README.md", dataset_card(everything, places, export.record))
+    write_atomically(root / "README.md", dataset_card(everything, places, export))
     export.record[AUDIOFOLDER] = {"splits": places}
 
 

@@ -5,13 +5,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from kencorpus.audio import SAMPLE_RATE, wav
-from kencorpus.exports.manifests import Export
+from kencorpus.audio import SAMPLE_RATE
+from kencorpus.exports.manifests import Export, sample_count
 
 LHOTSE = "lhotse"  # the folder, and the key in build.json
 
 _SUPERVISION_FIELDS = ("text", "language", "speaker", "gender")
-_WAV_HEADER_BYTES = len(wav.header(0, SAMPLE_RATE))
 
 
 def write_cuts(export: Export) -> None:
@@ -28,7 +27,7 @@ def write_cuts(export: Export) -> None:
 def _cut(row: dict[str, Any], out: Path) -> dict[str, Any]:
     known = {key: value for key, value in row.items() if value is not None and key != "duration"}
     clip_id, path = known.pop("id"), known.pop("audio_filepath")
-    samples = _sample_count(out / path)
+    samples = sample_count(f"{out}/{path}")
     whole = {"id": clip_id, "start": 0, "duration": samples / SAMPLE_RATE, "channel": 0}
     fields = {key: known.pop(key) for key in _SUPERVISION_FIELDS if key in known}
     recording = {
@@ -41,12 +40,3 @@ def _cut(row: dict[str, Any], out: Path) -> dict[str, Any]:
     }
     supervision = {**whole, "recording_id": clip_id, **fields, "custom": known}
     return {**whole, "supervisions": [supervision], "recording": recording, "type": "MonoCut"}
-
-
-def _sample_count(path: Path) -> int:
-    """Lhotse needs the exact count, and resampling can round a manifest's duration either way."""
-    if path.suffix == ".wav":
-        return (path.stat().st_size - _WAV_HEADER_BYTES) // 2
-    import soundfile
-
-    return int(soundfile.info(path).frames)

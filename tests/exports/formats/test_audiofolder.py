@@ -5,6 +5,7 @@ from huggingface_hub import DatasetCard
 from markdown_it import MarkdownIt
 
 import kencorpus as kc
+from kencorpus.curation.state import with_settings
 from kencorpus.testing import write_shard
 from tests.helpers import clip, manifest, visible_files
 
@@ -24,7 +25,10 @@ def test_audio_is_linked_and_not_listed_in_the_record(corpus, tmp_path):
     assert not [name for name in build.record["files"] if name.endswith(".wav")]
 
 
-@pytest.mark.parametrize("format", ["audiofolder", "lhotse"])
+@pytest.mark.parametrize(
+    "format",
+    ["audiofolder", "lhotse", *(pytest.param(name, marks=pytest.mark.slow) for name in ("kaldi", "omnilingual"))],
+)
 def test_equal_builds_are_equal_bytes(corpus, tmp_path, format):
     first, second = (visible_files(corpus.export(tmp_path / name, format=format).out) for name in "ab")
     assert first == second and any(name.startswith(format) for name in first)
@@ -40,11 +44,12 @@ def test_verify_accepts_copies_and_finds_damage(corpus, tmp_path):
 
 
 def test_the_card_states_the_policy_invents_no_licence_and_keeps_text_as_text(corpus, tmp_path):
-    build = corpus.drop(**{MARKUP: corpus.table["id"] == "c0"}).export(tmp_path, format="audiofolder")
+    build = with_settings(corpus, sources=[MARKUP]).export(tmp_path, format="audiofolder")
     card = DatasetCard.load(tmp_path / "audiofolder/README.md")
     assert card.data.license is None and card.data.language == ["kln"]
     assert [files["split"] for files in card.data.configs[0]["data_files"]] == ["train", "validation", "no"]
     blocks = MarkdownIt("js-default", {"html": True}).parse(card.text)
     shown = [[(part.type, part.content) for part in block.children] for block in blocks if block.children]
-    assert [("text", f"{' '.join(MARKUP.split())}: 1")] in shown
+    assert [("text", f"The corpus was made from {' '.join(MARKUP.split())}.")] in shown
+    assert (tmp_path / "datasheet.md").read_text(encoding="utf-8") in card.text
     assert "kalenjin/standard-v3" in card.text and build.record["policy"]["fingerprint"] in card.text

@@ -1,0 +1,162 @@
+"""`lm_text`: text for a language model, under a build's label policy and without its held-out sentences."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+from rich.console import Group
+
+from kencorpus.base.files import PathLike, user_path
+from kencorpus.base.outputs import writing_output
+from kencorpus.base.progress import progress
+from kencorpus.errors import InputError, counted, name_some
+from kencorpus.exports.sentence_index import FEWEST_LETTERS_INSIDE, SentenceIndex
+from kencorpus.languages import language_name, name_for_code
+from kencorpus.ledgers.built import StoredBuild
+from kencorpus.ledgers.policies import Policies, PolicySpec
+from kencorpus.ledgers.schema import LANGUAGE, MANIFEST, TRAIN, conform
+from kencorpus.normalizers import Policy
+from kencorpus.reports.terminal import Printable, frame_table, plain
+from kencorpus.sources.inference.texts import plain_texts
+from kencorpus.sources.tables.tabular import read_manifest
+from kencorpus.sources.without_audio import text_batches
+
+# A row of train that was dropped for one of these reasons has held-out speech.
+_HELD_OUT_REASONS = ("held_out_before", "test_frozen")
+_SENTENCE = r"[^.?!\n]+"
+_COUNTS = ("lines", "rejected", "held_out", "written")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LmText(Printable):
+    """What `lm_text` wrote to `path`.
+
+    `sources` has a row for train and for each file. Its `lines` were `rejected` by the policy, or removed as
+    `held_out`, or `written`.
+    """
+
+    path: Path
+    policy: str
+    held_out_clips: int
+    sources: pl.DataFrame
+
+    @property
+    def removed(self) -> int:
+        """How many lines were left out because they hold a held-out sentence."""
+        return int(self.sources["held_out"].sum())
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        about = {"policy": self.policy, "held_out_clips": self.held_out_clips, "removed": self.removed}
+        return {"format_version": 1, "path": str(self.path), **about, "sources": self.sources.to_dicts()}
+
+    def __rich__(self) -> Group:
+        removed = (
+            f"Removed {counted(self.removed, 'line')} with text from {counted(self.held_out_clips, 'held-out clip')}. "
+            f"A phrase of under {FEWEST_LETTERS_INSIDE} letters was removed only where it is a whole line."
+        )
+        if not self.held_out_clips:
+            removed = "This build holds nothing out, so the text may have the sentences of any test set."
+        written = counted(int(self.sources["written"].sum()), "line")
+        wrote = f"Wrote {written} to {self.path}, under the label policy {self.policy}."
+        return Group(frame_table(self.sources), "", plain(removed), plain(wrote, "bold"))
+
+
+def lm_text(
+    build: PathLike,
+    texts: PathLike | Sequence[PathLike] = (),
+    *,
+    out: PathLike,
+    language: str | None = None,
+    column: str | None = None,
+    policy: PolicySpec | None = None,
+) -> LmText:
+    """Write train's labels and any outside text, one sentence a line, without the build's held-out sentences.
+
+    Args:
+        build: The folder of a build, from any release.
+        texts: Files with one sentence a line, or tables with a text column.
+        out: The file to write.
+        language: In a build of several languages, the one to write. Outside text needs it.
+        column: The header of the text column in the tables.
+        policy: The build's own policy. It is needed only if that policy runs Python code.
+    """
+    paths = list(map(user_path, [texts] if isinstance(texts, str | os.PathLike) else texts))
+    if absent := [path for path in paths if not path.is_file()]:
+        raise InputError(f"{absent[0]} is not a file. Name files of text, with one sentence a line.")
+    stored = StoredBuild.read(build)
+    if not stored.is_complete:
+        raise InputError(f"The build in {build} was refused, so it has no splits. Finish the build first.")
+    policies = _policies(stored, policy)
+    languages = _languages(stored, language, has_texts=bool(paths))
+    with writing_output(out) as file:
+        held_out_clips, sentences = _held_out_sentences(stored, policies)
+        sounds = {old: new for name in languages for old, new in policies.facts(name).sound_replacements.items()}
+        index = SentenceIndex(sentences, sounds)
+
+        def write(source: str, labels: pl.Series) -> tuple[str, int, int, int, int]:
+            accepted = labels.drop_nulls()
+            clean = accepted.filter(~index.holds_any(accepted))
+            file.write((clean.str.replace_all(r"[\n\r]", " ") + "\n").str.join("").item().encode())
+            return source, len(labels), labels.null_count(), len(accepted) - len(clean), len(clean)
+
+        train = _manifest_rows(stored, in_train=True)
+        counts = [write(TRAIN, train.filter(LANGUAGE.is_in(languages) | (language is None))["text"])]
+        for path in paths:
+            counts += [write(str(path), labels) for labels in _labels(path, column, policies.of(languages[0]))]
+    table = pl.DataFrame(counts, schema={"source": pl.String, **dict.fromkeys(_COUNTS, pl.Int64)}, orient="row")
+    name = " + ".join(dict.fromkeys(policies.of(name).name for name in languages))
+    return LmText(user_path(out), name, held_out_clips, table.group_by("source", maintain_order=True).sum())
+
+
+def _policies(build: StoredBuild, given: PolicySpec | None) -> Policies:
+    stored = build.stored_policies
+    policies = build.policies_for_rebuild(pl.Series(list(stored)), given)
+    if others := [own.name for name, own in stored.items() if policies.of(name).fingerprint != own.fingerprint]:
+        raise InputError(f"This build is labelled by {others[0]}, and its text must be too. Give that policy, or none.")
+    return policies
+
+
+def _languages(build: StoredBuild, asked: str | None, has_texts: bool) -> list[str]:
+    present = list(build.stored_policies)
+    if asked is None and has_texts and len(present) > 1:
+        raise InputError(f"This build has {name_some(present, 10)}. Name the language of the text with --language.")
+    if asked is None:
+        return present
+    if chosen := [name for name in present if name_for_code(name) == name_for_code(language_name(asked))]:
+        return chosen
+    raise InputError(f"This build has no {asked}. Its languages are: {name_some(present, 10)}.")
+
+
+def _manifest_rows(build: StoredBuild, in_train: bool) -> pl.DataFrame:
+    """From the manifests, so that edits made by hand count."""
+    names = [name for name, about in build.manifests.items() if (about.split == TRAIN) == in_train]
+    frames = [conform(read_manifest(build.folder / name), MANIFEST).select("text", "language") for name in names]
+    return pl.concat([pl.DataFrame(schema={"text": pl.String, "language": pl.String}), *frames])
+
+
+def _held_out_sentences(build: StoredBuild, policies: Policies) -> tuple[int, pl.Series]:
+    """The number of held-out clips, and every form of their texts. Dropped clips and those that were cut count too."""
+    clips = build.clip_columns("id", "split", "language", "text", "raw_text")
+    entries = build.entries((pl.col("action") == "drop") | (pl.col("reason") == "review"))
+    dropped = entries.filter(pl.col("reason").is_in(_HELD_OUT_REASONS))["id"]
+    clips = clips.filter((pl.col("split") != TRAIN) | pl.col("id").is_in(dropped.implode()))
+    corrected = clips.join(entries.filter(action="edit"), on="id").select("language", text="before")
+    manifests = _manifest_rows(build, in_train=False).select("language", "text")
+    raw = pl.concat([clips.select("language", text="raw_text"), corrected, manifests]).drop_nulls("text").unique()
+    # A transcript may have several sentences, each of which is a line of the outside text.
+    parts = raw.with_columns(pl.col("text").str.extract_all(_SENTENCE)).filter(pl.col("text").list.len() > 1)
+    raw = pl.concat([raw, parts.explode("text")])
+    labels = pl.concat([clips["text"], manifests["text"], policies.label(raw["text"], raw["language"])["text"]])
+    return clips.height, labels.drop_nulls().unique()
+
+
+def _labels(path: Path, column: str | None, policy: Policy) -> Iterator[pl.Series]:
+    """Each line's label, or null if the policy rejects it."""
+    with progress(f"Reading {path.name}", 1) as advance:
+        for texts, share in text_batches(path, column):
+            yield policy(texts.replace(plain_texts(texts)))
+            advance(share)
