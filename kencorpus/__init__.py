@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from kencorpus.errors import BuildRefused as BuildRefused
     from kencorpus.errors import CheckFailed as CheckFailed
     from kencorpus.errors import KencorpusError as KencorpusError
+    from kencorpus.exports.lm_text import LmText as LmText
+    from kencorpus.exports.lm_text import lm_text as lm_text
     from kencorpus.exports.summary import Build as Build
     from kencorpus.exports.verify import verify as verify
     from kencorpus.exports.writing import Draft as Draft
@@ -63,6 +65,7 @@ _EXPORTS = {
     "corpus.playlist": ["Playlist"],
     "corpus.withdraw": ["Withdrawal", "withdraw"],
     "errors": ["BuildRefused", "CheckFailed", "KencorpusError"],
+    "exports.lm_text": ["LmText", "lm_text"],
     "exports.summary": ["Build"],
     "exports.verify": ["verify"],
     "exports.writing": ["Draft"],

@@ -37,6 +37,7 @@ def run_audit(data: AuditData, notices: Sequence[Finding], tokenizer: SentencePi
         text.unusable_text(data),
         *([text.reviewed_but_out(data)] if data.settings.reviews else []),
         *_in_each_language(data, lambda part: _label_findings(part, inventories, tokenizer)),
+        *text.unseen_characters(data.labelled.filter(pl.col("loss").is_null())),
         *audio_findings(data),
     ]
     if not any(notice.code == label_fit.CODE for notice in notices):

@@ -11,7 +11,7 @@ from kencorpus.audits.audit_data import HARMLESS_LOSSES, AuditData, percent
 from kencorpus.base.tokenizers import missing_by_text
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers.policies import Policies
-from kencorpus.ledgers.schema import MAX_CHARACTERS_A_SECOND, cannot_be_said
+from kencorpus.ledgers.schema import MAX_CHARACTERS_A_SECOND, TRAIN, cannot_be_said
 from kencorpus.normalizers import Markers, Tags, find_markers, known_markers, marker_pattern, repair_mojibake
 from kencorpus.normalizers.conditions import LOST_LETTER
 from kencorpus.normalizers.missing_letters import FEWEST_ROWS_WITH_TILDES, find_lost_letters, find_missing_tildes
@@ -283,6 +283,30 @@ def tokenizer_coverage(clips: pl.DataFrame, tokenizer: SentencePieceProcessor | 
         passed="The tokenizer can write every label.",
         status="failed",
     )
+
+
+def unseen_characters(clips: pl.DataFrame) -> list[Finding]:
+    """Counts the characters of held-out `text` that train lacks. It applies only where both kinds of split exist."""
+    train = clips["text"].filter(clips["split"] == TRAIN)
+    held_out = clips.select("id", "split", "text").filter(pl.col("split") != TRAIN)
+    if train.is_empty() or held_out.is_empty():
+        return []
+    known = {" ", *_count_characters(train)}
+    unseen = [character for character in _count_characters(held_out["text"]) if character not in known]
+    found = pl.col("text").str.extract_many(pl.lit(unseen, pl.List(pl.String))).list.unique().list.sort()
+    evidence = held_out.select(found.alias("character"), pl.all()).filter(pl.col("character").list.len() > 0)
+    finding = check_result(
+        "unseen_characters",
+        evidence.with_columns(pl.col("character").list.join(" ")),
+        count=len(unseen),
+        found=(
+            f"Train, and so vocab.json, lacks {name_some(map(_with_code_point, unseen), 8)}, "
+            f"in {counted(evidence.height, 'held-out clip')}."
+        ),
+        remedy="A CTC model with this vocabulary cannot write them. Correct those labels, or map them in a policy.",
+        passed="Every character of the held-out labels is also in train.",
+    )
+    return [finding]
 
 
 def inventory(texts: pl.Series, alphabet: str | None) -> pl.DataFrame:

@@ -5,10 +5,10 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from kencorpus.base import files
 from kencorpus.base.files import FOLDER_MARKER, PathLike, sha256_of, user_path, write_atomically, write_json
@@ -49,6 +49,15 @@ def write_output(path: PathLike, content: str | bytes) -> None:
         return
     write_atomically(file, data)
     write_atomically(_sidecar(file), hashlib.sha256(data).hexdigest())
+
+
+@contextmanager
+def writing_output(path: PathLike) -> Iterator[BinaryIO]:
+    """As `write_output`, for a file that is too large to hold in memory and is not a page."""
+    file = check_output(path)
+    with files.replacing(file) as partial, partial.open("wb") as stream:
+        yield stream
+    write_atomically(_sidecar(file), sha256_of(file))
 
 
 def _seal(page: bytes) -> bytes:

@@ -107,11 +107,17 @@ def build(
         ),
     ] = None,
     format: Annotated[
-        Any, typer.Option(parser=str, metavar="nemo|nemo-tarred|lhotse|audiofolder", help="[default: nemo]")
+        Any,
+        typer.Option(
+            parser=str, metavar="nemo|nemo-tarred|lhotse|audiofolder|kaldi|omnilingual", help="[default: nemo]"
+        ),
     ] = None,
     audio_format: Annotated[Any, typer.Option(parser=str, metavar="wav|flac", help="[default: wav]")] = None,
     prompt: Annotated[
         str | None, typer.Option(help="The language prompt written in each row. [default: sw-KE]")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Write this column too in manifests and exports.")
     ] = None,
     cache: _Cache = None,
     workers: Workers = None,

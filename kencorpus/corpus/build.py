@@ -69,6 +69,7 @@ def build(  # type: ignore[misc]
     format: Format | None = None,
     audio_format: AudioFormat | None = None,
     prompt: str | None = None,
+    keep: str | Sequence[str] | None = None,
     cache: PathLike | None = None,
     workers: int | None = None,
     scheduler: Any = None,
@@ -114,9 +115,10 @@ def build(  # type: ignore[misc]
         segment: Cut over-long clips into pieces. [False]
         aligner: For those two: an earlier build, or a CTC model. [learned from train, if it has enough short clips]
         ctm: Word timings for `segment`, in place of a model.
-        format: "nemo", or as well "nemo-tarred", "lhotse" or "audiofolder". ["nemo"]
+        format: "nemo", or as well "nemo-tarred", "lhotse", "audiofolder", "kaldi" or "omnilingual". ["nemo"]
         audio_format: "wav" or "flac". ["wav"]
         prompt: The language prompt written in each row. ["sw-KE"]
+        keep: Further columns to write in the manifests and exports. [none]
         cache: A folder that builds can share. [inside `out`]
         workers: Worker processes. [all cores that memory allows]
         scheduler: A Dask cluster's address or client.

@@ -362,6 +362,7 @@ class Corpus(State):
         format: Format | None = None,
         audio_format: AudioFormat | None = None,
         prompt: str | None = None,
+        keep: str | Sequence[str] | None = None,
         seed: int | None = None,
         redraw: bool = False,
         discard: str | Sequence[str] | None = None,
@@ -375,12 +376,12 @@ class Corpus(State):
 
         Args:
             out: A new folder, or an earlier build to replace, whose history then applies.
-            format, audio_format, prompt, seed: As for `kc.build`. An opened build's own are the default.
+            format, audio_format, prompt, keep, seed: As for `kc.build`. An opened build's own are the default.
             redraw, discard, freeze_test: As for `kc.build`.
             max_duration, cap_test, speaker_overlap, repair: As for `curate`.
         """
         output = self.settings.output.updated(
-            format=format, audio_format=audio_format, prompt=prompt, seed=seed, discard=discard
+            format=format, audio_format=audio_format, prompt=prompt, keep=keep, seed=seed, discard=discard
         )
         finish_interrupted_swap(out)
         placing = current_split_step(self)

@@ -39,6 +39,7 @@ from kencorpus.curation.stored_history import history_at, history_of_sources, re
 from kencorpus.curation.voice_check import CheckVoices
 from kencorpus.errors import InputError, counted
 from kencorpus.exports.folder import refuse_to_replace, writing_to
+from kencorpus.exports.kept_columns import check_kept_columns
 from kencorpus.exports.summary import Build
 from kencorpus.exports.writing import Draft, write_build
 from kencorpus.ledgers.built import StoredBuild, is_build
@@ -142,6 +143,7 @@ class Execution:
         own = [*self.options.set, *(rule.name for rule in history.rules if rule.kind == "set")]
         is_checked = self.options.check_labels or history.checks_labels
         rows = conform(rows, CLIPS).with_columns(**{name: pl.lit("unknown") for name in own})
+        check_kept_columns(rows, [name for name in self.options.keep if not (name == "label_misfit" and is_checked)])
         for step in steps:
             step.check(rows)
             for name in sql_columns(step.sql) if isinstance(step, OwnStep) else ():

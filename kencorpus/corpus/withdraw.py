@@ -35,7 +35,7 @@ _OUT_OF_REACH = (
     "the source, which still has their audio and transcripts",
     "other builds, and copies or uploads of this one",
     "review pages and review files, and hypotheses and scores",
-    "models that were trained on these clips",
+    "models that were trained on these clips, and files that lm-text wrote",
     "your own files in this folder, the names of sources, and names that you typed into a rule or a policy",
 )
 _IN_A_NAMED_CACHE = "pieces that release 0.2.0 cut for earlier or other builds, in the shared cache"

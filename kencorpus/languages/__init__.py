@@ -115,6 +115,16 @@ def language_in(name: str, may_be_code: bool = False) -> str | None:
     return named.pop() if len(named) == 1 else None
 
 
+def iso_code(name: str) -> str | None:
+    """The ISO 639-3 code of a language, if it is one of ours or of their usual neighbours.
+
+    >>> iso_code("dholuo"), iso_code("luganda"), iso_code("lg"), iso_code("quechua")
+    ('luo', 'lug', 'lug', None)
+    """
+    codes = _OTHER_CODES.get(name_for_code(name), ())
+    return language_facts(name).code or next((code for code in codes if len(code) == 3), None)
+
+
 def is_code(name: str) -> bool:
     return bool(_CODE.fullmatch(name))
 

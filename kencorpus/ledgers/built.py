@@ -157,6 +157,11 @@ class StoredBuild:
             frame = pl.read_parquet(self.folder / DECISIONS_FILE, glob=False)
         return Decisions(_with_own_rules_marked(frame) if self._version == 2 else frame)
 
+    def entries(self, condition: pl.Expr) -> pl.DataFrame:
+        """Some entries of the ledger, for a job that cannot hold them all."""
+        with self._reading(LEDGER_FILE):
+            return pl.scan_parquet(self.folder / LEDGER_FILE, glob=False).filter(condition).collect()
+
     def removals(self, split: str) -> pl.DataFrame:
         """The ledger entry of each row that was dropped from a split or moved out of it, with its first reason."""
         entries = pl.scan_parquet(self.folder / LEDGER_FILE, glob=False)

@@ -15,7 +15,7 @@ from kencorpus.ledgers.decisions import OwnRule
 from kencorpus.ledgers.schema import DEFAULT_MAX_DURATION, DEFAULT_PROMPT, TEST, TRAIN, VALIDATION, in_split_order
 from kencorpus.ledgers.split_names import split_name
 
-Format = Literal["nemo", "nemo-tarred", "lhotse", "audiofolder"]
+Format = Literal["nemo", "nemo-tarred", "lhotse", "audiofolder", "kaldi", "omnilingual"]
 SpeakerOverlap = Literal["refuse", "drop", "allow"]
 
 _DEFAULT_SHARES = {TRAIN: 0.8, VALIDATION: 0.1, TEST: 0.1}
@@ -145,7 +145,8 @@ class Output(Checked):
     format: Format = "nemo"
     audio_format: AudioFormat = "wav"
     prompt: str = DEFAULT_PROMPT
-    seed: Whole = 0  # shuffles tarred shards
+    seed: Whole = 0  # shuffles tarred shards and parquet files
+    keep: Annotated[list[str], pydantic.BeforeValidator(_listed)] = pydantic.Field(default_factory=list)
     discard: Annotated[list[str], pydantic.BeforeValidator(_listed)] = pydantic.Field(default_factory=list)
 
     @pydantic.field_validator("prompt")
@@ -231,7 +232,11 @@ class BuildSettings:
             record["resplit"] = self.resplit.model_dump(exclude={"hours"}) | {"shares": self.resplit.targets}
         always = ("sources", "read_as", "language", "columns", "recipe")
         stated = {name: value for name, value in record.items() if value or name in always}
-        return stated | self.rules.to_dict() | self.output.model_dump(exclude={"discard"})
+        return (
+            stated
+            | self.rules.to_dict()
+            | self.output.model_dump(exclude={"discard"} if self.output.keep else {"discard", "keep"})
+        )
 
 
 @cache

@@ -48,7 +48,7 @@ _LABELS_NOT_CHECKED = "label_fit, when it was not checked"
 # These run only on request, so their absence does not make a corpus doubtful.
 _ON_REQUEST = ("label_fit", "voice_overlap")
 # Good corpora raise a few of these too, so they do not decide a verdict.
-_HINTS = ("suspect_words", "characters", "foreign_text", "mostly_silent")
+_HINTS = ("suspect_words", "characters", "unseen_characters", "foreign_text", "mostly_silent")
 _MISREAD_SOURCE = (
     *("split_against_file", "rows_without_split", "speaker_conflict", "no_header"),
     *("file_encoding", "unused_times", "unjoinable_csv", "malformed_csv_line", "listed_durations", "aligner"),

@@ -1,11 +1,13 @@
 """Reads files that hold transcripts and name no audio: a table with a text column, or a file with one text a line."""
 
-from collections.abc import Mapping, Sequence
+import codecs
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
+from kencorpus.base.files import read_bytes
 from kencorpus.errors import InputError
 from kencorpus.ledgers.schema import TRAIN
 from kencorpus.ledgers.split_names import split_name, split_of_path
@@ -22,6 +24,8 @@ from kencorpus.sources.tables.tabular import LIST_SUFFIXES, NoHeader, read_lines
 from kencorpus.sources.tables.workbooks import WORKBOOK_SUFFIXES
 
 _LINES_LOOKED_AT = 50
+_MOST_BYTES_HELD = 32_000_000
+_BYTES_IN_A_BATCH = 4_000_000
 
 
 def read_without_audio(
@@ -50,6 +54,28 @@ def _has_only_texts(path: Path, cells: pl.DataFrame | None) -> bool:
     if cells is not None:
         return all(kind_of(values) != "audio" for values in cells)
     return path.is_file() and not _names_audio(path)
+
+
+def text_batches(path: Path, column: str | None) -> Iterator[tuple[pl.Series, float]]:
+    """A file's texts in batches, each with its share of the file. A large file of plain lines is never held whole."""
+    is_table = path.suffix.lower() in (*LIST_SUFFIXES, *WORKBOOK_SUFFIXES)
+    opening = read_bytes(path, _BYTES_IN_A_BATCH)
+    if not is_table and b"\0" in opening[:1000] and not opening.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise InputError(f"{path} is not plain text. If it is compressed, unpack it. Otherwise save it as UTF-8.")
+    size = path.stat().st_size
+    if is_table or size <= _MOST_BYTES_HELD or _starts_with_a_header(opening.decode(errors="replace").splitlines()):
+        try:
+            yield _read_file(path, {"text": column} if column and is_table else {}, None).rows["raw_text"], 1
+        except NoHeader as error:
+            raise InputError(f"{error} Name its text column with --column NAME.") from error
+        return
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            while batch := file.read(_BYTES_IN_A_BATCH):
+                lines = pl.Series((batch + file.readline()).split("\n")).str.strip_chars()
+                yield lines.filter(lines != ""), len(batch.encode()) / size
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not in UTF-8, which a file of over 32 MB must be. Convert it.") from error
 
 
 def _names_audio(path: Path) -> bool:

@@ -58,7 +58,10 @@ def numbers(out):
 
 @pytest.mark.parametrize(
     "format",
-    ["nemo", *(pytest.param(name, marks=pytest.mark.slow) for name in ("nemo-tarred", "lhotse", "audiofolder"))],
+    [
+        "nemo",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("nemo-tarred", "lhotse", "audiofolder", "kaldi")),
+    ],
 )
 def test_nothing_of_the_person_is_left(source, tmp_path, format):
     reviews = typed(tmp_path / "round.csv", "akinyi-one,correct,her own words", "akinyi-dropped,drop,", "c2,drop,")

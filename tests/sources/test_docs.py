@@ -10,7 +10,8 @@ from tests.sources.mock_hub import DATASET
 def test_the_exports_page(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     write_anv("Kalenjin", make_clips(4, seconds=0.5))
-    assert run_page("docs/exports.md", cli) == 5
+    assert run_page("docs/exports.md", cli) == 6
+    assert run_page("docs/lm-text.md", cli) == 2
 
 
 def test_the_sources_page(hub, tmp_path, monkeypatch, cli):
