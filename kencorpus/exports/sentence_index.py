@@ -109,7 +109,7 @@ class _Letters:
         np.cumsum(letters * powers[: self.count], out=self._sums[1:])
 
     def hashes(self, starts: _Integers, lengths: _Integers | int) -> _Hashes:
-        return (self._sums[starts + lengths] - self._sums[starts]) * self._inverses[starts]
+        return np.asarray((self._sums[starts + lengths] - self._sums[starts]) * self._inverses[starts])
 
     def opening_hashes(self) -> _Hashes:
         """At each position, the hash of the fewest letters that count inside a line."""
