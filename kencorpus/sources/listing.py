@@ -22,7 +22,8 @@ _RESERVED_COLUMNS = {*CLIPS, *WORKING_COLUMNS, "outcome", "reason", "action", "r
 _REJECTED = ("rejected", "reject", "invalid", "invalidated", "discarded")
 
 # Joins the lines of a cue or a file, until the speakers' names that may begin them have been taken out.
-LINE_BREAK = "\u2028"
+# It then becomes a space. It is a form feed, because the line breaks in a list's own texts must stay as they are.
+LINE_BREAK = "\f"
 
 _LETTER = re.compile(r"[^\W\d_]")
 
