@@ -11,9 +11,10 @@ import pytest
 
 import kencorpus as kc
 from kencorpus.errors import InputError
+from kencorpus.testing import write_shard
 from tests.changing_source import LONG, Recording, listen_to, samples_of, save, speakers
 from tests.corpus.test_disturbances import Power
-from tests.helpers import entries, manifest, manifests, visible_files
+from tests.helpers import clip, entries, manifest, manifests, visible_files
 from tests.reviews.sheets import typed
 
 OTHERS = speakers(3)
@@ -229,3 +230,10 @@ def test_older_pieces_leave_a_shared_cache(source, tmp_path):
         out = kc.build(source, tmp_path / "out", max_duration=cap, **options).out
     kc.withdraw(out, speaker="Akinyi", cache=tmp_path / "cache")
     assert len(list(tmp_path.glob("cache/audio/*/*"))) == len(OTHERS)
+
+
+def test_a_speaker_whose_sentences_others_read_too_can_withdraw(tmp_path):
+    clips = [clip(number, speaker=f"s{number}", text="Kongoi mising.") for number in range(2)]
+    out = kc.build(write_shard(tmp_path / "clips.parquet", clips), tmp_path / "out", workers=1).out
+    kc.withdraw(out, speaker="s0")
+    assert [row["id"] for row in manifest(out)] == ["c1"]

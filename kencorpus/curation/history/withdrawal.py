@@ -160,7 +160,7 @@ def without_mentions(
     def mentions(text: pl.Expr) -> pl.Expr:
         words = text.str.extract_all(_WORD).list.eval(pl.element().is_in(names.filter(is_one_word).implode()))
         phrases = names.filter(~is_one_word & (names.str.len_chars() > 2)).to_list()
-        return (words.list.any() | text.str.contains_any(phrases)).fill_null(False)
+        return (words.list.any() | text.str.contains_any(pl.lit(phrases, pl.List(pl.String)))).fill_null(False)
 
     def without(table: pl.DataFrame) -> pl.DataFrame:
         texts = [mentions(pl.col(name)) for name, kind in table.schema.items() if kind == pl.String]
