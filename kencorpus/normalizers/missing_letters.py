@@ -9,6 +9,7 @@ from string import ascii_lowercase
 import polars as pl
 
 from kencorpus.normalizers.definition import Policy
+from kencorpus.normalizers.edits import Function
 
 FEWEST_ROWS_WITH_TILDES = 20
 HAS_TILDE = "[ĩũĨŨ\u0303]"
@@ -62,7 +63,9 @@ def find_lost_letters(raw_texts: pl.Series, labels: pl.Series, policy: Policy) -
     if tokens.is_empty():
         return is_lost
     distinct = tokens["token"].unique()
-    words = _words(policy.label(distinct.str.replace_all("?", _STAND_IN, literal=True))["text"])
+    # A recipe knows a Python function only by what it made of the real texts, so these made-up ones go around it.
+    without_python = Policy("without_python", [step for step in policy.steps if not isinstance(step, Function)])
+    words = _words(without_python.label(distinct.str.replace_all("?", _STAND_IN, literal=True))["text"])
     vocabulary = _Vocabulary(labels, labels.gather(rows))
     damaged = distinct.filter(pl.Series([any(map(vocabulary.lacks_a_letter, each)) for each in words.to_list()]))
     found = tokens.filter(pl.col("token").is_in(damaged.implode()))["row"].unique()
