@@ -20,9 +20,8 @@ import soundfile
 
 import kencorpus as kc
 from kencorpus.audio import SAMPLE_RATE, load
-from kencorpus.audio.clip_job import Clip
 from kencorpus.voices.comparison import Scale, alike
-from kencorpus.voices.embedding import Embed, normalized
+from kencorpus.voices.embedding import normalized
 from kencorpus.voices.grouping import group_by_voice
 from kencorpus.voices.model import find_model
 
@@ -129,17 +128,19 @@ def made_up(speakers: int, clips: int) -> tuple[np.ndarray, np.ndarray]:
     return normalized(directions(1, 0.4) + directions(speakers, 0.33)[person] + directions(clips, 0.27)), person
 
 
-def costs(corpus: kc.Corpus) -> None:
-    job = Embed(find_model())
-    clips = [
-        Clip(name, "", "", 0, corpus.audio(name), None)
-        for name in corpus.clips.filter(pl.col("duration") > 3)["id"][:50]
-    ]
-    list(job.compute(clips[:1]))
+def embedding_cost(folder: Path, scratch: Path) -> float:
+    """The CPU seconds that `check_voices` takes for a clip of about 6 s, with decoding and with nothing cached."""
+    corpus = kc.scan(folder, cache=scratch / "empty", workers=1)
+    is_usual = pl.col("duration").is_between(5, 7)
+    timed = variant(corpus, is_usual & (is_usual.cum_sum() <= 100))
+    find_model().extractor()
     started = time.process_time()
-    list(job.compute(clips))
-    for_a_clip = (time.process_time() - started) / len(clips)
-    count = 30 * 3600 // 6 + 1000 * 8
+    timed.check_voices()
+    return (time.process_time() - started) / len(timed)
+
+
+def costs(for_a_clip: float) -> None:
+    count = 30 * 3600 // 6 + 1000 * CLIPS_OF_AN_ID
     vectors, person = made_up(1200, count)
     started = time.process_time()
     scale = Scale.learn(vectors, person)
@@ -179,7 +180,7 @@ def main() -> None:
         hidden_ids(corpus, "one room", pl.col("part") != "another room")
         hidden_ids(corpus, "two rooms", pl.col("part") != "same set-up")
         luganda(options.data / "luganda-read", cache)
-        costs(corpus)
+        costs(embedding_cost(options.data / "luganda-read", Path(scratch)))
 
 
 if __name__ == "__main__":

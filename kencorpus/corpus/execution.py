@@ -31,7 +31,7 @@ from kencorpus.curation.labels import Labels
 from kencorpus.curation.own_rules import OwnStep, definitions_of, rule_names, sql_columns
 from kencorpus.curation.refusals import shared_speaker_refusal
 from kencorpus.curation.runner import run
-from kencorpus.curation.splits.by_voice import NEEDS_VOICES, require_model_for_grouping
+from kencorpus.curation.splits.by_voice import require_model_for_a_draw
 from kencorpus.curation.splits.splitting import Resplit, SplitStep
 from kencorpus.curation.state import Step, with_history, with_settings
 from kencorpus.curation.steps import Concat, Normalize, Scan, Start
@@ -157,9 +157,9 @@ class Execution:
         options = self.options
         sets_speakers = "speaker" in options.set or any(rule.name == "speaker" for rule in history.rules)
         is_first_draw = options.resplit and not history.has_splits and options.speaker_overlap != "allow"
-        if is_first_draw and not sets_speakers and rows.select(NEEDS_VOICES.any()).item():
-            require_model_for_grouping(options.voice_model)
-        elif options.check_voices:
+        if is_first_draw and not sets_speakers:
+            require_model_for_a_draw(rows, options.voice_model)
+        if options.check_voices:
             find_model(options.voice_model)
         elif history.checks_voices:
             require_model_for_carried_check(options.voice_model)

@@ -16,7 +16,7 @@ from kencorpus.corpus.open import open as open_build
 from kencorpus.corpus.recipes.bundle import with_recipe
 from kencorpus.curation.aligners import AlignerStep
 from kencorpus.curation.history.record import id_digests, speaker_digests
-from kencorpus.curation.history.withdrawal import with_withdrawal
+from kencorpus.curation.history.withdrawal import NAME_IT_SOUNDS_LIKE, with_withdrawal
 from kencorpus.curation.runner import run
 from kencorpus.curation.state import Step, unapplied_opinions, with_history
 from kencorpus.curation.steps import ApplyReviews
@@ -138,10 +138,7 @@ def _withdrawn(
     }
     corpus = replace(corpus, aligners=kept, steps=tuple(_without_their_data(step, corpus) for step in corpus.steps))
     out_of_reach = [*_OUT_OF_REACH, _IN_A_NAMED_CACHE if cache else "a shared cache, unless you name it with --cache"]
-    if alike := _ids_that_sound_like(gone, opened):
-        out_of_reach.insert(
-            0, f"the speakers {name_some(alike)}, who sound like them. Withdraw any that is the same person"
-        )
+    out_of_reach = [*_what_sounds_like(gone, opened), *out_of_reach]
     listed = gone.select("id", "split", "duration")
     result = Withdrawal(user_path(out), listed, [file.name for file in aligners], out_of_reach, dry_run)
     return result, corpus
@@ -176,15 +173,21 @@ def _former_ids(corpus: Corpus, rows: pl.DataFrame) -> pl.Series:
     return former.filter(~former.is_in(of_others.implode()))
 
 
-def _ids_that_sound_like(gone: pl.DataFrame, opened: Corpus) -> list[str]:
-    """From the last voice check. Once their embeddings are erased, no later check can tell."""
-    names = set(gone.select(SPEAKER_OR_VOICE).to_series())
-    names -= set(
-        opened.clips.filter(pl.col("parent_id").is_null()).join(gone, "id", "anti").select(SPEAKER_OR_VOICE).to_series()
-    )
+def _what_sounds_like(gone: pl.DataFrame, opened: Corpus) -> list[str]:
+    """The other speakers and clips that the last voice check matched with them. No later check can tell."""
+    others = opened.clips.filter(pl.col("parent_id").is_null()).join(gone, "id", "anti")
+    other_names = set(others.select(SPEAKER_OR_VOICE).to_series())
+    names = set(gone.select(SPEAKER_OR_VOICE).to_series()) - other_names - {None}
     found = [notice.evidence for notice in opened.notices if notice.code == OVERLAP and notice.evidence.height]
     pairs = [set(pair) for each in found for pair in each.drop_nulls().select("speaker", "sounds_like").iter_rows()]
-    return sorted({name for pair in pairs if pair & names for name in pair - names})
+    speakers = sorted({name for pair in pairs if pair & names for name in pair & other_names})
+    matched = opened.decisions.frame.filter(NAME_IT_SOUNDS_LIKE.is_in(list(names)))
+    clips = others.remove(SPEAKER_OR_VOICE.is_in(speakers)).join(matched, "id", "semi")["id"].sort().to_list()
+    return [
+        f"the {noun} {name_some(alike, 20)}, which sound like them. Withdraw any that is the same person"
+        for noun, alike in (("speakers", speakers), ("clips", clips))
+        if alike
+    ]
 
 
 def _without_their_data(step: Step, corpus: Corpus) -> Step:

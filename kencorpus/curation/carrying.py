@@ -15,6 +15,7 @@ from kencorpus.curation.own_rules import DropRows, OwnStep, SetColumns, definiti
 from kencorpus.curation.reviews.file import read_reviews
 from kencorpus.curation.runner import run, with_parts, without_steps
 from kencorpus.curation.segments.pieces import Segment
+from kencorpus.curation.splits.by_voice import must_compare_nameless_clips, require_model_for_a_draw
 from kencorpus.curation.splits.sampling import CapSpeakers, Sample
 from kencorpus.curation.splits.splitting import KeepSplits, Resplit, SeparatePrompts, current_split_step
 from kencorpus.curation.state import AnyState, State, Step, unapplied_opinions, with_rules, with_withdrawals
@@ -145,11 +146,15 @@ def with_carried_check(state: AnyState) -> AnyState:
 
 
 def with_carried_voice_check(state: AnyState) -> AnyState:
-    """Voices are checked if an earlier build checked them, and after any draw that grouped clips by voice."""
+    """Voices are checked if an earlier build checked them, and after a draw that met clips with no speaker id."""
     checks = [(step, parts) for step, parts in with_parts(state.steps) if isinstance(step, CheckVoices)]
-    was_drawn = any(isinstance(step, Resplit) for step in state.steps)
-    is_grouped = was_drawn and bool((state.clips["voice_group"].is_not_null() & state.clips["speaker"].is_null()).any())
-    is_asked = any(step.drop for step, _ in checks) or (is_grouped and state.rules.speaker_overlap != "allow")
+    draws = [step for step in state.steps if isinstance(step, Resplit)]
+    is_asked = any(step.drop for step, _ in checks)
+    if draws and not is_asked and state.rules.speaker_overlap != "allow":
+        is_asked = bool((state.clips["voice_group"].is_not_null() & state.clips["speaker"].is_null()).any())
+        if not all(draw.by_clip for draw in draws) and must_compare_nameless_clips(state):
+            require_model_for_a_draw(state.clips, state.workspace.voice_model)
+            is_asked = True
     if not (is_asked or state.history.checks_voices):
         return state
     digest = voices_digest(state.history)

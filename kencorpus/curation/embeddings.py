@@ -6,13 +6,14 @@ import polars as pl
 
 from kencorpus.curation.history.recognition import builds_behind
 from kencorpus.curation.state import State
+from kencorpus.ledgers.schema import CLIPS, TRAIN, conform
 from kencorpus.scanner.job_runner import run_job
 from kencorpus.voices.clustering import Indexes
 from kencorpus.voices.comparison import RELIABLE_SECONDS
 from kencorpus.voices.embedding import MOST_SECONDS, Embed, Vectors, as_vectors
 from kencorpus.voices.model import find_model
 
-_FEWEST_CLIPS_OF_AN_ID = 8
+_FEWEST_CLIPS_OF_AN_ID = 6
 _CLIPS_OF_ALL_IDS = 4000  # so that a small corpus is compared in full
 
 # A clip with no id has nothing but its own sound to go by, however short it is.
@@ -28,6 +29,29 @@ def embedded(rows: pl.DataFrame, state: State) -> tuple[pl.DataFrame, Vectors]:
     values, _ = run_job(Embed(find_model(workspace.voice_model)), rows, workspace)
     vectors, has_one = as_vectors(values)
     return rows.filter(has_one), vectors
+
+
+def earlier_rows(state: State) -> pl.DataFrame:
+    """Recordings that an earlier build held out or trained on, and that the corpus no longer has.
+
+    A cache may have their embedding, or an earlier build their audio.
+    """
+    recordings = state.history.recordings.filter(~pl.col("is_withdrawn"))
+    absent = recordings.join(state.recognition.links.filter("same"), on="recording", how="anti")
+    # A training copy of a held-out recording has an entry too, under the id of its own speaker.
+    was_held_out = pl.col("held_out").is_not_null() & (pl.col("split") != TRAIN)
+    was_trained_on = pl.col("held_out").is_null() & pl.col("is_drawn") & pl.col("was_kept")
+    absent = absent.filter(was_held_out | was_trained_on).sort("speaker").unique("recording", keep="first")
+    rows = absent.select(
+        *("voice_group", "duration"),
+        id="earlier " + pl.col("recording"),
+        split=pl.col("held_out").fill_null(TRAIN),
+        audio_hash="recording",
+        speaker="earlier " + pl.col("speaker").cast(pl.String),
+        digest="speaker",
+        is_earlier=True,
+    )
+    return conform(rows, CLIPS)
 
 
 def sample_size(rows: pl.DataFrame) -> int:

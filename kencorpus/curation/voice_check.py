@@ -64,7 +64,8 @@ class CheckVoices(Step):
             decide(whole.sort("id"), action, OVERLAP, detail=_NOTE),
             decide(odd.drop_nulls("sounds_like"), action, MIXED, detail=_NOTE),
         )
-        if found.coverage.gone and found.coverage.missed_speakers:
+        has_withdrawn = state.history.recordings.filter("is_withdrawn", pl.col("split") != TRAIN).height
+        if has_withdrawn or (found.coverage.gone and found.coverage.missed_speakers):
             still = _dropped_before(found.rows, state).join(decisions.frame.filter(step=_STEP), on="id", how="anti")
             decisions = decisions.add(_STEP, decide(still, action, OVERLAP, detail=_AS_BEFORE))
         speaker = pl.col("name").alias("speaker")

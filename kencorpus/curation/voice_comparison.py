@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 
 from kencorpus.audits.voice_findings import Coverage
-from kencorpus.curation.embeddings import CAN_BE_COMPARED, embedded, is_sampled, numbered, sample_size
+from kencorpus.curation.embeddings import CAN_BE_COMPARED, earlier_rows, embedded, is_sampled, numbered, sample_size
 from kencorpus.curation.history.record import speaker_digests
 from kencorpus.curation.rules import uncut
 from kencorpus.curation.splits.by_voice import voice_names
 from kencorpus.curation.state import State
-from kencorpus.ledgers.schema import CLIPS, RECORDING, SPEAKER_OR_VOICE, TRAIN, conform, held_out_rank
+from kencorpus.ledgers.schema import CLIPS, RECORDING, SPEAKER_OR_VOICE, TRAIN, held_out_rank
 from kencorpus.voices.clustering import Indexes
 from kencorpus.voices.comparison import FEWEST_CLIPS, Scale, alike
 from kencorpus.voices.embedding import Vectors
@@ -41,7 +41,7 @@ class Comparison:
 
 def compare_voices(state: State) -> Comparison:
     """Every held-out clip is compared, and a sample of each training id."""
-    rows = pl.concat([_present_rows(state), _earlier_held_out_rows(state)], how="diagonal")
+    rows = pl.concat([_present_rows(state), earlier_rows(state).filter(pl.col("split") != TRAIN)], how="diagonal")
     rows = rows.sort("audio_hash", "id")
     usable = rows.filter(CAN_BE_COMPARED)
     size = sample_size(usable.filter(split=TRAIN))
@@ -60,24 +60,6 @@ def _present_rows(state: State) -> pl.DataFrame:
     rank = held_out_rank(pl.col("split"))
     rows = rows.filter(rank == rank.max().over(RECORDING)).select(*CLIPS)
     return rows.with_columns(digest=speaker_digests(rows["speaker"]), is_earlier=False)
-
-
-def _earlier_held_out_rows(state: State) -> pl.DataFrame:
-    """Recordings that the corpus no longer has. A cache may have their embedding, or an earlier build their audio."""
-    held_out = state.history.recordings.filter(pl.col("held_out").is_not_null(), ~pl.col("is_withdrawn"))
-    absent = held_out.join(state.recognition.links.filter("same"), on="recording", how="anti")
-    # A training copy of a held-out recording has an entry too, under the id of its own speaker.
-    absent = absent.filter(pl.col("split") != TRAIN).sort("speaker").unique("recording", keep="first")
-    rows = absent.select(
-        *("voice_group", "duration"),
-        id="earlier " + pl.col("recording"),
-        split="held_out",
-        audio_hash="recording",
-        speaker="earlier " + pl.col("speaker").cast(pl.String),
-        digest="speaker",
-        is_earlier=True,
-    )
-    return conform(rows, CLIPS)
 
 
 def _compare(rows: pl.DataFrame, chosen: pl.DataFrame, state: State, size: int) -> Comparison:

@@ -9,6 +9,7 @@ import pytest
 
 import kencorpus as kc
 from kencorpus.base.journal import Journal
+from kencorpus.errors import InputError
 from tests.doc_examples import run_page
 from tests.helpers import audio_folder, clip, entries, manifest, manifests, visible_files
 
@@ -108,6 +109,25 @@ def test_with_no_ids_a_draw_goes_by_voice_and_later_clips_follow_their_voice(sou
     assert kc.build(source(*nameless("abc", 0, 5)), out, **machine).rows["kept"] == 10
 
 
+def test_clips_with_no_id_beside_ids_are_compared_without_being_asked(source, machine, tmp_path):
+    named = [(person, 0, 4, person, None) for person in "abc"]
+    drawn = kc.scan(source(*named, name="named"), **machine).resplit()
+    joined = kc.concat(drawn, kc.scan(source(*nameless("abc", 4, 5), name="nameless"), **machine))
+    listed = source(*named, *nameless("abc", 4, 5))
+    for built in (kc.build(listed, tmp_path / "out", resplit=True, **machine), joined.export(tmp_path / "joined")):
+        assert sorted(map(list, splits_of_people(built.out).values())) == [["test"], ["train"], ["validation"]]
+    with pytest.raises(InputError, match=r"(?s)no speaker id on 3 clips.*--voice-model.*--speaker-overlap allow"):
+        kc.build(listed, tmp_path / "refused", resplit=True, voice_model=tmp_path / "absent.onnx")
+
+
+@pytest.mark.slow
+def test_new_ids_follow_voices_that_have_left_the_source(source, machine, tmp_path):
+    first = kc.build(source(*nameless("abc")), tmp_path / "first", resplit=True, **machine)
+    batch = source(*((person, 4, 5, person, None) for person in "abc"), name="batch")
+    later = kc.build(batch, tmp_path / "later", splits_from=first.out, resplit=True, seed=1, **machine)
+    assert splits_of_people(later.out) == splits_of_people(first.out)
+
+
 def test_too_few_voices_are_refused_with_ways_that_work(source, machine, tmp_path):
     corpus = kc.scan(source(*nameless("ab")), **machine)
     with pytest.raises(kc.BuildRefused, match=r"(?s)2 clearly different voices.*--share.*--speaker-overlap allow"):
@@ -171,24 +191,30 @@ def test_a_test_voice_stays_out_of_train_after_its_source_and_the_cache_are_gone
 
 @pytest.mark.slow
 def test_embeddings_are_only_in_the_cache_and_a_withdrawal_erases_them(source, voice_model, tmp_path):
-    listed = source(("a", 0, 2, "wanjiru", "test"), ("b", 0, 1, "ben", "train"), ("a", 4, 6, "second", "train"))
+    others = [("b", 0, 1, "ben", "train"), ("a", 4, 6, "second", "train"), ("a", 6, 7, None, "train")]
+    listed = source(("a", 0, 2, "wanjiru", "test"), *others)
     out = kc.build(listed, tmp_path / "out", check_voices=True, format="audiofolder", workers=1).out
 
     def stored():
         [folder] = out.glob(".kencorpus/cache/voices-v*/*")
         return Journal(folder).read({"result": pl.String})["result"]
 
-    assert len(stored()) == 5
+    assert len(stored()) == 6
     everything = b"".join(visible_files(out).values())
     for text in stored().str.strip_chars('"'):
         halves = base64.b64decode(text)[:16]
         forms = (text[:24].encode(), halves, np.frombuffer(halves, "<f2").astype("<f4").tobytes())
         assert not any(form in everything for form in forms)
 
-    assert "second, who sound" in kc.withdraw(out, speaker="wanjiru").out_of_reach[0]
-    assert len(stored()) == 3
+    speakers, clips, *_ = kc.withdraw(out, speaker="wanjiru").out_of_reach
+    assert "speakers second, which sound" in speakers
+    assert "clips a6, which sound" in clips
+    assert len(stored()) == 4
     assert not any(b"wanjiru" in content for content in visible_files(out).values())
     assert not any("wanjiru" in pl.read_parquet(file).write_json() for file in out.glob("**/*.parquet"))
+
+    kc.build(listed, out, workers=1)
+    assert ([row["id"] for row in manifest(out, "train")], len(stored())) == (["b0"], 4)
 
 
 @pytest.mark.slow

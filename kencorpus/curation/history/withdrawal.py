@@ -13,6 +13,8 @@ from kencorpus.ledgers import Decisions
 from kencorpus.ledgers.schema import PART, SPEAKER_OR_VOICE, WITHDRAWN, conform
 from kencorpus.reports import Finding
 
+NAME_IT_SOUNDS_LIKE = pl.col("detail").str.extract(r"^it sounds like (.*) in .*, with a similarity")
+
 _WORD = r"[\w~-]+(?:\.[\w~-]+)*"
 
 
@@ -138,8 +140,7 @@ def with_placeholders(clips: pl.DataFrame, decisions: Decisions, rows: pl.DataFr
     # Another clip's flag may offer one of their texts.
     made = made.remove(pl.col("after").is_in(rows["raw_text"].drop_nulls().implode()), reason="shifted_labels")
     # Or it may say that it sounds like them.
-    sounds_like = pl.col("detail").str.extract(r"^it sounds like (.*) in .*, with a similarity")
-    names_them = sounds_like.is_in(rows.select(SPEAKER_OR_VOICE).to_series().implode())
+    names_them = NAME_IT_SOUNDS_LIKE.is_in(rows.select(SPEAKER_OR_VOICE).to_series().implode())
     nameless = pl.lit("it sounds like held-out clips that were withdrawn")
     made = made.with_columns(detail=pl.when(names_them).then(nameless).otherwise("detail"))
     return pl.concat([others, placeholders], how="diagonal_relaxed").sort("_place").drop("_place"), Decisions(made)

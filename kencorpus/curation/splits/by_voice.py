@@ -7,15 +7,17 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from kencorpus.curation.embeddings import CAN_BE_COMPARED, embedded, is_sampled, numbered, sample_size
+from kencorpus.curation.embeddings import CAN_BE_COMPARED, earlier_rows, embedded, is_sampled, numbered, sample_size
 from kencorpus.curation.history.record import speaker_digests
 from kencorpus.curation.refusals import STRAY_SHARE
 from kencorpus.curation.state import State
 from kencorpus.errors import BuildRefused, counted
 from kencorpus.ledgers.schema import (
+    CLIPS,
     LANGUAGE,
     RECORDING,
     SOURCE_HASH,
+    SPEAKER_OR_VOICE,
     TRAIN,
     UNKNOWN_LANGUAGE,
     VOICE_DIGITS,
@@ -29,20 +31,43 @@ from kencorpus.voices.grouping import group_by_voice
 from kencorpus.voices.model import NoVoiceModel, find_model
 
 HAS_SPEAKERS = pl.col("speaker").is_not_null().any().over(LANGUAGE)
-# A few stray rows of a language are not split, and stay in train.
-NEEDS_VOICES = ~HAS_SPEAKERS & (pl.len().over(LANGUAGE) > STRAY_SHARE * pl.len())
+# A few stray rows with no speaker id are not compared, and stay in train.
+_LACKS_IDS = pl.col("speaker").is_null().sum().over(LANGUAGE) > STRAY_SHARE * pl.len()
+NEEDS_VOICES = ~HAS_SPEAKERS & _LACKS_IDS
+_LACKS_SOME_IDS = HAS_SPEAKERS & _LACKS_IDS
 
 _LINKS = {"group": pl.String, "other": pl.String}
 _CLIP_BY_CLIP = {"--speaker-overlap allow": "splits clip by clip, so the splits share voices and scores are too good"}
+_UNCHECKED = {"--speaker-overlap allow": "leaves the clips with no id in train, where they may have held-out voices"}
 _NAME_A_COLUMN = {"--column speaker=NAME": "reads speaker ids, if the source has them under another name"}
 
 
-def require_model_for_grouping(named: Path | None) -> None:
+def require_model_for_a_draw(rows: pl.DataFrame, named: Path | None) -> None:
+    """Only rows that lack speaker ids need one."""
+    if rows.select(NEEDS_VOICES.any()).item():
+        need = "There are no speaker ids, so new splits must group the clips by voice."
+        ways = _NAME_A_COLUMN | _CLIP_BY_CLIP
+    elif rows.select(_LACKS_SOME_IDS.any()).item():
+        nameless = counted(rows["speaker"].null_count(), "clip")
+        need = f"There is no speaker id on {nameless}, so new splits must compare voices."
+        ways = _UNCHECKED
+    else:
+        return
     try:
         find_model(named)
     except NoVoiceModel as error:
-        opening = f"There are no speaker ids, so new splits must group the clips by voice. {error} The other ways on:"
-        raise NoVoiceModel(_with_ways(opening, _NAME_A_COLUMN | _CLIP_BY_CLIP)) from None
+        raise NoVoiceModel(_with_ways(f"{need} {error} Or else:", ways)) from None
+
+
+def must_compare_nameless_clips(state: State) -> bool:
+    """Beside clips with ids, those with none stay in train, where they could have a held-out voice.
+
+    Splits that an earlier build drew are left as they are, until there is a new recording.
+    """
+    if not state.clips.select(_LACKS_SOME_IDS.any()).item():
+        return False
+    drawn = state.recognition.entries.filter("same", "is_drawn")["hash"]
+    return not state.clips.drop_nulls("audio_hash").select(SOURCE_HASH.is_in(drawn.implode()).all()).item()
 
 
 def with_known_voices(state: State) -> State:
@@ -65,7 +90,7 @@ def with_new_voices(state: State, weighed: pl.DataFrame, placed: pl.Series) -> S
     if rows.filter(is_new).is_empty():
         return state
     _refuse_what_cannot_be_grouped(rows.filter(is_new.any().over(LANGUAGE)))
-    require_model_for_grouping(state.workspace.voice_model)
+    require_model_for_a_draw(state.clips, state.workspace.voice_model)
     rows, vectors = embedded(rows.sort("audio_hash").unique(RECORDING, keep="first", maintain_order=True), state)
     voices = rows.select(recording=RECORDING, voice_group=voice_names(rows, vectors))
     voice = RECORDING.replace_strict(voices["recording"], voices["voice_group"], default=None, return_dtype=pl.String)
@@ -81,21 +106,27 @@ def voice_names(rows: pl.DataFrame, vectors: Vectors) -> pl.Series:
 
 
 def links_between(rows: pl.DataFrame, state: State) -> pl.DataFrame:
-    """Each `group` of these rows, by its speaker id or voice, with each `other` that sounds like it."""
-    rows = rows.filter(pl.col("_group") == pl.coalesce("speaker", "voice_group"), CAN_BE_COMPARED)
-    rows, vectors = embedded(rows.filter(is_sampled(sample_size(rows))).sort("audio_hash"), state)
+    """Each `group` of these rows, by its speaker id or voice, with each `other` that sounds like it.
+
+    Speakers who have left the source take part too. If `other` is one of them, `earlier_split` is where they were.
+    """
+    rows = rows.filter(pl.col("_group") == SPEAKER_OR_VOICE).select(*CLIPS, "_group")
+    rows = rows.with_columns(digest=speaker_digests(rows["_group"]))
+    earlier = earlier_rows(state).with_columns(_group=SPEAKER_OR_VOICE, earlier_split="split").drop_nulls("_group")
+    rows = pl.concat([rows, earlier], how="diagonal").filter(CAN_BE_COMPARED).sort("audio_hash")
+    rows, vectors = embedded(rows.filter(is_sampled(sample_size(rows))), state)
     if rows.is_empty():
-        return pl.DataFrame(schema=_LINKS)
+        return pl.DataFrame(schema=_LINKS | {"earlier_split": pl.String})
     labels = numbered(rows, "_group")
-    names = rows["_group"].unique().sort()
+    most_held_out_first = rows.sort(held_out_rank(pl.col("split")), "split", descending=True)
+    groups = most_held_out_first.group_by("_group").agg(pl.col("digest", "earlier_split").drop_nulls().first())
+    groups = groups.sort("_group")
     scale = Scale.learn(vectors, labels)
-    pairs = alike(scale.profiles(vectors, labels), scale.to_join(len(names)))
-    groups = pl.DataFrame({"name": names, "digest": speaker_digests(names)})
-    links = groups[pairs.first].select(group="name", speaker="digest")
-    links = links.hstack(groups[pairs.second].select("name", other="digest"))
-    return links.join(state.history.different_speakers, on=["speaker", "other"], how="anti").select(
-        "group", other="name"
-    )
+    pairs = alike(scale.profiles(vectors, labels), scale.to_join(groups.height))
+    links = groups[pairs.first].select(group="_group", speaker="digest")
+    links = links.hstack(groups[pairs.second].select("_group", "earlier_split", other="digest"))
+    links = links.join(state.history.different_speakers, on=["speaker", "other"], how="anti")
+    return links.select("group", "earlier_split", other="_group")
 
 
 def joined_groups(links: pl.DataFrame, homes: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
@@ -103,6 +134,7 @@ def joined_groups(links: pl.DataFrame, homes: Mapping[str, str]) -> tuple[dict[s
 
     A known group never moves. Linked to several splits, new clips go to the least held-out, where the check drops them.
     """
+    homes = {**dict(links.select("other", "earlier_split").drop_nulls().iter_rows()), **homes}
     links = links.filter(~pl.col("group").is_in(list(homes)))
     names = links["group"].unique().sort()
     among_new = links.filter(~pl.col("other").is_in(list(homes)))
@@ -136,7 +168,8 @@ def refuse_too_few_voices(rows: pl.DataFrame, links: pl.DataFrame, splits: Colle
         ways = {"--share train=0.8 --share test=0.2": "makes two splits"} if 2 <= voices < len(splits) else {}
         if ids:
             ways["--different-speakers A,B"] = "says that two ids are different people"
-            ways["--discard check-voices"] = "in place of --check-voices, goes by the ids alone"
+            by_ids = {"--discard check-voices": "in place of --check-voices, goes by the ids alone"}
+            ways |= _UNCHECKED if rows.select(_LACKS_SOME_IDS.any()).item() else by_ids
         raise BuildRefused(_with_ways(opening, ways if ids else ways | _NAME_A_COLUMN | _CLIP_BY_CLIP))
 
 

@@ -14,7 +14,9 @@ from kencorpus.curation.splits.by_voice import (
     NEEDS_VOICES,
     joined_groups,
     links_between,
+    must_compare_nameless_clips,
     refuse_too_few_voices,
+    require_model_for_a_draw,
     with_known_voices,
     with_new_voices,
 )
@@ -151,7 +153,11 @@ class Resplit(SplitStep):
     def resolved(self, state: State) -> Self:
         is_drawn = self.entries_when_run is state.history.recordings and not self.in_place_of
         joins = self.joins_voices or state.history.checks_voices or any(step.compares_voices for step in state.steps)
-        joins |= not self._may_divide_voices(state) and state.clips.select(NEEDS_VOICES.any()).item()
+        if not self._may_divide_voices(state):
+            if must_compare_nameless_clips(state):
+                require_model_for_a_draw(state.clips, state.workspace.voice_model)
+                joins = True
+            joins |= state.clips.select(NEEDS_VOICES.any()).item()
         return super().resolved(state).having(is_drawn=is_drawn, joins_voices=joins)
 
     def apply(self, state: State) -> State:

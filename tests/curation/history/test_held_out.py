@@ -110,7 +110,7 @@ def test_rows_with_a_blank_split_are_left_out_unless_their_speaker_is_in_train(b
     rows = [*speakers(2), Recording(7, "s1", None), Recording(8, "s5", None), Recording(9, None, None)]
     assert entries(build(rows), "drop") == {"c8": "no_split", "c9": "no_split"}
     assert numbers_in(out, "train", rows) == {2, 3, 7}
-    assert entries(build(rows, resplit=True), "drop") == {}
+    assert entries(build(rows, resplit=True, speaker_overlap="allow"), "drop") == {}
 
 
 @pytest.mark.parametrize("line", ["redraw = true", 'discard = ["reviews"]'])

@@ -95,6 +95,7 @@ def test_new_copies_of_training_clips_are_not_held_out():
 
 def test_a_rerun_leaves_a_mirror_with_no_speakers_in_train():
     corpus = corpus_of(duration=2.0, audio_hash=list("abcdefghij") * 2, speaker=[*"abcdefghij", *[None] * 10])
+    corpus = corpus.curate(speaker_overlap="allow")
     first = corpus.resplit()
     assert drawn(corpus, Draw(), known(first)).ledger.table.equals(first.ledger.table)
 

@@ -61,7 +61,7 @@ def test_targets_that_cannot_be_met_are_reported():
 
 
 def test_clips_of_unknown_speakers_are_never_held_out_beside_known_ones():
-    table = corpus_of(speaker=[*"abcdefgh", None, None], duration=1.0).resplit().table
+    table = corpus_of(speaker=[*"abcdefgh", None, None], duration=1.0).resplit(speaker_overlap="allow").table
     assert table["split"].tail(2).to_list() == ["train", "train"]
     nameless = corpus_of(duration=[1.0] * 100).resplit(speaker_overlap="allow")
     assert shares(nameless.table, "split") == pytest.approx(TARGETS)
