@@ -13,7 +13,7 @@ _LOCAL = (*LOCATOR, "absent_file")
 # NeMo, Lhotse, `datasets` or one of our formats gives these names a meaning.
 _OF_A_FORMAT = (
     *("shard_id", "sampling_rate", "channel_selector", "audio_bytes", "audio_size", "corpus", "length"),
-    *("spk", "uniq", "num_frames", "num_samples", "custom", "alignment"),
+    *("spk", "dur", "uniq", "num_frames", "num_samples", "custom", "alignment"),
 )
 # A column with one of these fields' names would change which audio a row stands for, when the build is read again.
 _PLACING_FIELDS = {name: FIELDS[name] for name in ("audio", "split", "decision", "channel", "offset", "start", "end")}

@@ -1,10 +1,10 @@
 """`lm_text`: text for a language model, under a build's label policy and without its held-out sentences."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import polars as pl
 from rich.console import Group
@@ -27,7 +27,6 @@ from kencorpus.sources.without_audio import text_batches
 # A row of train that was dropped for one of these reasons has held-out speech.
 _HELD_OUT_REASONS = ("held_out_before", "test_frozen")
 _SENTENCE = r"[^.?!\n]+"
-_COUNTS = ("lines", "rejected", "held_out", "written")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,20 +95,30 @@ def lm_text(
         held_out_clips, sentences = _held_out_sentences(stored, policies)
         sounds = {old: new for name in languages for old, new in policies.facts(name).sound_replacements.items()}
         index = SentenceIndex(sentences, sounds)
-
-        def write(source: str, labels: pl.Series) -> tuple[str, int, int, int, int]:
-            accepted = labels.drop_nulls()
-            clean = accepted.filter(~index.holds_any(accepted))
-            file.write((clean.str.replace_all(r"[\n\r]", " ") + "\n").str.join("").item().encode())
-            return source, len(labels), labels.null_count(), len(accepted) - len(clean), len(clean)
-
-        train = _manifest_rows(stored, in_train=True)
-        counts = [write(TRAIN, train.filter(LANGUAGE.is_in(languages) | (language is None))["text"])]
+        train = _manifest_rows(stored, in_train=True).filter(LANGUAGE.is_in(languages) | (language is None))
+        counts = [{"source": TRAIN, **_write([train["text"]], index, file)}]
         for path in paths:
-            counts += [write(str(path), labels) for labels in _labels(path, column, policies.of(languages[0]))]
-    table = pl.DataFrame(counts, schema={"source": pl.String, **dict.fromkeys(_COUNTS, pl.Int64)}, orient="row")
+            labels = _labels(path, column, policies.of(languages[0]))
+            counts.append({"source": str(path), **_write(labels, index, file)})
     name = " + ".join(dict.fromkeys(policies.of(name).name for name in languages))
-    return LmText(user_path(out), name, held_out_clips, table.group_by("source", maintain_order=True).sum())
+    return LmText(user_path(out), name, held_out_clips, pl.DataFrame(counts))
+
+
+def _write(batches: Iterable[pl.Series], index: SentenceIndex, file: BinaryIO) -> dict[str, int]:
+    """Write the labels that are neither null nor held out, and count what became of all of them."""
+    lines = rejected = written = 0
+
+    def accepted() -> Iterator[pl.Series]:
+        nonlocal lines, rejected
+        for labels in batches:
+            lines += len(labels)
+            rejected += labels.null_count()
+            yield labels.drop_nulls()
+
+    for clean in index.without_them(accepted()):
+        file.write((clean.str.replace_all(r"[\n\r]", " ") + "\n").str.join("").item().encode())
+        written += len(clean)
+    return {"lines": lines, "rejected": rejected, "held_out": lines - rejected - written, "written": written}
 
 
 def _policies(build: StoredBuild, given: PolicySpec | None) -> Policies:
@@ -150,7 +159,9 @@ def _held_out_sentences(build: StoredBuild, policies: Policies) -> tuple[int, pl
     # A transcript may have several sentences, each of which is a line of the outside text.
     parts = raw.with_columns(pl.col("text").str.extract_all(_SENTENCE)).filter(pl.col("text").list.len() > 1)
     raw = pl.concat([raw, parts.explode("text")])
-    labels = pl.concat([clips["text"], manifests["text"], policies.label(raw["text"], raw["language"])["text"]])
+    # The outside text may have a sound form of a transcript that the policy rejects.
+    relabelled = policies.label(raw["text"], raw["language"])["text"].fill_null(raw["text"])
+    labels = pl.concat([clips["text"], manifests["text"], relabelled])
     return clips.height, labels.drop_nulls().unique()
 
 

@@ -23,11 +23,11 @@ def test_a_source_s_column_is_written_only_when_kept(odd_build):
         ("embedding", "could identify a speaker"),
         ("vector", "could identify a speaker"),
         ("audio_file", "on this machine"),
-        *((name, "another name") for name in ("prompt_mode", "offset", "file_name", "shard_id", "../x")),
+        *((name, "another name") for name in ("prompt_mode", "offset", "file_name", "shard_id", "dur", "../x")),
     ],
 )
 def test_a_column_that_would_do_harm_is_refused(odd_corpus, tmp_path, name, message):
-    own = dict.fromkeys(("prompt_mode", "offset", "file_name", "shard_id", "../x"), 1)
+    own = dict.fromkeys(("prompt_mode", "offset", "file_name", "shard_id", "dur", "../x"), 1)
     with pytest.raises(InputError, match=message):
         odd_corpus.with_columns(**own, vector=pl.concat_list("duration", "duration")).export(tmp_path, keep=name)
 

@@ -2,6 +2,8 @@ import gzip
 import json
 import random
 import re
+import textwrap
+from itertools import groupby
 
 import polars as pl
 import pytest
@@ -12,7 +14,7 @@ from kencorpus.exports import sentence_index
 from kencorpus.exports.sentence_index import SentenceIndex
 from kencorpus.sources import without_audio
 from tests.changing_source import LONG, Recording, save, speakers
-from tests.helpers import manifest
+from tests.helpers import manifest, sound
 
 TRAIN = ["kongoi mising", "chamgei ak lagok", "ne kararan"]
 LEAKS = [
@@ -61,6 +63,25 @@ def test_a_table_and_a_large_file_give_the_same_text(odd_build, write, tmp_path,
     assert lines(tmp_path / "lm.txt") == TRAIN + CLEAN
 
 
+@pytest.mark.parametrize("most_bytes_held", [0, 1000])
+def test_ids_and_wrapped_sentences_leave_a_file_of_any_size(odd_build, write, tmp_path, monkeypatch, most_bytes_held):
+    monkeypatch.setattr(without_audio, "_MOST_BYTES_HELD", most_bytes_held)
+    monkeypatch.setattr(without_audio, "_BYTES_IN_A_BATCH", 40)
+    text = write(
+        "text.txt", "u1\tQwerty\nu2\tBer ahinya\nu3\tKimwa kole kamet tinyei lakwe-\nu4\tngung kenyisiek ata.\nu5\tAk"
+    )
+    assert lines(kc.lm_text(odd_build.out, text, out=tmp_path / "lm.txt").path) == [*TRAIN, "ber ahinya", "ak"]
+
+
+@pytest.mark.slow
+def test_a_held_out_transcript_that_the_policy_rejects_counts_too(write, tmp_path):
+    texts = ["Ber", "Kamet tinyei lakwengung kenyisiek ata, komangen ale tos rikchi [inaudible]"]
+    rows = [{"audio": sound(number), "text": text} for number, text in enumerate(texts)]
+    out = kc.build({"train": rows[:1], "test": rows[1:]}, tmp_path / "out", language="kln", workers=1).out
+    text = write("text.txt", texts[1].replace("[inaudible]", "chi."))
+    assert lines(kc.lm_text(out, text, out=tmp_path / "lm.txt").path) == ["ber"]
+
+
 @pytest.mark.slow
 def test_dropped_and_cut_clips_count_in_every_language(odd_corpus, write, tmp_path):
     long = Recording(12, "Otieno", name="long", seconds=LONG, split="dev")
@@ -86,26 +107,37 @@ def test_it_reads_the_builds_of_earlier_releases(released, write, tmp_path):
     assert result.sources["held_out"][1] == 1 and lines(result.path)
 
 
-def test_the_index_agrees_with_a_plain_search(monkeypatch):
-    def letters(text):
-        return re.sub(r"(.)\1+", r"\1", re.sub("[ h]", "", text))
+def left_of(texts, sentences):
+    return pl.concat(SentenceIndex(pl.Series(sentences, dtype=pl.String), {}).without_them(map(pl.Series, texts)))
 
-    def holds(line, sentence):
-        size = min(len(sentence), 40)
-        stretches = (sentence[start : start + size] for start in range(len(sentence) - size + 1))
-        return bool(sentence) and (line == sentence or (size >= 16 and any(each in line for each in stretches)))
+
+def test_the_index_agrees_with_a_plain_search(monkeypatch):
+    def letters(lines):
+        """With the line that each letter is in."""
+        placed = [(letter, number) for number, line in enumerate(lines) for letter in re.sub("[ h]", "", line)]
+        runs = [next(run) for _, run in groupby(placed, key=lambda each: each[0])]
+        return "".join(letter for letter, _ in runs), [number for _, number in runs]
 
     def text(most):
         return "".join(rng.choices("abcdeh ", k=rng.randrange(most)))
 
-    monkeypatch.setattr(sentence_index, "_CHARACTERS_AT_ONCE", 2000)
+    monkeypatch.setattr(sentence_index, "_CHARACTERS_AT_ONCE", 500)
     rng = random.Random(0)
     sentences = [text(120) for _ in range(40)]
     texts = [text(3) + rng.choice(sentences)[rng.choice([0, 0, 1, 30]) :] + text(3) for _ in range(300)]
-    expected = [any(holds(letters(line), letters(sentence)) for sentence in sentences) for line in texts]
-    assert SentenceIndex(pl.Series(sentences), {}).holds_any(pl.Series(texts)).to_list() == expected
-    assert 50 < sum(expected) < 250
-    assert not SentenceIndex(pl.Series([], dtype=pl.String), {}).holds_any(pl.Series(texts)).any()
+    texts = [line for each in texts for line in textwrap.wrap(each, rng.choice([7, 30, 200])) or [""]]
+    everything, line_of = letters(texts)
+    reduced = {letters([sentence])[0] for sentence in sentences} - {""}
+    found = {number for number, line in enumerate(texts) if letters([line])[0] in reduced}
+    for sentence in reduced:
+        size = min(len(sentence), 40)
+        for start in range(len(sentence) - size + 1 if size >= 16 else 0):
+            for match in re.finditer(f"(?={sentence[start : start + size]})", everything):
+                found.update(range(line_of[match.start() + 1], line_of[match.start() + size - 1] + 1))
+    expected = [line for number, line in enumerate(texts) if number not in found]
+    assert left_of([texts[:50], texts[50:]], sentences).to_list() == expected
+    assert 0.2 < len(expected) / len(texts) < 0.8
+    assert left_of([texts], []).to_list() == texts
 
 
 def test_it_finds_the_kalenjin_references_that_exact_matching_misses(real_data):
@@ -116,5 +148,5 @@ def test_it_finds_the_kalenjin_references_that_exact_matching_misses(real_data):
     loose = pl.element().str.replace_all(r"[ '-]", "").str.replace_many({"ch": "c", "kh": "k"})
     plain_references, plain_text = (each.implode().list.eval(loose).explode() for each in (references, text))
     assert (references.is_in(text.implode()).sum(), plain_references.is_in(plain_text.implode()).sum()) == (6, 30)
-    left = plain_text.filter(~SentenceIndex(references, {}).holds_any(text))
+    left = left_of([text], references).implode().list.eval(loose).explode()
     assert not plain_references.is_in(left.implode()).any() and len(left) > 0.99 * len(text)
