@@ -74,7 +74,9 @@ def _describe_clip(clip: dict[str, Any], why_dropped: str | None) -> list[Text]:
         "dropped": f"dropped from {clip['split']} as {clip['reason']}: {why_dropped}",
         "segmented": "cut into pieces",
     }.get(clip["outcome"], clip["outcome"])
-    unit = "row" if clip["source_file"].endswith(".parquet") else "line"
+    # A table in memory is named after its split, with no suffix. Kaldi's `text` has none either.
+    source = PureWindowsPath(clip["source_file"])
+    unit = "row" if source.suffix in ("", ".parquet") and source.name != "text" else "line"
     origin = f"  from {clip['source_file']}, {unit} {clip['source_row']}; {clip['duration']:.2f} s"
     piece = f"; a piece of {clip['parent_id']}" if clip["parent_id"] else ""
     label = [plain(f"  label: {clip['text']}")] if clip["outcome"] == "kept" else []

@@ -19,6 +19,7 @@ from kencorpus.sources.inference.texts import with_plain_texts
 from kencorpus.sources.listing import Listing, as_rows, combine, encoding_notices
 from kencorpus.sources.reader import Sources, each_source, with_unique_ids
 from kencorpus.sources.tables.headers import field_values, fields_with, match_columns, plain_fields
+from kencorpus.sources.tables.line_ids import leading_id_pattern
 from kencorpus.sources.tables.parsing import AUDIO_NAME, split_line
 from kencorpus.sources.tables.tabular import LIST_SUFFIXES, NoHeader, read_lines, read_table
 from kencorpus.sources.tables.workbooks import WORKBOOK_SUFFIXES
@@ -69,11 +70,20 @@ def text_batches(path: Path, column: str | None) -> Iterator[tuple[pl.Series, fl
         except NoHeader as error:
             raise InputError(f"{error} Name its text column with --column NAME.") from error
         return
+    pattern = None
+    for number, (lines, bytes_read) in enumerate(_line_batches(path)):
+        if number == 0:
+            pattern = leading_id_pattern(path, lines)
+        yield _ids_and_texts(lines, pattern)["raw_text"] if pattern else lines, bytes_read / size
+
+
+def _line_batches(path: Path) -> Iterator[tuple[pl.Series, int]]:
+    """Lines that are not blank, and about how many bytes they took."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             while batch := file.read(_BYTES_IN_A_BATCH):
                 lines = pl.Series((batch + file.readline()).split("\n")).str.strip_chars()
-                yield lines.filter(lines != ""), len(batch.encode()) / size
+                yield lines.filter(lines != ""), len(batch.encode())
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not in UTF-8, which a file of over 32 MB must be. Convert it.") from error
 
@@ -92,7 +102,8 @@ def _read_file(path: Path, columns: Mapping[str, str], cells: pl.DataFrame | Non
     else:
         rows = pl.DataFrame({"raw_text": pl.Series(lines, dtype=pl.String).str.strip_chars()})
         rows = rows.with_row_index("source_row", 1).filter(pl.col("raw_text") != "")
-        rows = _with_leading_ids(rows)
+        if pattern := leading_id_pattern(path, rows["raw_text"]):
+            rows = rows.with_columns(_ids_and_texts(rows["raw_text"], pattern))
     rows = as_rows(rows).with_columns(
         id=pl.coalesce("id", pl.format("{}-{}", pl.lit(path.stem), "source_row")),
         source_file=pl.lit(path.name),
@@ -108,11 +119,11 @@ def _starts_with_a_header(lines: list[str]) -> bool:
     return any("text" in found and (delimiter in "\t|" or len(found) > 1) for delimiter, found in named.items())
 
 
-def _with_leading_ids(rows: pl.DataFrame) -> pl.DataFrame:
-    """As in Kaldi's `text`, the first words are ids if each has a digit and no two are the same."""
-    parts = rows["raw_text"].str.extract_groups(r"^(?<id>[^\s|]*\d[^\s|]*)[\s|]*(?<raw_text>.*)").struct.unnest()
-    are_ids = rows.height > 1 and not parts["id"].has_nulls() and parts["id"].is_unique().all()
-    return rows.with_columns(parts) if are_ids else rows
+def _ids_and_texts(lines: pl.Series, pattern: str) -> pl.DataFrame:
+    parts = lines.str.extract_groups(pattern).struct.unnest()
+    return pl.DataFrame(
+        {"id": parts["id"].replace("", None), "raw_text": parts["text"].fill_null(lines).str.strip_chars()}
+    )
 
 
 def _table_rows(path: Path, columns: Mapping[str, str], cells: pl.DataFrame | None) -> tuple[pl.DataFrame, str]:

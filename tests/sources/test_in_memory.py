@@ -158,6 +158,19 @@ def test_refusals(source, message):
         kc.scan(source)
 
 
+@pytest.mark.parametrize("kind", ["int8", "uint8", "uint16"])
+def test_samples_of_an_unknown_scale_are_refused_in_a_file_too(tmp_path, kind):
+    table = pa.Table.from_pylist(rows_with(lambda n: {"array": np.ones(9, kind), "sampling_rate": RATE}))
+    pq.write_table(table, tmp_path / "clips.parquet")
+    for source in (table, tmp_path / "clips.parquet"):
+        with pytest.raises(InputError, match=f" {kind}, whose scale"):
+            read_sources(source)
+
+
+def test_why_gives_the_row_of_a_table():
+    assert "from table, row 0;" in repr(kc.scan(rows_with(sound, 1)).ledger.why("c0"))
+
+
 @pytest.mark.slow
 def test_audits_take_tables_with_and_without_audio():
     rows = [{"audio": sound(n % 2), "text": f"Ber {'a' * (n + 1)}"} for n in range(3)]

@@ -15,6 +15,7 @@ from kencorpus.errors import InputError
 from kencorpus.normalizers.containers import is_missing
 from kencorpus.sources.tables.frames import Frame
 from kencorpus.sources.tables.headers import FIELDS, match_columns
+from kencorpus.sources.tables.parquet_columns import refuse_unknown_scale
 
 _RATES = ("sampling_rate", "sample_rate", "sr")
 # A list of numbers under any other name may be tokens or an embedding.
@@ -152,11 +153,7 @@ def _as_wav(samples: Any, rate: Any, column: str) -> Content | None:
         rate = float(rate)
     except (ValueError, TypeError):
         return NOT_AUDIO
-    if frames.dtype.kind == "u" or frames.dtype == np.int8:
-        raise InputError(
-            f"The samples in the column {column!r} are {frames.dtype}, whose scale is not known. "
-            "Convert them to floats between -1 and 1, or to int16."
-        )
+    refuse_unknown_scale(frames.dtype.name, column)
     if not frames.size:
         return None
     return samples_as_wav(frames, rate) if frames.dtype.kind in "if" and frames.ndim in (1, 2) else NOT_AUDIO

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from kencorpus.audio.payloads import open_shard
 from kencorpus.base.parquet_footers import column_chunks
+from kencorpus.errors import InputError
 from kencorpus.sources.tables.headers import FIELDS
 
 _LONGEST_MEAN_PATH = 1000
@@ -23,10 +24,22 @@ def audio_columns(shard: Any, named: str | None) -> tuple[str, str] | None:
         if "bytes" in inner and (_is_binary(inner["bytes"]) or _is_string(inner["bytes"])):
             return field.name, f"{field.name}.bytes"
         is_samples = "sampling_rate" in inner and "array" in inner and _is_list_of_numbers(inner["array"])
+        if is_samples:
+            numbers = inner["array"].value_type
+            refuse_unknown_scale(str(getattr(numbers, "value_type", numbers)), field.name)
         is_base64 = field.name in ("audio", named) and _is_string(field.type) and _is_bulky(shard.metadata, field.name)
         if is_samples or is_base64 or _is_binary(field.type):
             return field.name, field.name
     return None
+
+
+def refuse_unknown_scale(sample_type: str, column: str) -> None:
+    """On the 16-bit scale, as other integers are read, these would be very quiet or far from zero."""
+    if sample_type.startswith(("uint", "int8")):
+        raise InputError(
+            f"The samples in the column {column!r} are {sample_type}, whose scale is not known. "
+            "Convert them to floats between -1 and 1, or to int16."
+        )
 
 
 def read_scalars(path: Path) -> pl.DataFrame:
