@@ -1,6 +1,7 @@
 """`datasheet.md`: the tables that a paper gives of its corpus. It shows no speaker id, clip id or transcript."""
 
 import re
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -54,11 +55,15 @@ def datasheet(ledger: Ledger, record: dict[str, Any]) -> str:
 
 def render_markdown(template: str, **values: Any) -> str:
     """Every value that the template prints is shown as it is, and is never read as Markdown."""
+    return _template(template).render(values)
+
+
+@cache
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined, finalize=literal
     )
-    text = (files("kencorpus.exports") / "templates" / template).read_text(encoding="utf-8")
-    return environment.from_string(text).render(values)
+    return environment.from_string((files("kencorpus.exports") / "templates" / name).read_text(encoding="utf-8"))
 
 
 def literal(value: object) -> str:
