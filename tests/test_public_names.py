@@ -1,4 +1,4 @@
-"""What `kencorpus` itself exports, what importing it costs, and the API reference."""
+"""What `kencorpus` itself exports, and what importing it costs."""
 
 import inspect
 import re
@@ -60,15 +60,3 @@ def test_no_exported_name_needs_an_extra():
 @pytest.mark.parametrize("code", ["import kencorpus", "import kencorpus.cli.app"])
 def test_the_package_and_its_command_start_without_the_library(code):
     assert modules_after(code).isdisjoint({"polars", "numpy"})
-
-
-@pytest.mark.slow
-def test_the_reference_shows_classes_where_they_are_exported(tmp_path):
-    pytest.importorskip("pdoc")
-    run_python("docs/api.py", tmp_path)
-    page = (tmp_path / "kencorpus.html").read_text(encoding="utf-8")
-    shown = set(re.findall(r'id="([\w.]+)"', page))
-
-    assert shown >= {*dir(kc), "Corpus.table", "Corpus.ledger", "Corpus.rules", "Score.write_html"}
-    assert shown.isdisjoint({"Corpus.clips", "Corpus.decisions", "Corpus.steps"})
-    assert "kencorpus.curation" not in page

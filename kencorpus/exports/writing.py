@@ -47,10 +47,13 @@ class Draft:
     notices: list[Finding]  # the findings of the source and the steps, which `report` has too
     settings: BuildSettings
     refusal: str | None
-    history: History  # with this build in it
+    history: History
+    """@private With this build in it."""
     recognition: Recognition
+    """@private"""
     erased: frozenset[str]  # hashes of withdrawn audio, which no cache may keep
-    earlier_history: History = field(default_factory=History)  # as it was read from OUT
+    earlier_history: History = field(default_factory=History)
+    """@private As it was read from OUT."""
     is_a_withdrawal: bool = False
     tables: dict[str, pl.DataFrame] = field(default_factory=dict)  # further ones for the summary, by title
     files: dict[str, bytes | Path] = field(default_factory=dict)  # further ones to keep in OUT, by name
