@@ -19,7 +19,7 @@ from kencorpus.alignment.learned.train import SECONDS, TrainingSet, in_turns, tr
 from kencorpus.alignment.pretrained import Aligner
 from kencorpus.alignment.timeline import POOR_FIT, UNMATCHED, Span, word_ranges
 from kencorpus.alignment.transcript import Transcript, plain_letters
-from kencorpus.ledgers.schema import Columns
+from kencorpus.ledgers.schema import RECORDING, Columns
 
 # The sample of long clips. A single very long recording must not fill it.
 _MOST_SECONDS = 2 * 3600
@@ -41,7 +41,8 @@ def adapt_aligner(
 ) -> Path:
     """The file of an aligner that has also learned from the long `candidates`, or `first`'s if that cannot help."""
     assert first.file
-    clips = _sample_of_long_clips(candidates)
+    # One network has already learned a long clip that is a copy of a short one, and the other must not.
+    clips = _sample_of_long_clips(candidates.filter(~RECORDING.is_in(short.rows["recording"].implode())))
     if clips.height < 2:
         return first.file
     texts = [Transcript.of(text).spoken for text in clips["raw_text"]]

@@ -33,6 +33,8 @@ _LEARNED_REWARD = 1.0
 _LEARNED_PENALTY = 35.0
 _FAINT = 1.0
 _LEAST_SHARE_CLEAR = 0.6
+# A word whose sound gains less than this in all could as well be put on a noise nearby.
+_LEAST_GAIN_OF_A_WORD = 30.0
 _DRIFT_FRAMES = 20
 
 _PHRASE_LETTERS = 40
@@ -40,8 +42,9 @@ _PHRASE_LETTERS = 40
 _CHANCE, _CHANCE_SPREAD = 0.86, 0.25
 # A learned model gives them more room to pick.
 _LEARNED_CHANCE = 0.72
-# In clear sound a phrase is wrong long before chance: at this misfit, or this many times the clip's usual one.
-_LEAST_WRONG, _TIMES_USUAL = 0.55, 3.7
+# In clear sound a phrase is wrong long before chance: if it has this many times the clip's usual misfit,
+# and each of its letters has this much more regret than a right one.
+_TIMES_USUAL, _MOST_EXCESS_REGRET = 3.1, 2.0
 # How far a phrase is on the way from the clip's usual misfit to chance.
 _WEAK, _BAD = 0.6, 1.0
 
@@ -97,11 +100,11 @@ class Pairing:
         edges = self.edges.tolist()
         if len(edges) <= _WORDS_ENOUGH_TO_SHUFFLE:
             edges = [0, *(edge for start, stop in pairwise(edges) for edge in range(stop, start, -2)[::-1])]
-        letters = self.tokens != self.wildcard
-        parts = [self.tokens[start:stop][letters[start:stop]] for start, stop in pairwise(edges)]
-        generator = np.random.default_rng(0)
-        orders = [generator.permutation(len(parts)) for _ in range(1 + 1000 // len(self.tokens))]
-        jumble = np.concatenate([parts[index] for order in orders for index in order])
+        parts = np.tile(np.arange(len(edges) - 1), (1 + 1000 // len(self.tokens), 1))
+        order = np.random.default_rng(0).permuted(parts, axis=1).ravel()
+        lengths, stops = np.diff(edges)[order], np.array(edges[1:])[order]
+        jumble = self.tokens[np.repeat(stops - lengths.cumsum(), lengths) + np.arange(lengths.sum())]
+        jumble = jumble[jumble != self.wildcard]
         return jumble if len(jumble) else self.tokens
 
 
@@ -160,10 +163,13 @@ class _Alignment:
         """Phrases that fit badly, and those that fit weakly and lead up to a bad one or to an unmatched place."""
         misfits = np.array([_misfit(pair) for pair in self.regrets])
         usual = min(float(np.median(misfits)) if self.phrases else 0.0, _CHANCE - 0.1)
+        nearness = (misfits - usual) / (_CHANCE - usual)
         if self.pairing.is_learned:
-            nearness = (misfits - usual) / (np.clip(_TIMES_USUAL * usual, _LEAST_WRONG, _CHANCE) - usual)
+            relative = (misfits - usual) / max(_TIMES_USUAL * usual - usual, 1e-6)
+            absolute = self._excess_regrets(usual) / _MOST_EXCESS_REGRET
+            nearness = np.maximum(nearness, np.minimum(relative, absolute))
         else:
-            nearness = (misfits - usual) / (_CHANCE - usual) + self._crowding()
+            nearness += self._crowding()
         poor = []
         for chain in _groups(nearness > _WEAK):
             start, stop = self.phrases[chain.start].start, self.phrases[chain.stop - 1].stop
@@ -189,6 +195,23 @@ class _Alignment:
         speech = sum(float(best[place.frames.start : place.frames.stop].sum()) for place in missed)
         words = sum(len(place.words) for place in missed)
         return 1 - words / (len(self.pairing.edges) - 1), 1 - (speech / float(best.sum()) if best.any() else 1)
+
+    def _excess_regrets(self, usual_misfit: float) -> np.ndarray:
+        """For each phrase, the regret for each letter beyond what a right text would have there.
+
+        Noise raises a misfit, but lowers the decoys' regret. So this stays small in noise, and large for wrong words.
+        """
+        pairing, excess = self.pairing, []
+        # Right texts also have a regret where they do not spell the speech, as in a number.
+        unspelled = np.zeros_like(pairing.best)
+        for place in self.places:
+            if pairing.wildcard in pairing.tokens[pairing.edges[place.words.start] : pairing.edges[place.words.stop]]:
+                frames = slice(place.frames.start, place.frames.stop)
+                unspelled[frames] = pairing.best[frames] - pairing.gains[frames, pairing.wildcard]
+        for (frames, tokens), regrets in zip(map(self._case, self.phrases), self.regrets, strict=True):
+            own, decoys = regrets - unspelled[frames].sum()
+            excess.append((own - usual_misfit * decoys) / max(tokens.stop - tokens.start, _PHRASE_LETTERS))
+        return np.array(excess)
 
     def _crowding(self) -> np.ndarray:
         """How much more sound per token each phrase has than is usual here: text is spread thin over what it lacks."""
@@ -265,12 +288,16 @@ def _with_faint_words_widened(places: list[_Place], speech: Floats) -> list[_Pla
     """A faint word may be anywhere in the pauses around it, so they must not be used for a cut."""
     for index, place in enumerate(places):
         first, stop = place.frames.start, place.frames.stop
-        if not place.lost and np.mean(speech[first:stop] > _FAINT) < _LEAST_SHARE_CLEAR:
+        if not place.lost and _is_faint(speech[first:stop]):
             earliest = places[index - 1].frames.stop if index else first
             latest = places[index + 1].frames.start if index + 1 < len(places) else stop
             frames = range(max(earliest, first - _DRIFT_FRAMES), min(latest, stop + _DRIFT_FRAMES))
             places[index] = _Place(frames, place.words)
     return places
+
+
+def _is_faint(speech: Floats) -> bool:
+    return bool(np.mean(speech > _FAINT) < _LEAST_SHARE_CLEAR or speech.sum() < _LEAST_GAIN_OF_A_WORD)
 
 
 def _without_silence(frames: range, pairing: Pairing, word: int) -> range:

@@ -16,9 +16,10 @@ from kencorpus.alignment.transcript import Alphabet
 from kencorpus.alignment.viterbi import Floats
 from kencorpus.alignment.word_fit import WorstWord, worst_word
 from kencorpus.audio.clip_job import Clip, ClipJob, Resources
+from kencorpus.ledgers.schema import RECORDING, SOURCE_HASH
 
 # Raise this with any change that could move a word or a score.
-VERSION = 3
+VERSION = 4
 
 Words = tuple[str, ...]
 
@@ -43,7 +44,7 @@ def timelines(
     rows: pl.DataFrame, texts: Sequence[Words], aligner: Aligner, context: AlignerContext
 ) -> Iterator[list[Span]]:
     """For each row of a clip table, when the words of its text are spoken."""
-    results = context.run(_TimeWords(aligner, context.cache), rows, [(words,) for words in texts])
+    results = context.run(_TimeWords(aligner, context.cache, _copies(rows)), rows, [(words,) for words in texts])
     for seconds, words, spans in zip(rows["duration"], texts, results, strict=True):
         yield [Span(*span) for span in spans] if spans else [Span(0.0, seconds, len(words), TOO_LARGE)]
 
@@ -52,8 +53,14 @@ def fits(
     rows: pl.DataFrame, texts: Sequence[Sequence[Words]], aligner: Aligner, context: AlignerContext
 ) -> list[Fit | None]:
     """For each row of a clip table, the fit of its texts, or None if this aligner cannot judge the clip."""
-    results = context.run(_ScoreTexts(aligner, context.cache), rows, texts)
+    results = context.run(_ScoreTexts(aligner, context.cache, _copies(rows)), rows, texts)
     return [Fit(fit[0], fit[1], fit[2] and WorstWord(*fit[2])) if fit else None for fit in results]
+
+
+def _copies(rows: pl.DataFrame) -> dict[str, list[str]]:
+    """The other hashes of each recording. A new copy can rename a recording that an earlier aligner learned from."""
+    hashes = rows.select(recording=RECORDING, hash=SOURCE_HASH).filter(pl.col("hash") != pl.col("recording"))
+    return dict(hashes.unique().group_by("recording").agg("hash").iter_rows())
 
 
 class _Emissions(NamedTuple):
@@ -77,6 +84,7 @@ class _AlignerJob(ClipJob):
 
     aligner: Aligner
     cache: Path
+    copies: dict[str, list[str]]
 
     @property
     def variant(self) -> str:
@@ -105,7 +113,8 @@ class _AlignerJob(ClipJob):
 
         model = load_learned(self.aligner)
         for clip in clips:
-            output = model.log_probabilities(clip.samples, {clip.audio_hash, clip.recording})
+            hashes = {clip.audio_hash, clip.recording, *self.copies.get(clip.recording, ())}
+            output = model.log_probabilities(clip.samples, hashes)
             if output is not None:
                 yield clip, _Emissions(output, model.alphabet, model.frame_seconds)
 

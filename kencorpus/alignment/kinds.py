@@ -6,7 +6,7 @@ import polars as pl
 LONGEST_SHORT_SECONDS = 20
 PIECES = "pieces"
 
-FEWEST_OF_A_KIND = 20
+_FEWEST_OF_A_TYPE = 20
 
 
 def kinds_of(rows: pl.DataFrame) -> pl.Series:
@@ -25,6 +25,6 @@ def kinds_of(rows: pl.DataFrame) -> pl.Series:
         .then(pl.lit("long clips"))
         .otherwise(pl.lit("short clips"))
     )
-    is_common = pl.len().over("form", "type") >= FEWEST_OF_A_KIND
+    is_common = pl.len().over("form", "type") >= _FEWEST_OF_A_TYPE
     kind = pl.coalesce(pl.when(is_common).then(pl.format("{} ({})", "form", "type")), "form")
     return rows.select("type", form=form).select(kind=kind).to_series()

@@ -14,7 +14,7 @@ from kencorpus.alignment.choice import Choices
 from kencorpus.alignment.context import AlignerContext
 from kencorpus.alignment.forced_alignment import LONG_TEXT_LETTERS
 from kencorpus.alignment.jobs import Words, fits
-from kencorpus.alignment.kinds import FEWEST_OF_A_KIND, kinds_of
+from kencorpus.alignment.kinds import LONGEST_SHORT_SECONDS, kinds_of
 from kencorpus.alignment.pretrained import Aligner
 from kencorpus.alignment.transcript import Transcript
 from kencorpus.alignment.word_fit import suspect_words
@@ -23,6 +23,7 @@ from kencorpus.ledgers.schema import LANGUAGE
 _WRONG_PAIRS = 300
 _MOST_PER_CLIP = 4
 _FEWEST_WRONG_PAIRS = 12
+_FEWEST_OF_A_KIND = 5
 # Too few clips cannot calibrate anything. A misfit is already relative to chance, so this suits any language roughly.
 _UNCALIBRATED_THRESHOLD = 0.8
 _UNCALIBRATED_FIT = 0.5
@@ -121,11 +122,16 @@ def score_labels(
 
 
 def _by_kind(rows: pl.DataFrame) -> list[tuple[str, pl.DataFrame]]:
-    """A rare kind cannot set its own limits, and joins the commonest. Pieces never join whole clips."""
+    """A rare kind cannot set its own limits. It joins the commonest of its length, or else the commonest of all.
+
+    Pieces never join whole clips.
+    """
     kind, is_piece = pl.col("_kind"), pl.col("parent_id").is_not_null()
     rows = rows.with_columns(_kind=kinds_of(rows))
-    commonest = kind.mode().min().over(is_piece)
-    rows = rows.with_columns(pl.when(pl.len().over(kind) >= FEWEST_OF_A_KIND).then(kind).otherwise(commonest))
+    is_common = pl.len().over(kind) >= _FEWEST_OF_A_KIND
+    form = pl.when(~is_piece).then(pl.col("duration") > LONGEST_SHORT_SECONDS)
+    for group in (form, is_piece):
+        rows = rows.with_columns(pl.when(is_common).then(kind).otherwise(kind.mode().min().over(group)))
     return [(name, rows.filter(kind == name)) for name in rows["_kind"].unique().sort()]
 
 

@@ -63,7 +63,8 @@ def with_margins(spans: Sequence[Span], words: Sequence[str], is_precise: bool =
     """Spread each doubt over a few letters on both sides, and join like doubts that then touch.
 
     If the timing `is_precise`, a little speech that the text lacks gets a small margin, as words have little room to
-    slide. Words that nobody spoke always get the whole margin, because their neighbours may be wrong too.
+    slide. So does a phrase that fits poorly, which already reaches past its wrong words. Words that nobody spoke always
+    get the whole margin, because their neighbours may be wrong too.
     """
     letters = [count_letters(words, chosen) for chosen in word_ranges(spans)]
     doubts = [span.doubt for span in spans]
@@ -72,7 +73,9 @@ def with_margins(spans: Sequence[Span], words: Sequence[str], is_precise: bool =
         for index in order:
             if own := spans[index].doubt:
                 margin: float = _MARGIN_LETTERS[own]
-                if is_precise and own == UNMATCHED and not spans[index].words:
+                if is_precise and own == POOR_FIT:
+                    margin = 1
+                elif is_precise and own == UNMATCHED and not spans[index].words:
                     seconds = spans[index].end - spans[index].start
                     margin = min(margin, 1 + _MARGIN_LETTERS_A_SECOND * seconds)
                     margin = max(margin, remaining)

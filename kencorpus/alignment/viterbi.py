@@ -67,17 +67,20 @@ def forced_scores(stretches: Sequence[Floats], texts: Sequence[Integers]) -> Flo
     Every stretch has the same number of rows. A text with more tokens than its stretch has frames scores -inf.
     """
     lengths = np.array([rows.shape[1] for rows in texts])
-    gains = np.full((max(map(len, stretches)), len(stretches), stretches[0].shape[1]), -np.inf, np.float32)
-    cells = np.zeros((len(texts), len(texts[0]), lengths.max()), np.intp)
+    # The rows lie end to end, which numpy is fastest at. Each ends in a token that no frame can hold.
+    gains = np.full((max(map(len, stretches)), len(stretches), stretches[0].shape[1] + 1), -np.inf, np.float32)
+    cells = np.full((len(texts), len(texts[0]), lengths.max() + 1), stretches[0].shape[1], np.intp)
     for case, (stretch, rows) in enumerate(zip(stretches, texts, strict=True)):
-        gains[: len(stretch), case] = stretch
+        gains[: len(stretch), case, :-1] = stretch
         cells[case, :, : rows.shape[1]] = rows + case * gains.shape[2]
-    held = np.full(cells.shape, -np.inf, np.float32)
-    blanks = np.pad(held, ((0, 0), (0, 0), (1, 0)))
+    blanks = np.full(cells.shape, -np.inf, np.float32)
+    blanks[..., 0] = 0
+    tokens, before, after = cells.ravel()[:-1], blanks.ravel()[:-1], blanks.ravel()[1:]
+    held = np.full(len(tokens), -np.inf, np.float32)
     for frame in gains:
-        np.maximum(held, blanks[..., :-1], out=held)
-        held += frame.take(cells)
-        np.maximum(blanks[..., 1:], held, out=blanks[..., 1:])
+        np.maximum(held, before, out=held)
+        held += frame.take(tokens)
+        np.maximum(after, held, out=after)
     return np.asarray(blanks[np.arange(len(texts)), :, lengths])
 
 

@@ -44,6 +44,11 @@ def test_seconds_that_another_recording_also_holds_are_not_learned(pieces_learne
     assert set(pieces_learned(6, [timeline()] * 6, sound_overlaps=overlaps)["start"]) == {0, 20.9, 34.9}
 
 
+def test_a_long_copy_of_a_short_clip_is_not_learned_again(pieces_learned):
+    sound_id = pl.when(pl.col("id") == "c0").then(pl.lit("c1"))
+    assert "long c0" not in pieces_learned(7, [timeline()] * 7, sound_id=sound_id)["id"]
+
+
 def test_the_sample_of_long_clips_is_bounded(pieces_learned, monkeypatch):
     monkeypatch.setattr(adaptation, "_MOST_SECONDS", 8 * 40)
     assert pieces_learned(50, [timeline()] * 50)["id"].n_unique() == 8
@@ -51,8 +56,12 @@ def test_the_sample_of_long_clips_is_bounded(pieces_learned, monkeypatch):
 
 @pytest.mark.parametrize(
     "timelines",
-    [[timeline()], [timeline()] * 2, [timeline(doubted=())] * 6 + [[Span(0, 40, 40, WRONG_TEXT)]]],
-    ids=["one long clip", "too little speech", "nothing to win back"],
+    [
+        pytest.param([timeline()], id="one long clip"),
+        pytest.param([timeline()] * 2, id="too little speech"),
+        pytest.param([timeline(doubted=range(40))] * 6, id="no sure piece"),
+        pytest.param([timeline(doubted=())] * 6 + [[Span(0, 40, 40, WRONG_TEXT)]], id="nothing to win back"),
+    ],
 )
 def test_the_round_is_skipped_where_it_cannot_help(pieces_learned, timelines):
     assert pieces_learned(len(timelines), timelines) is None

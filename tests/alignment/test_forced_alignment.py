@@ -1,11 +1,13 @@
 """The aligner's judgement, on made-up model output whose true word times are known."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
 from kencorpus.alignment.forced_alignment import Pairing, align, label_misfit
-from kencorpus.alignment.timeline import MARKED, WRONG_TEXT, word_ranges
-from kencorpus.alignment.transcript import Alphabet
+from kencorpus.alignment.timeline import MARKED, POOR_FIT, WRONG_TEXT, word_ranges
+from kencorpus.alignment.transcript import Alphabet, LearnedAlphabet
 
 LETTERS = "_aeioukmnstlwbr"
 ALPHABET = Alphabet({letter: index for index, letter in enumerate(LETTERS) if index}, [0])
@@ -104,3 +106,38 @@ def test_misfit_grows_with_the_share_of_wrong_text(count):
     right, half, wrong = (label_misfit(Pairing.of(heard, text, ALPHABET), text, FRAME) for text in texts)
     assert right < 0.3 < 0.45 < half < wrong
     assert wrong == pytest.approx(1, abs=0.15)
+
+
+LEARNED = LearnedAlphabet(ALPHABET.tokens, [0])
+
+
+def learned_spans(text, spoken=SPOKEN):
+    """Each letter lasts two frames, and a pause lasts twelve."""
+    truth = np.repeat([LETTERS.index(letter) for letter in "______".join(spoken)], 2)
+    logits = np.random.default_rng(0).normal(size=(len(truth), len(LETTERS))) + 7 * np.eye(len(LETTERS))[truth]
+    output = (logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)).astype(np.float32)
+    return align(Pairing.of(output, text, LEARNED), text, 0.03)
+
+
+def test_a_long_number_is_not_taken_for_wrong_words_by_a_learned_model():
+    assert not any(span.doubt for span in learned_spans([*SPOKEN[:40], "#########", *SPOKEN[48:]]))
+
+
+def test_the_pauses_around_a_word_with_little_sound_are_not_offered_for_a_cut():
+    text = [*SPOKEN[:40], "a", *SPOKEN[40:]]
+    pauses = [right.start - left.end for left, right in pairwise(learned_spans(text, spoken=text))]
+    assert [number for number, pause in enumerate(pauses) if pause < 0.3] == [39, 40]
+
+
+@pytest.mark.parametrize(
+    ("usual_misfit", "decoy_regret", "is_poor"),
+    [(0.2, 240, True), (0.2, 80, False), (0.3, 240, False)],
+    ids=["clear sound", "muffled sound", "hard speech"],
+)
+def test_a_middling_misfit_is_poor_only_in_clear_and_easy_speech(monkeypatch, usual_misfit, decoy_regret, is_poor):
+    def regrets(pairing, cases):
+        usual, middling = (usual_misfit * 160, 160), (0.7 * decoy_regret, decoy_regret)
+        return np.array([middling if number == 20 else usual for number in range(len(cases))])
+
+    monkeypatch.setattr(Pairing, "regrets", regrets)
+    assert any(span.doubt == POOR_FIT for span in learned_spans(SPOKEN)) == is_poor

@@ -84,6 +84,19 @@ def test_each_common_kind_of_speech_has_its_own_limits(monkeypatch):
     assert (finding.count, finding.message.count("usually scored")) == (0, 3)
 
 
+@pytest.mark.parametrize(
+    ("long", "expected"),
+    [
+        ([None] * 4, {"short clips": 104}),
+        ([None] * 5, {"short clips": 100, "long clips": 5}),
+        (["talk"] * 20 + ["song"], {"short clips": 100, "long clips (talk)": 21}),
+    ],
+)
+def test_a_few_long_clips_are_not_held_to_the_limits_of_short_ones(long, expected):
+    rows = pl.DataFrame({"type": [None] * 100 + long, "duration": [4.0] * 100 + [30.0] * len(long)})
+    assert {kind: some.height for kind, some in misfits._by_kind(conform(rows, CLIPS))} == expected
+
+
 def test_a_corpus_whose_rows_all_slipped_does_not_pass():
     finding = finding_for(0, 500, 0.3, 0.1)
     assert (finding.status, finding.count > 450, "slipped" in finding.remedy) == ("warning", True, True)

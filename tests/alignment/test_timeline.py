@@ -1,6 +1,6 @@
 import pytest
 
-from kencorpus.alignment.timeline import UNMATCHED, Span, with_margins
+from kencorpus.alignment.timeline import POOR_FIT, UNMATCHED, Span, with_margins
 
 
 @pytest.mark.parametrize(
@@ -14,3 +14,9 @@ def test_only_a_little_speech_that_the_text_lacks_gets_a_small_margin(seconds, u
     spans = [*before, Span(6, 6 + seconds, unspoken, UNMATCHED), *after]
     result = with_margins(spans, ["mwega"] * (12 + unspoken), is_precise)
     assert [span.words for span in result if span.doubt] == [doubted]
+
+
+@pytest.mark.parametrize(("is_precise", "doubted"), [(True, 3), (False, 5)])
+def test_a_poor_phrase_takes_one_word_on_each_side_if_the_timing_is_precise(is_precise, doubted):
+    spans = [Span(second, second + 1, 1, POOR_FIT if second == 6 else None) for second in range(13)]
+    assert [span.words for span in with_margins(spans, ["mwega"] * 13, is_precise) if span.doubt] == [doubted]

@@ -36,6 +36,8 @@ _MOMENTUM = 0.9
 _DECAY = 0.3
 # A clip is set aside when it is this far on the way from the usual misfit to chance.
 _SUSPECT = 0.5
+# A kind whose usual misfit is over this, and over that of all the clips, has mostly wrong texts.
+_WORST_USUAL_OF_A_KIND = 0.6
 
 # A batch has this many excerpts of this many frames.
 _BATCH_SIZE = 16
@@ -194,6 +196,7 @@ def _trusted_examples(network: Network, clips: Examples) -> list[tuple[Tensor, I
     usual = np.empty(len(misfits))
     for kind in set(clips.kinds):
         usual[kinds == kind] = np.median(misfits[kinds == kind])
+    usual = np.minimum(usual, max(_WORST_USUAL_OF_A_KIND, float(np.median(misfits))))
     is_trusted = misfits <= np.maximum(usual, usual + _SUSPECT * (1 - usual))
     chosen = np.repeat(np.arange(len(paths)), is_trusted * np.array(clips.repeats))
     return [(clips.powers[clip], paths[clip]) for clip in chosen.tolist()]

@@ -204,7 +204,8 @@ def _train_half(half: _Half) -> None:
         letters=data.letters,
         seconds=0.0,
         learned=[sorted(hashes)],
-        misfits=[round(float(np.median(misfits)), 3)],
+        # The first clips are a fair sample. The rest are only there for the rarer kinds.
+        misfits=[round(float(np.median(misfits[:_CLIPS_EVALUATED])), 3)],
         misfits_by_kind=[dict(usual.sort("kind").iter_rows())],
     )
     weights = {name: values.contiguous().numpy() for name, values in network.state_dict().items()}

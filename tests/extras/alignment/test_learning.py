@@ -13,11 +13,12 @@ from safetensors.numpy import save_file
 import kencorpus as kc
 from kencorpus import audio
 from kencorpus.alignment import adaptation, choice
-from kencorpus.alignment.learned import network, train
+from kencorpus.alignment.jobs import fits
+from kencorpus.alignment.learned import fitting, network, train
 from kencorpus.alignment.learned.network import LearnedModel, Network
 from kencorpus.alignment.learned.storage import read_archive
 from kencorpus.alignment.pretrained import DEFAULT_ALIGNER
-from kencorpus.curation.aligners import aligners_for
+from kencorpus.curation.aligners import aligner_context, aligners_for
 from kencorpus.errors import InputError
 from tests.extras.alignment import tones
 
@@ -143,6 +144,23 @@ def test_a_rebuild_reuses_both_rounds_and_a_piece_is_judged_by_one_network(
     pieces = again.ledger.outcomes.filter(outcome="kept").drop_nulls("parent_id")
     assert networks_asked.count(1) >= pieces.filter(split="train").height > 10
     assert networks_asked.count(2) == pieces.filter(split="validation").height
+
+
+def test_a_new_copy_that_renames_a_recording_does_not_hide_what_was_learned(longer_source, adapted, monkeypatch):
+    corpus = kc.scan(longer_source, language="kikuyu", workers=1).segment(adapted.out, max_duration=20)
+    rows = corpus.clips.filter(parent_id="c51").with_columns(sound_id=pl.lit("0" * 32))
+    networks_asked, window = [], network._window
+    monkeypatch.setattr(network, "_window", lambda *call: networks_asked.append(len(call[2])) or window(*call))
+    fits(rows, [[("kiwotu",)]] * rows.height, corpus.aligners["kikuyu"].aligner, aligner_context(corpus.workspace))
+    assert networks_asked == [1] * rows.height != []
+
+
+def test_a_kind_whose_texts_are_mostly_wrong_is_not_learned_from(monkeypatch):
+    misfits = {"read": [0.05] * 40, "talk": [0.45, 0.5, 0.55, 0.6, 0.65], "slipped": [0.9, 0.95, 1.0, 1.05, 1.1]}
+    kinds = [kind for kind, some in misfits.items() for _ in some]
+    monkeypatch.setattr(fitting, "evaluate", lambda *_: (np.concatenate(list(misfits.values())), kinds))
+    trusted = fitting._trusted_examples(None, fitting.Examples(kinds, kinds, kinds, [1] * len(kinds)))
+    assert [kind for kind, _ in trusted] == ["read"] * 40 + ["talk"] * 5
 
 
 def test_withdrawing_a_long_clip_erases_the_aligner_that_learned_its_pieces(adapted, tmp_path):
