@@ -5,6 +5,7 @@ import pickle
 import tempfile
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -39,7 +40,7 @@ def listed(source, *columns, **options):
 
 
 def pandas(rows):
-    return pytest.importorskip("pandas").DataFrame(rows)
+    return pd.DataFrame(rows)
 
 
 def as_columns(rows):
