@@ -65,7 +65,7 @@ def test_looks_at_a_read_only_folder_are_counted_at_home(monkeypatch, tmp_path):
 
 
 def test_looks_go_on_in_another_build_and_the_card_has_them_all(monkeypatch):
-    listed = rows("test", 80, samples=800)
+    listed = rows("test", 80, samples=4000)
     write_manifest(Path("data/test.jsonl"), listed)
     kencorpus.build("data", "first", language="swahili", workers=1)
     write_manifest(Path("data/test.jsonl"), listed[5:])
