@@ -243,10 +243,11 @@ def _flagged(kept: pl.DataFrame) -> pl.DataFrame:
     rows = rows.with_columns(why="Flagged: " + pl.col("flags").list.eval(_in_words(pl.element())).list.join("; ") + ".")
     # A text that does not fit its audio is the gravest flag, so those come first, from the worst down.
     misfits = rows.filter(pl.col("flags").list.contains("label_mismatch"))
-    misfits = misfits.sort("misfit", descending=True, nulls_last=True, maintain_order=True)
+    misfits = misfits.sort(-pl.col("misfit"), nulls_last=True, maintain_order=True)
     # The suspect words take their turns from the worst down.
-    rank = pl.when(pl.col("flags") == SUSPECT_WORD).then(_SUSPECT_SCORE)
-    others = _in_turn(rows.explode("flags").sort(rank, descending=True, nulls_last=True, maintain_order=True), "flags")
+    # The scores are negated, as a descending sort of only nulls reverses the rows in Polars 1.38.
+    rank = pl.when(pl.col("flags") == SUSPECT_WORD).then(-_SUSPECT_SCORE)
+    others = _in_turn(rows.explode("flags").sort(rank, nulls_last=True, maintain_order=True), "flags")
     return pl.concat([queue.select("id", "why") for queue in (misfits, others)])
 
 
