@@ -33,7 +33,7 @@ _LEARNED_REWARD = 1.0
 _LEARNED_PENALTY = 35.0
 _FAINT = 1.0
 _LEAST_SHARE_CLEAR = 0.6
-# A word whose sound gains less than this in all could as well be put on a noise nearby.
+# A word whose sound gains less than this in all could as well be put on a noise nearby, if the clip has any.
 _LEAST_GAIN_OF_A_WORD = 30.0
 _DRIFT_FRAMES = 20
 
@@ -286,9 +286,10 @@ def _places_on(route: Route, pairing: Pairing) -> list[_Place]:
 
 def _with_faint_words_widened(places: list[_Place], speech: Floats) -> list[_Place]:
     """A faint word may be anywhere in the pauses around it, so they must not be used for a cut."""
+    least_gain = _LEAST_GAIN_OF_A_WORD if _has_sound_between_words(places, speech) else 0
     for index, place in enumerate(places):
         first, stop = place.frames.start, place.frames.stop
-        if not place.lost and _is_faint(speech[first:stop]):
+        if not place.lost and _is_faint(speech[first:stop], least_gain):
             earliest = places[index - 1].frames.stop if index else first
             latest = places[index + 1].frames.start if index + 1 < len(places) else stop
             frames = range(max(earliest, first - _DRIFT_FRAMES), min(latest, stop + _DRIFT_FRAMES))
@@ -296,8 +297,15 @@ def _with_faint_words_widened(places: list[_Place], speech: Floats) -> list[_Pla
     return places
 
 
-def _is_faint(speech: Floats) -> bool:
-    return bool(np.mean(speech > _FAINT) < _LEAST_SHARE_CLEAR or speech.sum() < _LEAST_GAIN_OF_A_WORD)
+def _has_sound_between_words(places: list[_Place], speech: Floats) -> bool:
+    in_words = sum(
+        (speech[place.frames.start : place.frames.stop] > _FAINT).sum() for place in places if not place.lost
+    )
+    return bool((speech > _FAINT).sum() > in_words)
+
+
+def _is_faint(speech: Floats, least_gain: float) -> bool:
+    return bool(np.mean(speech > _FAINT) < _LEAST_SHARE_CLEAR or speech.sum() < least_gain)
 
 
 def _without_silence(frames: range, pairing: Pairing, word: int) -> range:

@@ -123,10 +123,12 @@ def test_a_long_number_is_not_taken_for_wrong_words_by_a_learned_model():
     assert not any(span.doubt for span in learned_spans([*SPOKEN[:40], "#########", *SPOKEN[48:]]))
 
 
-def test_the_pauses_around_a_word_with_little_sound_are_not_offered_for_a_cut():
+@pytest.mark.parametrize(("noise", "not_offered"), [(["e"], [39, 40]), ([], [])], ids=["a noise", "no noise"])
+def test_the_pauses_around_a_word_with_little_sound_are_not_cut_if_there_is_noise(noise, not_offered):
     text = [*SPOKEN[:40], "a", *SPOKEN[40:]]
-    pauses = [right.start - left.end for left, right in pairwise(learned_spans(text, spoken=text))]
-    assert [number for number, pause in enumerate(pauses) if pause < 0.3] == [39, 40]
+    spans = [span for span in learned_spans(text, spoken=[*text, *noise]) if span.words]
+    pauses = [right.start - left.end for left, right in pairwise(spans)]
+    assert [number for number, pause in enumerate(pauses) if pause < 0.3] == not_offered
 
 
 @pytest.mark.parametrize(
