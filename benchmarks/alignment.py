@@ -3,7 +3,7 @@
     python -m benchmarks.alignment FOLDER
 
 FOLDER holds clips of the ALFFA Swahili corpus and a `metadata.csv` with the columns `filepath` and `transcription`.
-Where each word truly is comes from aligning its own short clip alone. See docs/segmenting.md.
+Where each word truly is comes from aligning its own short clip alone. See docs/reference/alignment.md.
 """
 
 import argparse

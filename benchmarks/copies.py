@@ -4,7 +4,7 @@ It also counts the copies that are taken for the same recording, and the clips t
 
     python -m benchmarks.copies [--clips 150] [--prompts 20] [--hours 100 1000]
 
-It reads the folder that KENCORPUS_REAL_DATA names. See docs/audits.md.
+It reads the folder that KENCORPUS_REAL_DATA names. See docs/reference/findings.md.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python -m benchmarks.decoders [--model openai/whisper-small] [--clips 40]
 
-The clips are a seeded draw from `swahili-radio` in the real data. See docs/whisper.md.
+The clips are a seeded draw from `swahili-radio` in the real data. See docs/reference/whisper.md.
 """
 
 import argparse

@@ -4,7 +4,7 @@
 
 FOLDER has a `metadata.csv` of `path` and `text`, with numbered files. SUSPECTS lists the `id` of each clip whose
 published text may be wrong. Every third clip is reported on, less the suspects. The aligner learns from the others,
-and its thresholds were chosen on those. See docs/segmenting.md.
+and its thresholds were chosen on those. See docs/reference/alignment.md.
 """
 
 import argparse

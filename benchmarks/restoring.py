@@ -1,6 +1,6 @@
 """How well rows with missing tildes are found, and how well tildes and lost letters are restored, in real Kikuyu.
 
-It reads the folder that KENCORPUS_REAL_DATA names. docs/policies.md says how the settings were chosen.
+It reads the folder that KENCORPUS_REAL_DATA names. docs/reference/policies.md says how the settings were chosen.
 """
 
 import os

@@ -3,7 +3,7 @@
     python -m benchmarks.spontaneous FOLDER
 
 FOLDER has a `metadata.csv` of `path`, `text`, `speaker` and `type`, which is `read` or `radio`. The thresholds were
-chosen on the commonest radio speaker, so the other speakers are reported apart. See docs/segmenting.md.
+chosen on the commonest radio speaker, so the other speakers are reported apart. See docs/reference/alignment.md.
 """
 
 import argparse

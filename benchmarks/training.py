@@ -1,7 +1,7 @@
 """The memory of the transducer loss, and of a whole training step on a model of Nemotron 3.5's shape.
 
 The weights are random. It runs on a GPU if there is one, and else needs 14 GiB of memory and a few CPU minutes.
-Needs the nemo extra, and Linux or macOS. See docs/training.md.
+Needs the nemo extra, and Linux or macOS. See docs/reference/training.md.
 """
 
 import gc

@@ -3,7 +3,7 @@
     python -m benchmarks.voices [DATA] [--cache FOLDER]
 
 DATA has `english-learners/` and `luganda-read/`, and is by default the folder in KENCORPUS_REAL_DATA. The thresholds
-were chosen on every second English speaker, from the first. The others are reported on. See docs/voices.md.
+were chosen on every second English speaker, from the first. The others are reported on. See docs/reference/voices.md.
 """
 
 import argparse

@@ -3,7 +3,7 @@
     python -m benchmarks.whisper FOLDER
 
 FOLDER holds clips of one broadcast of the ALFFA Swahili corpus, and a `metadata.csv` with the columns `filepath` and
-`transcription`. It names no speakers, so the held-out clips share theirs with training. See docs/whisper.md.
+`transcription`. It names no speakers, so the held-out clips share theirs with training. See docs/reference/whisper.md.
 """
 
 import argparse

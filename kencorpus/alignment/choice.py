@@ -23,7 +23,7 @@ from kencorpus.reports.terminal import format_duration
 
 _CODE = "aligner"
 
-# docs/segmenting.md has the measurements behind these two.
+# docs/reference/alignment.md has the measurements behind these two.
 LEAST_SECONDS = 15 * 60
 _WORST_MISFIT = 0.5
 

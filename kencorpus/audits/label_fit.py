@@ -23,7 +23,8 @@ FINDING_CODES = (CODE, SHIFTED, WORDS)
 
 # A run goes on over a row that was not scored, or whose own text is lost.
 _LONGEST_STEP_IN_A_RUN = 2
-# CPU seconds for the two rounds of learning, and for an hour of audio with each aligner. See docs/segmenting.md.
+# CPU seconds for the two rounds of learning, and for an hour of audio with each aligner.
+# See docs/reference/alignment.md.
 _TO_LEARN, _TO_ADAPT = 240, 150
 _LEARNED_HOUR, _PRETRAINED_HOUR = 13, 750
 

@@ -67,7 +67,7 @@ def finetune(
 ) -> Run:
     """Fine-tune `model` on a build or manifest, in the folder `run`. The same call resumes an interrupted run.
 
-    A setting that is left as None comes from `preset`. docs/training.md and docs/whisper.md give their values.
+    A setting that is left as None comes from `preset`. The reference pages on training and Whisper give the values.
 
     Args:
         model: A `.nemo` file, a Whisper folder, a run, a champion or a hub name.

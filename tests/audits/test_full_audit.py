@@ -116,7 +116,7 @@ def test_bad_options_are_named(folder, cli, monkeypatch, options, words):
 def test_the_manual(folder, tmp_path, cli, monkeypatch):
     monkeypatch.chdir(shutil.copytree(folder, tmp_path / "here"))
     write_tokenizer(Path("tokenizer.model"), "abcdefghijklmnopqrstuvwxyz '")
-    assert run_page("docs/audits.md", cli, {"model.nemo": "tokenizer.model"}) >= 5
+    assert run_page("docs/reference/findings.md", cli, {"model.nemo": "tokenizer.model"}) >= 5
 
 
 def test_a_scanned_manifest_is_audited_as_the_command_audits_it(tmp_path):

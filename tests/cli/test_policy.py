@@ -145,7 +145,7 @@ def test_the_docs_page(cli, tmp_path):
     for split in ("train", "test"):
         row = f'{{"audio_filepath": "{split}.wav", "text": "bik tugul", "speaker": "{split}"}}\n'
         (tmp_path / f"out/{split}.jsonl").write_text(row)
-    assert run_page("docs/policies.md", cli) == 7
+    assert run_page("docs/reference/policies.md", cli) == 7
     checks = {}
     exec((tmp_path / "test_labels.py").read_text(encoding="utf-8"), checks)
     checks["test_policy"]()

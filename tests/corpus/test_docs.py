@@ -10,19 +10,19 @@ from kencorpus.testing import make_corpus, write_anv
 from tests.doc_examples import ROOT, run_page
 from tests.helpers import clip
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.parametrize(
     "page",
     [
         "README.md",
-        "docs/building.md",
-        "docs/ledger.md",
-        "docs/splits.md",
-        "docs/generations.md",
-        "docs/history.md",
-        "docs/python.md",
+        "docs/reference/building.md",
+        "docs/reference/ledger.md",
+        "docs/reference/splits.md",
+        "docs/guides/compare-builds.md",
+        "docs/reference/history.md",
+        "docs/reference/python.md",
     ],
 )
 def test_the_examples_run(page, tmp_path, monkeypatch, cli):
@@ -33,24 +33,26 @@ def test_the_examples_run(page, tmp_path, monkeypatch, cli):
 
 
 def test_every_drop_reason_is_documented():
-    page = (ROOT / "docs/ledger.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/ledger.md").read_text(encoding="utf-8")
     assert [reason for reason in REASONS if f"`{reason}`" not in page] == []
 
 
 def test_every_finding_of_an_audit_is_documented():
-    text = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in ("audits.md", "review.md"))
+    text = "".join(
+        (ROOT / "docs" / page).read_text(encoding="utf-8") for page in ("reference/findings.md", "reference/review.md")
+    )
     codes = set(verdict._SEVERITY_ORDER) - {verdict._LABELS_NOT_CHECKED, verdict._UNLISTED, "_balance"}
     assert sorted(code for code in codes if f"`{code}`" not in text) == []
 
 
 def test_every_flag_and_reason_of_a_shipped_policy_is_documented():
-    page = (ROOT / "docs/ledger.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/ledger.md").read_text(encoding="utf-8")
     codes = {step.code for policy in shipped_policies() for step in policy.steps if isinstance(step, Flag | Reject)}
     assert "digits" in codes
     assert sorted(code for code in codes if f"`{code}`" not in page) == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / file if file else page

@@ -224,7 +224,9 @@ def test_the_examples_run(source, machine, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     cache = f"--cache {machine['cache']}"
     swaps = {"12,47": "ann,anna", " -o ": f" {cache} -o ", "audit ": f"audit {cache} "}
-    assert run_page("docs/voices.md", cli, swaps | {'"Kalenjin/"': f'"Kalenjin/", cache={str(machine["cache"])!r}'})
+    assert run_page(
+        "docs/reference/voices.md", cli, swaps | {'"Kalenjin/"': f'"Kalenjin/", cache={str(machine["cache"])!r}'}
+    )
 
 
 def test_a_users_own_column_called_voice_is_not_taken_for_groups(tmp_path):

@@ -170,5 +170,5 @@ def test_the_manual(tmp_path, monkeypatch, cli):
     build(make_corpus("Kalenjin", 12, ["unintelligible"]), "out")
     heard = [{"id": row["id"], "pred_text": "kongoi"} for row in manifest("out", "validation")]
     (tmp_path / "hypotheses.jsonl").write_text("\n".join(map(json.dumps, heard)))
-    assert run_page("docs/review.md", cli) == 7
+    assert run_page("docs/reference/review.md", cli) == 7
     assert "clip-0002" not in [row["id"] for row in manifest("out")]

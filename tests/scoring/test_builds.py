@@ -17,7 +17,10 @@ def test_the_docs_run(cli, write, released, tmp_path, monkeypatch):
     labels = read_manifest("out/test.jsonl").select("id", "text").rows()
     write("old.jsonl", [{"id": key, "pred_text": f"{text} cs"} for key, text in labels])
     write("new.jsonl", [{"id": key, "pred_text": text} for key, text in labels])
-    assert run_page("docs/scoring.md", cli, {"scores/ champions/": "released/challenger released/champions"}) == 7
+    assert (
+        run_page("docs/reference/scoring.md", cli, {"scores/ champions/": "released/challenger released/champions"})
+        == 7
+    )
 
 
 def test_a_build_gives_its_policy_and_the_rows_that_it_left_out_of_scope(tmp_path):

@@ -10,8 +10,8 @@ from tests.sources.mock_hub import DATASET
 def test_the_exports_page(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     write_anv("Kalenjin", make_clips(4, seconds=0.5))
-    assert run_page("docs/exports.md", cli) == 6
-    assert run_page("docs/lm-text.md", cli) == 2
+    assert run_page("docs/reference/exports.md", cli) == 6
+    assert run_page("docs/reference/lm-text.md", cli) == 2
 
 
 def test_the_sources_page(hub, tmp_path, monkeypatch, cli):
@@ -19,7 +19,7 @@ def test_the_sources_page(hub, tmp_path, monkeypatch, cli):
     hub.publish(write_anv("Kalenjin", make_clips(12)))
     release(tmp_path / "cv-corpus/kln", audio=True, train=[1], test=[2], validated=range(1, 6))
     audio_folder(tmp_path / "recordings", "a.wav", "b.wav")
-    assert run_page("docs/sources.md", cli, {"Anv-ke/Kalenjin": DATASET}) == 5
+    assert run_page("docs/reference/sources.md", cli, {"Anv-ke/Kalenjin": DATASET}) == 5
 
 
 def test_the_options_that_use_no_splits_do_what_the_page_says(tmp_path):

@@ -78,6 +78,6 @@ def test_the_page_runs(tmp_path, monkeypatch, cli, clips, recording):
     Path("words.ctm").write_text("".join(lines), encoding="utf-8")
     in_this_process = {'scan("Kalenjin/"': 'scan("Kalenjin/", workers=1', " Kalenjin/ ": " Kalenjin/ --workers 1 "}
 
-    assert run_page("docs/segmenting.md", cli, in_this_process) >= 5
+    assert run_page("docs/reference/alignment.md", cli, in_this_process) >= 5
 
     assert set(pl.read_ndjson("checked/train.jsonl")["id"]).isdisjoint({"1", "2"})

@@ -17,5 +17,5 @@ def test_the_pages_run(cli, source, tiny_nemo, tmp_path, monkeypatch):
         "--steps 20000": "--steps 1 --batch-seconds 2",
         "steps=2000": "steps=1, batch_seconds=2",
     }
-    assert run_page("docs/training.md", cli, brief) == 4
-    assert run_page("docs/evaluation.md", cli) == 10
+    assert run_page("docs/reference/training.md", cli, brief) == 4
+    assert run_page("docs/reference/evaluation.md", cli) == 10

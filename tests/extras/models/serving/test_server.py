@@ -197,4 +197,4 @@ def test_the_page_of_the_manual_runs(cli, champion, certificate, interrupted, tm
         "champions/kalenjin": champion.line.as_posix(),
         "192.168.1.20": "127.0.0.1",
     }
-    assert run_page("docs/serving.md", cli, local) == 5
+    assert run_page("docs/reference/serving.md", cli, local) == 5

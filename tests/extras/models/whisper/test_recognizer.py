@@ -217,4 +217,6 @@ def test_the_page_runs(cli, data, miniature):
     shutil.copy(data / "test0.wav", "interview.wav")
     kencorpus.build(source, "plain", language="kalenjin")
     evaluate("plain/validation.jsonl", miniature, "scores/nemotron", decoder="greedy")
-    assert run_page("docs/whisper.md", cli, {"openai/whisper-large-v3-turbo": miniature, " --segment": ""}) == 8
+    assert (
+        run_page("docs/reference/whisper.md", cli, {"openai/whisper-large-v3-turbo": miniature, " --segment": ""}) == 8
+    )
