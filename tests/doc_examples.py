@@ -20,8 +20,11 @@ BLOCK = re.compile(
 )
 
 
-def run_page(page, cli, substitutions=None):
-    """Return how many examples ran. `substitutions` swaps text, such as a large model's name for a small one's."""
+def run_page(page, cli, substitutions=None, compare_output=True):
+    """Return how many examples ran. `substitutions` swaps text, such as a large model's name for a small one's.
+
+    Turn `compare_output` off only where the test runs the page on other data than the page shows.
+    """
     text = (ROOT / page).read_text(encoding="utf-8")
     variables, outputs, latest, end = {}, [], [], 0
     for block in BLOCK.finditer(text):
@@ -40,7 +43,7 @@ def run_page(page, cli, substitutions=None):
             latest = [_run_python(body, page, variables)]
         elif block["kind"] == "sh":
             latest = _run_commands(body, cli)
-        elif block["kind"] == "text" and previous and follows_directly:
+        elif block["kind"] == "text" and previous and follows_directly and compare_output:
             _check_output(body, "\n".join(previous), page)
         outputs += latest
     return len(outputs)

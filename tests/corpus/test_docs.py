@@ -2,34 +2,33 @@ import re
 
 import pytest
 
-import kencorpus as kc
 from kencorpus.ledgers.decisions import REASONS
 from kencorpus.normalizers import Flag, Reject, shipped_policies
 from kencorpus.reports import verdict
-from kencorpus.testing import make_corpus, write_anv
-from tests.doc_examples import ROOT, run_page
-from tests.helpers import clip
+from kencorpus.testing import make_corpus
+from tests.doc_examples import BLOCK, ROOT, run_page
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), ROOT / "CHANGELOG.md"]
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/reference/building.md",
-        "docs/reference/ledger.md",
-        "docs/reference/splits.md",
-        "docs/guides/compare-builds.md",
-        "docs/reference/history.md",
-        "docs/reference/python.md",
-    ],
-)
-def test_the_examples_run(page, tmp_path, monkeypatch, cli):
+@pytest.mark.slow
+def test_the_examples_of_the_readme_run(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
-    kc.build(make_corpus("Kalenjin", 12), "out")
-    write_anv("Kikuyu", [clip(0, speaker="wanjiru")], "Kikuyu")
-    assert run_page(page, cli)
+    make_corpus("Kalenjin", 12)
+    assert run_page("README.md", cli)
+
+
+def test_every_page_with_examples_is_run_by_a_test():
+    tests = "".join(file.read_text(encoding="utf-8") for file in (ROOT / "tests").rglob("test_*.py"))
+    for page in PAGES:
+        blocks = BLOCK.finditer(page.read_text(encoding="utf-8"))
+        if any(block["kind"] in ("sh", "python") and not block["skip"] for block in blocks):
+            assert page.relative_to(ROOT).as_posix() in tests
+
+
+def test_the_readme_links_to_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()}" not in readme] == []
 
 
 def test_every_drop_reason_is_documented():
