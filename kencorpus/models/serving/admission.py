@@ -34,7 +34,8 @@ _MAX_TOKEN_SECONDS = 3600
 
 _MIN_SECRET_BYTES = 32  # RFC 7518, section 3.2: no shorter than the hash
 _CLOCK_SKEW = 60
-_MAKE_ONE = 'Make one with: python -c "import secrets; print(secrets.token_urlsafe(32))"'
+_MAKE_ONE = 'To make a secret, run: python -c "import secrets; print(secrets.token_urlsafe(32))"'
+_TELL_THE_ISSUER = "Ask whoever made it for a new one."
 
 log = logging.getLogger("kencorpus.serve")
 
@@ -60,13 +61,13 @@ class Origins:
 
 
 class Tokens:
-    """Issues and checks tokens under the environment's secret, or under a random one that dies with the process."""
+    """Issues and checks tokens under the environment's secret, or a random one that lasts until the process ends."""
 
     def __init__(self) -> None:
         self._secret = os.fsencode(os.environ.get(_SECRET_VARIABLE, secrets.token_urlsafe(_MIN_SECRET_BYTES)))
         if len(self._secret) < _MIN_SECRET_BYTES:
             raise InputError(
-                f"{_SECRET_VARIABLE} is too short: anyone who saw one token could guess it. "
+                f"{_SECRET_VARIABLE} is so short that anyone who saw one token could guess it. "
                 f"It needs {_MIN_SECRET_BYTES} or more random characters. {_MAKE_ONE}"
             )
         try:
@@ -92,11 +93,12 @@ class Tokens:
         except jwt.ExpiredSignatureError as error:
             raise Ending(Code.REFUSED, "The token has expired. Get a new link or token.") from error
         except (jwt.MissingRequiredClaimError, jwt.InvalidAudienceError) as error:
-            raise Ending(Code.REFUSED, f"The token needs an expiry, and the audience '{_AUDIENCE}'.") from error
+            reason = f"The token needs an expiry time and the audience '{_AUDIENCE}'. {_TELL_THE_ISSUER}"
+            raise Ending(Code.REFUSED, reason) from error
         except jwt.PyJWTError as error:
             raise Ending(Code.REFUSED, "The token is not valid for this server. Get a new link or token.") from error
         if int(claims["exp"]) > time.time() + _MAX_TOKEN_SECONDS + _CLOCK_SKEW:
-            raise Ending(Code.REFUSED, f"The token must expire within {_MAX_TOKEN_SECONDS} seconds.")
+            raise Ending(Code.REFUSED, f"The token must expire within {_MAX_TOKEN_SECONDS} seconds. {_TELL_THE_ISSUER}")
 
 
 class Service:
@@ -126,12 +128,12 @@ class Service:
         number = next(self._numbers)
         started = time.monotonic()
         if not self.origins.allow(socket.headers.get("origin"), socket.headers.get("host", "")):
-            log.info("Socket %d came from a page of another origin. If it is yours, give --allow-origin.", number)
+            log.info("Socket %d was refused: its page is on another site. To allow a site, use --allow-origin.", number)
             await socket.close()
             return
         await socket.accept()
         connection = Connection(socket)
-        ending = Ending(Code.FAILED, "The server failed. Its log says why.")
+        ending = Ending(Code.FAILED, "The server had an error, and its log gives the cause. Start again.")
         try:
             ending = await self._run_session(connection, number)
         except Ending as early:
@@ -142,24 +144,26 @@ class Service:
             await connection.close(ending, self.limits.max_idle_seconds)
 
     async def _run_session(self, connection: Connection, number: int) -> Ending:
-        self.tokens.check(await self._token(connection))
+        greeting = await self._greeting(connection)
+        self.tokens.check(greeting["token"])
         with self._stream_slot() as model:
             log.info("Socket %d is streaming (%d of %d).", number, self._streams, self.limits.max_streams)
-            final, ending = await Session(connection, model, self.limits).run()
+            final, ending = await Session(connection, model, self.limits).run(greeting.get("heartbeat") is True)
         if not await connection.send(final, self.limits.max_idle_seconds):
-            return Ending(Code.REFUSED, "The client did not read its final text.")
+            return Ending(Code.REFUSED, "The client did not read its final text in time. Start again.")
         return ending
 
-    async def _token(self, connection: Connection) -> str:
+    async def _greeting(self, connection: Connection) -> dict[str, Any]:
+        """The client's first message, which holds its token."""
         try:
             async with asyncio.timeout(self.limits.max_greeting_seconds) as timeout:
                 with self._waiting_until(timeout):
                     message = await connection.receive()
         except TimeoutError:
-            raise Ending(Code.REFUSED, "No token came in time.") from None
-        if not (isinstance(message, dict) and isinstance(token := message.get("token"), str)):
+            raise Ending(Code.REFUSED, "The token did not arrive in time. Start again.") from None
+        if not (isinstance(message, dict) and isinstance(message.get("token"), str)):
             raise Ending(Code.REFUSED, 'The first message must be {"token": "..."}.')
-        return token
+        return message
 
     @contextmanager
     def _waiting_until(self, timeout: asyncio.Timeout) -> Iterator[None]:
@@ -178,9 +182,9 @@ class Service:
     @contextmanager
     def _stream_slot(self) -> Iterator[ServedModel]:
         if self.model is None:
-            raise Ending(Code.TRY_LATER, "The model is still loading. Try again shortly.")
+            raise Ending(Code.TRY_LATER, "The model is still loading. Start again in a minute.")
         if self._streams >= self.limits.max_streams:
-            raise Ending(Code.TRY_LATER, "The server is busy with other streams. Try again shortly.")
+            raise Ending(Code.TRY_LATER, "The server is busy with other streams. Start again in a minute.")
         self._streams += 1
         try:
             yield self.model
@@ -197,8 +201,8 @@ def _parse_origin(origin: str) -> _Origin | None:
 def _require_origin(origin: str) -> _Origin:
     if not (parsed := _parse_origin(origin)):
         raise InputError(
-            f"'{origin}' is not an origin. Give a scheme, a host and any port, with no path or wildcard, "
-            "such as https://speech.example.org."
+            f"'{origin}' is not an origin. Write it like https://speech.example.org or http://localhost:3000, "
+            "with no path and no wildcard."
         )
     return parsed
 

@@ -65,7 +65,7 @@ def _champion_at(path: Path) -> Path | None:
         return folder if newest_champion(folder) == folder else None
     champion = newest_champion(path)
     if champion is None and is_champion(path):
-        raise InputError(f"One process serves one language. Name one of the folders in {path}.")
+        raise InputError(f"One process serves one language, but {path} can hold several. Name one of its folders.")
     return champion
 
 
@@ -76,6 +76,6 @@ def _streaming_archive(model: PathLike) -> Path:
     if is_whisper_on_hub or not (archive := locate(model)).is_file():
         raise InputError(
             f"{model} is not a streaming model. Serve a Nemotron .nemo file, run or champion. "
-            "Whisper hears 30 seconds at a time and cannot stream: use `kencorpus transcribe` for it."
+            "Whisper decodes 30 seconds at a time and cannot stream, so use `kencorpus transcribe` with it."
         )
     return archive

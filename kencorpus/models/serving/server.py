@@ -55,15 +55,15 @@ class Server:
         return f"ws{self.url.removeprefix('http')}stream"
 
     def token(self) -> str:
-        """A new token, good for an hour."""
+        """A new token, which is valid for an hour."""
         return self.service.tokens.issue()
 
     def link(self) -> str:
-        """The page with a new token. A browser sends what follows `#` to no server, so no proxy can log it."""
+        """The page's address with a new token. A browser never sends the part after `#`, so no proxy can log it."""
         return f"{self.url}#token={self.token()}"
 
     def wait(self, seconds: float = float("inf")) -> None:
-        """Let the server run. Ctrl+C interrupts this on Windows too, which it would not do to a `join`."""
+        """Wait while the server runs. Unlike a thread's `join`, this can be interrupted by Ctrl+C on Windows."""
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             if not self._thread.is_alive():
@@ -85,7 +85,7 @@ def serve(
     tls_cert: PathLike | None = None,
     tls_key: PathLike | None = None,
 ) -> Iterator[Server]:
-    """Serve a champion, a run or a `.nemo` file for as long as the block lasts. It is ready when the block begins.
+    """Serve a champion, a run or a `.nemo` file inside a `with` block. The server is ready when the block begins.
 
     The port opens before the model loads, so that a wrong option shows at once and `/health` can say "loading".
     """
@@ -108,14 +108,14 @@ def listen(host: str, port: int) -> socket.socket:
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
     except (socket.gaierror, UnicodeError) as error:
-        raise InputError(f"'{host}' is not an address or a known name. Give --host one of this machine's.") from error
+        raise InputError(f"'{host}' is not an address or a known name. Set --host to a local address.") from error
     try:
         listener = socket.create_server(address, family=family)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
-            raise InputError(f"Port {port} is in use. Give another --port, or 0 for any free one.") from error
+            raise InputError(f"Port {port} is in use. Choose another --port, or 0 for any free one.") from error
         reason = os.strerror(error.errno or 0)
-        raise InputError(f"Cannot listen on {host}, port {port}: {reason}. Give another --host or --port.") from error
+        raise InputError(f"Cannot listen on {host}, port {port}: {reason}. Choose another --host or --port.") from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on sockets of its own making
     return listener
 
@@ -129,7 +129,7 @@ def warn_if_exposed(address: str, *, is_encrypted: bool) -> None:
     if not (is_encrypted or ipaddress.ip_address(address).is_loopback):
         log.warning(
             "Other machines can reach this server, and tokens, audio and text will cross the network unencrypted. "
-            "Their browsers will also refuse the microphone. Give --tls-cert, or put an HTTPS proxy in front."
+            "Their browsers will also refuse the microphone. Add --tls-cert, or put the server behind an HTTPS proxy."
         )
 
 
@@ -156,7 +156,7 @@ def _make_app(service: Service) -> FastAPI:
 
 def _configure(app: Any, limits: Limits, tls_cert: PathLike | None, tls_key: PathLike | None) -> uvicorn.Config:
     if tls_key and not tls_cert:
-        raise InputError("--tls-key needs its certificate too. Give --tls-cert.")
+        raise InputError("--tls-key needs the certificate that belongs to the key. Add --tls-cert.")
     config = uvicorn.Config(
         app,
         http=_http_with_deadline(limits.max_greeting_seconds),
@@ -178,7 +178,7 @@ def _configure(app: Any, limits: Limits, tls_cert: PathLike | None, tls_key: Pat
     except OSError as error:
         raise InputError(
             f"Cannot use the certificate {tls_cert} with the key in {tls_key or tls_cert}: {error.strerror}. "
-            "Give --tls-cert and --tls-key a matching pair of PEM files."
+            "Set --tls-cert and --tls-key to a matching pair of PEM files."
         ) from error
     return config
 

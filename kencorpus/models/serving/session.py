@@ -18,11 +18,12 @@ from kencorpus.models.serving.served_model import BYTES_PER_SECOND, ServedModel
 _TOKEN_BYTES = 4096
 
 _PARTIAL_SEND_SECONDS = 0.01
+_HEARTBEAT_SECONDS = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """The caps on streams and sockets."""
+    """The limits on streams and sockets."""
 
     max_streams: int = 16
     max_session_seconds: float = 1800  # of audio, and on the clock
@@ -106,9 +107,26 @@ class Session:
         self._pending = bytearray()
         self._next_turn_bytes = model.first_turn_bytes
         self._shown = ""
+        self._waiting_since: float | None = None  # None while the server has audio to work on
 
-    async def run(self) -> tuple[dict[str, Any], Ending]:
-        """The final message, and why the stream ended. One that is cut short still gets the text so far."""
+    async def run(self, with_heartbeats: bool) -> tuple[dict[str, Any], Ending]:
+        """The final message, and why the stream ended. A stream that ends early still gets the text so far."""
+        heartbeats = asyncio.create_task(self._send_heartbeats()) if with_heartbeats else None
+        try:
+            return await self._transcribe()
+        finally:
+            if heartbeats:
+                heartbeats.cancel()
+
+    async def _send_heartbeats(self) -> None:
+        """None is sent while the client's audio fails to arrive, so the client notices a break in either direction."""
+        with suppress(_Disconnected):
+            while True:
+                if self._waiting_since is None or time.monotonic() - self._waiting_since < _HEARTBEAT_SECONDS:
+                    await self._connection.send({"heartbeat": True}, _PARTIAL_SEND_SECONDS)
+                await asyncio.sleep(_HEARTBEAT_SECONDS)
+
+    async def _transcribe(self) -> tuple[dict[str, Any], Ending]:
         try:
             while audio := await self._next_audio():
                 await self._feed(audio)
@@ -124,16 +142,20 @@ class Session:
         left = self._deadline - time.monotonic()
         if left <= 0:
             raise self._too_long()
+        self._waiting_since = time.monotonic()
         try:
             async with asyncio.timeout(min(idle, left)):
                 while (message := await self._connection.receive()) == b"":
                     pass
         except TimeoutError:
-            raise self._too_long() if left < idle else Ending(Code.REFUSED, f"No audio came for {idle:g} s.") from None
+            no_audio = Ending(Code.REFUSED, f"No audio arrived for {idle:g} s, so the stream was closed. Start again.")
+            raise self._too_long() if left < idle else no_audio from None
+        finally:
+            self._waiting_since = None
         if isinstance(message, bytes):
             return message
         if message.get("end") is not True:
-            raise Ending(Code.BAD_MESSAGE, 'Send audio in binary frames, and {"end": true} to finish.')
+            raise Ending(Code.BAD_MESSAGE, 'This text frame is not allowed. Send binary audio, then {"end": true}.')
         return None
 
     async def _feed(self, audio: bytes) -> None:
@@ -160,9 +182,10 @@ class Session:
         return {"text": await self._model.take_turn(finish), "final": True}
 
     def _too_long(self) -> Ending:
-        return Ending(Code.REFUSED, f"A stream may last {self._limits.max_session_seconds:g} s. Start another.")
+        seconds = self._limits.max_session_seconds
+        return Ending(Code.REFUSED, f"A stream may last at most {seconds:g} s. Start again to continue.")
 
 
 class _Disconnected(Ending):
     def __init__(self, code: int = Code.GONE) -> None:
-        super().__init__(code, "The connection closed before the final text.")
+        super().__init__(code, "The connection closed before the final text was sent.")

@@ -4,8 +4,11 @@ import { Resampler } from "./resampler.js";
 const UNFILTERED = { echoCancellation: false, noiseSuppression: false, autoGainControl: false };
 const MONO = { channelCount: 1, channelCountMode: "explicit" };
 
-// Calls `onSamples` with 16 kHz mono samples, and `onLost` if the device goes. Returns the function that closes it.
-export async function openMicrophone(onSamples, onLost) {
+export class ScriptNotLoaded extends Error {}
+
+// Calls `onAsking` before it asks the user for the microphone, `onSamples` with 16 kHz mono samples, and `onLost` if
+// the device is disconnected. Returns the function that closes the microphone.
+export async function openMicrophone({ onAsking, onSamples, onLost }) {
   const context = new AudioContext(); // made during the tap, or a phone keeps it suspended
   let media, capture;
 
@@ -16,7 +19,8 @@ export async function openMicrophone(onSamples, onLost) {
   }
 
   try {
-    await context.audioWorklet.addModule("capture.js");
+    await context.audioWorklet.addModule("capture.js").catch(() => Promise.reject(new ScriptNotLoaded()));
+    onAsking();
     media = await navigator.mediaDevices.getUserMedia({ audio: UNFILTERED });
     media.getAudioTracks()[0].onended = onLost;
     const resampler = new Resampler(Math.round(context.sampleRate));

@@ -17,10 +17,12 @@ function isIdle() {
 
 function updateButtons() {
   const isListening = utterance?.state === "listening";
+  const isWaiting = utterance?.state === "finishing" && utterance.canStopWaiting;
   const hasText = transcript.lines.length > 0;
-  talk.element.textContent = isListening ? "Stop" : "Start";
+  const label = isListening ? "Stop" : isWaiting ? "Stop waiting" : "Start";
+  if (talk.element.textContent !== label) talk.element.textContent = label;
   talk.element.classList.toggle("listening", isListening);
-  talk.enable(isListening || (isIdle() && Boolean(token) && isSecureContext));
+  talk.enable(isListening || isWaiting || (isIdle() && Boolean(token) && isSecureContext));
   copy.enable(hasText);
   clear.enable(hasText && isIdle());
   undo.enable(transcript.cleared.length > 0);
@@ -30,8 +32,10 @@ function startOrStop() {
   if (isIdle()) {
     utterance = new Utterance(token, transcript, updateButtons);
     utterance.start();
-  } else {
+  } else if (utterance.state === "listening") {
     utterance.stop();
+  } else {
+    utterance.stopWaiting();
   }
 }
 
@@ -40,14 +44,14 @@ async function copyText() {
     await navigator.clipboard.writeText(transcript.lines.join("\n"));
     say("Copied.");
   } catch {
-    complain("Select the text to copy it.");
+    complain("The browser did not let this page copy the text. Select the text and copy it yourself.");
   }
 }
 
 function clearText() {
   transcript.clear();
   updateButtons();
-  say("Cleared. Undo brings it back.");
+  say("The text was cleared. Press Undo to bring it back.");
 }
 
 function restoreText() {
@@ -56,7 +60,7 @@ function restoreText() {
   say("The text is back.");
 }
 
-// The token leaves the address bar, so that a copied address or a shared screen does not give it away.
+// The token is removed from the address bar, so that a copied address or a shared screen does not give it away.
 function takeToken() {
   token = new URLSearchParams(location.hash.slice(1)).get("token") || token;
   history.replaceState(null, "", location.pathname);
@@ -72,8 +76,8 @@ function prepare() {
   takeToken();
   updateButtons();
   if (!isIdle()) return;
-  if (!isSecureContext) complain("Browsers allow the microphone only over HTTPS, or on the server's own machine.");
-  else if (!token) complain("This address has no token. Open the whole link that the server or your login gave you.");
+  if (!isSecureContext) complain("The browser allows the microphone only over HTTPS. Ask the server's owner for an https link.");
+  else if (!token) complain("This address has no token. Open the whole link that you were given, with the part after #.");
   else say("Press Start, and speak.");
 }
 

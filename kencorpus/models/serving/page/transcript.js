@@ -1,4 +1,4 @@
-// The text, a paragraph for each utterance. It outlasts a reload, and the last Clear can be undone.
+// The text, a paragraph for each utterance. It is kept after a reload, and the last Clear can be undone.
 
 const KEY = `transcript ${location.pathname}`;
 
@@ -14,7 +14,7 @@ export class Transcript {
       this.element.append(...lines.map(paragraph));
       this.cleared = cleared;
     } catch {
-      // Storage is blocked, as `store` will find.
+      // Storage is blocked, and `store` will notice that.
     }
     this.scrollToEnd();
     addEventListener("beforeunload", (event) => {

@@ -1,51 +1,63 @@
 // From Start to the final text: one socket, and one paragraph.
 
 import { complain, say } from "./controls.js";
-import { openMicrophone } from "./microphone.js";
+import { openMicrophone, ScriptNotLoaded } from "./microphone.js";
 import { RATE, toFrame } from "./resampler.js";
 import { Watchdog } from "./watchdog.js";
 
-export const UNREACHABLE = "The server cannot be reached. Check that it is running.";
+export const UNREACHABLE = "The server cannot be reached. When it is running again, press Start.";
 
 const MAX_UNSENT_BYTES = 30 * 2 * RATE;
-const WORRY_SECONDS = 5;
+const NO_ANSWER_SECONDS = 3;
+const GIVE_UP_SECONDS = 10;
+const SLOW_FINISH_SECONDS = 5;
 const NO_WORDS_SECONDS = 10;
-const GIVE_UP_SECONDS = 20;
-const MAX_FINISHING_SECONDS = 60;
 const USUAL = {
   opening: "Opening the microphone… If the browser asks, allow it.",
   listening: "Listening…",
   finishing: "Finishing…",
 };
+
+// Each problem says what happened, and then gives one next step.
 const MICROPHONE_PROBLEMS = {
-  NotAllowedError: "The microphone is blocked. Allow it for this page, and press Start again.",
-  NotFoundError: "No microphone was found.",
-  NotReadableError: "The microphone cannot be opened. Another program may be using it.",
-  AbortError: UNREACHABLE,
+  NotAllowedError: "The microphone is blocked. Allow it in the browser's settings for this page, then press Start.",
+  NotFoundError: "No microphone was found. Connect one, then press Start.",
+  NotReadableError: "The microphone cannot be opened. Close any other program that uses it, then press Start.",
 };
+const CLOSE_PROBLEMS = {
+  1009: "The server does not accept audio frames of this size. Ask its owner to raise --max-frame-bytes.",
+  1012: "The server was stopped. When it is running again, press Start.",
+};
+const CLOSE_CODES_WITH_ADVICE = [1003, 1008, 1011, 1013];
+const CONNECTION_LOST = "The connection was lost, so your last words may be missing. Press Start to continue.";
+const NOT_ALLOWED = "The server did not accept the connection. Ask its owner to check that it is running, "
+  + "and that --allow-origin names this page's address.";
 
 const level = document.querySelector("#level div");
 
 export class Utterance {
   state = "opening"; // then listening, finishing and over
   problem = "";
-  watchdog = new Watchdog(() => this.tell());
+  canStopWaiting = false;
+  watchdog = new Watchdog(() => this.update());
 
   constructor(token, transcript, onChange) {
-    this.unsent = [JSON.stringify({ token })];
+    this.unsent = [JSON.stringify({ token, heartbeat: true })];
     this.transcript = transcript;
     this.onChange = onChange;
   }
 
   async start() {
+    this.watchdog.start();
     this.enter("opening");
     try {
-      this.closeMicrophone = await openMicrophone(
-        (samples) => this.hear(samples),
-        () => this.stop("The microphone was disconnected."),
-      );
+      this.closeMicrophone = await openMicrophone({
+        onAsking: () => this.waitForUser(),
+        onSamples: (samples) => this.sendAudio(samples),
+        onLost: () => this.stop("The microphone was disconnected. Connect it again, then press Start."),
+      });
     } catch (error) {
-      this.end(MICROPHONE_PROBLEMS[error.name] ?? `The microphone failed: ${error.message}`);
+      this.end(explainMicrophone(error));
       return;
     }
     if (this.state === "over") {
@@ -58,42 +70,53 @@ export class Utterance {
     this.enter("listening");
   }
 
+  // The user may take any time to allow the microphone, so that time is not counted against the server.
+  waitForUser() {
+    this.watchdog.stop();
+    if (this.state === "opening") this.update();
+  }
+
   enter(state) {
     this.state = state;
     this.watchdog.sinceText = 0;
-    this.tell();
-    this.onChange();
+    this.update();
   }
 
-  tell() {
+  update() {
     const { sinceText, sinceAnswer } = this.watchdog;
-    const isFinishing = this.state === "finishing";
-    if (sinceAnswer >= GIVE_UP_SECONDS || (isFinishing && sinceText >= MAX_FINISHING_SECONDS)) {
-      this.end("The server stopped answering, so your last words may be missing. Press Start to go on.");
-    } else if (sinceAnswer >= WORRY_SECONDS) {
-      complain("The server is not answering. Still trying; the text so far is kept.");
-    } else if (isFinishing && sinceText >= WORRY_SECONDS) {
-      complain("The server is slow to finish. Still waiting; the text so far is kept.");
+    const isSilent = sinceAnswer >= NO_ANSWER_SECONDS;
+    const isSlow = this.state === "finishing" && sinceText >= SLOW_FINISH_SECONDS;
+    // Once offered, the button stays, so that it does not change under the user's finger.
+    this.canStopWaiting ||= isSlow || (isSilent && this.state === "finishing");
+    if (sinceAnswer >= GIVE_UP_SECONDS) {
+      this.end("The server stopped answering, so your last words may be missing. Press Start to continue.");
+    } else if (isSilent) {
+      complain("The server is not answering. Wait a few seconds while the page keeps trying.");
+    } else if (isSlow) {
+      complain("The server is slow to finish. If you do not need your last words, press Stop waiting.");
     } else if (this.state === "listening" && sinceText >= NO_WORDS_SECONDS) {
-      say("Listening… No words have come back for a while.");
+      say("Listening… No words have come back for a while. If you are speaking, check your microphone.");
     } else {
       say(USUAL[this.state]);
     }
+    this.onChange();
   }
 
   connect() {
+    this.watchdog.start();
     this.socket = new WebSocket(new URL("stream", location.href).href.replace(/^http/, "ws"));
     this.socket.onopen = () => {
       this.hasOpened = true;
       this.unsent.splice(0).forEach((message) => this.socket.send(message));
     };
-    this.socket.onmessage = ({ data }) => this.show(JSON.parse(data));
-    this.socket.onclose = ({ code, reason }) => this.end(reason || this.explain(code));
+    this.socket.onmessage = ({ data }) => this.receive(JSON.parse(data));
+    this.socket.onclose = (event) => this.end(this.explainClose(event));
   }
 
-  explain(code) {
-    if (!this.hasOpened) return "The server is not running, or it does not allow this page's address (--allow-origin).";
-    return code === 1012 ? "The server was stopped." : "The connection was lost. Press Start to go on.";
+  explainClose({ code, reason }) {
+    if (!this.hasOpened) return NOT_ALLOWED;
+    if (reason && CLOSE_CODES_WITH_ADVICE.includes(code)) return reason;
+    return CLOSE_PROBLEMS[code] ?? CONNECTION_LOST;
   }
 
   send(message) {
@@ -101,14 +124,18 @@ export class Utterance {
     else if (!this.hasOpened) this.unsent.push(message);
   }
 
-  hear(samples) {
+  sendAudio(samples) {
     this.send(toFrame(samples));
     level.style.width = `${100 * Math.sqrt(Math.max(0, ...samples.map(Math.abs)))}%`;
-    if (this.socket?.bufferedAmount > MAX_UNSENT_BYTES) this.stop("The network or the server could not keep up.");
+    if (this.socket?.bufferedAmount > MAX_UNSENT_BYTES) {
+      this.stop("Recording stopped because the network or the server was too slow. Press Start to continue.");
+    }
   }
 
-  show({ text, final, error }) {
-    this.watchdog.noteText();
+  receive({ heartbeat, text, final, error }) {
+    this.watchdog.sinceAnswer = 0;
+    if (heartbeat) return;
+    this.watchdog.sinceText = 0;
     this.transcript.write(text);
     if (final) this.end(error ?? this.problem);
     else this.onChange();
@@ -120,6 +147,10 @@ export class Utterance {
     this.release();
     this.send(JSON.stringify({ end: true }));
     this.enter("finishing");
+  }
+
+  stopWaiting() {
+    this.end("You stopped waiting, so your last words may be missing. Press Start to continue.");
   }
 
   release() {
@@ -137,7 +168,12 @@ export class Utterance {
     this.socket?.close();
     const hasWords = this.transcript.closeLine();
     if (problem) complain(problem);
-    else say(hasWords ? "Done." : "No words were heard.");
+    else say(hasWords ? "Done." : "No words were recognized. Press Start, and speak closer to the microphone.");
     this.onChange();
   }
+}
+
+function explainMicrophone(error) {
+  if (error instanceof ScriptNotLoaded) return UNREACHABLE;
+  return MICROPHONE_PROBLEMS[error.name] ?? `The microphone failed (${error.message}). Reload the page.`;
 }

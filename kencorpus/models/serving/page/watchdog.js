@@ -1,40 +1,26 @@
-// A stream is silent both when nobody speaks and when the server hangs, so this asks the server for a sign of life.
-
-const ASK_AFTER_SECONDS = 2;
+// Counts the seconds since the server last sent any message, and since it last sent text.
+// The server sends a heartbeat each second while audio reaches it or the model is busy with that audio.
+// So a long time with no message means that the socket is broken, in either direction, and not that the model is slow.
 
 export class Watchdog {
   sinceText = 0;
   sinceAnswer = 0;
-  asking = null;
 
-  // Counts ticks and not the clock, so that a device that has slept does not blame the server.
   constructor(onSecond) {
+    this.onSecond = onSecond;
+  }
+
+  // It counts ticks and does not read the clock, so the time that a device was asleep is not counted.
+  start() {
     this.timer = setInterval(() => {
       this.sinceText++;
       this.sinceAnswer++;
-      if (this.sinceAnswer >= ASK_AFTER_SECONDS && !this.asking) this.ask();
-      onSecond();
+      this.onSecond();
     }, 1000);
-  }
-
-  noteText() {
-    this.sinceText = 0;
-    this.sinceAnswer = 0;
-  }
-
-  async ask() {
-    this.asking = new AbortController();
-    try {
-      await fetch("health", { signal: this.asking.signal });
-      this.sinceAnswer = 0;
-    } catch {
-      // No answer, so the count goes on.
-    }
-    this.asking = null;
   }
 
   stop() {
     clearInterval(this.timer);
-    this.asking?.abort();
+    this.sinceAnswer = 0;
   }
 }

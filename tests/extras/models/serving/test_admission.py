@@ -60,14 +60,14 @@ def test_silent_sockets_take_no_place_and_the_oldest_gives_way(server, limit, cl
         silent = [stack.enter_context(dial(server.stream_url)) for _ in range(3)]
         assert health(server.url)["streams"] == 0
         assert transcribe(server.stream_url, clips[1].audio).text == clips[1].text
-        assert exchange(silent[0]).reason == "No token came in time."
+        assert exchange(silent[0]).reason == "The token did not arrive in time. Start again."
         assert exchange(silent[1], json.dumps({"token": token()}), END).text == ""
 
 
 def test_a_silent_socket_is_closed(server, limit):
     limit(max_greeting_seconds=0.2)
     with dial(server.stream_url) as socket:
-        assert exchange(socket).reason == "No token came in time."
+        assert exchange(socket).reason == "The token did not arrive in time. Start again."
 
 
 def test_a_request_that_never_ends_is_cut_off_and_a_stream_of_the_same_age_is_not(server, bystander):

@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ import soxr
 from playwright.sync_api import expect
 
 from kencorpus.models.nemotron.recognizer import Stream
+from kencorpus.models.serving import serve
 from tests.extras.browser import chromium
 from tests.extras.models.nemotron import speech
-from tests.extras.models.serving.client import PATIENCE, token
+from tests.extras.models.serving.client import PATIENCE, health, token
+from tests.extras.models.serving.relay import Relay
 
 SPOKEN = "habari moja mbili asante"
 WAIT = {"timeout": PATIENCE * 1000}
@@ -71,7 +74,7 @@ def test_text_stays_text_and_fits_a_phone(server, page, monkeypatch):
     expect(page.get_by_role("button", name="Stop")).to_be_in_viewport(ratio=1, **WAIT)
 
 
-def test_a_missing_or_expired_token_is_explained_and_a_new_link_mends_it(server, page):
+def test_a_missing_or_expired_token_is_explained_and_a_new_link_fixes_it(server, page):
     status = page.get_by_role("status")
     page.goto(server.url)
     expect(status).to_contain_text("no token", **WAIT)
@@ -109,39 +112,141 @@ def running(server, monkeypatch):
     event.set()
 
 
-def test_a_server_that_hangs_is_told_of_and_given_up_and_the_text_can_be_copied(server, page, running, monkeypatch):
+@pytest.fixture
+def relay(server):
+    with Relay(urlsplit(server.url).port) as running:
+        yield running
+
+
+def test_a_socket_that_recovers_in_time_is_kept(relay, page):
     status = page.get_by_role("status")
-    health = server.service.health
-    monkeypatch.setattr(server.service, "health", lambda: running.wait() and health())  # holds the event loop
-    page.clock.install()
-    start_talking(server, page)
-
-    running.clear()
-    expect(status).to_contain_text("not answering", **WAIT)
-    running.set()
+    start_talking(relay, page)
+    relay.blocked = {"up", "down"}
+    expect(status).to_contain_text("not answering. Wait", **WAIT)
+    relay.blocked = set()
     expect(status).to_contain_text("Listening", **WAIT)
+    assert stop_talking(page)
 
-    running.clear()
-    expect(status).to_contain_text("not answering", **WAIT)
-    page.get_by_role("button", name="Stop").tap()
+
+@pytest.mark.parametrize(("blocked", "is_stopped"), [({"up", "down"}, True), ({"up"}, False), ({"down"}, False)])
+def test_a_socket_that_passes_no_bytes_is_given_up_in_ten_seconds(relay, page, blocked, is_stopped):
+    status = page.get_by_role("status")
+    page.clock.install()
+    start_talking(relay, page)
+    relay.blocked = blocked
+    assert health(relay.url)["ready"]
+    expect(status).to_contain_text("not answering", timeout=9_000)
+    if is_stopped:
+        page.get_by_role("button", name="Stop").tap()
+        expect(page.get_by_role("button", name="Stop waiting")).to_be_enabled()
+    page.clock.run_for(7_000)
+    expect(status).to_have_text(re.compile("stopped answering.*Press Start"), timeout=500)
+    expect(page.get_by_role("button", name="Start")).to_be_enabled()
     page.get_by_role("button", name="Copy").tap()
     assert page.evaluate("navigator.clipboard.readText()").strip() == page.get_by_role("log").inner_text().strip() != ""
-    page.clock.run_for(20_000)
-    expect(status).to_contain_text("stopped answering")
+
+    relay.blocked = set()
+    page.get_by_role("button", name="Start").tap()
+    expect(page.get_by_role("log").locator("p").nth(1)).to_contain_text(re.compile(r"\w"), **WAIT)
+
+
+@pytest.mark.parametrize("path", ["/stream", "/capture.js"])
+def test_a_request_that_hangs_at_the_start_is_given_up(relay, page, path):
+    page.clock.install()
+    page.goto(relay.link())
+    relay.path, relay.blocked = path, {"up"}
+    page.get_by_role("button", name="Start").tap()
+    expect(page.get_by_role("status")).to_contain_text("Listening" if path == "/stream" else "Opening", **WAIT)
+    page.clock.run_for(10_000)
+    expect(page.get_by_role("status")).to_contain_text("stopped answering")
     expect(page.get_by_role("button", name="Start")).to_be_enabled()
-    expect(page.get_by_role("log")).not_to_be_empty()
 
 
-def test_a_model_that_hangs_in_a_live_server_is_told_of(server, page, running):
-    start_talking(server, page)
+def test_the_user_may_take_any_time_to_allow_the_microphone(server, page):
+    page.clock.install()
+    page.add_init_script("navigator.mediaDevices.getUserMedia = () => new Promise(() => console.log('asking'))")
+    page.goto(server.link())
+    with page.expect_console_message():
+        page.get_by_role("button", name="Start").tap()
+    page.clock.run_for(120_000)
+    expect(page.get_by_role("status")).to_contain_text("If the browser asks")
+
+
+@pytest.mark.parametrize("is_patient", [True, False])
+def test_a_slow_model_is_awaited_for_as_long_as_the_user_likes(server, page, running, monkeypatch, is_patient):
+    monkeypatch.setattr("kencorpus.models.serving.session._HEARTBEAT_SECONDS", 0.02)
+    status = page.get_by_role("status")
+    page.clock.install()
+    with page.expect_websocket() as opening:
+        start_talking(server, page)
     running.clear()
     page.get_by_role("button", name="Stop").tap()
-    expect(page.get_by_role("status")).to_contain_text("slow to finish", **WAIT)
-    running.set()
-    expect(page.get_by_role("status")).to_have_text("Done.", **WAIT)
+    for _ in range(35 if is_patient else 4):
+        opening.value.wait_for_event("framereceived")
+        page.clock.run_for(2_000)
+    expect(status).to_contain_text("slow to finish", **WAIT)
+    if is_patient:
+        running.set()
+        expect(status).to_have_text("Done.", **WAIT)
+    else:
+        page.get_by_role("button", name="Stop waiting").tap()
+        expect(status).to_contain_text("Press Start to continue")
+    expect(page.get_by_role("button", name="Start")).to_be_enabled(**WAIT)
 
 
-def test_the_text_outlasts_a_reload_and_clear_can_be_undone(server, page):
+def test_each_problem_with_the_microphone_gives_a_next_step(server, page):
+    page.goto(server.link())
+    page.evaluate("void (window.realMicrophone = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices))")
+    steps = {
+        "NotFoundError": "No microphone was found. Connect one, then press Start.",
+        "NotAllowedError": "Allow it in the browser's settings",
+        "NotReadableError": "Close any other program",
+        "AbortError": "The microphone failed (odd). Reload the page.",
+    }
+    for name, step in steps.items():
+        page.evaluate(
+            f"void (navigator.mediaDevices.getUserMedia = () => Promise.reject(new DOMException('odd', '{name}')))"
+        )
+        page.get_by_role("button", name="Start").tap()
+        expect(page.get_by_role("status")).to_contain_text(step, **WAIT)
+    page.evaluate(
+        "void (navigator.mediaDevices.getUserMedia = async (asked) => (window.media = await realMicrophone(asked)))"
+    )
+    page.get_by_role("button", name="Start").tap()
+    expect(page.get_by_role("status")).to_contain_text("Listening", **WAIT)
+    page.evaluate("media.getAudioTracks()[0].dispatchEvent(new Event('ended'))")
+    expect(page.get_by_role("status")).to_contain_text("disconnected. Connect it again, then press Start.", **WAIT)
+
+
+def test_each_refusal_by_the_server_gives_a_next_step(server, relay, page, limit, monkeypatch):
+    def press_start_and_see(words):
+        page.get_by_role("button", name="Start").tap()
+        expect(page.get_by_role("status")).to_contain_text(words, **WAIT)
+
+    start_talking(relay, page)
+    relay.disconnect()
+    expect(page.get_by_role("status")).to_have_text(re.compile("connection was lost.*Press Start"), **WAIT)
+    with monkeypatch.context() as patch:
+        patch.setattr(Stream, "feed", lambda stream, audio: 1 / 0)
+        press_start_and_see("its log gives the cause. Start again.")
+        patch.setattr(server.service, "model", None)
+        press_start_and_see("still loading. Start again in a minute.")
+        patch.setattr(server.service.origins, "allow", lambda *_: False)
+        press_start_and_see("Ask its owner")
+    limit(max_session_seconds=0.5)
+    press_start_and_see("at most 0.5 s. Start again to continue.")
+
+
+def test_a_server_that_stops_gives_a_next_step(tiny_nemo, page):
+    status = page.get_by_role("status")
+    with serve(tiny_nemo, port=0) as own:
+        start_talking(own, page)
+    expect(status).to_have_text("The server was stopped. When it is running again, press Start.", **WAIT)
+    page.get_by_role("button", name="Start").tap()
+    expect(status).to_have_text("The server cannot be reached. When it is running again, press Start.", **WAIT)
+
+
+def test_the_text_is_kept_after_a_reload_and_clear_can_be_undone(server, page):
     log = page.get_by_role("log")
     start_talking(server, page)
     page.reload()  # in mid-sentence

@@ -123,7 +123,7 @@ def test_a_changed_champion_is_never_loaded(refusal, champion, tmp_path, named):
 def test_whisper_is_refused(refusal, tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "whisper"}')
     for model in (tmp_path, "openai/whisper-tiny"):
-        assert "Whisper hears 30 seconds at a time and cannot stream" in refusal(model)
+        assert "Whisper decodes 30 seconds at a time and cannot stream" in refusal(model)
 
 
 def test_other_things_that_are_not_one_model_are_refused(refusal, champion, tmp_path):
@@ -163,7 +163,7 @@ def test_a_missing_extra(refusal, tiny_nemo, monkeypatch):
         ("--max-frame-bytes", "100", "a token fits"),
         ("--port", "70000", "0 to 65535"),
         ("--context", "56", "two whole numbers"),
-        ("--tls-key", "key.pem", "Give --tls-cert"),
+        ("--tls-key", "key.pem", "Add --tls-cert"),
         ("--tls-cert", "absent.pem", "Cannot use the certificate absent.pem"),
         ("--tls-cert", os.devnull, "PEM files"),
     ],

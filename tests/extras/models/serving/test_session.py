@@ -20,6 +20,7 @@ from tests.extras.models.serving.client import (
     END,
     PATIENCE,
     SECOND,
+    dial,
     exchange,
     get,
     health,
@@ -93,6 +94,18 @@ def test_text_comes_as_soon_as_the_model_has_its_first_chunk(server, clips):
     assert first["text"] and not first["final"]
 
 
+def test_only_a_client_that_asks_gets_heartbeats_while_the_model_is_busy(server, clips, turns, monkeypatch):
+    monkeypatch.setattr("kencorpus.models.serving.session._HEARTBEAT_SECONDS", 0.02)
+    with opened(server.stream_url) as plain, dial(server.stream_url) as asking:
+        asking.send(json.dumps({"token": token(), "heartbeat": True}))
+        for socket in (plain, asking):
+            socket.send(clips[1].audio)
+        assert [json.loads(asking.recv(PATIENCE)) for _ in range(10)] == [{"heartbeat": True}] * 10
+        turns.may_run.set()
+        assert exchange(asking, END).messages[-1] == {"text": clips[1].text, "final": True}
+        assert all(message.keys() == {"text", "final"} for message in exchange(plain, END).messages)
+
+
 @pytest.mark.parametrize("frames", [[], [b""], [b"\x01"]])
 def test_no_audio_is_no_text(server, frames):
     with opened(server.stream_url) as socket:
@@ -158,14 +171,15 @@ def test_an_idle_stream_ends_though_it_sends_empty_frames(server, bystander, lim
     limit(max_idle_seconds=0.5)
     with opened(server.stream_url) as socket:
         reply = exchange(socket)
-    assert (reply.code, reply.messages) == (1008, [{"text": "", "final": True, "error": "No audio came for 0.5 s."}])
-    with opened(server.stream_url) as socket, pytest.raises(ConnectionClosed, match="No audio came"):
+    assert (reply.code, reply.messages) == (1008, [{"text": "", "final": True, "error": reply.reason}])
+    assert reply.reason == "No audio arrived for 0.5 s, so the stream was closed. Start again."
+    with opened(server.stream_url) as socket, pytest.raises(ConnectionClosed, match="No audio arrived"):
         until(lambda: socket.send(b""))
 
 
 def test_a_stream_ends_when_its_time_is_up_though_audio_trickles_in(server, limit):
     limit(max_session_seconds=1)
-    with opened(server.stream_url) as socket, pytest.raises(ConnectionClosed, match="may last 1 s"):
+    with opened(server.stream_url) as socket, pytest.raises(ConnectionClosed, match="may last at most 1 s"):
         until(lambda: socket.send(b"\0"))
 
 
@@ -229,7 +243,8 @@ def test_a_failed_step_ends_only_its_own_stream_and_tells_it_nothing(server, bys
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Stream, "feed", fail)
         reply = transcribe(server.stream_url, clips[1].audio)
-    assert (reply.code, reply.messages, reply.reason) == (1011, [], "The server failed. Its log says why.")
+    assert (reply.code, reply.messages) == (1011, [])
+    assert reply.reason == "The server had an error, and its log gives the cause. Start again."
 
 
 def test_logs_hold_no_token_audio_or_text_at_any_level(server, clips, caplog):
