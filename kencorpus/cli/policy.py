@@ -8,22 +8,23 @@ import typer
 import kencorpus as kc
 from kencorpus.base.outputs import check_output, write_output
 from kencorpus.cli.common import JsonFlag, show, show_json
-from kencorpus.errors import CheckFailed, InputError, counted, name_some
+from kencorpus.errors import CheckFailed, InputError, counted, name_some, shell_quote
 
 if TYPE_CHECKING:
     import polars as pl
 
 
 _DRAFT_FILE = "spelling-draft.toml"
-_SPEC = "A policy's name, a language, a policy file or a build."
+_NO_LANGUAGE = "To also find variants such as k and g in Kalenjin, which depend on the language, add --language."
+_SPEC = "The name of a policy, a language, a policy file, or the folder of a build."
 _PolicyArgument = Annotated[str, typer.Argument(metavar="POLICY", help=_SPEC)]
 _SourceArgument = Annotated[
-    str, typer.Argument(metavar="SOURCE", help="A corpus, a table, or a file with a text a line.")
+    str, typer.Argument(metavar="SOURCE", help="A corpus, a table, or a text file with one transcript on each line.")
 ]
 _LanguageOption = Annotated[
-    str | None, typer.Option(help="The language to read, if the corpus has several or names none.")
+    str | None, typer.Option(help="The language to read, if the source has several or does not say which it has.")
 ]
-_TextColumnOption = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of raw transcripts.")]
+_TextColumnOption = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of transcripts.")]
 
 
 def register(app: typer.Typer) -> None:
@@ -33,11 +34,13 @@ def register(app: typer.Typer) -> None:
     group.command()(explain)
     group.command()(diff)
     group.command()(suggest)
-    app.add_typer(group, name="policy", help="List, show, explain, compare and draft label policies.")
+    app.add_typer(
+        group, name="policy", help="Inspect, compare and draft policies: the rules that turn transcripts into labels."
+    )
 
 
 def _list_policies(as_json: JsonFlag = False) -> None:
-    """List the shipped policies."""
+    """List the policies that come with kencorpus."""
     import polars as pl
 
     from kencorpus.normalizers import shipped_policies
@@ -51,7 +54,7 @@ def _list_policies(as_json: JsonFlag = False) -> None:
 
 
 def _show_policy(spec: _PolicyArgument, as_json: JsonFlag = False) -> None:
-    """Print a policy as a self-contained TOML file, and check its examples."""
+    """Print a policy as a TOML file with all its steps. Exit with status 1 if one of its examples fails."""
     from kencorpus.reports.terminal import plain
 
     rules = kc.policy(spec)
@@ -67,10 +70,10 @@ def _show_policy(spec: _PolicyArgument, as_json: JsonFlag = False) -> None:
 
 def explain(
     spec: _PolicyArgument,
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="A raw transcript.")],
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="A transcript, as it is in the source.")],
     as_json: JsonFlag = False,
 ) -> None:
-    """Show a text after each step of a policy."""
+    """Show what each step of a policy does to one transcript."""
     import polars as pl
 
     rules = kc.policy(spec)
@@ -95,12 +98,13 @@ def diff(
     language: _LanguageOption = None,
     text_column: _TextColumnOption = None,
     decode: Annotated[
-        bool | None, typer.Option(help="Measure hours from the audio. Default: only if the source lists no durations.")
+        bool | None,
+        typer.Option(help="Decode the audio to measure hours. [default: only if the source lists no durations]"),
     ] = None,
     top: Annotated[int, typer.Option(min=0, help="How many word changes to show.")] = 20,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run two policies over a corpus or a text file, and show the rows, hours and words that differ."""
+    """Apply two policies to a corpus or a text file, and show the rows, hours and words that differ."""
     from kencorpus import normalizers
 
     policies = normalizers.policy(first), normalizers.policy(second)
@@ -115,9 +119,9 @@ def diff(
     tables = {title: table if hours_from else table.drop("hours") for title, table in tables.items()}
     _show_tables({**tables, "Most frequent word changes": result.word_changes(top)})
     if hours_from == "listed":
-        show("", "Hours are as the source lists them. --decode measures them from the audio.")
+        show("", "The hours come from the durations that the source lists. To measure the audio instead, add --decode.")
     if untimed:
-        show("", f"No duration is known for {counted(untimed, 'row')}, so no hours are counted for them.")
+        show("", f"No duration is known for {counted(untimed, 'row')}. Such rows are not counted in hours.")
 
 
 def suggest(
@@ -125,21 +129,22 @@ def suggest(
     out: Annotated[Path, typer.Option("--out", "-o", help="The draft policy file to write.")] = Path(_DRAFT_FILE),
     language: _LanguageOption = None,
     spec: Annotated[
-        str | None, typer.Option("--policy", help="The policy that the draft extends. Default: the language's.")
+        str | None,
+        typer.Option("--policy", help="The policy that the draft extends. [default: the language's standard]"),
     ] = None,
     text_column: _TextColumnOption = None,
     min_count: Annotated[int, typer.Option(min=1, help="How often a spelling must occur to be listed.")] = 3,
-    top: Annotated[int, typer.Option(min=0, help="How many groups to show. The draft and the JSON have all.")] = 15,
+    top: Annotated[int, typer.Option(min=0, help="How many groups to show. The draft has all groups.")] = 15,
     as_json: JsonFlag = False,
 ) -> None:
-    """List words that seem to be spelled in several ways, and write a draft policy for a speaker to edit."""
+    """List words that seem to be spelled in several ways, and write a draft policy that unifies them."""
     from kencorpus import normalizers
 
     check_output(out)
     rows, _ = _read(source, language, {"text": text_column} if text_column else {}, decode=False)
     languages = rows["language"].drop_nulls().unique().sort().to_list() if "language" in rows.columns else []
     if len(languages) > 1:
-        raise InputError(f"{source} holds {name_some(languages, 10)}. A draft is for one: pick it with --language.")
+        raise InputError(f"{source} has several languages: {name_some(languages, 10)}. Choose one with --language.")
     language = language or next(iter(languages), None)
     policy = normalizers.policy(spec) if spec else normalizers.standard_policy(language)
     found = normalizers.suggest(rows, policy, language=language, min_count=min_count)
@@ -151,9 +156,12 @@ def suggest(
     groups = counted(found.table["group"].n_unique(), "group")
     show(
         "",
-        f"{groups} of spellings. The rarer ones are {found.minority_share:.1%} of {counted(found.words, 'word')}.",
-        *([] if found.language else ["Name a --language to allow for the letters that its writers use alike."]),
-        f"Nothing was changed. Two spellings may be two words, so have a speaker edit {out}. Then pass it as --policy.",
+        f"Found {groups} of spellings. "
+        f"The rarer spellings make up {found.minority_share:.1%} of the {counted(found.words, 'word')} in the source.",
+        *([] if found.language else [_NO_LANGUAGE]),
+        f"Wrote a draft policy to {out}. Your corpus was not changed.",
+        "Two spellings may be different words, so ask a speaker of the language to check the draft.",
+        f"To use the draft, add --policy {shell_quote(out)} to your build command.",
     )
 
 

@@ -29,7 +29,9 @@ from kencorpus.ledgers.split_names import split_name
 
 
 def load(out: PathLike, split: str = "train") -> "Clips":
-    """The clips of one split, as dicts with `audio` and the fields of the manifest. Hand edits to it count.
+    """The clips of one split, as dicts with `audio` and the fields of the manifest.
+
+    The manifest is read as it is now, so any edits that you made to it are included.
 
     Args:
         out: The folder of a build, from any release.
@@ -37,20 +39,20 @@ def load(out: PathLike, split: str = "train") -> "Clips":
     """
     build = StoredBuild.read(out)
     if not build.is_complete:
-        raise InputError(f"The build in {out} was refused, so it has no manifests. Its report.html says why.")
+        raise InputError(f"The build in {out} was refused, so it has no manifests. Its report.html explains why.")
     folder = user_path(out).absolute()
     for name in (f"{split}.jsonl", f"{split_name(split)}.jsonl"):
         if (folder / name).is_file():
             written = build.manifests.get(name)
             return Clips(folder / name, written.sha256 if written else None)
     present = [about.split for name, about in build.manifests.items() if (folder / name).is_file()]
-    raise InputError(f"{out} has no split {split!r}. It has: {name_some(present, 10) or 'none'}.")
+    raise InputError(f"{out} has no split {split!r}. Its splits are: {name_some(present, 10) or 'none'}.")
 
 
 class Clips(Sequence[dict[str, Any]]):
-    """What `kc.load` gives. A clip's `audio` is 16 kHz float32 between -1 and 1, and is read when it is asked for.
+    """The result of `kc.load`. A clip's `audio` is 16 kHz float32 between -1 and 1, and is read when you get the clip.
 
-    It works as a PyTorch dataset. A pickle holds only the manifest's path and checksum.
+    It works as a PyTorch dataset. When it is pickled, only the manifest's path and checksum are stored.
     """
 
     def __init__(self, manifest: Path, written_sha256: str | None) -> None:
@@ -63,7 +65,7 @@ class Clips(Sequence[dict[str, Any]]):
 
     @cached_property
     def _lines(self) -> tuple[bytes, Any]:
-        """All the lines, and where each starts. A forked worker shares these, where it would copy a list of dicts."""
+        """All the lines, and where each starts. Forked workers share this memory, but would copy a list of dicts."""
         content = read_bytes(self._manifest)
         digest = sha256(content).hexdigest()
         if self._sha256 not in (None, digest):
@@ -86,7 +88,7 @@ class Clips(Sequence[dict[str, Any]]):
             part._rows, part._lines = self._rows[index], self._lines
             return part
         if isinstance(index, str):
-            raise TypeError(f"Clips are found by their number. For a field of one, write clips[0][{index!r}].")
+            raise TypeError(f"The index must be a clip's number. To get a field of a clip, write clips[0][{index!r}].")
         content, starts = self._lines
         row = self._rows[index]
         clip: dict[str, Any] = json.loads(content[starts[row] : starts[row + 1]].decode())
@@ -121,7 +123,7 @@ def _checked_lines(content: bytes, manifest: Path) -> bytes:
     lines = content.removeprefix(BOM_UTF8).splitlines()
     for number, line in enumerate(lines, 1):
         if line.strip() and (fault := _fault_of(line.decode())):
-            raise InputError(f"Line {number} of {manifest} cannot be read: {fault}. Mend or remove it.")
+            raise InputError(f"Line {number} of {manifest} cannot be read: {fault}. Fix or remove it.")
     return b"\n".join(line for line in lines if line.strip())
 
 

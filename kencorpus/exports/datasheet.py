@@ -1,4 +1,4 @@
-"""`datasheet.md`: the tables that a paper gives of its corpus. It shows no speaker id, clip id or transcript."""
+"""`datasheet.md`: the tables that describe a corpus in a paper. It shows no speaker id, clip id or transcript."""
 
 import re
 from functools import cache
@@ -16,7 +16,7 @@ from kencorpus.reports.terminal import format_cell, format_duration
 DATASHEET_FILE = "datasheet.md"
 
 _GROUPINGS = ("language", "dialect", "gender", "type")
-# The name of a smaller group could tell who is in it, or be a person's name. Clips count only where ids are missing.
+# The name of a smaller group could identify a person. Clips are counted only if they have no speaker id.
 _FEWEST_SPEAKERS = 3
 _FEWEST_CLIPS = 20
 _MOST_GROUPS = 30
@@ -45,8 +45,8 @@ def datasheet(ledger: Ledger, record: dict[str, Any]) -> str:
         length=format_duration(kept.select(total_seconds()).item()),
         splits=pl.concat([_sizes(kept, "split"), _sizes(kept.with_columns(split=pl.lit("(all)")), "split")]),
         groups={name: _sizes(kept, name, "split") for name in known},
-        reasons=_removals(rows.filter(~_IS_KEPT)),
-        losses={name: _losses(rows, name) for name in known},
+        reasons=_drops_by_reason(rows.filter(~_IS_KEPT)),
+        drops={name: _drops_by_group(rows, name) for name in known},
         fewest_speakers=_FEWEST_SPEAKERS,
         fewest_clips=_FEWEST_CLIPS,
         most_groups=_MOST_GROUPS,
@@ -103,8 +103,8 @@ def _sizes(kept: pl.DataFrame, *by: str) -> pl.DataFrame:
     return sizes.sort(*by[:-1], held_out_rank(pl.col("split")), "split")
 
 
-def _removals(dropped: pl.DataFrame) -> pl.DataFrame:
-    """A rule of the user's own that removed only a few people may be named after one of them."""
+def _drops_by_reason(dropped: pl.DataFrame) -> pl.DataFrame:
+    """A user's rule that dropped only a few speakers is not named, because its name may be one of theirs."""
     is_named = pl.col("reason").is_in(list(REASONS)) | _IS_LARGE.over("reason")
     dropped = dropped.with_columns(reason=pl.when(is_named).then("reason").otherwise(pl.lit(_SMALL_RULES)))
     totals = dropped.group_by("reason", "split").agg(**_amounts())
@@ -112,11 +112,11 @@ def _removals(dropped: pl.DataFrame) -> pl.DataFrame:
     return totals.insert_column(1, pl.Series("meaning", map(meaning, totals["reason"]), pl.String))
 
 
-def _losses(rows: pl.DataFrame, name: str) -> pl.DataFrame:
-    removed = pl.col("duration").filter(~_IS_KEPT)
+def _drops_by_group(rows: pl.DataFrame, name: str) -> pl.DataFrame:
+    dropped = pl.col("duration").filter(~_IS_KEPT)
     totals = rows.group_by(name).agg(
-        removed.len().alias("clips removed"),
-        pl.format("{}%", (100 * removed.len() / pl.len()).round(1)).alias("of its clips"),
-        ((removed * 1e6).round().cast(pl.Int64).sum() / 3.6e9).alias("hours removed"),
+        dropped.len().alias("clips dropped"),
+        pl.format("{}%", (100 * dropped.len() / pl.len()).round(1)).alias("share of its clips"),
+        ((dropped * 1e6).round().cast(pl.Int64).sum() / 3.6e9).alias("hours dropped"),
     )
     return totals.sort(name)

@@ -1,4 +1,4 @@
-"""The OUT folder: owning it, and replacing one build with the next so that it never holds a mix of the two."""
+"""Locks the OUT folder, and replaces one build with the next so that the folder never holds a mix of the two."""
 
 import json
 import os
@@ -27,8 +27,8 @@ from kencorpus.scanner import Workspace
 from kencorpus.scanner.clip_audio import intact_files
 from kencorpus.scanner.workspace import AUDIO_FOLDER, AudioStore
 
-# Nobody edits copies of the audio, or fingerprints. They are large, so a rebuild does not look for changes in them.
-_MENDED = (".wav", ".flac", ".tar", ".flac.parquet", ".npz")
+# Nobody edits audio or audio fingerprints. These files are large, so a rebuild does not look for changes in them.
+_ALWAYS_REPLACED = (".wav", ".flac", ".tar", ".flac.parquet", ".npz")
 _OUR_AUDIO = re.compile(r"[0-9a-f]{32}\.(wav|flac)")
 _OUR_PARTIAL = re.compile(rf"\.?{_OUR_AUDIO.pattern}\.\w+{PARTIAL_SUFFIX}")
 
@@ -37,7 +37,7 @@ _OUR_PARTIAL = re.compile(rf"\.?{_OUR_AUDIO.pattern}\.\w+{PARTIAL_SUFFIX}")
 def writing_to(out: PathLike) -> Iterator[Path]:
     """Claim and lock OUT, and refuse it if a build could not be written there."""
     folder = claim_folder(user_path(out).absolute(), "build")
-    busy = f"Another build is writing to {out}. Wait for it, or name another folder."
+    busy = f"Another build is writing to {out}. Wait until it has finished, or choose another folder."
     with locked(folder, busy, reentrant=True):
         outputs.finish_swap(folder)
         StoredBuild.find(folder)  # refuses a newer format before any work is done
@@ -55,7 +55,7 @@ def finish_interrupted_swap(out: PathLike) -> None:
 
 
 def _adopt_from_0_1_0(out: Path) -> None:
-    """That release listed only the names at the top of OUT. Its build.json says what it wrote below them."""
+    """Release 0.1.0 listed only the names at the top of OUT. Its build.json lists the files in the subfolders."""
     published = out / FOLDER_MARKER / "published.json"
     if not published.exists():
         return
@@ -64,8 +64,10 @@ def _adopt_from_0_1_0(out: Path) -> None:
     for prefix in ("", f"{REFUSED_FOLDER}/") if REFUSED_FOLDER in names else ("",):
         if build := StoredBuild.find(out / prefix):
             files = {**build.files, BUILD_FILE: sha256_of(out / prefix / BUILD_FILE)}
-            receipts |= {prefix + name: [] if name.endswith(_MENDED) else [digest] for name, digest in files.items()}
-    # With build.json gone, its manifests may not be forgotten: a stale one would stand beside the next build's.
+            receipts |= {
+                prefix + name: [] if name.endswith(_ALWAYS_REPLACED) else [digest] for name, digest in files.items()
+            }
+    # Record the old manifests even if build.json is gone. Otherwise they would stay beside the next build's.
     receipts = {name: [outputs.UNKNOWN] for name in names if (out / name).is_file()} | receipts
     links = out.glob("audiofolder/*/[0-9a-f][0-9a-f]/*") if "audiofolder" in names else ()
     receipts |= {link.relative_to(out).as_posix(): [] for link in links if _OUR_AUDIO.fullmatch(link.name)}
@@ -82,7 +84,7 @@ def refuse_to_replace(clips: pl.DataFrame, out: PathLike) -> None:
     files = clips["audio_file"].drop_nulls().unique()
     places = [*files.str.replace(r"[^/\\]*$", "").unique(), *filter(os.path.islink, files)]
     if any(Path(place).resolve().is_relative_to(home) for place in places for home in ours):
-        raise InputError(f"The source's audio is in {out}, and a source is never modified. Name another OUT.")
+        raise InputError(f"The source's audio is in {out}, and a source is never modified. Build into another folder.")
 
 
 def place_audio(files: pl.DataFrame, out: Path, workspace: Workspace) -> pl.DataFrame:
@@ -107,7 +109,7 @@ def _link_files(names: list[str], cached: Path, target: Path) -> None:
 
 def _move_files(names: list[str], cached: Path, target: Path) -> None:
     target.parent.mkdir(exist_ok=True)
-    # As is usual on a first build: one rename then does for hundreds, while all other cores wait.
+    # On a first build the whole folder can move, and one rename is much faster than hundreds.
     if not target.exists() and set(os.listdir(cached)) == set(names):  # noqa: PTH208
         cached.rename(target)
         return
@@ -126,8 +128,8 @@ def link_or_copy(cached: Path, target: Path) -> None:
 
 
 def swap_in(staging: Path, out: Path, given_up: Collection[str] = ()) -> None:
-    """Old manifests leave first and new ones come last, so one build's train never stands beside another's test."""
-    outputs.swap_in(staging, out, order=_arrival_order, mended=_MENDED, given_up=given_up)
+    """Old manifests are removed first and new ones are added last, so OUT never has splits from two builds."""
+    outputs.swap_in(staging, out, order=_arrival_order, mended=_ALWAYS_REPLACED, given_up=given_up)
 
 
 def set_aside(staging: Path, out: Path) -> None:

@@ -1,4 +1,4 @@
-"""`--keep`: which further columns may go into manifests and exports, and in what form."""
+"""`--keep`: which extra columns may go into manifests and exports, and in what form."""
 
 from collections.abc import Sequence
 
@@ -15,14 +15,14 @@ _OF_A_FORMAT = (
     *("shard_id", "sampling_rate", "channel_selector", "audio_bytes", "audio_size", "corpus", "length"),
     *("spk", "dur", "uniq", "num_frames", "num_samples", "custom", "alignment"),
 )
-# A column with one of these fields' names would change which audio a row stands for, when the build is read again.
+# A column with one of these fields' names would change a row's audio or split when the build is read as a source.
 _PLACING_FIELDS = {name: FIELDS[name] for name in ("audio", "split", "decision", "channel", "offset", "start", "end")}
 # Sources give a list as text.
 _VECTOR = r"^[\[(\s]*(?:[-+]?\d*\.\d*(?:[eE][-+]?\d+)?[,;\s]+){15}"
 
 
 def kept_names(keep: Sequence[str]) -> list[str]:
-    """The names in `keep`, less those that every manifest has already, such as `speaker`."""
+    """The names in `keep`, except those that every manifest has already, such as `speaker`."""
     return [name for name in dict.fromkeys(keep) if not (name in MANIFEST and name in CLIPS)]
 
 
@@ -30,27 +30,30 @@ def check_kept_columns(clips: pl.DataFrame, keep: Sequence[str]) -> None:
     for name in kept_names(keep):
         if name not in clips.columns:
             own = [each for each in clips.columns if each not in CLIPS]
-            choices = f"The further columns are: {name_some(own, 20)}." if own else "It has no further columns."
+            choices = f"Its extra columns are: {name_some(own, 20)}." if own else "It has no extra columns."
             raise InputError(
                 f"The corpus has no column {name!r} to keep. {choices} "
-                "A source's column is read only if its header has just letters, digits and `_`."
+                "A column of the source is read only if its name has nothing but letters, digits and `_`."
             )
         if name in _LOCAL:
-            raise InputError(f"{name} cannot be kept: it tells where a file is on this machine. Keep source_file.")
+            raise InputError(
+                f"The column {name} cannot be kept, because it shows where a file is on this machine. "
+                "Keep the column source_file instead."
+            )
         if _is_reserved(name):
             raise InputError(
-                f"A column cannot be kept under the name {name!r}, which the programs that read a build would "
-                f"misread. Copy it to another name with --set 'my_column=\"{name}\"', and keep that."
+                f"A column cannot be kept under the name {name!r}, because programs that read a build would misread "
+                f"it. To keep it under another name, use --set 'my_column=\"{name}\"' --keep my_column."
             )
         if not _has_plain_values(clips[name]):
             raise InputError(
-                f"{name} cannot be kept: it holds lists or bytes, and a voice embedding could identify a speaker. "
-                "Keep only columns with one text or number in each row."
+                f"The column {name} cannot be kept, because it holds lists or bytes. These could be voice embeddings, "
+                "which can identify a speaker. Keep only columns that have one text or number in each row."
             )
 
 
 def kept_values(clips: pl.DataFrame, keep: Sequence[str]) -> list[pl.Series]:
-    """As JSON can hold them. A date becomes text, and a number that is not finite becomes null."""
+    """The kept columns in types that JSON has. A date becomes text, and a number that is not finite becomes null."""
     return [_for_json(clips[name]) for name in kept_names(keep)]
 
 

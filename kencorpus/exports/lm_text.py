@@ -24,7 +24,7 @@ from kencorpus.sources.inference.texts import plain_texts
 from kencorpus.sources.tables.tabular import read_manifest
 from kencorpus.sources.without_audio import text_batches
 
-# A row of train that was dropped for one of these reasons has held-out speech.
+# A training row that was dropped for one of these reasons contains held-out speech.
 _HELD_OUT_REASONS = ("held_out_before", "test_frozen")
 _SENTENCE = r"[^.?!\n]+"
 
@@ -33,8 +33,8 @@ _SENTENCE = r"[^.?!\n]+"
 class LmText(Printable):
     """What `lm_text` wrote to `path`.
 
-    `sources` has a row for train and for each file. Its `lines` were `rejected` by the policy, or removed as
-    `held_out`, or `written`.
+    `sources` has one row for the training labels, and one for each file. Its columns count the `lines` that were read,
+    those that the policy `rejected`, those that were removed as `held_out`, and those that were `written`.
     """
 
     path: Path
@@ -44,7 +44,7 @@ class LmText(Printable):
 
     @property
     def removed(self) -> int:
-        """How many lines were left out because they hold a held-out sentence."""
+        """How many lines were removed because they contain a held-out sentence."""
         return int(self.sources["held_out"].sum())
 
     def to_dict(self) -> dict[str, Any]:
@@ -54,13 +54,15 @@ class LmText(Printable):
 
     def __rich__(self) -> Group:
         removed = (
-            f"Removed {counted(self.removed, 'line')} with text from {counted(self.held_out_clips, 'held-out clip')}. "
-            f"A phrase of under {FEWEST_LETTERS_INSIDE} letters was removed only where it is a whole line."
+            f"Compared the lines with the transcripts of {counted(self.held_out_clips, 'held-out clip')}, "
+            f"and removed {counted(self.removed, 'line')} that matched.\n"
+            f"A transcript with fewer than {FEWEST_LETTERS_INSIDE} letters matches only a whole line, "
+            "because it may be a common phrase."
         )
         if not self.held_out_clips:
-            removed = "This build holds nothing out, so the text may have the sentences of any test set."
+            removed = "This build has no validation or test clips, so no test sentences were removed from the text."
         written = counted(int(self.sources["written"].sum()), "line")
-        wrote = f"Wrote {written} to {self.path}, under the label policy {self.policy}."
+        wrote = f"Wrote {written} to {self.path}, normalized with the policy {self.policy}."
         return Group(frame_table(self.sources), "", plain(removed), plain(wrote, "bold"))
 
 
@@ -73,22 +75,22 @@ def lm_text(
     column: str | None = None,
     policy: PolicySpec | None = None,
 ) -> LmText:
-    """Write train's labels and any outside text, one sentence a line, without the build's held-out sentences.
+    """Write text for a language model: the training labels and your own text files, without held-out sentences.
 
     Args:
         build: The folder of a build, from any release.
-        texts: Files with one sentence a line, or tables with a text column.
-        out: The file to write.
-        language: In a build of several languages, the one to write. Outside text needs it.
-        column: The header of the text column in the tables.
-        policy: The build's own policy. It is needed only if that policy runs Python code.
+        texts: Text files with one sentence on each line, or tables with a text column.
+        out: The file to write. It gets one sentence on each line.
+        language: The language to write. It is required if you give `texts` and the build has several languages.
+        column: The name of the text column in the tables.
+        policy: The build's own policy. It is needed only if that policy runs Python code, or its file is missing.
     """
     paths = list(map(user_path, [texts] if isinstance(texts, str | os.PathLike) else texts))
     if absent := [path for path in paths if not path.is_file()]:
-        raise InputError(f"{absent[0]} is not a file. Name files of text, with one sentence a line.")
+        raise InputError(f"{absent[0]} is not a file. Give text files that have one sentence on each line.")
     stored = StoredBuild.read(build)
     if not stored.is_complete:
-        raise InputError(f"The build in {build} was refused, so it has no splits. Finish the build first.")
+        raise InputError(f"The build in {build} was refused, so it has no splits. Its report.html explains why.")
     policies = _policies(stored, policy)
     languages = _languages(stored, language, has_texts=bool(paths))
     with writing_output(out) as file:
@@ -125,23 +127,29 @@ def _policies(build: StoredBuild, given: PolicySpec | None) -> Policies:
     stored = build.stored_policies
     policies = build.policies_for_rebuild(pl.Series(list(stored)), given)
     if others := [own.name for name, own in stored.items() if policies.of(name).fingerprint != own.fingerprint]:
-        raise InputError(f"This build is labelled by {others[0]}, and its text must be too. Give that policy, or none.")
+        raise InputError(
+            f"This build uses the policy {others[0]}, and the text for its language model must use the same one. "
+            "Give that policy, or leave out --policy."
+        )
     return policies
 
 
 def _languages(build: StoredBuild, asked: str | None, has_texts: bool) -> list[str]:
     present = list(build.stored_policies)
     if asked is None and has_texts and len(present) > 1:
-        raise InputError(f"This build has {name_some(present, 10)}. Name the language of the text with --language.")
+        raise InputError(
+            f"This build has several languages: {name_some(present, 10)}. "
+            "Add --language to say which one your text is in."
+        )
     if asked is None:
         return present
     if chosen := [name for name in present if name_for_code(name) == name_for_code(language_name(asked))]:
         return chosen
-    raise InputError(f"This build has no {asked}. Its languages are: {name_some(present, 10)}.")
+    raise InputError(f"This build has no clips in {asked}. Its languages are: {name_some(present, 10)}.")
 
 
 def _manifest_rows(build: StoredBuild, in_train: bool) -> pl.DataFrame:
-    """From the manifests, so that edits made by hand count."""
+    """Read from the manifests, so that edits made by hand are included."""
     names = [name for name, about in build.manifests.items() if (about.split == TRAIN) == in_train]
     frames = [conform(read_manifest(build.folder / name), MANIFEST).select("text", "language") for name in names]
     return pl.concat([pl.DataFrame(schema={"text": pl.String, "language": pl.String}), *frames])
@@ -156,10 +164,10 @@ def _held_out_sentences(build: StoredBuild, policies: Policies) -> tuple[int, pl
     corrected = clips.join(entries.filter(action="edit"), on="id").select("language", text="before")
     manifests = _manifest_rows(build, in_train=False).select("language", "text")
     raw = pl.concat([clips.select("language", text="raw_text"), corrected, manifests]).drop_nulls("text").unique()
-    # A transcript may have several sentences, each of which is a line of the outside text.
+    # A transcript may have several sentences, and each may be a separate line in the user's text.
     parts = raw.with_columns(pl.col("text").str.extract_all(_SENTENCE)).filter(pl.col("text").list.len() > 1)
     raw = pl.concat([raw, parts.explode("text")])
-    # The outside text may have a sound form of a transcript that the policy rejects.
+    # The user's text may have an undamaged copy of a transcript that the policy rejects.
     relabelled = policies.label(raw["text"], raw["language"])["text"].fill_null(raw["text"])
     labels = pl.concat([clips["text"], manifests["text"], relabelled])
     return clips.height, labels.drop_nulls().unique()

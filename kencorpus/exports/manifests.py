@@ -1,4 +1,4 @@
-"""NeMo manifests: their rows, their bytes and their fingerprints. Every further format starts from these rows."""
+"""NeMo manifests: their rows, their bytes and their fingerprints. Every export format starts from these rows."""
 
 import json
 import os
@@ -37,7 +37,7 @@ def manifest_rows(clips: pl.DataFrame, label_policy: pl.Series, output: Output) 
 
 
 def sample_count(path: str) -> int:
-    """Of one of a build's audio files. Resampling can round a manifest's duration either way, and this is exact."""
+    """The exact number of samples in a build's audio file. The manifest's duration may be off by one sample."""
     if path.endswith(".wav"):
         return (os.stat(path).st_size - WAV_HEADER_BYTES) // 2  # noqa: PTH116 - Path costs more than the call
     import soundfile

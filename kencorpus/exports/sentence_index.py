@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 # A sentence with fewer letters counts only as a whole line, because it may be a common phrase.
 FEWEST_LETTERS_INSIDE = 16
-# Any stretch of so many letters from a longer sentence counts as that sentence.
+# A longer sentence matches any line that has this many of its letters in a row.
 LETTERS_IN_A_STRETCH = 40
 
 _Integers = NDArray[np.int64]
@@ -58,7 +58,7 @@ class SentenceIndex:
         self._hashes = np.sort(np.concatenate(hashes))
 
     def without_them(self, text: Iterable[pl.Series]) -> Iterator[pl.Series]:
-        """The lines that are none of the sentences, and have no share in one of them or in a stretch of one."""
+        """The lines that do not match any of the sentences, either alone or together with the lines around them."""
         # The last lines of a batch wait for the next, since a stretch may start in them.
         waiting, was_found = pl.Series(dtype=pl.String), np.empty(0, np.bool_)
         for batch in _in_batches(text):

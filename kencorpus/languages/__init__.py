@@ -43,7 +43,7 @@ class Language:
     same_sounds: Sequence[Sequence[str]] = ()  # groups of letters that its writers interchange
 
     def with_letters(self, letters: str) -> "Language":
-        """The language of a policy whose alphabet has these further letters."""
+        """The same language, with these extra letters from a policy's alphabet."""
         special = [letter for letter in letters if not letter.isascii() and letter not in self.keys]
         capitals = [letter.upper() for letter in special if len(letter.upper()) == 1]
         return replace(

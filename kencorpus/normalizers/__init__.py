@@ -1,4 +1,4 @@
-"""Label policies: the rules that turn a raw transcript into a label, held as data and named by a fingerprint."""
+"""Label policies: the rules that turn a transcript into a label. Each is stored as data and has a fingerprint."""
 
 from kencorpus.normalizers.conditions import Flag, Reject, find_loops, is_loop
 from kencorpus.normalizers.definition import Example, Policy

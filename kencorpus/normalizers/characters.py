@@ -73,7 +73,7 @@ def whole_words(texts: Iterable[str]) -> str:
 
 
 def plain_form(text: str) -> str:
-    """What all the texts that match one pattern for raw text have in common."""
+    """The text in lower case, with `'` for every apostrophe. Texts that match one `on_raw_text` pattern share it."""
     return "".join("'" if each in APOSTROPHES else lower(each) for each in text)
 
 
@@ -97,7 +97,7 @@ def _as_typed(text: str) -> str:
 
 
 def without_plain_letters(text: str) -> str:
-    """The text less a-z and spaces. This is far quicker than a search, and leaves little to search."""
+    """The text without a-z and spaces. This is far quicker than a search, and leaves little to search."""
     return text.encode("utf-8", "surrogatepass").translate(None, _PLAIN_BYTES).decode("utf-8", "surrogatepass")
 
 

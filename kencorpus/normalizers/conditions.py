@@ -47,7 +47,7 @@ class _Test(NamedTuple):
 
 @dataclass(frozen=True)
 class Condition(Step):
-    """Fires on a text that meets its one condition. It sees the text as the earlier steps left it."""
+    """Tests one condition on the text, after the earlier steps have edited it."""
 
     code: str
     contains: Texts = field(default=(), kw_only=True)
@@ -64,12 +64,12 @@ class Condition(Step):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not compiled("[a-z][a-z0-9_]*").fullmatch(self.code):
-            raise InputError(f"'code' is {self.code!r}, and must be small letters, digits and _, such as 'too_short'.")
+            raise InputError(f"'code' is {self.code!r}. Use only lower-case letters, digits and _, as in 'too_short'.")
         if sum(bool(getattr(self, key)) for key in _CONDITIONS) != 1:
             raise InputError(f"A {self.kind} step needs exactly one of: {', '.join(_CONDITIONS)}.")
         for option, conditions in _OPTIONS.items():
             if getattr(self, option) and not any(getattr(self, key) for key in conditions):
-                raise InputError(f"'{option}' goes only with {' or '.join(map(repr, conditions))}.")
+                raise InputError(f"'{option}' can be used only with {' or '.join(map(repr, conditions))}.")
         if self.fewer_words_than == 1 or self.fewer_words_than > 100:
             raise InputError(f"'fewer_words_than' is {self.fewer_words_than}, and must be from 2 to 100.")
         if self.pattern:
@@ -144,7 +144,7 @@ class Condition(Step):
 
 @dataclass(frozen=True)
 class Reject(Condition):
-    """Reject the row, with `code` as the ledger's reason."""
+    """Reject the text. A build drops the row, and records `code` as the reason in the ledger."""
 
     kind: ClassVar[str] = "reject"
 
@@ -157,13 +157,13 @@ class Reject(Condition):
 
 @dataclass(frozen=True)
 class Flag(Condition):
-    """Keep the row, and mark it with `code` as worth a look."""
+    """Keep the row, and give it the flag `code`, so that someone can check it."""
 
     kind: ClassVar[str] = "flag"
 
 
 def is_loop(text: str) -> bool:
-    """Whether a phrase of up to 12 words comes at least 4 times in a row, filling at least 8 words.
+    """Whether a phrase of up to 12 words is repeated at least 4 times in a row, with at least 8 words in total.
 
     >>> is_loop("ber ahinya " * 4), is_loop("ee ee ee ee ber ahinya to ber")
     (True, False)
@@ -180,7 +180,7 @@ def is_loop(text: str) -> bool:
 
 
 def find_loops(texts: pl.Series) -> pl.Series:
-    """`is_loop` for each text of a column. A null is no loop."""
+    """`is_loop` for each text of a column. A null gives False."""
     words = texts.cast(pl.String).fill_null("").str.split(" ")
     suspects = words.list.len() - words.list.n_unique() >= _FEWEST_REPEATED_WORDS
     confirmed = pl.Series(list(map(is_loop, texts.filter(suspects))), dtype=pl.Boolean)

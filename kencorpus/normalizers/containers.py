@@ -39,8 +39,8 @@ class Normalizer(ABC):
     def __call__(self, texts: Any) -> Any:
         """The label of a text, or None if the text is rejected or missing.
 
-        A list, tuple, array, Polars or pandas series or Polars expression gives the same kind of thing. A dictionary,
-        such as a row or a batch of a Hugging Face dataset, gives a copy whose `text` is labelled.
+        A list, tuple, array, Polars or pandas series or Polars expression gives a result of the same type. A
+        dictionary, such as a row or a batch of a Hugging Face dataset, gives a copy with the label in `text`.
         """
         if isinstance(texts, str):
             return self._call_on_text(without_surrogates(texts))
@@ -79,13 +79,13 @@ def as_text(text: object) -> str | None:
 
 def as_column(texts: Column) -> pl.Series:
     if isinstance(texts, str):
-        raise InputError("This takes many texts, not one. Put it in a list, or use the policy's apply method.")
+        raise InputError("This method takes many texts, not one. Put the text in a list, or use policy.apply(text).")
     if _is_arrow(texts):
         texts = pl.Series(texts)
     if not isinstance(texts, pl.Series):
         return pl.Series(_each_text(texts), dtype=pl.String)
     if texts.dtype not in (pl.String, pl.Categorical, pl.Enum, pl.Null):
-        raise InputError(f"A policy labels text, and the column '{texts.name}' holds {texts.dtype}.")
+        raise InputError(f"A policy needs text, but the column '{texts.name}' holds {texts.dtype}.")
     return texts.cast(pl.String)
 
 
@@ -100,7 +100,7 @@ def column_names(table: Any) -> list[str]:
 
 def _each_text(texts: Any) -> list[str | None]:
     if is_table(texts):
-        raise InputError("This takes texts, not a table. Pass the column that holds them, as in table['sentence'].")
+        raise InputError("A policy takes texts, not a table. Pass the column that holds them, as in table['sentence'].")
     if isinstance(texts, bytes) or not isinstance(texts, Iterable):
         raise InputError(f"{texts!r:.60} is not text. Give a string, or a list or a column of strings.")
     return list(map(as_text, texts.tolist() if hasattr(texts, "tolist") else texts))

@@ -35,7 +35,7 @@ FINGERPRINTS = {
 _MAX_GATE_LENGTH = 200_000  # well within what Polars will compile
 
 FORMAT = 2
-# What a policy says besides its steps. None of it changes a label or the fingerprint.
+# The other keys of a policy. None of them changes a label or the fingerprint.
 NOTES = ("language", "same_sounds", "description", "source", "assumptions")
 
 _StepLike = Normalizer | Callable[[str], str]
@@ -43,7 +43,7 @@ _StepLike = Normalizer | Callable[[str], str]
 
 @dataclass(frozen=True)
 class Example:
-    """A text and what the policy must make of it: the label `expect`, the reason `rejected`, or both."""
+    """A test case for a policy: a text, with the expected label (`expect`), rejection reason (`rejected`) or both."""
 
     text: str
     expect: str | None = None
@@ -57,7 +57,9 @@ class Example:
             if value is not None:
                 object.__setattr__(self, key, checked(key, value, Texts if key == "flags" else str))
         if self.expect is None and self.rejected is None:
-            raise InputError(f"The example {self.text!r} needs 'expect' (its label) or 'rejected' (its reason).")
+            raise InputError(
+                f"The example {self.text!r} needs 'expect' (the expected label) or 'rejected' (the expected reason)."
+            )
 
     def failure(self, label: Label) -> str | None:
         """How the label differs from this example, if it does."""
@@ -74,9 +76,9 @@ class Example:
 class Policy(Normalizer):
     """The rules that turn a raw transcript into a label. Call it on a text, or on a list or a column of texts.
 
-    Its `steps` may also be functions from text to text, and other policies. `alphabet` lists the letters of its
-    language, and becomes the step that flags `outside_alphabet`. `same_sounds` lists the groups of letters that writers
-    interchange, for lenient scores and spelling suggestions.
+    Each item of `steps` is a step, a function from text to text, or another policy. `alphabet` lists the letters of the
+    language, and a label with any other letter gets the flag `outside_alphabet`. `same_sounds` lists groups of letters
+    that writers use for the same sound. Lenient scores and spelling suggestions use those groups.
 
     >>> from kencorpus.normalizers import Lowercase, Punctuation
     >>> mine = Policy("mine/v1", [Lowercase(), Punctuation()])
@@ -134,24 +136,24 @@ class Policy(Normalizer):
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of the steps, their versions and their parameters. Names, notes and examples do not count."""
+        """A hash of the steps, their versions and their parameters. Names, notes and examples do not affect it."""
         return fingerprint([[step.kind, step.version, step.parameters] for step in self.steps])
 
     @property
     def frozen(self) -> bool:
-        """Whether the fingerprint fixes every label, which it cannot with a Python function among the steps."""
+        """Whether the same fingerprint guarantees the same labels. It does not if a step is a Python function."""
         return not any(isinstance(step, edits.Function) for step in self.steps)
 
     @property
     def alphabet(self) -> str | None:
-        """The letters that labels are expected to hold, if the policy has a rule on them."""
+        """The letters that the policy expects in labels, or None if it does not check letters."""
         conditions = (step for step in reversed(self.steps) if isinstance(step, Condition))
         return next((step.letters_outside for step in conditions if step.letters_outside), None)
 
     def apply(self, text: str | None) -> Label:
-        """Label one text, and tell why it is rejected or flagged and which steps changed it."""
+        """Label one text. The result also has its rejection reason, its flags and the steps that changed it."""
         if not isinstance(text, str) and isinstance(text, Iterable | pl.Expr):
-            raise InputError("This takes one text. For many texts, call the policy itself, or use its label method.")
+            raise InputError("This method takes one text. For many texts, use policy(texts) or policy.label(texts).")
         return self._labeller.label(as_text(text) or "")
 
     @overload
@@ -180,7 +182,7 @@ class Policy(Normalizer):
         return self.label(texts).select(pl.when(pl.col("rejected").is_null()).then("text")).to_series()
 
     def explain(self, text: str) -> pl.DataFrame:
-        """One row a step: its `name` and `kind`, whether it `fired`, and the `text` after it."""
+        """One row for each step: its `name`, its `kind`, whether it acted (`fired`), and the `text` after it."""
         rows = []
         if self.apply(text).rejected not in (labelling.EMPTY, labelling.OVER_LIMIT):
             text = as_text(text) or ""
@@ -191,7 +193,7 @@ class Policy(Normalizer):
         return pl.DataFrame(rows, schema=schema, orient="row")
 
     def failed_examples(self) -> list[str]:
-        """A line for each of the policy's examples that does not hold."""
+        """A message for each of the policy's examples that fails."""
         return [failure for each in self.examples if (failure := each.failure(self.apply(each.text)))]
 
     def extend(
@@ -206,8 +208,8 @@ class Policy(Normalizer):
     ) -> "Policy":
         """A new policy with these steps added, and the steps named in `without` left out.
 
-        `before`, `after` or `replaces` names the step where they go. Otherwise each goes as late as it can act.
-        `notes` are as for a new Policy.
+        `before`, `after` or `replaces` names the step where they go. Otherwise each new step goes in the last place
+        where it can still have an effect. `notes` are the keyword arguments of `Policy`, such as `description`.
         """
         placed = steps_without(self.steps, without)
         placed = insert_steps(placed, _as_steps(steps), before=before, after=after, replaces=replaces)
@@ -224,7 +226,7 @@ class Policy(Normalizer):
         return min((self, *self.earlier_readings), key=differences) if built.name == self.name else self
 
     def to_dict(self) -> dict[str, Any]:
-        """The whole policy as plain data, needing no other file."""
+        """The whole policy as plain data, including the steps of any policy that it extends."""
         examples = [{key: value for key, value in vars(each).items() if value is not None} for each in self.examples]
         notes = {key: getattr(self, key) for key in NOTES}
         return {
@@ -237,7 +239,7 @@ class Policy(Normalizer):
         }
 
     def to_toml(self) -> str:
-        """A policy file that loads back to the same name and fingerprint."""
+        """The text of a policy file. Loading that file gives the same name and fingerprint."""
         record = self.to_dict()
         # Written as sections, not inline, so that people can add their own.
         sections = [(key, entry) for key in ("steps", "examples") for entry in record.pop(key)]
@@ -245,12 +247,16 @@ class Policy(Normalizer):
 
     def _check_name(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._/+-]{0,99}", self.name):
-            raise InputError(f"'name' is {self.name!r:.60}. Allowed: up to 100 of a-z, A-Z, 0-9 and . _ / + -")
+            raise InputError(
+                f"'name' is {self.name!r:.60}. It must start with a letter or digit, and have at most 100 characters. "
+                "Allowed: a-z, A-Z, 0-9 and . _ / + -"
+            )
         shipped = released_name(self.name)
         if shipped and (self.name, self.fingerprint) != (shipped, FINGERPRINTS[shipped]):
             raise InputError(
-                f"The name '{self.name}' belongs to the shipped policy {shipped} ({FINGERPRINTS[shipped]}), and this "
-                f"one ({self.fingerprint}) is not it. Give it a name of its own, such as 'my-lab/v1'."
+                f"The name '{self.name}' belongs to the shipped policy {shipped} (fingerprint "
+                f"{FINGERPRINTS[shipped]}), so your policy (fingerprint {self.fingerprint}) cannot use it. "
+                "Choose another name, such as 'my-lab/v1'."
             )
 
 
@@ -279,7 +285,9 @@ def _as_step(step: _StepLike) -> Step:
     if isinstance(step, Edit | Condition):
         return step
     if isinstance(step, type) or not callable(step):
-        raise InputError(f"{step!r:.80} is not a step. Give one such as Lowercase(), or a function from text to text.")
+        raise InputError(
+            f"{step!r:.80} is not a step. Use a step such as Lowercase(), or a function from text to text."
+        )
     return edits.Function(step)
 
 
@@ -299,20 +307,29 @@ def _checked_sounds(groups: Sequence[Texts]) -> tuple[tuple[str, ...], ...]:
         raise InputError(f"'same_sounds' is {groups!r:.60}, and must be a list of groups, such as [['l', 'r']].")
     sounds = tuple(tuple(lower(normalize(each)) for each in checked("same_sounds", group, Texts)) for group in groups)
     if repeated := [sound for sound, count in Counter(chain(*sounds)).items() if count > 1]:
-        raise InputError(f"'same_sounds' has {repeated[0]!r} twice. Put all the letters that it is like in one group.")
+        raise InputError(f"'same_sounds' has {repeated[0]!r} twice. Put all letters with the same sound in one group.")
     return sounds
 
 
 def _check_steps(steps: Sequence[Step]) -> None:
     if len(steps) > MAX_STEPS:
-        raise InputError(f"A policy has at most {MAX_STEPS} steps, not {len(steps)}. Merge some maps.")
+        raise InputError(
+            f"A policy can have at most {MAX_STEPS} steps, but this one has {len(steps)}. "
+            "Combine several words or characters steps into one step with a larger map."
+        )
     if large := [step.name for step in steps if len(step.gate) > _MAX_GATE_LENGTH]:
-        raise InputError(f"Step '{large[0]}' lists too many texts. Split it, or use a words step, which has no limit.")
+        raise InputError(f"Step '{large[0]}' lists too many texts. Divide it into several steps, or use a words step.")
     for name, count in Counter(step.name for step in steps).items():
         if count > 1:
-            raise InputError(f"Two steps are called '{name}'. Give one a 'name' of its own, or say that it 'replaces'.")
+            raise InputError(
+                f"Two steps are called '{name}'. To keep both, give one of them a different 'name'. "
+                f"To replace the first, add replaces = '{name}' to the second."
+            )
     if any(isinstance(step, edits.Mojibake) != (step.name == edits.Mojibake.kind) for step in steps):
-        raise InputError("The mojibake step, and no other, must be called 'mojibake': the ledger counts repairs by it.")
+        raise InputError(
+            "The mojibake step must have the name 'mojibake', and no other step may have that name. "
+            "The ledger uses the name to count repairs."
+        )
     check_order(steps)
 
 

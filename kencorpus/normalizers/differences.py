@@ -20,7 +20,7 @@ _OUTCOMES = ("same label", "different label", "kept by first only", "kept by sec
 
 @dataclass(frozen=True, eq=False)
 class PolicyDiff:
-    """`rows` has each text's `raw_text`, `seconds`, `outcome`, and label and reason under each policy."""
+    """The result of `diff`. `rows` has each text's `raw_text`, `seconds` and `outcome`, and both policies' results."""
 
     first: Policy
     second: Policy
@@ -75,7 +75,7 @@ def diff(
     texts: pl.Series | Iterable[str | None],
     seconds: pl.Series | Iterable[float | None] | None = None,
 ) -> PolicyDiff:
-    """Label the raw `texts` under both policies. With each text's `seconds`, hours are counted too.
+    """Label the transcripts in `texts` with both policies. If you give their durations in `seconds`, count hours too.
 
     >>> diff("kalenjin/clean-v1", "kalenjin/clean-v2", ["ak [cs]bank[cs] ko"]).word_changes().rows()
     [('cs', '', 2)]

@@ -84,7 +84,7 @@ class UnicodeForm(Edit):
 
 @dataclass(frozen=True)
 class Lowercase(Edit):
-    """Make every letter small."""
+    """Convert the text to lower case."""
 
     kind: ClassVar[str] = "lowercase"
     gate = trigger = r"[^\x00-@\[-\x7f]"
@@ -112,7 +112,7 @@ class Apostrophes(Edit):
 
 @dataclass(frozen=True, kw_only=True)
 class Punctuation(Edit):
-    """Replace punctuation and symbols, and accents that sit on no letter. `'` is left to the `quotes` step.
+    """Replace punctuation and symbols, and accents that follow no letter. The `quotes` step handles `'`.
 
     A hyphen inside a word and the separators inside a number stay, unless `keep_hyphens` or `keep_numbers` is false.
     """
@@ -153,10 +153,11 @@ class Punctuation(Edit):
 
 @dataclass(frozen=True)
 class Quotes(Edit):
-    """Remove each `'` that is a quotation mark. It stays inside a word, and at a word's end as `keep_final` says.
+    """Remove each `'` that is a quotation mark. An apostrophe inside a word always stays.
 
-    `ng` keeps it after those letters. `unpaired` keeps it unless it closes a quotation, for the Somali glottal stop.
-    `rejoin_ng` closes the gap in `maduong ' ahinya`, unless the text opens a quotation.
+    `keep_final` decides what happens at the end of a word. `ng` keeps the apostrophe after the letters ng. `unpaired`
+    keeps it unless it closes a quotation, which suits the Somali glottal stop. `none` always removes it.
+    `rejoin_ng` changes `maduong ' ahinya` to `maduong' ahinya`, unless the text has an opening quotation mark.
     """
 
     kind: ClassVar[str] = "quotes"

@@ -41,7 +41,7 @@ _ROWS_AT_ONCE = 100_000
 
 @dataclass(frozen=True)
 class Label:
-    """What a policy makes of one text. `text` is filled even when the row is rejected."""
+    """The result of a policy for one text. `text` has the label even if the text is rejected."""
 
     text: str
     rejected: str | None
@@ -77,7 +77,7 @@ class TextLabeller:
         if not self._is_not_blank(text):
             return "", _IS_EMPTY
         events = 0
-        remaining = -1  # a bit for each step that is yet to have its turn
+        remaining = -1  # a bit for each step that has not run yet
         while remaining:
             triggered = self._always
             for character in without_plain_letters(text):

@@ -1,4 +1,4 @@
-"""Markers and tags, which transcribers write about the audio and nobody says, and the steps that remove them."""
+"""The steps that remove markers and tags. Transcribers write these as notes about the audio, and nobody says them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -80,9 +80,9 @@ class Markers(Edit):
 
 @dataclass(frozen=True)
 class Tags(Edit):
-    """Remove what its form shows to be a tag, whatever its name. The words between two tags stay.
+    """Remove tags, whatever their names. The words between two tags stay.
 
-    That is one word in angle brackets, with any attributes; a pair such as `[en]` and `[/en]`; and a time stamp.
+    A tag is one word in angle brackets (with any attributes), a pair such as `[en]` and `[/en]`, or a time stamp.
 
     >>> Tags()('<UNSURE>ber</UNSURE> <lang id="sw">[en]bank[/en] [speaker 2, 00:01:02] [luongo] (Mathayo 5:3)')
     'ber bank [luongo] (Mathayo 5:3)'
@@ -91,7 +91,7 @@ class Tags(Edit):
     kind: ClassVar[str] = "tags"
     gate = trigger = r"[\[(<{]"
     unpaired: ClassVar[str] = f"{_ANGLE_TAG}|{_TIME_STAMP}"
-    """@private A pattern of the tags that need no second one."""
+    """@private A pattern for the tags that are removed even without a closing tag."""
 
     def edit(self, text: str) -> str:
         edited = compiled(self.unpaired).sub(" ", text)
@@ -125,7 +125,9 @@ def _marker_names(names: Sequence[str]) -> str:
     if any(compiled(BRACKET).search(name) for name in names):
         raise InputError("""Write each marker without its brackets, as in ["cough"].""")
     if sum(map(len, names)) > _MAX_MARKER_CHARACTERS:
-        raise InputError(f"The markers' names have over {_MAX_MARKER_CHARACTERS:,} characters in all. List fewer.")
+        raise InputError(
+            f"The marker names have over {_MAX_MARKER_CHARACTERS:,} characters in total. List fewer names."
+        )
     longest_first = sorted(names, key=lambda name: (-len(name), name))
     return "(?:" + "|".join("".join(map(_either_case, name)) for name in longest_first) + ")"
 

@@ -27,7 +27,7 @@ _MOST_EVIDENCE_OF_A_WORD = log(30)
 _EVIDENCE_OF_A_LOAN_WORD = -0.7
 _RARE_LETTER_SHARE = 0.01
 
-_STAND_IN = "ʔ"  # a letter that takes the place of `?`, which a policy would remove
+_PLACEHOLDER = "ʔ"  # a letter that takes the place of `?`, which a policy would remove
 _TOKEN_WITH_QUESTION_MARK = r"\S*\?\S*"
 
 
@@ -63,9 +63,9 @@ def find_lost_letters(raw_texts: pl.Series, labels: pl.Series, policy: Policy) -
     if tokens.is_empty():
         return is_lost
     distinct = tokens["token"].unique()
-    # A recipe knows a Python function only by what it made of the real texts, so these made-up ones go around it.
+    # A recipe stores a Python step's results only for the real texts, so these altered texts must skip such steps.
     without_python = Policy("without_python", [step for step in policy.steps if not isinstance(step, Function)])
-    words = _words(without_python.label(distinct.str.replace_all("?", _STAND_IN, literal=True))["text"])
+    words = _words(without_python.label(distinct.str.replace_all("?", _PLACEHOLDER, literal=True))["text"])
     vocabulary = _Vocabulary(labels, labels.gather(rows))
     damaged = distinct.filter(pl.Series([any(map(vocabulary.lacks_a_letter, each)) for each in words.to_list()]))
     found = tokens.filter(pl.col("token").is_in(damaged.implode()))["row"].unique()
@@ -76,7 +76,7 @@ class _Vocabulary:
     """The words of a corpus, and the letters with which they end."""
 
     def __init__(self, labels: pl.Series, with_question_marks: pl.Series) -> None:
-        # A damaged row would vouch for its own broken words.
+        # Leave out the rows with a `?`. Otherwise their damaged words would count as known words.
         others = labels.filter(~labels.is_in(with_question_marks.implode()))
         words = _word_counts(others)["word"]
         self._words = set(words)
@@ -84,8 +84,8 @@ class _Vocabulary:
         self._endings = set(words.str.tail(2))
 
     def lacks_a_letter(self, word: str) -> bool:
-        parts = [part for part in word.split(_STAND_IN) if part]
-        if _STAND_IN not in word or len(word) > _LONGEST_WORD or self._words.issuperset(parts):
+        parts = [part for part in word.split(_PLACEHOLDER) if part]
+        if _PLACEHOLDER not in word or len(word) > _LONGEST_WORD or self._words.issuperset(parts):
             return False
         # An encoding loses no plain letter, so a rare word before a question mark is not enough to suspect one.
         may_be_plain = any(part[-2:] not in self._endings for part in parts)
@@ -94,7 +94,7 @@ class _Vocabulary:
 
     def _is_known_with(self, word: str, letter: str) -> bool:
         """Each mark may be a letter. A run of them may be one letter's bytes, or end with a real question mark."""
-        readings = (word.replace(_STAND_IN, letter), word.replace(_STAND_IN * 2, letter).rstrip(_STAND_IN))
+        readings = (word.replace(_PLACEHOLDER, letter), word.replace(_PLACEHOLDER * 2, letter).rstrip(_PLACEHOLDER))
         return not self._words.isdisjoint(readings)
 
 

@@ -28,7 +28,7 @@ _PATTERN_PART = regex.compile(
     r"|(?P<character>\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|\\[pPN]\{[^}]*\}|\\x\w{2}|\\u\w{4}|\\U\w{8}|\\.|.)",
     regex.DOTALL,
 )
-# To stand for a class, take the first of these that it matches. The ones that most often reach a label come first.
+# As a sample of a class, take the first of these that it matches. The ones that most often reach a label come first.
 _LABEL_CHARACTERS = f"{ascii_lowercase}{digits} ĩũ'"
 _RAW_CHARACTERS = f"!%,.{ascii_uppercase}" + "".join(
     map(chr, [*range(0x21, 0x370), *range(0x2000, 0x2200), 0xFFFD, 0x1F600])
@@ -44,10 +44,10 @@ def insert_steps(
     *,
     as_in_format_1: bool = False,
 ) -> list[Step]:
-    """Insert steps at the named place, or else as late as they can act.
+    """Insert steps at the named place, or else at the last place where they can still have an effect.
 
-    Edits go after the last edit, so that they see clean text and the final checks see their result. A rule on something
-    that is gone by then moves up to where it is still there.
+    Edits go after the last edit, so that they see clean text and the final checks see their result. A step that looks
+    for something that an earlier step removes is moved before that step.
     """
     places = {"before": before, "after": after, "replaces": replaces}
     given = [(key, name) for key, name in places.items() if name is not None]
@@ -97,8 +97,9 @@ def check_order(steps: Sequence[Step]) -> None:
         if blocked:
             sought, earlier = blocked[0]
             raise InputError(
-                f"Step '{step.name}' looks for {sought}, which cannot occur after step '{earlier.name}'. Add it with "
-                "`extend`, or in a file that `extends` a policy, and name no place: it then goes where it can act."
+                f"Step '{step.name}' looks for {sought}, which cannot occur after step '{earlier.name}'. Move it "
+                f"before '{earlier.name}'. If you are extending a policy, you can instead leave out 'before', 'after' "
+                "and 'replaces', and kencorpus will choose a place where the step works."
             )
         in_force = [earlier for earlier in in_force if not _may_undo(step, earlier)]
         if isinstance(step, _CLEANING_STEPS):
@@ -150,18 +151,18 @@ def _place_for(text: str, step: Step, earlier: Sequence[Step], as_in_format_1: b
     place = next(removing, len(earlier))
     if not isinstance(step, Edit):
         return place
-    # An edit that mends a text goes before the rejection of that text, and also before its flag if it has to move.
+    # An edit that fixes a text goes before the step that rejects that text. If it must move, it goes before flags too.
     checks = (Reject, Flag) if place < len(earlier) else (Reject,)
     last_edit = max((index for index, each in enumerate(earlier) if isinstance(each, Edit)), default=0)
-    objecting = (
+    matching = (
         index
         for index, each in enumerate(earlier[: min(place, last_edit)])
-        if isinstance(each, checks) and _objects_to(each, text if isinstance(step, Words) else f"a{text}a")
+        if isinstance(each, checks) and _matches(each, text if isinstance(step, Words) else f"a{text}a")
     )
-    return next(objecting, place)
+    return next(matching, place)
 
 
-def _objects_to(condition: Condition, text: str) -> bool:
+def _matches(condition: Condition, text: str) -> bool:
     looks_for_a_text = condition.contains or condition.markers or condition.has == "lost_letter"
     return bool(looks_for_a_text) and condition.on_text(text)[1]
 

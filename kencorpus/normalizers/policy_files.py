@@ -28,7 +28,7 @@ from kencorpus.normalizers.placement import insert_steps, numbered, steps_withou
 from kencorpus.normalizers.replacements import Characters, Replace, Words
 from kencorpus.normalizers.step import Step, checked
 
-_StandIn = Callable[[str, str, str], Function]
+_FunctionFactory = Callable[[str, str, str], Function]
 
 _GENERIC = "generic"
 
@@ -51,7 +51,7 @@ def policy(spec: PathLike | Policy) -> Policy:
     if isinstance(spec, Policy):
         return spec
     if not isinstance(spec, str | os.PathLike):
-        raise InputError(f"{spec!r:.60} is not a policy. Give a name, a language, a file or a Policy.")
+        raise InputError(f"{spec!r:.60} is not a policy. Give a policy's name, a language, a file or a Policy object.")
     return _find(spec, Path(), parents=0)
 
 
@@ -66,14 +66,14 @@ def shipped_policies() -> list[Policy]:
     return [_shipped(name) for name in FINGERPRINTS]
 
 
-def policy_with_functions(file: Path, stand_in: _StandIn) -> Policy:
-    """Read a policy file that has Python steps. `stand_in` makes each from its name, function name and code digest."""
+def policy_with_functions(file: Path, make_function: _FunctionFactory) -> Policy:
+    """Read a policy file that has Python steps. `make_function` gets each step's name, function name and hash."""
     with _errors_prefixed(str(file)):
-        return _parse(read_text(file), lambda parent: _find(parent, file.parent, 1), stand_in)
+        return _parse(read_text(file), lambda parent: _find(parent, file.parent, 1), make_function)
 
 
 def alphabet(language: str | None) -> str | None:
-    """The small letters and accents of a language, loan letters included, or None if kencorpus has no list.
+    """A language's lower-case letters and accents, including those of loan words. None if kencorpus has no list.
 
     >>> alphabet("kik")
     'abcdefghijklmnopqrstuvwxyzĩũ'
@@ -101,7 +101,7 @@ def known_markers() -> tuple[str, ...]:
 
 
 def find_markers(texts: pl.Series) -> pl.Series:
-    """For each text, the list of known markers in it as they were typed, mistyped ones too.
+    """For each text, the list of known markers in it, exactly as typed. Mistyped markers are included.
 
     >>> find_markers(pl.Series(["ak [CS]bank[cs ko (HIV)", None])).to_list()
     [['[CS]', '[cs'], []]
@@ -124,7 +124,7 @@ def _find(spec: PathLike, folder: Path, parents: int) -> Policy:
             f"Allowed: a TOML file, a language that has a standard policy, or one of {', '.join(FINGERPRINTS)}."
         )
     if parents > _MAX_PARENTS:
-        raise InputError("'extends' goes round in a circle. Make it name a policy that does not extend this one.")
+        raise InputError("These policy files extend each other in a circle. Change 'extends' in one of them.")
     text = read_text(path)
     with _errors_prefixed(str(path), when=parents < 2):
         return _parse(text, lambda parent: _find(parent, path.parent, parents + 1))
@@ -136,13 +136,13 @@ def _shipped(name: str) -> Policy:
     return _parse(file.read_text(encoding="utf-8"), policy)
 
 
-def _parse(text: str, find: Callable[[str], Policy], stand_in: _StandIn | None = None) -> Policy:
+def _parse(text: str, find: Callable[[str], Policy], make_function: _FunctionFactory | None = None) -> Policy:
     record = _read_record(text)
     readings: dict[str, Policy] = {}
     errors = []
     for parent, version in _meanings(record, find):
         try:
-            reading = _policy_of(record, parent, version, stand_in)
+            reading = _policy_of(record, parent, version, make_function)
         except InputError as error:
             errors.append(error)
         else:
@@ -171,12 +171,14 @@ def _meanings(record: dict[str, Any], find: Callable[[str], Policy]) -> list[tup
     return list(product(parents, [record["format"]] if "format" in record else [FORMAT, 1]))
 
 
-def _policy_of(record: dict[str, Any], parent: Policy | None, version: int, stand_in: _StandIn | None) -> Policy:
+def _policy_of(
+    record: dict[str, Any], parent: Policy | None, version: int, make_function: _FunctionFactory | None
+) -> Policy:
     steps = steps_without(parent.steps if parent else (), record.get("without", ()))
     for number, entry in _entries(record, "steps"):
         with _errors_prefixed(f"step {number}"):
             where = {key: checked(key, entry.pop(key), str) for key in _PLACES if key in entry}
-            step = _parse_step(entry, stand_in)
+            step = _parse_step(entry, make_function)
             is_placed = parent or where
             steps = insert_steps(steps, [step], **where, as_in_format_1=version == 1) if is_placed else [*steps, step]
             steps = numbered(steps)
@@ -186,7 +188,7 @@ def _policy_of(record: dict[str, Any], parent: Policy | None, version: int, stan
     if record.get("fingerprint", loaded.fingerprint) != loaded.fingerprint:
         raise InputError(
             f"'fingerprint' is {record['fingerprint']!r}, but the steps give '{loaded.fingerprint}'. If you changed "
-            "them on purpose, give the policy a new name and update or remove that line."
+            "the steps on purpose, give the policy a new name, and update or remove the 'fingerprint' line."
         )
     return loaded
 
@@ -195,7 +197,7 @@ def _read_record(text: str) -> dict[str, Any]:
     try:
         record = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"This is not valid TOML: {error}. Mend that line.") from error
+        raise InputError(f"This is not valid TOML: {error}. Fix that line.") from error
     check_format_version("The policy", checked("format", record.get("format", FORMAT), int), FORMAT)
     _check_keys(record, _KEYS, required=["name"])
     if "steps" not in record and "extends" not in record and "fingerprint" not in record:
@@ -225,15 +227,15 @@ def _errors_prefixed(where: str, when: bool = True) -> Iterator[None]:
         raise InputError(f"{where}: {error}" if when else str(error)) from error
 
 
-def _parse_step(entry: dict[str, Any], stand_in: _StandIn | None) -> Step:
+def _parse_step(entry: dict[str, Any], make_function: _FunctionFactory | None) -> Step:
     kind = entry.pop("step", None)
-    if kind == Function.kind and stand_in:
+    if kind == Function.kind and make_function:
         function = str(entry.get("function"))
-        return stand_in(str(entry.get("name", function)), function, str(entry.get("code")))
+        return make_function(str(entry.get("name", function)), function, str(entry.get("code")))
     if kind == Function.kind:
         raise InputError(
-            f"It records the Python function {entry.get('function')!r}, and kencorpus never runs code named in a file. "
-            "Build the policy again in Python and pass that object, or name another policy."
+            f"This step is the Python function {entry.get('function')!r}, and kencorpus never runs code that a file "
+            "names. Create the policy again in Python and pass the Policy object, or use another policy."
         )
     step_type = next((each for each in _STEP_TYPES if each.kind == kind), None)
     if step_type is None:
@@ -241,7 +243,7 @@ def _parse_step(entry: dict[str, Any], stand_in: _StandIn | None) -> Step:
         raise InputError(f"'step' is {found}. Allowed: {', '.join(each.kind for each in _STEP_TYPES)}.")
     if (version := entry.pop("version", step_type.version)) != step_type.version:
         raise InputError(
-            f"'version' is {version!r}. Allowed: {step_type.version}. A later one needs a newer kencorpus."
+            f"'version' is {version!r}. Allowed: {step_type.version}. For a higher version, upgrade kencorpus."
         )
     _check_fields(entry, step_type, also=("step", "version", *_PLACES))
     return step_type(**entry)

@@ -17,7 +17,7 @@ _MOST_SECONDS_A_TEXT = 2
 
 @dataclass(frozen=True)
 class _Mapping(Edit):
-    """With `on_raw_text`, a small letter also matches its capital, and `'` matches any apostrophe."""
+    """With `on_raw_text`, a lower-case letter also matches its capital, and `'` matches any apostrophe."""
 
     map: TextMap
     on_raw_text: bool = field(default=False, kw_only=True)
@@ -77,7 +77,7 @@ class Characters(_Mapping):
 class Words(_Mapping):
     """Replace whole words or phrases, longest first and in one pass.
 
-    Words are what spaces separate. With `on_raw_text`, punctuation ends a word too.
+    Words are separated by spaces. With `on_raw_text`, punctuation ends a word too.
     """
 
     kind: ClassVar[str] = "words"
@@ -138,8 +138,8 @@ class Replace(Edit):
         super().__post_init__()
         if not self.pattern or "\b" in self.pattern:
             raise InputError(
-                f"'pattern' is {self.pattern!r:.60}, which is empty or holds a backspace. "
-                r"""Write it as r"\bword" in Python, and as '\bword' in a policy file."""
+                f"'pattern' is {self.pattern!r:.60}, which is empty or holds a backspace character. "
+                r"""For a word boundary, write r"\bword" in Python, and '\bword' in a policy file."""
             )
         try:
             groups = self._pattern.groups, self._pattern.groupindex
@@ -174,6 +174,6 @@ class Replace(Edit):
         except TimeoutError as error:
             raise InputError(
                 f"Step '{self.name}' took over {_MOST_SECONDS_A_TEXT} s on {text!r:.60}. "
-                "Simplify its pattern: a repeat inside a repeat, such as (a+)+, can take for ever."
+                "Simplify its pattern: a repeat inside a repeat, such as (a+)+, can be extremely slow."
             ) from error
         return text if edited == text else collapse_spaces(characters.recomposed(text, edited))

@@ -22,18 +22,20 @@ _TRAITS = ("speaker", "dialect")
 _EXAMPLE_LENGTH = 60
 _ROWS_AT_ONCE = 20_000
 _DRAFT_NOTE = (
-    "A draft, for a speaker of the language to edit. Each line rewrites a spelling as the commonest one of its group. "
-    "Two spellings may be two words, and the commonest may be the wrong one: delete a line, or swap its sides. "
-    "A line starts with # where each speaker has both spellings, or where a tilde tells words apart."
+    "This is a draft. Ask a speaker of the language to check it before you use it. Each line under [steps.map] changes "
+    "a rarer spelling into the most common spelling of its group. If the two are different words, delete the line. If "
+    "the rarer spelling is the right one, swap the two. A line that starts with # is switched off, because the two "
+    "are probably different words: every speaker who uses the rarer one uses both, or they differ by a tilde."
 )
 
 
 @dataclass(frozen=True, eq=False)
 class Spellings:
-    """`table` has a row for each spelling. The groups whose minority spellings occur most often come first.
+    """The result of `suggest`. `table` has one row for each spelling, starting with the groups that vary most often.
 
-    Its columns are `group` (the commonest spelling), `spelling`, `count`, `differs_by`, `speakers`, `speakers_of_both`
-    (those who also have the commonest), `dialects` (the count in each) and `example`.
+    Its columns are `group` (the most common spelling), `spelling`, `count`, `differs_by`, `speakers`,
+    `speakers_of_both` (the speakers who also use the most common spelling), `dialects` (the count in each dialect) and
+    `example`.
     """
 
     table: pl.DataFrame
@@ -47,7 +49,7 @@ class Spellings:
 
     @property
     def minority_share(self) -> float:
-        """The share of all words that are not the commonest of their group."""
+        """The share of all words that use one of the rarer spellings of a group."""
         return float(self.minority["count"].sum()) / max(self.words, 1)
 
     def summary(self, groups: int = 15) -> pl.DataFrame:
@@ -77,7 +79,7 @@ class Spellings:
         }
 
     def draft(self) -> str:
-        """A policy file that would rewrite minority spellings, each with its evidence in a comment."""
+        """The text of a policy file that replaces the rarer spellings. A comment on each line gives the evidence."""
         lines = [f"# {line}" for line in textwrap.wrap(_DRAFT_NOTE, 100)]
         name = "spelling-draft/v1"
         if self.policy.name in FINGERPRINTS:
@@ -117,13 +119,13 @@ def suggest(
     language: str | None = None,
     min_count: int = 3,
 ) -> Spellings:
-    """Find likely spelling variants. Nothing is applied, since two spellings may be two words.
+    """Find likely spelling variants. No text is changed, because two spellings may be different words.
 
     Args:
         rows: A list or a column of texts. Or a table with `raw_text` or `text`, and `speaker` and `dialect` where they
             are known, such as `corpus.table`.
-        policy: What labels the texts first, by default the language's standard policy. The draft extends it.
-        language: Whose interchangeable letters to allow for. The default is the policy's.
+        policy: The policy that is applied first, and that the draft extends. The default is the language's standard.
+        language: The language whose `same_sounds` letters count as variants. The default is the policy's language.
         min_count: How often a spelling must occur to be listed.
     """
     policy = policy_files.standard_policy(language) if policy is None else policy_files.policy(policy)

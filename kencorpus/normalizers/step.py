@@ -26,16 +26,17 @@ _EXPECTED: dict[Any, str] = {
     str: "text in quotes",
     bool: "true or false",
     int: "a whole number",
-    Texts: 'a list of texts, none empty, such as ["a", "b"]',
+    Texts: 'a list of non-empty texts, such as ["a", "b"]',
     TextMap: 'a table of texts with no empty key, such as { "a" = "b" }',
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class Step(Normalizer):
-    """`name` identifies the step in a label's `steps`. `version` rises if the same parameters give other labels.
+    """One rule of a policy. `name` identifies the step in a label's `steps`.
 
-    Call a step as you would a policy. An edit gives the edited text, and a rejection gives None where it fires.
+    You can call a step in the same way as a policy. An edit gives the edited text, and a `Reject` step gives None for a
+    text that it rejects. `version` increases if a release gives different labels for the same parameters.
     """
 
     kind: ClassVar[str]

@@ -1,6 +1,6 @@
-"""Assertions with which users verify their own policy and manifests, under pytest or anywhere else.
+"""Assertions for testing your own policy and manifests, with pytest or without it.
 
-Each raises AssertionError with the rows at fault. A check that has no data to check fails.
+Each raises AssertionError and shows the rows that failed. A check that has no data to check fails.
 """
 
 from collections.abc import Iterable, Sequence
@@ -26,11 +26,11 @@ Manifests = PathLike | Sequence[PathLike]
 
 
 def assert_examples_hold(policy: PathLike | Policy, examples: Iterable[Example] = ()) -> None:
-    """The policy's own examples, and any given here, come out as they say.
+    """Check that the policy gives the expected result for its own examples, and for any that you give here.
 
     Args:
         policy: A policy, its name or its file.
-        examples: Further texts, each with its expected label or rejection.
+        examples: More texts, each with its expected label or rejection.
     """
     rules = normalizers.policy(policy)
     cases = [*rules.examples, *examples]
@@ -40,23 +40,29 @@ def assert_examples_hold(policy: PathLike | Policy, examples: Iterable[Example] 
 
 
 def assert_fingerprint(policy: PathLike | Policy, expected: str) -> None:
-    """The policy's steps are still the ones that had this fingerprint.
+    """Check that the policy has this fingerprint, which means that its steps have not changed.
 
     Args:
         policy: A policy, its name or its file.
         expected: The fingerprint, as `kencorpus policy show` prints it.
     """
     rules = normalizers.policy(policy)
-    _require(rules.frozen, f"{rules.name} has a Python function among its steps, so no fingerprint fixes its labels.")
+    _require(
+        rules.frozen,
+        f"A step of {rules.name} is a Python function, so its fingerprint cannot guarantee the same labels.",
+    )
     _require(
         rules.fingerprint == expected,
-        f"The fingerprint of {rules.name} is {rules.fingerprint}, not {expected}. Scores under the two are not "
-        "comparable: if the change is meant, give the policy a new name and pin the new fingerprint.",
+        f"The fingerprint of {rules.name} is {rules.fingerprint}, not {expected}. Its steps have changed, so new "
+        "scores cannot be compared with earlier ones. If you changed the steps on purpose, give the policy a new name "
+        "and put the new fingerprint in this test.",
     )
 
 
 def assert_labels_follow(manifests: Manifests, policy: PolicySpec) -> None:
-    """Each row's `text` is what the policy makes of its `raw_text` (or of `text` itself), and none is rejected.
+    """Check that the policy turns each row's `raw_text` into its `text`, and rejects no row.
+
+    For a row with no `raw_text`, the policy must leave `text` unchanged.
 
     Args:
         manifests: A build, a folder of `.jsonl` files, or a list of files.
@@ -70,9 +76,10 @@ def assert_labels_follow(manifests: Manifests, policy: PolicySpec) -> None:
 
 
 def assert_no_markers(manifests: Manifests, forbidden: Sequence[str] = ()) -> None:
-    """No label holds a known marker, the bare word that one leaves when it loses its brackets, or a `forbidden` phrase.
+    """Check that no label contains a known marker, such as `[cs]`, or a `forbidden` phrase.
 
-    A bare `cs` may be speech, so it counts only if `raw_text` shows that it was a marker, or if it is `forbidden`.
+    A marker without its brackets, such as `cs`, may be a spoken word. It fails the check only if `raw_text` shows that
+    it was a marker, or if it is `forbidden`.
 
     Args:
         manifests: A build, a folder of `.jsonl` files, or a list of files.
@@ -88,12 +95,12 @@ def assert_no_markers(manifests: Manifests, forbidden: Sequence[str] = ()) -> No
 
 
 def assert_splits_disjoint(manifests: Manifests, *, speakers: bool = True, texts: bool = False) -> None:
-    """The leak checks of `audit` pass. Where the audio is absent, its paths are compared.
+    """Check that no recording is in two splits, as `audit` does. If audio files are missing, compare their paths.
 
     Args:
         manifests: A build, a folder of `.jsonl` files, or a list of files.
-        speakers: No speaker is in two splits. Rows with no speaker fail, since they could hide an overlap.
-        texts: No label is in two splits.
+        speakers: Also check that no speaker is in two splits. A row with no speaker id fails this check.
+        texts: Also check that no label is in two splits.
     """
     rows = _read_manifests(manifests)
     report = audit(rows["manifest"].unique(maintain_order=True).to_list())

@@ -51,7 +51,7 @@ _SPEAKER_COLUMNS = ("recorder_uuid", "language", "dialect", "countyName", "owner
 
 @dataclass(frozen=True)
 class Clip:
-    """One row of a shard. `split` is `train`, `dev` or `dev_test`, and `seconds` is what the CSV will claim."""
+    """One row of a shard. `split` is `train`, `dev` or `dev_test`, and `seconds` is the duration in the CSV."""
 
     id: str
     text: str | None
@@ -78,7 +78,7 @@ class Fault:
 
 
 def make_clips(clips: int = 24, faults: Faults = (), seed: int = 0, seconds: float = 1.5) -> list[Clip]:
-    """`clips` good clips from twelve speakers, and one more for each fault, with an id such as `silent_audio-0`."""
+    """Make `clips` good clips from twelve speakers, and one for each fault, with an id such as `silent_audio-0`."""
     counts = dict(faults) if isinstance(faults, Mapping) else dict.fromkeys(faults, 1)
     if unknown := sorted(counts.keys() - FAULTS.keys()):
         raise InputError(f"There is no fault {unknown[0]!r}. Choose from: {', '.join(FAULTS)}.")
@@ -97,14 +97,14 @@ def make_clips(clips: int = 24, faults: Faults = (), seed: int = 0, seconds: flo
 def make_corpus(
     root: PathLike, clips: int = 24, faults: Faults = (), seed: int = 0, language: str = "Kalenjin"
 ) -> Path:
-    """Write `make_clips` as an ANV tree. Its words are made up and its sound is not speech.
+    """Write a synthetic corpus in the layout of African Next Voices. Its words are made up, and it has no real speech.
 
     Args:
         root: The folder to write.
         clips: How many good clips.
         faults: Names from `FAULTS`, or a count for each. Each adds a faulty clip.
-        seed: Decides the words and sounds.
-        language: What its rows say that they are in.
+        seed: The random seed for the words and sounds.
+        language: The language name to write in each row.
     """
     made = make_clips(clips, faults, seed)
     if known_language(language) == "kikuyu":
@@ -113,7 +113,7 @@ def make_corpus(
 
 
 def write_demo_source(root: Path) -> Path:
-    """Write the demo's corpus, with every fault that a build survives. An existing one is kept, with its edits."""
+    """Write the demo's corpus, with every fault that does not stop a build. If it exists, leave it unchanged."""
     if root.exists():
         return root
     faults = {name: _COMMON_FAULTS.get(name, 1) for name in FAULTS if name != "shared_speaker"}

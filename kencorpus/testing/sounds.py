@@ -15,9 +15,9 @@ _ENCODERS = {"webm": ("webm", "libopus", 48_000), "m4a": ("ipod", "aac", None), 
 
 
 def voice(seconds: float = 1.0, seed: int = 0, rate: int = ANV_RATE) -> Samples:
-    """Buzzing syllables of random length, pitch and timbre, over a little noise.
+    """Make a synthetic recording: buzzing syllables of random length, pitch and timbre, with a little noise.
 
-    Each seed, length and rate gives a different recording, which does not match any other by its sound.
+    Each seed, length and rate gives a different recording, so the duplicate check never matches two of them.
     """
     length = round(seconds * rate)
     random = np.random.default_rng([seed, length, rate])
@@ -31,7 +31,7 @@ def voice(seconds: float = 1.0, seed: int = 0, rate: int = ANV_RATE) -> Samples:
 
 
 def wav_bytes(samples: Samples, rate: int = ANV_RATE) -> bytes:
-    """A 16-bit WAV file. Give two dimensions for several channels."""
+    """A 16-bit WAV file. For several channels, give an array with one column for each."""
     return wav.header(samples.nbytes, rate, channels=1 if samples.ndim == 1 else samples.shape[1]) + samples.tobytes()
 
 

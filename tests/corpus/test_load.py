@@ -52,7 +52,7 @@ def test_clips_have_their_audio_and_fields(corpus, audio_format, tmp_path, monke
 
 def test_splits_go_by_their_usual_names(built):
     assert kc.load(built, "dev")[0]["id"] == "c0"
-    with pytest.raises(InputError, match=r"has no split 'test'\. It has: train, validation"):
+    with pytest.raises(InputError, match=r"has no split 'test'\. Its splits are: train, validation"):
         kc.load(built, "test")
 
 

@@ -19,9 +19,9 @@ def test_a_source_s_column_is_written_only_when_kept(odd_build):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("Notes", "further columns are: note"),
-        ("embedding", "could identify a speaker"),
-        ("vector", "could identify a speaker"),
+        ("Notes", "extra columns are: note"),
+        ("embedding", "can identify a speaker"),
+        ("vector", "can identify a speaker"),
         ("audio_file", "on this machine"),
         *((name, "another name") for name in ("prompt_mode", "offset", "file_name", "shard_id", "dur", "../x")),
     ],

@@ -38,7 +38,7 @@ def test_held_out_sentences_leave_train_and_the_outside_text(odd_build, write, t
         result = cli("lm-text", odd_build.out, text, "-o", tmp_path / "lm.txt", "--json").json
     assert lines(tmp_path / "lm.txt") == TRAIN + CLEAN
     assert [list(row.values())[1:] for row in result["sources"]] == [[4, 0, 1, 3], [8, 1, 5, 2]]
-    assert "Removed 6 lines" in repr(kc.lm_text(odd_build.out, text, out=tmp_path / "lm.txt"))
+    assert "removed 6 lines" in repr(kc.lm_text(odd_build.out, text, out=tmp_path / "lm.txt"))
     assert "will not be overwritten" in cli("lm-text", odd_build.out, text, "-o", text).err
 
 

@@ -111,7 +111,7 @@ def test_no_spelling_of_a_shipped_name_can_be_borrowed(load, name):
         ("step = []", "'step' is not a key here. Allowed: format, name"),
         ("steps = 3", r"start each with \[\[steps\]\]"),
         ('extends = "kikuyo"', "'kikuyo' is neither.*kikuyu/standard-v1"),
-        ('extends = "policy.toml"', "goes round in a circle"),
+        ('extends = "policy.toml"', "extend each other in a circle"),
         ('extends = "luo"\nwithout = "loop"', "'without' is 'loop', and must be a list"),
         ('extends = "luo"\nwithout = ["lop"]', "'lop', which is not a step. Allowed: mojibake"),
         ('extends = "luo"\nsteps = [{ step = "hyphens" }]', "Two steps are called 'hyphens'"),

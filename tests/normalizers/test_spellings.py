@@ -37,7 +37,7 @@ def test_variants_come_with_their_counts_speakers_dialects_and_an_example(cli, s
 
 def test_the_draft_is_a_policy_and_an_edited_one_is_never_overwritten(cli, source, tmp_path):
     shown = cli("policy", "suggest", source)
-    assert "Kipsigis 1, Nandi 3" in shown.out and "Nothing was changed" in shown.out
+    assert "Kipsigis 1, Nandi 3" in shown.out and "Your corpus was not changed" in shown.out
     draft = tmp_path / "spelling-draft.toml"
     assert kc.policy(draft).apply("Pik tukul eng kaa").text == "bik tugul eng' kaa"
     draft.write_text(edited := draft.read_text().replace('"pik" =', '# "pik" ='))

@@ -1,4 +1,4 @@
-"""Further formats, written beside the plain manifests and audio that every build has."""
+"""The export formats. One is written in addition to the manifests and audio that every build has."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -32,8 +32,8 @@ FORMATS: dict[Format, ExportFormat] = {
         FormatCheck(
             "tarred_shards",
             tarred.tarred_faults,
-            if_none="All {rows:,} rows are in their tar files, and every member is in its manifest.",
-            if_some="In the shards",
+            if_none="All {rows:,} clips are in the tar files, and each tar file matches its manifest.",
+            if_some="The tarred shards have these faults",
         ),
     ),
     "lhotse": ExportFormat(lhotse.write_cuts),
@@ -44,8 +44,8 @@ FORMATS: dict[Format, ExportFormat] = {
         FormatCheck(
             "audiofolder",
             audiofolder.audiofolder_faults,
-            if_none="All {rows:,} files of the audio folder equal the build's.",
-            if_some="Missing or changed",
+            if_none="All {rows:,} audio files in audiofolder/ are the same as those in audio/.",
+            if_some="These audio files are missing or changed",
         ),
     ),
 }

@@ -66,9 +66,9 @@ def write_audiofolder(export: Export) -> None:
 
 
 def _places(splits: Iterable[str]) -> dict[str, dict[str, str]]:
-    """Each split's `folder`, and its `name` in `datasets`, which allows no hyphen and keeps `all` for itself.
+    """Each split's `folder`, and its `name` in `datasets`, which allows no hyphen and reserves the name `all`.
 
-    Where the card is not read, `datasets` goes by words in folder names, and would add `train_extra/` to train.
+    Without the card, `datasets` guesses splits from folder names, and would add `train_extra/` to train.
     """
     places, taken, numbers = {}, {"all"}, itertools.count(1)
     for split in splits:

@@ -39,7 +39,7 @@ def _kaldi_ids(rows: pl.DataFrame) -> list[pl.Series]:
 
 
 def _safe_names(names: pl.Series, forbidden: str) -> pl.Series:
-    """Forbidden characters become `_`. A changed name that then equals another gets a hash of what it was.
+    """Forbidden characters become `_`. A changed name that then equals another gets a hash of its old name.
 
     >>> _safe_names(pl.Series(["a b", "a_b", "c|d"]), _NOT_IN_AN_ID).to_list()
     ['a_b_8044f8a6', 'a_b', 'c_d']
@@ -70,7 +70,7 @@ def _write_folder(rows: pl.DataFrame, kept: list[str], folder: Path) -> None:
         pl.col("_utterance").str.join(" "), gender=pl.when(gender.n_unique() == 1).then(gender.first())
     )
     _write_table(speakers["_speaker"], speakers["_utterance"], folder / "spk2utt")
-    # Kaldi refuses this file unless it says `f` or `m` of every speaker.
+    # Kaldi refuses this file unless it has `f` or `m` for every speaker.
     if not speakers["gender"].has_nulls():
         _write_table(speakers["_speaker"], speakers["gender"], folder / "spk2gender")
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from kencorpus.audio.conversion import encode
 from kencorpus.base.files import write_atomically
 from kencorpus.base.progress import progress
-from kencorpus.exports.formats.tarred import deal
+from kencorpus.exports.formats.tarred import assign_shards
 from kencorpus.exports.kept_columns import kept_names
 from kencorpus.exports.manifests import WAV_HEADER_BYTES, Export, sample_count
 from kencorpus.languages import iso_code
@@ -32,8 +32,8 @@ dataset_config:
   data: {_DATA}
 tokenizer_ref: omniASR_tokenizer_v1
 """
-# It names the standard variety, where our code is that of the whole group.
-_ITS_CODES = {"swahili": "swh", UNKNOWN_LANGUAGE: "und"}
+# Omnilingual ASR uses the code of standard Swahili, and kencorpus uses that of the whole language group.
+_OMNILINGUAL_CODES = {"swahili": "swh", UNKNOWN_LANGUAGE: "und"}
 
 _ROWS_IN_A_GROUP = 100
 _SECONDS_IN_A_GROUP = 4000  # keeps a group of very long test clips within memory
@@ -53,9 +53,9 @@ def write_omnilingual(export: Export) -> None:
             seconds = some.select(total_seconds()).item()
             hours += [f"{_NAME}\t{code}\t{seconds / 3600}\n"] if split == TRAIN else []
             folder = export.staging / _DATA / f"corpus={_NAME}/split={names[split]}/language={code}"
-            # Its recipe shuffles only whole row groups, so the rows are shuffled here.
-            dealt = deal(some, math.ceil(seconds / _SECONDS_IN_A_FILE), export.output.seed)
-            for (number,), part in dealt.group_by("shard_id"):
+            # Omnilingual's recipe shuffles only whole row groups, so the rows are shuffled here.
+            shuffled = assign_shards(some, math.ceil(seconds / _SECONDS_IN_A_FILE), export.output.seed)
+            for (number,), part in shuffled.group_by("shard_id"):
                 parts[folder / f"part-{number}.flac.parquet"] = part
 
     def write_part(path: Path) -> int:
@@ -72,7 +72,7 @@ def write_omnilingual(export: Export) -> None:
 
 
 def _split_names(splits: Iterable[str]) -> dict[str, str]:
-    """Its reader takes `true_test` to mean the split `true` of the corpus `test`, so no name has a `_`.
+    """Omnilingual reads `true_test` as the split `true` of the corpus `test`, so a name must not have a `_`.
 
     >>> _split_names(["train", "validation", "true-test", "true_test"])
     {'train': 'train', 'validation': 'dev', 'true-test': 'true-test', 'true_test': 'true-test-'}
@@ -92,7 +92,7 @@ def _language_code(language: str, labels: pl.Series) -> str:
     >>> [_language_code(name, pl.Series(["ber"])) for name in ("dholuo", "swahili", "luganda", "../my own")]
     ['luo_Latn', 'swh_Latn', 'lug_Latn', 'myown_Latn']
     """
-    code = _ITS_CODES.get(language) or iso_code(language) or re.sub(r"_latn$|\W", "", language) or "und"
+    code = _OMNILINGUAL_CODES.get(language) or iso_code(language) or re.sub(r"_latn$|\W", "", language) or "und"
     is_latin = 2 * labels.str.contains(r"^\P{L}*\p{Latin}").sum() > len(labels)
     return f"{code}_Latn" if is_latin else code
 

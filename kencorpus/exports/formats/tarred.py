@@ -18,7 +18,7 @@ from kencorpus.sources.tables.tabular import read_manifest
 
 TARRED = "tarred"  # the folder, and the key in build.json
 
-_USUAL_SHARDS = 64  # one for each reader of 8 GPUs with 8 loader workers
+_USUAL_SHARDS = 64  # one for each loader worker, on 8 GPUs with 8 workers each
 _MOST_SECONDS_IN_A_SHARD = 4 * 3600  # 460 MB of WAV
 _FEWEST_ROWS_IN_A_SHARD = 16
 _MEMBER = pl.col("audio_filepath").str.extract(r"([^/]*)$")
@@ -29,7 +29,7 @@ def write_tarred(export: Export) -> None:
     splits = {}
     for split, rows in export.splits.items():
         count = shard_count(rows.height, float(rows["duration"].sum()))
-        _write_split(deal(rows, count, seed), export.out, export.staging / TARRED / split)
+        _write_split(assign_shards(rows, count, seed), export.out, export.staging / TARRED / split)
         # NeMo reads these as braces, which Hydra's command line would refuse.
         numbers = f"_OP_0..{count - 1}_CL_"
         splits[split] = {
@@ -54,7 +54,7 @@ def shard_count(rows: int, seconds: float) -> int:
     return count
 
 
-def deal(rows: pl.DataFrame, count: int, seed: int) -> pl.DataFrame:
+def assign_shards(rows: pl.DataFrame, count: int, seed: int) -> pl.DataFrame:
     """Shuffled rows with a `shard_id`. Shards differ by at most one row, and in length by at most the longest clip."""
     # A hash gives the same order under every version of Python and Polars.
     order = [xxhash.xxh3_64_intdigest(f"{seed}:{clip_id}".encode()) for clip_id in rows["id"]]
@@ -96,7 +96,7 @@ def _write_tar(files: list[Path], path: Path) -> None:
 
 
 def tarred_faults(build: StoredBuild, rows: pl.DataFrame) -> list[str]:
-    """Where the shards, their manifests and the plain manifests' `rows` disagree. NeMo would lose rows in silence."""
+    """Where the shards, their manifests and the plain manifests' `rows` disagree. NeMo skips such rows silently."""
     out = build.folder
     faults: list[str] = []
     hashed = ["id", pl.struct(*MANIFEST, "split").hash().alias("row")]
@@ -109,13 +109,13 @@ def tarred_faults(build: StoredBuild, rows: pl.DataFrame) -> list[str]:
             faults += shard_faults
         ours = {name for number in range(entry["shards"]) for name in _file_names(number)}
         present = {path.name for pattern in ("audio*.tar", "manifest*.json") for path in (out / folder).glob(pattern)}
-        faults += [f"{folder}/{name} is not of this build" for name in sorted(present - ours)]
+        faults += [f"{folder}/{name} does not belong to this build" for name in sorted(present - ours)]
     unpaired = unpaired_ids(pl.concat(listed))
-    return faults + [f"{clip_id} is not once in the shards, as in its plain manifest" for clip_id in unpaired]
+    return faults + [f"{clip_id} is missing, repeated or changed in the shards" for clip_id in unpaired]
 
 
 def unpaired_ids(rows: pl.DataFrame) -> list[str]:
-    """Of two lists that were joined, the ids whose hash, in `row`, is not there exactly twice."""
+    """`rows` is two tables that should be equal, concatenated. Returns the ids whose `row` hash is not there twice."""
     return rows.filter(pl.len().over("row") != 2)["id"].unique(maintain_order=True).to_list()
 
 
@@ -129,10 +129,10 @@ def _read_shard(out: Path, folder: str, number: int) -> tuple[pl.DataFrame, list
         with tarfile.open(out / archive, "r:") as tar:
             members = Counter(tar.getnames())
     except (OSError, tarfile.TarError):
-        return rows.select(*MANIFEST), [f"{archive} is missing or cut short"]
-    names, misfiled = Counter(rows["audio_filepath"]), rows.filter(pl.col("shard_id").ne_missing(str(number)))
+        return rows.select(*MANIFEST), [f"{archive} is missing or truncated"]
+    names, wrong_shard = Counter(rows["audio_filepath"]), rows.filter(pl.col("shard_id").ne_missing(str(number)))
     return rows.select(*MANIFEST), [
         *(f"{archive} lacks {name}" for name in names - members),
         *(f"{manifest} lacks {name}" for name in members - names),
-        *(f"{manifest} gives {clip_id} another shard_id" for clip_id in misfiled["id"]),
+        *(f"{manifest} gives {clip_id} the wrong shard_id" for clip_id in wrong_shard["id"]),
     ]

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import kencorpus as kc
-from kencorpus.exports.formats.tarred import deal
+from kencorpus.exports.formats.tarred import assign_shards
 from kencorpus.testing import make_clips, write_anv
 from tests.helpers import manifest, visible_files
 
@@ -61,7 +61,11 @@ def test_shards_are_balanced_and_mixed_though_the_source_is_in_order_of_dialect(
     chance = random.Random(0)
     durations = [chance.choice([2, 3, 5, 39]) * chance.uniform(0.5, 1) for _ in range(16_003)]
     rows = pl.DataFrame({"duration": durations}).with_row_index("id").with_columns(nandi=pl.col("id") < 8000)
-    shards = deal(rows, 16, 0).group_by("shard_id").agg(pl.len(), pl.sum("duration"), pl.col("nandi").head(200).mean())
+    shards = (
+        assign_shards(rows, 16, 0)
+        .group_by("shard_id")
+        .agg(pl.len(), pl.sum("duration"), pl.col("nandi").head(200).mean())
+    )
     assert set(shards["len"]) == {1000, 1001}
     assert shards["duration"].max() - shards["duration"].min() <= 39
     assert shards["nandi"].is_between(0.35, 0.65).all()
@@ -87,14 +91,17 @@ def edit(name, change):
     [
         (drop_first_row, "manifest_0.json lacks"),
         (cut_between_members, "audio_0.tar lacks"),
-        (edit("audio_1.tar", lambda data: data[:20_000]), "audio_1.tar is missing or cut short"),
+        (edit("audio_1.tar", lambda data: data[:20_000]), "audio_1.tar is missing or truncated"),
         (lambda folder: (folder / "manifest_1.json").unlink(), "manifest_1.json cannot be read"),
         (edit("manifest_1.json", lambda data: b""), "manifest_1.json lacks"),
-        (edit("manifest_1.json", lambda data: data.replace(b'"shard_id": 1', b'"shard_id": 0', 1)), "another shard_id"),
-        (edit("manifest_1.json", lambda data: data.replace(b'"text": "', b'"text": "x', 1)), "not once in the shards"),
+        (
+            edit("manifest_1.json", lambda data: data.replace(b'"shard_id": 1', b'"shard_id": 0', 1)),
+            "the wrong shard_id",
+        ),
+        (edit("manifest_1.json", lambda data: data.replace(b'"text": "', b'"text": "x', 1)), "repeated or changed in"),
         (
             lambda folder: shutil.copy(folder / "audio_0.tar", folder / "audio_2.tar"),
-            "audio_2.tar is not of this build",
+            "audio_2.tar does not belong to this build",
         ),
     ],
 )
@@ -104,7 +111,7 @@ def test_verify_finds_rows_and_members_that_do_not_pair(out, damage, fault):
     assert finding.status == "failed" and fault in finding.message
 
 
-def test_a_rerun_mends_shards_and_another_format_removes_them(source, out):
+def test_a_rerun_repairs_shards_and_another_format_removes_them(source, out):
     cut_between_members(out / "tarred/train")
     kc.build(source, out, format="nemo-tarred")
     assert not kc.verify(out).failed
