@@ -1,4 +1,4 @@
-"""Errors that users are meant to read: each names what is wrong, where, and the remedy."""
+"""Errors that users are meant to read: each says what is wrong, where it is, and what to do."""
 
 import os
 import re
@@ -25,17 +25,17 @@ class FolderBusy(InputError):
 
 
 class MissingExtra(KencorpusError, ImportError):
-    """An optional part of kencorpus is not installed."""
+    """An extra (an optional set of packages) that this work needs is not installed."""
 
 
 class CheckFailed(KencorpusError):
-    """The work ran, and the data did not pass."""
+    """The work ran, but the data failed a check."""
 
     exit_status = 1
 
 
 class BuildRefused(CheckFailed):
-    """No manifests were written, because they could not be trusted."""
+    """No manifests were written, for example because the splits leak or no training clip is left."""
 
 
 def require_extra(extra: str, *modules: str) -> None:

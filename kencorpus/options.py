@@ -1,4 +1,4 @@
-"""What is a valid option: the same in Python, on the command line and in a recipe."""
+"""The options of a build and their valid values, which are the same in Python, on the command line and in recipes."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,10 +9,17 @@ import pydantic
 from kencorpus.ledgers.settings import Draw, Minutes, Output, Rules, Whole
 from kencorpus.normalizers import Policy
 
-# They say where and how a build runs, and have no bearing on its result.
+# These say where and how a build runs. They do not change its result.
 MACHINE_OPTIONS = ("cache", "workers", "scheduler", "voice_model")
 
-_NEEDS = {
+# The options that can be given together with a recipe that is a list of steps.
+BESIDE_STEPS = (
+    *(*Output.model_fields, *Rules.model_fields, *MACHINE_OPTIONS),
+    *("reviews", "splits_from", "redraw", "freeze_test", "drop", "set", "different_speakers"),
+)
+
+# Each of these options has an effect only together with one of the options that it maps to.
+NEEDS = {
     "shares": ("resplit",),
     "stratify": ("resplit", "hours"),
     "aligner": ("segment", "check_labels"),
@@ -22,14 +29,14 @@ _OnePolicy = str | Path | pydantic.InstanceOf[Policy]
 
 
 def _speaker_groups(given: Any) -> list[list[str]]:
-    """Each group is a list of ids, or one text with commas. A list of single ids is one group."""
+    """Each group is a list of ids, or one string with commas between the ids. A list of single ids is one group."""
     listed = list(given) if isinstance(given, list | tuple) else [given]
     if all(not isinstance(each, list | tuple) and "," not in str(each) for each in listed):
         listed = [listed] if listed else []
     groups = [each if isinstance(each, list | tuple) else str(each).split(",") for each in listed]
     named = [[str(name).strip() for name in group] for group in groups]
     if any(len(set(group)) < 2 for group in named):
-        raise ValueError("It takes two speaker ids or more, as in 12,47")
+        raise ValueError("Give two or more speaker ids with commas between them, as in 12,47")
     return named
 
 
@@ -67,10 +74,10 @@ class BuildOptions(Output, Draw, Rules):
     scheduler: Any = None
 
     @pydantic.model_validator(mode="after")
-    def _refuse_idle_options(self) -> Self:
-        for name, needs in _NEEDS.items():
+    def _refuse_options_without_effect(self) -> Self:
+        for name, needs in NEEDS.items():
             if getattr(self, name) and not any(getattr(self, other) for other in needs):
-                raise ValueError(f"{name} does nothing without {' or '.join(needs)}")
+                raise ValueError(f"The option {name} does nothing without {' or '.join(needs)}")
         return self
 
     @property

@@ -6,6 +6,7 @@ import polars as pl
 
 from kencorpus.audio import SAMPLE_RATE
 from kencorpus.audits.audit_data import AuditData, percent, seconds
+from kencorpus.audits.remedies import BUILD, LISTEN, build_with
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers.decisions import CONFLICTING_LABELS
 from kencorpus.ledgers.schema import RECORDING
@@ -31,30 +32,41 @@ class _Symptom(NamedTuple):
     passed: str
 
 
+_LISTEN_TO_THE_WORST = f"To listen to the worst ones, run {LISTEN}."
+
+
+def _listen_or_drop(rule: str) -> str:
+    command = build_with(f'--drop "{rule} AND duration >= 1"')
+    return f"{_LISTEN_TO_THE_WORST} To drop all such clips from every split, run {command}."
+
+
 SYMPTOMS = {
     "no_speech": _Symptom(
         _HAS_NO_SPEECH,
         "snr_db",
-        "no speech stands out from noise or hum",
-        "Listen to them. A very low rms_db means a dead microphone. A rule on snr_db drops them.",
-        "Something stands out from the noise in every clip.",
+        "no speech is louder than the noise or hum",
+        f"The microphone may have failed. {_listen_or_drop(f'no_speech=snr_db < {_LEAST_SNR_DB}')}",
+        "Every clip has a sound that is louder than its noise.",
     ),
     "mostly_silent": _Symptom(
         (pl.col("speech_share") < _LEAST_SPEECH_SHARE) & (pl.col("duration") >= 1) & ~_HAS_NO_SPEECH,
         "speech_share",
         f"under {_LEAST_SPEECH_SHARE:.0%} of the audio is speech",
-        "Listen to them: a recorder may have been left running, or have failed. A rule on speech_share drops them.",
+        "The recorder may have been left running. "
+        + _listen_or_drop(f"mostly_silent=speech_share < {_LEAST_SPEECH_SHARE}"),
         "No clip is mostly silence.",
     ),
     "narrow_band": _Symptom(
         (pl.col("bandwidth_hz") < _TELEPHONE_HZ) & (pl.col("sample_rate") > _TELEPHONE_RATE) & ~_HAS_NO_SPEECH,
         "bandwidth_hz",
-        "the audio has only the telephone band, under a higher sample rate",
-        "They went through a telephone or a low rate. Score them apart with --by bandwidth_hz.",
-        "No clip has only the telephone band under a higher sample rate.",
+        "the audio has only the frequencies of a telephone call, although its sample rate is higher",
+        "These clips probably went through a telephone line or a low sample rate, and a model may do worse on them. "
+        + _LISTEN_TO_THE_WORST,
+        "No clip with a sample rate over 8 kHz is limited to the frequencies of a telephone call.",
     ),
 }
 
+_DROP_LOW_RATES = f'--drop "low_sample_rate=sample_rate < {SAMPLE_RATE}"'
 _CLIPPED_SHARE = 0.01
 _QUIET_RMS_DB = -55
 _DURATION_SLACK_SECONDS = 0.5
@@ -73,20 +85,24 @@ def _audio_faults(data: AuditData) -> Finding:
     """Counts the rows still present whose audio is missing, undecodable, cut short or silent."""
     rows = data.present.drop_nulls("audio_fault").select("id", "split", fault="audio_fault", cause="audio_note")
     if data.is_text_only:
-        why = f"None of the audio is here, so a build keeps no clip. For one, {rows['cause'].first()!s}."
-        remedy = "Fetch the audio, or mend the paths: a relative one starts at its list's folder."
-        return not_checked("audio_faults", why if rows.height else "No audio could be read.", remedy)
+        example = f" For example, {rows['cause'].first()!s}." if rows.height else ""
+        remedy = (
+            "Fetch the audio, or correct the paths in the list. A relative path starts at the folder of its list. "
+            "Then run `kencorpus audit SOURCE` again."
+        )
+        message = f"None of the audio was found, so a build would drop every clip.{example}"
+        return Finding("audio_faults", "failed", data.present.height, message, remedy, rows)
     return check_result(
         "audio_faults",
         rows,
-        found=f"{counted(rows.height, 'clip')} with no usable audio: {commonest(rows['fault'])}.",
-        remedy="A build drops them, on record. If many are missing, the download is not complete.",
-        passed="Every clip decodes.",
+        found=f"Found {counted(rows.height, 'clip')} with no usable audio: {commonest(rows['fault'])}.",
+        remedy=f"If many files are missing, finish the download first. To drop the faulty clips, run {BUILD}.",
+        passed="Every clip can be decoded.",
     )
 
 
 def _conflicting_labels(data: AuditData) -> Finding:
-    """Counts the recordings that have two labels, between which nobody has decided."""
+    """Counts the recordings that have two different labels, where nobody has chosen the right one."""
     disputed = data.entries.filter(reason=CONFLICTING_LABELS)["id"]
     rows = data.rows.filter(pl.col("id").is_in(disputed.implode())).with_row_index("row")
     rows = rows.with_columns(recording=pl.col("row").min().over(RECORDING).rank("dense")).sort("recording", "row")
@@ -95,9 +111,9 @@ def _conflicting_labels(data: AuditData) -> Finding:
         CONFLICTING_LABELS,
         rows.select("recording", "id", "split", "text"),
         count=count,
-        found=f"{counted(count, 'recording')} with different labels on {counted(rows.height, 'clip')}.",
-        remedy="Settle them in `kencorpus review`, or try --check-labels. Until then a build keeps them out of train.",
-        passed="No recording was found under two labels.",
+        found=f"Found {counted(count, 'recording')} with different labels, in {counted(rows.height, 'clip')}.",
+        remedy=f"A build drops them from train until someone chooses the right label. To choose, run {LISTEN}.",
+        passed="No recording was found with two different labels.",
     )
 
 
@@ -106,26 +122,30 @@ def _sample_rates(data: AuditData) -> Finding:
     rows = data.decoded
     low = rows.filter(pl.col("sample_rate") < SAMPLE_RATE)
     rates = pl.format("{} Hz", "sample_rate")
+    low_rates = commonest(low.select(rates).to_series())
     return check_result(
         "sample_rates",
         _by_format(rows, "sample_rate"),
         count=low.height,
-        found=f"{counted(low.height, 'clip')} recorded at under 16 kHz: {commonest(low.select(rates).to_series())}.",
-        remedy="Resampling cannot bring back the high frequencies. Expect worse scores on them, or on wideband speech.",
-        passed=f"Recorded at {commonest(rows.select(rates).to_series())}.",
+        found=f"Found {counted(low.height, 'clip')} recorded at under 16 kHz: {low_rates}.",
+        remedy=(
+            "These clips lack the high frequencies, and resampling cannot add them. Keep them if the model must "
+            f"work on such audio. To drop them from every split, run {build_with(_DROP_LOW_RATES)}."
+        ),
+        passed=f"The clips were recorded at {commonest(rows.select(rates).to_series())}.",
     )
 
 
 def _channels(data: AuditData) -> Finding:
     """Counts the clips of a finished manifest that are not mono. A build mixes a source's down."""
     several = data.decoded.filter(pl.col("channels") > 1).height
-    mixed = f"{counted(several, 'clip')} with several channels, which a build mixes down."
+    mixed = f"Found {counted(several, 'clip')} with several channels. A build converts such clips to mono."
     return check_result(
         "channels",
         _by_format(data.decoded, "channels"),
         count=several if data.stage == "final" else 0,
-        found=f"{counted(several, 'clip')} with several channels, where models expect one.",
-        remedy="A build mixes them down.",
+        found=f"Found {counted(several, 'clip')} with several channels, but models expect mono audio.",
+        remedy=f"To convert them to mono, run {BUILD}.",
         passed=mixed if several else "Every clip is mono.",
     )
 
@@ -136,8 +156,8 @@ def _clipping(data: AuditData) -> Finding:
     return check_result(
         "clipping",
         rows.select("id", "split", "speaker", percent(share).alias("% clipped")),
-        found=f"Over {_CLIPPED_SHARE:.0%} of samples are at full scale in {counted(rows.height, 'clip')}.",
-        remedy="Listen to the worst. Distorted speech is still worth keeping if it can be understood.",
+        found=f"In {counted(rows.height, 'clip')}, over {_CLIPPED_SHARE:.0%} of the samples are at full scale.",
+        remedy=f"Distorted speech is worth keeping if it can be understood. {_LISTEN_TO_THE_WORST}",
         passed="No clip is badly clipped.",
     )
 
@@ -148,7 +168,7 @@ def _low_level(data: AuditData) -> Finding:
         "low_level",
         rows.select("id", "split", "speaker", "rms_db", "peak_db"),
         found=f"The level is under {_QUIET_RMS_DB} dB in {counted(rows.height, 'clip')}.",
-        remedy="Listen to the quietest, which may hold no speech.",
+        remedy=f"A very quiet clip may have no speech. {_LISTEN_TO_THE_WORST}",
         passed="No clip is very quiet.",
     )
 
@@ -163,8 +183,11 @@ def _listed_durations(data: AuditData) -> Finding:
     return check_result(
         "listed_durations",
         wrong.select("id", "split", listed="listed_duration", measured="duration", source_file="source_file"),
-        found=f"The listed duration is out by over {_DURATION_SLACK_SECONDS} s for {counted(wrong.height, 'clip')}.",
-        remedy="A build writes the measured one. A clip far shorter than listed may have lost words.",
+        found=f"The listed duration is wrong by over {_DURATION_SLACK_SECONDS} s for {counted(wrong.height, 'clip')}.",
+        remedy=(
+            "A build writes the measured duration. But a clip that is much shorter than listed may lack some words. "
+            f"{_LISTEN_TO_THE_WORST}"
+        ),
         passed=f"The listed duration of {counted(rows.height, 'clip')} matches the audio.",
     )
 
@@ -173,7 +196,9 @@ def _speech_findings(decoded: pl.DataFrame) -> list[Finding]:
     """One finding for each symptom, and one that sums the measures up by speaker."""
     rows = decoded.drop_nulls("snr_db")
     if rows.is_empty():
-        why = "No clip has this measure: there is no audio, or it is under 0.25 s, or an earlier release scanned it."
+        why = (
+            "This was not measured. The audio is absent, is shorter than 0.25 s, or was scanned by an earlier release."
+        )
         return [not_checked(code, why) for code in (*SYMPTOMS, "sound_by_speaker")]
     return [*(_symptom_finding(rows, code, symptom) for code, symptom in SYMPTOMS.items()), _by_speaker(rows)]
 
@@ -205,11 +230,11 @@ def _by_speaker(rows: pl.DataFrame) -> Finding:
     lowest, highest = totals.select(low=pl.col("snr_db").min(), high=pl.col("snr_db").max()).row(0)
     return check_result(
         "sound_by_speaker",
-        totals,
+        pl.concat([poor, totals.join(poor, on="speaker", how="anti", maintain_order="left")]),
         count=poor.height,
         found=f"Most clips of {counted(poor.height, 'speaker')} sound faulty: {name_some(poor['speaker'], 3)}.",
-        remedy="The cause is likely their microphone or line. Listen to one clip of each.",
-        passed=f"Speakers' median snr_db runs from {lowest:.0f} to {highest:.0f}.",
+        remedy=f"The cause is probably their microphone or telephone line. To listen to examples, run {LISTEN}.",
+        passed=f"The speakers' median signal-to-noise ratios (snr_db) are from {lowest:.0f} to {highest:.0f} dB.",
     )
 
 

@@ -1,15 +1,17 @@
-"""Checks the mix of dialects, genders and speakers: in each split, in the first shards, and after rows are lost."""
+"""Checks the mix of dialects, genders and speakers: in each split, in the first shards, and after rows are dropped."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
 from kencorpus.audits.audit_data import GROUPINGS, HARMLESS_LOSSES, AuditData, known_seconds, percent, seconds
-from kencorpus.audits.remedies import NEW_SPLITS_COST, for_long_clips
-from kencorpus.errors import counted, name_some, shell_quote
-from kencorpus.ledgers.schema import SPEAKER_OR_VOICE, UNKNOWN_LANGUAGE, held_out_rank, in_split_order
+from kencorpus.audits.commands.syntax import quoted
+from kencorpus.audits.remedies import BUILD, WHY, build_with, for_long_clips, new_splits
+from kencorpus.errors import counted, name_some
+from kencorpus.ledgers.schema import SPEAKER_OR_VOICE, TRAIN, TRAITS, UNKNOWN_LANGUAGE, held_out_rank, in_split_order
 from kencorpus.reports import Finding
 from kencorpus.reports.findings import check_result, not_checked
 from kencorpus.reports.terminal import format_duration
@@ -52,23 +54,29 @@ def balance(data: AuditData, name: str) -> Finding:
     rows = data.present
     mixes = {split: _Mix.of(rows.filter(pl.col("split") == split), column) for split in in_split_order(rows["split"])}
     if not (mixes := {split: mix for split, mix in mixes.items() if mix.clips}):
-        remedy = f"If your source has one, name it: --column {shell_quote(name)}=NAME."
+        command = build_with(f"--column {name}=NAME")
+        remedy = f"If a column of the source has it, run {command}, with the name of that column in place of NAME."
+        remedy = remedy if name in ("language", *TRAITS) else ""
         return not_checked(code, f"No clip has a {name}.", remedy)
     (train, usual), *others = mixes.items()
     faults = _lopsidedness(name, train, usual, data.unit)
-    faults += [fault for split, mix in others for fault in _drift(name, split, mix, train, usual)]
+    drifts = [fault for split, mix in others for fault in _drift(name, split, mix, train, usual)]
+    faults += drifts
+    more = f"; and {len(faults) - 2:,} more" if faults[2:] else ""
+    remedy = f"To make the mix more even, add speakers of the rarer groups to the source. Then run {BUILD}."
+    if drifts:
+        remedy = new_splits("give every split a similar mix", f"--stratify {quoted(name)}")
     largest = sorted(usual.shares, key=lambda value: -usual[value])
-    unknown = f" It is unknown for {counted(rows[column].null_count(), 'clip')}." if rows[column].has_nulls() else ""
+    unknown = (
+        f" The {name} is unknown for {counted(rows[column].null_count(), 'clip')}." if rows[column].has_nulls() else ""
+    )
     return check_result(
         code,
         _evidence_table(breakdown(rows, column), name, data),
         count=len(faults),
-        found=f"{'; '.join(faults[:2])}{f'; and {len(faults) - 2:,} more' if faults[2:] else ''}.{unknown}",
-        remedy=(
-            f"Score with --by {shell_quote(name)}, or a gap stays hidden. "
-            f"--resplit --stratify {shell_quote(name)} evens out splits, but {NEW_SPLITS_COST}."
-        ),
-        passed=f"Of {train}'s {data.unit}: {name_some((f'{v} {usual[v]:.0%}' for v in largest), 4)}.{unknown}",
+        found=f"The mix by {name} is uneven: {'; '.join(faults[:2])}{more}.{unknown}",
+        remedy=f"Report scores for each {name} separately. {remedy}",
+        passed=f"The {data.unit} in {train} are {name_some((f'{usual[v]:.0%} {v}' for v in largest), 4)}.{unknown}",
     )
 
 
@@ -84,18 +92,36 @@ def dominant_speakers(data: AuditData) -> Finding:
     dominant = speakers.filter(is_dominant, pl.col("clips").sum().over("split") >= _FEWEST_CLIPS)
     cases = (f"{row['value']} has {row['share']:.0%} of {row['split']}" for row in dominant.iter_rows(named=True))
     largest = speakers.filter(pl.int_range(pl.len()).over("split") < 5)
+    remedies = []
+    if TRAIN in dominant["split"]:
+        others_in_train = speakers.filter(~is_dominant, split=TRAIN)["seconds"].max()
+        remedies.append(f"A model will fit that voice best. {_cap_speakers(others_in_train)}")
+    if (dominant["split"] != TRAIN).any():
+        remedies.append(
+            "A score on a held-out split is mostly about that voice, so report a score for each speaker too."
+        )
     return check_result(
         code,
         _evidence_table(dominant if dominant.height else largest, "speaker", data).drop("speakers", strict=False),
         count=dominant.height,
-        found=f"{counted(dominant.height, 'speaker')} far ahead of the rest in {data.unit}: {name_some(cases, 2)}.",
-        remedy="A model or a score then stands for that voice. Add --speaker-cap, or score with --by speaker.",
+        found=(
+            f"Found {counted(dominant.height, 'speaker')} with far more {data.unit} than the others: "
+            f"{name_some(cases, 2)}."
+        ),
+        remedy=" ".join(remedies),
         passed=f"None of {counted(named['speaker'].n_unique(), 'speaker')} dominates a split.",
     )
 
 
+def _cap_speakers(seconds: Any) -> str:
+    """A cap of at least a minute leaves room for the longest clip that a build keeps by default."""
+    minutes = max(1, math.ceil((seconds or 0) / 60))
+    command = build_with(f"--speaker-cap {minutes}")
+    return f"To keep at most {counted(minutes, 'minute')} of each speaker in train, run {command}."
+
+
 def few_voices(data: AuditData) -> Finding:
-    """Counts the kinds of training speech that rest on few speakers: all, each type, and cut pieces."""
+    """Counts the kinds of training speech that come from few speakers: all, each type, and cut pieces."""
     code = "few_voices"
     rows = _training_rows(data.present).with_columns(speaker=SPEAKER_OR_VOICE)
     kinds = {"all speech": rows}
@@ -109,7 +135,7 @@ def few_voices(data: AuditData) -> Finding:
         and part["speaker"].null_count() <= (1 - _MAIN_SHARE) * part.height
     ]
     if not judged:
-        return not_checked(code, f"It takes {_FEWEST_MINUTES} minutes of training clips, nearly all with a speaker id.")
+        return not_checked(code, f"This check needs {_FEWEST_MINUTES} minutes of training clips with speaker ids.")
     table = pl.DataFrame(judged, ["speech", "clips", "speakers", "main speakers"], orient="row")
     few = table.filter(pl.col("main speakers") <= _FEW_SPEAKERS)
     cases = (f"{counted(main, 'speaker')} for {kind}" for kind, _, _, main in few.iter_rows())
@@ -117,9 +143,9 @@ def few_voices(data: AuditData) -> Finding:
         code,
         table,
         count=few.height,
-        found=f"Few speakers give {_MAIN_SHARE:.0%} of the training {data.unit}: {name_some(cases, 3)}.",
-        remedy="A model may do worse on other voices. Add speakers, or even out their shares with --speaker-cap.",
-        passed=f"It takes over {_FEW_SPEAKERS} speakers to give {_MAIN_SHARE:.0%} of the training {data.unit}.",
+        found=f"{_MAIN_SHARE:.0%} of the training {data.unit} come from only a few speakers: {name_some(cases, 3)}.",
+        remedy=f"A model may do worse on other voices. Add more speakers to the source, and then run {BUILD}.",
+        passed=f"More than {_FEW_SPEAKERS} speakers share the main {_MAIN_SHARE:.0%} of the training {data.unit}.",
     )
 
 
@@ -135,46 +161,54 @@ def shard_order_skew(data: AuditData) -> Finding:
     rows = _training_rows(data.present)
     names = [name for name in data.groupings if name in SPEAKER_TRAITS or name not in (*GROUPINGS, "speaker")]
     columns = {name: data.groupings[name] for name in names}
+    length = rows.select(seconds()).item()
     rows = rows.select("source_file", "weight", *columns.values())
     tests = [test for folder, part in _folders(rows) for test in _compare_heads(folder, part, columns)]
     table = pl.DataFrame(tests, schema=_HEAD_COLUMNS, orient="row").sort("gap", descending=True, maintain_order=True)
     if table.is_empty():
-        return not_checked(
-            code, f"It takes {_FEWEST_CLIPS} training clips with a dialect or gender to judge their order."
-        )
+        return not_checked(code, f"This check needs {_FEWEST_CLIPS} training clips with a dialect or a gender.")
     skewed = table.filter("skewed")
-    folder, first, _, value, there, in_all, _, _ = (skewed if skewed.height else table).row(0)
+    folder, first, column, value, there, in_all, _, _ = (skewed if skewed.height else table).row(0)
     worst = f"{value} is {there:.0f}% of the first {first}{folder and f' of {folder}'}, and {in_all:.0f}% of them all."
+    tenth = max(0.01, float(f"{length / 36_000:.1g}"))
+    sample = build_with(f"--hours {tenth:g} --stratify {quoted(column)}")
     return check_result(
         code,
         (skewed if skewed.height else table).drop("gap", "skewed"),
         count=skewed["column"].n_unique(),
-        found=worst,
-        remedy="Never train on the first shards or rows alone. Draw a stratified sample with --hours.",
-        passed=f"The first shards resemble the rest, as far as their size can show. At most, {worst}",
+        found=f"The source is not in random order: {worst}",
+        remedy=(
+            "This matters only if you train on a part of the corpus. Do not take the first shards or rows. "
+            f"To draw a balanced sample, for example of {tenth:g} hours, run {sample}."
+        ),
+        passed=f"The first shards have about the same mix as the rest. The largest difference is this: {worst}",
     )
 
 
 def hours_lost(data: AuditData) -> Finding:
-    """Counts the rows lost, or that a build would lose. It warns if they are over a tenth of the hours or clips."""
+    """Counts the rows that were dropped or would be. It warns if they are over a tenth of the hours or clips."""
     rows = data.outcomes
     lost = rows.filter(~pl.col("loss").is_in(HARMLESS_LOSSES))
     if lost.is_empty():
-        return Finding("hours_lost", "passed", 0, "No row is lost, copies and sampling aside.")
+        return Finding("hours_lost", "passed", 0, "No row is dropped, apart from copies and rows outside a sample.")
     whole = int(rows["weight"].sum()) or 1
     reasons = _totals(lost, "reason")
     amounts = (f"{reason} {_amount(data, clips, length)}" for reason, clips, length, _ in reasons.iter_rows())
     share = f"{int(lost['weight'].sum()) / whole:.1%} of {'the hours' if data.losses_are_timed else 'them'}"
     message = (
-        f"{'A build would lose' if data.is_forecast else 'Curation lost'} {lost.height:,} of "
-        f"{counted(rows.height, 'clip')}, {share}: {name_some(amounts, 3)}."
+        f"{'A build would drop' if data.is_forecast else 'Dropped'} {lost.height:,} of "
+        f"{counted(rows.height, 'clip')} ({share}): {name_some(amounts, 3)}."
     )
     if (dropped := rows["loss"].count()) > lost.height:
-        message += f" With {dropped - lost.height:,} left out as copies or by sampling, that makes {dropped:,}."
-    remedy = "After a build, `kencorpus why OUT CLIP_ID` tells of any one."
+        message += f" Copies and rows outside a sample add {dropped - lost.height:,} more, so the total is {dropped:,}."
+    remedy = f"To see why one of these clips is dropped, run {WHY}."
     if reasons["reason"][0] == "too_long":
-        remedy = for_long_clips(lost.filter(loss="too_long")["split"], bool(data.settings.segment))
-    evidence = _totals(lost, "reason", "type", "dialect").with_columns(weight=percent(pl.col("weight") / whole))
+        long = lost.filter(loss="too_long")
+        longest = long.select(pl.col("seconds").max()).item() or math.inf
+        remedy = for_long_clips(long["split"], bool(data.settings.segment), longest)
+    evidence = _totals(lost, "reason", "type", "dialect", id=pl.col("id").first()).with_columns(
+        weight=percent(pl.col("weight") / whole)
+    )
     evidence = evidence.rename({"weight": "% of all"}).drop([] if data.losses_are_timed else ["seconds"])
     return Finding(
         "hours_lost", "warning" if _is_large_loss(lost, rows) else "passed", lost.height, message, remedy, evidence
@@ -191,19 +225,32 @@ def curation_skew(data: AuditData) -> Finding:
         old, new = _Mix.of(before, column), _Mix.of(after, column)
         shifts += [(name, value, round(100 * old[value], 1), round(100 * new[value], 1)) for value in old.shares]
     if not shifts or after.is_empty():
-        return not_checked(code, "No training clip that stays has a dialect, gender, type or domain.")
+        return not_checked(code, "None of the training clips that are kept has a dialect, gender, type or domain.")
     fall = (pl.col("% before") - pl.col("% after")).round(1)
     table = pl.DataFrame(shifts, schema=_SHIFT_COLUMNS, orient="row").sort(fall, descending=True, maintain_order=True)
     skewed = table.filter(fall >= 100 * _CURATION_GAP).unique("column", keep="first", maintain_order=True)
-    falls = name_some((f"{value} from {old:.0f}% to {new:.0f}%" for _, value, old, new in skewed.iter_rows()), 2)
+    falls = name_some((f"{value} falls from {old:.0f}% to {new:.0f}%" for _, value, old, new in skewed.iter_rows()), 2)
     return check_result(
         code,
-        table.filter(fall != 0),
+        _with_dropped_example(table.filter(fall != 0), before, data),
         count=skewed.height,
-        found=f"Dropped rows change the mix of training {data.unit}: {falls}.",
-        remedy="The model will hear less of these than the corpus offers.",
-        passed=f"Dropped rows take under {100 * _CURATION_GAP:.0f} points from any group's share of training.",
+        found=f"Dropping rows changes the mix of the training {data.unit}: {falls}.",
+        remedy=(
+            "A model will get less of this speech than the source has. The finding hours_lost gives the reasons. "
+            f"To see why one such clip is dropped, run {WHY}."
+        ),
+        passed=f"Dropping rows lowers no group's share of train by {100 * _CURATION_GAP:.0f} percentage points.",
     )
+
+
+def _with_dropped_example(shifts: pl.DataFrame, rows: pl.DataFrame, data: AuditData) -> pl.DataFrame:
+    """Adds the `id` of one dropped clip of each group."""
+    dropped = rows.drop_nulls("loss")
+    firsts = [
+        dropped.group_by(value=column).agg(pl.col("id").first()).with_columns(column=pl.lit(name))
+        for name, column in data.groupings.items()
+    ]
+    return shifts.join(pl.concat(firsts), on=["column", "value"], how="left", maintain_order="left")
 
 
 def language_tables(data: AuditData) -> dict[str, pl.DataFrame]:
@@ -260,7 +307,7 @@ def _lopsidedness(name: str, split: str, mix: _Mix, unit: str) -> list[str]:
     # Many languages are recorded in one dialect on purpose.
     could_be_even = name == "gender" or (name == "dialect" and len(mix.shares) > 1)
     is_lopsided = could_be_even and mix.clips >= _FEWEST_CLIPS and mix[top] > _LOPSIDED_SHARE
-    return [f"{mix[top]:.0%} of {split}'s {unit} are {top}"] if is_lopsided else []
+    return [f"{mix[top]:.0%} of the {unit} in {split} are {top}"] if is_lopsided else []
 
 
 def _drift(name: str, split: str, mix: _Mix, train: str, usual: _Mix) -> list[str]:
@@ -325,9 +372,11 @@ def _is_large_loss(lost: pl.DataFrame, rows: pl.DataFrame) -> bool:
     return bool(in_time or lost.height > _TOLERABLE_LOSS * whole.height)
 
 
-def _totals(lost: pl.DataFrame, *by: str) -> pl.DataFrame:
+def _totals(lost: pl.DataFrame, *by: str, **further: pl.Expr) -> pl.DataFrame:
     groups = lost.rename({"loss": "reason"}).group_by(pl.col(*by).fill_null("unknown"))
-    return groups.agg(pl.len().alias("clips"), known_seconds(), pl.col("weight").sum()).sort(-pl.col("weight"), *by)
+    return groups.agg(pl.len().alias("clips"), known_seconds(), pl.col("weight").sum(), **further).sort(
+        -pl.col("weight"), *by
+    )
 
 
 def _amount(data: AuditData, clips: int, length: float | None) -> str:

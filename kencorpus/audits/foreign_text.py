@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from kencorpus.audits.remedies import LISTEN, build_with
 from kencorpus.errors import counted
 from kencorpus.normalizers import marker_pattern
 from kencorpus.reports import Finding
@@ -40,15 +41,16 @@ def foreign_text(rows: pl.DataFrame) -> Finding:
     if rows["foreign_text"].is_null().all():
         rows = rows.with_columns(foreignness(rows))
     if rows["foreign_text"].is_null().all():
-        return not_checked("foreign_text", f"No language has {_FEWEST_LABELS} different labels to compare.")
+        return not_checked("foreign_text", f"This check needs {_FEWEST_LABELS} different labels in one language.")
     odd = rows.filter(score > FOREIGN_THRESHOLD).sort(-score, "id")
-    most = "".join(f" Speaker {name} has the most: {count:,}." for name, count in tally(odd["speaker"])[:1])
+    drop = build_with(f'--drop "other_language=foreign_text > {FOREIGN_THRESHOLD}"')
+    most = "".join(f" Speaker {name} has the most of them ({count:,})." for name, count in tally(odd["speaker"])[:1])
     return check_result(
         "foreign_text",
         odd.select("id", "split", "speaker", score.round(1), "text"),
-        found=f"{counted(odd.height, 'label')} may be in another language, as a remark or prompt is.{most}",
-        remedy=f"Hear them with `kencorpus review`, or drop them by the rule foreign_text > {FOREIGN_THRESHOLD}.",
-        passed="No label is spelled unlike the rest of its language.",
+        found=f"Found {counted(odd.height, 'transcript')} that may be in another language.{most}",
+        remedy=f"To check the most unusual ones, run {LISTEN}. To drop them all from every split, run {drop}.",
+        passed="No transcript looks like another language.",
     )
 
 

@@ -1,5 +1,6 @@
 """Runs every check over a corpus, and computes the figures that the report's charts show."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,8 +14,8 @@ from kencorpus.audits.audit_data import AuditData, known_seconds, seconds
 from kencorpus.audits.foreign_text import foreign_text
 from kencorpus.audits.voice_findings import with_voice_check
 from kencorpus.errors import counted, name_some
-from kencorpus.ledgers.decisions import kind_of, meaning
-from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE, held_out_rank
+from kencorpus.ledgers.decisions import Rank, kind_of, meaning, rank_of
+from kencorpus.ledgers.schema import TRAIN, UNKNOWN_LANGUAGE, held_out_rank
 from kencorpus.normalizers import alphabet
 from kencorpus.reports import Finding, Report
 from kencorpus.reports.findings import STYLES, merge_by_language, not_checked
@@ -24,6 +25,8 @@ from kencorpus.reports.verdict import severity_rank
 
 _BIN_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 2.5, 5, 10, 20, 60, 300, 3600)
 _MOST_BINS = 40
+_NEEDS_AUDIO = re.compile(r"`kencorpus (?:build|review|why) ")
+_FIXED_BY_A_POLICY = ("markers", "unknown_markers", "mojibake", "characters", "tokenizer_coverage")
 
 
 def run_audit(data: AuditData, notices: Sequence[Finding], tokenizer: SentencePieceProcessor | None) -> Report:
@@ -41,11 +44,14 @@ def run_audit(data: AuditData, notices: Sequence[Finding], tokenizer: SentencePi
         *audio_findings(data),
     ]
     if not any(notice.code == label_fit.CODE for notice in notices):
-        findings.append(label_fit.not_listened(data))
+        findings.append(label_fit.not_checked_yet(data))
     findings = with_voice_check(findings, notices)
     codes = {finding.code for finding in findings}
     others = (notice for notice in notices if notice.code not in codes)
-    worst_first = tuple(sorted([*findings, *others], key=severity_rank))
+    findings = [_failing_if_nothing_is_kept(finding, data) for finding in (*findings, *others)]
+    if data.decoded.is_empty() and data.present.height:
+        findings = [_without_audio(finding) for finding in findings]
+    worst_first = tuple(sorted(findings, key=severity_rank))
     return Report("Audit", worst_first, _overview(data, text.merge_inventories(list(inventories.values()))))
 
 
@@ -61,8 +67,37 @@ def text_findings(
         text.unusable_text(data),
         *_in_each_language(data, lambda part: _label_findings(part, inventories, tokenizer)),
     ]
-    findings = [one for one in (*findings, *notices) if one.code != "speaking_rate"]
+    findings = [_without_audio(one) for one in (*findings, *notices) if one.code != "speaking_rate"]
     return tuple(sorted(findings, key=lambda one: (list(STYLES).index(one.status), severity_rank(one))))
+
+
+def _failing_if_nothing_is_kept(finding: Finding, data: AuditData) -> Finding:
+    """A build that would keep no clip, or no training clip, is refused. Absent audio has its own failure."""
+    if finding.code != "hours_lost" or data.is_text_only:
+        return finding
+    # A line that gives no clip has no split of its own.
+    is_a_clip = rank_of(pl.col("loss")).ne_missing(int(Rank.ROW))
+    train = data.rows.filter(is_a_clip, split=TRAIN)
+    rows, kind = (train, "training clip") if train.height else (data.rows, "clip")
+    if rows.is_empty() or rows["loss"].has_nulls():
+        return finding
+    return replace(finding, status="failed", message=f"{finding.message} No {kind} is left.")
+
+
+def _without_audio(finding: Finding) -> Finding:
+    """With no audio, a build keeps nothing and there is nothing to listen to. So the remedy can only be a new audit."""
+    if not _NEEDS_AUDIO.search(finding.remedy):
+        return finding
+    if finding.code in _FIXED_BY_A_POLICY:
+        remedy = (
+            "Correct the texts in the source, or write a policy file that does so. "
+            "To test a policy, run `kencorpus audit SOURCE --policy my-policy.toml` with the name of its file."
+        )
+    elif finding.status == "not_checked" or finding.code in ("hours_lost", "audio_faults"):
+        remedy = "This needs audio that can be read. Fetch or repair it, and then run `kencorpus audit SOURCE` again."
+    else:
+        remedy = "Correct this in the source if you can, and then run `kencorpus audit SOURCE` again."
+    return replace(finding, remedy=remedy)
 
 
 def _inventories(data: AuditData) -> dict[str, pl.DataFrame]:
@@ -96,7 +131,7 @@ def _speaker_overlap(data: AuditData) -> Finding:
     finding = leakage.speaker_overlap(data.present)
     rule = data.rules.speaker_overlap
     if finding.status == "failed" and rule == "allow":
-        return replace(finding, message=f"{finding.message} The build was told to allow this.")
+        return replace(finding, message=f"{finding.message} The build allowed this, as you asked.")
     if finding.status != "failed" and rule == "refuse":
         # A build is refused for rows that only a cap or a sample keeps out, so its report must show those too.
         own_rules = [rule.qualified_reason for rule in data.settings.drop]
@@ -112,14 +147,14 @@ def _source_split_leak(data: AuditData) -> Finding:
     moves = data.entries.filter(pl.col("action") == "move").unique("id", keep="last").select("id", moved_to="after")
     rows = data.present.select("id", "split", "file_split", "source_split", "source_file")
     rows = rows.join(moves, on="id", how="left", maintain_order="left")
-    # Where it varies within a list, `file_split` comes from the audio's folders, which no loader goes by.
+    # Where it varies within a list, `file_split` comes from the audio's folders, which no loader reads.
     is_of_the_file = (pl.col("file_split").n_unique().over("source_file") == 1) & (data.stage != "labelled")
     place = pl.coalesce(pl.when(is_of_the_file).then("file_split"), "split")
     finding = leakage.source_split_leak(
         rows.with_columns(split=place, source_split=pl.coalesce("moved_to", "source_split"))
     )
     if finding.status == "passed" and moves.height:
-        return replace(finding, message="Rows were moved to other splits on record, and each is in its new one.")
+        return replace(finding, message="The ledger records that rows were moved, and each is in its new split.")
     return finding
 
 
@@ -199,9 +234,9 @@ def _describe(data: AuditData) -> str:
         f"from {counted(speakers, 'speaker')}" if speakers else "",
     ]
     labels = {
-        "raw": f"Text is judged as {data.policies.name} would label it.",
-        "labelled": f"Text is labelled by {data.policies.name}.",
-        "final": "Text is judged as it stands.",
+        "raw": f"The text checks use the labels that the policy {data.policies.name} would make.",
+        "labelled": f"The labels follow the policy {data.policies.name}.",
+        "final": "The text checks use the text as it is, with no policy.",
     }[data.stage]
     alone = " All are in one split." if rows["split"].n_unique() == 1 else ""
     return f"{' '.join(filter(None, parts))}.{alone} {labels}"
@@ -211,8 +246,8 @@ def _length(data: AuditData) -> str:
     rows = data.present
     if not (timed := rows["seconds"].count()):
         return ""
-    length = format_duration(rows.select(seconds()).item()) + (", as listed" if data.is_text_only else "")
-    return f"({length})" if timed == rows.height else f"({length} in the {timed:,} of known length)"
+    length = format_duration(rows.select(seconds()).item()) + (" according to the list" if data.is_text_only else "")
+    return f"({length})" if timed == rows.height else f"({length} in the {timed:,} clips of known length)"
 
 
 def _sizes() -> list[pl.Expr]:

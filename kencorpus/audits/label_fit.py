@@ -1,4 +1,4 @@
-"""The findings of a label check: texts that do not fit their audio, those of a nearby row, and single words."""
+"""The findings of a label check: transcripts that do not fit their audio, shifted transcripts, and single words."""
 
 import math
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from kencorpus.alignment.choice import LEAST_SECONDS
 from kencorpus.alignment.kinds import LONGEST_SHORT_SECONDS, PIECES
 from kencorpus.alignment.misfits import SCORE, LabelCheck
 from kencorpus.audits.audit_data import AuditData
+from kencorpus.audits.remedies import LISTEN, build_with, review_of
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers.schema import LANGUAGE, TRAIN
 from kencorpus.reports import Finding
@@ -21,7 +22,9 @@ SHIFTED = "shifted_labels"
 WORDS = "suspect_words"
 FINDING_CODES = (CODE, SHIFTED, WORDS)
 
-# A run goes on over a row that was not scored, or whose own text is lost.
+_TEXTS = ("raw_text", "suggested_text")
+
+# A run of shifted rows continues over one row that was not scored, or whose own text is nowhere in the source.
 _LONGEST_STEP_IN_A_RUN = 2
 # CPU seconds for the two rounds of learning, and for an hour of audio with each aligner.
 # See docs/reference/alignment.md.
@@ -38,9 +41,7 @@ def label_findings(checks: Sequence[LabelCheck], drops: bool) -> list[Finding]:
     clips = pl.concat([check.clips.with_columns(kind=pl.lit(check.kind)) for check in checks])
     run = (pl.col("row").diff() > _LONGEST_STEP_IN_A_RUN).fill_null(True).cum_sum()
     shifted = clips.drop_nulls("fits_text_of").sort("row")
-    shifted = shifted.select(
-        "id", "split", run.alias("run"), "fits_text_of", "shift", SCORE, "its_misfit", "raw_text", "suggested_text"
-    )
+    shifted = shifted.select("id", "split", run.alias("run"), "fits_text_of", "shift", SCORE, "its_misfit", *_TEXTS)
     checked = clips.select("id", "split", "duration", "kind", SCORE, "flagged", "certain", "clarity", "raw_text")
     if words := [check.words for check in checks if check.words is not None]:
         single_words = suspect_words(pl.concat(words), checked)
@@ -59,11 +60,11 @@ def threshold_note(checks: Sequence[LabelCheck], earlier: str = "") -> str:
     return "; ".join([*kept, *(_basis(check, names_language) for check in checks if check.clips.height)])
 
 
-def not_listened(data: AuditData) -> Finding:
+def not_checked_yet(data: AuditData) -> Finding:
     """Says how to have the labels checked, and what that would cost."""
     why = _what_would_pass(data)
     if data.decoded.is_empty():
-        return not_checked(CODE, why, "With the audio in place, --check-labels does that.")
+        return not_checked(CODE, why)
     seconds = pl.col("duration")
     is_short = (pl.col("split") == TRAIN) & pl.col("parent_id").is_null() & (seconds <= LONGEST_SHORT_SECONDS)
     can_learn = seconds.filter(is_short).sum() >= LEAST_SECONDS
@@ -73,8 +74,8 @@ def not_listened(data: AuditData) -> Finding:
     total = float(data.decoded.group_by(LANGUAGE).agg(cost=cost)["cost"].sum())
     length = counted(math.ceil(total / 60), "minute") if total < 3600 else format_duration(total)
     remedy = (
-        "Run `kencorpus build SOURCE -o OUT --check-labels`, or `kencorpus audit SOURCE --check-labels`. "
-        f"It needs the align extra, and about {length} of CPU time."
+        f"To check the labels, run {build_with('--check-labels')}. "
+        f"This needs the `align` extra and about {length} of CPU time."
     )
     return not_checked(CODE, why, remedy)
 
@@ -82,31 +83,36 @@ def not_listened(data: AuditData) -> Finding:
 def _what_would_pass(data: AuditData) -> str:
     parents = data.present["parent_id"]
     if not (data.settings.segment and data.settings.segment.aligner and parents.count()):
-        return "The corpus was not listened to, so a transcript on the wrong clip would pass."
+        return "The labels were not compared with the audio, so a transcript on the wrong clip would not be noticed."
     cut = f"Cutting compared {counted(parents.drop_nulls().n_unique(), 'long clip')} with the audio, phrase by phrase."
     if not parents.null_count():
-        return f"{cut} A single wrong word would pass."
+        return f"{cut} A single wrong word would not be noticed."
     whole = counted(parents.null_count(), "other clip")
-    return f"{cut} A single wrong word would pass, and so would a wrong transcript on the {whole}."
+    return f"{cut} A single wrong word would not be noticed, and nor would a wrong transcript on the {whole}."
 
 
 def label_fit(clips: pl.DataFrame, threshold: str, drops: bool) -> Finding:
     count = int(clips["flagged"].sum())
-    message = f"{count:,} of {counted(clips.height, 'clip')} fit their text badly{': ' * bool(threshold)}{threshold}."
+    message = f"The transcript fits the audio badly in {count:,} of {counted(clips.height, 'clip')}."
     if count:
-        message += f" Of those clips, {clips['certain'].sum():,} are plainly wrong."
+        message += f" It is plainly wrong in {clips['certain'].sum():,} of them."
+    if threshold:
+        message += f" The misfit measures this, and a higher one is worse: {threshold}."
     if count > clips.height / 2:
         remedy = (
-            "Either most texts are on the wrong clips, as when rows have slipped, or the aligner cannot hear "
-            "this language. Listen to a few, or name another with --aligner."
+            "Either most transcripts are on the wrong clips, because the rows of the source have shifted, "
+            f"or the aligner does not work for this language. To find out which, listen to a few clips: run {LISTEN}."
         )
     elif drops:
         remedy = (
-            "The plainly wrong are dropped from train and validation, unless a reviewer vouched for them. "
-            "The others are flagged. Hear both with `kencorpus review`."
+            "Clips with a plainly wrong transcript are dropped from train and validation, unless a reviewer kept them. "
+            f"The others are kept and flagged. To review both kinds, run {review_of('flagged,dropped')}."
         )
     else:
-        remedy = "Listen to the worst first. Nothing was dropped: `kencorpus build --check-labels` drops the wrong."
+        remedy = (
+            "Nothing was dropped. To drop the plainly wrong transcripts from train and validation and to review "
+            f"the flagged clips, run {build_with('--check-labels')} and then {review_of('flagged,dropped')}."
+        )
     ranked = clips.sort(SCORE, "id", descending=[True, False])
     return Finding(CODE, "warning" if count else "passed", count, message, remedy, ranked)
 
@@ -114,11 +120,11 @@ def label_fit(clips: pl.DataFrame, threshold: str, drops: bool) -> Finding:
 def _basis(check: LabelCheck, names_language: bool) -> str:
     limit = check.limits.doubtful
     kind = check.kind + f" in {check.language}" * names_language
-    scored = f"{kind} usually scored {np.median(check.clips[SCORE]):.2f} and were flagged over {limit}"
+    scored = f"{kind} had a median misfit of {np.median(check.clips[SCORE]):.2f} and were flagged above {limit}"
     if not check.limits.is_calibrated:
-        return f"{scored}, with too few different texts to calibrate that threshold"
+        return f"{scored} (there are too few different texts to calibrate this threshold)"
     wrong = check.wrong_pairs
-    return f"{scored}, as were {np.mean(wrong > limit):.0%} of {len(wrong):,} pairs made wrong on purpose"
+    return f"{scored} (this threshold caught {np.mean(wrong > limit):.0%} of {len(wrong):,} deliberately wrong texts)"
 
 
 def suspect_words(words: pl.DataFrame, checked: pl.DataFrame) -> Finding:
@@ -130,10 +136,10 @@ def suspect_words(words: pl.DataFrame, checked: pl.DataFrame) -> Finding:
         WORDS,
         ranked.select(pl.exclude("raw_text"), "raw_text"),
         found=(
-            f"One word may be wrong, missing or extra in {counted(ranked.height, 'clip')}, "
-            f"worst first: {name_some(ranked['id'])}. Some of these are false alarms."
+            f"One word may be wrong, missing or extra in {counted(ranked.height, 'clip')}. "
+            f"The most doubtful come first: {name_some(ranked['id'])}. Some of these are false alarms."
         ),
-        remedy="Nothing is dropped for this. After a build, hear each with `kencorpus review --pick suspect`.",
+        remedy=f"No clip is dropped for this. To listen to the words, run {review_of('suspect')}.",
         passed="No single word fits its sound much worse than the others.",
     )
 
@@ -142,13 +148,16 @@ def shifted_labels(shifted: pl.DataFrame) -> Finding:
     runs = sorted(shifted.partition_by("run"), key=len, reverse=True)
     return check_result(
         SHIFTED,
-        shifted,
+        shifted.select("id", *_TEXTS, pl.exclude("id", *_TEXTS)),
         found=(
-            f"The text of a nearby row fits {counted(shifted.height, 'clip')} whose own does not, "
-            f"in {counted(len(runs), 'run')}: {name_some(map(_described, runs))}."
+            f"For {counted(shifted.height, 'clip')}, the transcript of a nearby row fits the audio and the clip's own "
+            f"does not. The rows may have shifted in {counted(len(runs), 'place')}: {name_some(map(_described, runs))}."
         ),
-        remedy="Mend those rows in the source, or accept each text with one key in `kencorpus review`.",
-        passed="No clip that fits its own text badly fits a nearby row's.",
+        remedy=(
+            "Correct these rows in the source, or accept the suggested transcripts on a review page. "
+            f"To make that page, run {review_of('flagged,dropped')}."
+        ),
+        passed="No transcript seems to belong to a nearby clip.",
     )
 
 

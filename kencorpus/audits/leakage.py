@@ -8,7 +8,13 @@ import math
 import polars as pl
 
 from kencorpus.audio.decoding import LFS_NOTE
-from kencorpus.audits.remedies import NEW_SPLITS_COST, for_shared_sentences, for_shared_speakers
+from kencorpus.audits.remedies import (
+    BUILD,
+    build_with,
+    cost_of_dropping_shared_speakers,
+    for_shared_sentences,
+    new_splits,
+)
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers.schema import (
     CLIPS,
@@ -50,20 +56,33 @@ def speaker_overlap(clips: pl.DataFrame) -> Finding:
     nameless = clips.filter(pl.col("speaker").is_null())
     unknown = nameless.filter(pl.col("voice_group").is_null() | _in_several_splits("voice_group")).height
     if speakers.is_empty() and (unknown or clips.is_empty()):
-        others = " The ids that are given are each in one split." if places.height else ""
-        why = f"No speaker id on {counted(unknown, 'clip')}, so the splits may share voices.{others}"
-        remedy = "Add a speaker column, name yours with --column speaker=NAME, or add --check-voices."
+        others = " Each of the other clips' speakers is in only one split." if places.height else ""
+        why = f"There is no speaker id on {counted(unknown, 'clip')}, so the splits may share voices.{others}"
+        remedy = (
+            f"To compare the clips by voice, run {build_with('--check-voices')}. If a column of the source has "
+            f"the speakers, run {build_with('--column speaker=NAME')}, with the name of that column in place of NAME."
+        )
         return not_checked("speaker_overlap", why, remedy)
-    remedies = for_shared_speakers(clips) if len(speakers) else {}
     return check_result(
         "speaker_overlap",
         shared,
         count=len(speakers),
-        found=f"{counted(len(speakers), 'speaker')} in more than one split: {name_some(speakers, 3)}.",
-        remedy=" ".join(["Scores would be too good.", *(f"{way} {cost}." for way, cost in remedies.items())]),
+        found=f"Found {counted(len(speakers), 'speaker')} in more than one split: {name_some(speakers, 3)}.",
+        remedy=_for_shared_speakers(clips) if len(speakers) else "",
         passed=f"No speaker id{' or group of voices' if nameless.height else ''} is in two splits.",
         status="failed",
     )
+
+
+def _for_shared_speakers(clips: pl.DataFrame) -> str:
+    sentences = [
+        "A model that is tested on its training speakers gets scores that are too good.",
+        new_splits("make new splits that share no speaker"),
+    ]
+    if cost := cost_of_dropping_shared_speakers(clips):
+        command = build_with("--speaker-overlap drop")
+        sentences.append(f"To keep the test set instead, run {command}. This drops {cost}.")
+    return " ".join(sentences)
 
 
 def audio_overlap(clips: pl.DataFrame) -> Finding:
@@ -72,8 +91,8 @@ def audio_overlap(clips: pl.DataFrame) -> Finding:
     shared = rows_sharing_audio(rows)
     absent = rows.select(audio_is_elsewhere().sum()).item()
     if shared.is_empty() and (absent or rows.is_empty()):
-        why = f"No path is in two splits, but {counted(absent, 'clip')} had no audio here to compare."
-        return not_checked("audio_overlap", why, "Audit it where the audio is.")
+        why = f"No path is in two splits, but the audio of {counted(absent, 'clip')} was not found and not compared."
+        return not_checked("audio_overlap", why, "Fetch the missing audio, and then run `kencorpus audit SOURCE`.")
     count = shared["other_row"].n_unique()
     both = pl.concat([shared.select("other_row", row="other_row").unique(), shared.drop("id")], how="diagonal")
     evidence = rows.select("id", "split", "source_file").with_row_index("row").join(both, on="row")
@@ -82,8 +101,8 @@ def audio_overlap(clips: pl.DataFrame) -> Finding:
         "audio_overlap",
         evidence.sort("recording", *_SPLIT_ORDER, "row").select("recording", "id", "split", "source_file", "overlap"),
         count=count,
-        found=f"{counted(count, 'recording')} in more than one split.",
-        remedy="A build keeps it only in the most held-out split.",
+        found=f"Found {counted(count, 'recording')} in more than one split.",
+        remedy=f"To keep each recording in only one split, run {BUILD}. It prefers test, then validation, then train.",
         passed=f"No recording was found in two splits. {describe_audio_comparison(rows)}",
         status="failed",
     )
@@ -104,10 +123,10 @@ def text_overlap(clips: pl.DataFrame) -> Finding:
         shared,
         count=count,
         found=(
-            f"{counted(count, 'held-out label')} also in {train}, "
-            f"on {shared.height:,} of {counted(held_out.height, 'held-out clip')}."
+            f"Found {counted(count, 'held-out label')} also in {train}. "
+            f"This affects {shared.height:,} of {counted(held_out.height, 'held-out clip')}."
         ),
-        remedy=f"A model can learn these by heart. {for_shared_sentences(rows)}" if count else "",
+        remedy=f"A model can memorize these sentences. {for_shared_sentences(rows)}" if count else "",
         passed=f"No held-out label is in {train}.",
     )
 
@@ -122,17 +141,17 @@ def held_out_text_overlap(clips: pl.DataFrame) -> Finding:
         "held_out_text_overlap",
         shared,
         count=count,
-        found=f"{counted(count, 'label')} in more than one held-out split.",
+        found=f"Found {counted(count, 'label')} in more than one held-out split.",
         remedy=(
-            "Choosing a model on one then favours it on the other. "
-            f"--resplit --disjoint-prompts drops such readings, and {NEW_SPLITS_COST}."
+            "A model that is chosen on one of these splits then has an advantage on the other. "
+            + new_splits("make new splits that share no sentence, which drops some clips", "--disjoint-prompts")
         ),
         passed="The held-out splits share no label.",
     )
 
 
 def source_split_leak(clips: pl.DataFrame) -> Finding:
-    """Counts the rows in a less held-out `split` than their `source_split`, unless the splits were drawn afresh."""
+    """Counts the rows in a less held-out `split` than their `source_split`, unless new splits were made."""
     names = {name: split_name(name) for name in clips["source_split"].drop_nulls().unique()}
     if not names:
         return not_checked("source_split_leak", "No row says which split its source gave it.")
@@ -146,18 +165,21 @@ def source_split_leak(clips: pl.DataFrame) -> Finding:
     raised_into = set(rows.filter(pl.col("rise") > 0)["split"].unique())
     may_be_redrawn = TEST not in splits and (splits == {TRAIN} or bool(raised_into))
     if leaked.height and _test_is_redrawn(rows):
-        message = "The splits were drawn afresh, so scores are not comparable with those on the source's own."
+        message = "These are new splits, so scores on them cannot be compared with scores on the source's splits."
         return Finding("source_split_leak", "passed", 0, message)
     moves = tally(leaked["source_split"] + " in " + leaked["sits_in"])
     return check_result(
         "source_split_leak",
         leaked,
         found=(
-            f"{counted(leaked.height, 'row')} that the source holds out further: "
-            f"{name_some((f'{count:,} of {move}' for move, count in moves), 3)}."
+            f"Found {counted(leaked.height, 'held-out row')} in the wrong split: "
+            f"{name_some((f'{count:,} from {move}' for move, count in moves), 3)}."
         ),
-        remedy="Loaders that go by file name will use them there. A build of the source puts each in its own split.",
-        passed="No row sits in a less held-out split than its source gave it.",
+        remedy=(
+            "A loader that takes the split from the file name will use these rows in the wrong split. "
+            f"To put each row in the split that its source gave it, run {BUILD}."
+        ),
+        passed="No row that the source holds out is in train, and no test row is in another split.",
         status="warning" if may_be_redrawn else "failed",
     )
 
@@ -201,9 +223,9 @@ def describe_audio_comparison(clips: pl.DataFrame) -> str:
     lacks_fingerprint = unmatched.select(
         (pl.col("snr_db").is_null() & (pl.col("duration").fill_null(1) >= 1)).any()
     ).item()
-    cause = "with no fingerprint" if lacks_fingerprint else "too short or too even to match by sound"
+    cause = "with no audio fingerprint" if lacks_fingerprint else "too short or too steady to compare by sound"
     others = "" if unmatched.height == rows.height else " The others were compared by their sound."
-    return f"{counted(unmatched.height, 'clip')}, {cause}, could match only an exact copy.{others}"
+    return f"Only exact copies could be found for {counted(unmatched.height, 'clip')} ({cause}).{others}"
 
 
 def audio_is_elsewhere() -> pl.Expr:

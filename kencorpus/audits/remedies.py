@@ -1,5 +1,9 @@
-"""Remedies for faults, each with its cost. A remedy that would leave no training rows is not offered."""
+"""The remedies that several findings share, and those whose cost depends on the rows.
 
+A remedy is written with the words SOURCE, OUT, FOLDER and CLIP_ID. `audits/commands` replaces them for the user.
+"""
+
+import math
 from collections.abc import Iterable
 
 import polars as pl
@@ -7,38 +11,64 @@ import polars as pl
 from kencorpus.errors import counted
 from kencorpus.ledgers.schema import TRAIN, VALIDATION, held_out_rank, in_split_order
 
-NEW_SPLITS_COST = "gives up the source's test set, and so any comparison with scores on it"
+NEW_SPLITS_COST = "replaces the test set, so new scores cannot be compared with scores on the old one"
+BUILD = "`kencorpus build SOURCE -o OUT`"
+LISTEN = "`kencorpus review OUT -o FOLDER --id CLIP_ID`"
+WHY = "`kencorpus why OUT CLIP_ID`"
+
+
+def build_with(options: str) -> str:
+    return f"`kencorpus build SOURCE -o OUT {options}`"
+
+
+def review_of(kinds: str) -> str:
+    return f"`kencorpus review OUT -o FOLDER --pick {kinds}`"
+
+
+def new_splits(purpose: str, options: str = "") -> str:
+    """Without --redraw, a folder that has been built before would keep its splits."""
+    return f"To {purpose}, run {build_with(f'--resplit --redraw {options}'.strip())}. This {NEW_SPLITS_COST}."
+
+
+def own_policy(change: str) -> str:
+    return f"To {change}, write a policy file, and then run {build_with('--policy my-policy.toml')} with its name."
 
 
 def for_shared_speakers(rows: pl.DataFrame) -> dict[str, str]:
     """Each option that helps, with its effect on these rows. They need `speaker` and `split`."""
-    rank = held_out_rank(pl.col("split"))
-    is_outranked = pl.col("speaker").is_not_null() & (rank < rank.max().over("speaker"))
-    ways = {"--resplit": f"makes new splits that share no speaker, which {NEW_SPLITS_COST}"}
-    if cost := _cost(rows, is_outranked):
-        ways["--speaker-overlap drop"] = f"removes them from the less held-out split, which costs {cost}"
+    ways = {"--resplit": f"makes new splits that share no speaker. This {NEW_SPLITS_COST}"}
+    if cost := cost_of_dropping_shared_speakers(rows):
+        ways["--speaker-overlap drop"] = f"keeps each speaker in only one split, which drops {cost}"
     return ways
+
+
+def cost_of_dropping_shared_speakers(rows: pl.DataFrame) -> str | None:
+    rank = held_out_rank(pl.col("split"))
+    return _cost(rows, pl.col("speaker").is_not_null() & (rank < rank.max().over("speaker")))
 
 
 def for_shared_sentences(rows: pl.DataFrame) -> str:
     """The remedy for these rows, which need `text` and `split`."""
     is_train = pl.col("split") == TRAIN
-    cost = _cost(rows, is_train & (~is_train).any().over("text"))
-    if cost:
-        return f"Score them apart, or build with --disjoint-prompts, which costs {cost}."
-    return "Say so beside any score."
+    if cost := _cost(rows, is_train & (~is_train).any().over("text")):
+        return f"To remove them from train, run {build_with('--disjoint-prompts')}. This drops {cost}."
+    return "Dropping them would leave nothing to train on, so state this overlap with every score that you report."
 
 
-def for_long_clips(splits: Iterable[str], is_segmented: bool) -> str:
-    """The remedy for over-long clips in these splits. Test clips are never cut."""
-    raising = "A higher --max-duration keeps the long clips whole, which takes more GPU memory."
+def for_long_clips(splits: Iterable[str], is_segmented: bool, longest: float = math.inf) -> str:
+    """The remedy for clips over the cap in these splits. Test clips are never cut."""
+    cap = math.ceil(longest) if math.isfinite(longest) else "inf"
+    raising = f"To keep the long clips whole, which takes more GPU memory, run {build_with(f'--max-duration {cap}')}."
     if is_segmented or {TRAIN, VALIDATION}.isdisjoint(splits):
         return raising
-    return f"{raising} --segment cuts them into pieces, which takes the align extra and minutes of CPU time."
+    return (
+        f"To cut the long clips into pieces, run {build_with('--segment')}. "
+        f"This needs the `align` extra and some minutes of CPU time. {raising}"
+    )
 
 
 def _cost(rows: pl.DataFrame, is_lost: pl.Expr) -> str | None:
-    """The rows that each split would lose, in words. It is empty if none are lost, and None if all of train is."""
+    """The rows that each split would drop, in words. It is empty for none, and None for all of train."""
     totals = rows.select("split", lost=is_lost).group_by("split").agg(pl.col("lost").sum(), pl.len())
     losses = {split: (lost, whole) for split, lost, whole in totals.iter_rows() if lost}
     if TRAIN in losses and len(set(losses[TRAIN])) == 1:

@@ -8,9 +8,11 @@ import polars as pl
 from sentencepiece import SentencePieceProcessor
 
 from kencorpus.audits.audit_data import HARMLESS_LOSSES, AuditData, percent
+from kencorpus.audits.commands.syntax import quoted
+from kencorpus.audits.remedies import BUILD, LISTEN, WHY, build_with, own_policy, review_of
 from kencorpus.base.tokenizers import missing_by_text
 from kencorpus.errors import counted, name_some
-from kencorpus.ledgers.policies import Policies
+from kencorpus.ledgers.policies import Policies, choose_policies
 from kencorpus.ledgers.schema import MAX_CHARACTERS_A_SECOND, TRAIN, cannot_be_said
 from kencorpus.normalizers import Markers, Tags, find_markers, known_markers, marker_pattern, repair_mojibake
 from kencorpus.normalizers.conditions import LOST_LETTER
@@ -31,7 +33,7 @@ _FEWEST_IN_ROUND_BRACKETS = 5
 _TILDE_WORD = "[ĩũĨŨ\u0303][^ ]*"  # once a word, from its first tilde on
 _LOW_TILDE_RATE = 0.2
 _FEWEST_WORDS = 50
-_RESTORE = "After a build, `kencorpus review` offers a restored text for each, to accept or correct."
+_RESTORE = f"To get a proposed text for each, which a reviewer can accept or correct, run {review_of('restorable')}."
 _SLOWEST = 2  # characters a second
 _SLACK_SECONDS = 3  # for the silence around a clip
 
@@ -39,8 +41,9 @@ _SLACK_SECONDS = 3  # for the silence around a clip
 def unread_rows(data: AuditData) -> Finding:
     """Counts the lines of a list that give no clip."""
     rows = data.rows.filter("unread").select("source_file", "source_row", reason="audio_fault", cause="audio_note")
-    message = f"{counted(rows.height, 'line')} gave no clip, so no other check saw them: {commonest(rows['reason'])}."
-    return Finding("unread_rows", "warning", rows.height, message, "Mend them, or let a build drop them.", rows)
+    message = f"{counted(rows.height, 'line')} could not be read as a clip: {commonest(rows['reason'])}."
+    remedy = f"The other checks skip such lines. Correct them in the source if you can. To drop them, run {BUILD}."
+    return Finding("unread_rows", "warning", rows.height, message, remedy, rows)
 
 
 def unusable_text(data: AuditData) -> Finding:
@@ -49,14 +52,14 @@ def unusable_text(data: AuditData) -> Finding:
     return check_result(
         "unusable_text",
         rows,
-        found=f"{counted(rows.height, 'clip')} with no usable label: {commonest(rows['reason'])}.",
-        remedy="A build drops them, on record.",
+        found=f"Found {counted(rows.height, 'clip')} with no usable label: {commonest(rows['reason'])}.",
+        remedy=f"Correct the transcripts in the source if you can. To drop these clips, run {BUILD}.",
         passed="Every clip has a label.",
     )
 
 
 def reviewed_but_out(data: AuditData) -> Finding:
-    """Counts the clips that a reviewer kept or corrected, and that something else leaves out."""
+    """Counts the clips that a reviewer kept or corrected, but that are dropped for another reason."""
     action, reason = pl.col("action"), pl.col("reason")
     approved = data.entries.filter(((action == "edit") & (reason == "review")) | (reason == "review_kept"))
     out = data.rows.filter(~pl.col("loss").is_in(["review", *HARMLESS_LOSSES]))
@@ -64,31 +67,44 @@ def reviewed_but_out(data: AuditData) -> Finding:
     return check_result(
         "review_left_out",
         rows.rename({"loss": "reason"}),
-        found=f"{counted(rows.height, 'clip')} still out, though kept or corrected: {commonest(rows['loss'])}.",
-        remedy="No decision overrules the policy, the cap or a leak rule. `kencorpus why OUT CLIP_ID` tells of each.",
-        passed="No clip that a reviewer kept or corrected is left out.",
+        found=f"Dropped {counted(rows.height, 'clip')} that a reviewer kept or corrected: {commonest(rows['loss'])}.",
+        remedy=(
+            "A review cannot overrule the policy, the duration cap or the rules against leaks. "
+            f"To see why one of these clips is dropped, run {WHY}."
+        ),
+        passed="No clip that a reviewer kept or corrected is dropped.",
     )
 
 
+def _with_standard_policy(data: AuditData) -> str:
+    """The language is named, so that the corpus's other languages keep their policies."""
+    language = data.rows["language"].first()
+    standard = choose_policies(data.rows["language"].head(1)).name
+    return build_with(f"--policy {quoted(f'{language!s}={standard}' if language else standard)}")
+
+
 def markers(data: AuditData) -> Finding:
-    """Counts the labels in which a known marker survives, whole or as the bare word that was in its brackets."""
+    """Counts the labels in which a known marker remains, whole or as the bare word that was in its brackets."""
     rows = data.labelled.select("id", "split", "text", "raw_text")
     found = pl.concat_list(find_markers(rows["text"]), *map(_bare_marker, _BARE_WORDS)).list.drop_nulls()
     marked = rows.with_columns(markers=found).filter(pl.col("markers").list.len() > 0)
     names = marked["markers"].list.unique(maintain_order=True)
     removed = rows["raw_text"].str.contains(marker_pattern(known_markers())).sum()
-    note = f" {data.policy.name} removes them from {counted(int(removed), 'transcript')}." if removed else ""
+    note = f" The policy {data.policy.name} removes them from {counted(int(removed), 'transcript')}." if removed else ""
     return check_result(
         "markers",
         marked.select("id", "split", markers=names.list.join(" "), text="text"),
-        found=f"Markers survive in {counted(marked.height, 'label')}: {commonest(names.explode())}.",
-        remedy="A model would learn to write them. Build under a standard policy, from the text with its brackets.",
-        passed=f"No label holds a known marker.{note}",
+        found=f"Markers remain in {counted(marked.height, 'label')}: {commonest(names.explode())}.",
+        remedy=(
+            "A model would learn to write them. A standard policy removes the markers that still have their brackets. "
+            f"To apply it, run {_with_standard_policy(data)}."
+        ),
+        passed=f"No label contains a known marker.{note}",
     )
 
 
 def unknown_markers(data: AuditData) -> Finding:
-    """Counts the short bracketed texts that no policy in use knows, and that so count as speech."""
+    """Counts the short bracketed texts that no policy in use knows, so that they count as speech."""
     is_final = data.stage == "final"
     own = [step for step in data.policy.steps if isinstance(step, Markers) or (isinstance(step, Tags) and not is_final)]
     # The `markers` check reports the known ones that stay in a label, but only a few once their brackets are gone.
@@ -109,9 +125,9 @@ def unknown_markers(data: AuditData) -> Finding:
     return check_result(
         "unknown_markers",
         unknown.select("marker", "clips", "id", "text"),
-        found=f"{counted(unknown.height, 'bracketed text')} that will count as speech: {listed}.",
-        remedy="If any is not spoken, add it to the markers of a policy of your own.",
-        passed="No transcript holds an unknown marker.",
+        found=f"Found {counted(unknown.height, 'text')} in brackets that will count as speech: {listed}.",
+        remedy=f"Some may be notes that nobody said. {own_policy('remove those as markers')}",
+        passed="No transcript contains an unknown marker.",
     )
 
 
@@ -128,14 +144,16 @@ def mojibake(data: AuditData) -> Finding:
     shards = shards.insert_column(3, percent(pl.col("garbled") / pl.col("clips")).alias("% garbled"))
     hit, staying = int(shards["garbled"].sum()), int(rows["stays"].sum())
     count = hit if data.stage == "raw" else staying
-    worst = " The most are in {}: {:,} of {:,}.".format(*shards.row(0)) if shards.height else ""
+    worst = " The file with the most is {}, with {:,} of {:,}.".format(*shards.row(0)) if shards.height else ""
     return check_result(
         "mojibake",
         shards,
         count=count,
-        found=f"{counted(count, 'transcript')} read in the wrong encoding, as when ĩ shows as Ä©.{worst}",
-        remedy="Build under a standard policy, which repairs it." if staying else "A build repairs them, on record.",
-        passed=f"Mojibake was repaired in {counted(hit, 'transcript')}.{worst}" if hit else "No label holds mojibake.",
+        found=f"Found {counted(count, 'transcript')} in the wrong encoding, such as Ä© for ĩ.{worst}",
+        remedy=f"To repair them, run {_with_standard_policy(data) if staying else BUILD}.",
+        passed=f"Repaired the encoding of {counted(hit, 'transcript')}.{worst}"
+        if hit
+        else "No label is in the wrong encoding.",
     )
 
 
@@ -143,26 +161,33 @@ def tilde_rate(data: AuditData) -> Finding:
     """Counts the speakers and shards of a Kikuyu corpus in whose labels few words have ĩ or ũ."""
     text = pl.col("label")
     rows = data.labelled.select(
+        "id",
         "speaker",
         shard="source_file",
         words=text.str.count_matches(" ", literal=True) + 1,
         marked=text.str.count_matches(_TILDE_WORD),
     )
-    groups = rows.unpivot(["speaker", "shard"], index=["words", "marked"], variable_name="kind", value_name="name")
-    groups = groups.drop_nulls("name").group_by("kind", "name").agg(pl.col("words", "marked").cast(pl.Int64).sum())
+    groups = rows.unpivot(
+        ["speaker", "shard"], index=["id", "words", "marked"], variable_name="kind", value_name="name"
+    )
+    groups = (
+        groups.drop_nulls("name")
+        .group_by("kind", "name")
+        .agg(pl.col("words", "marked").cast(pl.Int64).sum(), pl.col("id").sort_by("marked", "id").first())
+    )
     rate = pl.col("marked") / pl.col("words")
     groups = groups.filter(pl.col("words") >= _FEWEST_WORDS).sort(rate, -pl.col("words"), "kind", "name")
     if groups.is_empty():
-        return not_checked("tilde_rate", f"No speaker or shard has {_FEWEST_WORDS} words to judge by.")
+        return not_checked("tilde_rate", f"This check needs a speaker or a shard with {_FEWEST_WORDS} words.")
     low = groups.filter(rate < _LOW_TILDE_RATE)
     who = " and ".join(counted(count, kind) for kind, count in low.group_by("kind").len().sort("kind").iter_rows())
     return check_result(
         "tilde_rate",
-        (low if low.height else groups).select("kind", "name", "words", percent(rate).alias("% with ĩ or ũ")),
+        (low if low.height else groups).select("kind", "name", "words", percent(rate).alias("% with ĩ or ũ"), "id"),
         count=low.height,
-        found=f"For {who}, under {_LOW_TILDE_RATE:.0%} of words have ĩ or ũ, where about half is usual.",
-        remedy="Have these corrected in `kencorpus review`, or keep them out of the test split.",
-        passed=f"{int(rows['marked'].sum()) / int(rows['words'].sum()):.0%} of words have ĩ or ũ, and no group is low.",
+        found=f"For {who}, under {_LOW_TILDE_RATE:.0%} of the words have ĩ or ũ. Usually about half do.",
+        remedy=f"These transcripts were probably typed without tildes. To check some of them, run {LISTEN}.",
+        passed=f"{int(rows['marked'].sum()) / int(rows['words'].sum()):.0%} of the words have ĩ or ũ.",
     )
 
 
@@ -185,13 +210,16 @@ def missing_tildes(data: AuditData) -> Finding:
     rows = data.labelled
     is_missing = find_missing_tildes(rows["label"])
     if is_missing.has_nulls():
-        return not_checked("missing_tildes", f"Under {FEWEST_ROWS_WITH_TILDES} labels have ĩ or ũ to compare with.")
+        return not_checked("missing_tildes", f"This check needs {FEWEST_ROWS_WITH_TILDES} labels with ĩ or ũ.")
     found = rows.filter(is_missing)
     found = found.filter(~find_lost_letters(rows["raw_text"], rows["label"], data.policy).filter(is_missing))
     return check_result(
         "missing_tildes",
         found.select("id", "split", "speaker", "text"),
-        found=f"Tildes seem to be missing from {counted(found.height, 'label')}, judging by the other labels.",
+        found=(
+            f"Tildes seem to be missing from {counted(found.height, 'label')}, "
+            "because other labels spell the same words with ĩ or ũ."
+        ),
         remedy=_RESTORE,
         passed="No label seems to have been typed without its tildes.",
     )
@@ -205,8 +233,8 @@ def lost_letters(data: AuditData) -> Finding:
     return check_result(
         "lost_letter",
         found.select("id", "split", "speaker", "raw_text"),
-        found=f"A `?` seems to stand for a letter in {counted(found.height, 'transcript')}.",
-        remedy=f"Look for a copy that was saved as UTF-8. {_RESTORE}",
+        found=f"A question mark seems to have replaced a letter in {counted(found.height, 'transcript')}.",
+        remedy=f"Look for a copy of the transcripts that was saved as UTF-8. {_RESTORE}",
         passed="No usable transcript seems to have `?` in place of a letter.",
     )
 
@@ -217,9 +245,12 @@ def loops(data: AuditData) -> Finding:
     return check_result(
         "loops",
         looping,
-        found=f"A phrase comes at least 4 times in a row in {counted(looping.height, 'label')}.",
-        remedy="Machine-translated prompts do this, and teach a model to loop. Listen to them, or drop them.",
-        passed="No label loops.",
+        found=f"A phrase is repeated at least 4 times in a row in {counted(looping.height, 'label')}.",
+        remedy=(
+            "This is common in machine-translated prompts, and it can teach a model to repeat itself. "
+            f"To listen to some of these clips, and to correct or drop them, run {LISTEN}."
+        ),
+        passed="No label repeats a phrase many times.",
     )
 
 
@@ -241,12 +272,12 @@ def speaking_rate(data: AuditData) -> Finding:
         "speaking_rate",
         odd.select("id", "split", "seconds", rate.alias("characters a second"), "text"),
         found=(
-            f"{counted(odd.height, 'label')} cannot fit the clip: "
-            f"{fast:,} over {MAX_CHARACTERS_A_SECOND} characters a second and "
-            f"{odd.height - fast:,} under {_SLOWEST}, where the median is {usual:.1f}."
+            f"The label is too long or too short for the audio in {counted(odd.height, 'clip')}: "
+            f"{fast:,} with over {MAX_CHARACTERS_A_SECOND} characters a second, and "
+            f"{odd.height - fast:,} with under {_SLOWEST}. The median is {usual:.1f}."
         ),
-        remedy="The text may be cut short or belong to another clip. Listen, or audit with --check-labels.",
-        passed=f"The median is {usual:.1f} characters a second, and no clip is implausible.",
+        remedy=f"The transcript may be incomplete or belong to another clip. To listen to the worst, run {LISTEN}.",
+        passed=f"The median is {usual:.1f} characters a second, and no label is too long or short for its clip.",
     )
 
 
@@ -255,20 +286,22 @@ def odd_characters(clips: pl.DataFrame, characters: pl.DataFrame, alphabet: str 
     odd = characters.filter(~pl.col("expected")).drop("expected")
     holders = _clips_with(clips, odd["character"]).group_by("character")
     examples = holders.agg(clips=pl.len(), id=pl.col("id").first(), text=pl.col("text").first())
+    listed = name_some(map(_with_code_point, odd["character"]), 4)
     kinds = "invisible, broken or outside the alphabet" if alphabet else "invisible or broken"
     return check_result(
         "characters",
         odd.join(examples, on="character", how="left", maintain_order="left"),
-        found=f"{counted(odd.height, 'character')} {kinds}: {name_some(map(_with_code_point, odd['character']), 4)}.",
-        remedy="Names and loans are harmless. Map or reject the others in a policy of your own.",
-        passed=f"The labels use {counted(characters.height, 'character')}, none of them {kinds}.",
+        found=f"Found {counted(odd.height, 'character')} that may be {kinds}: {listed}.",
+        remedy=f"Letters in names and loanwords are harmless. {own_policy('replace or reject the others')}",
+        passed=f"The labels use {counted(characters.height, 'character')}, and none is {kinds}.",
     )
 
 
 def tokenizer_coverage(clips: pl.DataFrame, tokenizer: SentencePieceProcessor | None) -> Finding:
     """Counts the characters of `text` that the tokenizer lacks. The evidence lists each with every clip that has it."""
     if tokenizer is None:
-        return not_checked("tokenizer_coverage", "No tokenizer was named.", "Run `kencorpus audit --tokenizer MODEL`.")
+        remedy = "To check one, run `kencorpus audit SOURCE --tokenizer MODEL`, with its file in place of MODEL."
+        return not_checked("tokenizer_coverage", "No tokenizer was named.", remedy)
     evidence = _unwritable(clips.select("id", "split", "text").with_row_index("row"), tokenizer)
     counts = tally(evidence["character"])
     listed = name_some((f"{_with_code_point(one)} in {counted(count, 'clip')}" for one, count in counts), 8)
@@ -279,7 +312,10 @@ def tokenizer_coverage(clips: pl.DataFrame, tokenizer: SentencePieceProcessor | 
         evidence.select("character", "id", "split", "text"),
         count=len(counts),
         found=f"The tokenizer lacks {listed}.",
-        remedy="The model could never write them. Map them in a policy, or finetune with --missing-characters extend.",
+        remedy=(
+            "A model with this tokenizer can never write these characters. Fine-tuning a Nemotron model can add them "
+            f"to its tokenizer. {own_policy('replace them in the labels instead')}"
+        ),
         passed="The tokenizer can write every label.",
         status="failed",
     )
@@ -300,10 +336,10 @@ def unseen_characters(clips: pl.DataFrame) -> list[Finding]:
         evidence.with_columns(pl.col("character").list.join(" ")),
         count=len(unseen),
         found=(
-            f"Train, and so vocab.json, lacks {name_some(map(_with_code_point, unseen), 8)}, "
-            f"in {counted(evidence.height, 'held-out clip')}."
+            f"Found {counted(evidence.height, 'held-out clip')} with characters that are not in train, "
+            f"and so not in vocab.json: {name_some(map(_with_code_point, unseen), 8)}."
         ),
-        remedy="A CTC model with this vocabulary cannot write them. Correct those labels, or map them in a policy.",
+        remedy=f"A CTC model with this vocabulary cannot write them. To check and correct such labels, run {LISTEN}.",
         passed="Every character of the held-out labels is also in train.",
     )
     return [finding]

@@ -1,10 +1,11 @@
-"""The findings of a voice check. A model can only say that two voices sound alike, and never that they are one."""
+"""The findings of a voice check. The model can say that two voices sound alike, but not that they are one person."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
+from kencorpus.audits.remedies import LISTEN, build_with
 from kencorpus.errors import counted, name_some
 from kencorpus.reports import Finding
 from kencorpus.reports.findings import check_result, not_checked
@@ -13,7 +14,10 @@ from kencorpus.voices.comparison import RELIABLE_SECONDS
 OVERLAP = "voice_overlap"
 MIXED = "mixed_voices"
 
-_NOT_COMPARED = not_checked(OVERLAP, "Without --check-voices, one person under two speaker ids would pass.")
+_NOT_COMPARED = not_checked(
+    OVERLAP, "Voices were not compared, so one person with two speaker ids would not be noticed."
+)
+_DROP = f"To drop the leaking clips, run {build_with('--check-voices --speaker-overlap drop')}."
 
 
 @dataclass(frozen=True)
@@ -32,18 +36,20 @@ class Coverage:
 
     def describe(self) -> str:
         reasons = {
-            f"outside the sample of {self.sample_size:,} for each training id": self.unsampled,
-            f"under {RELIABLE_SECONDS:g} s or with no audio here": self.unusable,
+            f"outside the sample of {self.sample_size:,} for each training speaker": self.unsampled,
+            f"shorter than {RELIABLE_SECONDS:g} s or with no audio here": self.unusable,
             "that an earlier build held out, whose audio is gone": self.gone,
         }
         left = [f"{counted(count, 'clip')} {reason}" for reason, count in reasons.items() if count]
         text = f"Compared {counted(self.compared, 'clip')}"
         if self.threshold is not None:
-            origin = "learned from the corpus" if self.is_learned else "cautious, as there are few speakers"
+            origin = (
+                "learned from the corpus" if self.is_learned else "a cautious value, because there are few speakers"
+            )
             text += f", with a threshold of {self.threshold:.2f} ({origin})"
-        text += f". Not compared: {'; '.join(left)}." if left else "."
+        text += f". These were not compared: {'; '.join(left)}." if left else "."
         if self.missed_speakers:
-            text += f" That leaves out {counted(self.missed_speakers, 'speaker')} altogether."
+            text += f" For {counted(self.missed_speakers, 'speaker')}, no clip was compared."
         return text
 
 
@@ -52,8 +58,9 @@ def voice_overlap(pairs: pl.DataFrame, coverage: Coverage, are_dropped: bool) ->
     if pairs.is_empty():
         if coverage.splits < 2 or coverage.missed_speakers:
             found = "No overlap was found" if coverage.splits > 1 else "There are no two splits with voices to compare"
-            remedy = "Keep the earlier held-out clips in the source, or name their build with --splits-from."
-            remedy = remedy if coverage.gone else f"Each speaker needs a clip of {RELIABLE_SECONDS:g} s or more."
+            step = f"Add a clip of {RELIABLE_SECONDS:g} s or more for each speaker to the source."
+            step = "Put the clips that the earlier build held out back in the source." if coverage.gone else step
+            remedy = f"{step} Then run {build_with('--check-voices')}."
             return not_checked(OVERLAP, f"{found}. {coverage.describe()}", remedy if coverage.missed_speakers else "")
         return Finding(OVERLAP, "passed", 0, f"No speaker sounds like one in another split. {coverage.describe()}")
     best = pairs.unique(["speaker", "split"], keep="first", maintain_order=True)
@@ -64,11 +71,15 @@ def voice_overlap(pairs: pl.DataFrame, coverage: Coverage, are_dropped: bool) ->
     )
     outcome = "Dropped" if are_dropped else "Found"
     message = (
-        f"{outcome} {counted(best.height, 'speaker')} with a voice like one in a more held-out split: "
+        f"{outcome} {counted(best.height, 'speaker')} whose voice is like that of a held-out speaker: "
         f"{name_some(cases, 2)}. {coverage.describe()}"
     )
-    remedy = "" if are_dropped else "`build --check-voices` drops the less held-out one, unless overlap is allowed. "
-    remedy += "Listen to the clips in the evidence. If two ids are different people, add --different-speakers ID,ID."
+    different = build_with("--check-voices --different-speakers ID1,ID2")
+    remedy = (
+        f"To listen to the first pairs, run {LISTEN}. "
+        f"If two speakers are different people, run {different}, with their ids in place of ID1 and ID2."
+    )
+    remedy += "" if are_dropped else f" {_DROP}"
     return Finding(OVERLAP, "warning" if are_dropped else "failed", best.height, message, remedy, pairs)
 
 
@@ -80,7 +91,7 @@ def with_voice_check(findings: Sequence[Finding], notices: Sequence[Finding]) ->
     if any(check.status not in ("passed", "warning") for check in checks):
         return list(findings)
     by_voice = Finding(
-        "speaker_overlap", "passed", 0, "No id is in two splits. Clips with none were compared by voice."
+        "speaker_overlap", "passed", 0, "No speaker id is in two splits. Clips with no id were compared by voice."
     )
     return [by_voice if (one.code, one.status) == (by_voice.code, "not_checked") else one for one in findings]
 
@@ -91,16 +102,25 @@ def mixed_voices(clips: pl.DataFrame, coverage: Coverage, are_dropped: bool) -> 
         return not_checked(MIXED, coverage.describe())
     speakers = clips["speaker"].unique(maintain_order=True)
     leaks = clips["sounds_like"].count()
-    found = f"{counted(clips.height, 'clip')} may not be in the voice of their speaker: {name_some(speakers, 3)}."
+    found = (
+        f"Found {counted(clips.height, 'clip')} with a voice unlike the other clips of the same speaker id. "
+        f"The speakers are: {name_some(speakers, 3)}."
+    )
     if leaks:
-        found += f" {'Dropped' if are_dropped else 'Found'} {counted(leaks, 'clip')} with a voice like a held-out one."
-    sampled = f" Only {coverage.sample_size:,} clips of each training id were compared." if coverage.unsampled else ""
+        outcome = "Dropped" if are_dropped else "Found"
+        found += f" {outcome} {counted(leaks, 'clip')} with a voice like that of a held-out speaker."
+    sampled = (
+        f" Only {coverage.sample_size:,} clips of each training speaker were compared." if coverage.unsampled else ""
+    )
     return check_result(
         MIXED,
         clips,
         count=len(speakers),
         found=found + sampled,
-        remedy="Listen to them. People may share an id, or a clip may be filed under the wrong one.",
+        remedy=(
+            f"Several people may share one id, or a clip may have the wrong id. To listen to the clips, run {LISTEN}."
+            + (f" {_DROP}" if leaks and not are_dropped else "")
+        ),
         passed=f"Each speaker's clips sound like one voice.{sampled}",
         status="failed" if leaks and not are_dropped else "warning",
     )

@@ -42,7 +42,7 @@ def _print_version(asked: bool) -> None:
 def _kencorpus(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Audit and curate speech corpora in Kikuyu, Dholuo, Kalenjin and their neighbours."""
+    """Audit and curate speech corpora in Kikuyu, Dholuo, Kalenjin and other languages."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -56,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail(str(error), error.exit_status)
     except OSError as error:
         where = f"{error.filename}: " if error.filename else ""
-        _fail(f"{where}{error.strerror or error}. Mend that and run the command again.", 2)
+        _fail(f"{where}{error.strerror or error}. Fix this, and then run the command again.", 2)
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -28,10 +28,14 @@ from kencorpus.errors import InputError, shell_quote
 _PolicyName = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="[LANGUAGE=]POLICY", help="A label policy's name or file. [default: OUT's last, or the language's]"
+        metavar="[LANGUAGE=]POLICY",
+        help="The name or file of a policy: the rules that turn transcripts into labels. "
+        "[default: the one that OUT used last, or else the language's standard policy]",
     ),
 ]
-_Cache = Annotated[Path | None, typer.Option(help="A cache that builds can share. [default: inside OUT]")]
+_Cache = Annotated[
+    Path | None, typer.Option(help="A cache folder that several builds can share. [default: inside OUT]")
+]
 
 _DEMO_SOURCE = "synthetic-source"
 
@@ -39,62 +43,97 @@ _DEMO_SOURCE = "synthetic-source"
 def build(
     source: Sources,
     out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="A new folder, or an earlier build to replace.")
+        Path | None,
+        typer.Option("--out", "-o", help="The output folder (OUT): a new one, or an earlier build to replace."),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only show how the source is read, and a few rows.")
+        bool, typer.Option("--dry-run", help="Show how the source is read and a few of its rows, and write nothing.")
     ] = False,
     language: Language = None,
     column: Columns = None,
     policy: _PolicyName = None,
-    recipe: Annotated[str | None, typer.Option(help="A recipe's name or TOML file. Other options override it.")] = None,
-    max_duration: Annotated[
-        float | None, typer.Option(help="The cap in seconds; inf for none. [default: 39.99]")
+    recipe: Annotated[
+        str | None, typer.Option(help="The name or TOML file of a recipe (saved options). Other options override it.")
     ] = None,
-    cap_test: Annotated[bool | None, typer.Option(help="Cap the test split too. [default: no]")] = None,
-    repair: Annotated[bool | None, typer.Option(help="Rescue base64 audio and bad WAV headers. [default: yes]")] = None,
+    max_duration: Annotated[
+        float | None,
+        typer.Option(help="Drop clips that are longer than this many seconds. Use inf for no cap. [default: 39.99]"),
+    ] = None,
+    cap_test: Annotated[
+        bool | None, typer.Option(help="Apply --max-duration to the test split too. [default: no]")
+    ] = None,
+    repair: Annotated[bool | None, typer.Option(help="Repair base64 audio and bad WAV headers. [default: yes]")] = None,
     speaker_overlap: Annotated[
         Any,
-        typer.Option(parser=str, metavar="refuse|drop|allow", help="For a speaker in two splits. [default: refuse]"),
+        typer.Option(
+            parser=str,
+            metavar="refuse|drop|allow",
+            help="What to do if a speaker is in two splits: refuse to build, keep the speaker in only one split, "
+            "or allow the leak. [default: refuse]",
+        ),
     ] = None,
     resplit: Annotated[bool | None, typer.Option("--resplit", help="Make new splits that share no speaker.")] = None,
     splits_from: Annotated[
-        Path | None, typer.Option(metavar="OUT", help="Keep this build's splits and decisions.")
+        Path | None, typer.Option(metavar="OUT", help="Keep the splits and decisions of this earlier build.")
     ] = None,
     redraw: Annotated[
-        bool | None, typer.Option("--redraw", help="Forget what was held out. Earlier scores cannot be compared.")
+        bool | None,
+        typer.Option("--redraw", help="Forget the splits of earlier builds. Old and new scores cannot be compared."),
     ] = None,
     share: Annotated[
-        list[str] | None, typer.Option(metavar="SPLIT=SHARE", help="Targets for --resplit. [default: 0.8, 0.1, 0.1]")
+        list[str] | None,
+        typer.Option(
+            metavar="SPLIT=SHARE",
+            help="A split's share of the hours, for --resplit. [default: train=0.8, validation=0.1, test=0.1]",
+        ),
     ] = None,
     disjoint_prompts: Annotated[
         bool | None, typer.Option("--disjoint-prompts", help="Drop rows so that no held-out sentence is in train.")
     ] = None,
-    hours: Annotated[float | None, typer.Option(help="Keep a stratified sample of this many training hours.")] = None,
-    stratify: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="For --resplit and --hours. [default: dialect]")
+    hours: Annotated[
+        float | None, typer.Option(help="Keep only a balanced sample of this many training hours.")
     ] = None,
-    seed: Annotated[int | None, typer.Option(help="For splits, samples and tarred shards. [default: 0]")] = None,
+    stratify: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="The column whose mix --resplit and --hours keep. [default: dialect]"),
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(help="The random seed for splits, samples and tarred shards. [default: 0]")
+    ] = None,
     speaker_cap: Annotated[
-        float | None, typer.Option(metavar="MINUTES", help="Keep at most this much of each speaker in train.")
+        float | None, typer.Option(metavar="MINUTES", help="Keep at most this many minutes of each speaker in train.")
     ] = None,
     check_voices: Annotated[
         bool | None,
-        typer.Option("--check-voices", help="Compare voices, and drop what sounds like a held-out speaker."),
+        typer.Option("--check-voices", help="Compare voices, and drop clips that sound like a held-out speaker."),
     ] = None,
     different_speakers: common.DifferentSpeakers = None,
     voice_model: common.VoiceModel = None,
     check_labels: Annotated[
-        bool | None, typer.Option("--check-labels", help="Listen to every clip, and drop plainly wrong labels.")
+        bool | None,
+        typer.Option(
+            "--check-labels",
+            help="Compare each transcript with its audio, and drop plainly wrong ones from train and validation.",
+        ),
     ] = None,
-    segment: Annotated[bool | None, typer.Option("--segment", help="Cut over-long clips into pieces.")] = None,
+    segment: Annotated[
+        bool | None, typer.Option("--segment", help="Cut clips that are over --max-duration into pieces.")
+    ] = None,
     aligner: AlignerName = None,
-    ctm: Annotated[Path | None, typer.Option(help="Word timings for --segment, in place of a model.")] = None,
-    reviews: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="Replay reviewers' decisions.")] = None,
-    drop: Annotated[
-        list[str] | None, typer.Option(metavar="REASON=SQL", help="Drop the rows for which a condition is true.")
+    ctm: Annotated[
+        Path | None, typer.Option(help="A CTM file of word timings that --segment uses instead of an aligner.")
     ] = None,
-    set: Annotated[list[str] | None, typer.Option(metavar="COLUMN=SQL", help="Set a column, such as speaker.")] = None,
+    reviews: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Apply the decisions in this review file.")
+    ] = None,
+    drop: Annotated[
+        list[str] | None,
+        typer.Option(metavar="REASON=SQL", help="Drop the rows for which an SQL condition is true, with this reason."),
+    ] = None,
+    set: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN=SQL", help="Set a column, such as speaker, to an SQL expression."),
+    ] = None,
     freeze_test: Annotated[
         bool | None, typer.Option("--freeze-test", help="Keep exactly these test rows in every later build.")
     ] = None,
@@ -102,29 +141,35 @@ def build(
         list[str] | None,
         typer.Option(
             metavar="WHAT",
-            help="Stop carrying over reviews, edits, rules, columns, one rule or column, check-labels, check-voices, "
-            "different-speakers or freeze. With audio, delete clips whose source is gone.",
+            help="Stop applying something that earlier builds recorded: reviews, edits, rules, columns, the name of "
+            "one rule or column, check-labels, check-voices, different-speakers or freeze. "
+            "The value audio lets the build delete clips whose source is gone.",
         ),
     ] = None,
     format: Annotated[
         Any,
         typer.Option(
-            parser=str, metavar="nemo|nemo-tarred|lhotse|audiofolder|kaldi|omnilingual", help="[default: nemo]"
+            parser=str,
+            metavar="nemo|nemo-tarred|lhotse|audiofolder|kaldi|omnilingual",
+            help="Write this format as well as the NeMo manifests. [default: nemo]",
         ),
     ] = None,
-    audio_format: Annotated[Any, typer.Option(parser=str, metavar="wav|flac", help="[default: wav]")] = None,
+    audio_format: Annotated[
+        Any, typer.Option(parser=str, metavar="wav|flac", help="The format of the audio files. [default: wav]")
+    ] = None,
     prompt: Annotated[
-        str | None, typer.Option(help="The language prompt written in each row. [default: sw-KE]")
+        str | None, typer.Option(help="The model's language prompt, which is written in each row. [default: sw-KE]")
     ] = None,
     keep: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Write this column too in manifests and exports.")
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Also write this column of the source in manifests and exports."),
     ] = None,
     cache: _Cache = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Turn a raw corpus into NeMo manifests, with a ledger that accounts for every row."""
+    """Turn a corpus into NeMo manifests, with a ledger that records what happened to every row."""
     options = common.library_options(locals(), "column", "share")
     options |= common.source_options(language, column, policy) | {"shares": common.pairs("--share", share)}
     options |= {"drop": _definitions("--drop", drop), "set": _definitions("--set", set)}
@@ -132,47 +177,57 @@ def build(
         from kencorpus.corpus import build as builder
 
         result = builder.build(**options)
-    show_result(result, as_json)
+    _show_build(result, as_json)
 
 
 def withdraw(
-    out: Annotated[Path, typer.Argument(help="A build.")],
-    speaker: Annotated[list[str] | None, typer.Option(metavar="ID", help="A speaker who withdraws.")] = None,
-    clip: Annotated[list[str] | None, typer.Option(metavar="ID", help="A single clip to withdraw.")] = None,
+    out: Annotated[Path, typer.Argument(help="The folder of a build.")],
+    speaker: Annotated[list[str] | None, typer.Option(metavar="ID", help="The id of a speaker who withdraws.")] = None,
+    clip: Annotated[list[str] | None, typer.Option(metavar="ID", help="The id of a single clip to withdraw.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be erased.")] = False,
-    cache: Annotated[Path | None, typer.Option(help="A shared cache to erase them from as well.")] = None,
+    cache: Annotated[Path | None, typer.Option(help="Also erase the clips from this shared cache.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Erase a person's audio and transcripts from a build, and keep them out of every later one."""
+    """Erase a person's audio and transcripts from a build, and keep them out of every later build."""
     show_result(kc.withdraw(**common.library_options(locals())), as_json)
 
 
 def demo(
-    out: Annotated[Path, typer.Option("--out", "-o", help="Where to build.")] = Path("demo-out"),
+    out: Annotated[Path, typer.Option("--out", "-o", help="The output folder.")] = Path("demo-out"),
     as_json: JsonFlag = False,
 ) -> None:
-    """Make a small synthetic corpus with typical faults, and build it. Needs no network."""
+    """Make a small synthetic corpus with typical faults, and build it. It needs no network."""
     from kencorpus.corpus import build as builder
     from kencorpus.exports.folder import writing_to
     from kencorpus.ledgers.built import StoredBuild, is_build
     from kencorpus.testing.corpora import write_demo_source
 
     if is_build(out) and list(StoredBuild.read(out).settings.sources) != [_DEMO_SOURCE]:
-        raise InputError(f"{out} holds a build of your own, which the demo would replace. Name another folder.")
+        raise InputError(f"{out} holds a build of your own, which the demo would replace. Name another folder with -o.")
     if not as_json:
-        show("This corpus is synthetic: made-up words and buzzing sounds, in the layout of African Next Voices.", "")
+        show(
+            "This corpus is synthetic. It has made-up words and buzzing sounds, in the African Next Voices layout.", ""
+        )
     with writing_to(out) as folder:
         result = builder.build(write_demo_source(folder / _DEMO_SOURCE), out)
-    show_result(result, as_json)
+    _show_build(result, as_json)
     if not as_json:
         example = result.ledger.table.filter(action="drop", reason="truncated_audio")["id"][0]
         show(
             "",
-            "Next:",
+            "Things to try next:",
             f"  kencorpus why {shell_quote(out, example)}",
             f"  kencorpus verify {shell_quote(out)}",
             f"  open {shell_quote(out / 'report.html')}",
         )
+
+
+def _show_build(result: Any, as_json: bool) -> None:
+    """The JSON is that of build.json, but its remedies have the real paths, which that file never holds."""
+    if as_json and hasattr(result, "report"):
+        common.show_json(result.record | {"findings": [finding.to_dict() for finding in result.report]})
+    else:
+        show_result(result, as_json)
 
 
 def _definitions(option: str, values: list[str] | None) -> dict[str, str] | None:
@@ -184,7 +239,7 @@ def _definitions(option: str, values: list[str] | None) -> dict[str, str] | None
                 f"{option} takes a name, `=` and an SQL expression, as in 'short=duration < 1', not {value!r}."
             )
         if named.setdefault(name, sql) != sql:
-            raise InputError(f"{option} names {name} twice. Give each its own name.")
+            raise InputError(f"{option} names {name} twice. Give each one a different name.")
     return named or None
 
 

@@ -8,31 +8,46 @@ import typer
 
 from kencorpus.errors import InputError
 
-JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 Sources = Annotated[
-    list[str], typer.Argument(metavar="SOURCE...", help="A corpus folder, list, manifest or earlier OUT.")
+    list[str],
+    typer.Argument(metavar="SOURCE...", help="A corpus folder, a list of clips, a manifest or an earlier build."),
 ]
 Language = Annotated[
-    list[str] | None, typer.Option(help="A name or ISO code. Repeat it to take several. [default: all]")
+    list[str] | None,
+    typer.Option(help="A language's name or ISO code. Repeat the option to read several languages. [default: all]"),
 ]
-Columns = Annotated[list[str] | None, typer.Option("--column", metavar="FIELD=NAME", help="Name an unusual column.")]
-Workers = Annotated[int | None, typer.Option(help="Worker processes. [default: all cores that memory allows]")]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column", metavar="FIELD=NAME", help="Say which column of the source holds a field, as in text=sentence."
+    ),
+]
+Workers = Annotated[
+    int | None, typer.Option(help="The number of worker processes. [default: one for each core, if memory allows]")
+]
 AlignerName = Annotated[
     str | None,
-    typer.Option(metavar="OUT|MODEL", help="An earlier build's aligner, or a CTC model. [default: learned from train]"),
+    typer.Option(
+        metavar="OUT|MODEL",
+        help="The model that matches text to audio: an earlier build that learned one, or a CTC model. "
+        "[default: learn one from train]",
+    ),
 ]
 DifferentSpeakers = Annotated[
-    list[str] | None, typer.Option(metavar="ID,ID", help="Ids that are different people, however alike they sound.")
+    list[str] | None,
+    typer.Option(metavar="ID,ID", help="Speaker ids that belong to different people, although they sound alike."),
 ]
 VoiceModel = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="The speaker model. [default: CAM++, from the hub on first use]")
+    Path | None,
+    typer.Option(metavar="FILE", help="The model that compares voices. [default: CAM++, downloaded on first use]"),
 ]
-Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask cluster at this address.")]
 
 
 def library_options(arguments: dict[str, Any], *own: str) -> dict[str, Any]:
-    """The options that the user gave, from a command's `locals()`, without those that it handles on its `own`."""
+    """The options that the user gave, from a command's `locals()`, without `own`, which the command handles itself."""
     return {name: value for name, value in arguments.items() if value is not None and name not in (*own, "as_json")}
 
 

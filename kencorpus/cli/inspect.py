@@ -19,18 +19,21 @@ def audit(
         list[str] | None,
         typer.Option(
             metavar="[LANGUAGE=]POLICY",
-            help="Judge the text as this policy labels it. [default: the language's; none for manifests]",
+            help="Check the labels that this policy makes from the transcripts. "
+            "[default: the language's standard policy, or none for manifests]",
         ),
     ] = None,
     max_duration: Annotated[
-        float | None, typer.Option(help="The cap whose cost to show. [default: 39.99, or a build's own]")
+        float | None,
+        typer.Option(help="Show what this duration cap would drop. [default: 39.99 s, or the build's cap]"),
     ] = None,
     tokenizer: Annotated[
-        Path | None, typer.Option(metavar="MODEL", help="A .nemo archive or SentencePiece model to check against.")
+        Path | None,
+        typer.Option(metavar="MODEL", help="Check that this .nemo or SentencePiece file can write the labels."),
     ] = None,
     by: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Show the balance by this column too.")] = None,
     check_labels: Annotated[
-        bool, typer.Option("--check-labels", help="Rank clips by how badly their text fits their audio.")
+        bool, typer.Option("--check-labels", help="Find transcripts that do not fit their audio.")
     ] = False,
     aligner: AlignerName = None,
     check_voices: Annotated[
@@ -38,35 +41,42 @@ def audit(
     ] = False,
     different_speakers: common.DifferentSpeakers = None,
     voice_model: common.VoiceModel = None,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the report, with its evidence.")] = None,
-    cache: Annotated[Path | None, typer.Option(help="Keep the scan here, for a build to reuse.")] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the report as a page, with evidence.")
+    ] = None,
+    cache: Annotated[
+        Path | None, typer.Option(help="Keep the audio measurements in this folder, so that a build can reuse them.")
+    ] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check a source, manifests or a build for leaks, skew and faults. Exits 1 if a check fails."""
+    """Check a source, manifests or a build for leaks, imbalance and faults. Exits with 1 if a check fails."""
     options = common.library_options(locals(), "column", "html")
     if html:
         check_output(html)
     report = kc.audit(**options | common.source_options(language, column, policy))
     if html:
         report.write_html(html)
-    footer = f"Wrote {html}" if html else "For charts and the rows behind each finding, add --html audit.html"
+    footer = f"Wrote {html}" if html else "To see charts and the rows of each finding, add --html audit.html"
     show_result(report, as_json, footer)
     raise typer.Exit(int(report.failed))
 
 
 def why(
-    out: Annotated[Path, typer.Argument(help="A build.")],
+    out: Annotated[Path, typer.Argument(help="The folder of a build.")],
     clip_id: Annotated[str, typer.Argument(help="A clip's id or file name.")],
     as_json: JsonFlag = False,
 ) -> None:
-    """Tell what happened to one clip, and why."""
+    """Show what a build did with one clip, and why."""
     show_result(kc.Ledger.read(out).why(clip_id), as_json)
 
 
-def verify(out: Annotated[Path, typer.Argument(help="A build or a champion.")], as_json: JsonFlag = False) -> None:
-    """Check that every file is as it was written, that the ledger balances and that no split leaks."""
+def verify(
+    out: Annotated[Path, typer.Argument(help="The folder of a build or of a promoted model.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Check that no file has changed, that every row is accounted for, and that no split leaks."""
     from kencorpus.models.champions import is_champion, verify_champion
 
     report = verify_champion(out) if is_champion(out) else kc.verify(out)
@@ -75,8 +85,8 @@ def verify(out: Annotated[Path, typer.Argument(help="A build or a champion.")], 
 
 
 def diff(
-    old: Annotated[Path, typer.Argument(help="A build.")],
-    new: Annotated[Path, typer.Argument(help="A later build.")],
+    old: Annotated[Path, typer.Argument(help="The folder of the earlier build.")],
+    new: Annotated[Path, typer.Argument(help="The folder of the later build.")],
     as_json: JsonFlag = False,
 ) -> None:
     """Show the rows and settings in which two builds differ, and whether their scores can be compared."""
@@ -84,29 +94,37 @@ def diff(
 
 
 def review(
-    out: Annotated[Path, typer.Argument(help="A build.")],
+    out: Annotated[Path, typer.Argument(help="The folder of a build.")],
     folder: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="A new folder for the page and clips.")],
-    clips: Annotated[int, typer.Option("--clips", "-n", help="How many clips.")] = 100,
+    clips: Annotated[int, typer.Option("--clips", "-n", help="The number of clips on the page.")] = 100,
     pick: Annotated[
         list[str] | None,
         typer.Option(
             metavar="KIND",
-            help="flagged, suspect, restorable, dropped, worst, random, balanced or held. [default: all]",
+            help="Which clips to show: flagged, suspect (one doubtful word), restorable (missing letters), dropped, "
+            "worst (by --hypotheses), random, balanced or held (quarantined or disputed). [default: all]",
         ),
     ] = None,
-    ids: Annotated[list[str] | None, typer.Option("--id", metavar="CLIP_ID", help="Review just these clips.")] = None,
-    split: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Choose only from this split.")] = None,
+    ids: Annotated[
+        list[str] | None,
+        typer.Option("--id", metavar="CLIP_ID", help="Review only this clip. Repeat the option for more."),
+    ] = None,
+    split: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Choose clips only from this split.")] = None,
     hypotheses: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A recognizer's output, to show and to find the worst by.")
+        Path | None,
+        typer.Option(metavar="FILE", help="A recognizer's output. The page shows it, and --pick worst uses it."),
     ] = None,
     balance_by: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="What `balanced` evens out. [default: domain]")
+        str | None,
+        typer.Option(
+            metavar="COLUMN", help="The column that --pick balanced spreads the clips over. [default: domain]"
+        ),
     ] = None,
     check_labels: Annotated[
-        bool, typer.Option("--check-labels", help="First flag clips whose text fits their audio badly.")
+        bool, typer.Option("--check-labels", help="First flag the transcripts that do not fit their audio.")
     ] = False,
     aligner: AlignerName = None,
-    seed: Annotated[int, typer.Option(help="Another seed draws other clips.")] = 0,
+    seed: Annotated[int, typer.Option(help="The random seed. Another seed gives other clips.")] = 0,
     workers: Workers = None,
     as_json: JsonFlag = False,
 ) -> None:

@@ -1,4 +1,4 @@
-"""Audits a raw source, someone's manifests or an earlier build, and writes nothing into any of them."""
+"""Audits a raw source, someone's manifests or an earlier build, and changes none of them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,6 +10,8 @@ from sentencepiece import SentencePieceProcessor
 
 from kencorpus.alignment.choice import named_or_kept
 from kencorpus.audits.audit_data import AuditData, By, Stage, grouping_columns
+from kencorpus.audits.commands import runs
+from kencorpus.audits.commands.run import filling_errors
 from kencorpus.audits.full_audit import run_audit, text_findings
 from kencorpus.base.files import PathLike, user_path
 from kencorpus.base.tokenizers import load_tokenizer
@@ -28,7 +30,7 @@ from kencorpus.ledgers.built import StoredBuild, is_build
 from kencorpus.ledgers.policies import Policies, PolicySpec, choose_policies
 from kencorpus.ledgers.schema import CLIPS, DUPLICATE_ID_SUFFIX, LEDGER, UNKNOWN_LANGUAGE, conform
 from kencorpus.ledgers.settings import BuildSettings
-from kencorpus.options import DifferentSpeakers
+from kencorpus.options import BuildOptions, DifferentSpeakers
 from kencorpus.reports import Report
 from kencorpus.scanner import measure
 from kencorpus.sources.listing import Listing
@@ -56,17 +58,20 @@ def audit(
     workers: int | None = None,
     scheduler: Any = None,
 ) -> Report:
-    """Check leakage, balance, text and audio. Several files are several splits, and the audio need not be there.
+    """Check leakage, balance, text and audio. If the source is several files, each is one split.
+
+    The report fails if the source names audio and none of it is found. The text checks still run.
 
     Args:
         source: A raw corpus, NeMo manifests, a build or a table in memory. Text with no audio gets the text checks.
-        policy: Judge the text as this policy would label it. Without one, a raw source's is judged as its language's
-            standard policy would label it, and that of manifests as it stands.
+        policy: Check the labels that this policy would make. By default, a raw source is labelled by the standard
+            policy of its language, and the text of manifests is checked as it is.
         max_duration, tokenizer, by: As for `Corpus.audit`.
         check_labels, aligner: Also rank clips by how badly their text fits their audio, as `Corpus.check_labels`.
         check_voices, different_speakers, voice_model: Also compare voices, as `Corpus.check_voices`.
         language, columns, cache, workers, scheduler: As for `kc.build`.
     """
+    options = {name: value for name, value in locals().items() if name in BuildOptions.model_fields}
     sources = each_source(source)
     paths = [user_path(path) for path in sources]
     build = StoredBuild.read(paths[0]) if len(paths) == 1 and is_build(paths[0]) else None
@@ -74,16 +79,23 @@ def audit(
     settings = build.settings if build else BuildSettings()
     settings = replace(settings, rules=settings.rules.updated(max_duration=max_duration))
     if aligner is not None and not check_labels:
-        raise InputError("aligner does nothing without check_labels.")
+        raise InputError(
+            "An aligner does nothing without the label check. Add --check-labels (in Python, check_labels=True)."
+        )
     if (different_speakers or voice_model) and not check_voices:
-        raise InputError("different_speakers and voice_model do nothing without check_voices.")
+        raise InputError(
+            "--different-speakers and --voice-model do nothing without the voice check. "
+            "Add --check-voices (in Python, check_voices=True)."
+        )
+    run = runs.of_build(build) if build else runs.of_options(sources, None, options)
     try:
-        listing = read_sources(sources, language, columns, as_splits=True)
+        with filling_errors(run):
+            listing = read_sources(sources, language, columns, as_splits=True)
     except NoHeader as refusal:
         if check_labels or check_voices:
             raise
         listing = read_without_audio(sources, language, columns or {}, refusal, "--column text=NAME")
-        return _audit_texts(listing, policy, model)
+        return _audit_texts(listing, policy, model).with_commands(run)
     chosen = None if policy is None else choose_policies(listing.rows["language"], policy)
     # A wrong option fails now, and not after hours of scanning.
     grouping_columns(conform(listing.rows, CLIPS), by)
@@ -109,27 +121,32 @@ def audit(
     else:
         ledger = _with_recorded_moves(_with_origins(corpus.ledger), paths)
     report = run_audit(with_foreseen_losses(AuditData.of(ledger, stage, chosen, settings, by)), notices, model)
-    return replace(report, title=f"Audit of {name_some(corpus.settings.sources)}")
+    return replace(report, title=f"Audit of {name_some(corpus.settings.sources)}").with_commands(run)
 
 
 def _audit_texts(listing: Listing, policy: PolicySpec | None, tokenizer: SentencePieceProcessor | None) -> Report:
     clips = conform(listing.rows, CLIPS).with_columns(duration=0.0)
     ledger = Ledger(pl.DataFrame(schema=LEDGER), clips)
     data = AuditData.of(ledger, "raw", choose_policies(clips["language"], policy), BuildSettings(), by=())
-    title = f"Audit of {counted(clips.height, 'text')} in {name_some(listing.origins)}, under {data.policies.name}"
-    advice = " (name a language for its own checks)" if list(data.by_language) == [UNKNOWN_LANGUAGE] else ""
+    texts = f"{counted(clips.height, 'text')} in {name_some(listing.origins)}"
+    title = f"Audit of {texts}, with the policy {data.policies.name}"
+    advice = (
+        " (add --language to run the checks for that language too)"
+        if list(data.by_language) == [UNKNOWN_LANGUAGE]
+        else ""
+    )
     return Report(title + advice, text_findings(data, listing.notices, tokenizer))
 
 
 def _with_voices_of(build: StoredBuild, corpus: Corpus) -> Corpus:
-    """A build knows its groups of voices, and which ids are different people."""
+    """A build records its groups of voices, and which ids are different people."""
     clips = corpus.clips.update(build.ledger.clips.select("id", "voice_group"), on="id")
     history = History(different_speakers=history_at(build.folder).different_speakers)
     return with_history(replace(corpus, clips=clips), history)
 
 
 def _with_origins(ledger: Ledger) -> Ledger:
-    """Audio that lies in a build is known to its ledger, which says what recording it was converted or cut from."""
+    """For audio files inside a build, its ledger says which recording each was converted or cut from."""
     origins = origins_in_builds(ledger.clips).filter(pl.col("span_start").is_null())
     return replace(ledger, clips=ledger.clips.update(origins.select("id", parent_hash="recording"), on="id"))
 
@@ -157,7 +174,7 @@ def _with_dropped_rows(on_disk: pl.DataFrame, built: Ledger) -> Ledger:
 
 
 def _with_recorded_moves(ledger: Ledger, paths: Sequence[Path]) -> Ledger:
-    """Manifests that are named one by one may lie in a build, whose ledger then knows if it drew new splits."""
+    """Manifests that are named one by one may be inside a build, whose ledger records any new splits."""
     folders = {path.absolute().parent for path in paths}
     build = StoredBuild.find(folders.pop()) if len(folders) == 1 else None
     if not (build and build.settings.resplit):
@@ -167,7 +184,7 @@ def _with_recorded_moves(ledger: Ledger, paths: Sequence[Path]) -> Ledger:
 
 
 def _policies_of(build: StoredBuild) -> Policies:
-    """The build's own, unless one ran a Python function, which no file can hold."""
+    """The build's own policies, unless one ran a Python function, which cannot be stored in a file."""
     if build.policy.frozen:
         return build.policies()
     return choose_policies(pl.Series([], dtype=pl.String), "none")

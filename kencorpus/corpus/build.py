@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any, Literal, overload
 
 from kencorpus.audio.conversion import AudioFormat
+from kencorpus.audits.commands import runs
+from kencorpus.audits.commands.run import filling_errors
 from kencorpus.base.files import PathLike, user_path
 from kencorpus.corpus.execution import Execution, listing_of, with_sources
 from kencorpus.corpus.recipes.compile import compile_options, with_options
@@ -22,8 +24,9 @@ from kencorpus.exports.folder import finish_interrupted_swap
 from kencorpus.exports.summary import Build
 from kencorpus.ledgers.built import RECIPE_FOLDER
 from kencorpus.ledgers.policies import PolicySpec
-from kencorpus.ledgers.settings import Format, Output, Rules, SpeakerOverlap
-from kencorpus.options import MACHINE_OPTIONS, BuildOptions, DifferentSpeakers
+from kencorpus.ledgers.settings import Format, SpeakerOverlap
+from kencorpus.options import BESIDE_STEPS, BuildOptions, DifferentSpeakers
+from kencorpus.reports import Report
 from kencorpus.sources.listing import combine
 from kencorpus.sources.reader import Preview, Sources, each_source
 
@@ -76,26 +79,26 @@ def build(  # type: ignore[misc]
 ) -> Build | Preview:
     """Turn a source into NeMo manifests, 16 kHz audio and a ledger that accounts for every row.
 
-    An option left at None is the recipe's, or else the default in brackets.
-    Raises BuildRefused where the manifests could not be trusted.
+    An option that is None takes its value from the recipe, or else has the default in brackets.
+    Raises BuildRefused if the splits leak, if no training clip is left, or if a frozen test set would change.
 
     Args:
         source: A corpus folder, list, manifest or earlier build, a data frame or dataset, or several.
         out: A new folder, or an earlier build to replace.
         dry_run: Only show how the source is understood, and a few rows. It needs no `out`.
         recipe: A TOML file of these options, such as an earlier build's `recipe.toml`, or a shipped recipe's name.
-        language: Names or ISO codes of the languages to take, or of a source that names none. [all]
-        columns: The source's own headers for our fields, as in `{"text": "sentence"}`.
+        language: Names or ISO codes of the languages to read, or the language of a source that names none. [all]
+        columns: The column of the source that holds each field, as in `{"text": "sentence"}`.
         policy: A label policy, its name or its file, or one for each of some languages, as in
             `{"kalenjin": "kalenjin/clean-v3"}`. [the one that `out` had, or the language's standard]
-        reviews: Files of reviewers' decisions. Later builds apply them without being told.
-        repair: Rescue base64 audio and bad WAV headers. [True]
-        max_duration: The cap in seconds, or `math.inf`. [39.99]
-        cap_test: Cap the test splits too. [False]
-        speaker_overlap: For a speaker in two splits: "refuse", "drop" or "allow". ["refuse"]
+        reviews: Files of reviewers' decisions. Later builds in `out` apply them automatically.
+        repair: Repair base64 audio and bad WAV headers. [True]
+        max_duration: The duration cap in seconds. Longer clips are dropped. Use `math.inf` for no cap. [39.99]
+        cap_test: Apply the cap to the test splits too. [False]
+        speaker_overlap: What to do if a speaker is in two splits: "refuse", "drop" or "allow". ["refuse"]
         resplit: Make new splits that share no speaker. Clips with no speaker ids are grouped by voice. [False]
-        splits_from: A build whose history applies, as that of `out` always does.
-        redraw: Forget what earlier builds held out, and report what moves. [False]
+        splits_from: An earlier build whose splits and decisions are kept. Those of `out` are always kept.
+        redraw: Forget what earlier builds held out, and report the rows that change split. [False]
         discard: What to stop carrying over: "reviews", "edits", "rules", "columns", one rule's or column's name,
             "check-labels", "check-voices", "different-speakers" or "freeze". With "audio", clips whose source is
             gone may be deleted.
@@ -106,16 +109,17 @@ def build(  # type: ignore[misc]
         disjoint_prompts: Drop rows so that no held-out sentence is in train. [False]
         hours: Keep a sample of this many training hours.
         stratify: Columns whose mix new splits and the sample keep. ["dialect"]
-        seed: For splits, samples and tarred shards. [0]
+        seed: The random seed for splits, samples and tarred shards. [0]
         speaker_cap: Keep at most this many minutes of each speaker in train.
-        check_voices: Compare voices, and drop what sounds like a more held-out speaker. [False]
-        different_speakers: Ids that are different people, however alike they sound, as in `[("12", "47")]`.
+        check_voices: Compare voices, and drop clips that sound like a held-out speaker of another split. [False]
+        different_speakers: Ids of different people who sound alike, as in `[("12", "47")]`.
         voice_model: The speaker model's file. [the one in KENCORPUS_VOICE_MODEL, or else CAM++ from the hub]
-        check_labels: Listen to every clip, and drop plainly wrong labels from train and validation. [False]
-        segment: Cut over-long clips into pieces. [False]
-        aligner: For those two: an earlier build, or a CTC model. [learned from train, if it has enough short clips]
-        ctm: Word timings for `segment`, in place of a model.
-        format: "nemo", or as well "nemo-tarred", "lhotse", "audiofolder", "kaldi" or "omnilingual". ["nemo"]
+        check_labels: Compare each label with its audio, and drop plainly wrong ones from train and validation. [False]
+        segment: Cut clips that are over the cap into pieces. [False]
+        aligner: The model that `check_labels` and `segment` use: an earlier build that learned one, or a CTC model.
+            [learned from train, if it has enough short clips]
+        ctm: Word timings for `segment`, instead of an aligner.
+        format: A format to write too: "nemo-tarred", "lhotse", "audiofolder", "kaldi" or "omnilingual". [only "nemo"]
         audio_format: "wav" or "flac". ["wav"]
         prompt: The language prompt written in each row. ["sw-KE"]
         keep: Further columns to write in the manifests and exports. [none]
@@ -133,7 +137,7 @@ def build(  # type: ignore[misc]
     if given.options.scheduler and scheduler is None:
         raise InputError(
             f"{given.name} names the scheduler {given.options.scheduler}, which could run code on this machine. "
-            "If it is yours, name it with --scheduler. If not, delete that line."
+            "If it is your cluster, name it with --scheduler. If not, delete that line of the recipe."
         )
     rules = {name: getattr(given.options, name) | getattr(named, name) or None for name in ("drop", "set")}
     chosen = given.options.updated(**arguments | rules)
@@ -142,13 +146,17 @@ def build(  # type: ignore[misc]
     sources = each_source(source)
     steps = _adjusted_steps(given, chosen, seed) if given.steps else compile_options(chosen, len(sources))
     starts = with_sources(steps, sources, given.name)
-    if dry_run:
-        return Preview.of(combine([listing_of(step, some, is_preview=True) for step, some in starts]))
-    if out is None:
-        raise InputError("Name the folder to build in with --out, or see how the source is read with --dry-run.")
-    return Execution(out, chosen, given, whole.all_steps(1), splits_from, asks_resplit=bool(resplit)).build(
-        steps, starts
-    )
+    run = runs.of_options(sources, out, {"recipe": recipe, **arguments})
+    run = replace(run, has_steps=bool(given.steps), in_recipe=frozenset(name for name, on in given.options if on))
+    with filling_errors(run):
+        if dry_run:
+            preview = Preview.of(combine([listing_of(step, some, is_preview=True) for step, some in starts]))
+            return replace(preview, notices=Report("", preview.notices).with_commands(run).findings)
+        if out is None:
+            raise InputError(
+                "Name the folder to build in with --out. To see only how the source is read, add --dry-run."
+            )
+        return Execution(out, chosen, given, whole.all_steps(1), splits_from, bool(resplit), run).build(steps, starts)
 
 
 def _without_discarded(recipe: Recipe, discard: Sequence[str]) -> Recipe:
@@ -178,11 +186,11 @@ def _with_earlier_rounds(chosen: BuildOptions, given: Recipe) -> list[Path]:
 
 
 def _adjusted_steps(recipe: Recipe, options: BuildOptions, seed: int | None) -> list[Step]:
-    """A recipe's own steps, with the few options that can be given beside them."""
-    allowed = {*Output.model_fields, *Rules.model_fields, "reviews", "splits_from", "redraw", *MACHINE_OPTIONS}
-    allowed |= {"freeze_test", "drop", "set", "different_speakers"}
-    if others := [name for name in options.stated if name not in allowed]:
-        raise InputError(f"{recipe.name} is a list of steps, so {others[0]} cannot be set beside it. Edit its steps.")
+    """A recipe's own steps, with the few options that can be given together with them."""
+    if others := [name for name in options.stated if name not in BESIDE_STEPS]:
+        raise InputError(
+            f"{recipe.name} is a list of steps, so {others[0]} cannot be used with it. Edit its steps instead."
+        )
     steps = with_options(recipe.steps, options)
     if seed is not None:
         seeded = Resplit | CapSpeakers | Sample

@@ -11,6 +11,7 @@ from typing import Any
 import polars as pl
 
 from kencorpus.alignment.choice import files_to_keep, for_a_recipe
+from kencorpus.audits.commands.run import Run
 from kencorpus.base.files import PathLike, user_path
 from kencorpus.corpus.corpus import Corpus, concat, open_workspace
 from kencorpus.corpus.open import open as open_build
@@ -62,7 +63,7 @@ def with_sources(steps: Sequence[Step], sources: Sequence[PathLike], recipe: str
     if len(starts) <= 1 or (was_one_source and len(sources) == starts[0].sources):
         return [(step, sources) for step in starts]
     if len(sources) != (count := sum(step.sources for step in starts)):
-        raise InputError(f"{recipe} joins {counted(count, 'source')}. Name them all, in the same order.")
+        raise InputError(f"{recipe} joins {counted(count, 'source')}. Name all of them, in their original order.")
     remaining = iter(sources)
     return [(step, list(islice(remaining, step.sources))) for step in starts]
 
@@ -89,6 +90,7 @@ class Execution:
     recipe_steps: Sequence[Step]  # before any was discarded
     splits_from: PathLike | None  # as the user named it, and not the recipe
     asks_resplit: bool
+    call: Run  # for the commands in its remedies
 
     def build(self, steps: list[Step], starts: list[Started]) -> Build:
         options = self.options
@@ -122,10 +124,10 @@ class Execution:
             corpus = with_settings(self._run(steps, corpora, history), recipe=self.recipe.name)
             draft = corpus.draft_over(earlier, options.output, options.freeze_test)
             draft = replace(draft, tables=draft.tables | self.recipe.comparison(draft.ledger))
-            return write_build(with_recipe(draft, self._as_run(corpus, draft)), folder, corpus.workspace)
+            return write_build(with_recipe(draft, self._as_run(corpus, draft)), folder, corpus.workspace, self.call)
 
     def _history(self, earlier: History, steps: Sequence[Step], listings: Sequence[Listing | None]) -> History:
-        """Of OUT, the recipe and any build among the sources. A redraw forgets all splits but `splits_from`'s."""
+        """Joins those of OUT, the recipe and any source that is a build. A redraw keeps only `splits_from`'s splits."""
         history = earlier
         if stored := self.recipe.options.splits_from:
             history = read_history(stored).merged_into(history)
@@ -150,7 +152,8 @@ class Execution:
                 if name not in rows.columns and not (name == "label_misfit" and is_checked):
                     choices = ", ".join(["id", "split", "text", "raw_text", "duration", *TRAITS, *own])
                     raise InputError(
-                        f"There is no column {name!r}. Text goes in single quotes. The usual columns are: {choices}."
+                        f"There is no column {name!r}. In SQL, put text values in single quotes. "
+                        f"The usual columns are: {choices}."
                     )
 
     def _check_voice_model(self, rows: pl.DataFrame, history: History) -> None:
@@ -215,13 +218,15 @@ class Execution:
                     continue
                 count = (step.corpora or len(corpora)) if isinstance(step, Concat) else 1
                 if not 0 < count <= len(corpora):
-                    raise InputError("It has no corpus to work on. Put a scan step before it.")
+                    raise InputError("This step has no corpus to work on. Put a scan step before it.")
                 corpus = concat(*corpora[-count:]) if isinstance(step, Concat) else corpora[-1]
                 if has_others and place == last:
                     corpus = with_history(corpus, history.merged(corpus.history.only_withdrawals()))
                 corpora[-count:] = [corpus if isinstance(step, Concat) else self._after(corpus, step)]
         if len(corpora) != 1:
-            raise InputError(f"{self.recipe.name} makes {len(corpora)} corpora. End its steps with a concat of them.")
+            raise InputError(
+                f"{self.recipe.name} makes {len(corpora)} corpora. Add a concat step at the end to join them."
+            )
         return with_all_carried(self._with_different_speakers(corpora[0]))
 
     def _with_own(self, history: History, corpus: Corpus, steps: Sequence[Step]) -> History:
@@ -267,7 +272,7 @@ class Execution:
             raise InputError(f"{self.recipe.name}, step {number} ({step.name}): {error}") from error
 
     def _as_run(self, corpus: Corpus, draft: Draft) -> Sequence[Step] | dict[str, Any]:
-        """Every option, so that neither a later release's defaults nor what OUT held before has a say in a replay."""
+        """Every option, so that a replay depends neither on a later release's defaults nor on what OUT held before."""
         options = self.options
         draw = draft.settings.resplit
         own = [step for step in corpus.steps if isinstance(step, OwnStep)]

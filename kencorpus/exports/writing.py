@@ -1,4 +1,4 @@
-"""From a curated corpus to the files of a build."""
+"""Writes the files of a build from a curated corpus."""
 
 import os
 import shutil
@@ -10,6 +10,8 @@ from typing import Any
 
 import polars as pl
 
+from kencorpus.audits.commands import runs
+from kencorpus.audits.commands.run import Run
 from kencorpus.base.files import PathLike, parquet_bytes, sha256_of, write_atomically, write_json
 from kencorpus.base.outputs import new_staging_folder
 from kencorpus.base.version import __version__
@@ -59,7 +61,9 @@ class Draft:
     files: dict[str, bytes | Path] = field(default_factory=dict)  # further ones to keep in OUT, by name
 
 
-def write_build(draft: Draft, out: PathLike, workspace: Workspace) -> Build:
+def write_build(draft: Draft, out: PathLike, workspace: Workspace, run: Run | None = None) -> Build:
+    """`run` is the call of `build` that made the draft. Without one, the draft is of a Corpus."""
+    run = run or runs.of_corpus((), draft.settings, out)
     validate(draft.ledger.table, "ledger")
     check_kept_columns(draft.ledger.clips, draft.settings.output.keep)
     folder.refuse_to_replace(draft.ledger.clips, out)
@@ -75,7 +79,10 @@ def write_build(draft: Draft, out: PathLike, workspace: Workspace) -> Build:
                 # Any unused file may be an older cut or encoding of that audio.
                 if draft.is_a_withdrawal or "audio" in draft.settings.output.discard:
                     shutil.rmtree(Workspace(out=path).store.folder, ignore_errors=True)
-                return build
+                run = runs.once_built(run)
+                if not draft.is_a_withdrawal:
+                    runs.remember(run, path)
+                return replace(build, report=draft.report.with_commands(run))
             build = _write_refusal(draft, staging, path)
         finally:
             # The scan has put withdrawn audio in the cache, whether or not the build is written.
@@ -83,7 +90,8 @@ def write_build(draft: Draft, out: PathLike, workspace: Workspace) -> Build:
                 erase(cache, erased)
     if draft.is_a_withdrawal:
         return build
-    raise BuildRefused(f"{draft.refusal}\nNo manifests were written. The ledger and report are in {build.out}.")
+    refusal = run.fill(draft.refusal)
+    raise BuildRefused(f"{refusal}\nNo manifests were written. The ledger and report are in {build.out}.")
 
 
 def _check_earlier_build(draft: Draft, out: Path) -> tuple[list[str], set[str]]:
@@ -173,6 +181,13 @@ def _describe(draft: Draft) -> dict[str, Any]:
     }
 
 
+def _stored_page(build: Build, draft: Draft) -> str:
+    """Its commands have the build's options but no paths, because a build can be moved and shared."""
+    run = runs.of_stored_page(draft.settings)
+    record = build.record | {"refusal": draft.refusal and run.fill(draft.refusal)}
+    return replace(build, record=record, report=draft.report.with_commands(run)).to_html()
+
+
 def _write_accounts(build: Build, draft: Draft, audio_files: pl.DataFrame, staging: Path) -> None:
     # Other columns of the source may be personal data, and stay there.
     asked_for = [*draft.settings.own_columns, *draft.settings.output.keep]
@@ -193,7 +208,7 @@ def _write_accounts(build: Build, draft: Draft, audio_files: pl.DataFrame, stagi
         write_atomically(staging / name, parquet_bytes(table))
     for language, policy in draft.policies.by_language.items():
         write_atomically(staging / draft.policies.file_of(language), policy.to_toml())
-    write_atomically(staging / built.REPORT_FILE, build.to_html())
+    write_atomically(staging / built.REPORT_FILE, _stored_page(build, draft))
     # Audio has its checksums in clips.parquet, wherever it is linked.
     files = sorted(path for path in staging.rglob("*") if path.suffix not in (".wav", ".flac") and path.is_file())
     build.record["files"] = {path.relative_to(staging).as_posix(): sha256_of(path) for path in files}

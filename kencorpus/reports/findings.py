@@ -17,6 +17,7 @@ from kencorpus.reports.terminal import plain
 Status = Literal["passed", "warning", "failed", "not_checked"]
 
 _CODES_WIDTH = 100
+_MOST_IDS = 4
 # The colour of each status, from the most serious to the least.
 STYLES: dict[Status, str] = {"failed": "bold red", "warning": "yellow", "not_checked": "cyan", "passed": "green"}
 
@@ -31,6 +32,17 @@ class Finding:
     message: str
     remedy: str = ""
     evidence: pl.DataFrame = field(default_factory=pl.DataFrame, compare=False, repr=False)
+
+    @property
+    def first_ids(self) -> list[str]:
+        """@private The first few clips of its evidence, which the word CLIP_ID in its remedy stands for."""
+        names = [
+            name
+            for name in ("id", "clip_id", "usual_clip_id", "its_clip_id")
+            if self.evidence.schema.get(name) == pl.String
+        ]
+        rows = self.evidence.head(_MOST_IDS).select(names).iter_rows()
+        return list(dict.fromkeys(id for row in rows for id in row if id))[:_MOST_IDS]
 
     def to_dict(self) -> dict[str, Any]:
         """The finding without its evidence."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import polars as pl
 from rich.console import Group
@@ -29,13 +29,43 @@ _BALANCE_COLUMNS = {
 }
 
 
+class Commands(Protocol):
+    """Puts the real paths and options of a run into the commands of a text."""
+
+    @property
+    def legend(self) -> str: ...
+
+    def fill(self, text: str, ids: Sequence[str] = ()) -> str: ...
+
+    def for_sharing(self) -> "Commands": ...
+
+
 @dataclass(frozen=True, repr=False)
 class Report(Printable):
-    """Findings, as text, as a page and in a notebook. An audit's also has the `overview` that its charts show."""
+    """Findings, as text, as a page and in a notebook. An audit also has an `overview` for its charts."""
 
     title: str
     findings: tuple[Finding, ...]
     overview: Overview | None = field(default=None, compare=False)
+    commands: Commands | None = field(default=None, compare=False)
+    """@private"""
+    unfilled: tuple[Finding, ...] = field(default=(), compare=False)
+    """@private The findings as they were before `commands` filled in their remedies."""
+
+    def with_commands(self, commands: Commands) -> "Report":
+        """@private This report with remedies that can be pasted."""
+        unfilled = self.unfilled or self.findings
+        findings = tuple(replace(one, remedy=commands.fill(one.remedy, one.first_ids)) for one in unfilled)
+        return replace(self, findings=findings, commands=commands, unfilled=unfilled)
+
+    def filled(self, text: str) -> str:
+        """@private Any other advice that is shown with this report, with commands that can be pasted."""
+        return self.commands.fill(text) if self.commands else text
+
+    @property
+    def legend(self) -> str:
+        """@private Explains the words in its commands that the user must replace, if there are any."""
+        return self.commands.legend if self.commands and self.judgement.lead else ""
 
     def __getitem__(self, code: str) -> Finding:
         return {finding.code: finding for finding in self.findings}[code]
@@ -56,7 +86,7 @@ class Report(Printable):
 
     @property
     def status(self) -> Status:
-        """The worst that any check found. A check that could not run found nothing."""
+        """The worst status of the checks that ran."""
         ran = self.having("failed", "warning", "passed")
         return ran[0].status if ran else "not_checked"
 
@@ -72,7 +102,10 @@ class Report(Printable):
         """@private The verdict with its parts, which pages and terminals show."""
         if self.overview is None:
             return Verdict(self._outcome(), self.status, tuple(self.having("failed", "warning")))
-        return make_verdict(self.findings, self.overview)
+        verdict = make_verdict(self.findings, self.overview)
+        if verdict.lead and verdict.lead not in self.findings:
+            return replace(verdict, lead=replace(verdict.lead, remedy=self.filled(verdict.lead.remedy)))
+        return verdict
 
     def _outcome(self) -> str:
         if failed := self.having("failed"):
@@ -83,12 +116,12 @@ class Report(Printable):
 
     @property
     def verdict(self) -> str:
-        """The report in one line. An audit's says whether the corpus is safe to train on."""
+        """The report in one line. For an audit, it says whether the corpus is safe to train on."""
         return self.judgement.headline
 
     @property
     def not_ruled_out(self) -> list[str]:
-        """The serious faults that no check could look for."""
+        """The serious faults that were not checked for."""
         return list(self.judgement.not_ruled_out)
 
     @property
@@ -115,11 +148,13 @@ class Report(Printable):
 
     def _figures(self) -> Overview:
         if self.overview is None:
-            raise InputError("This report has only findings. An audit of a corpus with audio has these tables.")
+            raise InputError(
+                "This report has only findings. These tables are made only by an audit of a corpus with audio."
+            )
         return self.overview
 
     def raise_on_failure(self) -> None:
-        """Raise CheckFailed if any check failed. Warnings pass."""
+        """Raise CheckFailed if any check failed. Warnings do not raise it."""
         if self.failed:
             raise CheckFailed("\n".join(map(to_text, self.having("failed"))))
 
@@ -138,8 +173,9 @@ class Report(Printable):
         }
 
     def to_html(self) -> str:
-        """One page that needs no network."""
-        return render("reports/templates/report.html", report=self, version=FORMAT_VERSION)
+        """One page that needs no network. It may get shared, so its commands have no absolute paths."""
+        report = self.with_commands(self.commands.for_sharing()) if self.commands else self
+        return render("reports/templates/report.html", report=report, version=FORMAT_VERSION)
 
     def write_html(self, path: PathLike) -> None:
         """Write the report as one offline page."""
@@ -168,4 +204,6 @@ class Report(Printable):
             lines[0].append(f" Not ruled out: {'; '.join(verdict.not_ruled_out)}.", "not bold default")
         if verdict.lead:
             lines.append(plain(f"Next step, for {verdict.lead.code}: {verdict.lead.remedy}"))
+        if self.legend:
+            lines.append(plain(self.legend, "dim"))
         return Group(*lines)

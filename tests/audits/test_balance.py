@@ -43,7 +43,7 @@ def test_a_long_clip_is_shown_as_lost_by_type_and_dialect(tmp_path):
     for report in (audit(source, max_duration=20), built.report, audit(built.out)):
         lost = report["hours_lost"]
         assert (lost.status, lost.evidence.rows()) == ("warning", [("too_long", "unscripted", "Kipsigis", 1, 60, 92.3)])
-        assert ("dialect", "Kipsigis", 92.3, 0) in report["curation_skew"].evidence.rows()
+        assert ("dialect", "Kipsigis", 92.3, 0) in report["curation_skew"].evidence.drop("id").rows()
         assert report["curation_skew"].status == "warning"
     assert outcome(audit(source, max_duration=float("inf")), "hours_lost") == ("passed", 0)
 
@@ -63,7 +63,10 @@ def test_balance_is_in_hours_clips_and_speakers():
         speaker=list("aabbbbcccccd"),
     )
     finding = report["dialect_balance"]
-    assert (finding.status, finding.message) == ("warning", "80% of train's hours are Nandi. It is unknown for 1 clip.")
+    assert (finding.status, finding.message) == (
+        "warning",
+        "The mix by dialect is uneven: 80% of the hours in train are Nandi. The dialect is unknown for 1 clip.",
+    )
     assert finding.evidence.rows()[:2] == [
         ("train", "Nandi", 0.02, 2, 1, 78.3),
         ("train", "Kipsigis", 0.005, 9, 2, 19.6),

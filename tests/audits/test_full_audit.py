@@ -33,13 +33,14 @@ def every_file(root):
     return {path: path.stat().st_mtime_ns for path in root.rglob("*")}
 
 
-def test_several_files_are_several_splits_and_need_no_audio(tmp_path):
+def test_several_files_are_several_splits_and_are_compared_without_their_audio(tmp_path):
     first = write_manifest(tmp_path / "first.jsonl", {"speaker": "a", "duration": 30}, {"speaker": "b", "text": "x y"})
     second = write_manifest(tmp_path / "second.jsonl", {"speaker": "a", "text": "X, y."})
     report = audit([first, second])
     assert (outcome(report, "speaker_overlap"), outcome(report, "text_overlap")) == (("failed", 1), ("warning", 1))
     assert [(row["split"], row["seconds"]) for row in report.to_dict()["splits"]] == [("first", 32), ("second", 2)]
-    assert {report[code].status for code in AUDIO_CHECKS} == {"not_checked"}
+    assert {report[code].status for code in AUDIO_CHECKS if code != "audio_faults"} == {"not_checked"}
+    assert outcome(report, "audio_faults") == ("failed", 3)
     assert outcome(report, "hours_lost") == ("warning", 3)
 
 
@@ -61,7 +62,7 @@ def test_without_durations_shares_are_of_clips(tmp_path):
     lines = [f"{number}.wav;ber ahinya {number};{'NANDI' if number else 'KIPSIGIS'}" for number in range(10)]
     (tmp_path / "list.csv").write_text("\n".join(["Path;Text;Dialect", *lines]), encoding="utf-16")
     report = audit(tmp_path / "list.csv")
-    assert report["dialect_balance"].message == "90% of train's clips are Nandi."
+    assert report["dialect_balance"].message == "The mix by dialect is uneven: 90% of the clips in train are Nandi."
     assert report.to_dict()["splits"][0]["seconds"] is None
     assert "Clips by dialect" in report.to_html()
 

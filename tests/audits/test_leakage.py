@@ -54,7 +54,7 @@ def test_a_speaker_in_scripted_train_and_unscripted_test(tmp_path, cli):
 def test_an_allowed_overlap_stays_visible(tmp_path):
     built = kc.build(make_corpus(tmp_path / "in", 12, ["shared_speaker"]), tmp_path / "out", speaker_overlap="allow")
     assert "speaker_overlap" in repr(built)
-    assert "told to allow" in (built.out / "report.html").read_text(encoding="utf-8")
+    assert "The build allowed this" in (built.out / "report.html").read_text(encoding="utf-8")
     assert outcome(audit(built.out), "speaker_overlap") == ("failed", 1)
 
 

@@ -78,7 +78,7 @@ def test_mojibake_by_shard(tmp_path):
     raw = corpus.audit()["mojibake"]
     assert (raw.status, raw.count) == ("warning", 2)
     assert raw.evidence.rows() == [("train/scripted/audios/train_scripted_001.parquet", 2, 2, 100, texts[2])]
-    assert "repaired in 2 transcripts" in corpus.normalize().audit()["mojibake"].message
+    assert "Repaired the encoding of 2 transcripts" in corpus.normalize().audit()["mojibake"].message
     assert outcome(corpus.normalize("none").audit(), "mojibake") == ("warning", 2)
 
 
@@ -86,7 +86,7 @@ def test_a_speaker_whose_text_has_no_tildes():
     texts = ["mũndũ ũcio arĩ na ngombe"] * 30 + ["mundu ucio ari na ngombe"] * 11
     speakers = ["typed"] * 30 + ["bare"] * 10 + ["too little to tell"]
     finding = audit_of(raw_text=texts, speaker=speakers, language="kikuyu")["tilde_rate"]
-    assert (finding.status, finding.evidence.rows()) == ("warning", [("speaker", "bare", 50, 0)])
+    assert (finding.status, finding.evidence.rows()) == ("warning", [("speaker", "bare", 50, 0, "c30")])
     assert "tilde_rate" not in audit_of(raw_text=texts, language="dholuo")
 
 
