@@ -13,6 +13,7 @@ from kencorpus.audio.conversion import AudioFormat
 from kencorpus.audio.sound import Floats
 from kencorpus.audits.audit_data import AuditData, By, Stage
 from kencorpus.audits.balance import language_tables
+from kencorpus.audits.commands import runs
 from kencorpus.audits.full_audit import run_audit
 from kencorpus.base.engine import Engine
 from kencorpus.base.files import PathLike, claim_folder, user_path
@@ -298,7 +299,9 @@ class Corpus(State):
             max_duration: The cap whose cost is shown. The default is the corpus's own.
         """
         model = None if tokenizer is None else load_tokenizer(tokenizer)
-        return run_audit(with_foreseen_losses(self._subject(by, max_duration)), current_notices(self), model)
+        report = run_audit(with_foreseen_losses(self._subject(by, max_duration)), current_notices(self), model)
+        scans = [step.paths or () for step in self.steps if isinstance(step, Scan)]
+        return report.with_commands(runs.of_corpus(scans[0] if len(scans) == 1 else (), self.settings))
 
     def _subject(self, by: By = (), max_duration: float | None = None) -> AuditData:
         settings = replace(self.settings, rules=self.rules.updated(max_duration=max_duration))

@@ -81,7 +81,7 @@ def test_each_common_kind_of_speech_has_its_own_limits(monkeypatch):
     sizes = {check.kind: check.clips.height for check in checks}
     assert sizes == {"long clips": 40, "short clips (read)": 301, "short clips (talk)": 40}
     finding = label_findings(checks, drops=True)[0]
-    assert (finding.count, finding.message.count("usually scored")) == (0, 3)
+    assert (finding.count, finding.message.count("had a median misfit of")) == (0, 3)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_a_few_long_clips_are_not_held_to_the_limits_of_short_ones(long, expecte
 
 def test_a_corpus_whose_rows_all_slipped_does_not_pass():
     finding = finding_for(0, 500, 0.3, 0.1)
-    assert (finding.status, finding.count > 450, "slipped" in finding.remedy) == ("warning", True, True)
+    assert (finding.status, finding.count > 450, "have shifted" in finding.remedy) == ("warning", True, True)
     assert not finding.evidence["certain"].any()
 
 

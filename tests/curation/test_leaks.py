@@ -73,7 +73,9 @@ def test_audit_finds_what_build_drops_and_verify_says_what_it_compared(leaky, bu
     assert set(finding.evidence.filter(split="train")["id"]) == set(entries(built, "drop"))
     cleared = kc.verify(built.out)["audio_overlap"]
     assert cleared.status == "passed"
-    assert "1 clip, too short or too even to match by sound, could match only an exact copy" in cleared.message
+    assert (
+        "Only exact copies could be found for 1 clip (too short or too steady to compare by sound)" in cleared.message
+    )
 
 
 def test_assert_splits_disjoint_hears_a_lossy_copy(leaky, tmp_path):

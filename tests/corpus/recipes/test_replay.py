@@ -117,7 +117,7 @@ def test_a_build_of_the_first_release_is_the_source_of_what_was_made_from_it(rel
         ('step = "drop_rows"\nreason = "a"\nwhere = ""\nrows = "gone.parquet"', {}, "whole folder"),
         ('step = "open"\nrecipe = "recipe.toml"', {}, "must be a file in recipe/"),
         ('step = "open"\nrecipe = "recipe/../recipe.toml"', {}, "must be a file in recipe/"),
-        ('step = "curate"', {"resplit": True}, "resplit cannot be set"),
+        ('step = "curate"', {"resplit": True}, "resplit cannot be used"),
     ],
 )
 def test_a_recipe_that_cannot_be_followed(source, tmp_path, steps, options, message):

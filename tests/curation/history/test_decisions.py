@@ -134,7 +134,7 @@ def test_a_rule_reads_no_file(build, write, sql):
     ("rule", "message"),
     [
         ("mine=duraton > 1", "no column 'duraton'"),
-        ("mine=speaker = s1", "Text goes in single quotes"),
+        ("mine=speaker = s1", "put text values in single quotes"),
         ("mine=duration >", "not an SQL expression"),
         ("mine=duration", "true-or-false"),
         ("duration > 1", "takes a name"),

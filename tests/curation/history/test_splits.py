@@ -208,7 +208,7 @@ def test_official_splits_lose_shared_sentences_only_from_train(tmp_path):
     places = [("train", "ak ko"), ("train", "mi we"), ("dev", "ak ko"), ("test", "Ak, ko.")]
     clips = [clip(n, split=split, text=text) for n, (split, text) in enumerate(places)]
     source = write_shard(tmp_path / "clips.parquet", clips)
-    assert "costs 1 of 2 rows in train" in kc.audit(source, workers=1)["text_overlap"].remedy
+    assert "drops 1 of 2 rows in train" in kc.audit(source, workers=1)["text_overlap"].remedy
     built = kc.build(source, tmp_path / "out", disjoint_prompts=True, workers=1)
     assert (entries(built, "drop"), entries(built, "move")) == ({"c0": "text_overlap"}, {})
 
