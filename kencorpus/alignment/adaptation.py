@@ -1,6 +1,6 @@
 """The second round of learning, which adds the pieces of long training clips that the first aligner was sure of.
 
-Short clips are mostly read, and long ones spontaneous. An aligner that knows only read speech doubts much of the rest.
+Short clips are mostly read, and long ones spontaneous. An aligner that knows only read speech rejects much of those.
 """
 
 import math
@@ -49,7 +49,7 @@ def adapt_aligner(
     found = list(timelines(clips, texts, first, context))
     if _share_doubted(found) < _LEAST_SHARE_DOUBTED:
         return first.file
-    pieces = _sure_pieces(clips, texts, found, short.letters)
+    pieces = _confident_pieces(clips, texts, found, short.letters)
     gained = [pieces.filter(half=half).select(SECONDS.sum()).item() for half in (0, 1)]
     if max(gained) < LEAST_SECONDS_FOR_A_NETWORK:
         return first.file
@@ -67,14 +67,14 @@ def _sample_of_long_clips(candidates: pl.DataFrame) -> pl.DataFrame:
 
 
 def _share_doubted(found: Sequence[Sequence[Span]]) -> float:
-    """A clip whose whole text is wrong does not count, since no learning would save it."""
+    """A clip whose whole text is wrong does not count, since more learning would not help it."""
     spans = [span for spans in found for span in spans]
     doubted = sum(span.end - span.start for span in spans if span.doubt in (POOR_FIT, UNMATCHED))
     sure = sum(span.end - span.start for span in spans if not span.doubt)
     return doubted / (doubted + sure) if doubted else 0.0
 
 
-def _sure_pieces(
+def _confident_pieces(
     clips: pl.DataFrame, texts: Sequence[Sequence[str]], found: Sequence[Sequence[Span]], letters: str
 ) -> pl.DataFrame:
     """Rows for a `TrainingSet`. Each is its parent's row, with the `start`, `end` and `words` of one piece."""

@@ -50,8 +50,8 @@ def check_aligner(named: PathLike | None, languages: Iterable[str] = ()) -> None
     elif is_build(named) and (wanted := set(languages)) and not any(_file_for(name, kept, named) for name in wanted):
         raise InputError(
             f"The build in {named} has an aligner for {name_some(kept)}, and this corpus is in "
-            f"{name_some(sorted(wanted))}. Leave out --aligner to learn one. To use that one all the same, name its "
-            f"file: --aligner {shell_quote(next(iter(kept.values())))}"
+            f"{name_some(sorted(wanted))}. To learn a new aligner, leave out --aligner. To use that build's aligner "
+            f"anyway, name its file: --aligner {shell_quote(next(iter(kept.values())))}"
         )
 
 
@@ -64,7 +64,7 @@ def choose_aligners(
     for language in sorted(set(languages)):
         if named and not kept:
             aligner = find_aligner(named)
-            choices[language] = Choice(aligner, f"was aligned by {aligner.short_name}, as asked")
+            choices[language] = Choice(aligner, f"was aligned by {aligner.short_name}, which you named")
         elif named and (file := _file_for(language, kept, named)):
             choices[language] = _reused(file)
         else:
@@ -76,7 +76,10 @@ def aligner_finding(choices: Choices) -> Finding:
     subjects = {language: language.capitalize() for language in choices} | {UNKNOWN_LANGUAGE: "The speech"}
     sentences = [f"{subjects[language]} {choice.why}." for language, choice in choices.items()]
     failed = sum(choice.has_failed for choice in choices.values())
-    remedy = "Listen to a few training clips: their texts may be on the wrong rows, or the sound very poor."
+    remedy = (
+        "The transcripts in train may be on the wrong rows, or the audio may be very noisy. "
+        "To listen to a random sample, run `kencorpus review OUT -o review --pick random --split train`."
+    )
     return Finding(_CODE, "warning" if failed else "passed", failed, " ".join(sentences), remedy * bool(failed))
 
 
@@ -102,7 +105,7 @@ def kept_files(out: Path) -> list[Path]:
 def kept_choices(out: Path) -> Choices:
     """The aligners that a build holds. Their weights are not read, so this needs no extra."""
     why = "was aligned by the model that an earlier build learned"
-    return {_served_language(file): Choice(_learned(file), why) for file in kept_files(out)}
+    return {_language_in_build(file): Choice(_learned(file), why) for file in kept_files(out)}
 
 
 def for_a_recipe(named: PathLike | None, learned: Mapping[str, bytes]) -> PathLike | Mapping[str, bytes] | None:
@@ -121,24 +124,25 @@ def _learned_files(named: PathLike) -> dict[str, Path]:
     files = _files_at(path)
     if not files and is_build(path):
         raise InputError(
-            f"The build in {named} learned no aligner. Leave out --aligner, to learn one or use the pretrained one."
+            f"The build in {named} learned no aligner. Leave out --aligner, and kencorpus will learn one "
+            "or use the pretrained one."
         )
     for file in files:
         read_archive(file)  # refuses a damaged one
-    return {_served_language(file): file.absolute() for file in files}
+    return {_language_in_build(file): file.absolute() for file in files}
 
 
 def _files_at(path: Path) -> list[Path]:
     return [path] if path.suffix == SUFFIX and not path.is_dir() else kept_files(path)
 
 
-def _served_language(file: Path) -> str:
+def _language_in_build(file: Path) -> str:
     """The language that it was used for in its build, which need not be the one that it learned from."""
     return unquote(file.stem.removeprefix("aligner-"))
 
 
 def _file_for(language: str, kept: Mapping[str, Path], named: PathLike) -> Path | None:
-    """A build's aligners serve their own languages. A file that is named serves any."""
+    """A build's aligner is used only for its own language. A file that is named directly is used for any."""
     if len(kept) == 1 and (user_path(named).is_file() or UNKNOWN_LANGUAGE in (language, *kept)):
         return next(iter(kept.values()))
     return kept.get(language)
@@ -149,7 +153,7 @@ def _reused(file: Path) -> Choice:
     source = f"{format_duration(record.seconds)} of speech"
     if record.language != UNKNOWN_LANGUAGE:
         source += f" in {record.language}"
-    return Choice(_learned(file), f"was aligned by a model learned earlier from {source}")
+    return Choice(_learned(file), f"was aligned by a model that an earlier build learned from {source}")
 
 
 def _learned_or_pretrained(language: str, candidates: pl.DataFrame, context: AlignerContext) -> Choice:
@@ -157,26 +161,28 @@ def _learned_or_pretrained(language: str, candidates: pl.DataFrame, context: Ali
     length = format_duration(training_set.seconds)
     if training_set.seconds < LEAST_SECONDS:
         return _pretrained(
-            f"train has {length} of fully spelled clips up to {LONGEST_SHORT_SECONDS} s, "
-            f"and it takes {format_duration(LEAST_SECONDS)} to learn an aligner"
+            f"train has too little speech to learn an aligner. That needs {format_duration(LEAST_SECONDS)} of clips "
+            f"that last up to {LONGEST_SHORT_SECONDS} s and have no digits or [?], and train has {length}"
         )
     file = train_aligner(training_set, language, context)
     record, _ = read_archive(file)
     if max(record.misfits) > _WORST_MISFIT:
-        return _pretrained(f"an aligner failed to learn from {length} of train: {_fit(record)}", has_failed=True)
+        return _pretrained(f"an aligner failed to learn from {length} of train. {_fit(record)}", has_failed=True)
     file = adapt_aligner(_learned(file), training_set, candidates, language, context)
     record, _ = read_archive(file)
     source = f"{length} of short clips"
     if record.piece_seconds:
         source += f" and {format_duration(record.piece_seconds)} of pieces of long clips"
-    return Choice(_learned(file), f"was aligned by a model learned from {source} in train: {_fit(record)}")
+    return Choice(_learned(file), f"was aligned by a model learned from {source} in train. {_fit(record)}")
 
 
 def _fit(record: TrainingRecord) -> str:
-    """The worse network's usual misfit, for each kind of speech."""
+    """The worse network's median misfit, for each kind of speech."""
     worst = dict(sorted(pair for misfits in record.misfits_by_kind for pair in misfits.items()))
     usual = ", ".join(f"{misfit:.2f} for {kind}" for kind, misfit in sorted(worst.items(), key=itemgetter(1)))
-    return f"on speech that it had not learned from, the usual misfit was {usual}, where 1 is chance"
+    return (
+        f"On speech that it had not learned from, its median misfit was {usual} (0 is a perfect fit, and 1 is chance)"
+    )
 
 
 def _pretrained(cause: str, has_failed: bool = False) -> Choice:

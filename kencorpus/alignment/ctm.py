@@ -35,7 +35,7 @@ def ctm_files(path: PathLike) -> list[Path]:
     path = user_path(path)
     files = sorted(path.glob("[!.]*.[cC][tT][mM]")) if path.is_dir() else [path] * path.exists()
     if not files:
-        raise InputError(f"There is no CTM file at {path}. Name one, or a folder of them.")
+        raise InputError(f"There is no CTM file at {path}. Give the path of a CTM file, or of a folder of CTM files.")
     return files
 
 
@@ -56,8 +56,8 @@ def ctm_rows(file: Path) -> Iterator[tuple[str, str, float, float, str]]:
             continue
         if not (found := _LINE.match(line.replace("\xa0", "").replace("\x85", ""))):
             raise InputError(
-                f"{file}, line {number}: {line[:80]!r} is not CTM. "
-                "A line has a clip's id, a channel, the start and the duration in seconds, and a word, between spaces."
+                f"{file}, line {number}: {line[:80]!r} is not in the CTM format. Each line needs five fields with "
+                "spaces between them: a clip's id, a channel, the start and the duration in seconds, and a word."
             )
         yield found[1], found[2], float(found[3].replace(",", ".")), float(found[4].replace(",", ".")), found[5]
 
@@ -69,7 +69,7 @@ def excerpt(timed: Sequence[TimedWord], start: float, seconds: float) -> list[Ti
 
 
 def word_spans(words: Sequence[str], timed: Sequence[TimedWord], duration: float) -> list[Span]:
-    """Give a transcript's words the times of the CTM's. Where the two differ by more than spelling, that is doubted."""
+    """Give a transcript's words the times of the CTM's. Words that differ by more than spelling get a doubt."""
     if timed and timed[-1].start > duration + _SLACK_SECONDS:
         return [Span(0.0, duration, len(words), timeline.PAST_THE_END)]
     ours, theirs = [plain_letters(word) for word in words], [plain_letters(word.spoken) for word in timed]

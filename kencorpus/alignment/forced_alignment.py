@@ -1,8 +1,8 @@
 """Aligns a text with a model's output: gives each word its frames, and finds the stretches that cannot be trusted.
 
-A text's regret is how far its forced alignment falls short of the model's own best reading. Its misfit is that
-regret over the regret of decoys: equally long jumbles of the same transcript. A perfect fit is 0 and chance is about
-1, for any model and language.
+A text's regret is the score of the model's best free path minus the score of the text's forced alignment. Its misfit
+is that regret divided by the regret of decoys, which are shuffled copies of the same transcript. A perfect fit is 0
+and chance is about 1, for any model and language. A doubt is a reason not to keep a stretch of the clip.
 """
 
 from collections.abc import Iterator, Sequence
@@ -26,9 +26,9 @@ _WORDS_ENOUGH_TO_SHUFFLE = 20
 # In units of what the model gains from one token that it detects, so that they suit a sure model and an unsure one.
 _REWARD = 1.1
 _PENALTY = 4.0
-# Well under the cost of an undetected letter, or it would pay to squeeze in text that nobody spoke.
+# This must be well under the cost of an undetected letter. Otherwise the path would gain from words that nobody spoke.
 _MOST_REWARD = 4.0
-# In nats, since a learned model is as sure as it has reason to be.
+# These are in nats, because a learned model's probabilities are well calibrated.
 _LEARNED_REWARD = 1.0
 _LEARNED_PENALTY = 35.0
 _FAINT = 1.0
@@ -38,14 +38,14 @@ _LEAST_GAIN_OF_A_WORD = 30.0
 _DRIFT_FRAMES = 20
 
 _PHRASE_LETTERS = 40
-# Wrong words pick their own best place, so their misfit is under 1, and spreads widely when they are few.
+# Wrong words are aligned where they fit best, so their misfit is under 1. It varies widely when they are few.
 _CHANCE, _CHANCE_SPREAD = 0.86, 0.25
-# A learned model gives them more room to pick.
+# With a learned model, wrong words find even better places.
 _LEARNED_CHANCE = 0.72
 # In clear sound a phrase is wrong long before chance: if it has this many times the clip's usual misfit,
 # and each of its letters has this much more regret than a right one.
 _TIMES_USUAL, _MOST_EXCESS_REGRET = 3.1, 2.0
-# How far a phrase is on the way from the clip's usual misfit to chance.
+# A phrase's misfit, on a scale from the clip's usual misfit (0) to chance (1).
 _WEAK, _BAD = 0.6, 1.0
 
 _LONGEST_WORD = 200
@@ -79,37 +79,37 @@ class Pairing:
 
     def regrets(self, cases: Sequence[tuple[slice, slice]], decoys: int = _DECOYS) -> Floats:
         """For each case of (frames, tokens), the regret of its text and the mean regret of its decoys."""
-        jumble, generator = self._jumble(), np.random.default_rng(0)
+        shuffled, generator = self._shuffled_tokens(), np.random.default_rng(0)
         results = np.zeros((len(cases), 2), np.float32)
         for batch in _batches([frames.stop - frames.start for frames, _ in cases]):
             frames, texts = zip(*(cases[case] for case in batch), strict=True)
-            rows = [self._with_decoys(text, decoys, jumble, generator) for text in texts]
+            rows = [self._with_decoys(text, decoys, shuffled, generator) for text in texts]
             scores = forced_scores([self.gains[span] for span in frames], rows)
             scores = np.maximum(scores, [[WORST_GAIN * len(text[0])] for text in rows])
             regrets = [[self.best[span].sum()] for span in frames] - scores
             results[batch] = np.column_stack([regrets[:, 0], regrets[:, 1:].mean(axis=1)])
         return results
 
-    def _with_decoys(self, text: slice, count: int, jumble: Integers, generator: np.random.Generator) -> Integers:
+    def _with_decoys(self, text: slice, count: int, shuffled: Integers, generator: np.random.Generator) -> Integers:
         own = self.tokens[text]
-        decoys = jumble.take(generator.integers(len(jumble), size=(count, 1)) + np.arange(len(own)), mode="wrap")
+        decoys = shuffled.take(generator.integers(len(shuffled), size=(count, 1)) + np.arange(len(own)), mode="wrap")
         return np.vstack([own, np.where(own == self.wildcard, own, decoys)])
 
-    def _jumble(self) -> Integers:
-        """The words in many random orders. A short text would often land on itself, so it is cut finer."""
+    def _shuffled_tokens(self) -> Integers:
+        """The words in many random orders. A short text would often keep its order, so it is cut finer."""
         edges = self.edges.tolist()
         if len(edges) <= _WORDS_ENOUGH_TO_SHUFFLE:
             edges = [0, *(edge for start, stop in pairwise(edges) for edge in range(stop, start, -2)[::-1])]
         parts = np.tile(np.arange(len(edges) - 1), (1 + 1000 // len(self.tokens), 1))
         order = np.random.default_rng(0).permuted(parts, axis=1).ravel()
         lengths, stops = np.diff(edges)[order], np.array(edges[1:])[order]
-        jumble = self.tokens[np.repeat(stops - lengths.cumsum(), lengths) + np.arange(lengths.sum())]
-        jumble = jumble[jumble != self.wildcard]
-        return jumble if len(jumble) else self.tokens
+        shuffled = self.tokens[np.repeat(stops - lengths.cumsum(), lengths) + np.arange(lengths.sum())]
+        shuffled = shuffled[shuffled != self.wildcard]
+        return shuffled if len(shuffled) else self.tokens
 
 
 def align(pairing: Pairing, words: Sequence[str], frame_seconds: float) -> list[Span]:
-    """A span for each word that is surely in its place, and doubted spans for all else."""
+    """A span for each word that was aligned with confidence, and spans with a `doubt` for the rest."""
     alignment = _Alignment(pairing, words, frame_seconds)
     alignment.doubt(alignment.poor_phrases())
     alignment.doubt(alignment.unproven_runs())
@@ -150,7 +150,7 @@ class _Alignment:
     def __init__(self, pairing: Pairing, words: Sequence[str], frame_seconds: float) -> None:
         self.pairing = pairing
         self.places = _place_words(pairing)
-        self.doubts = [_plain_doubt(place, words, frame_seconds) for place in self.places]
+        self.doubts = [_obvious_doubt(place, words, frame_seconds) for place in self.places]
         self.letters_before = np.cumsum([0, *(count_letters(words, place.words) for place in self.places)])
         self.phrases = [phrase for run in self._runs() for phrase in self._phrases_in(run)]
         self.regrets = pairing.regrets([self._case(phrase) for phrase in self.phrases])
@@ -178,7 +178,7 @@ class _Alignment:
         return poor
 
     def unproven_runs(self) -> list[slice]:
-        """The undoubted runs whose fit chance could explain."""
+        """The runs of words with no doubt so far that fit no better than they could by chance."""
         starts, stops = np.array([(phrase.start, phrase.stop) for phrase in self.phrases]).reshape(-1, 2).T
         chance = _LEARNED_CHANCE if self.pairing.is_learned else _CHANCE
         unproven = []
@@ -214,7 +214,7 @@ class _Alignment:
         return np.array(excess)
 
     def _crowding(self) -> np.ndarray:
-        """How much more sound per token each phrase has than is usual here: text is spread thin over what it lacks."""
+        """How much more sound per token each phrase has than is usual here. It is high where words are missing."""
         cases = [(frames, self.pairing.tokens[tokens]) for frames, tokens in map(self._case, self.phrases)]
         rates = np.array([np.count_nonzero(self.pairing.best[frames]) / len(tokens) for frames, tokens in cases])
         is_spelled = np.array([self.pairing.wildcard not in tokens for _, tokens in cases], bool)
@@ -241,7 +241,7 @@ class _Alignment:
 
 
 def _batches(lengths: Sequence[int]) -> Iterator[Integers]:
-    """Cases of like length go together, since a batch is padded to its longest."""
+    """Cases of similar length go together, since a batch is padded to its longest."""
     waiting = np.argsort(lengths, kind="stable")[::-1]
     while len(waiting):
         batch, waiting = np.split(waiting, [max(1, _FRAMES_AT_ONCE // lengths[waiting[0]])])
@@ -309,14 +309,14 @@ def _is_faint(speech: Floats, least_gain: float) -> bool:
 
 
 def _without_silence(frames: range, pairing: Pairing, word: int) -> range:
-    """A wildcard spreads over silence at no cost, so take that off again."""
+    """A wildcard covers silence at no cost, so the silence at its edges is removed here."""
     speech = np.flatnonzero(pairing.best[frames.start : frames.stop])
     if len(speech) and (pairing.tokens[slice(*pairing.edges[word : word + 2])] == pairing.wildcard).all():
         return frames[speech[0] : speech[-1] + 1]
     return frames
 
 
-def _plain_doubt(place: _Place, words: Sequence[str], frame_seconds: float) -> str | None:
+def _obvious_doubt(place: _Place, words: Sequence[str], frame_seconds: float) -> str | None:
     if place.lost:
         return UNMATCHED
     if is_marked(words, place.words):

@@ -32,7 +32,7 @@ _MOST_OUTPUT_VALUES = 2**27
 class Fit(NamedTuple):
     """How badly each of a clip's texts fits, and how sure the model is of its letters, from 0 to 1.
 
-    `word` is the worst of the first text. Only a learned model is sure enough of its letters to name one.
+    `word` is the worst-fitting word of the first text. Only a learned model is sure enough of its letters to name one.
     """
 
     misfits: list[float]

@@ -34,7 +34,8 @@ _LEAST_CLARITY_OF_A_LONG_TEXT = 0.65
 _BEST_OF_MANY_MARGIN = 0.15
 # Nearly all wrong pairs score above their 2.5th percentile minus this.
 _CERTAINTY_MARGIN = 0.06
-# No limit is higher than this misfit, or than just under the wrong pairs, if few clips score in the gap below that.
+# The limits have a ceiling: this misfit, or just under the wrong pairs' if that is higher.
+# It applies only if few clips score in the gap just below it.
 _NEAR_CHANCE, _CEILING_MARGIN = 0.9, 0.02
 _GAP, _MOST_SHARE_IN_GAP = 0.05, 0.03
 
@@ -50,7 +51,7 @@ _LEAST_SNR_DB = 20
 
 @dataclass(frozen=True)
 class Limits:
-    """A misfit over `doubtful` is flagged. One over `wrong` is certain, in a clip of at least this `clarity`.
+    """A misfit over `doubtful` is flagged. One over `wrong` means a wrong text, if the clip has this `clarity`.
 
     Another row's text belongs to a clip if it scores under `fitting`.
     """
@@ -77,7 +78,7 @@ class Limits:
         highest = max(usual + 4 * spread, (usual + middle) / 2)
         doubtful = round(float(np.clip(lowest, min(usual + 2.5 * spread, middle), highest)), 2)
         certain = max(doubtful, lowest - _CERTAINTY_MARGIN, usual + 4 * spread)
-        # The right texts of hard speech spread widely, and that must not carry a limit past chance.
+        # In hard speech the misfits of right texts vary widely, and that must not raise a limit above chance.
         ceiling = round(max(_NEAR_CHANCE, lowest - _CEILING_MARGIN), 2)
         if np.mean((own > ceiling - _GAP) & (own <= ceiling)) <= _MOST_SHARE_IN_GAP:
             doubtful, certain = min(doubtful, ceiling), min(certain, ceiling)
@@ -166,15 +167,21 @@ def _score_kind(
     rows = rows.with_columns(flagged=pl.col(SCORE) > limits.doubtful)
     nearby = _nearby_fits(rows.filter("flagged", pl.col("row").is_not_null()), listed, limits, aligner, context)
     is_long = pl.col("letters") >= LONG_TEXT_LETTERS
-    lenience = pl.when(is_long).then(_LEAST_CLARITY_OF_A_LONG_TEXT / _LEAST_CLARITY).otherwise(1)
-    is_plain = (pl.col(SCORE) > limits.wrong) & (pl.col("clarity") >= lenience * limits.clarity)
-    is_plain &= pl.col("letters") >= _FEWEST_LETTERS
+    clarity_factor = pl.when(is_long).then(_LEAST_CLARITY_OF_A_LONG_TEXT / _LEAST_CLARITY).otherwise(1)
+    is_clearly_wrong = (pl.col(SCORE) > limits.wrong) & (pl.col("clarity") >= clarity_factor * limits.clarity)
+    is_clearly_wrong &= pl.col("letters") >= _FEWEST_LETTERS
     if not aligner.file:
         # A pretrained model is nearly as sure of itself in noise, so the scan must show that there is little.
-        is_plain &= (pl.col("snr_db") >= _LEAST_SNR_DB).fill_null(False)
-    is_certain = pl.col("is_plain") | pl.col("fits_text_of").is_not_null()
-    clips = rows.select("id", "split", "duration", SCORE, "flagged", "clarity", "raw_text", "row", is_plain=is_plain)
-    clips = clips.join(nearby, "id", "left", maintain_order="left").with_columns(certain=is_certain).drop("is_plain")
+        is_clearly_wrong &= (pl.col("snr_db") >= _LEAST_SNR_DB).fill_null(False)
+    is_certain = pl.col("is_clearly_wrong") | pl.col("fits_text_of").is_not_null()
+    clips = rows.select(
+        "id", "split", "duration", SCORE, "flagged", "clarity", "raw_text", "row", is_clearly_wrong=is_clearly_wrong
+    )
+    clips = (
+        clips.join(nearby, "id", "left", maintain_order="left")
+        .with_columns(certain=is_certain)
+        .drop("is_clearly_wrong")
+    )
     words = suspect_words(rows.filter(~pl.col("flagged")), worst_words) if aligner.file else None
     return LabelCheck(language, kind, clips, limits, wrong_pairs, words)
 

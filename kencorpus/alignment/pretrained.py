@@ -33,8 +33,8 @@ _MODEL_FILES = {".json", ".safetensors", ".bin", ".model", ".txt"}
 _NO_CODE: dict[str, Any] = {"trust_remote_code": False}
 _LOADING = threading.Lock()
 _REMEDY = (
-    f"Name a CTC model in the transformers format, on the hub or in a folder, such as {DEFAULT_ALIGNER}, "
-    "or a build that learned an aligner."
+    f"Name a CTC model in the transformers format, such as {DEFAULT_ALIGNER}. It can be on the Hugging Face hub or "
+    "in a folder. You can also name the folder of a build that learned an aligner."
 )
 
 
@@ -62,7 +62,7 @@ def find_aligner(name: PathLike | None = None) -> Aligner:
         return Aligner(str(folder.resolve()), fingerprint({path.name: sha256_of(path) for path in files}))
     if folder.is_absolute() or folder.exists() or name.startswith("."):
         raise InputError(f"The aligner {name} is not a folder. {_REMEDY}")
-    with _explaining(name):
+    with _as_input_errors(name):
         commit = Path(hf_hub_download(name, "config.json")).parent.name
     return Aligner(name, fingerprint([name, commit]))
 
@@ -72,7 +72,7 @@ def working_bytes(aligner: Aligner) -> int:
     import torch
     import transformers
 
-    with _explaining(aligner.name), quietly(), torch.device("meta"):
+    with _as_input_errors(aligner.name), quietly(), torch.device("meta"):
         config = transformers.AutoConfig.from_pretrained(aligner.name, **_NO_CODE)
         outline = transformers.AutoModelForCTC.from_config(config, **_NO_CODE)
     return _BYTES_BESIDE_WEIGHTS + 4 * int(outline.num_parameters())
@@ -87,7 +87,7 @@ class Window:
 
 
 def windows(samples: int) -> list[Window]:
-    """Equal windows over a clip. They depend on its length alone, so no clip is ever padded to suit another.
+    """Equal windows over a clip. They depend on its length alone, so no clip is padded to match another.
 
     >>> [(window.given.start, window.kept.start, len(window.given)) for window in windows(30 * SAMPLE_RATE)]
     [(0, 0, 261120), (220160, 240640, 261120)]
@@ -107,7 +107,7 @@ class CtcModel:
     def __init__(self, name: str, device: str) -> None:
         import transformers
 
-        with _explaining(name), quietly():
+        with _as_input_errors(name), quietly():
             self._network, loading = transformers.AutoModelForCTC.from_pretrained(
                 name, output_loading_info=True, **_NO_CODE
             )
@@ -188,16 +188,16 @@ def _loaded(aligner: Aligner, device: str) -> CtcModel:
 
 @contextmanager
 def _single_threaded_pool(most: int) -> Iterator[ThreadPoolExecutor]:
-    """Spare cores each take a whole window. Sharing one, as torch would, makes its result depend on their number."""
+    """Each thread takes a whole window. If threads shared one, its result would depend on their number."""
     import torch
 
-    def work_alone() -> None:
+    def use_one_thread() -> None:
         torch.get_num_threads()  # A thread's first use resets its count, so that must come first.
         torch.set_num_threads(1)
 
     cores = torch.get_num_threads()
     try:
-        with ThreadPoolExecutor(min(cores, most), initializer=work_alone) as pool:
+        with ThreadPoolExecutor(min(cores, most), initializer=use_one_thread) as pool:
             yield pool
     finally:
         torch.set_num_threads(cores)
@@ -219,7 +219,7 @@ def _alphabet(tokenizer: Any, blank: int) -> Alphabet:
 
 
 @contextmanager
-def _explaining(name: str) -> Iterator[None]:
+def _as_input_errors(name: str) -> Iterator[None]:
     from safetensors import SafetensorError
 
     try:

@@ -10,20 +10,20 @@ from kencorpus.alignment.transcript import UNINTELLIGIBLE
 from kencorpus.alignment.viterbi import Floats
 from kencorpus.audio import SAMPLE_RATE
 
-# Why a span must not be kept.
-UNMATCHED = "speech and text part ways here"
-POOR_FIT = "these words fit the sound little better than chance"
+# Why a span must not be kept. Caches store these texts, so raise `jobs.VERSION` if you reword a released one.
+UNMATCHED = "the speech and the transcript do not match here"
+POOR_FIT = "these words fit the audio badly"
 WRONG_TEXT = "the transcript does not fit this clip"
-MARKED = "a word here is marked unintelligible"
-LONG_PAUSE = "no word is spoken here"
-UNCUTTABLE = "there is no place to cut that keeps both the label and the cap"
-PAST_THE_END = "the CTM's times run past the end of this clip"
-TOO_LARGE = "the clip is too long for an aligner with so many tokens"
+MARKED = "the transcript marks a word here as unintelligible"
+LONG_PAUSE = "no word was found in this part of the audio"
+UNCUTTABLE = "this part is over the duration cap, and cannot be cut without changing its label"
+PAST_THE_END = "the times in the CTM file go past the end of this clip"
+TOO_LARGE = "the clip is too long for this aligner"
 
 # Where a transcript stops matching, the words on either side may have slid onto sound that is not theirs.
 _MARGIN_LETTERS = {MARKED: 10, POOR_FIT: 10, UNMATCHED: 20}
 _MARGIN_LETTERS_A_SECOND = 3
-# Any two texts share a phrase or two. Under this share of both text and speech, what matches is taken for chance.
+# Any two texts share a phrase or two. If less than this share of both text and speech matches, the match is chance.
 LEAST_SHARE_MATCHED = 0.4
 
 _STEP = 0.01
@@ -34,7 +34,7 @@ _QUIET_SHARE_OF_POWER = 0.02
 
 @dataclass(frozen=True)
 class Span:
-    """Seconds of a clip, and how many words belong there. A clip's spans are in order and use up its words."""
+    """Seconds of a clip, and how many words belong there. A clip's spans are in order and cover all its words."""
 
     start: float
     end: float
@@ -60,7 +60,7 @@ def joined(spans: Sequence[Span]) -> Span:
 
 
 def with_margins(spans: Sequence[Span], words: Sequence[str], is_precise: bool = False) -> list[Span]:
-    """Spread each doubt over a few letters on both sides, and join like doubts that then touch.
+    """Spread each doubt over a few letters on both sides, and join equal doubts that then touch.
 
     If the timing `is_precise`, a little speech that the text lacks gets a small margin, as words have little room to
     slide. So does a phrase that fits poorly, which already reaches past its wrong words. Words that nobody spoke always

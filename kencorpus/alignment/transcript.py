@@ -20,7 +20,7 @@ DIGIT, UNINTELLIGIBLE = "#", "*"
 WILDCARD = -1
 
 # Letters that no Unicode decomposition takes to plain Latin.
-_STAND_INS = {
+_LATIN_SPELLINGS = {
     "ŋ": "ng", "ɲ": "ny", "ɛ": "e", "ə": "e", "ɔ": "o", "ɨ": "i", "ı": "i", "ɪ": "i", "ʉ": "u", "ʊ": "u", "ɓ": "b",
     "ɗ": "d", "đ": "d", "ƙ": "k", "ɠ": "g", "ɣ": "g", "ʃ": "sh", "ß": "ss", "ø": "o", "æ": "ae", "œ": "oe", "ł": "l",
 }  # fmt: skip
@@ -33,12 +33,12 @@ _SOUNDS_LIKE = {
 _SOUNDS_LIKE_WEIGHT = 0.3
 # One letter that the model did not detect at all must not outweigh the word around it.
 WORST_GAIN = -8.0
-_LIFT, _RARITY_WEIGHT = 1.0, 0.7
+_BASE_OFFSET, _RARITY_WEIGHT = 1.0, 0.7
 # The share of the model's best reading that unknown speech earns, under a wildcard or while the path is lost.
 _UNKNOWN_SHARE = 0.55
 
-# For a learned model: the most that one frame can count against a letter, and the share of the mean letter's
-# shortfall that unknown speech bears. Right texts bear under 0.2 of it, even in noise, and wrong ones over 0.3.
+# For a learned model. A letter's shortfall is how far it scores below the frame's best letter, up to this limit.
+# Unknown speech has this share of the mean shortfall. Right texts have under 0.2, and wrong ones over 0.3.
 _WORST_SHORTFALL = 7.0
 _UNKNOWN_SHORTFALL = 0.25
 
@@ -107,9 +107,9 @@ class Alphabet:
         silence = np.logaddexp.reduce(log_probabilities[:, self.silent], axis=1, keepdims=True)
         probabilities = np.exp(log_probabilities)
         probabilities[:, self.silent] = 0
-        lift = _lift(probabilities)
-        best = (log_probabilities + lift)[:, list(self.tokens.values())].max(axis=1, keepdims=True)
-        own = np.log(probabilities @ self._mixture(columns, probabilities.shape[1]) + 1e-30) + lift[columns]
+        offsets = _bias_offsets(probabilities)
+        best = (log_probabilities + offsets)[:, list(self.tokens.values())].max(axis=1, keepdims=True)
+        own = np.log(probabilities @ self._mixture(columns, probabilities.shape[1]) + 1e-30) + offsets[columns]
         best = np.maximum(np.hstack([best, own]).max(axis=1) - silence[:, 0], 0)
         return np.column_stack([np.maximum(own - silence, WORST_GAIN), _UNKNOWN_SHARE * best]), best
 
@@ -171,15 +171,15 @@ def plain_letters(word: str) -> str:
     ('mundu', 'ngo', 'ngato')
     """
     bases = filter(_is_sound, unicodedata.normalize("NFKD", word))
-    return "".join(_STAND_INS.get(letter, letter) for letter in bases if not unicodedata.combining(letter))
+    return "".join(_LATIN_SPELLINGS.get(letter, letter) for letter in bases if not unicodedata.combining(letter))
 
 
-def _lift(probabilities: Floats) -> Floats:
-    """Offsets that undo the model's habits: it favours the letters of its own language, and silence when unsure."""
+def _bias_offsets(probabilities: Floats) -> Floats:
+    """Offsets that undo the model's bias: it favours the letters of its own language, and silence when unsure."""
     counts = probabilities.sum(axis=0) + 0.5
     log_shares = np.log(counts / counts.sum())
     rarity = np.exp(log_shares) @ log_shares - log_shares
-    return np.asarray(_LIFT + np.minimum(_RARITY_WEIGHT * rarity, 2), np.float32)
+    return np.asarray(_BASE_OFFSET + np.minimum(_RARITY_WEIGHT * rarity, 2), np.float32)
 
 
 def _is_letter(character: str) -> bool:

@@ -20,7 +20,7 @@ from kencorpus.ledgers.suspect_words import SUSPECT_WORDS
 
 # Unknown speech falls short of the best letter by this share of the mean letter's shortfall.
 _UNKNOWN_SHORTFALL = 0.05
-# A right text seldom gains from a word more, and hardly ever from a word less, so those gains count for more.
+# A right text seldom fits better with a word added, and hardly ever with one removed, so those gains count for more.
 _MISSING_WEIGHT = 1.2
 _EXTRA_WEIGHT = 1.5
 _EXTRA_SCORE_OF_A_LETTER = 1.0
@@ -92,8 +92,8 @@ def _worst_in_part(pairing: Pairing, frames: slice, words: slice, frame_seconds:
     number, is_missing, score = changes.best()
     other_score = score
     if score > _LEAST_SCORE:
-        mended = [*texts[:number], np.array([pairing.wildcard]), *texts[number + (not is_missing) :]]
-        _, _, other_score = _Changes(pairing, frames, mended).best()
+        corrected = [*texts[:number], np.array([pairing.wildcard]), *texts[number + (not is_missing) :]]
+        _, _, other_score = _Changes(pairing, frames, corrected).best()
     first, stop = (frames.start + frame for frame in changes.frames(number, is_missing))
     # An extra word has no sound of its own.
     padding = max(_FEWEST_FRAMES_SHOWN - (stop - first), 0) / 2
@@ -125,7 +125,7 @@ class _Changes:
         replaced = (self._then_unknown[:-1] + self._after[1:]).max(axis=1) - as_it_is
         extra = (self._before[:-1] + self._after[1:]).max(axis=1) - as_it_is
         wrong = np.maximum(replaced, _EXTRA_WEIGHT * extra + _EXTRA_SCORE_OF_A_LETTER * self._letters)
-        # Gaps and words take turns.
+        # The scores alternate between gaps and words.
         scores = np.insert(missing, np.arange(1, len(missing)), wrong)
         place = int(scores.argmax())
         return place // 2, place % 2 == 0, float(scores[place])

@@ -1,4 +1,4 @@
-"""Gives a corpus's languages their aligners, and says which clips one may learn from."""
+"""Chooses an aligner for each language of a corpus, and the clips that it may learn from."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -66,7 +66,7 @@ def aligners_for(rows: pl.DataFrame, named: PathLike | None, state: State) -> Ch
 
 
 def _candidates_in(state: State) -> pl.DataFrame:
-    """Without the rows that a user's rule removed, and those whose sound an earlier build held out."""
+    """The training candidates, except those that a user's rule dropped or an earlier build held out."""
     clips = training_candidates(before_reviews(state.clips, state.decisions.frame))
     removed = [state.decisions.drops().filter(step="user")]
     if state.history.has_splits:

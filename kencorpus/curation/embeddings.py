@@ -16,12 +16,12 @@ from kencorpus.voices.model import find_model
 _FEWEST_CLIPS_OF_AN_ID = 6
 _CLIPS_OF_ALL_IDS = 4000  # so that a small corpus is compared in full
 
-# A clip with no id has nothing but its own sound to go by, however short it is.
+# A clip with no speaker id is compared even if it is short, because no other clip can represent it.
 CAN_BE_COMPARED = pl.col("speaker").is_null() | (pl.col("duration") >= RELIABLE_SECONDS)
 
 
 def embedded(rows: pl.DataFrame, state: State) -> tuple[pl.DataFrame, Vectors]:
-    """Those of the rows that have an embedding, and their embeddings. Earlier builds' caches and audio serve too."""
+    """The rows that have an embedding, and their embeddings. Earlier builds' caches and audio are also used."""
     workspace = state.workspace
     builds = [*builds_behind(state.clips), *([state.replaces] if state.replaces else [])]
     folders = (*workspace.opened_builds, *workspace.earlier_builds, *(build.folder.absolute() for build in builds))

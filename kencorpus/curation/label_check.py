@@ -24,7 +24,7 @@ STEP = "label_fit"
 
 
 class CheckLabels(AlignerStep):
-    """Scores each clip's text against its audio. With `drop`, the plainly wrong leave train and validation."""
+    """Scores each clip's text against its audio. `drop` removes clear misfits from train and validation."""
 
     name = "check_labels"
     is_repeatable = True
@@ -55,7 +55,7 @@ class CheckLabels(AlignerStep):
         return self._with_results(with_settings(state, check_labels=settings), checks)
 
     def with_pieces(self, state: State) -> State:
-        """Pieces are a kind of their own, so checking them changes nothing for whole clips."""
+        """Check new pieces. They have their own thresholds, so the results for whole clips do not change."""
         rows = _rows_to_check(state.clips, state.decisions, self.drop).drop_nulls("parent_id")
         if SCORE not in rows.columns or (rows := rows.filter(pl.col(SCORE).is_null())).is_empty():
             return state
@@ -96,7 +96,7 @@ def _checks(rows: pl.DataFrame, choices: Choices, state: State) -> list[LabelChe
 
 
 def _rows_to_check(clips: pl.DataFrame, decisions: Decisions, drops: bool) -> pl.DataFrame:
-    """The rows still in. Where one may be dropped its copies are scored too, since they would take its place."""
+    """The rows that are kept. If the check `drops`, copies are scored too, since one may replace a dropped row."""
     out = decisions.drops().filter(pl.col("step") != STEP)
     if drops:
         out = out.filter(pl.col("rank") != int(Rank.COPY), pl.col("reason") != "conflicting_labels")
@@ -106,6 +106,7 @@ def _rows_to_check(clips: pl.DataFrame, decisions: Decisions, drops: bool) -> pl
 def _decisions(flagged: pl.DataFrame, drops: bool) -> list[pl.DataFrame]:
     is_dropped = pl.col("certain") & pl.col("split").is_in([TRAIN, VALIDATION]) & drops
     misfit = pl.format("its misfit is {}, where 0 is a perfect fit and 1 is chance", SCORE)
+    # `ledgers/built.py` parses this text.
     other = pl.format("it fits the text of {}, with a misfit of {}", "fits_text_of", "its_misfit")
     shifted = flagged.drop_nulls("fits_text_of")
     return [

@@ -1,4 +1,4 @@
-"""The step that compares voices, and drops what sounds like a more held-out speaker."""
+"""The step that compares voices between splits, and drops the clips that would leak a held-out voice."""
 
 from dataclasses import replace
 from typing import Self
@@ -17,12 +17,13 @@ from kencorpus.ledgers.settings import VoiceCheckSettings
 from kencorpus.voices.model import find_model
 
 _STEP = "voices"
+# `withdrawal.py` parses this text.
 _NOTE = pl.format("it sounds like {} in {}, with a similarity of {}", "sounds_like", "its_split", "similarity")
 _AS_BEFORE = "an earlier build found that it sounds like a held-out speaker, whose audio is gone"
 
 
 class CheckVoices(Step):
-    """With `drop`, the less held-out of two voices that sound alike is dropped, unless speaker overlap is allowed."""
+    """Of two speakers who sound alike, `drop` removes the one nearer to train, unless speaker overlap is allowed."""
 
     name = "check_voices"
     is_repeatable = True
@@ -39,7 +40,7 @@ class CheckVoices(Step):
         return frozenset({"split"})
 
     def expanded(self, state: State) -> list[Step]:
-        """A draw that went by ids alone is made again, which is cheaper than dropping speakers."""
+        """Splits that were drawn by ids alone are drawn again by voice, so that fewer speakers must be dropped."""
         draw = current_split_step(state)
         if self.drop and isinstance(draw, Resplit) and not (draw.joins_voices or draw.fixed):
             return [*draw.again().having(joins_voices=True).expanded(state), self]
@@ -77,10 +78,12 @@ class CheckVoices(Step):
 
 
 def _dropped_before(rows: pl.DataFrame, state: State) -> pl.DataFrame:
-    """The training rows that an earlier check dropped, unless the user has since vouched for their speaker."""
+    """The training rows that an earlier check dropped, unless `different_speakers` now names their speaker."""
     dropped = state.recognition.entries.filter("same", "sounded_held_out")["hash"]
-    vouched_for = pl.col("digest").is_in(state.history.different_speakers["speaker"].implode()).fill_null(False)
-    return rows.filter(SOURCE_HASH.is_in(dropped.implode()), ~vouched_for, split=TRAIN)
+    is_declared_different = (
+        pl.col("digest").is_in(state.history.different_speakers["speaker"].implode()).fill_null(False)
+    )
+    return rows.filter(SOURCE_HASH.is_in(dropped.implode()), ~is_declared_different, split=TRAIN)
 
 
 def voices_digest(history: History) -> str:

@@ -16,13 +16,13 @@ from kencorpus.voices.clustering import Indexes
 from kencorpus.voices.comparison import FEWEST_CLIPS, Scale, alike
 from kencorpus.voices.embedding import Vectors
 
-# The columns of a match. Its clip is one that is typical of the voice, to listen to.
+# The columns of a match. `its_clip_id` is a typical clip of the other voice, for the user to listen to.
 MATCH = {"sounds_like": pl.String, "its_split": pl.String, "similarity": pl.Float64, "its_clip_id": pl.String}
 _OF_A_CLIP = {"name": pl.String, "split": pl.String, "clip_id": pl.String}
 
 _AN_EARLIER_SPEAKER = "an earlier speaker"
-# These steps keep a row out of its split for good. A dropped row of any other step may come back, so it is compared.
-_GONE_BY = ("audio", "spans", "speakers", "history", "no_split")
+# These steps drop a row permanently. A row that another step dropped may come back, so it is compared.
+_PERMANENT_DROPS = ("audio", "spans", "speakers", "history", "no_split")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ def compare_voices(state: State) -> Comparison:
 
 
 def _present_rows(state: State) -> pl.DataFrame:
-    gone = state.decisions.drops().filter(pl.col("step").is_in(_GONE_BY))
+    gone = state.decisions.drops().filter(pl.col("step").is_in(_PERMANENT_DROPS))
     rows = uncut(state.clips).drop_nulls("audio_hash").join(gone, on="id", how="anti")
     rank = held_out_rank(pl.col("split"))
     rows = rows.filter(rank == rank.max().over(RECORDING)).select(*CLIPS)
@@ -144,14 +144,14 @@ def _matches(voices: pl.DataFrame, profiles: Vectors, threshold: float, state: S
 def _doubtful_clips(
     clips: pl.DataFrame, vectors: Vectors, voices: pl.DataFrame, profiles: Vectors, scale: Scale
 ) -> pl.DataFrame:
-    """Training clips with no speaker id that could as well have been put in a held-out group."""
+    """Training clips with no speaker id that are nearly as similar to a held-out group as to their own."""
     places = (clips["speaker"].is_null() & (clips["split"] == TRAIN)).arg_true().to_numpy()
     held_out = voices.filter(pl.col("split") != TRAIN, pl.col("size") >= FEWEST_CLIPS)["label"].to_numpy()
     if not (len(places) and len(held_out)):
         return clips.clear()
-    # A stray clip is a voice of its own, which it would fit perfectly.
-    is_stray = pl.len().over("label") < FEWEST_CLIPS
-    own = clips.select(pl.when(is_stray).then(pl.col("label").min().over("speaker_number")).otherwise("label"))
+    # An outlier forms a voice of its own and would fit it perfectly, so it is compared with its main voice.
+    is_outlier = pl.len().over("label") < FEWEST_CLIPS
+    own = clips.select(pl.when(is_outlier).then(pl.col("label").min().over("speaker_number")).otherwise("label"))
     pairs = scale.doubtful(vectors[places], profiles[own.to_series().to_numpy()[places]], profiles[held_out])
     return clips[places[pairs.first]].hstack(_as_match(voices, held_out[pairs.second], pairs.similarity))
 

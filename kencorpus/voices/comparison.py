@@ -14,18 +14,18 @@ from kencorpus.voices.embedding import Vectors, normalized
 
 ENOUGH_SPEAKERS = 12
 RELIABLE_SECONDS = 1.0  # shorter clips of different people sound alike to the model
-FEWEST_CLIPS = 4  # fewer say too little of a voice to learn from, or to hold out
+FEWEST_CLIPS = 4  # a voice with fewer clips is too uncertain to learn from or to hold out
 
 # With few speakers, similarities are plain cosines, and these thresholds are fixed.
 _CAUTIOUS_TO_DROP = 0.72
 _CAUTIOUS_TO_JOIN = 0.71
 _SURELY_ONE_PERSON = 0.85
-# With enough, a threshold is set so that each speaker is expected to match this many strangers.
-_STRANGERS_TO_DROP = 0.005
-_STRANGERS_TO_JOIN = 0.5
+# With enough speakers, each threshold is set so that a speaker is expected to match this many other people by chance.
+_FALSE_MATCHES_TO_DROP = 0.005
+_FALSE_MATCHES_TO_JOIN = 0.5
 _LOWEST_THRESHOLD = 0.3
 _HIGHEST_THRESHOLD = 0.7
-_SURELY_ALIKE = 0.6  # such pairs are left out when the similarity of strangers is estimated
+_SURELY_ALIKE = 0.6  # such pairs are left out when the similarity of different people is estimated
 _MOST_DAMPED_DIRECTIONS = 3
 _PEOPLE_FOR_A_DIRECTION = 10
 _TAIL = (0.75, 0.95)
@@ -50,11 +50,11 @@ class Scale:
     consistency: float  # the usual cosine between two clips of one speaker
     centre: Vectors | None = None  # what all speakers have in common, such as language and codec
     damping: Vectors | None = None  # a matrix that weakens what divides them into a few kinds, such as gender
-    strangers: NormalDist | None = None  # the similarity of two different speakers
+    impostors: NormalDist | None = None  # the similarity of two different speakers
 
     @classmethod
     def learn(cls, vectors: Vectors, labels: Indexes) -> Self:
-        """Many ids may be a few people, so those that sound alike count once."""
+        """Many ids may belong to a few people, so ids that sound alike count as one."""
         cautious = cls(_consistency(vectors, labels))
         sizes = np.bincount(labels)
         known = np.argsort(-sizes, kind="stable")[:_MOST_SPEAKERS_TO_LEARN_FROM]
@@ -67,19 +67,19 @@ class Scale:
         centred = replace(centred, consistency=_consistency(centred.centred(vectors), labels))
         profiles = centred.profiles(vectors, labels)[known]
         similarities = (profiles @ profiles.T)[np.triu_indices(len(known), 1)]
-        return replace(centred, strangers=_fitted_to_upper_tail(similarities[similarities < _SURELY_ALIKE]))
+        return replace(centred, impostors=_fitted_to_upper_tail(similarities[similarities < _SURELY_ALIKE]))
 
     @property
     def is_learned(self) -> bool:
-        return self.strangers is not None
+        return self.impostors is not None
 
     def to_drop(self, held_out: int) -> float:
         """The similarity at which a speaker is dropped, if each is compared with so many `held_out` ones."""
-        return self._threshold(_STRANGERS_TO_DROP / max(held_out, 1), _CAUTIOUS_TO_DROP)
+        return self._threshold(_FALSE_MATCHES_TO_DROP / max(held_out, 1), _CAUTIOUS_TO_DROP)
 
     def to_join(self, speakers: int) -> float:
         """The similarity at which two go to one split. It is lower, since joining two people loses no clip."""
-        return self._threshold(_STRANGERS_TO_JOIN / max(speakers, 1), _CAUTIOUS_TO_JOIN)
+        return self._threshold(_FALSE_MATCHES_TO_JOIN / max(speakers, 1), _CAUTIOUS_TO_JOIN)
 
     def profiles(self, vectors: Vectors, labels: Indexes) -> Vectors:
         """A vector for each label. The dot product of two is their similarity."""
@@ -103,7 +103,7 @@ class Scale:
         clips = self.centred(vectors)
         other = nearest(clips, others)
         to_other, to_own = (np.einsum("ij,ij->i", clips, each) for each in (others[other], own))
-        # A clip that fits its own group poorly says little about its speaker, so it needs a clearer lead.
+        # A clip that fits its own group poorly says little about its speaker, so it needs a wider margin.
         shortfall = np.maximum(self.consistency**0.5 - to_own, 0)
         found = np.flatnonzero(to_other >= to_own - _DOUBT * (1 - self.consistency) - shortfall / 2)
         return Pairs(found, other[found], to_other[found])
@@ -113,17 +113,17 @@ class Scale:
             return vectors
         return normalized((vectors - self.centre) @ self.damping)
 
-    def _threshold(self, share_of_strangers: float, cautious: float) -> float:
-        if self.strangers is None:
+    def _threshold(self, false_match_rate: float, cautious: float) -> float:
+        if self.impostors is None:
             return cautious
-        return min(max(self.strangers.inv_cdf(1 - share_of_strangers), _LOWEST_THRESHOLD), _HIGHEST_THRESHOLD)
+        return min(max(self.impostors.inv_cdf(1 - false_match_rate), _LOWEST_THRESHOLD), _HIGHEST_THRESHOLD)
 
 
 def alike(profiles: Vectors, threshold: float, among: Indexes | None = None) -> Pairs:
     """The pairs of speakers that sound alike, in both orders. With `among`, the second is one of those.
 
     Two sessions of a person can differ more than the threshold allows. So two speakers are also alike if they are in
-    one cluster, which their other sessions may bring about.
+    one cluster, as when a third session is similar to both.
     """
     among = np.arange(len(profiles)) if among is None else among
     people = cluster(profiles, threshold)

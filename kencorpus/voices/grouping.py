@@ -12,7 +12,7 @@ _SURELY_ONE_VOICE = 0.6  # the mean cosine between the clips of two groups
 def group_by_voice(vectors: Vectors) -> Indexes:
     """A group number for each clip. One person may still be several groups, which then sound alike.
 
-    A stray clip is more often a poor recording than a new person, so it joins the nearest group.
+    A clip that fits no group is more often a poor recording than a new person, so it joins the nearest group.
     """
     labels = cluster(vectors, _SURELY_ONE_VOICE)
     is_large = np.bincount(labels) >= FEWEST_CLIPS

@@ -1,4 +1,4 @@
-"""Finds the speaker model: a local file, or else CAM++ from the Hugging Face hub."""
+"""Finds the voice model: a local file, or else CAM++ from the Hugging Face hub."""
 
 import os
 from functools import cache
@@ -20,7 +20,7 @@ _METADATA_KEYS = (b"framework", b"output_dim", b"sample_rate", b"normalize_sampl
 
 
 class NoVoiceModel(InputError):
-    """The speaker model cannot be downloaded or read."""
+    """The voice model cannot be downloaded or read."""
 
 
 class VoiceModel(NamedTuple):
@@ -47,7 +47,9 @@ def find_model(named: PathLike | None = None) -> VoiceModel:
 def _local_model(path: Path, modified: int) -> VoiceModel:
     content = read_bytes(path)
     if not all(key in content for key in _METADATA_KEYS):
-        raise NoVoiceModel(f"{path} is not a whole speaker model for sherpa-onnx. {_how_to_name_one()}")
+        raise NoVoiceModel(
+            f"{path} is incomplete, or is not a speaker embedding model for sherpa-onnx. {_how_to_name_one()}"
+        )
     return VoiceModel(path, sha256_of(path))
 
 
@@ -63,7 +65,7 @@ def _download() -> Path:
         raise NoVoiceModel(f"The voice model could not be downloaded ({cause}). {_how_to_name_one()}") from None
     if sha256_of(path) != SHA256:
         raise NoVoiceModel(
-            f"{path} is not the voice model that kencorpus expects: its SHA-256 differs. "
+            f"{path} is not the voice model that kencorpus expects, because its SHA-256 differs. "
             f"Delete {path.resolve()} and try again. {_how_to_name_one()}"
         )
     return path
@@ -85,4 +87,4 @@ def _load(model: VoiceModel) -> Any:
 
 def _how_to_name_one() -> str:
     address = f"https://huggingface.co/{REPOSITORY}/resolve/{REVISION}/{FILE}"
-    return f"Fetch {address} and name that file with --voice-model FILE or {VARIABLE}."
+    return f"Download {address} and give its path with --voice-model FILE, or in the environment variable {VARIABLE}."

@@ -11,7 +11,8 @@ import kencorpus as kc
 from kencorpus.base.journal import Journal
 from kencorpus.errors import InputError
 from tests.doc_examples import run_page
-from tests.helpers import audio_folder, clip, entries, manifest, manifests, visible_files
+from tests.helpers import audio_folder, clip, corpus_of, entries, manifest, manifests, visible_files
+from tests.remedies import follow
 
 PEOPLE = dict(zip("abcde", ["0036", "1033", "9649", "1260", "9613"], strict=True))
 HALVES = {"train": 0.5, "test": 0.5}
@@ -120,6 +121,26 @@ def test_clips_with_no_id_beside_ids_are_compared_without_being_asked(source, ma
         kc.build(listed, tmp_path / "refused", resplit=True, voice_model=tmp_path / "absent.onnx")
 
 
+@pytest.mark.parametrize("language", ["kikuyu", None])
+def test_even_one_clip_with_no_id_needs_the_voice_model(language, tmp_path, monkeypatch):
+    monkeypatch.setenv("KENCORPUS_VOICE_MODEL", str(tmp_path / "absent.onnx"))
+    columns = {"speaker": [*"abcde" * 40, None], "language": ["kikuyu"] * 200 + [language], "duration": 2.0}
+    with pytest.raises(InputError, match="no speaker id on 1 clip,"):
+        corpus_of(**columns).resplit()
+    assert len(corpus_of(**columns).resplit(speaker_overlap="allow")) == 201
+    assert len(corpus_of(**columns, audio_fault=[None] * 200 + ["missing_audio"]).resplit()) == 200
+
+
+@pytest.mark.slow
+def test_one_percent_of_clips_with_no_id_cannot_bring_a_held_out_voice_into_train(source, machine, tmp_path):
+    listed = source(*((person, 0, 4, person, None) for person in "abc"), *nameless("abc", 4, 5))
+    # Rows whose audio is missing make the three clips a small share of the source, and cost no time.
+    listed.write_text(listed.read_text() + "".join(f"gone{number}.opus,word,a\n" for number in range(300)))
+    built = kc.build(listed, tmp_path / "out", resplit=True, **machine)
+    assert sorted(map(list, splits_of_people(built.out).values())) == [["test"], ["train"], ["validation"]]
+    assert built.rows["kept"] == 13
+
+
 @pytest.mark.slow
 def test_new_ids_follow_voices_that_have_left_the_source(source, machine, tmp_path):
     first = kc.build(source(*nameless("abc")), tmp_path / "first", resplit=True, **machine)
@@ -134,6 +155,16 @@ def test_too_few_voices_are_refused_with_ways_that_work(source, machine, tmp_pat
         corpus.resplit()
     assert corpus.resplit(HALVES).table.select(pl.col("id").str.head(1), "split").n_unique() == 2
     assert corpus.resplit(speaker_overlap="allow").audit()["split_speakers"].status == "warning"
+
+
+@pytest.mark.slow
+def test_splits_that_were_made_clip_by_clip_can_be_made_again_by_voice(source, voice_model, tmp_path, cli):
+    listed, out = source(*nameless("abc")), tmp_path / "out"
+    built = kc.build(listed, out, resplit=True, speaker_overlap="allow", workers=1)
+    assert max(map(len, splits_of_people(out).values())) > 1
+
+    follow(built.report["split_speakers"], cli, listed, out)
+    assert sorted(map(list, splits_of_people(out).values())) == [["test"], ["train"], ["validation"]]
 
 
 def test_with_no_model_a_draw_is_refused_before_the_scan_unless_overlap_is_allowed(tmp_path, monkeypatch, cli):

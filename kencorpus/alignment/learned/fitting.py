@@ -34,7 +34,7 @@ _WARM_UPDATES = 30
 _COOLING_SHARE = 0.6
 _MOMENTUM = 0.9
 _DECAY = 0.3
-# A clip is set aside when it is this far on the way from the usual misfit to chance.
+# A clip is left out of training above this point on a scale from the usual misfit (0) to chance (1).
 _SUSPECT = 0.5
 # A kind whose usual misfit is over this, and over that of all the clips, has mostly wrong texts.
 _WORST_USUAL_OF_A_KIND = 0.6
@@ -174,7 +174,7 @@ def _cepstra(spectrum: Floats) -> Floats:
 
 
 def _likelihoods(moments: Floats, targets: Integers, letters: int) -> Floats:
-    """Each frame's log-likelihood under each letter's Gaussian. A rare letter leans on the mean of all."""
+    """Each frame's log-likelihood under each letter's Gaussian. A rare letter's is smoothed toward the mean."""
     sums = np.stack([moments[targets == letter].sum(axis=0) for letter in range(letters)])
     counts = np.bincount(targets, minlength=letters)[:, None]
     means, squares = np.hsplit((sums + 20 * moments.mean(axis=0)) / (counts + 20), 2)

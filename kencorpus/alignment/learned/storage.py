@@ -66,7 +66,7 @@ def read_archive(path: Path) -> tuple[TrainingRecord, list[Weights]]:
         record = TrainingRecord(**about)
     except (OSError, SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise InputError(
-            f"{path} is damaged, or is not an aligner that kencorpus learned. Leave out --aligner to learn one."
+            f"{path} is damaged, or is not an aligner that kencorpus learned. To learn a new one, leave out --aligner."
         ) from error
     prefixes = [f"{number}." for number in range(len(record.learned))]
     return record, [

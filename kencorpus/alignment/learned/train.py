@@ -55,7 +55,7 @@ class TrainingSet:
 
     @classmethod
     def choose(cls, clips: pl.DataFrame) -> "TrainingSet":
-        """A bounded sample in which speakers take turns. It does not depend on the order of the rows."""
+        """A limited sample, with clips from each speaker in turn. The order of the rows does not matter."""
         rows = _first_fully_spelled(in_turns(clips.filter(pl.col("duration").is_between(0.2, LONGEST_SHORT_SECONDS))))
         texts = ["".join(words) for words in rows["words"].to_list()]
         letters = {letter for letter, count in Counter("".join(texts)).items() if count >= _FEWEST_OCCURRENCES}
@@ -90,7 +90,7 @@ def with_halves(clips: pl.DataFrame) -> pl.DataFrame:
 
 
 def train_aligner(data: TrainingSet, language: str, context: AlignerContext, first: Aligner | None = None) -> Path:
-    """The aligner's file in a cache. Its networks go on from those of `first`, if that is given.
+    """The aligner's file in a cache. Its networks continue from those of `first`, if that is given.
 
     Each half is saved as soon as it is done.
     """
@@ -150,7 +150,7 @@ class _Half:
     number: int
     language: str
     data: TrainingSet
-    start: Path | None  # the aligner whose network it goes on from
+    start: Path | None  # the aligner whose network it continues to train
     file: Path
 
     @property

@@ -1,6 +1,6 @@
-"""Cuts one timed transcript into pieces whose labels, joined, are their parent's.
+"""Cuts one timed transcript into pieces. Joined in order, their labels equal the label of the whole clip.
 
-It cuts as seldom as the cap allows, in pauses, and closely around what must be dropped.
+It makes as few cuts as the cap allows, prefers pauses, and cuts closely around the parts that must be dropped.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -17,7 +17,7 @@ from kencorpus.alignment.transcript import Transcript
 from kencorpus.ledgers.decisions import meaning
 from kencorpus.normalizers import Policy, Reject
 
-# Over this, a gap is dropped: it is silence, music, or speech that the aligner did not detect.
+# A longer gap between words is dropped: it is silence, music, or speech that the aligner did not detect.
 LONG_PAUSE_SECONDS = 3.0
 _PADDING_SECONDS = 0.5
 # Good words this near to dropped ones may be dropped too, for a cleaner cut or to leave no tiny piece.
@@ -57,17 +57,17 @@ class Cutter:
 
     def pieces(self, transcript: Transcript, spans: Sequence[Span], duration: float) -> Iterator[tuple[Any, ...]]:
         """Each piece's start, end, raw text, and the reason and detail if it must be dropped."""
-        pieces = self._cut(transcript, self._doubting_rejected_words(transcript, spans), duration)
+        pieces = self._cut(transcript, self._with_rejected_words_doubted(transcript, spans), duration)
         for piece, words in zip(pieces, word_ranges(pieces), strict=True):
             text, doubt = transcript.text(words), piece.doubt
             reason = doubt and _REASONS.get(doubt, doubt)
             detail = doubt and (doubt if doubt in _REASONS else meaning(doubt))
-            # What the policy rejects is left to it, so that another policy may judge the piece afresh.
-            is_left = self._label(text).rejected and reason in self._faults(text)
-            yield piece.start, piece.end, text, None if is_left else reason, detail
+            # The policy drops what it rejects by itself, so that another policy can decide about the piece again.
+            is_dropped_by_policy = self._label(text).rejected and reason in self._faults(text)
+            yield piece.start, piece.end, text, None if is_dropped_by_policy else reason, detail
 
     def _cut(self, transcript: Transcript, spans: Sequence[Span], duration: float) -> list[Span]:
-        """Cut, and cut again elsewhere for as long as a cut changes the label, as one inside a phrase might."""
+        """Cut the clip. If a cut changes the label, as one inside a phrase might, try again without that cut."""
         unsafe: set[int] = set()
         endings = transcript.endings()
         for _ in range(_MOST_ATTEMPTS):
@@ -84,7 +84,7 @@ class Cutter:
         together, *apart = (self._label(transcript.text(words)).text for words in (whole, *pieces))
         return together.split() == " ".join(apart).split()
 
-    def _doubting_rejected_words(self, transcript: Transcript, spans: Sequence[Span]) -> list[Span]:
+    def _with_rejected_words_doubted(self, transcript: Transcript, spans: Sequence[Span]) -> list[Span]:
         reasons = self._rejected_words(transcript)
         return [
             replace(span, doubt=span.doubt or next((reasons[word] for word in words if word in reasons), None))
@@ -114,7 +114,7 @@ class Cutter:
 def cut(
     spans: Sequence[Span], endings: Sequence[float], duration: float, cap: float, unsafe: Collection[int] = ()
 ) -> list[Span]:
-    """Pieces that tile the clip. Those with no doubt are within the cap.
+    """Pieces that cover the clip with no gaps. Those with no `doubt` are within the cap.
 
     `endings` rates the end of each word from 0 to 1 as a place to cut. No cut comes before a word in `unsafe`.
     """
@@ -147,7 +147,7 @@ def _with_long_pauses(spans: Sequence[Span], duration: float) -> list[Span]:
 
 
 def _bound_together(spans: Sequence[Span], unsafe: Collection[int]) -> list[Span]:
-    """Join spans that must not be parted, and those that have no time of their own."""
+    """Join spans that must not be separated, and those that have no time of their own."""
     groups: list[list[Span]] = []
     for span, words in zip(spans, word_ranges(spans), strict=True):
         if groups and (words.start in unsafe or min(span.end - span.start, span.start - groups[-1][0].start) < 0.005):
@@ -158,7 +158,7 @@ def _bound_together(spans: Sequence[Span], unsafe: Collection[int]) -> list[Span
 
 
 def _drop_reasons(units: Sequence[Span]) -> list[str | None]:
-    """The doubt under which each unit may be dropped: its own, or one within reach. A pause takes no words with it."""
+    """Why each unit may be dropped: its own doubt, or that of a unit nearby. A long pause affects no neighbour."""
     reasons = [unit.doubt for unit in units]
     for order in (range(len(units)), range(len(units))[::-1]):
         doubt, reach = None, 0.0

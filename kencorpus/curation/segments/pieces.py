@@ -57,7 +57,7 @@ class Segment(AlignerStep):
 
     def check(self, rows: pl.DataFrame) -> None:
         if self.aligner and self.ctm:
-            raise InputError("Give an aligner or a CTM file, not both: the CTM's timings take the aligner's place.")
+            raise InputError("Give an aligner or a CTM file, not both. A CTM file already has the times of the words.")
         if self.ctm:
             ctm_files(self.ctm)
         else:
@@ -84,7 +84,9 @@ class Segment(AlignerStep):
         )
         clips, links = add_pieces(state.clips, cuts)
         state = self.with_aligners_noted(replace(state, clips=clips, decisions=state.decisions.add("segment", *links)))
-        state = with_settings(with_findings(state, [coverage(rows, cuts)]), segment=timing_settings(timings))
+        state = with_settings(
+            with_findings(state, [coverage(rows, cuts, is_from_ctm=bool(self.ctm))]), segment=timing_settings(timings)
+        )
         state = with_all_decided_again(state)
         for earlier in state.steps:
             state = earlier.with_pieces(state)
@@ -100,13 +102,13 @@ class Segment(AlignerStep):
 
 
 def long_clips(clips: pl.DataFrame, decisions: Decisions, cap: float) -> pl.DataFrame:
-    """Over-long training and validation clips worth cutting. A fault in a few words does not rule one out."""
+    """The training and validation clips over the cap. One with a fault in only a few words is still cut."""
     fault_of_some_words = (pl.col("step") == "policy") & ~pl.col("reason").is_in(_NO_TEXT_TO_ALIGN)
     fault_of_some_words |= pl.col("step") == STRETCHES
-    hopeless = decisions.drops().filter(~fault_of_some_words, pl.col("rank") != int(Rank.TOO_LONG))
+    unusable = decisions.drops().filter(~fault_of_some_words, pl.col("rank") != int(Rank.TOO_LONG))
     is_long = pl.col("split").is_in([TRAIN, VALIDATION]) & (pl.col("duration") > cap)
     whole = uncut(clips).filter(is_long, pl.col("parent_id").is_null())
-    return whole.join(hopeless, on="id", how="anti", maintain_order="left")
+    return whole.join(unusable, on="id", how="anti", maintain_order="left")
 
 
 def add_pieces(clips: pl.DataFrame, cuts: pl.DataFrame) -> tuple[pl.DataFrame, list[pl.DataFrame]]:

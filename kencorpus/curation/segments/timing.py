@@ -25,7 +25,7 @@ from kencorpus.reports import Finding
 from kencorpus.scanner import Workspace
 from kencorpus.sources.inference.channels import channel_positions
 
-# The cuts of a parent are in order, and tile it from 0 to its duration. `reason` is set on a piece to drop.
+# The cuts of a parent are in order, and cover it from 0 to its duration. `reason` is set on a piece to drop.
 CUT = {
     "parent_id": pl.String,
     "start": pl.Float64,
@@ -78,15 +78,24 @@ def timings_of(clips: pl.DataFrame, file: Path) -> bytes:
     return "".join(" ".join(map(str, row)) + "\n" for row in kept).encode()
 
 
-def coverage(clips: pl.DataFrame, cuts: pl.DataFrame) -> Finding:
+def coverage(clips: pl.DataFrame, cuts: pl.DataFrame, is_from_ctm: bool) -> Finding:
     """Whether every over-long clip was cut."""
     whole = clips.join(cuts, left_on="id", right_on="parent_id", how="anti").select("id", "split", "duration")
     if whole.is_empty():
-        return Finding("segment_coverage", "passed", 0, f"{counted(clips.height, 'over-long clip')} cut into pieces.")
+        message = f"The build cut {counted(clips.height, 'long clip')} into pieces."
+        return Finding("segment_coverage", "passed", 0, message)
     message = (
-        f"{counted(whole.height, 'over-long clip')} had no timed words and stayed whole: {name_some(whole['id'])}."
+        f"{counted(whole.height, 'long clip')} could not be cut, because no word times were found: "
+        f"{name_some(whole['id'])}. A clip that stays over the duration cap is dropped."
     )
-    return Finding("segment_coverage", "warning", whole.height, message, "Add their words to the CTM.", whole)
+    if is_from_ctm:
+        remedy = (
+            "Add the words of those clips to the CTM file. Then run "
+            "`kencorpus build SOURCE -o OUT --segment --ctm FILE`, where FILE is that file."
+        )
+    else:
+        remedy = "Add the transcripts of those clips to the source. Then run `kencorpus build SOURCE -o OUT --segment`."
+    return Finding("segment_coverage", "warning", whole.height, message, remedy, whole)
 
 
 def _aligned(
@@ -107,7 +116,7 @@ def _from_ctm(clips: pl.DataFrame, transcripts: Sequence[Transcript], path: Path
     recordings = ctms.read_ctm(path, {each for name, file_names, *_ in rows for each in (name, *file_names)})
     if rows and not recordings:
         raise InputError(
-            f"{path} has no words for any over-long clip. The first field of a line must be a clip's id, "
+            f"{path} has no words for any clip that is over the duration cap. Each line must start with a clip's id, "
             f"such as {name_some(clips['id'], 2)}."
         )
     # Stretches of r.wav with no ids of their own are r, r~2 and so on. A CTM with r alone means the file.
@@ -137,8 +146,8 @@ def _with_ctm_names(clips: pl.DataFrame) -> pl.DataFrame:
     name, base = (each.str.replace_all(" ", "-") for each in (own_id, file.str.replace(r"^.*[/\\]", "")))
     clips = clips.with_columns(name=name, _file=file, _base=base, _stem=base.str.replace(r"\.[^.]*$", ""))
     name, stem = pl.col("name"), pl.col("_stem")
-    is_a_namesake = (
+    shares_its_file_name = (
         pl.col("span_start").is_null() & (name != stem) & (name.str.replace(DUPLICATE_ID_SUFFIX, "") == stem)
     )
-    is_clear = (pl.col("_file").n_unique().over("_stem") == 1) & ~is_a_namesake
+    is_clear = (pl.col("_file").n_unique().over("_stem") == 1) & ~shares_its_file_name
     return clips.with_columns(file_names=pl.when(is_clear).then(pl.concat_list("_stem", "_base")).otherwise([]))

@@ -1,6 +1,6 @@
-"""Deals speakers, or sentences, to splits, so that each split has its share of the hours and a fair mix.
+"""Assigns speakers, or sentences, to splits, so that each split has its share of the hours and of each stratum.
 
-Assigns whole groups to splits, so that each split gets its share of seconds and a fair mix of strata.
+A stratum is one value of a `stratify` column, such as one dialect.
 """
 
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ Choices = NDArray[np.int64]
 
 SHARE_TOLERANCE = 0.01
 STRATUM_TOLERANCE = 0.02
+REDRAW_COST = "Scores on the old splits then cannot be compared with new scores."
 
 _CANDIDATES_A_ROUND = 256
 _MAX_ROUNDS = 20_000
@@ -38,7 +39,7 @@ class Problem:
     shares: Floats  # of all seconds, by split
     mix: Floats  # each stratum's share in the corpus
     fixed: Floats  # what each split holds already
-    reluctance: Floats  # a further cost of each choice, by group and split
+    penalties: Floats  # an extra cost of each choice, by group and split
 
     def totals(self, choices: Choices) -> Floats:
         totals = self.fixed.copy()
@@ -52,7 +53,7 @@ class Problem:
         is_empty = sizes <= 0
         mixes = np.where(is_empty[..., None], self.mix, totals[..., 1:] / np.maximum(sizes, 1)[..., None])
         by_split = ((shares - self.shares) / SHARE_TOLERANCE) ** 2 + is_empty * _COST_OF_AN_EMPTY_SPLIT
-        # Where both cannot be had, the right size matters more than the right mix.
+        # If both targets cannot be met, the right size matters more than the right mix.
         mix_error = np.abs(mixes - self.mix) / STRATUM_TOLERANCE
         total: Floats = (by_split + np.minimum(mix_error**2, 2 * mix_error).sum(-1)).sum(-1)
         return total
@@ -63,22 +64,22 @@ def solve(problem: Problem, random: np.random.Generator) -> Choices:
     tried = []
     for _ in range(_MAX_STARTS):
         choices = improve(problem, _random_start(problem, random), random)
-        reluctance = problem.reluctance[np.arange(len(choices)), choices].sum()
-        tried.append((float(problem.cost(problem.totals(choices)) + reluctance), choices))
+        penalties = problem.penalties[np.arange(len(choices)), choices].sum()
+        tried.append((float(problem.cost(problem.totals(choices)) + penalties), choices))
         if tried[-1][0] < _GOOD_ENOUGH:
             break
     return min(tried, key=lambda attempt: attempt[0])[1]
 
 
 def _random_start(problem: Problem, random: np.random.Generator) -> Choices:
-    """Deal the groups in a random order, so that the seed, and not their size, decides who is held out."""
+    """Assign the groups in a random order, so that the seed, and not their size, decides who is held out."""
     order = random.permutation(len(problem.seconds))
     sizes = problem.seconds[order, :, 0].mean(axis=1)
     position = (np.cumsum(sizes) - sizes / 2) / max(sizes.sum(), 1)
     choices = np.empty(len(order), np.int64)
     choices[order] = np.searchsorted(np.cumsum(problem.shares)[:-1], position)
-    is_unwelcome = problem.reluctance[np.arange(len(order)), choices] > 0
-    return np.where(is_unwelcome, problem.reluctance.argmin(axis=1), choices)
+    has_penalty = problem.penalties[np.arange(len(order)), choices] > 0
+    return np.where(has_penalty, problem.penalties.argmin(axis=1), choices)
 
 
 def improve(problem: Problem, start: Choices, random: np.random.Generator) -> Choices:
@@ -96,7 +97,7 @@ def improve(problem: Problem, start: Choices, random: np.random.Generator) -> Ch
         for group, to in ((first, first_to), (second, second_to)):
             trials[candidates, choices[group]] -= problem.seconds[group, choices[group]]
             trials[candidates, to] += problem.seconds[group, to]
-            change += problem.reluctance[group, to] - problem.reluctance[group, choices[group]]
+            change += problem.penalties[group, to] - problem.penalties[group, choices[group]]
         change += problem.cost(trials)
         best = int(change.argmin())
         idle_rounds = idle_rounds + 1 if change[best] > -_SMALLEST_GAIN else 0
@@ -117,30 +118,30 @@ _COST_OF_LOSING_EVERYTHING = 20
 
 @dataclass(frozen=True)
 class Assigner:
-    """Rows that share a `_group` go together. Those that have a `_home` stay there, and count toward its share."""
+    """Rows of one `_group` go to one split. A row with a `_known_split` stays there, and counts toward its share."""
 
     shares: dict[str, float]
     columns: list[str]
     seed: int
 
     def place_speakers(self, rows: pl.DataFrame, rules: Rules) -> dict[str, str]:
-        """A split for each group that has no home."""
+        """A split for each group whose split is not known yet."""
         in_each = [rows.with_columns(split=pl.lit(split)) for split in self.shares]
-        # The cap spares test, so a speaker of long clips weighs more there.
+        # Test has no duration cap, so a speaker with long clips adds more hours there.
         weights = [each.select(pl.col("duration") * ~rules.is_too_long()).to_series() for each in in_each]
         names, seconds, fixed = self._tally(rows, weights)
         if not names:
             return {}
         sizes = seconds[:, :, 0]
         targets = np.array(list(self.shares.values())) * (sizes.sum(axis=0) + fixed[:, 0].sum())
-        # A held-out split that is mostly one voice measures that voice.
+        # If one speaker fills most of a held-out split, its scores say little about other speakers.
         dominance = np.maximum(sizes / np.maximum(targets, 1) - _DOMINANT_SHARE, 0)
         is_held_out = np.array(list(self.shares)) != TRAIN
         problem = self._problem(seconds, fixed, _COST_OF_ONE_VOICE * dominance * is_held_out)
         return self._named(names, solve(problem, np.random.default_rng(self.seed)))
 
     def place_sentences(self, rows: pl.DataFrame) -> dict[str, str]:
-        """The one split that keeps its readings of each group that has no home."""
+        """For each sentence whose split is not known yet, the one split that keeps its clips."""
         weights = [rows["duration"] * (rows["split"] == split) for split in self.shares]
         names, seconds, fixed = self._tally(rows, weights)
         sizes = seconds[:, :, 0]
@@ -154,8 +155,8 @@ class Assigner:
         return dict(zip(groups, np.array(list(self.shares))[choices].tolist(), strict=True))
 
     def _tally(self, rows: pl.DataFrame, weights: list[pl.Series]) -> tuple[list[str], Floats, Floats]:
-        """The groups' names, their milliseconds by split and stratum, and the same for the rows with a home."""
-        free = rows.select(pl.when(pl.col("_home").is_null()).then("_group")).to_series()
+        """The groups' names, their milliseconds by split and stratum, and the same for rows with a known split."""
+        free = rows.select(pl.when(pl.col("_known_split").is_null()).then("_group")).to_series()
         names = free.drop_nulls().unique().sort()
         group = _codes(free) - free.has_nulls()
         features, width = [np.zeros(rows.height, np.int64)], 1
@@ -164,21 +165,22 @@ class Assigner:
             width += rows[column].n_unique()
         if width > _MAX_STRATA:
             raise InputError(
-                f"Cannot stratify splits by {', '.join(self.columns)}: over {_MAX_STRATA} different values."
+                f"The splits cannot be stratified by {', '.join(self.columns)}, because there are more than "
+                f"{_MAX_STRATA} different values. Choose columns with fewer values, such as dialect or gender."
             )
         tally = np.zeros((len(names) + 1, len(weights), width))
         for place, (split, seconds) in enumerate(zip(self.shares, weights, strict=True)):
-            milliseconds = np.rint((seconds * (rows["_home"].fill_null(split) == split)).to_numpy() * 1000)
+            milliseconds = np.rint((seconds * (rows["_known_split"].fill_null(split) == split)).to_numpy() * 1000)
             for feature in features:
                 np.add.at(tally[:, place], (group, feature), milliseconds)
         return names.to_list(), tally[:-1], tally[-1]
 
-    def _problem(self, seconds: Floats, fixed: Floats, reluctance: Floats) -> Problem:
+    def _problem(self, seconds: Floats, fixed: Floats, penalties: Floats) -> Problem:
         shares = np.array(list(self.shares.values()))
         corpus = shares @ seconds.sum(axis=0) + fixed.sum(axis=0)
-        return Problem(seconds, shares, corpus[1:] / max(corpus[0], 1), fixed, reluctance)
+        return Problem(seconds, shares, corpus[1:] / max(corpus[0], 1), fixed, penalties)
 
-    def judge(self, kept: pl.DataFrame) -> Finding:
+    def check_targets(self, kept: pl.DataFrame) -> Finding:
         """Whether each split is within tolerance of its share of hours and of the corpus's mix."""
         kept = kept.with_columns(pl.col(self.columns).cast(pl.String).fill_null("unknown")) if self.columns else kept
         checks = []
@@ -195,11 +197,16 @@ class Assigner:
         if missed.is_empty():
             return Finding("split_targets", "passed", 0, "The new splits meet their targets.", evidence=table)
         misses = [
-            f"{split} has {got:.1%} of {what} against {aim:.1%}" for split, what, aim, got, _ in missed.head(4).rows()
+            f"{split} has {got:.1%} of the hours (target {aim:.1%})"
+            if what == "hours"
+            else f"{got:.1%} of {split} is {what} (target {aim:.1%})"
+            for split, what, aim, got, _ in missed.head(4).rows()
         ]
-        message = f"The split targets cannot all be met: {'; '.join(misses)}."
+        message = f"The splits miss some of their targets: {'; '.join(misses)}."
         remedy = (
-            "Speakers are few or unequal, or lost rows unevenly. Other shares or fewer strata may fit, in a new draw."
+            "You can still use these splits. Each speaker goes into only one split, so the targets are hard to meet "
+            "when there are few speakers, or when many rows were dropped. To try another assignment, run "
+            f"`kencorpus build SOURCE -o OUT --resplit --redraw --seed {self.seed + 1}`. {REDRAW_COST}"
         )
         return Finding("split_targets", "warning", missed.height, message, remedy, table)
 

@@ -1,4 +1,4 @@
-"""What a draw needs to keep voices apart: groups for clips with no speaker id, and links between speakers."""
+"""Keeps each voice in one new split: it groups clips that have no speaker id, and links speakers who sound alike."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -31,47 +31,56 @@ from kencorpus.voices.grouping import group_by_voice
 from kencorpus.voices.model import NoVoiceModel, find_model
 
 HAS_SPEAKERS = pl.col("speaker").is_not_null().any().over(LANGUAGE)
-# A few stray rows with no speaker id are not compared, and stay in train.
-_LACKS_IDS = pl.col("speaker").is_null().sum().over(LANGUAGE) > STRAY_SHARE * pl.len()
-NEEDS_VOICES = ~HAS_SPEAKERS & _LACKS_IDS
-_LACKS_SOME_IDS = HAS_SPEAKERS & _LACKS_IDS
+# True in a language whose clips are grouped by voice. One with only a few rows is too small to divide.
+NEEDS_VOICES = ~HAS_SPEAKERS & (pl.len().over(LANGUAGE) > STRAY_SHARE * pl.len())
+# True for a clip that stays in train because its speaker is unknown. That speaker could be held out.
+_IS_UNKNOWN_IN_TRAIN = pl.col("speaker").is_null() & ~NEEDS_VOICES & pl.col("audio_fault").is_null()
 
 _LINKS = {"group": pl.String, "other": pl.String}
-_CLIP_BY_CLIP = {"--speaker-overlap allow": "splits clip by clip, so the splits share voices and scores are too good"}
-_UNCHECKED = {"--speaker-overlap allow": "leaves the clips with no id in train, where they may have held-out voices"}
-_NAME_A_COLUMN = {"--column speaker=NAME": "reads speaker ids, if the source has them under another name"}
+_CLIP_BY_CLIP = {
+    "--speaker-overlap allow": "assigns each clip separately. The splits then share voices, so scores will be too good."
+}
+_UNCHECKED = {
+    "--speaker-overlap allow": "keeps the clips that have no id in train, although a held-out speaker may be in them."
+}
+_NAME_A_COLUMN = {"--column speaker=NAME": "reads the speaker ids from the column NAME, if the source has one."}
+_CHOOSE = "To continue, build with one of these options:"
 
 
 def require_model_for_a_draw(rows: pl.DataFrame, named: Path | None) -> None:
-    """Only rows that lack speaker ids need one."""
+    """Refuse new splits if some rows have no speaker id and the voice model is not available."""
     if rows.select(NEEDS_VOICES.any()).item():
-        need = "There are no speaker ids, so new splits must group the clips by voice."
-        ways = _NAME_A_COLUMN | _CLIP_BY_CLIP
-    elif rows.select(_LACKS_SOME_IDS.any()).item():
-        nameless = counted(rows["speaker"].null_count(), "clip")
-        need = f"There is no speaker id on {nameless}, so new splits must compare voices."
-        ways = _UNCHECKED
+        need = "The clips have no speaker ids, so kencorpus must group them by voice to make new splits."
+        options = _NAME_A_COLUMN | _CLIP_BY_CLIP
+    elif unknown := rows.select(_IS_UNKNOWN_IN_TRAIN.sum()).item():
+        need = (
+            f"There is no speaker id on {counted(unknown, 'clip')}, so kencorpus must compare voices "
+            "to keep the held-out speakers out of train."
+        )
+        options = _UNCHECKED
     else:
         return
     try:
         find_model(named)
     except NoVoiceModel as error:
-        raise NoVoiceModel(_with_ways(f"{need} {error} Or else:", ways)) from None
+        raise NoVoiceModel(
+            _with_options(f"{need} {error} To continue without the model, build with:", options)
+        ) from None
 
 
 def must_compare_nameless_clips(state: State) -> bool:
-    """Beside clips with ids, those with none stay in train, where they could have a held-out voice.
+    """Whether train gets clips with no speaker id, which could have the voice of a held-out speaker.
 
-    Splits that an earlier build drew are left as they are, until there is a new recording.
+    Splits that an earlier build drew need no new comparison until there is a new recording.
     """
-    if not state.clips.select(_LACKS_SOME_IDS.any()).item():
+    if not state.clips.select(_IS_UNKNOWN_IN_TRAIN.any()).item():
         return False
     drawn = state.recognition.entries.filter("same", "is_drawn")["hash"]
     return not state.clips.drop_nulls("audio_hash").select(SOURCE_HASH.is_in(drawn.implode()).all()).item()
 
 
 def with_known_voices(state: State) -> State:
-    """Each clip with no speaker id gets the voice that an earlier draw gave it, or none."""
+    """Give each clip with no speaker id the voice group that it had in an earlier build, if any."""
     known = (
         state.recognition.entries.filter("same")
         .drop_nulls("voice_group")
@@ -82,10 +91,10 @@ def with_known_voices(state: State) -> State:
     return _with_groups(state, pl.when(pl.col("speaker").is_null()).then(voice).otherwise("voice_group"))
 
 
-def with_new_voices(state: State, weighed: pl.DataFrame, placed: pl.Series) -> State:
-    """Groups the `weighed` clips of languages with no speaker ids, if any is new. `placed` has their old splits."""
+def with_new_voices(state: State, counted_rows: pl.DataFrame, placed: pl.Series) -> State:
+    """Group the `counted_rows` of languages with no speaker ids, if any is new. `placed` has their old splits."""
     rows = state.clips.with_columns(_placed=placed).filter(NEEDS_VOICES, pl.col("parent_id").is_null())
-    rows = rows.filter(RECORDING.is_in(weighed.select(RECORDING).to_series().implode()))
+    rows = rows.filter(RECORDING.is_in(counted_rows.select(RECORDING).to_series().implode()))
     is_new = pl.col("_placed").is_null() & pl.col("voice_group").is_null()
     if rows.filter(is_new).is_empty():
         return state
@@ -129,20 +138,21 @@ def links_between(rows: pl.DataFrame, state: State) -> pl.DataFrame:
     return links.select("group", "earlier_split", other="_group")
 
 
-def joined_groups(links: pl.DataFrame, homes: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    """One name for all the new groups that are linked, and a split for such a name if it is linked to a known group.
+def joined_groups(links: pl.DataFrame, known_splits: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """Give linked new groups one name, and give that name the split of any known group that it is linked to.
 
-    A known group never moves. Linked to several splits, new clips go to the least held-out, where the check drops them.
+    A known group never moves. New clips that are linked to several splits go to the one that is nearest to train,
+    where the voice check drops them.
     """
-    homes = {**dict(links.select("other", "earlier_split").drop_nulls().iter_rows()), **homes}
-    links = links.filter(~pl.col("group").is_in(list(homes)))
+    known_splits = {**dict(links.select("other", "earlier_split").drop_nulls().iter_rows()), **known_splits}
+    links = links.filter(~pl.col("group").is_in(list(known_splits)))
     names = links["group"].unique().sort()
-    among_new = links.filter(~pl.col("other").is_in(list(homes)))
+    among_new = links.filter(~pl.col("other").is_in(list(known_splits)))
     roots = connected(len(names), *(_positions(among_new[column], names) for column in _LINKS))
     joined = dict(zip(names, names[roots], strict=True))
     splits = links.select(
         pl.col("group").replace(joined),
-        split=pl.col("other").replace_strict(homes, default=None, return_dtype=pl.String),
+        split=pl.col("other").replace_strict(known_splits, default=None, return_dtype=pl.String),
     )
     splits = splits.drop_nulls().sort(held_out_rank(pl.col("split")), "split").unique("group", keep="first")
     return joined, dict(splits.iter_rows())
@@ -163,18 +173,18 @@ def refuse_too_few_voices(rows: pl.DataFrame, links: pl.DataFrame, splits: Colle
         where = "" if language == UNKNOWN_LANGUAGE else f" in {language}"
         opening = (
             f"Refused: the {who}{where} sound like {counted(voices, 'clearly different voice')}, "
-            f"too few for {len(splits)} splits that share none. The ways on:"
+            f"which is too few to give each of {len(splits)} splits its own voices. {_CHOOSE}"
         )
-        ways = {"--share train=0.8 --share test=0.2": "makes two splits"} if 2 <= voices < len(splits) else {}
+        options = {"--share train=0.8 --share test=0.2": "makes only two splits."} if 2 <= voices < len(splits) else {}
         if ids:
-            ways["--different-speakers A,B"] = "says that two ids are different people"
-            by_ids = {"--discard check-voices": "in place of --check-voices, goes by the ids alone"}
-            ways |= _UNCHECKED if rows.select(_LACKS_SOME_IDS.any()).item() else by_ids
-        raise BuildRefused(_with_ways(opening, ways if ids else ways | _NAME_A_COLUMN | _CLIP_BY_CLIP))
+            options["--different-speakers A,B"] = "says that the ids A and B are different people."
+            by_ids = {"--discard check-voices": "uses the speaker ids alone. Leave out --check-voices too."}
+            options |= _UNCHECKED if rows.select(_IS_UNKNOWN_IN_TRAIN.any()).item() else by_ids
+        raise BuildRefused(_with_options(opening, options if ids else options | _NAME_A_COLUMN | _CLIP_BY_CLIP))
 
 
 def _with_groups(state: State, groups: pl.Expr) -> State:
-    """They are also shown as `voice`, unless the source or the user has a column of that name."""
+    """Set `voice_group`. Copy it to `voice` too, unless the source or the user has a column of that name."""
     old = state.clips
     clips = old.with_columns(voice_group=groups)
     if "voice" not in old.columns:
@@ -188,23 +198,25 @@ def _refuse_what_cannot_be_grouped(rows: pl.DataFrame) -> None:
     was_split_by_clip = ((pl.col("_placed") != TRAIN).any() & pl.col("voice_group").is_null().all()).over(LANGUAGE)
     if rows.filter(was_split_by_clip).height:
         opening = (
-            "Refused: there are no speaker ids, and the earlier splits were not drawn by voice, so they may share "
-            "voices. New clips cannot be placed safely. The ways on:"
+            "Refused: the new clips cannot be assigned to splits safely. They have no speaker ids, and the earlier "
+            f"splits were not made by voice, so those splits may already share voices. {_CHOOSE}"
         )
-        redraw = {"--resplit --redraw": "draws new splits by voice, after which earlier scores cannot be compared"}
-        raise BuildRefused(_with_ways(opening, redraw | _CLIP_BY_CLIP))
+        redraw = {
+            "--resplit --redraw": "makes new splits by voice. Earlier scores then cannot be compared with new ones."
+        }
+        raise BuildRefused(_with_options(opening, redraw | _CLIP_BY_CLIP))
     if rows.select(pl.col("duration").median() < RELIABLE_SECONDS).item():
         opening = (
-            f"Refused: there are no speaker ids, and most clips are under {RELIABLE_SECONDS:g} s, "
-            "which is too short to group them by voice. The ways on:"
+            f"Refused: the clips have no speaker ids, and most are shorter than {RELIABLE_SECONDS:g} s, "
+            f"which is too short to group them by voice. {_CHOOSE}"
         )
-        raise BuildRefused(_with_ways(opening, _NAME_A_COLUMN | _CLIP_BY_CLIP))
+        raise BuildRefused(_with_options(opening, _NAME_A_COLUMN | _CLIP_BY_CLIP))
 
 
 def _positions(values: pl.Series, in_order: pl.Series) -> Indexes:
     return in_order.search_sorted(values).to_numpy().astype(np.int64)
 
 
-def _with_ways(opening: str, ways: Mapping[str, str]) -> str:
-    width = max(map(len, ways))
-    return "\n".join([opening, *(f"  {option:<{width}}  {effect}" for option, effect in ways.items())])
+def _with_options(opening: str, options: Mapping[str, str]) -> str:
+    width = max(map(len, options))
+    return "\n".join([opening, *(f"  {option:<{width}}  {effect}" for option, effect in options.items())])

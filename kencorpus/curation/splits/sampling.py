@@ -21,7 +21,7 @@ Stratify = str | Sequence[str] | None
 
 
 def stratum_columns(rows: pl.DataFrame, stratify: Stratify) -> list[str]:
-    """The columns asked for, in any letter case. With none, dialect if it is known."""
+    """The columns that `stratify` names, in any letter case. The default is dialect, if any row has one."""
     if stratify is None:
         return ["dialect"] if rows["dialect"].is_not_null().any() else []
     usable = {name.casefold(): name for name in rows.columns if rows[name].is_not_null().any()}
@@ -29,8 +29,9 @@ def stratum_columns(rows: pl.DataFrame, stratify: Stratify) -> list[str]:
         name.strip() for each in ([stratify] if isinstance(stratify, str) else stratify) for name in each.split(",")
     ]
     if rows.height and (unknown := [name for name in asked if name.casefold() not in usable]):
-        known = ", ".join(name for name in TRAITS if name in usable) or "none of the usual ones"
-        raise InputError(f"Cannot stratify by {unknown[0]!r}: no row has a value for it. This corpus has {known}.")
+        known = ", ".join(name for name in TRAITS if name in usable)
+        advice = f" These columns have values: {known}." if known else ""
+        raise InputError(f"Cannot stratify by {unknown[0]!r}, because no row has a value in that column.{advice}")
     return list(dict.fromkeys(usable[name.casefold()] for name in asked if name.casefold() in usable))
 
 
@@ -52,23 +53,26 @@ class CapSpeakers(Step):
 
     def apply(self, state: State) -> State:
         state = with_rules(state)
-        # Another order than a sample's, or a later sample would favour the speakers who were capped.
+        # The order differs from a sample's. Otherwise a later sample would favour the speakers who were capped.
         rows = _shuffled(state.table.filter(split=TRAIN), f"{self.name} {self.seed}")
         fits = (pl.col("duration").cum_sum() <= self.minutes * 60 + 1e-6) | (pl.int_range(pl.len()) == 0)
-        # As for a sample, rows that are dropped already are marked too.
+        # Rows that are already dropped are marked too, so that a later change of rule cannot exceed the cap.
         named = uncut(state.clips).filter(SPEAKER_OR_VOICE.is_not_null(), split=TRAIN)
-        left = named.join(rows.filter(fits.over(SPEAKER_OR_VOICE)), on="id", how="anti", maintain_order="left")
-        drops = decide(left, "drop", "speaker_cap", detail=f"{self.minutes:g} minutes, seed {self.seed}")
+        unchosen = named.join(rows.filter(fits.over(SPEAKER_OR_VOICE)), on="id", how="anti", maintain_order="left")
+        drops = decide(unchosen, "drop", "speaker_cap", detail=f"{self.minutes:g} minutes, seed {self.seed}")
         state = replace(state, decisions=state.decisions.add("speaker_cap", drops))
         if nameless := rows.filter(SPEAKER_OR_VOICE.is_null()).height:
-            message = f"The speaker cap does not apply to {counted(nameless, 'training clip')} with no speaker id."
-            remedy = "Add a speaker column. In a corpus with no ids at all, --resplit groups the clips by voice."
+            message = f"The speaker cap was not applied to {counted(nameless, 'training clip')} with no speaker id."
+            remedy = (
+                "Give each row of the source a speaker id, in a column called speaker. Then run "
+                f"`kencorpus build SOURCE -o OUT --speaker-cap {self.minutes:g}`."
+            )
             state = with_findings(state, [Finding("speaker_cap", "warning", nameless, message, remedy)])
         return with_settings(state, speaker_cap=self.minutes)
 
 
 class Sample(Step):
-    """With one seed, a smaller sample lies inside a larger one, and the order of the shards does not matter."""
+    """Keeps `hours` of train. With one seed, a larger sample contains a smaller one, in any order of the rows."""
 
     name = "sample"
     is_repeatable = True
@@ -91,14 +95,17 @@ class Sample(Step):
         state = with_rules(state)
         rows = state.table.filter(split=TRAIN)
         # Rows that are dropped already are marked too, so that a later change of rule cannot add to the sample.
-        left = (
+        unchosen = (
             uncut(state.clips).filter(split=TRAIN).join(self._drawn(rows), on="id", how="anti", maintain_order="left")
         )
-        drops = decide(left, "drop", "not_sampled", detail=f"{self.hours:g} hours, seed {self.seed}")
+        drops = decide(unchosen, "drop", "not_sampled", detail=f"{self.hours:g} hours, seed {self.seed}")
         state = replace(state, decisions=state.decisions.add("sample", drops))
         available = rows.select(total_seconds()).item() / 3600
         if available < self.hours:
-            message = f"Asked for {self.hours:g} training hours, and there are only {available:,.3f}, so all were kept."
+            message = (
+                f"You asked for {self.hours:g} training hours, but the corpus has only {available:,.3f}. "
+                "All of them were kept."
+            )
             state = with_findings(state, [Finding("sample_size", "warning", 1, message)])
         return with_settings(state, sample=SampleSettings(self.hours, self.stratify, self.seed))
 
@@ -107,11 +114,11 @@ class Sample(Step):
         # Each stratum is shuffled and scaled to the same length. Merged in that order, any first part is in proportion.
         seconds = pl.col("duration")
         position = ((seconds.cum_sum() - seconds / 2) / seconds.sum()).over(strata).round(12)
-        ordered = _shuffled(rows, self.seed).sort(position, "_lot")
+        ordered = _shuffled(rows, self.seed).sort(position, "_random_key")
         return ordered.filter((seconds.cum_sum() <= self.hours * 3600 + 1e-6) | (pl.int_range(pl.len()) == 0))
 
 
 def _shuffled(rows: pl.DataFrame, seed: int | str) -> pl.DataFrame:
-    """In the order of `_lot`, which depends only on the seed and a row's own id."""
-    lots = [xxhash.xxh3_64_intdigest(f"{seed}:{name}".encode()) for name in rows["id"]]
-    return rows.with_columns(_lot=pl.Series(lots, dtype=pl.UInt64)).sort("_lot")
+    """In the order of `_random_key`, which depends only on the seed and a row's own id."""
+    keys = [xxhash.xxh3_64_intdigest(f"{seed}:{name}".encode()) for name in rows["id"]]
+    return rows.with_columns(_random_key=pl.Series(keys, dtype=pl.UInt64)).sort("_random_key")

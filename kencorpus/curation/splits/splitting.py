@@ -1,4 +1,7 @@
-"""The steps that decide splits: keeping earlier ones, drawing new ones, and keeping sentences apart."""
+"""The steps that decide splits: keeping earlier ones, making new ones, and keeping sentences apart.
+
+A "draw" is one random assignment of speakers to new splits.
+"""
 
 import math
 from dataclasses import replace
@@ -8,7 +11,7 @@ import polars as pl
 
 from kencorpus.curation.history.places import earlier_places, most_held_out, sentence_homes
 from kencorpus.curation.rules import NO_SPLIT, survivors, uncut
-from kencorpus.curation.splits.assignment import Assigner, share_of
+from kencorpus.curation.splits.assignment import REDRAW_COST, Assigner, share_of
 from kencorpus.curation.splits.by_voice import (
     HAS_SPEAKERS,
     NEEDS_VOICES,
@@ -46,21 +49,25 @@ _NO_SPEAKERS = Finding(
     "split_speakers",
     "warning",
     1,
-    "There are no speaker ids, and clips were assigned to the splits one by one, so the splits may share speakers.",
-    "For scores that hold for new voices, build with --resplit --redraw and without --speaker-overlap allow.",
+    "The clips have no speaker ids, and each was assigned to a split separately. The same person may be in "
+    "several splits, so scores may be too good.",
+    "To make new splits that share no voice, run "
+    "`kencorpus build SOURCE -o OUT --resplit --redraw --speaker-overlap refuse`. " + REDRAW_COST,
 )
-_KEPT_AS_BEFORE = "Known speakers and recordings keep the splits of an earlier build, whatever the seed and shares."
+_KEPT_AS_BEFORE = (
+    "Speakers and recordings that an earlier build had stay in the same splits, even with another seed or other shares."
+)
 
 
 class SplitStep(Step):
-    """Decides each row's split. What the history says comes first."""
+    """Decides each row's split. A split that the history records has priority."""
 
     changes = "split"
     finding_codes = (KEPT_SPLITS, "split_speakers", "split_targets", "prompt_cost")
 
-    # Each `id` and its `split`, for a step that went by a history but does not decide the final splits.
+    # Each `id` and its `split`. It is set for a step that used a history but does not decide the final splits.
     rows: pl.DataFrame | None = None
-    count_long_clips: bool = False  # toward a draw's shares, since they will be kept as pieces
+    count_long_clips: bool = False  # long clips count toward the shares, since their pieces will be kept
     joins_voices: bool = False  # a draw keeps speakers who sound alike in one split
     entries_when_run: pl.DataFrame | None = in_memory_only()  # the history's entries when it last ran
 
@@ -72,7 +79,7 @@ class SplitStep(Step):
         return self.having(in_place_of=self, rows=None, is_inherited=False)
 
     def undo(self, state: State) -> State:
-        return state  # the next run replaces its moves
+        return state  # the next split step replaces this one's moves
 
     def _pinned(self, clips: pl.DataFrame) -> pl.Series:
         ids = clips.select(id=pl.coalesce("parent_id", "id"))
@@ -81,7 +88,7 @@ class SplitStep(Step):
 
 
 class KeepSplits(SplitStep):
-    """Keeps the source's splits, unless an earlier build held a row out more, or drew its own splits."""
+    """Keeps the source's splits, except where an earlier build held a row out or made its own splits."""
 
     name = "keep_splits"
 
@@ -94,21 +101,25 @@ class KeepSplits(SplitStep):
     def apply(self, state: State) -> State:
         state = with_rules(state)
         rows = state.clips.with_columns(split=_listed_splits(state, "kept_split"))
-        homes = self._pinned(rows)
+        known_splits = self._pinned(rows)
         if state.history.has_splits:
-            homes = homes.fill_null(_more_held_out_before(rows, earlier_places(rows, state.recognition)))
-        splits = homes.fill_null(rows["split"])
+            known_splits = known_splits.fill_null(
+                _earlier_held_out_splits(rows, earlier_places(rows, state.recognition))
+            )
+        splits = known_splits.fill_null(rows["split"])
         if not splits.equals(state.clips["split"]):
             state = _moved(state, splits, "kept_split")
-        lifted = rows.select("id", source="split", kept_in=splits).filter(pl.col("source") != pl.col("kept_in"))
-        if lifted.is_empty():
+        still_held_out = rows.select("id", source="split", kept_in=splits).filter(pl.col("source") != pl.col("kept_in"))
+        if still_held_out.is_empty():
             return state
-        count = counted(lifted.height, "row")
-        message = f"The source would move {count} toward train, but an earlier build held out their audio or speaker."
-        remedy = (
-            "They stay held out. --redraw takes the source's splits, after which earlier scores cannot be compared."
+        message = (
+            f"The source's split was not used for {counted(still_held_out.height, 'row')}, because an earlier build "
+            "held out the same recording or speaker. Such rows stay held out."
         )
-        return with_findings(state, [Finding(KEPT_SPLITS, "warning", lifted.height, message, remedy, lifted)])
+        remedy = f"To use the source's splits instead, run `kencorpus build SOURCE -o OUT --redraw`. {REDRAW_COST}"
+        return with_findings(
+            state, [Finding(KEPT_SPLITS, "warning", still_held_out.height, message, remedy, still_held_out)]
+        )
 
 
 class Resplit(SplitStep):
@@ -124,9 +135,9 @@ class Resplit(SplitStep):
     disjoint_prompts: bool = False
     seed: Whole = 0
     by_clip: bool = False  # clips with no speaker ids are not grouped by voice, as in release 0.2.0
-    # Nobody asked for this draw: it only continues an earlier one. So the source's own held-out rows stay held out.
+    # True if this draw only continues an earlier one. The source's own held-out rows then stay held out.
     keeps_held_out: bool = in_memory_only(False)
-    is_a_redraw: bool = in_memory_only(False)  # so an export forgets the splits of the build that it replaces too
+    is_a_redraw: bool = in_memory_only(False)  # an export then also forgets the splits of the build that it replaces
     is_drawn: bool = in_memory_only(False)  # the rows are in their splits, and only sentences are assigned again
     # Each `id`'s `split` before the first draw, and whether it `is_left_out`.
     at_first: pl.DataFrame | None = in_memory_only()
@@ -175,24 +186,26 @@ class Resplit(SplitStep):
         )
         is_left_out = at_first["is_left_out"].fill_null(False)
         state = self._with_voices(state, is_left_out)
-        # A row of unknown speaker could be anyone's, so it is never held out while others are known.
+        # A row with no speaker id could be from any speaker, so it is never held out if other rows have ids.
         nameless = pl.coalesce("voice_group", RECORDING) if self._may_divide_voices(state) else pl.col("voice_group")
         rows = state.clips.with_columns(_group=pl.when(HAS_SPEAKERS).then("speaker").otherwise(nameless))
-        weighed = _weighed(rows.filter(~is_left_out), state.decisions)
-        assigners = _assigners(weighed, draw)
-        nowhere = rows["split"].clear(rows.height)
+        counted_rows = _counted_rows(rows.filter(~is_left_out), state.decisions)
+        assigners = _assigners(counted_rows, draw)
+        no_splits = rows["split"].clear(rows.height)
         fresh: pl.Series | None
         if self.is_drawn:
             splits = fresh = rows["split"]
         elif state.history.has_splits or self.rows is not None:
             listed = at_first["split"].replace(TRAIN, None) if self.keeps_held_out else None
-            splits = self._by_history(state, rows, weighed, listed)
-            fresh = None if self.joins_voices else _assign(rows, weighed, nowhere, assigners, state.rules, None)
+            splits = self._by_history(state, rows, counted_rows, listed)
+            fresh = None if self.joins_voices else _assign(rows, counted_rows, no_splits, assigners, state.rules, None)
         else:
-            links = links_between(weighed, state) if self.joins_voices else None
-            splits = fresh = _assign(rows, weighed, nowhere, assigners, state.rules, links)
+            links = links_between(counted_rows, state) if self.joins_voices else None
+            splits = fresh = _assign(rows, counted_rows, no_splits, assigners, state.rules, links)
             if links is not None:
-                refuse_too_few_voices(rows.with_columns(split=splits).join(weighed, "id", "semi"), links, draw.targets)
+                refuse_too_few_voices(
+                    rows.with_columns(split=splits).join(counted_rows, "id", "semi"), links, draw.targets
+                )
         is_moving = not splits.equals(rows["split"])
         # A draw that only continues an earlier one leaves joined corpora's own draws as they are, if it moves no row.
         if is_moving or draw.disjoint_prompts or not self.keeps_held_out:
@@ -208,7 +221,9 @@ class Resplit(SplitStep):
             drops, cost = _assign_sentences(state.table, assigner, sentence_homes(state.table, state.recognition))
             state = replace(state, decisions=state.decisions.add("prompts", drops))
             findings.append(cost)
-        state = with_settings(with_findings(state, [*findings, *_judged(state.table, assigners)]), resplit=draw)
+        state = with_settings(
+            with_findings(state, [*findings, *_target_findings(state.table, assigners)]), resplit=draw
+        )
         return with_rules(state, rules) if self.count_long_clips else state
 
     def _may_divide_voices(self, state: State) -> bool:
@@ -224,17 +239,20 @@ class Resplit(SplitStep):
         if state.history.has_splits:
             places = earlier_places(state.clips, state.recognition)
             placed = places.select(pl.coalesce("held_out", "placed", placed)).to_series()
-        return with_new_voices(state, _weighed(state.clips.filter(~is_left_out), state.decisions), placed)
+        return with_new_voices(state, _counted_rows(state.clips.filter(~is_left_out), state.decisions), placed)
 
     def _by_history(
-        self, state: State, rows: pl.DataFrame, weighed: pl.DataFrame, listed: pl.Series | None
+        self, state: State, rows: pl.DataFrame, counted_rows: pl.DataFrame, listed: pl.Series | None
     ) -> pl.Series:
-        """The first that applies decides: held out before, an earlier draw, the source, the speaker, a new draw."""
+        """Each row's split, from the first of these that gives one.
+
+        They are: the split that held it out before, an earlier draw, the source, its speaker's split, and a new draw.
+        """
         places = earlier_places(rows, state.recognition).with_columns(
             rows["_group"], listed=listed, pin=self._pinned(rows)
         )
         fixed = pl.coalesce("held_out", "drawn", "pin", pl.col("listed").cast(pl.String))
-        # Speaker ids can shift, so the history's record of an id counts only if none of its clips is known by sound.
+        # Ids can be renumbered, so an id's earlier split is used only if none of its recordings is known.
         is_new = fixed.is_null().all().over("_group") | pl.col("_group").is_null()
         places = places.select(
             fixed=fixed, known=pl.coalesce(fixed, pl.when(is_new).then(pl.coalesce("placed", "of_speaker", "overlap")))
@@ -245,10 +263,10 @@ class Resplit(SplitStep):
             draw = draw.model_copy(update={"shares": shares})
         # Voices are compared only if there is a new speaker to place.
         groups = rows.select("_group", places["known"])
-        new = weighed.drop_nulls("_group").join(groups.drop_nulls("known"), on="_group", how="anti")
-        links = links_between(weighed, state) if self.joins_voices and new.height else None
+        new = counted_rows.drop_nulls("_group").join(groups.drop_nulls("known"), on="_group", how="anti")
+        links = links_between(counted_rows, state) if self.joins_voices and new.height else None
         return places["fixed"].fill_null(
-            _assign(rows, weighed, places["known"], _assigners(weighed, draw), state.rules, links)
+            _assign(rows, counted_rows, places["known"], _assigners(counted_rows, draw), state.rules, links)
         )
 
     def _at_first(self, state: State) -> pl.DataFrame:
@@ -276,13 +294,14 @@ class SeparatePrompts(Step):
     def apply(self, state: State) -> State:
         state = with_rules(state)
         rows = state.table
-        homes = most_held_out(rows.filter(pl.col("split") != TRAIN), "text", "_home")
-        drops, cost = _sentence_drops(rows.filter(split=TRAIN).join(homes, on="text", maintain_order="left"), rows)
+        known_splits = most_held_out(rows.filter(pl.col("split") != TRAIN), "text", "_known_split")
+        shared = rows.filter(split=TRAIN).join(known_splits, on="text", maintain_order="left")
+        drops, cost = _sentence_drops(shared, rows)
         state = replace(state, decisions=state.decisions.add("prompts", drops))
         return with_settings(with_findings(state, [cost]), disjoint_prompts=True)
 
     def undo(self, state: State) -> State:
-        """A draw that keeps sentences apart decides under the same name, and its decisions stay."""
+        """A draw that keeps sentences apart records its drops under the same step name, and those must stay."""
         draw = state.settings.resplit
         return with_settings(state, disjoint_prompts=False) if draw and draw.disjoint_prompts else super().undo(state)
 
@@ -296,7 +315,7 @@ def current_split_step(state: State) -> SplitStep | None:
 
 
 def with_splits_pinned(state: AnyState) -> AnyState:
-    """Before another step decides the splits. A replay gives the history only to the last, so this keeps its own."""
+    """Store the current split step's result, because a replay gives the history only to the last such step."""
     step = current_split_step(state)
     if step is None or not state.history.has_splits:
         return state
@@ -310,13 +329,14 @@ def refuse_cut_test_clips(before: State, after: State) -> None:
     moved = after.clips.filter(is_cut_in_test).join(before.clips.filter(is_cut_in_test), on="id", how="anti")
     if moved.height:
         raise InputError(
-            f"The new splits would put pieces of {name_some(moved['parent_id'].unique().sort())} in test, and the "
-            "cuts of this build cannot be undone. Build it again from its source, with --resplit --redraw --segment."
+            f"The new splits would put pieces of {name_some(moved['parent_id'].unique().sort())} in test. Test clips "
+            "must be whole, and this build does not record how to join its pieces again. To build it again from its "
+            "source, run `kencorpus build SOURCE -o OUT --resplit --redraw --segment`."
         )
 
 
-def _more_held_out_before(rows: pl.DataFrame, places: pl.DataFrame) -> pl.Series:
-    """For a source's own splits: the split of each row that the history holds out more than the source does."""
+def _earlier_held_out_splits(rows: pl.DataFrame, places: pl.DataFrame) -> pl.Series:
+    """Each row's earlier split, where the source now puts the row nearer to train. It is null for other rows."""
     places = places.with_columns(rows.select("split", "speaker", sound=RECORDING))
     held_out = pl.col("held_out")
     # A new copy of a clip that is still held out stays where it is, and is dropped there as a copy.
@@ -327,14 +347,14 @@ def _more_held_out_before(rows: pl.DataFrame, places: pl.DataFrame) -> pl.Series
     only_split = pl.when(known.drop_nulls().n_unique() == 1).then(known.drop_nulls().first()).over("speaker")
     of_speaker = pl.when(known.count().over("speaker") > 0).then(only_split).otherwise("of_speaker")
     is_new = ~pl.col("is_known") & pl.col("speaker").is_not_null()
-    home = pl.coalesce("by_sound", pl.when(is_new).then(of_speaker))
+    known_split = pl.coalesce("by_sound", pl.when(is_new).then(of_speaker))
     return places.select(
-        pl.when(held_out_rank(home.fill_null(TRAIN)) > held_out_rank(pl.col("split"))).then(home)
+        pl.when(held_out_rank(known_split.fill_null(TRAIN)) > held_out_rank(pl.col("split"))).then(known_split)
     ).to_series()
 
 
-def _weighed(rows: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
-    """The rows that decide a draw: each recording that the source transcribes, whatever policies and reviews say."""
+def _counted_rows(rows: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
+    """The rows that count toward the shares: one for each transcribed recording, ignoring policies and reviews."""
     corrections = decisions.frame.filter(step="reviews", action="edit")
     as_published = pl.col("id").replace_strict(corrections["id"], corrections["before"], default=pl.col("raw_text"))
     out = decisions.drops().filter(pl.col("step").is_in(["audio", "sample", "speaker_cap"]))
@@ -342,16 +362,16 @@ def _weighed(rows: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
     return rows.sort("id").filter(pl.struct(RECORDING, "parent_offset").is_first_distinct())
 
 
-def _assigners(weighed: pl.DataFrame, draw: Draw) -> dict[str, Assigner]:
-    """The smallest language comes first, as it has the least choice of the speakers that it shares with others."""
-    asked = stratum_columns(weighed, draw.stratify)
-    sizes = weighed.group_by(LANGUAGE).len().sort("len", "language")
+def _assigners(counted_rows: pl.DataFrame, draw: Draw) -> dict[str, Assigner]:
+    """The smallest language is assigned first, because it has the fewest speakers to choose from."""
+    asked = stratum_columns(counted_rows, draw.stratify)
+    sizes = counted_rows.group_by(LANGUAGE).len().sort("len", "language")
     return {language: Assigner(draw.targets, asked, draw.seed) for language in sizes["language"]}
 
 
 def _assign(
     rows: pl.DataFrame,
-    weighed: pl.DataFrame,
+    counted_rows: pl.DataFrame,
     known: pl.Series,
     assigners: dict[str, Assigner],
     rules: Rules,
@@ -359,20 +379,25 @@ def _assign(
 ) -> pl.Series:
     """Each row's split. A group with rows that are known in several splits goes to the most held-out."""
     rows = rows.with_columns(_known=known)
-    homes = dict(most_held_out(rows.select("_group", split="_known").unique(), "_group", "_home").iter_rows())
+    places = rows.select("_group", split="_known").unique()
+    known_splits = dict(most_held_out(places, "_group", "_known_split").iter_rows())
     if links is not None:
-        joined, inherited = joined_groups(links, homes)
+        joined, inherited = joined_groups(links, known_splits)
         rows = rows.with_columns(pl.col("_group").replace(joined))
-        homes |= inherited
-    weighed = weighed.drop("_group").join(rows.select("id", "_group", "_known"), on="id", maintain_order="left")
+        known_splits |= inherited
+    counted_rows = counted_rows.drop("_group").join(
+        rows.select("id", "_group", "_known"), on="id", maintain_order="left"
+    )
 
-    def home() -> pl.Expr:
-        of_its_group = pl.col("_group").replace_strict(homes, default=None, return_dtype=pl.String)
+    def known_split() -> pl.Expr:
+        of_its_group = pl.col("_group").replace_strict(known_splits, default=None, return_dtype=pl.String)
         return pl.when(pl.col("_group").is_null()).then(pl.col("_known").fill_null(TRAIN)).otherwise(of_its_group)
 
     for language, assigner in assigners.items():
-        homes |= assigner.place_speakers(weighed.filter(language == LANGUAGE).with_columns(_home=home()), rules)
-    return rows.select(home().fill_null(TRAIN)).to_series()
+        known_splits |= assigner.place_speakers(
+            counted_rows.filter(language == LANGUAGE).with_columns(_known_split=known_split()), rules
+        )
+    return rows.select(known_split().fill_null(TRAIN)).to_series()
 
 
 def _listed_splits(state: State, reason: str | None = None) -> pl.Series:
@@ -384,7 +409,7 @@ def _listed_splits(state: State, reason: str | None = None) -> pl.Series:
 
 
 def _moved(state: State, splits: pl.Series, reason: str) -> State:
-    """The moves from the source's splits replace any earlier ones, and the rules are applied again."""
+    """Put the rows in `splits`, record their moves in place of any earlier ones, and apply the rules again."""
     rows = state.clips.with_columns(_from=_listed_splits(state), split=splits)
     changed = rows.filter(pl.col("split") != pl.col("_from"))
     moves = decide(changed, "move", reason, before=pl.col("_from"), after=pl.col("split"))
@@ -393,33 +418,33 @@ def _moved(state: State, splits: pl.Series, reason: str) -> State:
 
 
 def _cost_of_a_new_draw(clips: pl.DataFrame, decisions: Decisions) -> list[Finding]:
-    """Nothing if a new draw would be the same, so that a rerun writes the bytes that the first run did."""
+    """There is no finding if a new draw would be the same, so that a rerun writes the same files as the first run."""
     rows = survivors(clips, decisions)
     moved = rows.filter(pl.col("split") != pl.col("_fresh"))
     if moved.is_empty():
         return []
     held_out = [some.filter(pl.col("split") != TRAIN).height for some in (moved, rows)]
     message = (
-        f"{_KEPT_AS_BEFORE} A new draw (--redraw) would move {counted(moved.height, 'row')}, "
-        f"{held_out[0]:,} of the {held_out[1]:,} held-out ones among them, and earlier scores could not be compared."
+        f"{_KEPT_AS_BEFORE} Making the splits again with --redraw would move {counted(moved.height, 'row')}, "
+        f"including {held_out[0]:,} of the {held_out[1]:,} held-out rows. {REDRAW_COST}"
     )
     return [Finding(KEPT_SPLITS, "passed", moved.height, message)]
 
 
 def _unused_settings(draw: Draw, earlier: Draw | None) -> list[Finding]:
-    """What a new draw would move is not worked out where that would mean comparing the voices again."""
+    """Says that a new seed or new shares were not used. To count the rows that would move would need the voices."""
     if earlier is None or (draw.targets, draw.seed) == (earlier.targets, earlier.seed):
         return []
-    return [Finding(KEPT_SPLITS, "passed", 0, f"{_KEPT_AS_BEFORE} --redraw makes a new draw.")]
+    return [Finding(KEPT_SPLITS, "passed", 0, f"{_KEPT_AS_BEFORE} To make the splits again, add --redraw.")]
 
 
-def _judged(kept: pl.DataFrame, assigners: dict[str, Assigner]) -> list[Finding]:
+def _target_findings(kept: pl.DataFrame, assigners: dict[str, Assigner]) -> list[Finding]:
     parts = {language: kept.filter(language == LANGUAGE) for language in sorted(assigners)}
     is_by_clip = (
         pl.col("speaker").is_null().all() & (pl.col("voice_group").is_null() & (pl.col("split") != TRAIN)).any()
     )
     nameless = {language: _NO_SPEAKERS for language, rows in parts.items() if rows.select(is_by_clip).item()}
-    targets = {language: assigners[language].judge(rows) for language, rows in parts.items()}
+    targets = {language: assigners[language].check_targets(rows) for language, rows in parts.items()}
     if len(parts) == 1:
         return [*nameless.values(), *targets.values()]
     return [merge_by_language(findings) for findings in (nameless, targets) if findings]
@@ -428,16 +453,19 @@ def _judged(kept: pl.DataFrame, assigners: dict[str, Assigner]) -> list[Finding]
 def _assign_sentences(rows: pl.DataFrame, assigner: Assigner, known: pl.Series) -> tuple[pl.DataFrame, Finding]:
     """For new splits: give each sentence to one of its splits, so that they keep their shares."""
     is_shared = pl.col("split").n_unique().over("text") > 1
-    home = pl.when(is_shared).then(known).otherwise("split")
-    rows = rows.with_columns(_group="text", _home=home)
+    known_split = pl.when(is_shared).then(known).otherwise("split")
+    rows = rows.with_columns(_group="text", _known_split=known_split)
     assigned = pl.col("text").replace_strict(assigner.place_sentences(rows), default=None, return_dtype=pl.String)
-    rows = rows.with_columns(pl.coalesce("_home", assigned))
-    return _sentence_drops(rows.filter(pl.col("split") != pl.col("_home")), rows)
+    rows = rows.with_columns(pl.coalesce("_known_split", assigned))
+    return _sentence_drops(rows.filter(pl.col("split") != pl.col("_known_split")), rows)
 
 
-def _sentence_drops(lost: pl.DataFrame, rows: pl.DataFrame) -> tuple[pl.DataFrame, Finding]:
-    drops = decide(lost, "drop", "text_overlap", detail=pl.format("the sentence is kept in {}", "_home"))
-    message = f"Keeping sentences apart cost {counted(lost.height, 'row')}, {share_of(lost, rows):.1%} of the hours."
-    evidence = lost.select("id", "split", "duration", "text")
-    status: Status = "warning" if lost.height else "passed"
-    return drops, Finding("prompt_cost", status, lost.height, message, evidence=evidence)
+def _sentence_drops(dropped: pl.DataFrame, rows: pl.DataFrame) -> tuple[pl.DataFrame, Finding]:
+    drops = decide(dropped, "drop", "text_overlap", detail=pl.format("the sentence is kept in {}", "_known_split"))
+    message = (
+        f"To keep the splits from sharing sentences, the build dropped {counted(dropped.height, 'row')}, "
+        f"which is {share_of(dropped, rows):.1%} of the hours."
+    )
+    evidence = dropped.select("id", "split", "duration", "text")
+    status: Status = "warning" if dropped.height else "passed"
+    return drops, Finding("prompt_cost", status, dropped.height, message, evidence=evidence)

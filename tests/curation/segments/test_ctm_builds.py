@@ -10,6 +10,7 @@ import soundfile
 import kencorpus as kc
 from kencorpus import errors
 from kencorpus.alignment.ctm import TimedWord, read_ctm
+from tests.remedies import follow
 
 WORDS = [f"{a}a{b}o{c}i" for a in "kmn" for b in "stlw" for c in "brpdg"]
 SECONDS, CAP = 30, 12
@@ -155,6 +156,21 @@ def test_a_clip_that_the_ctm_lacks_stays_whole_and_is_reported(source):
     corpus = kc.scan(listed, workers=1).segment(ctm=ctm, max_duration=CAP)
     assert corpus.ledger.outcomes.filter(outcome="dropped").select("id", "reason").rows() == [("b", "too_long")]
     assert (corpus.audit()["segment_coverage"].status, corpus.audit()["segment_coverage"].count) == ("warning", 1)
+
+
+@pytest.mark.slow
+def test_a_clip_is_cut_once_its_words_are_added_to_the_ctm(source, cli, tmp_path):
+    texts, out = {"a": edited({}), "b": edited({})}, tmp_path / "out"
+    listed, ctm = source(texts, ctm_lines("a"))
+    for name in texts:  # over the default cap, which the remedy's command uses
+        samples = soundfile.read(tmp_path / f"{name}.wav")[0]
+        soundfile.write(tmp_path / f"{name}.wav", np.concatenate([samples, samples[::-2]]), 16_000)
+    finding = kc.build(listed, out, segment=True, ctm=ctm, workers=1).report["segment_coverage"]
+    assert finding.evidence["id"].to_list() == ["b"]
+
+    ctm.write_text("\n".join(ctm_lines("a") + ctm_lines("b")))
+    follow(finding, cli, listed, out, FILE=ctm)
+    assert set(pl.read_ndjson(out / "train.jsonl")["parent_id"]) == {"a", "b"}
 
 
 @pytest.mark.parametrize(

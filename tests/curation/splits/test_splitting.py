@@ -57,7 +57,7 @@ def test_other_shares_can_be_asked_for():
 def test_targets_that_cannot_be_met_are_reported():
     split = corpus_of(speaker=list("abc"), duration=1.0).resplit()
     assert sorted(split.table["split"]) == ["test", "train", "validation"]
-    assert "train has 33.3% of hours against 80.0%" in split.audit()["split_targets"].message
+    assert "train has 33.3% of the hours (target 80.0%)" in split.audit()["split_targets"].message
 
 
 def test_clips_of_unknown_speakers_are_never_held_out_beside_known_ones():
