@@ -1,6 +1,6 @@
 """The figures of a corpus that a report charts, and how they are laid out as bars."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -42,6 +42,7 @@ class Overview:
     durations: pl.DataFrame  # clips, kept, lost, start, end
     cap: float | None
     characters: pl.DataFrame  # character, name, count, expected
+    kept: pl.DataFrame = field(default_factory=pl.DataFrame)  # id, split, has_words, is_flagged, is_reviewed
 
     @property
     def kept_clips(self) -> int:

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from kencorpus.errors import counted
-from kencorpus.reports.findings import Finding, Status
+import polars as pl
+
+from kencorpus.errors import counted, name_some, shell_quote
+from kencorpus.reports.findings import Finding, Status, not_checked
 from kencorpus.reports.overview import Overview
 
 # Each group maps a code to what a verdict says when that check finds something.
@@ -12,46 +15,47 @@ _LEAKS = {
     "speaker_overlap": "the splits share speakers",
     "voice_overlap": "some speakers sound like held-out ones",
     "audio_overlap": "some recordings are in two splits",
-    "history": "some audio was held out or withdrawn before",
-    "source_split_leak": "some rows are less held out than their source says",
-    "split_speakers": "a leak of speakers was not ruled out",
-    "moved_splits": "rows have changed split since the last build",
-    "mixed_voices": "some clips sound unlike their speaker",
+    "history": "some audio was held out or withdrawn in an earlier build",
+    "source_split_leak": "some rows that the source holds out are in train or validation",
+    "split_speakers": "the splits may share speakers",
+    "moved_splits": "some rows have changed split since the last build",
+    "mixed_voices": "some clips do not sound like their speaker",
     "text_overlap": "some held-out sentences are also in train",
     "held_out_text_overlap": "the held-out splits share sentences",
 }
 _UNUSABLE_ROWS = {
-    "tokenizer_coverage": "the tokenizer cannot write the labels",
+    "tokenizer_coverage": "the tokenizer lacks characters that the labels use",
     "audio_faults": "{clips} with no usable audio",
     "unusable_text": "{clips} with no usable label",
-    "returned_rows": "some clips that your rules dropped are back",
-    "unread_rows": "some lines give no clip",
+    "returned_rows": "some clips that your rules dropped earlier are now kept",
+    "unread_rows": "some rows of the source could not be read as clips",
 }
 _ERROR_RATE = "label_error_rate"
 _WRONG_LABELS = {
     _ERROR_RATE: "a random review found many transcripts wrong",
     "shifted_labels": "some transcripts belong to other clips",
     "label_fit": "some transcripts do not fit their audio",
-    "no_speech": "some clips hold no speech",
-    "conflicting_labels": "some recordings have two transcripts",
+    "aligner": "an aligner could not be learned from the transcripts",
+    "no_speech": "some clips contain no speech",
+    "conflicting_labels": "some recordings have two different transcripts",
     "speaking_rate": "some transcripts are too long or short for their audio",
     "loops": "some transcripts repeat themselves",
     "mojibake": "some transcripts are in the wrong encoding",
-    "markers": "some labels hold markers",
-    "unknown_markers": "some labels may hold markers",
+    "markers": "some labels contain annotation markers",
+    "unknown_markers": "some labels may contain annotation markers",
     "tilde_rate": "some transcripts lack their tildes",
     "missing_tildes": "some transcripts lack their tildes",
     "lost_letter": "some transcripts have lost letters",
 }
 
 _LABELS_NOT_CHECKED = "label_fit, when it was not checked"
-# These run only on request, so their absence does not make a corpus doubtful.
+# These run only on request. Without them a corpus is not called safe, but it is not called doubtful either.
 _ON_REQUEST = ("label_fit", "voice_overlap")
 # Good corpora raise a few of these too, so they do not decide a verdict.
 _HINTS = ("suspect_words", "characters", "unseen_characters", "foreign_text", "mostly_silent")
 _MISREAD_SOURCE = (
     *("split_against_file", "rows_without_split", "speaker_conflict", "no_header"),
-    *("file_encoding", "unused_times", "unjoinable_csv", "malformed_csv_line", "listed_durations", "aligner"),
+    *("file_encoding", "unused_times", "unjoinable_csv", "malformed_csv_line", "listed_durations"),
 )
 _LOST_ROWS = (
     *("missing_shards", "hours_lost", "review_applied", "review_left_out", "segment_coverage", "kaldi_pipeline"),
@@ -76,18 +80,25 @@ _SEVERITY_ORDER = (
     *(*_MISREAD_SOURCE, *_LOST_ROWS, _UNLISTED, *_POOR_SOUND, *_SKEW, *_AS_ASKED),
 )
 
+# Warnings that the source, a review or the history may not have been applied as the user meant.
+_ABOUT_THE_INPUT = (
+    {*_MISREAD_SOURCE, *_LOST_ROWS, *_AS_ASKED, _UNLISTED, "moved_splits", "returned_rows", "unread_rows"}
+) - {"hours_lost", "prompt_cost"}
+
 _PHRASES = _LEAKS | _UNUSABLE_ROWS | _WRONG_LABELS
 # What may still be wrong when one of these checks could not run.
 _NOT_RULED_OUT = {
     "speaker_overlap": "speakers in two splits",
-    "voice_overlap": "one voice in two splits (see --check-voices)",
+    "voice_overlap": "one voice in two splits",
     "audio_overlap": "recordings in two splits",
     "text_overlap": "sentences in two splits",
     "audio_faults": "faults in the audio",
     "label_fit": "wrong transcripts",
 }
 _OUTSIDE_LEAK = "a leak into a test set that is kept elsewhere"
-_BUILD_REMEDY = "Mend or fetch what you can. `kencorpus build SOURCE -o OUT` leaves out the rest, on record."
+_BUILD = "kencorpus build SOURCE -o OUT"
+_BUILD_REMEDY = f"Fix or fetch what you can. To drop the rest and record why, run `{_BUILD}`."
+_LABEL_CHECK_NEEDS = "The label check needs the align extra."
 
 
 @dataclass(frozen=True)
@@ -107,17 +118,20 @@ def make_verdict(findings: Sequence[Finding], overview: Overview) -> Verdict:
     skipped = [one for one in findings if one.status == "not_checked" and one.code in _NOT_RULED_OUT]
     if overview.splits.height < 2:
         skipped = [one for one in skipped if one.code not in _LEAKS]
-    no_audio = [one for one in skipped if one.code == "audio_faults" and overview.lacks_audio]
+    no_audio = [one for one in findings if one.code == "audio_faults" and overview.lacks_audio]
+    failed = [one for one in failed if one not in no_audio]
     # A skipped check with no remedy is only named among what was not ruled out.
     listed = (one for one in skipped if one not in no_audio and (one.remedy or one.code not in _ON_REQUEST))
     others = sorted((*warned, *listed), key=severity_rank)
     # People spent hours on this figure, so it is shown even if it is low.
     measured = [one for one in findings if one.code == _ERROR_RATE and one.status != "warning" and one.evidence.height]
     problems = (*no_audio, *failed, *others, *measured)
-    headline, tone, causes = _headline(problems, overview.kept_clips, bool(no_audio))
-    if any(one.code == _ERROR_RATE for one in warned):
-        skipped = [one for one in skipped if one.code != "label_fit"]
-    not_ruled_out = [_NOT_RULED_OUT[one.code] for one in skipped]
+
+    by_code = {one.code: one for one in findings}
+    headline, tone, causes = _serious_fault(problems, overview) or _no_serious_fault(by_code, overview)
+    not_ruled_out = [_NOT_RULED_OUT[one.code] for one in skipped if one.code != "label_fit"]
+    if _unchecked_labels(by_code.get("label_fit"), overview) and not any(one.code == _ERROR_RATE for one in warned):
+        not_ruled_out.insert(0, _NOT_RULED_OUT["label_fit"])
     if overview.splits.height == 1:
         not_ruled_out.append(_OUTSIDE_LEAK)
     return Verdict(headline, tone, problems, tuple(not_ruled_out), _lead_finding([*causes, *problems]))
@@ -131,43 +145,123 @@ def severity_rank(finding: Finding) -> int:
     return _SEVERITY_ORDER.index(name if name in _SEVERITY_ORDER else _UNLISTED)
 
 
+def is_about_the_input(finding: Finding) -> bool:
+    """Whether a finding warns that something may have been misread or left out. No summary may hide those."""
+    return finding.status == "warning" and _SEVERITY_ORDER[severity_rank(finding)] in _ABOUT_THE_INPUT
+
+
 def _lead_finding(findings: list[Finding]) -> Finding | None:
     lead = next((one for one in findings if one.remedy), None)
-    if lead and lead.status == "warning" and lead.code in _UNUSABLE_ROWS:
+    if lead and lead.status == "warning" and lead.code in ("audio_faults", "unusable_text", "unread_rows"):
         return replace(lead, remedy=_BUILD_REMEDY)
     return lead
 
 
-def _headline(problems: tuple[Finding, ...], kept_clips: int, lacks_audio: bool) -> tuple[str, Status, list[Finding]]:
-    """The headline, its tone and the findings that caused it."""
-    failed = [one for one in problems if one.status == "failed"]
+class _Headline(NamedTuple):
+    text: str
+    tone: Status
+    causes: list[Finding]
+
+
+def _serious_fault(problems: tuple[Finding, ...], overview: Overview) -> _Headline | None:
+    no_audio = [one for one in problems if one.code == "audio_faults" and overview.lacks_audio]
+    failed = [one for one in problems if one.status == "failed" and one not in no_audio]
     warned = [one for one in problems if one.status == "warning"]
     unusable = [one for one in warned if one.code in _UNUSABLE_ROWS][:1]
     skipped = [one for one in problems if one.status == "not_checked" and one.code not in _ON_REQUEST]
     possible_leaks = [one for one in skipped if one.code in _LEAKS]
     possible_leaks += [one for one in warned if one.code in ("split_speakers", "source_split_leak")]
-    leak = [_phrase(one) for one in failed] or ["a leak was not ruled out"] * bool(possible_leaks)
-    # Whatever else comes first, the headline also tells of labels that people heard to be wrong.
-    high_rate = [_phrase(one) for one in warned if one.code == _ERROR_RATE]
-    if lacks_audio:
-        return _sentence("Nothing to train on", "none of the audio is here", *leak), "failed", []
+    leak = [_phrase(one) for one in failed][:2] or ["a leak was not ruled out"] * bool(possible_leaks)
+    # Whatever else comes first, the headline also mentions labels that are known to be wrong.
+    kept_wrong = _kept_wrong_labels(warned, overview)
+    wrong = [*(_phrase(one) for one in warned if one.code == _ERROR_RATE), *(one.message for one in kept_wrong)]
+
+    def headline(opening: str, reasons: list[str], tone: Status, causes: list[Finding]) -> _Headline:
+        return _Headline(f"{opening}: {', and '.join(dict.fromkeys([*reasons, *wrong]))}", tone, causes)
+
+    if no_audio:
+        return headline("Nothing to train on", ["none of the audio is here", *leak[:1]], "failed", no_audio)
     if failed:
-        return _sentence("Not safe to train on", *leak, *high_rate), "failed", failed
-    if not kept_clips:
-        return "Nothing to train on: a build keeps no clip", "failed", unusable
+        return headline("Not safe to train on", leak, "failed", failed)
+    if not overview.kept_clips:
+        return headline("Nothing to train on", ["a build would drop every clip"], "failed", unusable)
     if unusable:
-        return _sentence("Not ready to train on", _phrase(unusable[0]), *leak, *high_rate), "warning", unusable
+        return headline("Not ready to train on", [_phrase(unusable[0]), *leak], "warning", unusable)
     if possible_leaks:
-        return _sentence("Not known to be safe to train on", *leak, *high_rate), "warning", possible_leaks
+        return headline("Not known to be safe to train on", leak, "warning", possible_leaks)
     if serious := [one for one in warned if one.code in _PHRASES]:
-        return _sentence("Train with care", _phrase(serious[0]), *high_rate), "warning", serious
-    return "Safe to train on, as far as was checked", "warning" if warned else "passed", []
+        is_said_better = kept_wrong and serious[0].code == "label_fit"
+        reasons = [] if is_said_better else [_phrase(serious[0])]
+        return headline("Train with care", reasons, "warning", [*kept_wrong, *serious])
+    return None
+
+
+def _kept_wrong_labels(warned: list[Finding], overview: Overview) -> list[Finding]:
+    """The label check drops nothing from test, so wrong labels stay there until a person has reviewed them."""
+    scores = next((one.evidence for one in warned if one.code == "label_fit"), pl.DataFrame())
+    if "certain" not in scores.columns or overview.kept.is_empty():
+        return []
+    certain = scores.filter("certain")["id"].implode()
+    kept = overview.kept.filter(pl.col("id").is_in(certain), "is_flagged", ~pl.col("is_reviewed"))
+    if kept.is_empty():
+        return []
+    splits = kept["split"].unique().sort()
+    clips = f"{counted(kept.height, 'clip')} with a plainly wrong transcript"
+    message = f"{clips} {'was' if kept.height == 1 else 'were'} kept in {name_some(splits)}"
+    only = f" --split {shell_quote(splits[0])}" if len(splits) == 1 else ""
+    remedy = (
+        "Ask a speaker of the language to check the flagged clips. "
+        f"To make a review page for them, run `kencorpus review OUT -o review --pick flagged{only}`."
+    )
+    return [Finding("label_fit", "warning", kept.height, message, remedy)]
+
+
+def _no_serious_fault(findings: dict[str, Finding], overview: Overview) -> _Headline:
+    """A corpus is called safe only if all its labels were compared with the audio, and its voices across splits."""
+    unchecked = _unchecked_labels(findings.get("label_fit"), overview)
+    labels = "the labels" if unchecked >= overview.kept_clips else f"the labels of {counted(unchecked, 'clip')}"
+    check_labels = f"To check the labels, run `{_BUILD} --check-labels`. {_LABEL_CHECK_NEEDS}"
+    voices = findings.get("voice_overlap")
+    # The voice check always reports on mixed voices too, even if it could not compare every speaker.
+    was_run = voices is not None and "mixed_voices" in findings
+
+    def so_far(gap: str, code: str, remedy: str) -> _Headline:
+        step = not_checked(code, "", remedy)
+        return _Headline(f"No serious fault was found so far, but {gap}", "not_checked", [step])
+
+    if overview.splits.height < 2:
+        gap = "there is only one split, so leaks were not checked"
+        if unchecked:
+            return so_far(f"{labels} were not checked, and {gap}", "label_fit", check_labels)
+        resplit = f"To make validation and test sets and check them, run `{_BUILD} --resplit --check-voices`."
+        return so_far(gap, "voice_overlap", resplit if overview.splits["split"].to_list() == ["train"] else "")
+    if voices and voices.status != "not_checked":
+        if unchecked:
+            return so_far(f"{labels} were not checked", "label_fit", check_labels)
+        has_warnings = any(one.status == "warning" for one in findings.values())
+        safe = "Safe to train on: the labels and the voices were checked, and no serious fault was found"
+        return _Headline(safe, "warning" if has_warnings else "passed", [])
+    if voices and was_run:
+        if unchecked:
+            return so_far(f"{labels} and some voices were not checked", "label_fit", check_labels)
+        return so_far("some voices could not be checked", "voice_overlap", voices.remedy)
+    if unchecked:
+        both = f"To check both, run `{_BUILD} --check-labels --check-voices`. {_LABEL_CHECK_NEEDS}"
+        return so_far(f"{labels} and the voices were not checked", "label_fit", both)
+    check_voices = f"To check that no voice is in two splits, run `{_BUILD} --check-voices`."
+    return so_far("the voices were not checked", "voice_overlap", check_voices)
+
+
+def _unchecked_labels(check: Finding | None, overview: Overview) -> int:
+    """Clips that were added after a label check, by hand or by joining corpora, are not covered by it."""
+    if check is None or check.status == "not_checked":
+        return max(overview.kept_clips, 1)
+    if "id" not in check.evidence.columns or overview.kept.is_empty():
+        return 0
+    is_checked = pl.col("id").is_in(check.evidence["id"].implode()) | pl.col("is_reviewed")
+    return overview.kept.filter("has_words", ~is_checked).height
 
 
 def _phrase(finding: Finding) -> str:
-    phrase = _PHRASES.get(finding.code, f"{finding.code} failed")
+    phrase = _PHRASES.get(finding.code, f"the check {finding.code} failed")
     return phrase.replace("{clips}", f"it has {counted(finding.count, 'clip')}")
-
-
-def _sentence(opening: str, *reasons: str) -> str:
-    return f"{opening}: {', and '.join(list(dict.fromkeys(reasons))[:2])}"

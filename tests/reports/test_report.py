@@ -56,9 +56,10 @@ def test_the_page_stays_small_however_much_is_wrong():
 
 def test_a_builds_summary_is_short_and_its_page_starts_with_the_verdict(tmp_path):
     built = kc.build(make_corpus(tmp_path / "in", 12, ["too_long"]), tmp_path / "out")
-    assert len(repr(built).partition("Wrote")[0].splitlines()) < 16
+    assert len(repr(built).splitlines()) < 12
     assert "speaker_overlap" not in repr(built)
     page = (built.out / "report.html").read_text(encoding="utf-8")
+    assert "<title>Build of in (Kalenjin)</title>" in page
     order = [built.report.verdict, "Kept 12 of 13 rows", "Where the hours went", ">Balance", ">Durations", ">Evidence"]
     assert sorted(order, key=page.index) == order
 

@@ -2,18 +2,26 @@
 
 import html
 import re
+from dataclasses import replace
 
+import polars as pl
 import pytest
 
 import kencorpus as kc
 from kencorpus.corpus.audit import audit
+from kencorpus.reports import Finding
 from kencorpus.reports.pages import prose
 from kencorpus.testing import FAULTS, make_corpus
 from tests.audits.makers import audit_of, write_manifest
-from tests.helpers import audio_folder
+from tests.helpers import audio_folder, corpus_of, speakers_folder
 
 TWO_SPLITS = {"split": ["train", "test"]}
 TWO_SPEAKERS = {**TWO_SPLITS, "speaker": ["a", "b"]}
+SO_FAR = "No serious fault was found so far, but "
+NOTHING_CHECKED = SO_FAR + "the labels and the voices were not checked"
+SCORES = pl.DataFrame({"id": ["c0", "c1"], "split": "train", "label_misfit": 0.1, "flagged": False, "certain": False})
+LABELS = Finding("label_fit", "passed", 0, "All fit.", evidence=SCORES)
+VOICES = [Finding(code, "passed", 0, "All differ.") for code in ("voice_overlap", "mixed_voices")]
 
 
 def words_of(page):
@@ -29,18 +37,18 @@ def first_part(page):
 @pytest.mark.parametrize(
     ("columns", "verdict", "step"),
     [
-        (TWO_SPEAKERS, "Safe to train on, as far as was checked", "--check-labels"),
+        (TWO_SPEAKERS, NOTHING_CHECKED, "--check-labels --check-voices"),
         (TWO_SPLITS, "Not known to be safe to train on: a leak was not ruled out", "speaker column"),
         (TWO_SPLITS | {"speaker": ["a", None]}, "Not known to be safe to train on: a leak was not", "speaker column"),
         (TWO_SPLITS | {"speaker": "a"}, "Not safe to train on: the splits share speakers", "--resplit"),
         (TWO_SPEAKERS | {"raw_text": "ber ahinya"}, "Train with care: some held-out sentences", "beside any score"),
-        (TWO_SPEAKERS | {"rms_db": -70.0}, "Safe to train on, as far as was checked", "--check-labels"),
+        (TWO_SPEAKERS | {"rms_db": -70.0}, NOTHING_CHECKED, "--check-labels"),
         (
             {"split": ["train", "train", "test"], "raw_text": ["ber ahinya", "", "erokamano"]},
             "Not ready to train on: it has 1 clip with no usable label, and a leak was not ruled out",
             "kencorpus build",
         ),
-        ({"raw_text": ["", " "]}, "Nothing to train on: a build keeps no clip", "Mend"),
+        ({"raw_text": ["", " "]}, "Nothing to train on: a build would drop every clip", "kencorpus build"),
     ],
 )
 def test_the_verdict_and_the_next_step(columns, verdict, step):
@@ -52,10 +60,59 @@ def test_the_verdict_and_the_next_step(columns, verdict, step):
         assert "wrong transcripts" in text
 
 
-def test_listening_comes_before_a_mere_hint():
+def checked(*notices, **columns):
+    """A corpus whose checks have left these findings."""
+    corpus = corpus_of(**TWO_SPEAKERS | columns, duration=[2.0, 2.0])
+    return replace(corpus, clips=corpus.clips.with_columns(label_misfit=0.1), notices=notices)
+
+
+@pytest.mark.parametrize(
+    ("notices", "gap", "step"),
+    [
+        ([LABELS], "the voices were not checked", "OUT --check-voices`"),
+        (VOICES, "the labels were not checked", "OUT --check-labels`"),
+        (
+            [Finding("label_fit", "not_checked", 0, "No words."), *VOICES],
+            "the labels were not checked",
+            "OUT --check-labels`",
+        ),
+        (
+            [replace(LABELS, evidence=LABELS.evidence[:1]), *VOICES],
+            "the labels of 1 clip were not checked",
+            "OUT --check-labels`",
+        ),
+        (
+            [LABELS, Finding("voice_overlap", "not_checked", 0, "One is too short.", "Record more."), VOICES[1]],
+            "some voices could not be checked",
+            "Record more.",
+        ),
+    ],
+)
+def test_a_partial_check_says_what_is_left_and_how_to_check_it(notices, gap, step):
+    report = checked(*notices).audit()
+    assert report.verdict == SO_FAR + gap
+    assert step in report.next_step
+    assert ("wrong transcripts" in report.not_ruled_out) == ("labels" in gap)
+
+
+def test_safe_needs_both_checks_and_no_serious_fault():
+    report = checked(LABELS, *VOICES).audit()
+    assert (report.verdict.partition(":")[0], report.not_ruled_out) == ("Safe to train on", [])
+    assert checked(LABELS, *VOICES, raw_text=["ber ahinya"] * 2).audit().verdict.startswith("Train with care")
+    assert "only one split" in checked(LABELS, *VOICES, split=["train"] * 2).audit().verdict
+    assert "--resplit" not in (checked(LABELS, split=["test"] * 2).audit().next_step or "")
+
+
+def test_the_checks_of_one_corpus_do_not_cover_another_that_is_joined_to_it():
+    other = checked(id=["d0", "d1"], audio_hash=["x", "y"], speaker=["c", "d"], raw_text=["ber", "ahinya"])
+    report = kc.concat(checked(LABELS, *VOICES), other).audit()
+    assert report.verdict == SO_FAR + "the labels of 2 clips and the voices were not checked"
+
+
+def test_the_label_check_comes_before_a_mere_hint():
     report = audit_of(**TWO_SPEAKERS, snr_db=30.0, bandwidth_hz=8000.0, speech_share=0.1)
     assert report["mostly_silent"].status == "warning"
-    assert report.verdict.startswith("Safe to train on")
+    assert report.verdict.startswith(SO_FAR)
     assert "--check-labels" in report.next_step
 
 
@@ -82,7 +139,9 @@ def test_an_unknown_length_is_unknown_and_the_chart_goes_by_clips(tmp_path, abse
         page = words_of(report.to_html())
         assert "Where the clips" in page
         assert f"there is no audio {absent} unknown {share}" in page
-    assert re.search(rf"missing_audio +{absent} +unknown", repr(built))
+    assert f"dropped missing_audio {absent} unknown" in words_of(built.to_html())
+    assert re.search(rf"dropped: {absent} clips?. Reasons: missing_audio", repr(built))
+    assert (built.report["hours_lost"].message in repr(built)) == (absent > 3)
     assert built.report.to_dict()["splits"][0]["seconds"] == 3
 
 
@@ -108,9 +167,28 @@ def test_findings_come_in_one_order_of_harm():
 def test_the_top_of_a_page_says_all_that_the_terminal_does(built):
     page = first_part(built.to_html())
     told = [one for one in built.report if one.message in repr(built)]
-    assert len(told) > 2
+    assert told
     for said in (*(one.message for one in told), *(one.remedy for one in told), *built.notes, built.headline):
         assert said.replace("`", "") in page
+
+
+def test_the_summary_is_short_however_many_faults_there_are(built):
+    lines = repr(built).splitlines()
+    assert len(built.report.having("warning")) > 2
+    assert len(lines) <= 14
+    assert lines[-3].startswith(built.report.verdict)
+    assert lines[-2] == f"Next step: {built.report.next_step}"
+    assert lines[-1].endswith(str(built.out / "report.html"))
+
+
+def test_the_summary_shows_each_sign_that_the_source_was_misread(tmp_path):
+    source = speakers_folder(tmp_path / "in")
+    (source / "unlisted.wav").write_bytes((source / "c0.wav").read_bytes())
+    listed = source / "metadata.csv"
+    listed.write_bytes(listed.read_bytes().replace(b"Ber", b"B\xe9r"))
+    built = kc.build(source, tmp_path / "out", workers=1)
+    for code in ("unlisted_audio", "file_encoding"):
+        assert built.report[code].message in repr(built)
 
 
 def test_totals_agree(built):
@@ -121,7 +199,9 @@ def test_totals_agree(built):
 
 def test_a_way_to_keep_long_clips_comes_with_its_cost(tmp_path):
     built = kc.build(make_corpus(tmp_path / "in", 12, ["too_long"]), tmp_path / "out", workers=1)
-    [advice] = [line for line in repr(built).splitlines() if "--max-duration" in line]
+    advice = first_part(built.to_html())
+    assert "--max-duration" in advice
+    assert "too_long (1)" in repr(built)
     assert "GPU memory" in advice
     assert "align extra" in advice
 

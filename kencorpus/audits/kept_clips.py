@@ -1,0 +1,20 @@
+"""What the verdict needs to know about each clip that a corpus keeps."""
+
+import polars as pl
+
+from kencorpus.audits.audit_data import AuditData
+
+
+def kept_clips(data: AuditData) -> pl.DataFrame:
+    """Each clip's `id` and `split`, and whether it `has_words`, `is_flagged` by a label check, or `is_reviewed`."""
+
+    def has_entry(*reasons: str) -> pl.Expr:
+        return pl.col("id").is_in(data.entries["id"].filter(data.entries["reason"].is_in(reasons)).implode())
+
+    return data.outcomes.filter(pl.col("loss").is_null()).select(
+        "id",
+        "split",
+        has_words=pl.all_horizontal(pl.col("raw_text", "text").str.contains(r"\p{L}")),
+        is_flagged=has_entry("label_mismatch"),
+        is_reviewed=has_entry("review", "review_kept"),
+    )

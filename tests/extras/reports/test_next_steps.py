@@ -1,0 +1,58 @@
+"""Following the verdict's next steps, with the real checks."""
+
+import pytest
+
+import kencorpus as kc
+from tests.extras.alignment import tones
+from tests.extras.reports.test_browser import visit
+from tests.remedies import follow
+
+pytestmark = pytest.mark.parametrize("release_number", ["0.2.0"])
+
+
+@pytest.fixture
+def aligner(released):
+    """The released samples have one that knows the language of tones."""
+    return next((released / "aligned").rglob("*.safetensors"))
+
+
+def source_of(folder, wrong=()):
+    rows = [
+        tones.clip(100 + number, "test" if number < 4 else "train", speaker=f"s{number // 4}") for number in range(24)
+    ]
+    for number in wrong:
+        rows[number]["text"] = tones.sentence(1100 + number)
+    return tones.write_source(folder / "source", rows)
+
+
+def test_wrong_labels_that_stay_in_test_are_named_until_they_are_reviewed(aligner, browser, tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source, out = source_of(tmp_path, wrong=(0, 1, 2)), tmp_path / "out"
+    built = kc.build(source, out, check_labels=True, aligner=aligner, workers=1)
+    said = "3 clips with a plainly wrong transcript were kept in test"
+    for text in (repr(built), kc.audit(out, workers=1).verdict, visit(browser, out).locator("h1").inner_text()):
+        assert said in text
+    assert "kencorpus review" in visit(browser, out).locator(".verdict code").inner_text()
+
+    follow(built.report.next_step, cli, source, out)
+    page = (tmp_path / "review/index.html").read_text(encoding="utf-8")
+    assert all(clip in page for clip in ("c100", "c101", "c102"))
+
+    (tmp_path / "round.csv").write_text("id,decision\nc100,keep\nc101,drop\n")
+    verdict = kc.build(source, out, reviews=tmp_path / "round.csv", workers=1).report.verdict
+    assert "1 clip with a plainly wrong transcript was kept in test" in verdict
+
+
+def test_the_command_of_the_verdict_runs_both_checks(aligner, voice_model, tmp_path, cli):
+    source, out = source_of(tmp_path), tmp_path / "out"
+    before = kc.build(source, out, workers=1).report
+    assert before.verdict.endswith("the labels and the voices were not checked")
+
+    # Tones have no voices to tell apart, and there are too few of them to learn an aligner from.
+    more = f" --aligner {aligner} --different-speakers s0,s1,s2,s3,s4,s5 --workers 1"
+    follow(before.next_step.replace("--check-voices", "--check-voices" + more), cli, source, out)
+
+    rebuilt = kc.build(source, out, workers=1)
+    assert rebuilt.report.not_ruled_out == []
+    assert rebuilt.report.verdict.startswith("Safe to train on"), repr(rebuilt)
+    assert "the labels were not" in kc.build(source, out, discard="check-labels", workers=1).report.verdict
