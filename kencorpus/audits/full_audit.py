@@ -12,6 +12,7 @@ from kencorpus.audits import balance, label_fit, leakage, text
 from kencorpus.audits.audio import audio_findings
 from kencorpus.audits.audit_data import AuditData, known_seconds, seconds
 from kencorpus.audits.foreign_text import foreign_text
+from kencorpus.audits.kept_clips import kept_clips
 from kencorpus.audits.voice_findings import with_voice_check
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers.decisions import Rank, kind_of, meaning, rank_of
@@ -220,6 +221,7 @@ def _overview(data: AuditData, characters: pl.DataFrame) -> Overview:
         durations=_durations(data.outcomes),
         cap=data.rules.to_dict()["max_duration"],
         characters=characters,
+        kept=kept_clips(data),
     )
 
 

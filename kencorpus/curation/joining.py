@@ -6,6 +6,7 @@ from functools import reduce
 
 import polars as pl
 
+from kencorpus.audits.voice_findings import MIXED, OVERLAP
 from kencorpus.curation.history.recognition import Recognition
 from kencorpus.curation.history.record import History
 from kencorpus.curation.runner import run
@@ -90,6 +91,9 @@ def _joined_rows(parts: Sequence[State]) -> tuple[pl.DataFrame, Decisions, tuple
         renamed.append(rows.with_columns(pl.col("parent_id").replace(rows["_old_id"], rows["id"])))
         decided.append(part.decisions.frame.with_columns(new_id))
         for notice in part.notices:
+            # Voices that differ within one corpus have not been compared with those of the others.
+            if notice.status == "passed" and notice.code in (OVERLAP, MIXED):
+                continue
             has_ids = notice.evidence.schema.get("id") == pl.String
             notices.append(replace(notice, evidence=notice.evidence.with_columns(new_id)) if has_ids else notice)
     return pl.concat(renamed).drop("_part", "_old_id"), Decisions(pl.concat(decided)), tuple(notices)

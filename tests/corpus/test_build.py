@@ -189,7 +189,9 @@ def test_json_is_all_that_is_printed_when_asked(faulty, cli):
 def test_the_demo_says_that_it_is_synthetic_and_spares_a_real_build(faulty, tmp_path, cli):
     outcome = cli("demo", "-o", tmp_path / "demo")
     assert outcome.status == 0
-    assert all(word in outcome.out for word in ("synthetic", "base64_audio", "truncated_audio", "--segment"))
+    assert all(word in outcome.out for word in ("synthetic", "too_long", "Next step"))
+    page = (tmp_path / "demo/report.html").read_text(encoding="utf-8")
+    assert all(word in page for word in ("base64_audio", "truncated_audio", "--segment"))
     assert not kc.verify(tmp_path / "demo").failed
     edited = next(tmp_path.glob("demo/synthetic-source/**/meta.csv"))
     edited.write_bytes(mine := edited.read_bytes() + b"\n")

@@ -64,7 +64,7 @@ def test_each_split_has_its_shares_of_labels_and_words(sheet):
 
 def test_a_low_rate_is_shown_and_leaves_the_verdict(sheet):
     report = corpus().apply_reviews(sheet(corpus(), ["drop"] + ["keep"] * 39)).audit()
-    assert report[CODE].status == "passed" and report.verdict.startswith("Safe")
+    assert report[CODE].status == "passed" and report.verdict.startswith("No serious fault")
     assert "found 1 of 40 labels wrong" in " ".join(repr(report).split())
 
 

@@ -184,7 +184,7 @@ def test_a_user_s_rule_stays_the_user_s_whatever_its_name(lab, tmp_path, name, c
         assert f"as {name}: a rule of your own" in repr(ledger.why(clip))
         assert ledger.out_of_scope("test") == {name: {"rows": 1, "seconds": 3.0}}
     assert "a rule of your own" in repr(kc.open(built.out).listen(clip))
-    assert "Over the cap" not in repr(built)
+    assert not any("longer than" in note for note in built.notes)
 
 
 def test_a_warning_goes_with_the_clips_that_it_was_about(lab, tmp_path):

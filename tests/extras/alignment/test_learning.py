@@ -105,8 +105,8 @@ def test_a_long_clip_comes_back_whole_in_pieces(built):
     assert (set(pieces["outcome"]), " ".join(pieces["text"])) == ({"kept"}, tones.sentence(48, 70))
 
 
-def test_the_summary_says_which_aligner_and_the_build_keeps_it(built):
-    assert "Kikuyu was aligned by a model learned from" in " ".join(repr(built).split())
+def test_the_report_says_which_aligner_and_the_build_keeps_it(built):
+    assert "Kikuyu was aligned by a model learned from" in built.to_html()
     assert built.record["files"][FILE].startswith(built.record["settings"]["segment"]["fingerprint"])
 
 
