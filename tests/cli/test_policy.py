@@ -1,4 +1,4 @@
-"""`kencorpus policy`, the docs page and the notebook."""
+"""`kencorpus policy`, its docs pages and its notebook."""
 
 import numpy as np
 import pytest
@@ -150,6 +150,15 @@ def test_the_docs_page(cli, tmp_path):
     exec((tmp_path / "test_labels.py").read_text(encoding="utf-8"), checks)
     checks["test_policy"]()
     checks["test_manifests"]()
+
+
+@pytest.mark.slow
+def test_the_guide(cli, tmp_path):
+    (tmp_path / "Kalenjin").mkdir()
+    write_corpus(tmp_path / "Kalenjin", 1.8)
+    assert run_page("docs/guides/write-a-policy.md", cli) == 5
+    assert kc.build("Kalenjin", "out", workers=1).record["policy"]["name"] == "my-lab/kalenjin-v1"
+    assert kc.score("out/train.jsonl", ["ak bank ko", "kongoi"]).to_dict()["policy"] == "my-lab/kalenjin-v1"
 
 
 @pytest.mark.slow

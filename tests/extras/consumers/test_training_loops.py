@@ -5,6 +5,7 @@ import pytest
 from torch.utils.data import DataLoader
 
 import kencorpus as kc
+from tests.doc_examples import run_page
 from tests.notebooks import run_notebook
 
 
@@ -25,3 +26,11 @@ def test_the_notebook_trains_a_ctc_model(tmp_path, monkeypatch):
     first, _, last = map(float, re.findall(r"loss (\S+)", printed))
     assert 0 < last < first
     assert not kc.verify(tmp_path / "ctc-corpus").failed
+
+
+def test_the_guide_trains_and_scores_a_model(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert run_page("docs/guides/train-with-your-own-code.md", cli) == 8
+    assert (tmp_path / "my-model/vocab.json").is_file() and (tmp_path / "out/lhotse/cuts_train.jsonl.gz").is_file()
+    assert "snr_db" in kc.load("out", "train")[0]
