@@ -46,7 +46,7 @@ def decode(data: bytes, limit: float, selection: Selection = EVERYTHING) -> Soun
 
 
 def check_decoders() -> None:
-    """Raise or crash now if a library cannot decode sound audio, so that no clip is blamed for that."""
+    """Raise or crash now if a library cannot decode a valid file, so that no clip is blamed for that."""
     probe = wav.header(3200, 16_000) + bytes(3200)
     _decode_with_ffmpeg(probe, math.inf, EVERYTHING)
     decode(probe, math.inf)
@@ -97,7 +97,7 @@ def _stated_frames(file: Any, data: bytes) -> float:
 
 
 def _check_last_ogg_page(data: bytes, sound: Sound) -> Sound:
-    """Ogg states no length, but each page states its own, and the last says that it is."""
+    """Ogg states no length, but each page states its own, and the last page is marked as the last."""
     page = data[data.rfind(b"OggS\0") :]
     if len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
         raise AudioFault("truncated_audio", "the Ogg stream ends in the middle of a page", sound.seconds)
@@ -118,10 +118,10 @@ def _decode_with_ffmpeg(data: bytes, limit: float, selection: Selection) -> Soun
     try:
         container = av.open(_Payload(data), "r", container_options=options, **_LENIENT_TAGS)
     except av.FFmpegError as error:
-        raise AudioFault("decode_error", f"no decoder knows these {len(data):,} bytes as audio") from error
+        raise AudioFault("decode_error", f"its {len(data):,} bytes are not in a known audio format") from error
     with container:
         if not container.streams.audio or not container.streams.audio[0].codec_context:
-            raise AudioFault("decode_error", "the container holds no audio that can be decoded")
+            raise AudioFault("decode_error", "the file holds no audio that can be decoded")
         stream = container.streams.audio[0]
         declared = _declared_seconds(container, stream)
         check_length(declared, limit)
@@ -178,7 +178,7 @@ def _decode_stream(container: Any, stream: Any, data: bytes, limit: float, selec
                 frames.add_floats(floats.to_ndarray().reshape(floats.samples, -1))
             check_length(frames.count / frames.rate, limit)
     if not frames.count:
-        raise AudioFault("decode_error", "the stream gave no samples")
+        raise AudioFault("decode_error", "the audio stream has no samples")
     return frames.sound(), bytes(unread)
 
 
@@ -189,7 +189,7 @@ def _packets(container: Any, stream: Any, data: bytes) -> Iterator[Any]:
     try:
         for packet in container.demux(stream):
             start = len(data) if packet.pos is None else packet.pos
-            # In bare AAC, FFmpeg passes over damage in silence.
+            # In bare AAC, FFmpeg skips damaged bytes without an error.
             if kind == "aac" and read_up_to and not _END_TAG.match(data, read_up_to):
                 yield data[read_up_to:start]
             if kind.startswith("mov") and _PYAV >= 19:

@@ -71,7 +71,7 @@ def _decode_other(data: memoryview, limit: float, selection: Selection) -> Sound
 
 
 def _joined(decode_one: _Decoder, files: Sequence[memoryview], limit: float, selection: Selection) -> Sound:
-    """Files that stand end to end are decoded whole, since they may differ in rate."""
+    """Files that were joined end to end are decoded whole, since they may differ in rate."""
     parts = []
     seconds = 0.0
     for file in files:

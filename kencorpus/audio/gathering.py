@@ -123,7 +123,9 @@ class Gatherer:
     def _mono(self, frames: Samples) -> Samples:
         channel = self._selection.channel
         if channel is not None and channel >= self._channels:
-            note = f"its words are on channel {channel + 1}, counted from 1, and the file has only {self._channels}"
+            note = (
+                f"its transcript is for channel {channel + 1} (counted from 1), but the file has only {self._channels}"
+            )
             raise AudioFault("missing_audio", note)
         if channel is not None or self._channels == 1 or self._selection.channels_cancel:
             return frames[:, channel or 0]

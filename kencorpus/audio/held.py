@@ -1,6 +1,6 @@
 """Audio that is only in this process's memory, such as a column of a data frame. It is never copied to disk.
 
-A clip's location is made from its bytes, so a cache knows the clip again in any table and in any later run.
+A clip's location is made from its bytes, so a cache recognises the clip in any table and in any later run.
 """
 
 import weakref

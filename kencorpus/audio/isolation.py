@@ -15,7 +15,7 @@ from kencorpus.audio.gathering import Selection
 from kencorpus.audio.sound import AudioFault, Sound
 from kencorpus.errors import KencorpusError, shell_quote
 
-CRASH_NOTE = "the payload crashes or hangs the decoder"
+CRASH_NOTE = "the audio crashes or hangs the decoder"
 
 _SECONDS_BEFORE_GIVING_UP = 600
 _per_thread = threading.local()
@@ -101,7 +101,7 @@ def serve() -> None:
             reply = fault
         except Exception:
             reply = KencorpusError(
-                "The audio decoder failed, through a fault of kencorpus or of a library and not of the audio. "
+                "The audio decoder failed. This is a fault in kencorpus or in a library, not in your audio. "
                 f"Please report this:\n{traceback.format_exc()}"
             )
         faulthandler.cancel_dump_traceback_later()

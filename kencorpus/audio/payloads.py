@@ -24,7 +24,7 @@ NOT_AUDIO = b"\0"  # no decoder knows this, so its row is a decode_error
 
 
 class UnreadableFile(InputError):
-    """A whole shard or file cannot be read, so its rows cannot even be accounted for."""
+    """A whole shard or file cannot be read, so its rows are not known."""
 
 
 def _is_on_hub(location: str) -> bool:
@@ -66,7 +66,9 @@ def file_payload(location: str) -> Payload:
     if held.is_held(location):
         if content := held.held_content(location):
             return content
-        raise UnreadableFile("Its audio was in a table in memory, which is gone or has changed. Scan the table again.")
+        raise UnreadableFile(
+            "The audio was in a table in memory, and that table was deleted or has changed. Scan it again."
+        )
     path, part = _file_and_part(location)
     try:
         with Path(path).open("rb") as file:

@@ -34,8 +34,8 @@ SPAN_OVERSHOOT_SECONDS = 0.1
 # For audio that may not end where its file says. It is kept, unless its label shows that part is missing.
 # These are listed with a sound's repairs. The ledger has them as flags, since nothing was changed.
 FLAGS = {
-    WAV_TAIL: "the file goes on after the end that its header states, and that part was left out",
-    _SHORT_ENDING: "the file ends up to 0.13 s before its header says, as when a recorder loses its last buffer",
+    WAV_TAIL: "the file is longer than its header says, and the extra part was not used",
+    _SHORT_ENDING: "the file ends up to 0.13 s before its header says, probably because the end was not saved",
     OPEN_ENDING: "the file's last frame is cut, or is not marked as the last",
 }
 
@@ -116,7 +116,7 @@ class Sound:
             return replace(self.with_tail, repairs=repairs).span(start, end)
         end = self.seconds if end is None or end == math.inf else end
         if start >= self.seconds or end > self.seconds + SPAN_OVERSHOOT_SECONDS:
-            note = f"the span {start:g} to {end:g} s lies past the recording's end at {self.seconds:.2f} s"
+            note = f"the span {start:g} to {end:g} s goes past the recording's end at {self.seconds:.2f} s"
             raise AudioFault("truncated_audio", note, max(0.0, self.seconds - start))
         check_length(end - start, MAX_CLIP_SECONDS)
         samples = self._between(round(start * self.rate), round(end * self.rate))
@@ -171,7 +171,9 @@ def check_rate(rate: int) -> None:
 
 
 def cut_short(seconds: float, declared: float) -> AudioFault:
-    return AudioFault("truncated_audio", f"the header says {declared:.2f} s, but {seconds:.2f} s are there", seconds)
+    return AudioFault(
+        "truncated_audio", f"the header says {declared:.2f} s, but the file has only {seconds:.2f} s", seconds
+    )
 
 
 def quantize(scaled: Floats) -> Samples:

@@ -119,7 +119,7 @@ def _riff_end(data: memoryview) -> int:
 
 
 def joined_files(data: memoryview) -> list[memoryview]:
-    """The WAV files that stand end to end in `data`, which is nearly always one."""
+    """The WAV files that were joined end to end in `data`, which is nearly always one."""
     files = []
     while is_wav(data[_riff_end(data) :]):
         files.append(data[: _riff_end(data)])
@@ -135,10 +135,10 @@ def _is_metadata(rest: memoryview) -> bool:
 
 def with_true_sizes(data: memoryview, layout: WavLayout) -> memoryview:
     """The file up to the end of the samples to read, with a header that says so."""
-    mended = bytearray(data[: layout.start + layout.size])
-    struct.pack_into("<I", mended, 4, len(mended) - 8)
-    struct.pack_into("<I", mended, layout.start - 4, layout.size)
-    return memoryview(mended)
+    repaired = bytearray(data[: layout.start + layout.size])
+    struct.pack_into("<I", repaired, 4, len(repaired) - 8)
+    struct.pack_into("<I", repaired, layout.start - 4, layout.size)
+    return memoryview(repaired)
 
 
 def header(size: int, rate: int, *, channels: int = 1, encoding: int = PCM, bits: int = 16) -> bytes:

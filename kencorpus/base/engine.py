@@ -78,8 +78,8 @@ class Engine:
 
 
 def _with_one_blas_thread(function: Callable[[Unit], Result], unit: Unit) -> Result:
-    """More threads would round sums otherwise, which can change a bit of a fingerprint."""
-    _limit_blas(1)  # not lifted afterwards, as a Dask worker may be running another unit
+    """More threads would round sums differently, which can change a bit of a fingerprint."""
+    _limit_blas(1)  # not restored afterwards, as a Dask worker may be running another unit
     return function(unit)
 
 
@@ -123,12 +123,13 @@ def _in_workers(function: Callable[[Unit], Result], units: Sequence[Unit], worke
                 del pending[futures[future]]
             return
         except BrokenExecutor:
-            # The usual killer is the system running out of memory, so go on with fewer.
+            # Usually the system ran out of memory, so continue with fewer workers.
             workers = max(1, workers // 2)
         finally:
             pool.shutdown(wait=True, kill_workers=bool(pending))
     raise KencorpusError(
-        "Worker processes keep dying, most likely for lack of memory. Free some and rerun: finished work is kept."
+        "The worker processes keep dying, probably because there is not enough memory. "
+        "Close other programs and run the command again. Finished work is kept."
     )
 
 
@@ -152,7 +153,7 @@ def _ctrl_c_held_back() -> Iterator[None]:
         return
     from multiprocessing import resource_tracker
 
-    resource_tracker.ensure_running()  # loky would start it below, and starting it lifts the block
+    resource_tracker.ensure_running()  # loky would start it below, and starting it unblocks the signal
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         yield
@@ -188,8 +189,8 @@ def _on_cluster(function: Callable[[Unit], Result], units: Sequence[Unit], sched
             yield indices[future.key], future.result()
     except distributed.KilledWorker as error:
         raise KencorpusError(
-            "Dask workers keep dying on one unit, most likely for lack of memory. "
-            "Give each worker more and rerun: finished work is kept."
+            "The Dask workers keep dying on the same task, probably because there is not enough memory. "
+            "Give each worker more memory and run the command again. Finished work is kept."
         ) from error
     finally:
         client.cancel(futures)

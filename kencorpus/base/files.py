@@ -31,7 +31,9 @@ def user_path(path: PathLike) -> Path:
     expanded = Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises on an unknown user
     whole = str(expanded.absolute())
     if without_surrogates(whole) != whole:
-        raise InputError(f"{without_surrogates(whole)} holds a name that is not UTF-8. Rename the part with \ufffd.")
+        raise InputError(
+            f"{without_surrogates(whole)} has a name that is not UTF-8. Rename the file or folder that shows \ufffd."
+        )
     return expanded
 
 
@@ -55,7 +57,7 @@ def read_bytes(path: PathLike, first_bytes: int | None = None) -> bytes:
     """The bytes of a text file, refusing one too large to be a list or a transcript."""
     try:
         if first_bytes is None and user_path(path).stat().st_size > MAX_TEXT_FILE_BYTES:
-            raise InputError(f"{path} is over the 2 GB limit for a text file. Split it into several.")
+            raise InputError(f"{path} is over the 2 GB limit for a text file. Split it into several files.")
         with user_path(path).open("rb") as file:
             return file.read(first_bytes)
     except OSError as error:

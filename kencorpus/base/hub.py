@@ -138,7 +138,7 @@ def _explaining(dataset: str) -> Iterator[None]:
         cause = f"{type(error).__name__}: {error}" if isinstance(error, httpx.ConnectError) else type(error).__name__
         raise KencorpusError(
             f"The connection to the hub keeps failing for {dataset} ({cause}). "
-            "Check the network and run the build again: finished work is kept."
+            "Check the network and run the command again. Finished work is kept."
         ) from None
 
 
@@ -152,17 +152,22 @@ def _refusal(dataset: str, error: errors.HfHubHTTPError) -> KencorpusError:
             f"Then {_LOG_IN}, with a token that may read gated datasets."
         )
     if isinstance(error, errors.RepositoryNotFoundError):
-        return InputError(f"There is no dataset {dataset}, or it is private. Check the name; if private, {_LOG_IN}.")
+        return InputError(
+            f"There is no dataset {dataset}, or it is private. Check the name. If it is private, {_LOG_IN}."
+        )
     if isinstance(error, errors.RevisionNotFoundError):
         return InputError(f"{dataset} has no such revision. Check the branch, tag or commit after the @.")
     if isinstance(error, errors.EntryNotFoundError):
         return InputError(f"{dataset} has no such folder or file. Check the path, and its letter case.")
     if error.response.headers.get("X-Error-Code") == "EgressLimitReached":
-        return KencorpusError(f"The hub's download limit was reached while reading {dataset}. Finished work is kept.")
+        return KencorpusError(
+            f"The hub's download limit was reached while reading {dataset}. "
+            "Run the command again later. Finished work is kept."
+        )
     if status in (401, 403):
         return InputError(f"The hub refused access to {dataset} (HTTP {status}). Renew your token: {_LOG_IN}.")
     return KencorpusError(
-        f"The hub keeps answering HTTP {status} for {dataset}. Run the build again later: finished work is kept."
+        f"The hub keeps answering HTTP {status} for {dataset}. Run the command again later. Finished work is kept."
     )
 
 
@@ -200,7 +205,7 @@ def _request_range(file: HubFile, start: int, end: int) -> Iterator[bytes]:
         if not is_whole and response.headers.get("Content-Range") != f"bytes {start}-{end - 1}/{file.size}":
             raise KencorpusError(
                 f"The server did not send the part of {file.address} that was asked for. "
-                "Check HF_ENDPOINT and any proxy, or fetch the dataset with `hf download` and name its folder."
+                "Check HF_ENDPOINT and any proxy, or download the dataset with `hf download` and name its folder."
             )
         with suppress(*_LOST_CONNECTION):
             yield from response.iter_bytes()

@@ -17,7 +17,7 @@ from kencorpus.errors import InputError, name_some
 # For each file of a folder, the SHA-256 of what kencorpus wrote. One with none is made again whatever it holds.
 Receipts = dict[str, list[str]]
 
-UNKNOWN = "unknown"  # in place of a digest, for a file of ours whose content is not on record
+UNKNOWN = "unknown"  # in place of a digest, for a file of ours whose content was not recorded
 
 _COPYING_SECONDS = 2  # by which the times of files may differ once their folder has been copied
 _RECEIPTS_FILE = f"{FOLDER_MARKER}/written.json"
@@ -34,8 +34,8 @@ def check_output(path: PathLike) -> Path:
         raise InputError(f"{path} is a folder. Name a file.")
     if os.path.lexists(file) and not (file.is_file() and _is_sealed(file)):
         raise InputError(
-            f"{path} is not known to be an unchanged output of kencorpus, so it will not be overwritten. "
-            "Name another file."
+            f"{path} already exists and will not be overwritten, because it may have been written or changed by you "
+            "or by another program. Name another file, or delete this one."
         )
     return file
 
@@ -119,14 +119,15 @@ def refuse_changes(folder: Path, changed: Collection[str] | None = None, way_on:
     """Refuse a folder in which somebody's changes would be lost. `changed` names them, if they are known."""
     if names := changed_files(folder) if changed is None else changed:
         raise InputError(
-            f"Changed since kencorpus wrote it, and would be lost: {name_some(folder / name for name in names)}.\n"
-            f"{way_on}To keep a file, rename it or name another folder. If it is only damaged, delete it. "
+            "These files were changed after kencorpus wrote them, and the changes would be lost: "
+            f"{name_some(folder / name for name in names)}.\n"
+            f"{way_on}To keep a file, rename it or use another output folder. If you do not need it, delete it. "
             "Then run the command again."
         )
 
 
 def new_staging_folder(folder: Path) -> Path:
-    """An empty folder in which the next files of `folder` are made, out of readers' sight."""
+    """An empty folder in which the next files of `folder` are made, where no reader looks."""
     finish_swap(folder)
     staging = folder / _STAGING_FOLDER
     shutil.rmtree(staging, ignore_errors=True)
@@ -145,13 +146,13 @@ def swap_in(
 ) -> None:
     """Replace our files in `folder` with the staged ones, and leave all others where they are.
 
-    Every old file leaves before a new one comes. A kill never leaves a mix of old and new, and the next run
-    finishes the swap.
+    All old files are deleted before any new one is moved in, so a killed run never leaves a mix of old and new.
+    The next run finishes the swap.
 
     Args:
-        order: A sort key of names. The files that come last leave first.
+        order: A sort key of names. Files are moved in in this order, and deleted in the reverse order.
         mended: Suffixes of files that nobody edits, and that are replaced even if they have changed.
-        given_up: Changed files that may be replaced all the same.
+        given_up: Changed files that may be replaced anyway.
         within: A subfolder, with its slash, outside which nothing is touched.
     """
     new = {name: [] if name.endswith(mended) else [sha256_of(staging / name)] for name in _files_in(staging)}
@@ -225,5 +226,5 @@ def _refuse_foreign(folder: Path, names: Collection[str]) -> None:
     if theirs:
         raise InputError(
             f"kencorpus has no record of writing {name_some(theirs)}, and will not replace it. "
-            "Move it or name another folder, and run the command again."
+            "Move it or use another output folder, and run the command again."
         )

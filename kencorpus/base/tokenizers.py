@@ -40,7 +40,7 @@ def read_archive(path: PathLike, *endings: str) -> dict[str, bytes]:
                 if wanted and (file := archive.extractfile(member)):
                     found[PurePosixPath(member.name).name] = file.read()
     except (tarfile.TarError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is not a whole .nemo archive. Download or copy it again.") from error
+        raise InputError(f"{path} is not a complete .nemo archive. Download or copy it again.") from error
     return found
 
 
@@ -75,7 +75,7 @@ class _UnzippedCopy:
             with gzip.open(archive) as zipped, self.path.open("wb") as plain:
                 shutil.copyfileobj(zipped, plain)
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise InputError(f"{archive} is not a whole .nemo archive. Download or copy it again.") from error
+            raise InputError(f"{archive} is not a complete .nemo archive. Download or copy it again.") from error
 
 
 _unzipped_copy = lru_cache(maxsize=1)(_UnzippedCopy)

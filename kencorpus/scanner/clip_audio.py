@@ -28,7 +28,7 @@ from kencorpus.scanner.workspace import AudioStore, Workspace, checksum
 _RECEIPT = {"name": pl.String, "size": pl.Int64, "modified": pl.Int64, "checksum": pl.String}
 _FILE_STATUS = {"name": pl.String, "path": pl.String, "size": pl.Int64, "modified": pl.Int64}
 _CONVERTED_FILE = {"audio_hash": pl.String, "path": pl.String, "checksum": pl.String}
-_CHANGED = "its file is no longer the one that was scanned"
+_CHANGED = "its file has changed since it was scanned"
 
 
 @dataclass(slots=True)
@@ -45,7 +45,7 @@ class ClipRequest(Request):
 
 
 class Fault(NamedTuple):
-    """Why a clip's audio cannot be had."""
+    """Why a clip's audio cannot be read."""
 
     note: str
     is_unreadable_file: bool = False
@@ -70,7 +70,7 @@ def read_clips(
             audio_files(rows.filter(has_no_file), workspace)
             requests = _locate(rows, workspace)
     values, faults = _read(requests, work, workspace, description, resources)
-    # A converted file that is damaged or gone gives way to the next place.
+    # If a converted file is damaged or missing, try the next place.
     again = rows.filter(requests["checksum"].is_not_null() & requests["key"].is_in(list(faults)))
     if again.height:
         if workspace.opened_builds:
@@ -108,7 +108,7 @@ def materialize(rows: pl.DataFrame, workspace: Workspace) -> pl.DataFrame:
 def refuse_faults(faults: Mapping[str, Fault], workspace: Workspace) -> None:
     units.refuse_unreadable([fault.note for fault in faults.values() if fault.is_unreadable_file], workspace)
     if faults:
-        raise BuildRefused(f"The source's audio changed after it was scanned, for {name_some(faults)}. Scan it again.")
+        raise BuildRefused(f"The audio of {name_some(faults)} changed after it was scanned. Scan the source again.")
 
 
 def intact_files(names: pl.Series, folders: Sequence[Path], store: AudioStore) -> pl.DataFrame:

@@ -21,7 +21,7 @@ from kencorpus.scanner.workspace import Workspace
 
 _FOREIGN = "~"  # starts the names of fingerprints from elsewhere, as no hash does
 _BATCH_SECONDS = 1800  # of pairs whose samples are in memory at once
-_MOST_RELATIVES = 500  # that are each paired with all the others, which grows with their square
+_MOST_RELATIVES = 500  # each is paired with all the others, so the work grows with the square of this
 
 
 def with_matches(clips: pl.DataFrame, workspace: Workspace, *others: Workspace) -> pl.DataFrame:
@@ -118,7 +118,7 @@ def _recordings(clips: pl.DataFrame) -> pl.DataFrame:
 
 
 def _from_audio(clips: pl.DataFrame, workspace: Workspace) -> dict[str, Fingerprint]:
-    """What cannot be read any more is left out, and so is on record as not compared."""
+    """A recording that can no longer be read gets no fingerprint, so it is reported as not compared."""
     work = partial(_fingerprint_clips, workspace.fingerprints if workspace.workers_see_cache else None)
     prints, _ = read_clips(_recordings(clips), work, workspace, "Fingerprinting audio")
     return prints

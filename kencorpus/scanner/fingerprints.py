@@ -27,7 +27,7 @@ Landmarks = NDArray[np.void]
 
 _STEPS = 64  # of two frames each, in the second around a landmark
 _COSINES = 24  # cosines across that second
-_MARGIN = _STEPS + 8  # frames that stand in for the sound before a clip and after it
+_MARGIN = _STEPS + 8  # frames of padding before and after a clip
 _SMOOTHING = 6
 _LEAST_RISE = 0.17  # of the loudness, in 32 ms: about 3 dB, which steady noise never reaches
 _FAINTEST = 0.02  # of the power around it: codecs change anything fainter
@@ -98,7 +98,7 @@ class Fingerprints:
         try:
             with np.load(io.BytesIO(content)) as arrays:
                 if arrays["version"] != _FINGERPRINT_VERSION:
-                    raise InputError("These fingerprints are from a later kencorpus. Upgrade it.")
+                    raise InputError("These fingerprints are from a newer kencorpus. Upgrade kencorpus.")
                 return cls(arrays["names"].astype(str).tolist(), arrays["frames"], arrays["bounds"], arrays["marks"])
         except (ValueError, EOFError, KeyError, zipfile.BadZipFile) as error:
             raise InputError(f"The stored fingerprints are damaged: {error}") from error
@@ -180,7 +180,7 @@ def find_landmarks(power: Floats) -> Landmarks:
 
 
 def _describe(smooth: Floats, frames: NDArray[np.intp]) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
-    """The bits of a landmark at each frame, and whether it is loud enough to last."""
+    """The bits of a landmark at each frame, and whether it is loud enough to survive a codec."""
     # One row for each step, with the bands of all the landmarks side by side, so that each transform is one product.
     patches = smooth.take(_AROUND + frames, axis=0).reshape(_STEPS, -1)
     means = (_MEAN @ patches).reshape(-1, BANDS)

@@ -44,7 +44,7 @@ class ClipReader:
                 samples: Floats = values[clip]
                 return samples
             note = faults[clip].note
-        raise InputError(f"The clip {clip} has no audio to give: {note.rstrip('.')}.")
+        raise InputError(f"The audio of the clip {clip} cannot be read: {note.rstrip('.')}.")
 
     def _requests(self, row: dict[str, Any]) -> Iterator[ClipRequest]:
         """For its own file, then its parent's, then the source."""

@@ -62,7 +62,7 @@ def _measured(listing: Listing, workspace: Workspace, convert_up_to: pl.Series |
     if listing.unreadable and not cache:
         refuse_unreadable(listing.unreadable, workspace)
     if listing.unreadable and pending.height > 10_000:
-        print(f"{listing.unreadable[0]}\nScanning the rest meanwhile; the rerun will reuse it.", file=sys.stderr)
+        print(f"{listing.unreadable[0]}\nThe other files are scanned now, so the next run is faster.", file=sys.stderr)
     fresh, unreadable = _scan(pending, workspace, measurements, None if convert_up_to is None else workspace.store)
     refuse_unreadable([*listing.unreadable, *unreadable, *_changed_shards(listing)], workspace)
     results = pl.concat([known, fresh]).unique("key")
@@ -79,12 +79,12 @@ def _with_settled_endings(clips: pl.DataFrame, listing: Listing, workspace: Work
 
     A row that needs its WAV file's tail becomes a span that reaches into it, and is measured again.
     """
-    cut = _short_of_their_labels(clips, OPEN_ENDING).with_columns(
+    cut = _too_short_for_their_labels(clips, OPEN_ENDING).with_columns(
         audio_fault=pl.lit("truncated_audio"),
-        audio_note=pl.lit("the file has no proper end, and is too short for its label"),
+        audio_note=pl.lit("the file has no proper end, and is too short for its transcript"),
     )
     settled = [cut]
-    if (tailed := _short_of_their_labels(clips, WAV_TAIL)).height:
+    if (tailed := _too_short_for_their_labels(clips, WAV_TAIL)).height:
         tailed = tailed.with_columns(pl.col("span_start").fill_null(0.0), span_end=math.inf)
         whole = _measured(replace(listing, rows=tailed), workspace, None)
         whole = whole.filter(pl.col("audio_fault").is_null(), ~_LABEL_CANNOT_FIT)
@@ -96,7 +96,7 @@ def _with_settled_endings(clips: pl.DataFrame, listing: Listing, workspace: Work
     return pl.concat([others, changed]).sort("_row").drop("_row")
 
 
-def _short_of_their_labels(clips: pl.DataFrame, flag: str) -> pl.DataFrame:
+def _too_short_for_their_labels(clips: pl.DataFrame, flag: str) -> pl.DataFrame:
     flagged = clips.with_row_index("_row").filter(pl.col("audio_repairs").list.contains(flag))
     return flagged.filter(pl.col("span_end").is_null(), _LABEL_CANNOT_FIT)
 
@@ -111,7 +111,7 @@ def _changed_shards(listing: Listing) -> list[str]:
     """Texts are read before audio, so a shard replaced in between would pair one file's texts with another's audio."""
     in_use = set(listing.rows["audio_file"].unique())
     return [
-        f"{shard} changed while it was being read. Run the command again, which redoes only that shard."
+        f"{shard} changed while it was being read. Run the command again. Only that shard is read again."
         for shard, version in listing.shard_versions.items()
         if shard in in_use and file_version(shard) != version
     ]
@@ -154,7 +154,7 @@ def _scan(
     requests: pl.DataFrame, workspace: Workspace, measurements: journal.Journal | None, store: AudioStore | None
 ) -> tuple[pl.DataFrame, list[str]]:
     """The measurements of these requests, and a message for each file that cannot be read."""
-    # Files that outlived their cache have no receipts, and would cost a second pass later.
+    # If the cache was deleted, the audio files have no receipts. Writing them again now saves a second pass.
     overwrite = store is not None and not store.receipts.folder.exists()
     outputs = _Outputs(measurements, workspace.fingerprints if workspace.workers_see_cache else None, store, overwrite)
     units = run_in_file_order(requests, _ScanRequest, partial(_scan_unit, outputs), workspace.engine, "Scanning audio")

@@ -109,7 +109,10 @@ class Workspace:
     @property
     def cache(self) -> Path:
         if not self.workers_see_cache:
-            raise InputError("On a cluster this step needs a folder that all workers see. Pass cache= to scan.")
+            raise InputError(
+                "On a cluster, this step needs a cache folder that all the workers can use. "
+                "Name one with kc.scan(..., cache=FOLDER)."
+            )
         return self.lasting_cache or _temporary_cache()
 
     @property

@@ -32,7 +32,7 @@ from kencorpus.sources.layouts.shards import holds_audio, is_shard, read_shard_t
 from kencorpus.sources.layouts.transcript_choice import with_named_columns
 from kencorpus.sources.layouts.transcript_files import BESIDE, is_timed, label_studio_kinds, transcript_kinds
 from kencorpus.sources.layouts.transcripts import read_transcripts
-from kencorpus.sources.listing import Listing, ReadOptions, combine
+from kencorpus.sources.listing import Listing, ReadOptions, combine, remedy_to_read
 from kencorpus.sources.paths import Recordings, files_under
 from kencorpus.sources.tables.headers import FIELDS, naming
 from kencorpus.sources.tables.tabular import LIST_SUFFIXES, NoHeader, read_lines, read_table
@@ -54,7 +54,10 @@ class _NoList(InputError):
 
 class _SeveralLists(_NoList):
     def __init__(self, root: Path, names: list[str]) -> None:
-        super().__init__(f"{root} holds several lists of clips: {name_some(names)}. Name the ones to read.")
+        super().__init__(
+            f"{root} has several lists of clips: {name_some(names)}. "
+            "Name the lists that you want as the source, in place of the folder."
+        )
         self.names = names
 
 
@@ -117,10 +120,10 @@ def _archive_error(root: Path, names: list[str]) -> InputError:
     """The error for a folder whose audio can only be inside these archives."""
     what = "WebDataset shard" if _is_webdataset(root / names[0]) else "archive"
     commands = [_unpack_command(root, name) for name in names[:_COMMANDS_SHOWN]]
-    rest = "\nand so on for the rest." if len(names) > len(commands) else ""
+    rest = "\nUnpack the other files in the same way." if len(names) > len(commands) else ""
     return InputError(
-        f"{root} holds {counted(len(names), what)}, and audio is not read from inside one. "
-        f"Unpack each as below, and then name {root}.\n" + "\n".join(commands) + rest
+        f"{root} holds {counted(len(names), what)}, and kencorpus cannot read audio inside such files. "
+        f"Unpack them with these commands, and then use {root} as the source.\n" + "\n".join(commands) + rest
     )
 
 
@@ -197,8 +200,10 @@ def _is_split_table(name: str) -> bool:
 
 
 def _noting_unread(listing: Listing, read: str, unread: list[str]) -> Listing:
-    message = f"Read {read}, and not {name_some(unread)}."
-    return listing.noting("other_lists", len(unread), message, "Name a list itself to read that one.")
+    if not unread:
+        return listing
+    message = f"kencorpus read {read}. It did not read {name_some(unread)}."
+    return listing.noting("other_lists", len(unread), message, remedy_to_read(unread[0]))
 
 
 def _ids_name_the_audio(kaldi: list[Path], files: list[str]) -> bool:
@@ -210,7 +215,9 @@ def _ids_name_the_audio(kaldi: list[Path], files: list[str]) -> bool:
 
 def _read_table_or_transcripts(root: Path, files: list[str], options: ReadOptions) -> Listing:
     """Prefer a table, since it can give the most fields. If there is none, look for transcript files."""
-    refusal: InputError = _NoList(f"No recording in {root} has a file of its name beside it. Leave out --column text.")
+    refusal: InputError = _NoList(
+        f"No audio file in {root} has a transcript file with the same name. Remove the option --column text."
+    )
     try:
         if not options.columns.get("text", "").startswith((".", "*")):
             return _read_tables(root, files, options)
@@ -244,10 +251,10 @@ def _read_tables(root: Path, files: list[str], options: ReadOptions) -> Listing:
         kinds = transcript_kinds(files, Recordings(root, files))
         beside = [kind for kind in kinds if kind.format == BESIDE and kind.sample]
         if beside and "text" not in options.columns:
-            choices = f"{naming(text=beside[0].name)} for those files, or name the list itself as the source"
+            choices = f"add {naming(text=beside[0].name)} to read those files, or name the list itself as the source"
             raise InputError(
-                f"{name_some(sorted(read))} has no header and one word a row, and the clips in {root} have "
-                f"{beside[0].name} files too. Choose which is the text: add {choices}."
+                f"{name_some(sorted(read))} has no header and one word in each row, and the clips in {root} also have "
+                f"{beside[0].name} files. It is not clear which are the transcripts, so either {choices}."
             )
     return _noting_unread(listing, name_some(sorted(read)), list(filter(is_timed, files)))
 
@@ -256,7 +263,9 @@ def _read_lists(root: Path, files: list[str], options: ReadOptions) -> Listing:
     transcripts = {f"{name.rpartition('.')[0]}.txt" for name in files if is_audio_name(name)}
     candidates = [name for name in files if name.lower().endswith(_LIST_SUFFIXES) and name not in transcripts]
     if candidates and all(PurePosixPath(name).parent.name == "files" and is_side_file(name) for name in candidates):
-        raise InputError(f"{root} holds only the CSV files of an ANV corpus. Download its audios/ folders too.")
+        raise InputError(
+            f"{root} holds only the CSV files of an African Next Voices corpus. Download its audios/ folders too."
+        )
     unusual = [name for name in candidates if not _has_usual_name(name)]
     # Tables are always tried. Text and JSON files are not, if there may be one for every clip.
     notes = [name for name in unusual if name.lower().endswith((".txt", ".json"))]
@@ -267,8 +276,8 @@ def _read_lists(root: Path, files: list[str], options: ReadOptions) -> Listing:
     # Spreadsheets are tried last, since the other lists were often saved from them.
     stems = {name.rpartition(".")[0] for name in candidates if not _is_workbook(name)}
     for name in sorted(candidates, key=_is_workbook):
-        is_spare = name.rpartition(".")[0] in stems or not (_is_split_table(name) or all(map(_is_workbook, listings)))
-        if _is_workbook(name) and listings and is_spare:
+        is_extra = name.rpartition(".")[0] in stems or not (_is_split_table(name) or all(map(_is_workbook, listings)))
+        if _is_workbook(name) and listings and is_extra:
             continue
         # Files that are not lists, such as notes and licences, are skipped. A table named for a split is
         # skipped only if it just names clips, since it is then applied to the other lists' rows.
@@ -279,7 +288,7 @@ def _read_lists(root: Path, files: list[str], options: ReadOptions) -> Listing:
                 raise
     if not listings:
         tried = f" None of these has columns for audio and text: {name_some(candidates)}." if candidates else ""
-        itself = " If one of them is the list, name it to see what it lacks." if candidates else ""
+        itself = " To see what is missing from one of them, name that file as the source." if candidates else ""
         raise _NoList(f"{root} holds no transcripts that can be read.{tried}{itself} {HOW_TO_ADD_TEXT}")
     chosen = _choose_lists(root, list(listings))
     listing = noting_unlisted_audio(combine([listings[name] for name in chosen]), root, files)
@@ -303,8 +312,8 @@ def _is_workbook(name: str) -> bool:
 
 def _errors_to_ignore(name: str, has_usual: bool) -> tuple[type[InputError], ...]:
     """Beside a list with a usual name, any fault is ignored in a table that names no split."""
-    is_aside = has_usual and not _has_usual_name(name) and not split_of_path(name.split("/"))
-    return (InputError,) if is_aside else (NoHeader, NoTextColumn)
+    is_unrelated = has_usual and not _has_usual_name(name) and not split_of_path(name.split("/"))
+    return (InputError,) if is_unrelated else (NoHeader, NoTextColumn)
 
 
 def _choose_lists(root: Path, names: list[str]) -> list[str]:
@@ -318,9 +327,9 @@ def _choose_lists(root: Path, names: list[str]) -> list[str]:
         by_split = []
     if by_split and TRAIN not in {split_name(splits[name] or "") for name in by_split}:
         # If there is a `test.csv` but no list for train, `metadata.csv` has the training rows.
-        homes = {PurePosixPath(name).parent for name in by_split}
+        split_folders = {PurePosixPath(name).parent for name in by_split}
         usual = [name for name in names if _has_usual_name(name) and not splits[name]]
-        by_split += [name for name in usual if PurePosixPath(name).parent in homes]
+        by_split += [name for name in usual if PurePosixPath(name).parent in split_folders]
     groups: dict[tuple[str, str | None], list[str]] = {}
     for name in by_split or names:
         split = splits[name] if by_split else None

@@ -43,7 +43,7 @@ Tabular = _Shaped | pl.LazyFrame | Mapping[str, Any] | Sequence[Mapping[str, Any
 
 @dataclass(eq=False)
 class TableSource:
-    """Takes a path's place among the sources. Clips that are only in memory can be read for as long as it lives."""
+    """A source that is a table and not a path. Clips that are only in memory can be read while this object exists."""
 
     table: Any  # or the folder of a saved dataset
     name: str
@@ -108,7 +108,7 @@ def read_table_source(source: TableSource, options: ReadOptions) -> tuple[Listin
         frame if cells else replace(frame, columns=frame.columns | path_columns(frame))
         for frame, cells in zip(frames, audio, strict=True)
     ]
-    root = source.table if source.is_on_disk else _home_of_files(frames, options)
+    root = source.table if source.is_on_disk else _common_folder(frames, options)
     listing = combine([_read_frame(source, *each, root, options) for each in zip(frames, audio, strict=True)])
     files = files_under(root) if source.is_on_disk else []
     return replace(listing, origins=(source.name,), files=files), root
@@ -201,7 +201,7 @@ def _with_named_files(listing: Listing, folder: Path) -> Listing:
     )
 
 
-def _home_of_files(frames: Sequence[Frame], options: ReadOptions) -> Path:
+def _common_folder(frames: Sequence[Frame], options: ReadOptions) -> Path:
     """The folder that holds all the files, if their paths are absolute. Other paths start at the working folder."""
     folders = set()
     for frame in frames:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import polars as pl
 
+from kencorpus.errors import shell_quote
 from kencorpus.ledgers import decide
 from kencorpus.ledgers.schema import CLIPS, LEDGER, LISTED, LOCATOR, conform
 from kencorpus.reports import Finding
@@ -25,6 +26,8 @@ _REJECTED = ("rejected", "reject", "invalid", "invalidated", "discarded")
 # It then becomes a space. It is a form feed, because the line breaks in a list's own texts must stay as they are.
 LINE_BREAK = "\f"
 
+# Ends a remedy whose first step the user must do by hand.
+THEN_BUILD = "Then run `kencorpus build SOURCE -o OUT`."
 _LETTER = re.compile(r"[^\W\d_]")
 
 
@@ -110,7 +113,7 @@ class Listing:
 
     def with_strays(self, rows: pl.DataFrame, reason: str, why: str) -> "Listing":
         """Add a ledger entry for each of these rows, which are not among the listing's rows."""
-        detail = pl.lit(f"{why}, so it is not among the rows seen")
+        detail = pl.lit(f"{why}, so it is not counted among the source's rows")
         seconds = pl.col("seconds") if "seconds" in rows.columns else 0.0
         entries = rows.with_columns(action=pl.lit("flag"), reason=pl.lit(reason), seconds=seconds, detail=detail)
         return replace(self, strays=pl.concat([self.strays, conform(entries, LEDGER).select(*LEDGER)]))
@@ -195,11 +198,25 @@ def rejection(decisions: pl.Series) -> tuple[pl.Series, str, str]:
 
 
 def notice(code: str, count: int, message: str, remedy: str = "", evidence: pl.DataFrame | None = None) -> Finding:
-    """A warning about the source's files. No usable row is lost because of it."""
+    """A warning about the source's files."""
     return Finding(code, "warning", count, message, remedy, pl.DataFrame() if evidence is None else evidence)
 
 
+def build_from(*names: str, options: str = "") -> str:
+    """The command that builds from these files of the source's folder, for a remedy.
+
+    >>> build_from("lists/all clips.csv")
+    "`kencorpus build SOURCE/'lists/all clips.csv' -o OUT`"
+    """
+    sources = " ".join(f"SOURCE/{shell_quote(name)}" for name in names)
+    return f"`kencorpus build {sources} -o OUT{options and ' '}{options}`"
+
+
+def remedy_to_read(name: str) -> str:
+    return f"If {name} lists the clips that you want, run {build_from(name)}."
+
+
 def encoding_notices(encoding: str, name: str) -> list[Finding]:
-    message = f"{name} is not valid UTF-8, so its other bytes were read as {encoding}."
-    remedy = "Check its accented letters, or save it as UTF-8."
+    message = f"{name} is not valid UTF-8, so it was read as {encoding}. Letters with accents may be wrong."
+    remedy = f"Check those letters, and save the file as UTF-8. {THEN_BUILD}"
     return [] if encoding.startswith("utf-") else [notice("file_encoding", 1, message, remedy)]

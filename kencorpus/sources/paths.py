@@ -43,7 +43,7 @@ def files_under(root: Path) -> list[str]:
         subfolders[:] = sorted(name for name in subfolders if _is_content(name))
         found += [name if relative == "." else f"{relative}/{name}" for name in names if _is_content(name)]
         if len(found) > _MAX_FILES:
-            raise InputError(f"{root} holds over {_MAX_FILES:,} files. Name the corpus's own folder.")
+            raise InputError(f"{root} holds over {_MAX_FILES:,} files. Name the folder that holds only the corpus.")
     for name in found:
         if not name.isascii():
             user_path(root / name)  # refuses a name that is not UTF-8, which no table could hold
@@ -206,17 +206,17 @@ def _by_stem(
     for name, key in keys.items():
         if name not in found and claims[key] == 1 and len(on_disk.get(key, ())) == 1:
             path = _joined(folder, on_disk[key][0])
-            if path not in taken and _may_have_become(name, on_disk[key][0], list_name, have_moved=not found):
+            if path not in taken and _may_be_the_listed_file(name, on_disk[key][0], list_name, have_moved=not found):
                 matches[name] = path
     return matches
 
 
 def _stem_key(name: str) -> str:
-    """An upload also loses its spaces and punctuation."""
+    """Label Studio removes spaces and punctuation from the name of an upload, so the key has none."""
     return re.sub(r"[^\w.-]", "", _id_key(name).replace(" ", "_"))
 
 
-def _may_have_become(name: str, file: str, list_name: str, have_moved: bool) -> bool:
+def _may_be_the_listed_file(name: str, file: str, list_name: str, have_moved: bool) -> bool:
     """Whether a file is the listed one, and not one of the same name that belongs to another speaker or split."""
     *listed, old = _parts(name)
     *folders, new = _parts(file)

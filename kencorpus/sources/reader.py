@@ -101,7 +101,7 @@ def preferred_first() -> list[pl.Expr]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Preview(Printable):
-    """What a dry run shows. `splits` counts the rows that a build would see, and `sample` has a few of each split."""
+    """The result of a dry run. `splits` counts the source's rows in each split, and `sample` has a few rows of each."""
 
     understanding: str
     splits: pl.DataFrame
@@ -137,7 +137,7 @@ class Preview(Printable):
 
     @property
     def record(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """The preview as a dict. This is what `--json` prints."""
         return {
             "understanding": self.understanding,
             "splits": self.splits.to_dicts(),
@@ -161,7 +161,7 @@ def _options(language: str | Sequence[str] | None, columns: Mapping[str, str], i
     fields_with(columns)  # refuses an unknown field
     ignored = tuple(field for field, header in columns.items() if not header)
     if needed := {"audio", "text"}.intersection(ignored):
-        raise InputError(f"--column {min(needed)}= names no column. Add the column's name after the sign.")
+        raise InputError(f"--column {min(needed)}= names no column. Write the column's name after the = sign.")
     named = {field: header for field, header in columns.items() if header}
     are_tags_names = TAG_CHOICES.get(named.get("speaker", ""))
     if are_tags_names is not None:
@@ -234,9 +234,9 @@ def _split_by_file(listing: Listing) -> Listing:
     """A trainer takes each file as one split, whatever its rows say. The rows' own split becomes `source_split`."""
     file = pl.col("source_file")
     is_of_the_file = (file.n_unique() > 1) & (pl.col("file_split").n_unique().over(file) == 1)
-    said = listing.rows.select(pl.coalesce("source_split", "split", "folder_split")).to_series()
+    stated = listing.rows.select(pl.coalesce("source_split", "split", "folder_split")).to_series()
     return settle_splits(listing).with_columns(
         split=pl.coalesce(pl.when(is_of_the_file).then("file_split"), "split"),
         split_conflict=pl.when(~is_of_the_file).then("split_conflict"),
-        source_split=pl.when(said.is_not_null().any()).then(said.fill_null(listing.rows["file_split"])),
+        source_split=pl.when(stated.is_not_null().any()).then(stated.fill_null(listing.rows["file_split"])),
     )

@@ -32,7 +32,7 @@ from kencorpus.sources.inference.columns import flag_as_split, kind_of
 from kencorpus.sources.inference.splits import OWN_SPLIT
 from kencorpus.sources.layouts.common_voice import is_common_voice
 from kencorpus.sources.layouts.shards import holds_audio, is_shard
-from kencorpus.sources.listing import Listing, ReadOptions, RemoteFiles
+from kencorpus.sources.listing import THEN_BUILD, Listing, ReadOptions, RemoteFiles
 from kencorpus.sources.paths import files_under, id_of, locate
 from kencorpus.sources.tables.headers import FIELDS, fields_with, file_stem, match_columns
 from kencorpus.sources.tables.tabular import LIST_SUFFIXES, NoHeader, read_lines, read_table
@@ -61,6 +61,7 @@ _SPLIT_WORD = re.compile(
 )
 _TOKEN = re.compile(r"""[^\s,;|"'\[\]{}]+""")
 _TWO_WORDS = re.compile(r"(?<![^\s,;|\"])[^\W\d_]+[,.]? (?!(?i:(fe)?male)\b)[^\W\d_]{2,}(?![\w/\\-]|\.\w)")
+_FULL_NAME = re.compile(r"[^\W\d_][\w'’-]*(?:,? [^\W\d_][\w'’-]*){1,2}")
 _OPENING_BYTES = 8192
 _OPENING_ROWS = 200
 _MOST_COLUMNS = 6
@@ -91,17 +92,17 @@ class _Entries:
 
 
 class _Refusal(InputError):
-    """A list cannot be used. A remote source words this again, for the file's own address."""
+    """A list cannot be used. For a source on the hub, this is raised again with the file's address."""
 
     def __init__(self, path: Path, problem: str, rows: pl.DataFrame, address: str | None = None) -> None:
         self.path, self.problem = Path(os.path.normpath(path)), problem
-        # That option would also set aside the source's own column of splits.
-        option = "" if rows["split"].count() else ", or add --column split="
-        download = " To change it, fetch the dataset with `hf download` and name its folder." if address else ""
+        # That option would also ignore the source's own column of splits.
+        option = "" if rows["split"].count() else "add --column split= (with nothing after the = sign), or "
+        download = " To change the file, first download the dataset with `hf download`." if address else ""
         super().__init__(
             f"{address or self.path} seems to list splits, but {problem}.{download} Write one clip or speaker on each "
-            "line, as the source spells it, under the header id, path or speaker. Add a column called split, unless "
-            f"the file is named for one. To read the source without this list, move the file elsewhere{option}"
+            "line, spelled as in the source, under the header id, path or speaker. Add a column called split, unless "
+            f"the file's name gives the split. To ignore this list, {option}move the file to another folder."
         )
 
 
@@ -148,7 +149,7 @@ def with_split_lists(
         if not _may_name_splits(root, name):
             continue
         if name.lower().endswith(_SAVED_OBJECTS):
-            problem = "Python objects and NumPy arrays are never loaded. Save it as a CSV file in its place"
+            problem = "Python objects and NumPy arrays are never loaded. Replace the file with a CSV file"
             raise _Refusal(path, problem, rows)
         fetch(path, None)
         try:
@@ -159,11 +160,15 @@ def with_split_lists(
     knows_held_out = own - {None, TRAIN} or any(_split_of_list(name) and not unmatched[name] for name in claims)
     for name, entries in unmatched.items():
         if entries and claims[name].is_empty() and (None in own or not knows_held_out):
-            problem = f"names no row of the source by its id, file or speaker: it has {name_some(entries, 3)}"
+            problem = f"its lines, such as {name_some(entries, 3)}, match no id, file or speaker in the source"
             raise _Refusal(root / name, problem, rows)
         if entries and claims[name].height:
-            message = f"{name} has {counted(len(entries), 'line')} matching no row: {name_some(entries, 3)}."
-            listing = listing.noting("other_lists", len(entries), message, "Check how they are spelled.")
+            message = (
+                f"No row of the source matches {counted(len(entries), 'line')} of {name}: {name_some(entries, 3)}. "
+                "If such a line has a spelling mistake, its clips are not held out."
+            )
+            remedy = f"Spell each line as it is in the source, or delete it. {THEN_BUILD}"
+            listing = listing.noting("other_lists", len(entries), message, remedy)
     used = {name: frame for name, frame in claims.items() if frame.height}
     return _with_claims(listing, used, options) if used else listing
 
@@ -234,7 +239,7 @@ def _split_of_list(name: str) -> str | None:
 
 
 def _is_named_as_list(name: str, may_have_number: bool = True) -> bool:
-    """Whether the name leaves no doubt: `test_ids.txt` and `splits.csv` do not, and `test_scores.txt` does."""
+    """Whether the name clearly means a list of splits. `test_ids.txt` does, and `test_scores.txt` does not."""
     stem = name.rpartition("/")[2].partition(".")[0]
     is_named = split_of_name(_WHAT_IS_LISTED.sub("", stem)) or _NAME_OF_SPLITS.search(stem)
     return bool(is_named) and (may_have_number or not re.search(r"\d", stem))
@@ -305,7 +310,9 @@ def _claims_of(name: str, root: Path, rows: pl.DataFrame, options: ReadOptions) 
     is_plain_list = entries.lines and (split_in(path.name) or is_among_splits)
     # A table of results may have a column of splits too, and a full list may be another corpus.
     is_table_of_splits = entries.has_split_column and not (entries.has_text or _NAME_OF_OTHER_DATA.search(path.stem))
-    if not (_is_named_as_list(name) or is_plain_list or is_table_of_splits) or (entries.lines and entries.has_text):
+    # Lines of two or three words, such as `Amina Otieno`, may be speakers' names.
+    is_prose = entries.lines and entries.has_text and not all(map(_FULL_NAME.fullmatch, entries.lines))
+    if not (_is_named_as_list(name) or is_plain_list or is_table_of_splits) or is_prose:
         return claims, []
     _refuse_unused_names(entries, claims, rows, path)
     is_held_out = {each: split_name(each) != TRAIN for each in set(entries.splits) if each}
@@ -331,7 +338,8 @@ def _names_among(values: Sequence[str], rows: pl.DataFrame) -> list[str]:
     words = {value for value in values if not _looks_like_id(value) and any(map(str.isalpha, value))}
     if words:
         spoken = set(rows["raw_text"].str.to_lowercase().str.extract_all(r"\w+(?:['-]\w+)*").explode().unique())
-        words = set() if sum(word.lower() in spoken for word in words) > len(words) / 2 else words
+        in_transcripts = sum(spoken.issuperset(each.lower().split()) for each in words)
+        words = set() if in_transcripts > len(words) / 2 else words
     return [value for value in values if value in words or _looks_like_id(value)]
 
 
@@ -457,7 +465,7 @@ def _best_column(entries: _Entries, rows: pl.DataFrame, path: Path) -> tuple[Seq
     for _, other, found in best:
         pairs = [(set(ours), set(theirs)) for ours, theirs in zip(matches, found, strict=True)]
         if not all(ours == theirs if other == "speaker" else ours <= theirs for ours, theirs in pairs):
-            raise _Unclear(f"its lines name some rows as their {field} and other rows as their {other}")
+            raise _Unclear(f"its lines match some rows by their {field} and other rows by their {other}")
     if field != "speaker":
         _refuse_shared_names(values, matches, rows)
     return values, matches

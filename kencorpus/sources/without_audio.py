@@ -42,9 +42,9 @@ def read_without_audio(
     try:
         listing = combine([_read_file(path, columns, cells) for path, cells in lists])
     except NoHeader as error:
-        raise InputError(f"{refusal} If it lists no audio, name only its transcripts, with {option}.") from error
+        raise InputError(f"{refusal} If the file has only transcripts, name their column with {option}.") from error
     if listing.rows["raw_text"].is_null().all():
-        raise InputError(f"{lists[0][0]} holds no text. Name a file with one transcript a line.")
+        raise InputError(f"{lists[0][0]} holds no text. Name a file with one transcript on each line.")
     listing = with_plain_texts(pick_languages(listing, checked_languages(language)))
     names = {spelling: split_name(spelling) for spelling in listing.rows["split"].drop_nulls().unique()}
     rows = listing.rows.with_columns(split=pl.coalesce(pl.col("split").replace(names), "file_split", pl.lit(TRAIN)))
@@ -85,7 +85,7 @@ def _line_batches(path: Path) -> Iterator[tuple[pl.Series, int]]:
                 lines = pl.Series((batch + file.readline()).split("\n")).str.strip_chars()
                 yield lines.filter(lines != ""), len(batch.encode())
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not in UTF-8, which a file of over 32 MB must be. Convert it.") from error
+        raise InputError(f"{path} is not valid UTF-8. A file of over 32 MB must be saved as UTF-8.") from error
 
 
 def _names_audio(path: Path) -> bool:

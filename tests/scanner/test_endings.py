@@ -41,7 +41,7 @@ def test_a_tail_counts_only_if_the_label_needs_it_and_then_fits(tmp_path):
     assert notes(built) == {"stale": tail, "needed": ("repair", "wav_header"), "wrong": tail}
 
 
-def test_quirks_are_on_record_and_only_repairs_need_leave(tmp_path):
+def test_quirks_are_in_the_ledger_and_repairs_can_be_turned_off(tmp_path):
     def sound(seed):
         return voice(2.0, seed, RATE)
 

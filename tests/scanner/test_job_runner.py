@@ -169,7 +169,7 @@ def test_unreadable_audio_is_reported_and_not_cached(corpus, source, needs):
     found, faults = run_job(Count(needs), corpus.clips, corpus.workspace)
     assert list(found) == [None, None, *COUNTS[2:]]
     assert faults.keys() == {"c0", "c1"}
-    assert "Cannot read" in faults["c0"].note and "no longer the one that was scanned" in faults["c1"].note
+    assert "Cannot read" in faults["c0"].note and "has changed since it was scanned" in faults["c1"].note
     (source / "c1.wav").write_bytes(good)
     assert values(Count(needs), corpus) == [None, *COUNTS[1:]]
 

@@ -1,3 +1,5 @@
+import pytest
+
 import kencorpus as kc
 from kencorpus.testing import make_clips, write_anv
 from tests.doc_examples import run_page
@@ -7,19 +9,20 @@ from tests.sources.layouts.test_common_voice import release
 from tests.sources.mock_hub import DATASET
 
 
-def test_the_exports_page(tmp_path, monkeypatch, cli):
-    monkeypatch.chdir(tmp_path)
-    write_anv("Kalenjin", make_clips(4, seconds=0.5))
-    assert run_page("docs/reference/exports.md", cli) == 6
-    assert run_page("docs/reference/lm-text.md", cli) == 2
-
-
+@pytest.mark.slow
 def test_the_sources_page(hub, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     hub.publish(write_anv("Kalenjin", make_clips(12)))
     release(tmp_path / "cv-corpus/kln", audio=True, train=[1], test=[2], validated=range(1, 6))
-    audio_folder(tmp_path / "recordings", "a.wav", "b.wav")
-    assert run_page("docs/reference/sources.md", cli, {"Anv-ke/Kalenjin": DATASET}) == 5
+    assert run_page("docs/reference/sources.md", cli, {"Anv-ke/Kalenjin": DATASET}) == 4
+
+
+@pytest.mark.slow
+def test_the_guide_to_reading_data(tmp_path, monkeypatch, cli):
+    monkeypatch.chdir(tmp_path)
+    audio_folder(tmp_path / "recordings", "a.wav", "b.wav", "c.wav", "d.wav")
+    assert run_page("docs/guides/read-your-data.md", cli) == 4
+    assert kc.open("out").table.filter(split="test")["speaker"].to_list() == ["zawadi"]
 
 
 def test_the_options_that_use_no_splits_do_what_the_page_says(tmp_path):

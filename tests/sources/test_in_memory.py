@@ -143,13 +143,13 @@ def test_values_of_mixed_types_become_text():
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        (rows_with(samples), "nothing gives their sampling rate"),
-        (rows_with(lambda n: {"array": samples(n)}), "nothing gives their sampling rate"),
+        (rows_with(samples), "does not give their sampling rate"),
+        (rows_with(lambda n: {"array": samples(n)}), "does not give their sampling rate"),
         (rows_with(lambda n: {"array": np.ones(9, np.uint8), "sampling_rate": RATE}), "uint8, whose scale"),
         ([{"audio": b"RIFF", "maneno": "Ber ahinya"}], "^The table has no column for text.*text=maneno"),
         ({"test": [{"path": "a.wav", "text": "7"}]}, r"^The column 'text' of the table \(test\) holds numbers"),
         ([{"audio": b"RIFF"}, "b.wav"], "Row 1 of the list"),
-        ({"audio": b"RIFF", "text": "Ber"}, "Put a single row in a list"),
+        ({"audio": b"RIFF", "text": "Ber"}, "a single row, put it in a list"),
         (pl.DataFrame(schema=["audio", "text"]), "The table has no rows"),
         (iter([]), "cannot be of the type list_iterator"),
     ],
@@ -189,7 +189,7 @@ def test_a_worker_gets_the_audio_with_its_request_and_a_corpus_keeps_it():
     del corpus
     gc.collect()
     assert file_payload(pickle.loads(sent)) == sound(3)
-    with pytest.raises(InputError, match="table in memory, which is gone"):
+    with pytest.raises(InputError, match="table in memory, and that table was deleted"):
         file_payload(location)
 
 

@@ -128,6 +128,8 @@ def test_a_build_keeps_the_listed_rows_in_test_and_its_manifests_can_be_read_aga
         ("splits.csv", "train,test\nu1,u3\nu2,u4"),
         ("splits.csv", "id,fold\nu1,0\nu3,1"),
         ("test.txt", "baraka\nneema"),
+        ("test.txt", "Baraka Otieno\nneema wa kamau"),
+        ("test.txt", "Zawadi Otieno"),
         ("assignments.csv", "id,split\nx1,train\nx3,test"),
         ("assignments.txt", "x1 train\nx3 test"),
         ("people.csv", "speaker,usage\nneema,train\nbaraka,test"),
@@ -146,7 +148,7 @@ def test_a_list_that_is_not_understood_is_refused_with_a_way_to_ignore_it(tmp_pa
 
 def test_a_pickle_works_once_it_is_saved_as_the_refusal_says(tmp_path):
     source = corpus(tmp_path, {"test_ids.pkl": pickle.dumps(["u3", "u4"])})
-    with pytest.raises(InputError, match=r"never loaded\. Save it as a CSV file in its place"):
+    with pytest.raises(InputError, match=r"never loaded\. Replace the file with a CSV file"):
         read_sources(source)
     (tmp_path / "test_ids.pkl").unlink()
     folder_of(tmp_path, test_ids_csv="id\nu3\nu4")
@@ -209,6 +211,7 @@ def test_a_name_that_several_files_have_needs_its_folder(tmp_path):
     [
         ("test.txt", "Amina alisema ndiyo.\nJuma, njoo hapa.\n1999 ilikuwa mwaka mzuri."),
         ("test.txt", "mvua\njua"),
+        ("test.txt", "Mvua inanyesha\njua linawaka"),
         ("test.txt", ""),
         ("README.txt", "The test set is u3."),
         ("notes.txt", "We will test u3 again."),

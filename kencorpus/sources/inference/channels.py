@@ -38,7 +38,7 @@ def channels_of(files: pl.Series, names: pl.Series) -> pl.DataFrame:
     position = name.replace_strict(positions, default=None, return_dtype=pl.Int64)
     channel = pl.when(~pl.col("file").is_in(pl.Series(mono, dtype=pl.String).implode())).then(position)
     is_one_of_several = name.drop_nulls().n_unique().over("file") > 1
-    advice = "its recording has words on several channels; save channel {} alone as {}-{}.wav"
+    advice = "its channel was not found in the audio file; save channel {} alone as {}-{}.wav"
     note = pl.format(advice, name, file_stem(pl.col("file")), name)
     return rows.select(audio_channel=channel, channel_note=pl.when(is_one_of_several, channel.is_null()).then(note))
 

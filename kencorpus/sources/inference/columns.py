@@ -42,7 +42,7 @@ _NOT_THE_SPOKEN_LANGUAGE = re.compile(r"nativ|mother|first|l1|ethnic|tribe|commu
 
 
 class NoTextColumn(InputError):
-    """A list names audio files, and has no column that is clearly their words."""
+    """A list names audio files, and has no column that clearly holds their transcripts."""
 
 
 def kind_of(values: pl.Series) -> ValueKind:
@@ -125,7 +125,9 @@ def _refuse_wordless_text(frame: pl.DataFrame, header: str, is_confirmed: bool, 
     if not holds or (is_confirmed and holds != "paths"):
         return
     wordy = [values.name for values in frame if kind_of(values) in ("text", "word")]
-    advice = f"Name the column of words, as in {naming(text=wordy[0])}." if wordy else "Add a column of words."
+    advice = (
+        f"Name the column of transcripts, as in {naming(text=wordy[0])}." if wordy else "Add a column of transcripts."
+    )
     if holds != "paths":
         advice += f" If the {holds} are what was said, confirm it with {naming(text=header)}."
     example = frame[header].drop_nulls()[0]
@@ -179,8 +181,9 @@ def _refuse_merged_cells(splits: pl.Series, where: object) -> None:
     filled = splits.replace("", None).drop_nulls()
     if 1 < len(filled) < len(splits) / 2 and filled.is_unique().all() and splits[0]:
         raise InputError(
-            f"The column {splits.name!r} of {where} names each split once, as merged cells do. Write the split on "
-            f"every row. If the blank rows really have no split, add {naming(split=splits.name)}."
+            f"The column {splits.name!r} of {where} names each split once and is blank in the other rows, as when "
+            f"cells are merged. Write the split in every row. If the blank rows really have no split, "
+            f"add {naming(split=splits.name)}."
         )
 
 
@@ -209,7 +212,8 @@ def _language_column(frame: pl.DataFrame, columns: Mapping[str, str], where: obj
             return {"language": values.name}
         if len(languages) > 1:
             raise InputError(
-                f"The column {values.name!r} of {where} holds languages: {name_some(languages)}. If each is what its "
-                f"row speaks, add {naming(language=values.name)}, and if not, {naming(language='')}."
+                f"The column {values.name!r} of {where} holds languages: {name_some(languages)}. If it gives the "
+                f"language that is spoken in each clip, add {naming(language=values.name)}. "
+                f"If it does not, add {naming(language='')} (with nothing after the = sign)."
             )
     return {}

@@ -80,8 +80,8 @@ def pick_languages(listing: Listing, wanted: Sequence[str]) -> Listing:
     is_kept = (language.is_in(wanted) | is_unread).fill_null(False)
     others = rows.filter(~is_kept).group_by(language.fill_null("no stated language")).len("rows").sort("language")
     count = int(others["rows"].sum())
-    left_out = f"{counted(count, 'row')} in {name_some(others['language'])}"
-    message = f"{left_out} were left out, as the language is {' or '.join(wanted)}."
+    skipped = f"{counted(count, 'row')} in {name_some(others['language'])}"
+    message = f"You asked for {' and '.join(wanted)}, so kencorpus skipped {skipped}."
     return replace(listing, rows=rows.filter(is_kept)).noting("other_languages", count, message, evidence=others)
 
 
@@ -145,10 +145,10 @@ def _refuse_absent(wanted: Sequence[str], present: Sequence[str]) -> None:
     if len(wanted) > 1 and not present:
         raise InputError(
             "The source does not say which row is in which language. "
-            "Name one with --language, or add a column `language`."
+            "Give only one --language, or add a column called language to the source."
         )
     if present and (absent := [name for name in wanted if name not in present]):
         raise InputError(
             f"The source holds no {absent[0]}, only {name_some(present, 10)}. Check --language. "
-            "If the source is wrong about that, add --column language=."
+            "If the source's languages are wrong, add --column language= (with nothing after the = sign)."
         )

@@ -23,16 +23,16 @@ _MOST_TRIED = 500
 def with_side_lists(listing: Listing, names: Sequence[str], recordings: Recordings) -> Listing:
     """Add the traits that any such lists among `names` give to the recordings."""
     likely = [name for name in names if _may_be_a_list(name, recordings)]
-    said = {
+    tables = {
         name: _read_side_list(name, recordings)
         for name in sorted(likely, key=lambda name: name.count("/"))[:_MOST_TRIED]
     }
-    said = {name: frame for name, frame in said.items() if frame.height}
-    if not said:
+    tables = {name: frame for name, frame in tables.items() if frame.height}
+    if not tables:
         return listing
-    known = pl.concat(said.values()).group_by("audio_file").agg(pl.all().drop_nulls().first())
+    known = pl.concat(tables.values()).group_by("audio_file").agg(pl.all().drop_nulls().first())
     joined = listing.rows.select("audio_file").join(known, on="audio_file", how="left", maintain_order="left")
-    giving = name_some([name for name, frame in said.items() if frame["speaker"].count()], 3) or None
+    giving = name_some([name for name, frame in tables.items() if frame["speaker"].count()], 3) or None
     readings = tuple(replace(each, speakers=each.speakers or giving) for each in listing.readings)
     listing = listing.with_columns(pl.coalesce(field, joined[field]) for field in _TRAITS)
     return replace(listing, readings=readings)

@@ -14,8 +14,9 @@ from typing import NamedTuple
 import polars as pl
 import regex
 
+from kencorpus.errors import counted
 from kencorpus.sources.inference.structure import dropping_misread
-from kencorpus.sources.listing import LINE_BREAK, Listing
+from kencorpus.sources.listing import LINE_BREAK, THEN_BUILD, Listing
 from kencorpus.sources.tables.headers import file_stem
 
 # The values of `--column speaker=` that say whether the words before a colon are names.
@@ -48,7 +49,8 @@ _TAG = regex.compile(rf"(?:(?P<line>^|(?<=[\n{LINE_BREAK}]))|(?<=[.?!] ))(?:{_NE
 _MAY_HAVE_A_TAG = rf":|[\[(<]{ANONYMOUS}|(?i:speaker)|[\])][ {LINE_BREAK}]| [-–] "
 _NEARLY_ALL = 0.9
 _ADVICE = (
-    "If such words name the speaker, add --column speaker=prefix. If they are spoken, add --column speaker=no-prefix."
+    "If the words before the colon are speakers' names, add --column speaker=prefix. "
+    "If they are spoken, add --column speaker=no-prefix."
 )
 
 
@@ -125,6 +127,20 @@ class _Transcript:
         return True if is_every_row_tagged and recurring else None
 
 
+class _Group(NamedTuple):
+    """The rows of a `_Transcript` that may have tags. `found` and `tags` are by row number."""
+
+    rows: pl.DataFrame
+    found: dict[int, list["regex.Match[str]"]]
+    tags: dict[int, list[_Tag]]  # only those that begin a line
+    verdicts: dict[_Tag, bool | None]
+
+    @property
+    def rows_like_turns(self) -> list[int]:
+        """The rows that begin with capitalized words and a colon."""
+        return [row for row, found in self.found.items() if found and found[0].start() == 0 and found[0]["name"]]
+
+
 def with_tagged_speakers(listing: Listing, are_names: bool | None) -> Listing:
     """`are_names` is the user's answer, if they gave one. This also joins the lines of each transcript."""
     rows = listing.rows.select("raw_text", "speaker", "source_file", "audio_file", "span_start").with_row_index("row")
@@ -155,16 +171,19 @@ def _without_tags(listing: Listing, rows: pl.DataFrame, are_names: bool | None) 
         is_timed=is_timed & pl.col("speaker").is_null().any().over("group"),
     )
     speakers = {name.casefold() for name in rows["speaker"].drop_nulls().unique()}
-    changes = [
-        change
-        for group in rows.filter(pl.col("raw_text").str.contains(_MAY_HAVE_A_TAG)).partition_by("group")
-        for change in _changes(group, speakers, are_names)
-    ]
+    groups = list(map(_judged, rows.filter(pl.col("raw_text").str.contains(_MAY_HAVE_A_TAG)).partition_by("group")))
+    # A name that is clear in one file is also a name in a file that has it only once.
+    speakers |= {tag.name.casefold() for group in groups for tag, is_name in group.verdicts.items() if is_name}
+    changes = [change for group in groups for change in _changes(group, speakers, are_names)]
+    if are_names is None:
+        changed = {change[0] for change in changes}
+        kept = [row for group in groups for row in group.rows_like_turns if row not in changed]
+        listing = _noting_possible_names(listing, sorted(kept))
     if not changes:
         return listing
     schema = {"row": pl.UInt32, "words": pl.String, "tag": pl.String, "last_tag": pl.String, "doubt": pl.String}
     rows = rows.join(pl.DataFrame(changes, schema, orient="row"), on="row", how="left", maintain_order="left")
-    # A cue with no tag goes on with the last speaker. A blank stands for one who is not known.
+    # A cue with no tag has the same speaker as the cue before it. A blank means an unknown speaker.
     unknown = pl.when(pl.col("raw_text").str.contains(rf"(?:^|{LINE_BREAK}){_NEW_TURN}")).then(pl.lit(""))
     carried = pl.when("is_timed").then(pl.coalesce("last_tag", unknown).forward_fill().over("group"))
     rows = rows.with_columns(tag=pl.coalesce("tag", carried).replace("", None))
@@ -173,15 +192,23 @@ def _without_tags(listing: Listing, rows: pl.DataFrame, are_names: bool | None) 
     found = numbers.join(rows, on="row", how="left", maintain_order="left")
     listing = dropping_misread(listing, found["doubt"], _ADVICE)
     if found["tag"].count() and not listing.rows["speaker"].count():
-        listing = listing.with_readings(speakers="the names that begin turns")
+        listing = listing.with_readings(speakers="the names at the start of the transcripts")
     words = pl.when(found["words"].is_null()).then("raw_text").otherwise(found["words"].replace("", None))
     return listing.with_columns(raw_text=words, speaker=pl.coalesce("speaker", found["tag"]))
 
 
-def _changes(
-    group: pl.DataFrame, speakers: Collection[str], are_names: bool | None
-) -> list[tuple[int, str | None, str, str, str | None]]:
-    """For each row with a name or a doubt: its number, its words, its one speaker, its last speaker and the doubt."""
+def _noting_possible_names(listing: Listing, numbers: list[int]) -> Listing:
+    """`Amina: habari` and `Alisema: njoo` look the same, so only a person can tell which of them is speech."""
+    evidence = listing.rows[numbers].select("id", "source_file", "source_row", "raw_text")
+    message = (
+        f"In {counted(len(numbers), 'transcript')}, the first words look like a speaker's name, because they have a "
+        "capital letter and a colon. They were kept as speech."
+    )
+    remedy = f"If such a name is not spoken in the clip, delete it from the source. {THEN_BUILD}"
+    return listing.noting("possible_names", len(numbers), message, remedy, evidence)
+
+
+def _judged(group: pl.DataFrame) -> _Group:
     found = {row: _tags_in(text) for row, text in group.select("row", "raw_text").iter_rows()}
     tags = {row: [_tag(each) for each in matches if each["line"] is not None] for row, matches in found.items()}
     first = group.row(0, named=True)
@@ -194,15 +221,23 @@ def _changes(
         is_timed=first["is_timed"],
         opens_with_a_tag=first["first"] in of_turns,
     ).verdicts
+    return _Group(group, found, tags, verdicts)
+
+
+def _changes(
+    group: _Group, speakers: Collection[str], are_names: bool | None
+) -> list[tuple[int, str | None, str, str, str | None]]:
+    """For each row with a name or a doubt: its number, its words, its one speaker, its last speaker and the doubt."""
+    rows, found, tags, verdicts = group
     for tag, verdict in verdicts.items():
         if are_names is not None and tag.form is not _Form.CERTAIN:
             verdicts[tag] = are_names and (tag.form is not _Form.OTHER or verdict is not False)
         elif tag.name.casefold() in speakers and not tag.name.isdigit():
             verdicts[tag] = True
     changes: list[tuple[int, str | None, str, str, str | None]] = []
-    for row, text, speaker in group.select("row", "raw_text", "speaker").iter_rows():
+    for row, text, speaker in rows.select("row", "raw_text", "speaker").iter_rows():
         names = [each for each in found[row] if each["certain"] or verdicts.get(_tag(each))]
-        # If the source already names the row's speaker, a tag that is in doubt is speech.
+        # If the source already names the row's speaker, an unclear tag is kept as speech.
         if not speaker and (doubts := [tag.name for tag in tags[row] if verdicts[tag] is None]):
             changes.append((row, None, "", "", f"it is not clear whether '{doubts[0]}' is a speaker's name or speech"))
         elif names:

@@ -44,8 +44,8 @@ def with_restored_speakers(rows: pl.DataFrame) -> pl.DataFrame:
         if len(others) > 1:
             raise InputError(
                 f"The speaker {name} in {name_some(sorted(lists[name]), 3)} may be {name_some(others, 3)} of another "
-                "list, as a spreadsheet saves them. Write that speaker's id as the other list does, in a cell "
-                "formatted as text. If it is someone else, put a letter before it."
+                "list, because spreadsheets change such ids. Write the id exactly as it is in the other list, in a "
+                "cell that is formatted as text. If this is a different person, put a letter before the id."
             )
         if others:
             restored = {old: others[0] if new == name else new for old, new in restored.items()} | {name: others[0]}

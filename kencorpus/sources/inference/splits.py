@@ -1,6 +1,7 @@
 """Decides each row's split. Its column, its list's name, its audio's folder and name, and other lists may claim one.
 
-If the claims disagree, the most held-out split wins, since a test clip in train does more harm than the reverse.
+If the claims disagree, test wins over validation, and any held-out split wins over train. A test clip in train does
+more harm than a training clip in test.
 """
 
 import os
@@ -17,7 +18,7 @@ from kencorpus.ledgers import decide
 from kencorpus.ledgers.schema import TEST, TRAIN, held_out_rank
 from kencorpus.ledgers.split_names import MAY_NAME_A_SPLIT, split_in, split_name, split_of_folders, split_of_name
 from kencorpus.ledgers.traits import NOT_GIVEN
-from kencorpus.sources.listing import Listing, ReadOptions
+from kencorpus.sources.listing import THEN_BUILD, Listing, ReadOptions
 from kencorpus.sources.tables.headers import file_stem
 
 _MAX_SPLITS = 50
@@ -51,14 +52,14 @@ def with_split_claims(
     names = rows.select(file_stem(pl.coalesce("listed_path", own_file)), "id").get_columns()
     rows = rows.with_columns(pl.col("file_split").fill_null(_splits_of_lists_folders(rows)))
     rows = rows.with_columns(folder_split=_folder_splits(rows, root), name_split=pl.coalesce(map(_name_splits, names)))
-    said = {split_name(spelling) for name in _CLAIMS for spelling in rows[name].drop_nulls().unique()}
-    if root and len(said) < 2:
+    stated = {split_name(spelling) for name in _CLAIMS for spelling in rows[name].drop_nulls().unique()}
+    if root and len(stated) < 2:
         rows = rows.with_columns(pl.col("file_split").fill_null(pl.lit(_split_of_root(root, other_roots), pl.String)))
     if "split" in options.columns:
         # A column that the user named overrides all other claims.
         rows = rows.with_columns(pl.when(pl.col("split").is_null()).then(name) for name in _INFERRED_FROM)
     sources = [phrase for name, phrase in _INFERRED_FROM.items() if rows[name].is_not_null().any()]
-    if not (said or sources) and rows["source_split"].is_not_null().any():
+    if not (stated or sources) and rows["source_split"].is_not_null().any():
         rows = rows.with_columns(split="source_split")
         sources = ["the column 'source_split'"]
     readings = [replace(each, splits=" and ".join(filter(None, [each.splits, *sources]))) for each in listing.readings]
@@ -94,7 +95,8 @@ def settle_splits(listing: Listing) -> Listing:
     if len(set(names.values())) > _MAX_SPLITS:
         raise InputError(
             f"The source has over {_MAX_SPLITS} splits, such as {name_some(sorted(names), 3)}. "
-            "Name the right column with --column split=NAME, or use none with --column split=."
+            "Name the column of splits with --column split=NAME. "
+            "To read no such column, add --column split= (with nothing after the = sign)."
         )
     claims = rows.select(*_CLAIMS).unique(maintain_order=True)
     decisions = pl.DataFrame(list(map(_decide_split, claims.iter_rows(named=True))), _DECISION_COLUMNS, orient="row")
@@ -113,10 +115,15 @@ def noting_splits(listing: Listing) -> Listing:
     """Flag each row that has no split, or several. The rows must already have their ids."""
     blank = listing.rows.filter("lacks_split").select("id", "source_file", "source_row")
     message = (
-        f"The source gives {counted(blank.height, 'row')} no split, while others have one. A build leaves such a row "
-        "out, unless its speaker is in train or --resplit assigns it."
+        f"The source gives no split for {counted(blank.height, 'row')}, although other rows have one. "
+        "A build drops such a row, unless its speaker is in train."
     )
-    listing = listing.noting("rows_without_split", blank.height, message, "Give each row its split.", blank)
+    remedy = (
+        f"Write each row's split in the source. {THEN_BUILD} "
+        "Or, to let kencorpus choose the splits in place of the source's, "
+        "run `kencorpus build SOURCE -o OUT --resplit`."
+    )
+    listing = listing.noting("rows_without_split", blank.height, message, remedy, blank)
     conflicts = listing.rows.drop_nulls("split_conflict")
     evidence = conflicts.select("id", "split", "source_file", "source_row", detail="split_conflict")
     flags = [decide(evidence, "flag", "split_conflict", detail=pl.col("detail")), decide(blank, "flag", "no_split")]
@@ -124,10 +131,15 @@ def noting_splits(listing: Listing) -> Listing:
     if conflicts.is_empty():
         return listing
     message = (
-        f"The source puts {counted(conflicts.height, 'row')} in two splits, so the more held-out was taken. "
-        f"For {evidence['id'][0]}, {evidence['detail'][0]}."
+        f"The source puts {counted(conflicts.height, 'row')} in two splits. For example, for "
+        f"{evidence['id'][0]}, {evidence['detail'][0]}. In such cases kencorpus prefers test to validation, and any "
+        "held-out split to train."
     )
-    remedy = "To decide it yourself, put each row's split in a column and name that with --column split=NAME."
+    remedy = (
+        "To choose the splits yourself, write each row's split in a column called split. "
+        "Then run `kencorpus build SOURCE -o OUT --column split=split`. "
+        "A clip that was held out in an earlier build in the same folder stays held out."
+    )
     return listing.noting("split_against_file", conflicts.height, message, remedy, evidence)
 
 
@@ -202,9 +214,9 @@ def _found_folders(places: Collection[tuple[str, str]], root: Path) -> dict[tupl
         parts = _parts(folder)
         start = _shared_folders([f"{root}/{list_folder}", folder])
         if start < len(_parts(str(root.parent))) and start < shared:
-            home = Path(folder).parents[len(parts) - shared - 1] if shared < len(parts) else Path(folder)
-            homes = [each for each in (home.parent, home) if split_of_name(each.name) and _has_sibling_split(each)]
-            folders[list_folder, folder] = [each.name for each in homes] + parts[shared:]
+            top = Path(folder).parents[len(parts) - shared - 1] if shared < len(parts) else Path(folder)
+            splits = [each for each in (top.parent, top) if split_of_name(each.name) and _has_sibling_split(each)]
+            folders[list_folder, folder] = [each.name for each in splits] + parts[shared:]
         else:
             folders[list_folder, folder] = parts[start:]
     return folders

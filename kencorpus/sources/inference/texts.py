@@ -38,7 +38,7 @@ def with_plain_texts(listing: Listing) -> Listing:
         return listing
     unread = [text for text, plain in words.items() if plain is None]
     is_unread = pl.col("raw_text").is_in(pl.Series(unread, dtype=pl.String).implode()).fill_null(False)
-    note = "its transcript is a path, an error or a program's data, and not words"
+    note = "its transcript is a path, an error code or program data, not words"
     return listing.with_columns(
         raw_text=pl.col("raw_text").replace({text: plain for text, plain in words.items() if plain is not None}),
         audio_fault=pl.when(is_unread).then(pl.lit("malformed_row")).otherwise("audio_fault"),

@@ -10,7 +10,7 @@ from kencorpus.ledgers.schema import TRAIN
 from kencorpus.ledgers.split_names import split_name, split_of_folders
 from kencorpus.ledgers.traits import unify_dialects, unify_genders
 from kencorpus.reports import Finding
-from kencorpus.sources.listing import Listing, ReadOptions, encoding_notices, first_fault, notice, rejection
+from kencorpus.sources.listing import THEN_BUILD, Listing, ReadOptions, encoding_notices, first_fault, notice, rejection
 from kencorpus.sources.tables.headers import Fields, file_stem, seconds
 from kencorpus.sources.tables.tabular import read_table
 
@@ -73,14 +73,18 @@ def _read_all(side_files: dict[str, Path], kind: str, fields: Fields, notices: l
         try:
             table = read_table(path, fields, ["key"])
         except InputError as error:
-            message = f"{name} is unjoinable, so its clips come from the shards alone. {error}"
-            notices.append(notice("unjoinable_csv", 1, message.replace(str(path), "It")))
+            message = f"{name} cannot be used, so its clips have only the details that the shards give. {error}"
+            remedy = f"Fix the file, or download it again. {THEN_BUILD}"
+            notices.append(notice("unjoinable_csv", 1, message.replace(str(path), "It"), remedy))
             continue
         notices += encoding_notices(table.encoding, name)
         if lines := [line for line, _, _ in table.malformed]:
-            message = f"{name} has more fields than its header on line {name_some(lines)}, which was not used."
+            message = (
+                f"{name} does not match its header on line {name_some(lines)}, so those details were not used. "
+                "The clips are still read from the shards."
+            )
             evidence = pl.DataFrame({"file": name, "line": lines})
-            remedy = "The shard still gives its clip."
+            remedy = f"Fix those lines. A text that has a comma needs quotes around it. {THEN_BUILD}"
             notices.append(notice("malformed_csv_line", len(lines), message, remedy, evidence))
         frames.append(pl.DataFrame([*map(table.field, fields), table.lines]).with_columns(file=pl.lit(name)))
     return pl.concat(frames).drop_nulls("key")
@@ -96,8 +100,8 @@ def _noting_strays(listing: Listing, strays: pl.DataFrame) -> Listing:
     splits = {name: split_name(split_of_folders(name.split("/")) or TRAIN) for name in strays["file"].unique()}
     rows = strays.select(id="key", split=pl.col("file").replace(splits), source_file="file", source_row="line")
     listing = listing.with_strays(rows, "csv_row_without_clip", "no shard holds this clip")
-    message = f"{counted(rows.height, 'row')} of transcripts.csv had no clip in any shard: {name_some(rows['id'], 3)}."
-    remedy = "If many, the download is not complete."
+    message = f"No shard has a clip for {counted(rows.height, 'row')} of transcripts.csv: {name_some(rows['id'], 3)}."
+    remedy = f"If there are many such rows, some shards are probably missing, so download them. {THEN_BUILD}"
     return listing.noting("csv_row_without_clip", rows.height, message, remedy, strays.select("file", "line", id="key"))
 
 
@@ -106,4 +110,5 @@ def _noting_conflicts(listing: Listing, speakers: pl.DataFrame) -> Listing:
     conflicts = speakers.filter(pl.any_horizontal(disagrees)).rename({"key": "speaker"})
     count = conflicts["speaker"].n_unique()
     message = f"meta.csv gives two dialects or genders for {counted(count, 'speaker')}, so neither was used."
-    return listing.noting("speaker_conflict", count, message, "Keep one row for each.", conflicts)
+    remedy = f"In meta.csv, keep only the correct row for each of these speakers. {THEN_BUILD}"
+    return listing.noting("speaker_conflict", count, message, remedy, conflicts)

@@ -13,7 +13,7 @@ from kencorpus.languages import language_name
 from kencorpus.ledgers.schema import conform
 from kencorpus.ledgers.split_names import standard_split
 from kencorpus.sources.layouts.lists import read_list
-from kencorpus.sources.listing import Listing, ReadOptions, combine
+from kencorpus.sources.listing import Listing, ReadOptions, build_from, combine, remedy_to_read
 from kencorpus.sources.tables.headers import Fields, file_stem, header_key, seconds
 from kencorpus.sources.tables.tabular import NoHeader, read_table
 
@@ -76,8 +76,16 @@ def without_unofficial_splits(listing: Listing) -> Listing:
     )
     left = listing.rows.filter(is_left).join(rows, on="id", how="anti", maintain_order="left")
     left = left.filter(pl.col("id").is_null() | pl.col("id").is_first_distinct())
-    remedy = "To use every validated clip, name the files that hold only those."
+    validated = listing.rows.filter(is_left, in_name == "validated")["source_file"].unique().sort()
+    if listing.remote:
+        # A shard's name is its path in the whole dataset, and the source may be only one folder of that.
+        validated = validated.str.strip_prefix(f"{listing.remote.part}/")
+    remedy = _remedy_for_validated(*validated) if len(validated) else ""
     return _noting_left_out(replace(listing, rows=rows), left, remedy)
+
+
+def _remedy_for_validated(*names: str) -> str:
+    return f"To use every validated clip, run {build_from(*names)}. The speakers of dev and test stay held out."
 
 
 def _opening(path: Path) -> str:
@@ -100,7 +108,7 @@ def _in_language(root: Path, releases: list[dict[str, Path]], wanted: tuple[str,
     if len(present) < 2 or not wanted:
         return releases
     if not set(wanted) <= set(present):
-        raise InputError(f"{root} holds Common Voice in {name_some(present, 10)}. Name one of those with --language.")
+        raise InputError(f"{root} holds Common Voice in {name_some(present, 10)}. Choose one of those with --language.")
     return [paths for paths, language in zip(releases, languages, strict=True) if language in (*wanted, None)]
 
 
@@ -110,9 +118,10 @@ def _read_spontaneous(path: Path, root: Path, options: ReadOptions) -> Listing:
     rows = listing.rows
     is_left = rows["split"].is_null() & rows["audio_fault"].ne_missing("malformed_row")
     if rows["split"].is_null().all():
-        message = f"{path.name} puts no recording in a split, so their transcripts may not have been validated."
+        message = f"{path.name} puts no clip in a split, so its transcripts may not have been validated."
         return listing.noting("unvalidated_clips", rows.height, message)
-    remedy = f"Their transcripts are absent or not validated. To read them too, name {path.name} and add --resplit."
+    command = build_from(path.relative_to(root).as_posix(), options="--resplit")
+    remedy = f"Their transcripts are missing or not validated. To use them anyway, with new splits, run {command}."
     return _noting_left_out(replace(listing, rows=rows.filter(~is_left)), rows.filter(is_left), remedy)
 
 
@@ -155,7 +164,7 @@ def _noting_left_out(listing: Listing, left: pl.DataFrame, remedy: str) -> Listi
     where = name_some(f"{rows:,} in {PurePosixPath(name).name}" for name, rows in counts.rows())
     entries = left.drop_nulls("id").select("id", "source_file", "source_row", split=pl.lit(_UNASSIGNED))
     listing = listing.with_strays(entries, "outside_splits", "the release puts this clip in no split")
-    message = f"{counted(left.height, 'clip')} that Common Voice puts in no split went unread: {where}."
+    message = f"kencorpus skipped {counted(left.height, 'clip')} that Common Voice puts in no split: {where}."
     return listing.noting("outside_splits", left.height, message, remedy, counts)
 
 
@@ -169,6 +178,7 @@ def _read_scripted(paths: dict[str, Path], root: Path, options: ReadOptions) -> 
     if not (unread := sorted(paths.keys() - names, key=lambda name: (name != _VALIDATED, name))):
         return listing
     left = pl.concat(_clip_ids(paths[name], root) for name in unread).unique("id", keep="first", maintain_order=True)
-    remedy = "To use every validated clip, name validated.tsv itself. The official held-out speakers stay held out."
+    first = paths[unread[0]].relative_to(root).as_posix()
+    remedy = _remedy_for_validated(first) if _VALIDATED in unread else remedy_to_read(first)
     left = left.join(listing.rows, on="id", how="anti", maintain_order="left")
-    return _noting_left_out(listing, left, remedy if _VALIDATED in unread else "Name a list itself to read that one.")
+    return _noting_left_out(listing, left, remedy)

@@ -23,7 +23,7 @@ _ADDRESS = re.compile(
 )
 # Some files are copied to disk under their own paths, so none may lead out of a folder.
 _HIDDEN_OR_OUTSIDE = re.compile(r"(^|[/\\])\.|^([/\\]|\w:)")
-_FORM = "Write it as hf://datasets/OWNER/NAME, then @REVISION and /FOLDER if wanted."
+_FORM = "Write it as hf://datasets/OWNER/NAME. You can add @REVISION and /FOLDER at the end."
 
 
 def read_hub(address: str, options: ReadOptions) -> Listing:
@@ -40,7 +40,7 @@ def read_hub(address: str, options: ReadOptions) -> Listing:
             list_files(dataset, commit, part)  # refuses a folder that does not exist
         raise InputError(
             f"{address} holds no parquet shards, and only those are read from the hub. "
-            "Check the path, or fetch the dataset with `hf download` and name its folder."
+            "Check the path, or download the dataset with `hf download` and name its folder as the source."
         )
     choice = choose_files(address, list(files), options)
     listing = _read_shards([files[name] for name in choice.shards], options)

@@ -12,7 +12,16 @@ from kencorpus.errors import InputError, counted
 from kencorpus.ledgers.split_names import split_of_path
 from kencorpus.reports import Finding
 from kencorpus.sources.inference.channels import channels_of
-from kencorpus.sources.listing import Listing, Reading, ReadOptions, as_rows, combine, encoding_notices, first_fault
+from kencorpus.sources.listing import (
+    THEN_BUILD,
+    Listing,
+    Reading,
+    ReadOptions,
+    as_rows,
+    combine,
+    encoding_notices,
+    first_fault,
+)
 from kencorpus.sources.paths import absent_files, locate
 from kencorpus.sources.tables.headers import seconds
 from kencorpus.sources.tables.tabular import read_lines
@@ -42,7 +51,7 @@ def kaldi_folders(root: Path, files: list[str]) -> list[Path]:
 
 def read_kaldi(root: Path, folders: list[Path], options: ReadOptions) -> Listing:
     if options.columns:
-        raise InputError(f"{root} is in Kaldi's layout, which has no columns to name. Leave out --column.")
+        raise InputError(f"{root} is in Kaldi's layout, which has no columns to name. Remove the option --column.")
     splits = _splits(root, folders)
     return _noting_commands(combine([_read_folder(_Folder(path, root), splits[path], folders) for path in folders]))
 
@@ -67,9 +76,9 @@ def _noting_commands(listing: Listing) -> Listing:
     unread = listing.rows.filter(note.str.starts_with(_NOT_RUN) | note.str.starts_with(_NOT_READ))
     message = (
         f"For {counted(unread.height, 'row')}, wav.scp gives a command or an archive in place of a file. "
-        "Commands are never run, so those rows have no audio."
+        "kencorpus does not run commands or read Kaldi archives, so those rows have no audio."
     )
-    remedy = "List the audio files themselves: FLAC, MP3, Opus and other formats need no converting first."
+    remedy = f"In wav.scp, write the path of each audio file. It may be FLAC, MP3, Opus or another format. {THEN_BUILD}"
     evidence = unread.select("id", "source_file", "source_row", "audio_note")
     return listing.noting("kaldi_pipeline", unread.height, message, remedy, evidence)
 
@@ -192,11 +201,11 @@ def _faults(has_segments: bool) -> list[pl.Expr]:
     entry = pl.col("wav.scp").str.slice(0, 300)
     return first_fault(
         (pl.col("fault").is_not_null(), "malformed_row", pl.col("fault")),
-        (bad_span, "malformed_row", "its segment is not a recording, a start and a later end"),
+        (bad_span, "malformed_row", "its line in segments must give a recording, a start and a later end"),
         (no_segment, "missing_audio", "segments has no line for it"),
         (entry.is_null(), "missing_audio", "wav.scp names no file for it"),
         (_IS_COMMAND, "missing_audio", _NOT_RUN + entry),
         (_IS_IN_ARCHIVE, "missing_audio", _NOT_READ + entry),
-        (pl.col("audio_file").is_null(), "missing_audio", pl.format("the file {} is absent", entry)),
+        (pl.col("audio_file").is_null(), "missing_audio", pl.format("the file {} was not found", entry)),
         (pl.col("channel_note").is_not_null(), "missing_audio", pl.col("channel_note")),
     )

@@ -105,7 +105,7 @@ def _tasks_of_short_rows(rows: Mapping[int, Mapping[str, str | None]], named: st
 
 
 def _short_results(regions: Mapping[str, list[Any]], boxes: Mapping[str, Any]) -> list[_Object]:
-    """Texts have lost their times, and are paired with the regions by order. That is safe only if they are as many."""
+    """Texts have no times here, so they are paired with the regions by order. The two counts must be equal."""
     results = [{"from_name": name, "value": value} for name, values in regions.items() for value in values]
     spans = max(regions.values(), key=len, default=[])
     for name, value in boxes.items():
@@ -126,7 +126,7 @@ def _refuse_unknown_columns(file: TextFile, tasks: Mapping[int, _Object]) -> Non
         if header and field != "text" and not (is_known or is_a_control):
             raise InputError(
                 f"{file.path} has no {field} called {header!r}. Its tasks have: {name_some(sorted(keys), 12)}. "
-                "Correct that option, or leave it out."
+                "Correct or remove that --column option."
             )
 
 
@@ -143,7 +143,9 @@ def _task_utterances(line: int, task: _Object, columns: Mapping[str, str]) -> It
     utterances = list(_region_utterances(clip, done[-1]["result"], columns.get("speaker"))) if done else []
     yield from utterances or [clip]
     for _ in done[:-1]:
-        yield clip._replace(fault="skipped_by_source", note="the task has a later annotation, or a ground truth")
+        yield clip._replace(
+            fault="skipped_by_source", note="another annotation of this task is newer, or is the ground truth"
+        )
 
 
 def _region_utterances(clip: Utterance, results: list[_Object], speakers: str | None) -> Iterator[Utterance]:
@@ -178,8 +180,8 @@ def _speaker(results: list[_Object], control: str | None) -> str | None:
 
 def _with_text(region: Utterance, texts: list[str] | str | None) -> Utterance:
     if texts is None:
-        return region.malformed("its texts and regions differ in number; export the project as JSON, which pairs them")
+        return region.malformed("it has different numbers of texts and regions; export the project as JSON")
     distinct = list(dict.fromkeys(filter(None, map(str.strip, [texts] if isinstance(texts, str) else texts))))
     if len(distinct) > 1:
-        return region.malformed("its text box has several entries; keep the one that was said")
+        return region.malformed("its text box has several entries; keep only the one that was spoken")
     return region._replace(text=distinct[0] if distinct else None)

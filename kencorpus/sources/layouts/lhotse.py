@@ -37,7 +37,7 @@ def lhotse_manifests(root: Path, files: list[str]) -> list[str]:
 
 def read_lhotse(root: Path, names: list[str], options: ReadOptions) -> Listing:
     if options.columns:
-        raise InputError(f"{root} holds Lhotse's manifests, with no columns to name. Leave out --column.")
+        raise InputError(f"{root} holds Lhotse's manifests, which have no columns to name. Remove the option --column.")
     recordings = Recordings(root, files_under(root))
     files = [with_audio(name, list(_utterances(root / name)), None, recordings) for name in names]
     listing = as_listing(files, has_channel_positions=True)
@@ -51,9 +51,11 @@ def _text(path: Path, first_bytes: int | None = None) -> str:
         with gzip.open(path) as file:
             content = file.read(first_bytes or MAX_TEXT_FILE_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} is cut short or damaged ({error}). Fetch it again, or move it away.") from error
+        raise InputError(
+            f"{path} is cut short or damaged ({error}). Download it again, or move it out of the source."
+        ) from error
     if len(content) > MAX_TEXT_FILE_BYTES:
-        raise InputError(f"{path} unpacks to over the 2 GB limit for a text file. Split it into several.")
+        raise InputError(f"{path} is over 2 GB when unpacked, which is too large. Split it into several files.")
     return content.decode(errors="replace")
 
 
@@ -71,7 +73,7 @@ def _utterances(path: Path) -> Iterator[Utterance]:
                 found = [_utterance(number, each, recording, value) for each in value["supervisions"]]
             yield from found or [Utterance(number, id=str(value["id"]))]
         except (LookupError, TypeError, ValueError, AttributeError):
-            yield Utterance(number).malformed("it is not a supervision, or a cut of one recording")
+            yield Utterance(number).malformed("it is neither a supervision nor a cut of one recording")
 
 
 def _objects(path: Path) -> Iterator[tuple[int, Any]]:

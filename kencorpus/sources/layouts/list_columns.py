@@ -131,8 +131,12 @@ def header_notices(table: Table, named: Mapping[str, str]) -> list[Finding]:
         return []
     in_order = sorted(table.columns.items(), key=lambda pair: pair[1])
     reading = ", ".join(f"{header} as {field}" for field, header in in_order)
-    message = f"{table.path.name} has no header, so its columns were read: {reading}."
-    return [notice("no_header", 1, message, "If that is wrong, name them by number, as in --column text=2.")]
+    message = f"{table.path.name} has no header, so kencorpus guessed its columns. It read column {reading}."
+    remedy = (
+        "To confirm the columns, or to correct them by changing the numbers, "
+        f"run `kencorpus build SOURCE -o OUT {naming(**dict(in_order))}`."
+    )
+    return [notice("no_header", 1, message, remedy)]
 
 
 def _refuse_drafts(table: Table) -> None:
@@ -140,7 +144,7 @@ def _refuse_drafts(table: Table) -> None:
     texts = [header for header in text_headers(table.frame.columns) if header != "label"]
     if len(texts) > 1:
         choices = " or ".join(naming(text=header) for header in texts)
-        raise InputError(f"{table.path} has several texts, and one may be a draft. Choose {choices}.")
+        raise InputError(f"{table.path} has several columns of text, and one may be a draft. Add {choices}.")
 
 
 def _names_files(values: pl.Series, path: Path) -> bool:
@@ -203,7 +207,7 @@ def _with_fairseq_words(table: Table, kinds: Mapping[str, str]) -> Table | None:
     if table.malformed or len(lines) < rows or any(map(str.strip, lines[rows:])):
         raise InputError(
             f"{table.path} lists {counted(rows, 'clip')}, and {words_file.name} has {counted(len(lines), 'line')}. "
-            "Give each clip one line in both: its file and length in the first, and its words in the second."
+            "Each clip needs one line in each file: its path and length in the first, and its transcript in the second."
         )
     words = pl.Series(words_file.name, lines[:rows])
     if words_file.suffix == ".ltr":
@@ -229,11 +233,13 @@ def _text_column(table: Table, kinds: Mapping[str, ValueKind]) -> str:
         return headers[0]
     if not headers:
         raise NoTextColumn(
-            f"{table.path} has no header, and no column of words. Add one. If its rows are a file and its length, "
-            f"as fairseq's are, put each row's words on a line of {table.path.stem}.wrd."
+            f"{table.path} has no header and no column of transcripts. Add such a column. If it is a fairseq list, "
+            f"with a file and a length in each row, put the transcripts in {table.path.stem}.wrd, one on each line."
         )
     choices = " or ".join(f"{naming(text=name)} ({frame[name].drop_nulls()[0]!r:.40})" for name in headers[:4])
-    raise NoTextColumn(f"{table.path} has no header, and which column is the text is not clear. Choose {choices}.")
+    raise NoTextColumn(
+        f"{table.path} has no header, and it is not clear which column has the transcripts. Add {choices}."
+    )
 
 
 def _repeats(values: pl.Series) -> bool:
@@ -262,7 +268,7 @@ def _advice_on_columns(path: Path, headers: list[str], named: Mapping[str, str],
         return "A list needs a column of audio files and one of text, under a header such as audio,text."
     found = match_columns(frame.columns, fields_with(named))
     if wrong := [field for field, header in named.items() if header and field not in {*found, "audio", "text"}]:
-        return f"Correct or leave out {naming(**{wrong[0]: named[wrong[0]]})}."
+        return f"Correct or remove the option {naming(**{wrong[0]: named[wrong[0]]})}."
     taken = [header for field, header in found.items() if field != "id"]
     kinds = {values.name: kind_of(values) for values in frame if values.name not in taken}
     likely = {}
@@ -274,9 +280,9 @@ def _advice_on_columns(path: Path, headers: list[str], named: Mapping[str, str],
         wordy = _of_kind(kinds, "text") or _of_kind(kinds, "word", "path")
         likely["text"] = next((name for name in wordy if name != likely.get("audio")), "")
     if lacking := [field for field, header in likely.items() if not header]:
-        holds = "names of audio files that are beside it" if lacking[0] == "audio" else "words"
+        holds = "the names of audio files in its folder" if lacking[0] == "audio" else "words"
         return f"None of them holds {holds}. Add such a column, or name one with --column {lacking[0]}=NAME."
-    return f"Name the right ones, as in {naming(**likely)}, or with columns={{...}} in Python."
+    return f"Name the right columns, as in {naming(**likely)}, or with columns={{...}} in Python."
 
 
 def _share_recordings(rows: pl.DataFrame) -> bool:
@@ -308,14 +314,18 @@ def _unused_times(table: Table, rows: pl.DataFrame, were_probed: bool) -> list[F
         ranges = [values.name for values in free if values.str.contains(_TWO_TIMES).sum() > len(values) / 2]
         if hinted or ranges or len(numbers) > 1:
             raise InputError(
-                f"Rows of {table.path} share recordings, and it is not clear where each starts and ends. Times may be "
-                f"in: {name_some(dict.fromkeys(numbers + ranges))}. {_advice_on_times(table, numbers, rows['file'])} "
-                f"If each row is a whole file, add {naming(start='')}."
+                f"Several rows of {table.path} name the same audio file, and it is not clear where each row starts and "
+                f"ends. The times may be in these columns: {name_some(dict.fromkeys(numbers + ranges))}. "
+                f"{_advice_on_times(table, numbers, rows['file'])} "
+                f"If each row is a whole file, add {naming(start='')} (with nothing after the = sign)."
             )
     if not hinted or were_probed:
         return []
-    message = f"The times under {name_some(hinted)} in {table.path.name} were not used: each row is a whole file."
-    remedy = "To cut by them, write them in seconds and add --column start=NAME --column end=NAME."
+    message = f"The times under {name_some(hinted)} in {table.path.name} were not used, so each clip is a whole file."
+    remedy = (
+        "To cut the audio at these times, write them in seconds, in two columns called start and end. "
+        "Then run `kencorpus build SOURCE -o OUT --column start=start --column end=end`."
+    )
     return [notice("unused_times", len(hinted), message, remedy)]
 
 

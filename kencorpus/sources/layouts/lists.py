@@ -17,6 +17,7 @@ from kencorpus.sources.inference.columns import TEXT_FILE, with_found_columns
 from kencorpus.sources.layouts import list_columns
 from kencorpus.sources.listing import (
     LINE_BREAK,
+    THEN_BUILD,
     Listing,
     Reading,
     ReadOptions,
@@ -35,7 +36,7 @@ _MANIFEST_ONLY = ("lang", "target_lang", "prompt_mode", "label_policy", "audio_f
 def read_list(
     path: Path, root: Path, options: ReadOptions, *, quoted: bool = True, cells: pl.DataFrame | None = None
 ) -> Listing:
-    """`cells` stand for the file's content, if the list is a table in memory."""
+    """`cells` are used in place of the file's content, if the list is a table in memory."""
     named = options.named
     listed, files = list_columns.choose_audio_column(list_columns.read_columns(path, named, quoted, cells), named)
     table = _with_texts_of_files(listed)
@@ -59,9 +60,13 @@ def read_list(
     faults = first_fault(
         (_marked_to_skip(table), "skipped_by_source", None),
         rejection(values["decision"]),
-        (pl.col("is_bad"), "malformed_row", "its times are not a span in seconds"),
+        (pl.col("is_bad"), "malformed_row", "its start and end must be times in seconds, with the start first"),
         (pl.col("audio").is_null(), "missing_audio", "the row names no file"),
-        (pl.col("audio_file").is_null(), "missing_audio", "the file " + pl.col("audio").str.head(300) + " is absent"),
+        (
+            pl.col("audio_file").is_null(),
+            "missing_audio",
+            "the file " + pl.col("audio").str.head(300) + " was not found",
+        ),
         (pl.col("channel_note").is_not_null(), "missing_audio", pl.col("channel_note")),
     )
     rows = as_rows(rows.with_columns(faults), frame.select(frame[header] for header in _unused_columns(table)))
@@ -77,9 +82,10 @@ def read_list(
 def noting_unlisted_audio(listing: Listing, root: Path, files: Sequence[str]) -> Listing:
     listed = set(listing.rows["audio_file"].drop_nulls())
     unlisted = [name for name in files if is_audio_name(name) and str(root / name) not in listed]
-    message = f"No list names {counted(len(unlisted), 'audio file')} in the folder: {name_some(unlisted, 3)}."
+    message = f"The folder has {counted(len(unlisted), 'audio file')} that no row names: {name_some(unlisted, 3)}."
+    remedy = f"To use such a file, add a transcript for it to the source. {THEN_BUILD}"
     evidence = pl.DataFrame({"file": unlisted}, schema={"file": pl.String})
-    return listing.noting("unlisted_audio", len(unlisted), message, "List them to include them.", evidence)
+    return listing.noting("unlisted_audio", len(unlisted), message, remedy, evidence)
 
 
 def _channels(names: pl.Series, files: pl.Series, named: Mapping[str, str]) -> pl.DataFrame:
@@ -97,8 +103,8 @@ def _with_texts_of_files(table: Table) -> Table:
     if sum(map(bool, files)) <= names.count() / 2:
         absent = next(name for name, file in zip(names, files, strict=True) if name and not file)
         raise InputError(
-            f"{table.path} names text files that are not here, such as {absent:.200}. "
-            "Put them where it says, from its own folder, or write each clip's words in their place."
+            f"{table.path} names text files that were not found, such as {absent:.200}. "
+            "Put the files at those paths, starting from the list's folder, or write the transcripts in the list."
         )
     texts = [_words_in(Path(file)) if file else name for name, file in zip(names, files, strict=True)]
     return replace(table, frame=table.frame.with_columns(pl.Series(table.columns["text"], texts, pl.String)))
@@ -162,4 +168,4 @@ def _with_earlier_removals(listing: Listing, manifest: Path) -> Listing:
     if not build or not about or about.split == TRAIN:
         return listing
     rows = build.removals(about.split).with_columns(split=pl.lit(about.split), before="reason")
-    return listing.with_strays(rows, REMOVED_EARLIER, "the build that this one was made from had left it out")
+    return listing.with_strays(rows, REMOVED_EARLIER, "it was dropped from the build that is this build's source")

@@ -32,7 +32,7 @@ from kencorpus.sources.tables.tabular import NoHeader, Table, has_header, read_t
 _FESTIVAL_PROMPT = re.compile(r'\(\s*([^\s"()]+)\s*"(.*)"\s*\)')
 
 _FIELDS = ("text", "speaker", "gender", "language", "split")
-_NAME_THE_COLUMNS = "Name them with --column start=NAME --column end=NAME --column text=NAME."
+_NAME_THE_COLUMNS = "Name the columns with --column start=NAME --column end=NAME --column text=NAME."
 _AUDACITY_LABEL = re.compile(r"(\d+[.,]\d+)\s+(\d+[.,]\d+)(?:\s+(.*))?")
 _TIME_MARK = re.compile(r"\[(\d+\.\d+)\]")
 _SAMPLE_RANGE = re.compile(r"0 \d{4,} (?=\D)")  # as in TIMIT
@@ -96,7 +96,9 @@ def table_utterances(file: TextFile) -> list[Utterance]:
     utterances = [Utterance(line).malformed(fault) for line, fault, _ in table.malformed]
     for utterance in (Utterance(**row, column=table.columns["text"]) for row in rows):
         is_span = None not in (utterance.start, utterance.end)
-        utterances.append(utterance if is_span else utterance.malformed("its times are not a span"))
+        utterances.append(
+            utterance if is_span else utterance.malformed("its start or its end is missing, or is not a time")
+        )
     return utterances
 
 
@@ -114,7 +116,7 @@ def json_utterances(file: TextFile) -> list[Utterance]:
         field: key for field, key in match_columns(list(cells), fields_with(file.columns)).items() if field in _FIELDS
     }
     if missing := [header for field, header in file.columns.items() if header and field not in keys]:
-        return [Utterance(1).malformed(f"the file has no {missing[0]!r} to read, only: {name_some(cells)}")]
+        return [Utterance(1).malformed(f"the file has no key {missing[0]!r}, only: {name_some(cells)}")]
     known = {field: cells[key] or None for field, key in keys.items()}
     return [Utterance(1, column=keys.get("text"))._replace(**known)]  # type: ignore[arg-type]
 
@@ -143,7 +145,9 @@ def listed_utterances(line_format: str, file: TextFile) -> Iterator[Utterance]:
     utterances = [read(number, line) or Utterance(number) for number, line in numbered]
     for utterance in _without_titles(utterances, file.recordings):
         if utterance.recording is None:
-            yield utterance.malformed(f"the other lines are {line_format.removeprefix('lines of ')}, and it is not")
+            yield utterance.malformed(
+                f"it is not in the format of the other lines ({line_format.removeprefix('lines of ')})"
+            )
         else:
             yield utterance._replace(id=id_of(utterance.recording))
 
@@ -157,7 +161,9 @@ def nchlt_utterances(file: TextFile) -> list[Utterance]:
     try:
         corpus = ElementTree.fromstring("\n".join(file.lines).strip())
     except ElementTree.ParseError as error:
-        raise InputError(f"{file.path} is cut short or damaged ({error}). Fetch it again, or move it away.") from error
+        raise InputError(
+            f"{file.path} is cut short or damaged ({error}). Download it again, or move it out of the source."
+        ) from error
     recordings = [(speaker, each) for speaker in corpus.iter("speaker") for each in speaker.iter("recording")]
     return [
         Utterance(
@@ -186,7 +192,7 @@ def _is_in_milliseconds(table: Table, ends: pl.Series, audio: str | None) -> boo
 
 def _audacity_label(number: int, label: re.Match[str] | None) -> Utterance:
     if not label:
-        return Utterance(number).malformed("it is not a start, an end and text, as the other lines are")
+        return Utterance(number).malformed("it does not have a start, an end and text, as the other lines do")
     start, end = (float(time.replace(",", ".")) for time in label.group(1, 2))
     utterance = Utterance(number, label[3], start=start, end=end)
     if "\t" in str(label[3]):
@@ -214,9 +220,9 @@ def _whole_file(lines: list[str], name: str) -> Utterance:
     text = LINE_BREAK.join(lines)
     is_timed = len(lines) > 1 and sum(bool(_CLOCK_LINE.fullmatch(line)) for line in lines) >= max(2, len(lines) / 3)
     if is_timed or _MARKUP.match(text) or AUDIO_NAME.search(text) or any(map(_DATA.search, lines)):
-        return Utterance(1).malformed("the file holds markup, times or other data, and not plain words")
+        return Utterance(1).malformed("the file holds markup, times or other data in place of plain words")
     if structure := structure_in(text):
-        return Utterance(1).malformed(f"the file holds {structure}, and not only words")
+        return Utterance(1).malformed(f"the file holds {structure} as well as words")
     return Utterance(1, text)
 
 

@@ -17,7 +17,16 @@ from kencorpus.ledgers.split_names import split_of_path
 from kencorpus.sources.inference.columns import kind_of, with_found_columns
 from kencorpus.sources.inference.languages import languages_of_paths
 from kencorpus.sources.layouts.anv import is_side_file, join_side_files
-from kencorpus.sources.listing import Listing, Reading, ReadOptions, as_rows, combine, first_fault, rejection
+from kencorpus.sources.listing import (
+    THEN_BUILD,
+    Listing,
+    Reading,
+    ReadOptions,
+    as_rows,
+    combine,
+    first_fault,
+    rejection,
+)
 from kencorpus.sources.paths import files_under
 from kencorpus.sources.tables import parquet_columns
 from kencorpus.sources.tables.headers import field_values, fields_with, file_stem, match_columns, naming, plain_fields
@@ -53,10 +62,10 @@ class ChosenFiles:
     def noting_unread(self, listing: Listing) -> Listing:
         count = self.other_languages.total()
         languages = name_some(sorted(self.other_languages))
-        message = f"{counted(count, 'shard')} of other languages went unread: {languages}."
+        message = f"kencorpus skipped {counted(count, 'shard')} in other languages: {languages}."
         listing = _noting_missing_shards(listing.noting("other_languages", count, message), self.in_language)
         unopened = len(self.in_language) - len(self.shards)
-        message = f"Only {len(self.shards):,} of the {len(self.in_language):,} shards were opened, and no CSV file."
+        message = f"The dry run opened {len(self.shards):,} of {len(self.in_language):,} shards, and no CSV file."
         return listing.noting("shards_sampled", unopened, message)
 
 
@@ -69,7 +78,8 @@ def choose_files(source: object, files: list[str], options: ReadOptions) -> Chos
     if not (shards := [name for name in files if is_shard(name) and name not in others]):
         raise InputError(
             f"{source} has no {' or '.join(wanted)} shards, only {name_some(sorted(set(others.values())), 10)}. "
-            "Check --language. If its folders are not languages, add --column language=."
+            "Check --language. If its folders are not languages, "
+            "add --column language= (with nothing after the = sign)."
         )
     # CSV files are in `files/`, beside the `audios/` that holds their shards.
     beside_others = {name.rpartition("audios/")[0] for name in others}
@@ -117,8 +127,9 @@ def _noting_missing_shards(listing: Listing, names: Collection[str]) -> Listing:
     short = {
         f"{count} of {total} for {start}": total - count for (start, total), count in series.items() if count < total
     }
-    message = f"Some shards are not here: there are {name_some(short)}."
-    return listing.noting("missing_shards", sum(short.values()), message, "Download the rest to include them.")
+    message = f"Some shards are missing. The source has only {name_some(short)}."
+    remedy = f"Download the missing shards. {THEN_BUILD}"
+    return listing.noting("missing_shards", sum(short.values()), message, remedy)
 
 
 def shard_rows(shard: Any, location: str, options: ReadOptions) -> tuple[pl.DataFrame, Reading]:
@@ -127,7 +138,7 @@ def shard_rows(shard: Any, location: str, options: ReadOptions) -> tuple[pl.Data
         raise _no_column("audio", location, schema)
     audio, audio_column = found
     if unused := [field for field in ("start", "end", "offset", "channel") if field in options.columns]:
-        raise InputError(f"Each row of {location} is read as a whole clip. Leave out --column {unused[0]}.")
+        raise InputError(f"Each row of {location} is read as a whole clip. Remove the option --column {unused[0]}.")
     scalars = [field.name for field in schema if field.name != audio and parquet_columns.is_scalar(field.type)]
     named = {field: header for field, header in options.named.items() if field != "audio"}
     wrapped = [field.name for field in schema if parquet_columns.is_list_of_texts(field.type)]
@@ -164,5 +175,5 @@ def _no_column(field: str, location: str, schema: Any, *likely: str) -> InputErr
     advice = naming(**{field: likely[0] if likely else "NAME"})
     return InputError(
         f"{location} has no column for {field}. Its columns are: {', '.join(schema.names)}. "
-        f"Name the right one, as in {advice}, or with columns={{...}} in Python."
+        f"Name the right column, as in {advice}, or with columns={{...}} in Python."
     )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from kencorpus.errors import InputError
 from kencorpus.sources.listing import LINE_BREAK, TextFile, Utterance
 
-# A line with an arrow, or one that has two times and has lost it.
+# A line with an arrow, or a line with two times whose arrow is missing.
 _CUE_TIMING = re.compile(r"-->|^\d+:\d\d[\d:,.]+\W+\d+:\d\d:\d\d[,.]\d+$")
 # Only these tags are styles. A marker such as <unk> is left for the label policy.
 _STYLE = re.compile(r"</?(?:[biuscv]|lang|ruby|rt|font|span)(?:[.\s][^<>]*)?>|\{\\[^{}]*\}|\{/?[biu]\}", re.IGNORECASE)
@@ -62,8 +62,9 @@ def _refuse_mapped_times(file: TextFile) -> None:
     maps = {frozenset(_MAPPED_TIME.findall(line)) for line in file.lines if line.startswith("X-TIMESTAMP-MAP")}
     if len(maps) > 1 or any(dict(each).get("LOCAL", "").strip("0:.") for each in maps):
         raise InputError(
-            f"{file.path} moves its times with X-TIMESTAMP-MAP, so it is not clear where they lie in the audio. "
-            "Make its times count from the audio's start and delete those lines, or move it away."
+            f"{file.path} moves its times with X-TIMESTAMP-MAP, so it is not clear where its cues are in the audio. "
+            "Change the times so that 0 is the start of the audio and delete those lines, "
+            "or move the file out of the source."
         )
 
 
@@ -79,7 +80,9 @@ def _cues(file: TextFile, captions: Callable[[list[str], bool], Any]) -> Iterato
     numbers, lines = _single_spaced(file.lines)
     starts = [index for index, line in enumerate(lines) if _CUE_TIMING.search(line)]
     if not starts and any(lines[1:]) and not "".join(lines).startswith("WEBVTT"):
-        raise InputError(f"{file.path} has no times such as 00:00:01,000 --> 00:00:02,500. Mend it, or move it away.")
+        raise InputError(
+            f"{file.path} has no times such as 00:00:01,000 --> 00:00:02,500. Fix it, or move it out of the source."
+        )
     language = _LANGUAGE.search("\n".join(lines[: min(starts, default=0)]))
     for start, end in pairwise([*starts, len(lines)]):
         utterance = Utterance(numbers[start], language=language and language[1])

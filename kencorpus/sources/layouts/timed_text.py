@@ -99,7 +99,7 @@ def stm_utterances(file: TextFile) -> Iterator[Utterance]:
         side = f"{id_of(str(utterance.recording))}-{utterance.channel}"
         yield utterance._replace(recording=side, channel=None) if side in file.recordings else utterance
     for number in malformed:
-        yield Utterance(number).malformed("it is not a recording, a channel, a speaker, two times and words")
+        yield Utterance(number).malformed("it must have a recording, a channel, a speaker, two times and text")
 
 
 def textgrid_utterances(file: TextFile) -> list[Utterance]:
@@ -110,7 +110,8 @@ def textgrid_utterances(file: TextFile) -> list[Utterance]:
     text = _TEXTGRID_COMMENTS.sub("", "".join(f"{line.strip()}\n" for line in file.lines if line.strip()))
     text = _EXPONENT.sub(lambda found: f"{float(found[0]):f}", text)
     damaged = InputError(
-        f"{file.path} is cut short or is no TextGrid. Save it from Praat as a text file, or move it away."
+        f"{file.path} is cut short or is not a TextGrid. Save it from Praat as a text file, "
+        "or move it out of the source."
     )
     try:
         grid = parseTextgridStr('"ooTextFile short"\n"TextGrid"\n\n' + text.split("\n", 2)[2], True)
@@ -138,7 +139,7 @@ def elan_utterances(file: TextFile) -> list[Utterance]:
         return list(_elan_annotations(ElementTree.fromstring("\n".join(file.lines).strip()), file))
     except (ElementTree.ParseError, KeyError, ValueError) as error:
         raise InputError(
-            f"{file.path} is cut short or damaged ({error}). Save it from ELAN, or move it away."
+            f"{file.path} is cut short or damaged ({error}). Save it again from ELAN, or move it out of the source."
         ) from error
 
 
@@ -152,7 +153,8 @@ def _start_of_audio(file: TextFile, first: float, last: float) -> float:
         return 0.0
     raise InputError(
         f"{file.path} runs from {first:g} to {last:g} s and its audio lasts {length:.2f} s, so it is not clear where "
-        "its times lie in the audio. Change it in Praat so that 0 is the audio's start and its own, or move it away."
+        "its intervals are in the audio. In Praat, shift its times so that it starts at 0, where the audio starts. "
+        "Or move it out of the source."
     )
 
 
@@ -188,7 +190,7 @@ def _stm_utterance(segment: Segment) -> Utterance:
     if segment.is_ignored:
         return utterance._replace(speaker=None, fault="skipped_by_source", note="the STM file marks it to be ignored")
     if _ALTERNATIVES.search(segment.text):
-        return utterance.malformed("it offers several wordings in braces; keep the one that was said")
+        return utterance.malformed("it has several wordings in braces; keep only the one that was spoken")
     return utterance
 
 
@@ -217,7 +219,7 @@ def _elan_annotations(document: Element, file: TextFile) -> Iterator[Utterance]:
                 tier=tier.attrib["TIER_ID"],
             )
             is_timed = utterance.start is not None and utterance.end is not None
-            yield utterance if is_timed else utterance.malformed("the annotation is not aligned in time")
+            yield utterance if is_timed else utterance.malformed("the annotation has no start or end time")
 
 
 def _elan_media(document: Element, file: TextFile) -> tuple[str | None, float]:

@@ -32,11 +32,12 @@ _SAMPLE_LENGTH = 30
 
 # Formats that are not read, and how to get one that is.
 _UNREAD = {
-    ".cha": "CHAT, which is not read. Convert each to .eaf with CLAN's chat2elan, or import it into ELAN",
-    ".trs": "Transcriber's format, which is not read. Export each from Transcriber as .stm, or import it into ELAN",
-    ".exb": "EXMARaLDA's format, which is not read. Export each as .eaf or .TextGrid",
+    ".cha": "CHAT, which is not supported. Convert each file to .eaf with CLAN's chat2elan, or import it into ELAN",
+    ".trs": "Transcriber's format, which is not supported. Export each file as .stm, or import it into ELAN",
+    ".exb": "EXMARaLDA's format, which is not supported. Export each file as .eaf or .TextGrid",
     **dict.fromkeys(
-        (".ass", ".ssa", ".sbv", ".lrc", ".smi", ".ttml", ".dfxp"), "a format that is not read. Save each as .srt"
+        (".ass", ".ssa", ".sbv", ".lrc", ".smi", ".ttml", ".dfxp"),
+        "a format that is not supported. Save each file as .srt",
     ),
 }
 _NAMED_AS_TEXT = re.compile(r"text|trans|prompt|word|sentence|\.(?:lab|wrd)$", re.IGNORECASE)
@@ -72,8 +73,8 @@ def _refuse_other_columns(picked: list[TranscriptKind], options: ReadOptions) ->
     for name, value in options.columns.items():
         if name != "text" and (name, value) != ("speaker", SPEAKERS_FOLDER):
             raise InputError(
-                f"The transcripts in {picked[0].recordings.root} are in no table, so there is no column {value!r}. "
-                "Leave that option out. Where each speaker has a folder, give --column speaker=folder."
+                f"The transcripts in {picked[0].recordings.root} are not in a table, so there is no column {value!r}. "
+                "Remove that option. If each speaker has a folder, add --column speaker=folder."
             )
 
 
@@ -113,10 +114,10 @@ def _pick_kinds(kinds: list[TranscriptKind], options: ReadOptions) -> tuple[list
         _refuse_unread_formats(kinds, [])
         cause = next((f" {kind.first.note}" for kind in usable or kinds if kind.first.note), "")
         if not cause and not choice:
-            cause = f" If they hold numbers that were said, add --column {shell_quote(f'text={kinds[0].name}')}."
+            cause = f" If they hold spoken numbers, add --column {shell_quote(f'text={kinds[0].name}')}."
         tried = name_some(kind.name for kind in usable or kinds)
         raise InputError(
-            f"The files tried in {kinds[0].recordings.root} ({tried}) hold no words that can be read.{cause} "
+            f"kencorpus found no transcripts in the {tried} files of {kinds[0].recordings.root}.{cause} "
             f"{HOW_TO_ADD_TEXT}"
         )
     if not named:
@@ -145,7 +146,7 @@ def _refuse_lists_of_names(kinds: list[TranscriptKind]) -> None:
                 option = shell_quote(f"text={kind.name}")
                 raise InputError(
                     f"{kind.recordings.root / kind.files[0].name} has no header, and its words may be speakers' names, "
-                    f"such as {kind.sample!r:.40}. If they are what is said, add --column {option}. "
+                    f"such as {kind.sample!r:.40}. If they are the transcripts, add --column {option}. "
                     f"If not, add the transcripts. {HOW_TO_ADD_TEXT}"
                 )
 
@@ -170,7 +171,7 @@ def _how_to_choose(samples: Mapping[str, str | None], prefix: str = "") -> str:
     starts = {name: " ".join((text or "").split())[:_SAMPLE_LENGTH] for name, text in samples.items()}
     shown = name_some((f'{name} ("{start}")' for name, start in starts.items()), 12)
     option = f"text={prefix}{next(iter(samples))}"
-    return f"{shown}. Name the one that holds what is said, as in --column {shell_quote(option)}"
+    return f"{shown}. Choose the one that has the spoken words, as in --column {shell_quote(option)}"
 
 
 def _refuse_competing_kinds(kinds: list[TranscriptKind]) -> None:
@@ -182,7 +183,7 @@ def _refuse_competing_kinds(kinds: list[TranscriptKind]) -> None:
     are_unknown = any(kind.format == BESIDE and not (kind.name in _PLAIN or kind.language) for kind in kinds)
     if len(kinds) > 1 and (overlap or are_unknown or len(places) < len(lists)):
         choices = _how_to_choose({kind.name: kind.sample for kind in kinds})
-        several = "" if overlap else " To read several, name them all, with commas between."
+        several = "" if overlap else " To read several kinds, separate their names with commas."
         raise InputError(f"{kinds[0].recordings.root} has several kinds of transcript: {choices}.{several}")
 
 
@@ -209,7 +210,7 @@ def _pick_tiers(
         tiers = []
     if not tiers:
         problem = "has several tiers" if choice is None else f"has no tier {choice!r} with words. Its tiers are"
-        several = " If each speaker has a tier, name them all, with commas between." if len(samples) > 1 else ""
+        several = " If each speaker has a tier, name all those tiers, separated by commas." if len(samples) > 1 else ""
         raise InputError(f"{root} {problem}: {_how_to_choose(samples, prefix)}.{several}")
     # Tiers that are chosen together are speakers, unless no file has two of them.
     plain = [tier for tier in tiers if kinds[tier] == tier]

@@ -82,7 +82,7 @@ def as_listing(files: Sequence[TranscriptFile], *, has_channel_positions: bool =
         file_split=pl.col("source_file").replace_strict(_splits(files), return_dtype=pl.String),
     )
     miscoded = [file for file in files if not file.encoding.startswith("utf-")]
-    others = f" (like {len(miscoded) - 1:,} more)" if len(miscoded) > 1 else ""
+    others = f" (and {len(miscoded) - 1:,} more)" if len(miscoded) > 1 else ""
     notices = encoding_notices(miscoded[0].encoding, miscoded[0].name + others) if miscoded else []
     return Listing(as_rows(rows), tuple(notices))
 
@@ -107,7 +107,7 @@ def _stem(name: str) -> str:
 
 def _with_faults(rows: pl.DataFrame) -> pl.DataFrame:
     named = "there is no audio file, or more than one, named " + pl.col("recording").str.head(300)
-    absent = pl.coalesce("note", named, pl.lit("there is no audio file, or more than one, of this file's name"))
+    absent = pl.coalesce("note", named, pl.lit("there is no audio file, or more than one, with this file's name"))
     faults = first_fault(
         *((pl.col("fault") == reason, reason, pl.col("note")) for reason in rows["fault"].drop_nulls().unique()),
         (pl.col("end") <= pl.col("start"), "malformed_row", "it does not end after it starts"),
@@ -169,7 +169,9 @@ def _with_folder_speakers(listing: Listing, options: ReadOptions) -> Listing:
     if options.columns.get("speaker") == SPEAKERS_FOLDER:
         speakers = files.replace_strict(_speakers_folders(files), default=None, return_dtype=pl.String)
         if not speakers.count():
-            raise InputError("The recordings are not in a folder for each speaker. Leave out --column speaker=folder.")
+            raise InputError(
+                "The audio is not in one folder for each speaker. Remove the option --column speaker=folder."
+            )
     else:
         # LibriSpeech's `19/198/19-198-0000.flac` names its speaker twice.
         speakers = files.str.extract(_SPEAKER_IN_LIBRISPEECH)

@@ -76,11 +76,14 @@ def find_audio(frame: Frame, named: str | None) -> AudioCells | None:
         some = _some_cells(cells, is_meant)
         kinds = set(map(_kind, some))
         if any(type(cell).__name__ == "AudioDecoder" for cell in some):
-            raise InputError(f"The column {name!r} holds decoders. Pass the dataset itself, or .select(...) of it.")
+            raise InputError(
+                f"The column {name!r} holds AudioDecoder objects, which cannot be read. "
+                "Pass the dataset itself, or a part of it made with dataset.select(...)."
+            )
         if "bare samples" in kinds and is_meant and not rates:
             raise InputError(
-                f"The column {name!r} holds samples, and nothing gives their sampling rate. Add a column "
-                "sampling_rate, or make each cell a dict of array and sampling_rate."
+                f"The column {name!r} holds audio samples, but the table does not give their sampling rate. Add a "
+                "column called sampling_rate, or make each cell a dict with the keys array and sampling_rate."
             )
         if kinds & {"bytes", "samples"} or ("bare samples" in kinds and is_meant):
             return AudioCells(name, cells, frame.columns[rates] if rates else None)
@@ -106,8 +109,8 @@ def _some_cells(cells: Any, may_be_audio: bool) -> list[Any]:
         return list(
             islice((cell for cell in filled if not is_missing(cell) and _kind(cell) != "path"), _CELLS_LOOKED_AT)
         )
-    telling = _part(cells, "bytes") if _has(cells, "bytes") else cells
-    rows = np.flatnonzero(telling.is_valid().to_numpy(zero_copy_only=False))[:_CELLS_LOOKED_AT]
+    content = _part(cells, "bytes") if _has(cells, "bytes") else cells
+    rows = np.flatnonzero(content.is_valid().to_numpy(zero_copy_only=False))[:_CELLS_LOOKED_AT]
     found = [_plain(cells[row]) for row in rows]
     return [cell for cell in found if may_be_audio or not isinstance(cell, str)]
 

@@ -157,8 +157,8 @@ def _of_pandas(table: Any) -> Frame:
 def _of_dataset(dataset: Any) -> Frame:
     if dataset.format["type"] == "custom":
         raise InputError(
-            "The dataset has a transform, which would not be applied. "
-            "Apply it with .map(...), or leave it out with .with_format(None)."
+            "The dataset has a transform, and kencorpus does not apply transforms. "
+            "Apply it first with dataset.map(...), or remove it with dataset.with_format(None)."
         )
     # `datasets` has no public name for the indices. Its public ways to apply them copy the audio.
     indices = dataset._indices
@@ -174,7 +174,7 @@ def _of_dataset(dataset: Any) -> Frame:
 def _of_rows(rows: Sequence[Any]) -> Frame:
     for place, row in enumerate(rows):
         if not isinstance(row, Mapping):
-            raise InputError(f"Row {place} of the list is {row!r:.60}, and not a dict as the first is. Remove it.")
+            raise InputError(f"Row {place} of the list is {row!r:.60}, but every row must be a dict. Remove it.")
     keys = list(dict.fromkeys(key for row in rows for key in row))
     return Frame(_named(keys, [[row.get(key) for row in rows] for key in keys]))
 
@@ -183,8 +183,8 @@ def _of_columns(columns: Mapping[Any, Any]) -> Frame:
     are_columns = all(hasattr(each, "__len__") and not isinstance(each, str | Mapping) for each in columns.values())
     if not are_columns or len(set(map(len, columns.values()))) > 1:
         raise InputError(
-            "A dict must hold a table for each split, or columns of one length. Put a single row in a list. "
-            "For a streamed dataset, name it as hf://datasets/OWNER/NAME."
+            "A dict must hold a table for each split, or columns of equal length. If it is a single row, put it in a "
+            "list. For a streamed dataset, name it as hf://datasets/OWNER/NAME."
         )
     return Frame(_named(list(columns), [list(values) for values in columns.values()]))
 

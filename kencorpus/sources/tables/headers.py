@@ -79,7 +79,7 @@ def text_headers(headers: Sequence[str]) -> list[str]:
 def fields_with(columns: Mapping[str, str]) -> Fields:
     """FIELDS, with the user's headers in place of the usual ones. A blank header gives its field no column."""
     if unknown := [name for name in columns if name not in FIELDS]:
-        raise InputError(f"There is no field {unknown[0]!r} to name a column for. Choose from: {', '.join(FIELDS)}.")
+        raise InputError(f"There is no field {unknown[0]!r}. You can name a column for: {', '.join(FIELDS)}.")
     taken = {header.casefold() for header in columns.values()}
     usual: dict[str, Sequence[str]] = {
         name: [header for header in headers if header.casefold() not in taken] for name, headers in FIELDS.items()

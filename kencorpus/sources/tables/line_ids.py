@@ -76,5 +76,5 @@ def _refuse_further_columns(path: Path, table: pl.DataFrame) -> None:
         if most((table["separator"] == separator) & has_third):
             raise InputError(
                 f"{path} has more than two columns and no header. "
-                "Name them in a first line, with id or path for the clips and text or pred_text for the words."
+                "Add a first line that names the columns: id or path for the clips, and text or pred_text for the text."
             )

@@ -43,7 +43,7 @@ def refuse_unknown_scale(sample_type: str, column: str) -> None:
 
 
 def read_scalars(path: Path) -> pl.DataFrame:
-    """A parquet table as text, less the columns that may hold the audio itself."""
+    """A parquet table as text, without the columns that may hold the audio itself."""
     with open_shard(str(path)) as file:
         return as_text(file.read(columns=[field.name for field in file.schema_arrow if is_scalar(field.type)]))
 

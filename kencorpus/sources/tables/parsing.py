@@ -49,9 +49,11 @@ def delimited_rows(
         if place and _is_broken(records[place - 1], records[place], width):
             continue
         if place + 1 < len(records) and _is_broken(records[place], records[place + 1], width):
-            malformed.append((number, "it is broken over two lines; join them", lines[number - 1]))
+            malformed.append((number, "the row is split over two lines; join them", lines[number - 1]))
         elif any(cells[named_width:]) or (last_is_blank and len(cells) > usual):
-            fault = f"it has more fields than the header's {named_width}; put quotes round text with {delimiter!r}"
+            fault = (
+                f"it has more fields than the header's {named_width}; put quotes around text that has a {delimiter!r}"
+            )
             malformed.append((number, fault, lines[number - 1]))
         elif [cells[0].removeprefix("\ufeff"), *cells[1:width]] != headers:
             rows[number] = cells + [""] * (width - len(cells))
@@ -79,7 +81,7 @@ def json_rows(path: Path, lines: list[str]) -> tuple[pl.DataFrame, list[int], Ma
     try:
         values = _parse_json("\n".join(lines))
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON ({error}). Mend it, or write one object a line.") from error
+        raise InputError(f"{path} is not valid JSON ({error}). Fix it, or write one object on each line.") from error
     return _json_table(path, ((number, value, str(value)) for number, value in enumerate(values, 1)))
 
 
@@ -160,7 +162,7 @@ def _json_table(path: Path, values: Iterator[tuple[int, Any, str]]) -> tuple[pl.
         malformed += [(at, "it is not a JSON object", text) for at, value, text in batch if not isinstance(value, dict)]
         keys |= {key: None for row in rows for key in row}
         if len(keys) > MAX_COLUMNS:
-            raise InputError(f"{path} has over {MAX_COLUMNS:,} different keys. Give every row the same ones.")
+            raise InputError(f"{path} has over {MAX_COLUMNS:,} different keys. Use the same keys in every row.")
         columns = {without_surrogates(key): [_json_cell(row.get(key)) for row in rows] for key in keys}
         frames.append(pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String)))
     return pl.concat(frames or [pl.DataFrame()], how="diagonal"), numbers, malformed

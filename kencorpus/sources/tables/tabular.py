@@ -92,9 +92,11 @@ def read_lines(path: Path) -> tuple[list[str], str]:
         return workbook_lines(path), "utf-8"
     text, encoding = read_text_and_encoding(path)
     if text.startswith(("PK\x03\x04", "ÐÏ\x11à")):
-        raise InputError(f"{path} is a spreadsheet or an archive. Save the list as CSV in UTF-8.")
+        raise InputError(f"{path} is a spreadsheet or an archive, not a text file. Save the list as CSV in UTF-8.")
     if text[:1000].count("\0") > len(text[:1000]) / 10:
-        raise InputError(f"{path} holds NUL bytes: it is binary, or UTF-16 with no byte-order mark. Save it as UTF-8.")
+        raise InputError(
+            f"{path} holds NUL bytes, so it is a binary file, or UTF-16 with no byte-order mark. Save it as UTF-8."
+        )
     lines = _LINE_BREAK.split(without_surrogates(text).removeprefix("ï»¿").replace("\0", "").rstrip("\x1a"))
     return lines, encoding.removeprefix("sloppy-")
 
@@ -140,7 +142,7 @@ def refuse_malformed(path: Path, malformed: Malformed) -> None:
     if malformed:
         line, fault, _ = malformed[0]
         others = f" ({counted(len(malformed), 'line')} in all)" if len(malformed) > 1 else ""
-        raise InputError(f"Line {line} of {path} cannot be read{others}: {fault}. Mend or remove it.")
+        raise InputError(f"Line {line} of {path} cannot be read{others}: {fault}. Fix or remove that line.")
 
 
 def _cells(

@@ -91,7 +91,7 @@ def _refuse_stray_cells(path: Path, filled: int, rows: int, columns: int) -> Non
     if rows * columns - filled > _MOST_EMPTY_CELLS and filled < _LEAST_SHARE_FILLED * rows * columns:
         raise InputError(
             f"{path} has a sheet whose cells reach row {rows:,} and column {columns:,}, though only {filled:,} are "
-            "filled. Delete the stray cell, which Ctrl+End goes to, or copy the list to a new file."
+            "filled. Press Ctrl+End to find the last cell and delete it, or copy the list to a new file."
         )
 
 
@@ -167,7 +167,7 @@ def _joined_sheets(path: Path, sheets: dict[str, _Sheet]) -> _Sheet:
     are_splits = all(split_of_folders([name]) and rows[0] == header for name, rows in tables.items())
     if not are_splits or "split" in match_columns(header, FIELDS):
         raise InputError(
-            f"{path} has several sheets: {name_some(sheets)}. Save each that is wanted as CSV in UTF-8, "
-            "and name those files."
+            f"{path} has several sheets: {name_some(sheets)}. Save each sheet that you need as CSV in UTF-8, "
+            "and name those files as the source."
         )
     return [[*header, "split"], *([*row, name] for name, rows in tables.items() for row in rows[1:] if any(row))]

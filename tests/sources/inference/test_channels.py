@@ -63,7 +63,7 @@ def test_the_sides_of_a_call_are_different_recordings_in_every_build(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_mix_overlaps_each_of_its_channels_and_an_absent_channel_is_on_record(tmp_path):
+def test_a_mix_overlaps_each_of_its_channels_and_an_absent_channel_is_in_the_ledger(tmp_path):
     train = {"train/segments": "a call 0 2 0\nb call 0 2 2\nc call 2 3 0", "train/text": "a moja\nb mbili\nc tatu"}
     test = {"test/segments": "d call 1.5 2", "test/text": "d nne"}
     write(tmp_path, CALL | train | test | dict.fromkeys(("train/wav.scp", "test/wav.scp"), "call call.wav"))

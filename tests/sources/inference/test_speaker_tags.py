@@ -1,6 +1,7 @@
 import pytest
 
 from kencorpus.errors import InputError
+from kencorpus.sources.reader import read_sources
 from tests.sources.examples import listed, srt, write
 
 
@@ -73,6 +74,20 @@ def test_what_is_not_clear_is_refused_until_the_user_says(tmp_path):
         turns(tmp_path, *cues)
     assert turns(tmp_path, *cues, speaker="prefix") == [("Amina", "habari"), ("Juma", "nzuri")]
     assert turns(tmp_path, *cues, speaker="no-prefix") == [(None, cue) for cue in cues]
+
+
+def test_a_name_that_is_clear_in_one_file_is_a_name_where_it_occurs_once(tmp_path):
+    first = srt("Amina: habari", "Juma: nzuri", "Amina: sawa", "Juma: haya")
+    second = srt("karibu", "tena", "Amina: asante")
+    write(tmp_path, {"a.wav": None, "a.srt": first, "b.wav": None, "b.srt": second})
+    assert listed(tmp_path, "speaker", "raw_text")[4:] == [(None, "karibu"), (None, "tena"), ("Amina", "asante")]
+
+
+def test_a_possible_name_that_is_kept_is_reported_unless_the_user_says_that_it_is_spoken(tmp_path):
+    write(tmp_path, {"talk.wav": None, "talk.srt": srt("karibu", "Baraka: habari", "saa 10:30", "Mathayo 5:3")})
+    [notice] = read_sources(tmp_path).notices
+    assert (notice.code, notice.evidence["raw_text"].to_list()) == ("possible_names", ["Baraka: habari"])
+    assert read_sources(tmp_path, columns={"speaker": "no-prefix"}).notices == ()
 
 
 def test_a_numbered_speaker_belongs_to_its_recording(tmp_path):

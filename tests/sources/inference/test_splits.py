@@ -166,7 +166,7 @@ def test_a_test_set_is_found_wherever_it_is_named(tmp_path, files):
 def test_splits_in_merged_cells_are_refused(tmp_path):
     cells = ("train", "", "", "test", "")
     source = folder_of(tmp_path, l_csv="path,text,split\n" + "".join(f"{n}.wav,moja,{cells[n]}\n" for n in range(5)))
-    [columns] = advice(source, "merged cells")
+    [columns] = advice(source, "cells are merged")
     assert list(column("split", source, columns=columns).values()) == ["train", "train", "train", "test", "train"]
 
 

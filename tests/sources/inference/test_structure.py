@@ -63,6 +63,21 @@ def test_an_unknown_format_beside_the_audio_is_refused_with_its_cause(tmp_path, 
         listed(write(tmp_path, {"talk.wav": None, "talk.xyz": content}))
 
 
+@pytest.mark.parametrize(
+    "text", ["1. habari\n2. nzuri", "1) habari\nyako\n2) nzuri", "# Hadithi\nhapo", "hapo\n## Mwisho"]
+)
+def test_a_file_with_numbered_lines_or_a_heading_is_dropped(tmp_path, text):
+    files = {"u1.txt": text, "u2.txt": "Ilikuwa mwaka\n2019. Kisha # akaja", "u1.wav": None, "u2.wav": None}
+    assert listed(write(tmp_path, files), "audio_fault") == [("malformed_row",), (None,)]
+
+
+def test_a_number_before_many_transcripts_is_refused_and_before_one_is_kept(tmp_path):
+    with pytest.raises(InputError, match=r"2 of 3 transcripts.*line numbers"):
+        listed(corpus(tmp_path, ["1. habari", "2. nzuri", "sawa"]))
+    texts = ["1. habari", "2.5 kilo", "sawa"]
+    assert listed(corpus(tmp_path, texts), "raw_text", "audio_fault") == [(text, "missing_audio") for text in texts]
+
+
 @pytest.mark.slow
 def test_clips_far_too_short_for_their_text_stop_the_build_until_the_advice_is_followed(tmp_path):
     long = "mvua kubwa inanyesha leo jioni"

@@ -82,7 +82,7 @@ def test_a_csv_with_no_key_column_is_reported_as_unjoinable(tree, tmp_path):
     (tree / CSV).write_text("transcript,topic\nsomething,food\n")
     built = kc.build(tree, tmp_path / "out")
     assert [row["duration"] for row in manifest(built.out)] == [1.0] * 4
-    assert "unjoinable" in built.report["unjoinable_csv"].message
+    assert "cannot be used" in built.report["unjoinable_csv"].message
     assert CSV in str(built)
 
 

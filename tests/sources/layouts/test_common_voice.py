@@ -112,7 +112,7 @@ def test_one_locale_of_several_is_chosen_by_language(tmp_path):
         release(tmp_path / locale, locale, train=[1], test=[2])
     assert set(read_sources(tmp_path).rows["language"]) == {"dholuo", "kalenjin", "rm-sursilv"}
     assert set(read_sources(tmp_path, ["luo", "kln"]).rows["language"]) == {"dholuo", "kalenjin"}
-    with pytest.raises(InputError, match=r"dholuo, kalenjin, rm-sursilv\. Name one of those with --language"):
+    with pytest.raises(InputError, match=r"dholuo, kalenjin, rm-sursilv\. Choose one of those with --language"):
         read_sources(tmp_path, "somali")
     assert read_sources(tmp_path, "Dholuo").rows["source_file"].to_list() == ["luo/test.tsv", "luo/train.tsv"]
     assert read_sources(tmp_path, "rm-sursilv").rows.height == 2

@@ -130,7 +130,7 @@ def test_retries_are_bounded_and_the_rerun_fetches_only_what_is_left(hub, tree, 
 
     hub.mishap = fail_after_six
     outcome = cli("build", ADDRESS, "-o", tmp_path / "out")
-    assert outcome.status == 2 and "HTTP 503" in outcome.err and "finished work is kept" in outcome.err
+    assert outcome.status == 2 and "HTTP 503" in outcome.err and "Finished work is kept" in outcome.err
     assert hub.pauses == PAUSES and not list((tmp_path / "out").glob("*.jsonl"))
     assert "/blobs/" in caplog.text and "signature" not in caplog.text
     hub.mishap, hub.requests = lambda seen: None, []

@@ -136,7 +136,7 @@ def test_files_as_editors_save_them(tmp_path, encoding, newline):
 def test_a_list_beside_kaldi_folders_is_named_as_unread(tmp_path):
     one_row(tmp_path / "train", "a")
     (tmp_path / "metadata.csv").write_text("path,text\na.wav,moja\n")
-    assert "not metadata.csv" in read_sources(tmp_path).notices[0].message
+    assert "did not read metadata.csv" in read_sources(tmp_path).notices[0].message
 
 
 def test_a_segment_that_ends_up_to_half_a_second_late_is_shortened_as_in_kaldi(tmp_path):

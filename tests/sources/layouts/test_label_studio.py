@@ -56,7 +56,7 @@ def test_a_short_export_pairs_texts_and_regions_only_if_they_are_as_many(tmp_pat
         listed(write(tmp_path, short("csv", SECOND)))
 
 
-def test_the_latest_annotation_is_read_and_the_rest_is_on_record(tmp_path):
+def test_the_latest_annotation_is_read_and_the_rest_is_in_the_ledger(tmp_path):
     annotations = [
         {"result": results([FIRST]), "updated_at": "2024-02"},
         {"result": results(["mfua"]), "updated_at": "2024-01"},
@@ -83,6 +83,6 @@ def test_one_of_several_text_boxes_is_chosen(tmp_path):
 def test_a_short_export_with_a_draft_is_refused_until_the_text_is_named(tmp_path, regions):
     row = {"audio": UPLOAD, "text": "a draft", **regions, "transcription": FIRST, "annotation_id": 4, "lead_time": 2}
     write(tmp_path, {**TALK, "project-3.json": json.dumps([row])})
-    with pytest.raises(InputError, match=r"several t.*transcription"):
+    with pytest.raises(InputError, match=r"several (tiers|columns of text).*transcription"):
         listed(tmp_path)
     assert listed(tmp_path, "raw_text", "audio_fault", text="transcription") == [(FIRST, None)]

@@ -19,7 +19,7 @@ def test_the_cuts_of_a_build_read_as_its_manifests(released):
     assert set(rows) == {(split, row["id"], row["raw_text"], row["speaker"], None, None) for split, row in built}
 
 
-def test_a_supervision_starts_from_its_cut_and_other_cuts_are_on_record(tmp_path):
+def test_a_supervision_starts_from_its_cut_and_other_cuts_are_in_the_ledger(tmp_path):
     cut = {"id": "c", "start": 1.0, "duration": 2.0, "supervisions": [SUPERVISION], "recording": RECORDING}
     faster = {**cut, "recording": {**RECORDING, "transforms": [{"name": "Speed"}]}}
     piped = {**cut, "recording": {**RECORDING, "sources": [{"type": "command", "source": "sox a.wav -"}]}}

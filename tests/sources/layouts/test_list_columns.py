@@ -40,13 +40,13 @@ def test_the_words_are_found_and_nothing_else_is_taken_for_a_speaker(tmp_path, f
 @pytest.mark.parametrize(
     ("files", "cause"),
     [
-        ({"l_tsv": "/old/wav\nu0.wav\t32000\nu1.wav\t48000"}, "no column of words"),
+        ({"l_tsv": "/old/wav\nu0.wav\t32000\nu1.wav\t48000"}, "no column of transcripts"),
         ({"l_tsv": "wav\nu0.wav\t32000\nu1.wav\t48000", "l_wrd": "mvua inanyesha\n"}, "2 clips, and l.wrd has 1 line"),
-        ({"l_csv": "u0.wav,spk_1\nu1.wav,spk_2"}, "no column of words"),
-        ({"l_csv": "u0.wav,male\nu1.wav,female"}, "no column of words"),
+        ({"l_csv": "u0.wav,spk_1\nu1.wav,spk_2"}, "no column of transcripts"),
+        ({"l_csv": "u0.wav,male\nu1.wav,female"}, "no column of transcripts"),
         ({"l_csv": "u0.wav,Asha\nu1.wav,Juma"}, "not clear"),
         ({"l_csv": "id,usage\nu0,train\nu1,test"}, "no column for .*text"),
-        ({"l_csv": "u0.wav,txt/u0.txt\nu1.wav,txt/u1.txt"}, "text files that are not here, such as txt/u0.txt"),
+        ({"l_csv": "u0.wav,txt/u0.txt\nu1.wav,txt/u1.txt"}, "text files that were not found, such as txt/u0.txt"),
         ({"l_csv": "path,text\nu0.wav,a/u0.TextGrid\nu1.wav,a/u1.TextGrid"}, "holds paths"),
         ({"l_csv": "path,utterance\nu0.wav,utt_0\nu1.wav,utt_1"}, "holds ids"),
     ],
@@ -102,7 +102,7 @@ def test_times_under_usual_headers_are_spans(tmp_path, header, first, second):
 @pytest.mark.parametrize("header", ["path,text,mwanzo,mwisho\n", "path,text,start,mwisho\n", ""])
 def test_times_under_other_headers_are_refused_until_they_are_named(tmp_path, header):
     source = folder_of(tmp_path, "long.wav", l_csv=f"{header}long.wav,moja tu,0.0,1.5\nlong.wav,mbili tu,2.0,3.0")
-    spans, whole = advice(source, "share recordings")
+    spans, whole = advice(source, "name the same audio file")
     assert read_sources(source, columns=spans).rows.select("span_start", "span_end").rows() == [(0, 1.5), (2, 3)]
     assert read_sources(source, columns=whole).rows["span_start"].null_count() == 2
 
@@ -119,7 +119,7 @@ def test_times_under_other_headers_are_refused_until_they_are_named(tmp_path, he
 )
 def test_columns_are_advised_only_if_they_give_the_spans(tmp_path, header, first, second, is_named):
     source = folder_of(tmp_path, "long.wav", l_csv=f"path,text,{header}\nlong.wav,a,{first}\nlong.wav,b,{second}")
-    *spans, whole = advice(source, "share recordings")
+    *spans, whole = advice(source, "name the same audio file")
     rows = [read_sources(source, columns=each).rows.select("span_start", "span_end").rows() for each in spans]
     assert rows == [[(0, 1.5), (2, 3)]] * is_named
     assert read_sources(source, columns=whole).rows["span_start"].null_count() == 2
@@ -208,5 +208,5 @@ def test_a_list_of_names_does_not_hide_the_text_beside_each_clip(tmp_path):
     source = folder_of(
         tmp_path, "a.wav", "b.wav", a_txt="mvua kubwa", b_txt="jua kali", who_csv="a.wav,amina\nb.wav,juma"
     )
-    advice(source, r"one word a row.* --column text=\.txt ")
+    advice(source, r"one word in each row.* --column text=\.txt ")
     assert column("raw_text", source, columns={"text": ".txt"}) == {"a": "mvua kubwa", "b": "jua kali"}

@@ -23,12 +23,12 @@ def test_each_layout_reads_the_same_however_it_was_saved(tmp_path, layout):
         assert listed(folder, "id", "raw_text", "audio_fault") == [(*row, None) for row in BOTH], name
 
 
-def test_a_file_that_is_not_utf_8_is_told_of(tmp_path):
+def test_a_file_that_is_not_utf_8_is_reported(tmp_path):
     write(tmp_path, {**AUDIO, "u1.txt": FIRST.encode("cp1252"), "u2.txt": SECOND})
-    assert [notice.code for notice in read_sources(tmp_path).notices] == ["file_encoding"]
+    assert [notice.code for notice in read_sources(tmp_path).notices] == ["file_encoding", "possible_names"]
 
 
-def test_every_clip_and_text_is_built_or_on_record(tmp_path):
+def test_every_clip_and_text_is_built_or_in_the_ledger(tmp_path):
     files = {"train/u1.wav": None, "train/u1.txt": FIRST, "test/u2.wav": None, "test/u2.txt": SECOND}
     faulty = {"train/u3.wav": None, "train/u4.txt": "haina sauti", "train/u5.wav": None, "train/u5.txt": bytes(99)}
     build = kc.build(write(tmp_path / "in", files | faulty), tmp_path / "out", language="swahili", workers=1)
@@ -57,7 +57,7 @@ def test_rival_lists_are_named_by_a_pattern_that_takes_every_split(tmp_path):
 
 def test_unlike_lists_in_one_folder_are_not_joined_unasked(tmp_path):
     write(tmp_path, AUDIO | {"good.txt": f"u1 {FIRST}", "rejected.txt": f"u2 {SECOND}"})
-    assert listed(tmp_path, **advised(tmp_path, "name them all")) == BOTH[:1]
+    assert listed(tmp_path, **advised(tmp_path, "separate their names with commas")) == BOTH[:1]
     assert listed(tmp_path, text="good.txt,rejected.txt") == BOTH
 
 
@@ -79,7 +79,7 @@ def test_unlike_lists_in_one_folder_are_not_joined_unasked(tmp_path):
 )
 def test_numbers_markup_and_paths_are_never_labels(tmp_path, data):
     write(tmp_path, AUDIO | {"u1.lab": data, "u2.lab": data})
-    with pytest.raises(InputError, match=r"no words.*\.txt file of its name"):
+    with pytest.raises(InputError, match=r"no transcripts.*\.txt file with the same name"):
         read_sources(tmp_path)
     assert listed(write(tmp_path, CLIPS["beside"])) == BOTH
 
@@ -154,7 +154,7 @@ def test_a_named_list_finds_the_audio_next_door(tmp_path):
 def test_speakers_come_from_folders_when_asked(tmp_path):
     write(tmp_path, {"all/train/amina/day/u1.wav": None, "all/test/wav/juma/u2.wav": None, **CLIPS["id:text"]})
     assert listed(tmp_path, "speaker") == [(None,), (None,)]
-    assert listed(tmp_path, "speaker", **advised(tmp_path, "in no table", speaker="2")) == [("amina",), ("juma",)]
+    assert listed(tmp_path, "speaker", **advised(tmp_path, "not in a table", speaker="2")) == [("amina",), ("juma",)]
 
 
 def test_kaldis_text_without_wav_scp_names_its_audio(tmp_path):
@@ -202,7 +202,7 @@ def test_a_list_of_names_is_refused_until_they_are_confirmed_as_words(tmp_path, 
 def test_a_json_file_beside_each_clip_takes_named_keys(tmp_path):
     write(tmp_path, {"u1.wav": None, "u1.json": '{"text": "it rains", "maneno": "mvua", "nani": "amina"}'})
     assert listed(tmp_path, "raw_text", "speaker", text="maneno", speaker="nani") == [("mvua", "amina")]
-    with pytest.raises(InputError, match="no 'neno' to read"):
+    with pytest.raises(InputError, match="no key 'neno'"):
         listed(tmp_path, text="neno")
 
 
@@ -213,4 +213,4 @@ def test_two_letters_that_are_no_language_name_none(tmp_path):
 
 def test_spoken_numbers_are_read_once_the_user_confirms_them(tmp_path):
     write(tmp_path, {"u1.wav": None, "u1.txt": "7", "u2.wav": None, "u2.txt": "20"})
-    assert listed(tmp_path, **advised(tmp_path, "numbers that were said")) == [("u1", "7"), ("u2", "20")]
+    assert listed(tmp_path, **advised(tmp_path, "spoken numbers")) == [("u1", "7"), ("u2", "20")]

@@ -41,7 +41,7 @@ def test_spans_are_cut_and_keep_their_speakers_and_splits(tmp_path):
 @pytest.mark.parametrize(("name", "make"), [("talk.TextGrid", textgrid), ("talk.eaf", elan)])
 def test_several_tiers_are_named_and_one_is_chosen(tmp_path, name, make):
     write(tmp_path, {**TALK, name: make({"free translation": FRENCH, "orth": TURNS, "number": [(1, 2, "17")]})})
-    choice = advised(tmp_path, rf'several tiers: free translation \("il pleut"\), orth \("{FIRST}"\)\. Name')
+    choice = advised(tmp_path, rf'several tiers: free translation \("il pleut"\), orth \("{FIRST}"\)\. Choose')
     assert listed(tmp_path, *SPANS, **choice) == FRENCH
     assert listed(tmp_path, *SPANS, text="orth") == TURNS
     assert listed(tmp_path, *SPANS, **advised(tmp_path, "no tier 'words'", text="words")) == FRENCH
@@ -105,13 +105,13 @@ def test_a_dependent_tier_takes_its_parents_times_and_the_medias_origin(tmp_path
 def test_a_file_that_is_cut_short_is_refused_until_it_is_moved(tmp_path, name):
     start = TIMED[name][: TIMED[name].index("café") + 7]
     write(tmp_path, {**TALK, name: start, "a.wav": 3.0, "a.srt": TIMED["talk.srt"]})
-    with pytest.raises(InputError, match=r"cut short.*move it away"):
+    with pytest.raises(InputError, match=r"cut short.*move it out of the source"):
         read_sources(tmp_path)
     (tmp_path / name).unlink()
     assert listed(tmp_path, *SPANS) == TURNS
 
 
-def test_each_unusable_stm_line_is_on_record(tmp_path):
+def test_each_unusable_stm_line_is_in_the_ledger(tmp_path):
     lines = {
         "talk 1 a 0 1 <unk> moja": None,
         "talk 1 inter_segment_gap 1 2 <o,f0,>": "skipped_by_source",
@@ -192,7 +192,7 @@ def test_a_textgrid_of_the_end_of_a_recording_keeps_its_times(tmp_path):
     assert listed(tmp_path, "span_start") == [(2.25,), (3.5,)]
 
 
-def test_a_span_before_the_recording_is_on_record(tmp_path):
+def test_a_span_before_the_recording_is_in_the_ledger(tmp_path):
     write(tmp_path, {**TALK, "talk.TextGrid": textgrid({"speech": [(-0.5, 1, FIRST), TURNS[1]]})})
     assert listed(tmp_path, "audio_note") == [("it starts before its recording does",), (None,)]
 
@@ -254,7 +254,7 @@ def test_a_format_that_is_not_read_is_refused_until_it_is_converted(tmp_path, na
     write(tmp_path, {**TALK, name: content})
     for source, others in ((tmp_path, {}), (tmp_path / name, {}), (tmp_path, {"a.wav": None, "a.txt": FIRST})):
         write(tmp_path, others)
-        with pytest.raises(InputError, match=f"{format}.*not read"):
+        with pytest.raises(InputError, match=f"{format}.*not supported"):
             listed(source)
     write(tmp_path, {"talk.eaf": elan({"tx": TURNS})})
     assert sorted(listed(tmp_path, "raw_text")) == [(SECOND,), (FIRST,), (FIRST,)]

@@ -123,7 +123,7 @@ def test_a_stray_cell_far_from_the_list_is_refused_before_the_sheet_is_loaded(tm
     write(tmp_path, {**AUDIO, "clips.xlsx": with_cell(book, '<c r="Z1048576" s="0"/>')})
     assert listed(tmp_path) == [("a", "moja")]
     write(tmp_path, {"clips.xlsx": with_cell(book, '<c r="Z1048576"><v>1</v></c>')})
-    with pytest.raises(InputError, match=r"row 1,048,576 and column 26.*Delete the stray cell"):
+    with pytest.raises(InputError, match=r"row 1,048,576 and column 26.*find the last cell and delete it"):
         read_sources(tmp_path)
 
 
