@@ -39,6 +39,9 @@ _MOST_FOLDERS = 8
 _CURATION_GAP = 0.10
 _TOLERABLE_LOSS = 0.10
 
+# A withdrawn row has no details left to show.
+_EXAMPLE = pl.col("id").filter(pl.col("loss") != "withdrawn").first()
+
 _HEAD_COLUMNS = {
     **dict.fromkeys(("folder", "first", "column", "value"), pl.String),
     **dict.fromkeys(("% there", "% in all", "gap"), pl.Float64),
@@ -206,7 +209,7 @@ def hours_lost(data: AuditData) -> Finding:
         long = lost.filter(loss="too_long")
         longest = long.select(pl.col("seconds").max()).item() or math.inf
         remedy = for_long_clips(long["split"], bool(data.settings.segment), longest)
-    evidence = _totals(lost, "reason", "type", "dialect", id=pl.col("id").first()).with_columns(
+    evidence = _totals(lost, "reason", "type", "dialect", id=_EXAMPLE).with_columns(
         weight=percent(pl.col("weight") / whole)
     )
     evidence = evidence.rename({"weight": "% of all"}).drop([] if data.losses_are_timed else ["seconds"])
@@ -247,7 +250,7 @@ def _with_dropped_example(shifts: pl.DataFrame, rows: pl.DataFrame, data: AuditD
     """Adds the `id` of one dropped clip of each group."""
     dropped = rows.drop_nulls("loss")
     firsts = [
-        dropped.group_by(value=column).agg(pl.col("id").first()).with_columns(column=pl.lit(name))
+        dropped.group_by(value=column).agg(_EXAMPLE).with_columns(column=pl.lit(name))
         for name, column in data.groupings.items()
     ]
     return shifts.join(pl.concat(firsts), on=["column", "value"], how="left", maintain_order="left")

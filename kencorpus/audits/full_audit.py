@@ -91,8 +91,8 @@ def _without_audio(finding: Finding) -> Finding:
         return finding
     if finding.code in _FIXED_BY_A_POLICY:
         remedy = (
-            "Correct the texts in the source, or write a policy file that does so. "
-            "To test a policy, run `kencorpus audit SOURCE --policy my-policy.toml` with the name of its file."
+            "Correct the texts in the source, and then run `kencorpus audit SOURCE` again. Or write a policy in the "
+            "file my-policy.toml that corrects them, and run `kencorpus audit SOURCE --policy my-policy.toml`."
         )
     elif finding.status == "not_checked" or finding.code in ("hours_lost", "audio_faults"):
         remedy = "This needs audio that can be read. Fetch or repair it, and then run `kencorpus audit SOURCE` again."

@@ -31,7 +31,7 @@ def new_splits(purpose: str, options: str = "") -> str:
 
 
 def own_policy(change: str) -> str:
-    return f"To {change}, write a policy file, and then run {build_with('--policy my-policy.toml')} with its name."
+    return f"To {change}, write a policy in the file my-policy.toml. Then run {build_with('--policy my-policy.toml')}."
 
 
 def for_shared_speakers(rows: pl.DataFrame) -> dict[str, str]:

@@ -22,7 +22,7 @@ from kencorpus.audits.commands.syntax import (
 )
 from kencorpus.base.files import PathLike, user_path
 from kencorpus.errors import KencorpusError
-from kencorpus.options import BESIDE_STEPS, NEEDS
+from kencorpus.options import BESIDE_STEPS, MACHINE_OPTIONS, NEEDS
 
 _BUILD = "kencorpus build SOURCE -o OUT"
 _CODE = re.compile(r"`((?:kencorpus |kc\.)[^`]+)`")
@@ -115,6 +115,8 @@ class Run:
     def _kept(self, command: str, own: Mapping[str, Any], unwanted: Sequence[str]) -> dict[str, Any]:
         """The options of this run that the command takes, and does not set itself."""
         usable = {"build": self.options, "audit": _AUDIT_OPTIONS}.get(command, ())
+        if "recipe" in own:
+            usable = MACHINE_OPTIONS  # The recipe has the others.
         kept = {name: value for name, value in self.options.items() if name in usable and name not in unwanted}
         for name in [name for name in kept if name in own]:
             both_are_pairs = isinstance(kept[name], Mapping) and isinstance(own[name], Mapping) and name != "shares"
@@ -132,7 +134,7 @@ class Run:
         return bool(self.corpus or has_objects) and (command in _FUNCTIONS or command == "why")
 
     def _changes_steps(self, command: str, own: Mapping[str, Any]) -> bool:
-        return self.has_steps and command == "build" and not {*own} <= {"out", *BESIDE_STEPS}
+        return self.has_steps and command == "build" and not {*own} <= {"out", "recipe", *BESIDE_STEPS}
 
     def _python(
         self, command: str, words: Sequence[str], own: dict[str, Any], kept: dict[str, Any], ids: Sequence[str]
