@@ -93,7 +93,7 @@ def test_the_ledger_names_the_shard_row_and_cause_of_a_bad_clip(tmp_path, cli):
     assert [row["duration"] for row in manifest(built.out)] == [1.0, 1.0]
     assert built.ledger.summary()["hours"].sum() * 3600 == pytest.approx(3)  # two kept, of which one repaired
     told = cli("why", built.out, "c1.wav").out
-    assert all(part in told for part in ("decode_error", "train_scripted_000.parquet, row 1", "no decoder"))
+    assert all(part in told for part in ("decode_error", "train_scripted_000.parquet, row 1", "audio format"))
     assert "kept in train" in cli("why", built.out, "c2").out
     unknown = cli("why", built.out, "c22")
     assert (unknown.status, "closest are: c2" in unknown.err) == (2, True)
@@ -121,7 +121,7 @@ def test_a_payload_that_crashes_the_decoder_costs_only_its_row(tmp_path):
     environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
     subprocess.run([sys.executable, "job.py"], cwd=tmp_path, env=environment, check=True)
     assert [row["id"] for row in manifest(tmp_path / "out")] == ["c0", "c2"]
-    assert "decode_error: the payload crashes" in str(kc.Ledger.read(tmp_path / "out").why("c1"))
+    assert "decode_error: the audio crashes" in str(kc.Ledger.read(tmp_path / "out").why("c1"))
 
 
 def test_out_still_loads_after_a_move_and_serves_as_a_source(faulty, tmp_path, monkeypatch):

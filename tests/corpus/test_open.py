@@ -44,7 +44,7 @@ def test_it_needs_no_source_for_the_clips_that_it_holds(out, tmp_path):
     )
     assert corpus.measure(samples=len).table["samples"].to_list() == [8000, 8000]
     assert not kc.verify(corpus.export(tmp_path / "again", audio_format="flac").out).failed
-    with pytest.raises(InputError, match="c1 has no audio to give"):
+    with pytest.raises(InputError, match="The audio of the clip c1 cannot be read"):
         corpus.audio("c1")
 
 

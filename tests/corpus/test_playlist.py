@@ -67,7 +67,7 @@ def test_audio_that_has_changed_since_the_scan_is_not_played(tmp_path):
     corpus = kc.scan(speakers_folder(tmp_path / "source", 1), workers=1)
     assert corpus.audio("c0").dtype == np.float32
     (tmp_path / "source/c0.wav").write_bytes(sound(99, 0.5))
-    with pytest.raises(InputError, match="no longer the one that was scanned"):
+    with pytest.raises(InputError, match="has changed since it was scanned"):
         corpus.audio("c0")
 
 

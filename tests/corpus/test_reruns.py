@@ -105,7 +105,7 @@ def test_any_other_damaged_file_fails_verify_and_is_made_again_once_deleted(sour
     outcome = cli("verify", out)
     assert outcome.status != 0
     assert name in outcome.out + outcome.err
-    with pytest.raises(kc.KencorpusError, match="If it is only damaged, delete it"):
+    with pytest.raises(kc.KencorpusError, match="If you do not need it, delete it"):
         kc.build(source, out)
     (out / name).unlink()
     assert visible_files(kc.build(source, out).out) == good
@@ -200,7 +200,7 @@ def test_a_shard_cut_short_during_the_scan_is_named(tmp_path, out, monkeypatch, 
 def test_a_source_that_changes_between_scan_and_export_is_refused(source, out):
     corpus = kc.scan(source)
     write_shard(source / SECOND_SHARD, [clip(2, audio=sound(99)), clip(3)])
-    with pytest.raises(kc.BuildRefused, match=r"changed after it was scanned, for c2\."):
+    with pytest.raises(kc.BuildRefused, match="The audio of c2 changed after it was scanned"):
         corpus.export(out)
 
 

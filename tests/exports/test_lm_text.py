@@ -54,7 +54,7 @@ def test_a_table_and_a_large_file_give_the_same_text(odd_build, write, tmp_path,
     faults = {
         table: "--column NAME",
         write("text.gz", gzip.compress(OUTSIDE.encode())): "unpack it",
-        write("old.txt", "café".encode("cp1252")): "not in UTF-8",
+        write("old.txt", "café".encode("cp1252")): "not valid UTF-8",
         tmp_path: "not a file",
     }
     for path, message in faults.items():

@@ -42,7 +42,7 @@ def test_sound_data_passes_and_nothing_is_written(cli):
     ("fields", "code", "words"),
     [
         ({"audio_filepath": "gone.wav"}, "audio", "cannot be read"),
-        ({"audio_filepath": "train.jsonl"}, "audio", "no decoder"),
+        ({"audio_filepath": "train.jsonl"}, "audio", "not in a known audio format"),
         ({"offset": 5.0}, "audio", "past the recording's end"),
         ({"offset": -1.0}, "audio", "negative"),
         ({"samples": 0}, "audio", "under 10 ms"),

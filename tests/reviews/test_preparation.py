@@ -116,7 +116,7 @@ def test_nobodys_work_is_overwritten(out, tmp_path):
         review(out, out)
     sheet = review(out, tmp_path, ids="c0").sheet
     work = filled(sheet, sheet, {"c0": "drop"}).read_bytes()
-    with pytest.raises(InputError, match="Changed since kencorpus wrote it"):
+    with pytest.raises(InputError, match="changed after kencorpus wrote them"):
         review(out, tmp_path)
     assert sheet.read_bytes() == work
 

@@ -319,7 +319,7 @@ def test_a_gzipped_archive_is_unzipped_once_and_a_cut_one_is_refused(tiny_nemo, 
     finetune("data", "zipped.nemo", "run", **QUICK)
     assert opened.count(Path("zipped.nemo").absolute()) == 1
     Path("cut.nemo").write_bytes(tiny_nemo.read_bytes()[:300_000])
-    with pytest.raises(InputError, match="not a whole"):
+    with pytest.raises(InputError, match="not a complete"):
         preflight("data", "cut.nemo")
 
 
