@@ -1,5 +1,6 @@
 """`kencorpus score`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,38 +13,67 @@ from kencorpus.errors import InputError
 
 
 def score(
-    references: Annotated[Path, typer.Argument(metavar="REF", help="A manifest, CSV or text file, or a build.")],
+    references: Annotated[
+        Path, typer.Argument(metavar="REF", help="The references: a manifest, CSV file, text file or build.")
+    ],
     hypotheses: Annotated[
-        Path | None, typer.Argument(metavar="[HYP]", help="The recognizer's output. Leave out if REF holds it.")
+        Path | None,
+        typer.Argument(metavar="[HYP]", help="The hypotheses (the recognizer's output). Omit it if REF has them."),
     ] = None,
-    second: Annotated[Path | None, typer.Argument(metavar="[HYP2]", help="A second output, to compare.")] = None,
+    second: Annotated[
+        Path | None, typer.Argument(metavar="[HYP2]", help="A second recognizer's output, to compare with HYP.")
+    ] = None,
     policy: Annotated[
         list[str] | None,
-        typer.Option(help="A policy's name, a language, a file, or LANGUAGE=POLICY. Default: REF's own, else generic."),
+        typer.Option(
+            metavar="[LANGUAGE=]POLICY",
+            help="The rules that clean both texts: a policy's name, a language or a file. "
+            "[default: the policy that labelled REF, or else generic]",
+        ),
     ] = None,
-    second_policy: Annotated[list[str] | None, typer.Option(help="Score HYP under this too, and compare.")] = None,
-    by: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Slice by these columns only.")] = None,
+    second_policy: Annotated[
+        list[str] | None,
+        typer.Option(metavar="POLICY", help="Also score HYP with this policy, and compare the two scores."),
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Give a score for each value of this column, and skip the usual slices."),
+    ] = None,
     missing: Annotated[
-        Literal["error", "empty"], typer.Option(help="What to make of a clip that has no hypothesis.")
+        Literal["error", "empty"],
+        typer.Option(help="If a clip has no hypothesis, stop with an error or score it as empty."),
     ] = "error",
-    lenient: Annotated[bool, typer.Option("--lenient", help="Add a WER that forgives spacing and spelling.")] = False,
+    lenient: Annotated[
+        bool, typer.Option("--lenient", help="Add a WER that ignores spacing and spelling variants.")
+    ] = False,
     lenient_as: Annotated[
-        str | None, typer.Option(metavar="LANGUAGE", help="As --lenient, with this language's spelling variants.")
+        str | None,
+        typer.Option(metavar="LANGUAGE", help="Like --lenient, with the spelling variants of this language."),
     ] = None,
-    reference_column: Annotated[str | None, typer.Option(metavar="COLUMN", help="Default: text.")] = None,
+    reference_column: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column of references. [default: text]")
+    ] = None,
     hypothesis_column: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Default: pred_text. Give it twice to compare two.")
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN",
+            help="The column of hypotheses. Give it twice to compare two columns. [default: pred_text]",
+        ),
     ] = None,
-    brief: Annotated[bool, typer.Option("--brief", help="Leave out the error analysis and unnamed slices.")] = False,
+    brief: Annotated[
+        bool, typer.Option("--brief", help="Show no error analysis, and no slices except those of --by.")
+    ] = False,
     html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write a page with aligned differences.")
+        Path | None, typer.Option(metavar="FILE", help="Also write a page that shows the errors in the worst clips.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Score a recognizer's output, or compare two, with intervals, slices and error analysis."""
+    """Measure a recognizer's error rates, with confidence intervals and error analysis, or compare two recognizers."""
     systems = _systems(hypotheses, second, hypothesis_column or [])
     if second_policy and len(systems) > 1:
-        raise InputError("Change one thing at a time: give two sets of hypotheses or --second-policy, not both.")
+        raise InputError(
+            "Give two sets of hypotheses or --second-policy, not both. A comparison can change only one thing."
+        )
     if html:
         check_output(html)
     options: dict[str, Any] = {"by": by, "missing": missing, "reference_column": reference_column}
@@ -60,13 +90,30 @@ def score(
     if as_json:
         show_json(result.to_dict(details=not brief))
     else:
-        show(result.for_terminal(details=not brief), *(["", f"Wrote {html}"] if html else []))
+        first = result if isinstance(result, kc.Score) else result.first
+        given = {"--policy": policy, "--reference-column": reference_column and [reference_column]}
+        given |= {"--hypothesis-column": hypothesis_column, "--missing": None if missing == "error" else [missing]}
+        fill = partial(_filled, files=[references, hypotheses, second], options=given, first=first)
+        show(result.for_terminal(not brief, fill), *(["", f"Wrote {html}"] if html else []))
+
+
+def _filled(remedy: str, files: list[Path | None], options: dict[str, Any], first: "kc.Score") -> str:
+    """A remedy with the files and options of this run. An option that the remedy sets itself is not repeated."""
+    from kencorpus.audits.commands import runs
+    from kencorpus.audits.commands.syntax import quoted, quoted_path
+    from kencorpus.scoring.remedies import SCORE
+
+    if SCORE not in remedy:
+        return runs.of_build(first.basis.origin.build).fill(remedy) if first.basis.origin else remedy
+    kept = {name: values for name, values in options.items() if values and f"{SCORE} {name}" not in remedy}
+    words = [f"{name} {quoted(value)}" for name, values in kept.items() for value in values]
+    return remedy.replace(SCORE, " ".join(["kencorpus score", *map(quoted_path, filter(None, files)), *words]))
 
 
 def _systems(first: Path | None, second: Path | None, columns: list[str]) -> list[dict[str, Any]]:
-    """Where each of the one or two sets of hypotheses is. One file or column given serves for both."""
+    """Where each of the one or two sets of hypotheses is. If only one file or column is given, both use it."""
     if len(columns) > 2:
-        raise InputError("Give --hypothesis-column at most twice: a comparison is of two systems.")
+        raise InputError("Give --hypothesis-column at most twice, because only two systems can be compared.")
     files = first, second or first
     names = (columns[0], columns[-1]) if columns else (None, None)
     systems = [{"hypotheses": file, "hypothesis_column": name} for file, name in zip(files, names, strict=True)]

@@ -19,6 +19,7 @@ from kencorpus.reviews import marking
 from kencorpus.reviews.page import playable
 from kencorpus.scanner import Workspace
 from kencorpus.scanner.job_runner import CallFunction, run_job
+from kencorpus.scanner.partial_audio import partial_samples
 
 Which = pl.Expr | pl.DataFrame | Finding | str | int | Iterable[str | int] | None
 
@@ -31,7 +32,7 @@ _COUNTED_CLIPS = {"sample_rates": pl.col("sample_rate") < SAMPLE_RATE, "channels
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Playlist:
-    """What `Corpus.listen` shows. `ids` are the clips shown, of the `matching` that were asked for."""
+    """What `Corpus.listen` shows. `ids` are the clips that are shown, and `matching` counts all that matched."""
 
     cards: list[dict[str, Any]]
     matching: int
@@ -55,13 +56,13 @@ class Playlist:
 def playlist(
     ledger: Ledger, foreseen: Callable[[], Ledger], which: Which, limit: int, workspace: Workspace
 ) -> Playlist:
-    """`foreseen` gives the ledger that a build would have, whose losses an audit counts before they happen."""
+    """`foreseen` gives the ledger that a build would have. An audit also counts the clips that it would drop."""
     if isinstance(which, Finding):
         which = _COUNTED_CLIPS[which.code] if which.count and which.code in _COUNTED_CLIPS else which.evidence
     if isinstance(which, pl.DataFrame) and "reason" in which.columns and "id" not in which.columns:
         ledger = foreseen().qualified
     if not 1 <= limit <= MOST_CLIPS:
-        raise InputError(f"limit must be from 1 to {MOST_CLIPS}, since the sound is saved inside the notebook.")
+        raise InputError(f"limit must be from 1 to {MOST_CLIPS}, because the audio is saved inside the notebook.")
     matching = _chosen(ledger, which)
     rows = matching.head(limit)
     sounds, faults = run_job(CallFunction(_sound), rows, workspace)
@@ -73,7 +74,7 @@ def playlist(
         {
             **row,
             "verdict": _verdict(row, meanings.get(row["id"])),
-            "sound": sound,
+            "sound": sound or _truncated_sound(row),
             "suspect": _suspect(row, suspects[row["id"]]) if row["id"] in suspects else None,
             "fault": faults[row["id"]].note if row["id"] in faults else None,
             "entries": entries.get(row["id"], []),
@@ -101,11 +102,13 @@ def _chosen(ledger: Ledger, which: Which) -> pl.DataFrame:
     try:
         return ledger.outcomes.filter(which)
     except pl.exceptions.PolarsError as error:
-        raise InputError(f"listen needs a true-or-false Polars expression: {str(error).splitlines()[0]}") from error
+        raise InputError(
+            f"listen needs a Polars expression that is true or false for each clip: {str(error).splitlines()[0]}"
+        ) from error
 
 
 def _at_fault(ledger: Ledger, evidence: pl.DataFrame) -> pl.DataFrame:
-    """Some evidence counts the faulty clips of each group. The group's other clips are then not meant."""
+    """Some evidence counts the faulty clips of each group. Only those clips should be played."""
     rows = ledger.outcomes
     if "garbled" in evidence.columns:
         texts = rows.filter(pl.col("raw_text").str.contains(SIGNS))["raw_text"].unique()
@@ -134,7 +137,7 @@ def _members(rows: pl.DataFrame, evidence: pl.DataFrame) -> pl.DataFrame:
     groups = [_traits(group, rows) for group in evidence.head(MOST_CLIPS).iter_rows(named=True)]
     if not any(groups):
         columns = name_some(evidence.columns, 8)
-        raise InputError(f"This table names no clips: it has {columns}. It needs an `id` column.")
+        raise InputError(f"This table names no clips. Its columns are {columns}, and it needs an `id` column.")
     return pl.concat(rows.filter(traits).with_columns(_group=place) for place, traits in enumerate(groups) if traits)
 
 
@@ -165,6 +168,11 @@ def _suspect(row: dict[str, Any], suspect: dict[str, Any]) -> dict[str, Any]:
         "parts": (text[:start], text[start:end], text[end:]),
         "bars": [round(suspect[time] * bars_a_second, 1) for time in ("start", "end")],
     }
+
+
+def _truncated_sound(row: dict[str, Any]) -> dict[str, Any] | None:
+    samples = partial_samples(row) if row["audio_fault"] == "truncated_audio" else None
+    return None if samples is None else _sound(samples)
 
 
 def _sound(samples: Floats) -> dict[str, Any]:

@@ -136,7 +136,8 @@ class Build:
         note = f"Dropped {counted(long.height, 'clip')} ({_length(long)}) for being longer than {cap:g} s."
         if any("--max-duration" in finding.remedy for finding in self.report.judgement.problems):
             return note
-        return f"{note} {for_long_clips(long['split'], bool(self._settings.segment))}"
+        ways = for_long_clips(long["split"], bool(self._settings.segment), long.select(pl.max("duration")).item())
+        return f"{note} {self.report.filled(ways)}"
 
     def _lfs_note(self) -> str | None:
         if pointers := int((self.ledger.clips["audio_note"] == LFS_NOTE).sum()):
@@ -204,6 +205,7 @@ class Build:
         if verdict.not_ruled_out and verdict.tone != "not_checked":
             headline.append(f" Not ruled out: {'; '.join(verdict.not_ruled_out)}.", "not bold default")
         step = [plain(f"Next step: {self.report.next_step}")] if self.report.next_step else []
+        step += [plain(self.report.legend, "dim")] if self.report.legend else []
         rest = [finding.code for finding in self.report.having("warning") if finding not in shown]
         warnings = f", with {counted(len(rest), 'more warning' if shown else 'warning')}" if rest else ""
         return [headline, *step, plain(f"Full report{warnings}: {self.out / REPORT_FILE}")]

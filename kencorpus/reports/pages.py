@@ -5,14 +5,17 @@ from functools import cache
 from typing import Any
 
 import jinja2
+import polars as pl
 from markupsafe import Markup, escape
 
 from kencorpus.reports.terminal import format_cell, format_duration, format_known_duration, plain
 
-# A backtick within a word is someone's apostrophe, as in ng`ato.
+# A backtick within a word is used as an apostrophe, as in ng`ato.
 _COMMAND = r"(?<![^\s(])`([\w-][^`\n]*)`(?!\w)"
 _OPTION = r"(?<![\w-])(--(?:by|speaker-overlap) \w+|--[a-z]+(?:-[a-z]+)*(?: \w+=\w+)?)"
 _CODE = re.compile(f"{_COMMAND}|{_OPTION}")
+_TEXT_COLUMNS = ("raw_text", "text", "label", "suggested_text", "before", "after")
+_LONGEST_SHORT_CELL = 48
 
 
 def render(template: str, **context: Any) -> str:
@@ -46,6 +49,18 @@ def _excerpt(value: object, limit: int = 240) -> str:
     return plain(text[:limit]).plain + "…" * (len(text) > limit)
 
 
+def _text_columns(rows: pl.DataFrame) -> list[str]:
+    """The columns that hold sentences, and so need the width of the page. Transcripts and labels come first.
+
+    >>> _text_columns(pl.DataFrame({"id": ["a"], "detail": ["word " * 20], "raw_text": ["ber"]}))
+    ['raw_text', 'detail']
+    """
+    strings = [column for column in rows if column.dtype == pl.String]
+    texts = [column.name for column in strings if column.name in _TEXT_COLUMNS]
+    long = [column.name for column in strings if (column.str.len_chars() > _LONGEST_SHORT_CELL).any()]
+    return list(dict.fromkeys([*texts, *long]))
+
+
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -56,5 +71,5 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(cell=format_cell, excerpt=_excerpt, length_in_words=format_duration, prose=prose)
-    environment.globals.update(format_known_duration=format_known_duration)
+    environment.globals.update(format_known_duration=format_known_duration, text_columns=_text_columns)
     return environment

@@ -98,7 +98,7 @@ _NOT_RULED_OUT = {
 _OUTSIDE_LEAK = "a leak into a test set that is kept elsewhere"
 _BUILD = "kencorpus build SOURCE -o OUT"
 _BUILD_REMEDY = f"Fix or fetch what you can. To drop the rest and record why, run `{_BUILD}`."
-_LABEL_CHECK_NEEDS = "The label check needs the align extra."
+_LABEL_CHECK_NEEDS = "The label check needs the `align` extra."
 
 
 @dataclass(frozen=True)
@@ -181,10 +181,10 @@ def _serious_fault(problems: tuple[Finding, ...], overview: Overview) -> _Headli
 
     if no_audio:
         return headline("Nothing to train on", ["none of the audio is here", *leak[:1]], "failed", no_audio)
+    if not overview.kept_clips:
+        return headline("Nothing to train on", ["a build would drop every clip"], "failed", [*failed, *unusable])
     if failed:
         return headline("Not safe to train on", leak, "failed", failed)
-    if not overview.kept_clips:
-        return headline("Nothing to train on", ["a build would drop every clip"], "failed", unusable)
     if unusable:
         return headline("Not ready to train on", [_phrase(unusable[0]), *leak], "warning", unusable)
     if possible_leaks:
@@ -211,7 +211,7 @@ def _kept_wrong_labels(warned: list[Finding], overview: Overview) -> list[Findin
     only = f" --split {shell_quote(splits[0])}" if len(splits) == 1 else ""
     remedy = (
         "Ask a speaker of the language to check the flagged clips. "
-        f"To make a review page for them, run `kencorpus review OUT -o review --pick flagged{only}`."
+        f"To make a review page for them, run `kencorpus review OUT -o FOLDER --pick flagged{only}`."
     )
     return [Finding("label_fit", "warning", kept.height, message, remedy)]
 

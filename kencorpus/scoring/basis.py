@@ -23,6 +23,7 @@ from kencorpus.reports import Finding
 from kencorpus.reports.terminal import format_duration
 from kencorpus.scoring.counts import as_words, for_policy, is_blank
 from kencorpus.scoring.pairs import Pairs
+from kencorpus.scoring.remedies import then_score_again
 from kencorpus.scoring.sclite import nearest_wordings
 
 SEEN_IN_TRAIN = "seen_in_train"
@@ -41,7 +42,7 @@ _CODE_SWITCH = r"(?i)(?:^|[\s\[(<])cs(?:$|[\s\])>])"
 
 @dataclass(frozen=True)
 class Origin:
-    """The build that wrote the references. It knows which rows left their split, and which are also in train."""
+    """The build that wrote the references. It knows which rows it removed, and which sentences are also in train."""
 
     build: StoredBuild
     split: str
@@ -60,7 +61,7 @@ class Origin:
         return pl.concat(parts).unique("id", keep="first", maintain_order=True).collect()
 
     def doubted(self, references: pl.DataFrame) -> pl.DataFrame:
-        """The `id` and `reason` of each reference that the build flagged as wrong, and that no person has settled."""
+        """The `id` and `reason` of each reference that the build flagged as wrong, and that no person has reviewed."""
         reason = pl.col("reason")
         entries = pl.scan_parquet(self.build.folder / LEDGER_FILE, glob=False).filter(split=self.split)
         flags = entries.filter(reason.is_in(_DOUBTS), action="flag").select("id", "reason")
@@ -124,7 +125,7 @@ class Basis:
     @property
     def policy_line(self) -> str:
         noun = "Policy" if self.policies.only else "Policies"
-        frozen = "" if self.policies.frozen else ", not frozen"
+        frozen = "" if self.policies.frozen else ", which does not cover its Python code"
         return f"{noun} {self.policies.name} (fingerprint {self.policies.fingerprint}{frozen})"
 
     @property
@@ -134,8 +135,8 @@ class Basis:
             return f"Rows removed from this split: {_amounts(removed, at_least)}"
         if self.origin:
             scope = _amounts(self.origin.out_of_scope)
-            return f"Rows removed from this split: not known without its ledger. By scope rules alone: {scope}"
-        return "Rows removed from this split: not known, as no build describes these references"
+            return f"Rows removed from this split: not known without its ledger. Valid rows that rules removed: {scope}"
+        return "Rows removed from this split: not known, because the references are not from a build"
 
     def to_dict(self) -> dict[str, Any]:
         seconds = self.excluded["duration"]
@@ -250,8 +251,8 @@ def _own_policy(pairs: Pairs, language: str, origin: Origin | None) -> Policy:
     names = pairs.table["label_policy"].filter(is_own).unique().sort()
     if len(names) > 1 or names.has_nulls():
         raise InputError(
-            f"Rows of {pairs.references} are under different policies ({name_some(names.fill_null('none recorded'))}) "
-            "that no language column tells apart. Name one with --policy."
+            f"The rows of {pairs.references} have different policies ({name_some(names.fill_null('none recorded'))}), "
+            "and no language column says which policy is for which rows. Name one policy with --policy."
         )
     policy = _policy_called(names.item(), language, pairs)
     if origin and policy.fingerprint not in origin.policy_fingerprints:
@@ -273,7 +274,7 @@ def _policy_called(name: str, language: str, pairs: Pairs) -> Policy:
         if file and file.is_file() and (policy := normalizers.policy(file)).name == name:
             return policy
     raise InputError(
-        f"The labels of {pairs.references} are under the policy '{name}', which is not shipped and is not in a "
+        f"The labels of {pairs.references} follow the policy '{name}', which is not built in and is not in a "
         f"{POLICY_FILE} beside them. Put that file there, or name it with --policy."
     )
 
@@ -333,15 +334,16 @@ def _only_language(table: pl.DataFrame, policies: Policies) -> str | None:
 def _amounts(removed: dict[str, Any], at_least: str = "") -> str:
     if not removed["rows"]:
         return "none"
-    reasons = ", ".join(f"{reason} {amount['rows']:,}" for reason, amount in removed["reasons"].items())
-    return f"{removed['rows']:,}, {at_least}{format_duration(removed['hours'] * 3600)} ({reasons})"
+    reasons = ", ".join(f"{reason} ({amount['rows']:,})" for reason, amount in removed["reasons"].items())
+    return f"{removed['rows']:,} ({at_least}{format_duration(removed['hours'] * 3600)}). Reasons: {reasons}"
 
 
 def _edited(pairs: Pairs, origin: Origin | None) -> list[Finding]:
     if not (origin and origin.is_edited):
         return []
-    message = f"{pairs.references} has changed since it was built, so no ledger explains all of its rows and labels."
-    return [Finding(_EDITED, "warning", 1, message, "Make the changes as reviews, and build again.")]
+    message = f"{pairs.references} has changed since it was built, so the ledger does not record every change to it."
+    remedy = "To record corrected labels and deleted rows in the ledger, run `kencorpus build SOURCE -o OUT`."
+    return [Finding(_EDITED, "warning", 1, message, remedy)]
 
 
 def _unsettled(table: pl.DataFrame, policies: Policies) -> list[Finding]:
@@ -352,8 +354,8 @@ def _unsettled(table: pl.DataFrame, policies: Policies) -> list[Finding]:
     if moved.is_empty():
         return []
     message = (
-        f"{policies.name} changes {moved.height:,} of {counted(sample.height, 'label')} when applied to them again "
-        f"({name_some(moved['id'], 3)}), so a hypothesis equal to one of those is charged errors."
+        f"{policies.name} changes {moved.height:,} of {counted(sample.height, 'label')} when it is applied again "
+        f"({name_some(moved['id'], 3)}), so even a perfect hypothesis gets errors on those clips."
     )
-    remedy = "Use a policy that keeps its own labels."
+    remedy = then_score_again("Write a policy file that does not change its own labels.", "--policy my-policy.toml")
     return [Finding("unsettled_labels", "warning", moved.height, message, remedy, moved)]

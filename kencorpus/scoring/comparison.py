@@ -156,7 +156,11 @@ class Comparison(Displayable):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PolicyEffect(Displayable):
-    """`second.wer - first.wer` is `difference.wer`, from rewritten labels, plus `row_effect`, from rejected rows."""
+    """One system's scores under two policies.
+
+    `second.wer - first.wer` has two parts. `difference.wer` comes from labels that differ, and `row_effect` comes from
+    rows that only one policy keeps.
+    """
 
     first: Score
     second: Score
@@ -189,9 +193,9 @@ class PolicyEffect(Displayable):
 
     def view(self, details: bool) -> View:
         lines = [
-            f"The table covers the {counted(self.shared.first.rows, 'row')} that both policies keep, "
-            f"of which {self.relabelled_rows:,} get different labels",
-            f"Label effect: {display.change_in_words(self.shared.estimates['wer'])}",
+            f"The table covers the {counted(self.shared.first.rows, 'clip')} that both policies keep. "
+            f"The policies give different labels to {self.relabelled_rows:,} of them.",
+            f"Label effect, from the different labels: {display.change_in_words(self.shared.estimates['wer'])}",
             f"Row effect, from rows that only one policy keeps: {display.points(self.row_effect)} WER points",
         ]
         for name, side in (("First", self.first), ("Second", self.second)):
@@ -218,9 +222,9 @@ def compare(first: Score, second: Score) -> Comparison:
     keys = ("policy", "policy_fingerprint", "rows", "rows_fingerprint")
     conditions = [{key: getattr(side, key) for key in keys} for side in (first, second)]
     if differences := differing_conditions(*conditions):
-        fault = "are under different policies. Score both under one, or measure the label change with policy_effect"
+        fault = "use different policies. Score both with one, or measure the change of labels with policy_effect"
         if first.policy_fingerprint == second.policy_fingerprint:
-            fault = f"are over different rows: {_row_difference(first, second)}. Score both against the same references"
+            fault = f"cover different rows: {_row_difference(first, second)}. Score both against the same references"
         raise InputError(f"The scores differ in {' and '.join(differences)}. They {fault}.")
     speakers = [side.counts["speaker"].gather(side.counts["id"].arg_sort()) for side in (first, second)]
     if not speakers[0].equals(speakers[1]):
@@ -285,7 +289,7 @@ def conditions_of(build: PathLike) -> dict[str, Any] | None:
     pairs = read_references(manifest)
     recorded = StoredBuild.read(manifest.parent).policy if is_build(manifest.parent) else None
     if recorded and not recorded.frozen:
-        # A policy that ran Python cannot be loaded, but its labels and its fingerprint are on record.
+        # A policy that ran Python cannot be loaded, but its labels and its fingerprint are recorded.
         rows, _ = label_pairs(replace(pairs, is_column_chosen=True), "none")
         policy = {"name": recorded.name, "fingerprint": recorded.fingerprint}
     else:

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 import polars as pl
 from rapidfuzz.distance import Levenshtein
 
-from kencorpus.errors import counted, name_some
+from kencorpus.errors import counted, name_some, shell_quote
 from kencorpus.normalizers import is_loop
 from kencorpus.reports import Finding
 from kencorpus.reports.findings import check_result
 from kencorpus.scoring.basis import Basis
 from kencorpus.scoring.intervals import effective_count, resampling_unit, speaker_count
 from kencorpus.scoring.mistakes import Swap
+from kencorpus.scoring.remedies import SCORE, then_score_again
 
 _SAMPLE_CLIPS = 2000
 _SAMPLE_CHARACTERS = 1000
@@ -33,15 +34,18 @@ _FEW_LETTERS, _MANY_LETTERS = 0.75, 1.25
 _LEAST_LOOP_CHARACTERS, _LONG_LOOP_CHARACTERS = 6, 40
 
 _FEW_SPEAKERS, _FEW_EFFECTIVE_SPEAKERS = 20, 10
+_CHECK_INPUT = then_score_again("Check that the recognizer gets the whole of each clip, and transcribe again.")
+_CHECK_DECODER = then_score_again("Check the decoder's settings, and transcribe again.")
+_ADD_SPEAKERS = then_score_again("For more reliable intervals, add clips of more speakers to the test set.")
 _FLAG_TEXTS = {
     "truncation": (
-        f"with under {_LOW_COVERAGE:.0%} of the reference's words",
-        "Check that the recognizer is given the whole of a long clip.",
+        f"in which the hypothesis has under {_LOW_COVERAGE:.0%} as many words as the reference",
+        _CHECK_INPUT,
     ),
-    "repetition_loop": ("in which the hypothesis repeats itself", "Check the decoder's settings."),
+    "repetition_loop": ("in which the hypothesis repeats itself", _CHECK_DECODER),
     "over_generation": (
-        "of at most four words with a hypothesis at least twice as long",
-        "Listen to them: the reference may be incomplete.",
+        "in which the reference has at most four words and the hypothesis is at least twice as long",
+        then_score_again("Listen to these clips, and correct any reference that is incomplete."),
     ),
 }
 
@@ -81,25 +85,27 @@ def _speakers(counts: pl.DataFrame) -> list[Finding]:
     speakers = speaker_count(counts)
     if resampling_unit(counts) == "clips":
         message = (
-            "There is one speaker, so intervals resample clips and say nothing of other speakers."
+            "There is only one speaker, so the intervals resample clips and do not apply to other speakers."
             if speakers
-            else "There are no speaker ids, so intervals resample clips, and are too narrow if clips share speakers."
+            else "There are no speaker ids, so the intervals resample clips. They are too narrow if speakers repeat."
         )
-        remedy = "Test on more speakers." if speakers else "Give the references a speaker column."
+        remedy = _ADD_SPEAKERS if speakers else then_score_again("Add a speaker column to the references.")
         return [Finding("few_speakers" if speakers else "no_speakers", "warning", speakers, message, remedy)]
     sizes = counts.group_by("speaker").agg(pl.col("words").sum()).drop_nulls("speaker")["words"]
     effective = effective_count(sizes.cast(pl.Float64).to_numpy())
     few = speakers < _FEW_SPEAKERS or effective < _FEW_EFFECTIVE_SPEAKERS
-    unequal = f", so unequal in size that they count as {effective:.0f}" if effective < 0.75 * speakers else ""
-    message = f"Intervals rest on {'only ' if few else ''}{counted(speakers, 'speaker')}{unequal}."
-    remedy = "Read them as rough, or test on more speakers."
+    message = f"The intervals are based on {'only ' if few else ''}{counted(speakers, 'speaker')}"
+    message += ", so they are rough." if few else "."
+    if effective < 0.75 * speakers:
+        message += f" Some speakers have far more words than others, so together they count as {effective:.0f}."
     return [
-        Finding("few_speakers", "warning" if few else "passed", speakers, message, remedy),
+        Finding("few_speakers", "warning" if few else "passed", speakers, message, _ADD_SPEAKERS),
         _about_clips(
             "unknown_speakers",
             counts.filter(pl.col("speaker").is_null()),
-            "with no speaker id, each resampled as a speaker of its own",
-            "Intervals are too narrow if they share speakers.",
+            "with no speaker id",
+            "Each counts as a separate speaker, so the intervals are too narrow if they share speakers. "
+            + then_score_again("Fill in their speakers."),
         ),
     ]
 
@@ -113,37 +119,48 @@ def _conventions(counts: pl.DataFrame) -> Finding:
     return check_result(
         "convention_mismatch",
         found,
-        found=f"The two sides seem to follow different conventions: {swaps}.",
-        remedy="If these are only spellings, score under a policy that maps one to the other.",
+        found=f"The references and the hypotheses seem to be spelled differently: {swaps}.",
+        remedy=then_score_again(
+            "If both spellings are correct, write a policy file that changes one into the other.",
+            "--policy my-policy.toml",
+        ),
         passed="No spelling is common on one side and absent from the other.",
     )
 
 
 def _coverage(counts: pl.DataFrame) -> Finding:
     words, hyp = int(counts["words"].sum()), int(counts["hypothesis_words"].sum())
-    message = f"The hypotheses have {counted(hyp, 'word')} for the references' {words:,}."
+    message = f"The hypotheses have {counted(hyp, 'word')}, and the references have {words:,}."
     if hyp < _LOW_COVERAGE * words:
-        return Finding("coverage", "warning", hyp, message, "That points to truncated or empty output.")
+        return Finding("coverage", "warning", hyp, f"{message} The output may be cut off or empty.", _CHECK_INPUT)
     if hyp > _HIGH_COVERAGE * words:
-        return Finding("coverage", "warning", hyp, message, "That points to repetition loops.")
+        return Finding("coverage", "warning", hyp, f"{message} The output may repeat itself.", _CHECK_DECODER)
     return Finding("coverage", "passed", hyp, message)
 
 
 def _rows(counts: pl.DataFrame, basis: Basis) -> list[Finding]:
+    reasons = ", ".join(f"{reason} ({rows:,})" for reason, rows in basis.excluded_by_reason.items())
     return [
         _about_clips(
             "excluded_references",
             basis.excluded,
-            f"left out because {basis.policies.name} rejects the reference",
-            "Reasons: " + ", ".join(f"{reason} {rows:,}" for reason, rows in basis.excluded_by_reason.items()) + ".",
+            f"whose reference the policy {basis.policies.name} rejects",
+            f"They are not scored. The reasons are: {reasons}. "
+            f"To score every text as it is written, with no policy, run `{SCORE} --policy none`.",
         ),
         _about_clips(
             "empty_references",
             counts.filter(pl.col("words") == 0),
-            "with an empty reference, scored as silence",
-            "Every word of their hypotheses is an insertion.",
+            "with an empty reference",
+            "They are scored as silence, so every word of their hypotheses is an insertion. "
+            + then_score_again("If they have speech, fill in their references."),
         ),
-        _about_clips("missing_hypotheses", basis.missing, "with no hypothesis, scored as empty", ""),
+        _about_clips(
+            "missing_hypotheses",
+            basis.missing,
+            "with no hypothesis",
+            "They are scored as empty. " + then_score_again("Transcribe them."),
+        ),
     ]
 
 
@@ -153,17 +170,18 @@ def _doubted(counts: pl.DataFrame, basis: Basis) -> list[Finding]:
     texts = counts.select("id", "reference", "hypothesis", "errors")
     clips = basis.doubted_rows.join(texts, on="id").sort("errors", "id", descending=[True, False])
     reasons = f" ({name_some(clips['reason'].unique().sort(), 4)})" if clips.height else ""
+    split = f" --split {shell_quote(basis.origin.split)}" if basis.origin else ""
     remedy = (
         "They count in the WER and its slices, but not in the error analysis or the worst clips. "
-        "Settle them with `kencorpus review`."
+        f"To have a person check them, run `kencorpus review OUT -o FOLDER --pick flagged{split}`."
     )
     return [_about_clips("doubted_references", clips, f"whose reference the build flagged as wrong{reasons}", remedy)]
 
 
 def _about_clips(code: str, clips: pl.DataFrame, description: str, remedy: str) -> Finding:
     if clips.is_empty():
-        return Finding(code, "passed", 0, f"No clips {description}.")
-    message = f"{counted(clips.height, 'clip')} {description}: {name_some(clips['id'], 3)}."
+        return Finding(code, "passed", 0, f"There are no clips {description}.")
+    message = f"Found {counted(clips.height, 'clip')} {description}: {name_some(clips['id'], 3)}."
     return Finding(code, "warning", clips.height, message, remedy, clips)
 
 

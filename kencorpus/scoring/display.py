@@ -1,8 +1,9 @@
 """Shows a scoring result in a terminal, a notebook, a page and JSON. The first three are drawn from one `View`."""
 
 import math
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import Any
@@ -20,6 +21,7 @@ from kencorpus.reports.pages import render
 from kencorpus.reports.terminal import Printable, frame_table, plain
 from kencorpus.scoring.intervals import Estimate, Unit
 from kencorpus.scoring.mistakes import kind_of, separate, stretches
+from kencorpus.scoring.remedies import LEGEND
 
 FORMAT_VERSION = 1
 
@@ -30,10 +32,11 @@ _Letters = list[tuple[str, bool]]
 
 INTERVAL = "95% interval"
 RATE_NAMES = {"wer": "WER", "cer": "CER", "ns_cer": "NS-CER", "coverage": "Coverage", "macro_wer": "Macro WER"}
-LISTED = 25
+LISTED = 20  # worst clips and confusions, on a page and in JSON
 
 _CELL_CHARACTERS = 80
 _TOO_WIDE = "too wide"
+_PLACEHOLDER = re.compile(r"`kencorpus \w+ (?:REF|OUT|SOURCE) ")
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,11 @@ class View:
     tables: Sequence[Table] = ()
     galleries: Sequence[tuple[str, Sequence[Clip]]] = ()
 
+    @property
+    def legend(self) -> str:
+        """Explains the words in the remedies that the user must replace, if there are any."""
+        return LEGEND if any(_PLACEHOLDER.search(finding.remedy) for finding in self.warnings) else ""
+
 
 class Displayable(Printable, ABC):
     """A result that prints as a summary, and adds slices and error analysis in a notebook or a page."""
@@ -86,9 +94,11 @@ class Displayable(Printable, ABC):
         """Write `to_html` to a file."""
         write_output(path, self.to_html())
 
-    def for_terminal(self, details: bool = True) -> Group:
-        """@private The view as rich renders it."""
-        return Group(*_terminal_parts(self.view(details)))
+    def for_terminal(self, details: bool = True, fill: Callable[[str], str] = str) -> Group:
+        """@private The view as rich renders it. `fill` puts the user's paths and options into a remedy."""
+        view = self.view(details)
+        warnings = [replace(finding, remedy=fill(finding.remedy)) for finding in view.warnings]
+        return Group(*_terminal_parts(replace(view, warnings=warnings)))
 
     def __rich__(self) -> Group:
         return self.for_terminal(False)
@@ -114,7 +124,7 @@ def slice_tables(slices: pl.DataFrame, gaps: pl.DataFrame, unit: Unit) -> Iterat
             )
             for row in groups.to_dicts()
         ]
-        table = table_of(f"By {_spaced(by)}", (" ", "rows", "WER", INTERVAL, "CER", "coverage"), rows)
+        table = table_of(f"By {_spaced(by)}", (" ", "clips", "WER", INTERVAL, "CER", "coverage"), rows)
         notes = [*map(_gap, gaps.filter(by=by).to_dicts()), *_resampling_note(groups, unit)]
         yield _with_bars(replace(table, note=" ".join(notes)), groups.select("wer_low", "wer", "wer_high"))
 
@@ -125,8 +135,8 @@ def language_tables(languages: pl.DataFrame) -> Iterator[Table]:
         rates = [(percent(row[name]), span(*row[f"{name}_interval"] or (None, None))) for name in ("wer", "cer")]
         rows.append((row["language"], f"{row['rows']:,}", *rates[0], *rates[1]))
     if len(rows) > 1:
-        table = table_of("By language", (" ", "rows", "WER", INTERVAL, "CER", f"{INTERVAL} "), rows)
-        yield replace(table, note="Macro WER is the mean of the known languages' WERs, whatever their sizes.")
+        table = table_of("By language", (" ", "clips", "WER", INTERVAL, "CER", f"{INTERVAL} "), rows)
+        yield replace(table, note="Macro WER is the mean of these WERs. Each known language counts equally.")
 
 
 def difference_tables(slices: pl.DataFrame, unit: Unit) -> Iterator[Table]:
@@ -144,7 +154,7 @@ def difference_tables(slices: pl.DataFrame, unit: Unit) -> Iterator[Table]:
             for row in groups.to_dicts()
         ]
         table = table_of(
-            f"WER by {_spaced(by)}", (" ", "rows", "change", INTERVAL, "first", "second", "second is"), rows
+            f"WER by {_spaced(by)}", (" ", "clips", "change", INTERVAL, "first", "second", "second is"), rows
         )
         noted = replace(table, note=" ".join(_resampling_note(groups, unit)))
         yield _with_bars(noted, groups.select("low", "difference", "high"), mark_zero=True)
@@ -182,7 +192,7 @@ def changed_clips(paired: pl.DataFrame) -> Iterator[tuple[str, list[Clip]]]:
         change = (pl.col("second_errors") - pl.col("errors")) * sign
         clips = []
         for clip in paired.filter(change > 0).sort(-change, "id").head(LISTED // 2).to_dicts():
-            heading = f"{clip['id']}: {counted(clip['errors'], 'error')}, then {clip['second_errors']:,}"
+            heading = f"{clip['id']}: from {counted(clip['errors'], 'error')} to {clip['second_errors']:,}"
             first = ("first", clip["reference"], clip["hypothesis"])
             clips.append(Clip(heading, [first, ("second", clip["second_reference"], clip["second_hypothesis"])]))
         if clips:
@@ -272,6 +282,8 @@ def _terminal_parts(view: View) -> Iterator[RenderableType]:
     yield from map(plain, view.lines)
     if view.warnings:
         yield Group("", *view.warnings)
+    if view.legend:
+        yield plain(view.legend, "dim")
     for table in view.tables:
         yield from _terminal_table(table)
     for title, clips in view.galleries:
@@ -288,7 +300,7 @@ def _terminal_table(table: Table) -> Iterator[RenderableType]:
     yield plain(table.title and f"\n{table.title}", "bold")
     yield shown
     if (hidden := table.cells.height - _TERMINAL_ROWS) > 0:
-        yield plain(f"and {hidden:,} more, shown by --html", "dim")
+        yield plain(f"The page that --html writes shows {hidden:,} more.", "dim")
     if table.note:
         yield plain(table.note, "dim")
 
@@ -323,15 +335,15 @@ def _resampling_note(groups: pl.DataFrame, unit: Unit) -> list[str]:
         return []
     if groups["by"][0] == "speaker":
         return ["These intervals resample each speaker's clips."]
-    return ["* Fewer than two speakers, so intervals for this group resample clips."]
+    return ["* This group has fewer than two speakers, so its intervals resample clips."]
 
 
 def _gap(gap: dict[str, Any]) -> str:
     bounds = span(gap["gap_low"], gap["gap_high"], signed=True)
-    size = f"{points(gap['gap'])} WER points ({bounds})"
+    subject = f"The gap between the worst group ({gap['worst']}) and the best ({gap['best']})"
     if gap["gap_low"] is None or bounds == _TOO_WIDE:
-        size = "too few clips or speakers to measure it"
-    return f"Gap, {gap['worst']} minus {gap['best']}: {size}."
+        return f"{subject} cannot be measured, because there are too few clips or speakers."
+    return f"{subject} is {points(gap['gap'])} WER points ({bounds})."
 
 
 def _with_bars(table: Table, figures: pl.DataFrame, mark_zero: bool = False) -> Table:

@@ -62,7 +62,7 @@ class Side:
 
     def column(self, role: _Role) -> pl.Series:
         if role not in self.table and self.is_lines:
-            raise InputError(f"{self.name} holds only references. Name the hypotheses after it.")
+            raise InputError(f"{self.name} has only references. Name the file of hypotheses as a second argument.")
         if role not in self.table:
             usual = "text" if role == "reference" else "pred_text"
             raise InputError(
@@ -113,7 +113,7 @@ def _input_file(source: PathLike) -> Path:
             raise InputError(f"{path} is a folder with no {inside.name}. Name the file to score.")
         return inside
     if not os.path.exists(path):  # noqa: PTH110
-        hint = " To score texts themselves, put them in a list." if not path.suffix else ""
+        hint = " To score a text instead of a file, put it in a list." if not path.suffix else ""
         raise InputError(f"There is no file {str(source)[:200]}. Check the path.{hint}")
     return path
 

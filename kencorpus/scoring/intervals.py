@@ -1,6 +1,6 @@
 """95% intervals for pooled rates and their differences, by resampling speakers.
 
-A speaker's clips succeed and fail together, so resampling clips gives intervals that are far too narrow. Plain
+A speaker's clips have similar error rates, so resampling clips gives intervals that are far too narrow. Plain
 percentiles of resampled speakers are still too narrow when speakers are few or unequal in size, so each resample's
 distance from the estimate is stretched by the random factor that turns a normal variable into Student's t.
 """

@@ -186,12 +186,12 @@ def _by_position(ref: Side, hyp: Side, texts: pl.Series) -> pl.Series:
     if len(texts) != rows:
         raise InputError(
             f"There are {counted(rows, 'row')} in {ref.name} and {len(texts):,} in {hyp.name}. Without ids on both "
-            "sides, rows are paired in order: give every clip a row, a blank one if nothing was heard, or add ids."
+            "sides, rows are paired in order: give every clip a row, with a blank row for an empty text, or add ids."
         )
     if column := _shuffled_column(ref.table, hyp.table, ref.table.columns):
         raise InputError(
             f"The rows of {ref.name} and {hyp.name} are in different orders, as {ref.headers.get(column, column)} "
-            "shows. Give both sides a column called id, or sort them alike."
+            "shows. Give both sides a column called id, or sort them in the same way."
         )
     return texts
 

@@ -43,8 +43,8 @@ def timed_format(path: Path, lines: Sequence[str]) -> str | None:
     opening = list(islice((line for line in map(str.strip, lines) if line and not line.startswith(";;")), _LINES_TRIED))
     if any(map(_SUBTITLES_OR_TIERS.search, opening)):
         raise InputError(
-            f"{path} holds subtitles or tiers, whose times and markup are not words. Score the manifest that "
-            "`kencorpus build` makes of it and its audio, or save its texts one a line."
+            f"{path} has subtitles or annotation tiers, whose times and markup must not be scored as words. "
+            "Save its texts in a file with one text on each line, or make a build from it and score that build."
         )
     if (suffix := path.suffix.lower()) in (".stm", ".ctm"):
         return suffix[1:]
@@ -56,7 +56,7 @@ def timed_format(path: Path, lines: Sequence[str]) -> str | None:
 
 def stm_segments(path: Path, lines: list[str]) -> list[Segment]:
     segments, malformed = parse_stm(lines)
-    fault = "it is not a recording, a channel, a speaker, two times and words"
+    fault = "it does not have a recording, a channel, a speaker, two times and words"
     backwards = [(segment.line, "it ends before it starts", "") for segment in segments if segment.end < segment.start]
     refuse_malformed(path, [*((line, fault, "") for line in malformed), *backwards])
     return segments

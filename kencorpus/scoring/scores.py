@@ -23,8 +23,6 @@ from kencorpus.scoring.intervals import Estimate, Interval, Unit, estimate_rates
 from kencorpus.scoring.mistakes import errors_in, joined, separate, stretches, without_marks
 from kencorpus.scoring.pairs import Missing, Pairs, read_pairs
 
-_LISTED = 20
-
 
 @dataclass(frozen=True)
 class LenientScore:
@@ -40,7 +38,7 @@ class LenientScore:
 
     def __str__(self) -> str:
         wer = display.with_interval(self.wer, self.wer_interval)
-        return f"Lenient WER, not comparable with a WER: {wer}, ignoring {', '.join(self.ignores)}"
+        return f"Lenient WER: {wer}. It ignores {', '.join(self.ignores)}, so do not compare it with an ordinary WER."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,7 +65,7 @@ class Score(Displayable):
 
     @property
     def coverage(self) -> float:
-        """Hypothesis words over reference words."""
+        """The number of hypothesis words, divided by the number of reference words."""
         return self.estimates["coverage"].value
 
     @property
@@ -145,14 +143,14 @@ class Score(Displayable):
 
     @property
     def removed(self) -> dict[str, Any] | None:
-        """The `rows` and `hours` that left this split for any of the `reasons`, or None if no ledger tells."""
+        """The `rows` and `hours` that were removed from this split, with the `reasons`. None without a ledger."""
         return self.basis.removed
 
     @cached_property
     def doubted(self) -> dict[str, Any] | None:
         """How many `rows` have a reference that the build flagged as wrong, and the `wer_without` them.
 
-        It is None if no ledger tells.
+        It is None without a ledger.
         """
         if self.basis.doubted_rows is None:
             return None
@@ -187,7 +185,7 @@ class Score(Displayable):
 
     @cached_property
     def rows_fingerprint(self) -> str:
-        """Names the ids and references that were scored, in whatever order they came."""
+        """A hash of the ids and references that were scored. It does not depend on their order."""
         return rows_fingerprint(self.counts["id"], self.counts["wordings" if self.basis.has_wordings else "reference"])
 
     @property
@@ -198,12 +196,12 @@ class Score(Displayable):
 
     @cached_property
     def flags(self) -> pl.DataFrame:
-        """For each clip, whether it looks truncated, loops or over-generates. A doubted reference shows none."""
+        """For each clip, whether it looks truncated, loops or over-generates. A doubted reference gets no flag."""
         return flag_clips(self.counts).select(pl.all() & ~self.is_doubted)
 
     @cached_property
     def clips(self) -> pl.DataFrame:
-        """One row a clip, with its texts as scored, counts, rates and flags."""
+        """One row for each clip, with its texts as scored, counts, rates and flags."""
         raised = pl.concat_list(pl.when(flag).then(pl.lit(flag)) for flag in FLAGS).list.drop_nulls()
         return self.counts.with_columns(*map(rate, RATES), flags=self.flags.select(raised).to_series())
 
@@ -247,7 +245,7 @@ class Score(Displayable):
         """The sum of one column of `counts` over all clips."""
         return int(self.counts[column].sum())
 
-    def worst(self, count: int = _LISTED) -> pl.DataFrame:
+    def worst(self, count: int = display.LISTED) -> pl.DataFrame:
         """The clips that add most to the WER, other than those with a doubted reference."""
         order = ["errors", "character_errors", "id"]
         wrong = self.counts.select(order).with_row_index("row").filter(pl.col("errors") > 0, ~self.is_doubted)
@@ -274,7 +272,8 @@ class Score(Displayable):
             result |= {"slices": self.slices, "gaps": self.gaps}
         if details:
             worst = self.worst().select("id", "reference", "hypothesis", "words", "errors", "wer", "flags")
-            result |= {"error_kinds": self.error_kinds, "confusions": self.confusions.head(_LISTED), "worst": worst}
+            confusions = self.confusions.head(display.LISTED)
+            result |= {"error_kinds": self.error_kinds, "confusions": confusions, "worst": worst}
         return json_ready(result)
 
     def view(self, details: bool) -> View:
@@ -295,7 +294,7 @@ class Score(Displayable):
             [*self.doubted_lines(), edits, *self.lenient_lines(), *self.basis_lines()],
             self.warnings,
             tables,
-            list(display.worst_clips(self.worst(display.LISTED))) if details else [],
+            list(display.worst_clips(self.worst())) if details else [],
         )
 
     @property
@@ -306,14 +305,16 @@ class Score(Displayable):
     def rows_line(self) -> str:
         hours = "" if self.hours is None else f", {self.hours:,.2f} h"
         speakers = f", {counted(self.speakers, 'speaker')}" if self.speakers else ""
-        size = f"{counted(self.rows, 'row')}{hours}{speakers}"
-        return f"{size} (fingerprint {self.rows_fingerprint}); intervals resample {self.resampled}"
+        size = f"{counted(self.rows, 'clip')}{hours}{speakers}"
+        return f"Scored {size} (reference fingerprint {self.rows_fingerprint}). Intervals resample {self.resampled}."
 
     def basis_lines(self) -> list[str]:
         """@private The lines that say what was scored."""
         lines = [self.rows_line, self.basis.policy_line, self.basis.removed_line]
         if SEEN_IN_TRAIN in self.counts and (seen := (self.counts[SEEN_IN_TRAIN] == "yes").sum()):
-            lines.append(f"Rows whose sentence is also in train: {seen:,} of {self.rows:,} ({SEEN_IN_TRAIN})")
+            lines.append(
+                f"Clips whose sentence is also in train: {seen:,} of {self.rows:,} (the slice {SEEN_IN_TRAIN})"
+            )
         return lines
 
     def doubted_lines(self, prefix: str = "") -> list[str]:
@@ -324,7 +325,8 @@ class Score(Displayable):
         if (trusted := self._trusted).height:
             estimates = estimate_rates(trusted, [RATIOS["wer"], RATIOS["cer"]], resampling_unit(trusted))
             wer, cer = (display.with_interval(each.value, each.interval) for each in estimates)
-        return [f"{prefix}Without the {counted(self.doubted['rows'], 'doubted reference')}: WER {wer}, CER {cer}"]
+        flagged = f"{counted(self.doubted['rows'], 'reference')} that the build flagged as wrong"
+        return [f"{prefix}Without the {flagged}: WER {wer}, CER {cer}"]
 
     def lenient_lines(self, prefix: str = "") -> list[str]:
         """@private The lenient rate's line, if it was asked for."""
@@ -345,13 +347,13 @@ def score(
     """Score hypotheses against references, each a file, a build, a frame, a list or a dict from id to text.
 
     Args:
-        references: What was said.
+        references: The correct texts.
         hypotheses: What the recognizer wrote. Leave it out if the references' own table holds it.
-        policy: The label policy for both sides, or a dict from language to policy. By default each row's own, else
-            `generic`.
-        by: The columns to slice by, of the references or their build, in place of the standard slices.
+        policy: The label policy for both sides, or a dict from language to policy. The default is the policy that
+            labelled each row, or else `generic`.
+        by: Columns of the references or of their build. The score is split by these, and not by the standard ones.
         missing: `empty` scores a clip with no hypothesis as if its hypothesis were empty.
-        lenient: Adds a WER that forgives spelling. A language's name chooses its variants.
+        lenient: Adds a WER that ignores spacing and spelling variants. Name a language to use its variants.
         reference_column: The column of references, if it has an unusual name.
         hypothesis_column: The same for the hypotheses.
 

@@ -45,8 +45,8 @@ def chosen_slices(names: Sequence[str], clips: pl.DataFrame) -> tuple[str, ...]:
         if name.lower() not in known:
             usable = ", ".join(name for name in _STANDARD if name in known)
             raise InputError(
-                f"Cannot slice by '{name}': the references have no values under that name. "
-                f"Choose from {usable}, or any other column of theirs or of their build."
+                f"Cannot slice by '{name}': the references have no such column, or it is empty. "
+                f"Choose from {usable}, or name another column of the references or of their build."
             )
     return tuple(dict.fromkeys(known[name.lower()] for name in names))
 
@@ -58,7 +58,7 @@ def standard_slices(clips: pl.DataFrame) -> tuple[str, ...]:
 
 
 def language_table(clips: pl.DataFrame) -> pl.DataFrame:
-    """One row a language, with every rate and its interval."""
+    """One row for each language, with every rate and its interval."""
     rows = []
     for (_, *described), part in _groups(clips, ["language"] if _has_values(clips, "language") else []):
         unit = resampling_unit(part)
@@ -83,7 +83,7 @@ def macro_estimate(clips: pl.DataFrame, *systems: tuple[float, Ratio]) -> Estima
 
 
 def slice_table(clips: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
-    """One row a group: its pooled rates, and the interval of its WER."""
+    """One row for each group: its pooled rates, and the interval of its WER."""
     rows = []
     for described, part in _groups(clips, columns):
         unit = resampling_unit(part)
@@ -95,7 +95,7 @@ def slice_table(clips: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
 
 
 def gap_table(clips: pl.DataFrame, slices: pl.DataFrame) -> pl.DataFrame:
-    """One row a slicing: the worst group's WER minus the best group's."""
+    """One row for each slicing: the worst group's WER minus the best group's."""
     rows = []
     rated = slices.filter(pl.col("group") != UNKNOWN).drop_nulls("wer")
     for (by,), groups in rated.group_by("by", maintain_order=True):
@@ -108,7 +108,7 @@ def gap_table(clips: pl.DataFrame, slices: pl.DataFrame) -> pl.DataFrame:
 
 
 def difference_table(paired: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
-    """One row a group: the second system's WER minus the first's, with its interval."""
+    """One row for each group: the second system's WER minus the first's, with its interval."""
     rows = []
     for described, part in _groups(paired, columns):
         unit = resampling_unit(part)

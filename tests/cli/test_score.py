@@ -45,7 +45,7 @@ def test_the_terminal_shows_slices_and_analysis_by_default(cli, files):
         "generic/standard-v3",
         "few_speakers",
         "By dialect",
-        "Gap, y minus x",
+        "worst group (y) and the best (x)",
         "confusions",
         "Worst",
     ):
@@ -58,9 +58,9 @@ def test_the_terminal_shows_slices_and_analysis_by_default(cli, files):
 def test_mistakes_exit_2_with_a_message(cli, files, write):
     for arguments, message in [
         ((files[0],), "no hypothesis column"),
-        ((write("ref.txt", "a\n"),), "holds only references"),
+        ((write("ref.txt", "a\n"),), "has only references"),
         ((files[0], "absent.jsonl"), "no file absent.jsonl"),
-        ((*files, "--second-policy", "none"), "one thing at a time"),
+        ((*files, "--second-policy", "none"), "only one thing"),
         ((*files, "--html", files[1]), "will not be overwritten"),
     ]:
         outcome = cli("score", *arguments, "--json")

@@ -32,6 +32,7 @@ def test_a_clip_has_its_sound_waveform_texts_and_entries(corpus):
 def test_a_clip_with_no_audio_says_so_and_its_text_stays_text(corpus):
     page = corpus.listen(["gone"])._repr_html_()
     assert "No audio" in page and "<audio" not in page and "<script>" not in page
+    assert "length unknown" in page and "0.0 s" not in page
     with pytest.raises(InputError, match="gone has no audio"):
         corpus.audio("gone")
 
@@ -88,3 +89,26 @@ def test_a_finding_about_some_clips_of_a_file_plays_only_those(tmp_path):
     for number in (4428, np.int64(4428), [4428], source / "4428.wav"):
         assert scanned.listen(number).ids == ["4428"]
     assert scanned.ledger.why(4428).clips["id"].to_list() == ["4428"]
+
+
+@pytest.mark.parametrize("format", ["WAV", "OGG", "MP3"])
+def test_a_truncated_clip_plays_the_part_that_is_there(tmp_path, format):
+    source = speakers_folder(tmp_path / "source", 1)
+    whole = io.BytesIO()
+    soundfile.write(whole, *soundfile.read(io.BytesIO(sound(1, 12))), format=format)
+    (source / "c1.wav").write_bytes(whole.getvalue()[: whole.tell() * 6 // 10])
+    scanned = kc.scan(source, workers=1)
+    clip = scanned.clips.filter(id="c1").row(0, named=True)
+    assert clip["audio_fault"] == "truncated_audio"
+    page = scanned.listen("c1")._repr_html_()
+    [mp3] = re.findall(r"base64,([^\"]+)", page)
+    assert soundfile.info(io.BytesIO(base64.b64decode(mp3))).duration == pytest.approx(clip["duration"], abs=0.2)
+    assert "only a part of the clip" in page and "No audio" not in page
+
+
+def test_a_span_that_runs_past_its_recording_plays_up_to_the_end(tmp_path):
+    (tmp_path / "long.wav").write_bytes(sound(1, 3))
+    (tmp_path / "list.csv").write_text("id,path,start,end,text\na,long.wav,2,5,ber ahinya\nb,long.wav,6,7,ber\n")
+    scanned = kc.scan(tmp_path / "list.csv", workers=1)
+    [mp3] = re.findall(r"base64,([^\"]+)", scanned.listen(["a", "b"])._repr_html_())
+    assert soundfile.info(io.BytesIO(base64.b64decode(mp3))).duration == pytest.approx(1, abs=0.2)

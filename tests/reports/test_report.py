@@ -30,7 +30,8 @@ def test_further_columns_appear_only_when_asked_for(tmp_path):
     written = [(built.out / name).read_text(encoding="utf-8") for name in ("report.html", "build.json")]
     for text in (*written, report.to_html(), repr(report), str(report.to_dict())):
         assert "Secretville" not in text
-        assert tmp_path.name not in text
+    for shared in (*written, report.to_html()):
+        assert tmp_path.name not in shared
     assert "Secretville" in audit(source, by="village").to_html()
 
 

@@ -11,9 +11,11 @@ import kencorpus as kc
 from kencorpus.corpus.audit import audit
 from kencorpus.reports import Finding
 from kencorpus.reports.pages import prose
+from kencorpus.reports.verdict import make_verdict
 from kencorpus.testing import FAULTS, make_corpus
 from tests.audits.makers import audit_of, write_manifest
 from tests.helpers import audio_folder, corpus_of, speakers_folder
+from tests.remedies import follow
 
 TWO_SPLITS = {"split": ["train", "test"]}
 TWO_SPEAKERS = {**TWO_SPLITS, "speaker": ["a", "b"]}
@@ -37,18 +39,18 @@ def first_part(page):
 @pytest.mark.parametrize(
     ("columns", "verdict", "step"),
     [
-        (TWO_SPEAKERS, NOTHING_CHECKED, "--check-labels --check-voices"),
-        (TWO_SPLITS, "Not known to be safe to train on: a leak was not ruled out", "speaker column"),
-        (TWO_SPLITS | {"speaker": ["a", None]}, "Not known to be safe to train on: a leak was not", "speaker column"),
-        (TWO_SPLITS | {"speaker": "a"}, "Not safe to train on: the splits share speakers", "--resplit"),
-        (TWO_SPEAKERS | {"raw_text": "ber ahinya"}, "Train with care: some held-out sentences", "beside any score"),
-        (TWO_SPEAKERS | {"rms_db": -70.0}, NOTHING_CHECKED, "--check-labels"),
+        (TWO_SPEAKERS, NOTHING_CHECKED, "check_voices().check_labels("),
+        (TWO_SPLITS, "Not known to be safe to train on: a leak was not ruled out", "check_voices()"),
+        (TWO_SPLITS | {"speaker": ["a", None]}, "Not known to be safe to train on: a leak was not", "check_voices()"),
+        (TWO_SPLITS | {"speaker": "a"}, "Not safe to train on: the splits share speakers", "resplit("),
+        (TWO_SPEAKERS | {"raw_text": "ber ahinya"}, "Train with care: some held-out sentences", "with every score"),
+        (TWO_SPEAKERS | {"rms_db": -70.0}, NOTHING_CHECKED, "check_labels("),
         (
             {"split": ["train", "train", "test"], "raw_text": ["ber ahinya", "", "erokamano"]},
             "Not ready to train on: it has 1 clip with no usable label, and a leak was not ruled out",
-            "kencorpus build",
+            "corpus.export(",
         ),
-        ({"raw_text": ["", " "]}, "Nothing to train on: a build would drop every clip", "kencorpus build"),
+        ({"raw_text": ["", " "]}, "Nothing to train on: a build would drop every clip", "corpus.export("),
     ],
 )
 def test_the_verdict_and_the_next_step(columns, verdict, step):
@@ -69,17 +71,17 @@ def checked(*notices, **columns):
 @pytest.mark.parametrize(
     ("notices", "gap", "step"),
     [
-        ([LABELS], "the voices were not checked", "OUT --check-voices`"),
-        (VOICES, "the labels were not checked", "OUT --check-labels`"),
+        ([LABELS], "the voices were not checked", "corpus.check_voices().export("),
+        (VOICES, "the labels were not checked", "corpus.check_labels(drop=True).export("),
         (
             [Finding("label_fit", "not_checked", 0, "No words."), *VOICES],
             "the labels were not checked",
-            "OUT --check-labels`",
+            "corpus.check_labels(drop=True).export(",
         ),
         (
             [replace(LABELS, evidence=LABELS.evidence[:1]), *VOICES],
             "the labels of 1 clip were not checked",
-            "OUT --check-labels`",
+            "corpus.check_labels(drop=True).export(",
         ),
         (
             [LABELS, Finding("voice_overlap", "not_checked", 0, "One is too short.", "Record more."), VOICES[1]],
@@ -100,7 +102,7 @@ def test_safe_needs_both_checks_and_no_serious_fault():
     assert (report.verdict.partition(":")[0], report.not_ruled_out) == ("Safe to train on", [])
     assert checked(LABELS, *VOICES, raw_text=["ber ahinya"] * 2).audit().verdict.startswith("Train with care")
     assert "only one split" in checked(LABELS, *VOICES, split=["train"] * 2).audit().verdict
-    assert "--resplit" not in (checked(LABELS, split=["test"] * 2).audit().next_step or "")
+    assert "resplit" not in (checked(LABELS, split=["test"] * 2).audit().next_step or "")
 
 
 def test_the_checks_of_one_corpus_do_not_cover_another_that_is_joined_to_it():
@@ -109,11 +111,24 @@ def test_the_checks_of_one_corpus_do_not_cover_another_that_is_joined_to_it():
     assert report.verdict == SO_FAR + "the labels of 2 clips and the voices were not checked"
 
 
+@pytest.mark.slow
+def test_the_next_step_for_one_split_makes_held_out_splits_and_checks_them(tmp_path, cli, voice_model):
+    source, out = speakers_folder(tmp_path / "in", 12), tmp_path / "out"
+    kc.build(source, out, workers=1)
+    report = checked(LABELS, split=["train"] * 2).audit()
+    step = make_verdict(report.findings, report.overview).lead.remedy
+    # Synthetic sounds have no voices to tell apart.
+    speakers = ",".join(f"s{number}" for number in range(12))
+    follow(step.replace("--check-voices", f"--check-voices --different-speakers {speakers}"), cli, source, out)
+    after = kc.audit(out, workers=1)
+    assert (after.splits.height, "mixed_voices" in after) == (3, True)
+
+
 def test_the_label_check_comes_before_a_mere_hint():
     report = audit_of(**TWO_SPEAKERS, snr_db=30.0, bandwidth_hz=8000.0, speech_share=0.1)
     assert report["mostly_silent"].status == "warning"
     assert report.verdict.startswith(SO_FAR)
-    assert "--check-labels" in report.next_step
+    assert "check_labels(" in report.next_step
 
 
 def test_one_split_cannot_leak_but_says_nothing_of_a_test_set_elsewhere():
@@ -193,7 +208,7 @@ def test_the_summary_shows_each_sign_that_the_source_was_misread(tmp_path):
 
 def test_totals_agree(built):
     seen, dropped = built.rows["seen"], built.rows["dropped"]
-    assert re.search(rf"lost \d+ of {seen} clips.* that makes {dropped}\.", built.report["hours_lost"].message)
+    assert re.search(rf" \d+ of {seen} clips.* the total is {dropped}\.", built.report["hours_lost"].message)
     assert f" all {seen} " in words_of(built.to_html())
 
 

@@ -91,7 +91,7 @@ def test_a_spelling_on_one_side_only_draws_a_warning(old, new, swap):
     texts = invented_sentences(rng, 30)
     rewritten, heard = [text.replace(old, new) for text in texts], misheard(rng, texts)
     found = warning(score(rewritten, heard, policy="none"), "convention_mismatch")
-    assert "different conventions" in found.message
+    assert "spelled differently" in found.message
     assert found.evidence.select("reference", "hypothesis", "only_in").row(0) == (*swap, "hypotheses")
     assert warning(score(heard, rewritten, policy="none"), "convention_mismatch").evidence["only_in"][0] == "references"
 

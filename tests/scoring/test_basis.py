@@ -64,7 +64,7 @@ def test_a_users_policy_is_found_beside_the_manifest_with_what_scope_rules_remov
         "hours": 0.5,
         "reasons": {"too_long": {"rows": 3, "hours": 0.5}},
     }
-    assert "not known without its ledger. By scope rules alone: 3, 30.0 min (too_long 3)" in repr(result)
+    assert "without its ledger. Valid rows that rules removed: 3 (30.0 min). Reasons: too_long (3)" in repr(result)
 
 
 def test_a_label_goes_through_its_policy_once_however_it_is_reached(manifest, write):
@@ -84,7 +84,7 @@ def test_a_swapped_or_absent_policy_file_is_refused(manifest, write):
     with pytest.raises(InputError, match=f"fingerprint {MINE.fingerprint}"):
         score(manifest, ["a", "b"])
     beside.unlink()
-    with pytest.raises(InputError, match="'mine/v1', which is not shipped"):
+    with pytest.raises(InputError, match="'mine/v1', which is not built in"):
         score(manifest, ["a", "b"])
 
 

@@ -11,6 +11,7 @@ from kencorpus.ledgers import decide
 from kencorpus.testing import write_anv
 from tests.helpers import clip, manifest
 from tests.models import parrot
+from tests.remedies import follow
 from tests.reviews.sheets import typed
 
 LONG = "kongoi mising ak lakwet age tugul eng oret"
@@ -39,7 +40,7 @@ def test_the_headline_is_whole_and_the_recognizer_is_not_blamed(out, cli, write)
     assert result.error_kinds["errors"].sum() == 1
     assert {finding.code for finding in result.warnings} == {"few_speakers", "doubted_references"}
     for shown in (repr(result), result.to_html()):
-        assert "Without the 1 doubted reference: WER 11.11%" in shown
+        assert "Without the 1 reference that the build flagged as wrong: WER 11.11%" in shown
     file = write("heard.jsonl", [{"id": key, "pred_text": text} for key, text in heard(out).items()])
     assert cli("score", out, file, "--json").json["doubted"] == result.doubted
     assert kc.score(out, heard(out), policy="generic").doubted["rows"] == 1
@@ -49,7 +50,9 @@ def test_an_evaluation_has_it_too(out, cli, tmp_path, monkeypatch):
     monkeypatch.setattr("kencorpus.models.evaluation.family_of", lambda _: parrot)
     evaluated = cli("evaluate", out, "--model", parrot.write_model(tmp_path / "model"), "-o", tmp_path / "o", "--json")
     assert evaluated.json["doubted"] == {"rows": 1, "wer_without": 1}
-    assert "Without the 1 doubted reference" in (tmp_path / "o/report.html").read_text(encoding="utf-8")
+    assert "Without the 1 reference that the build flagged as wrong" in (tmp_path / "o/report.html").read_text(
+        encoding="utf-8"
+    )
 
 
 def test_a_comparison_does_not_list_a_doubted_clip_as_changed(out):
@@ -72,3 +75,9 @@ def test_a_reference_that_was_edited_by_hand_is_no_longer_doubted(out, tmp_path)
 
 def test_without_a_ledger_nothing_is_known():
     assert kc.score(["a b"], ["a c"]).to_dict()["doubted"] is None
+
+
+def test_the_remedy_makes_a_review_page_of_the_flagged_references(out, cli, write):
+    file = write("heard.jsonl", [{"id": key, "pred_text": text} for key, text in heard(out).items()])
+    follow(cli("score", out, file).out, cli, having="kencorpus review")
+    assert LONG in (out.parent / "out-review/index.html").read_text(encoding="utf-8")

@@ -142,7 +142,7 @@ def test_missing_ids_are_named_unless_scored_as_empty():
         score(SAID, {"7": "null"})
     result = score(SAID, {"7": "null"}, missing="empty")
     assert (result.deletions, result.to_dict()["missing_hypotheses"]) == (5, 2)
-    assert "2 clips with no hypothesis, scored as empty: 007, c" in repr(result)
+    assert "2 clips with no hypothesis: 007, c. They are scored as empty" in repr(result)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ def test_missing_ids_are_named_unless_scored_as_empty():
         (([{"words": "a"}], ["a"]), {}, "no reference column.*columns are: words"),
         ((BOTH,), {"hypothesis_column": "beam"}, "no column 'beam'"),
         ((BOTH,), {"missing": "skip"}, "Allowed: error, empty"),
-        (("mũndũ", "mundu"), {}, "put them in a list"),
+        (("mũndũ", "mundu"), {}, "put it in a list"),
         (([["a", "b"]], ["a b"]), {}, "must be a string"),
         ((["a\ud800"], ["a"]), {}, "not valid Unicode"),
         (({"a"}, ["a"]), {}, "Cannot score a set"),

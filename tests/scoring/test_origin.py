@@ -37,7 +37,7 @@ def test_every_row_that_was_dropped_from_the_split_is_told(built):
     assert reasons(result) == {"review": 2, "label_mismatch": 1, "mine": 1, "missing_audio": 1}
     assert (result.to_dict()["removed"]["rows"], result.removed["hours"] * 3600) == (5, pytest.approx(4))
     for shown in (repr(result), result.to_html(), repr(kc.compare(result, result))):
-        assert "Rows removed from this split: 5, at least 4.0 s (review 2, label_mismatch 1," in shown
+        assert "Rows removed from this split: 5 (at least 4.0 s). Reasons: review (2), label_mismatch (1)," in shown
 
 
 def test_a_build_made_from_a_build_still_tells_of_them(built, tmp_path):

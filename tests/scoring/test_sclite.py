@@ -117,8 +117,8 @@ def test_braces_and_brackets_mean_nothing_in_other_files(write):
         ("a.trn", "{ a / b (u1)\n", "{ a / b } (u1)\n", "do not pair up"),
         ("a.stm", "news 1 x 0 a\n", "news 1 x 0 1 a\n", "Line 1 of .* two times and words"),
         ("a.stm", "news 1 x 2 1 a\n", "news 1 x 1 2 a\n", "ends before it starts"),
-        ("a.srt", "1\n00:00:01,000 --> 00:00:02,000\na\n", "a\n", "subtitles or tiers"),
-        ("a.TextGrid", 'File type = "ooTextFile"\ntext = "a"\n', "a\n", "subtitles or tiers"),
+        ("a.srt", "1\n00:00:01,000 --> 00:00:02,000\na\n", "a\n", "subtitles or annotation tiers"),
+        ("a.TextGrid", 'File type = "ooTextFile"\ntext = "a"\n', "a\n", "subtitles or annotation tiers"),
     ],
 )
 def test_what_cannot_be_read_is_refused_with_advice_that_works(write, name, content, mended, message):

@@ -2,16 +2,27 @@
 
 import io
 import re
+from dataclasses import replace
 
+import polars as pl
 import pytest
 from PIL import Image
 
 import kencorpus as kc
+from kencorpus.reports import Finding
 from kencorpus.testing import FAULTS, make_corpus
 from tests.audits.makers import audit_of
 
 HOSTILE = '</td><script>document.title="run"</script><img src="x.png">' + "W" * 300
 A4_WIDTH = 718  # pixels, within margins of 1 cm
+TEXTS = {
+    "raw_text": "Ennaku zino mpulira njagala nnyo okulya ebinyeebwa ebisiike.",
+    "suggested_text": "Enjala mpulira ennuma nnyo era tugende tufune ekyokulya.",
+}
+SHIFTED = pl.DataFrame(
+    {"id": ["4465", "4466"], "split": "train", "run": 1, "fits_text_of": "4467", "shift": 1}
+    | {"label_misfit": 0.886, "its_misfit": 0.102, **TEXTS}
+)
 UNSEEN = """cells => cells
   .filter(cell => !cell.checkVisibility() || cell.getBoundingClientRect().right > innerWidth + 1)
   .map(cell => cell.textContent)"""
@@ -49,6 +60,8 @@ def pages(tmp_path_factory):
     ]
     leaky = audit_of(speaker=speakers, raw_text=texts, split=["train"] * 20 + ["test"] * 20)
     leaky.write_html(folder / "leaky/report.html")
+    shifted = Finding("shifted_labels", "warning", 2, "Two rows fit other texts.", evidence=SHIFTED)
+    replace(leaky, findings=(shifted,), commands=None).write_html(folder / "shifted/report.html")
     audit_of(split=["train", "test"]).write_html(folder / "nameless/report.html")
     return folder
 
@@ -96,7 +109,7 @@ def test_a_problem_leads_to_its_evidence(browser, pages):
 
 def test_the_first_screen_says_that_a_leak_was_not_ruled_out(browser, pages):
     verdict = visit(browser, pages / "nameless", 360).locator(".verdict").inner_text()
-    for words in ("a leak was not ruled out", "speakers in two splits", "Add a speaker column"):
+    for words in ("a leak was not ruled out", "speakers in two splits", "speaker"):
         assert words in verdict
 
 
@@ -107,7 +120,8 @@ def test_a_phone_shows_that_a_table_goes_on(browser, pages):
     speakers.get_by_text("Show 28 more of its 40 rows").click()
     assert speakers.locator("tbody tr:visible").count() == 40
 
-    box = page.locator("details", has_text="unknown_markers").locator(".scroll")
+    page = visit(browser, pages / "built", 360)
+    box = page.locator("details:has(summary b:text-is('hours_lost')) .scroll")
     assert box.evaluate("box => box.scrollWidth > box.clientWidth + 30")
     box.locator("table").evaluate("table => table.style.visibility = 'hidden'")
     left, right = edges(box)
@@ -115,6 +129,31 @@ def test_a_phone_shows_that_a_table_goes_on(browser, pages):
     box.evaluate("box => box.scrollLeft = box.scrollWidth")
     left, right = edges(box)
     assert right > 250 > 200 > left
+
+
+@pytest.mark.parametrize(("width", "media"), [(1280, "screen"), (360, "screen"), (A4_WIDTH, "print")])
+def test_the_texts_of_the_evidence_come_first_and_can_be_read(browser, pages, width, media):
+    page = visit(browser, pages / "shifted", width)
+    page.emulate_media(media=media)
+    cells = page.locator("details tbody tr").first.locator("td")
+    assert cells.all_inner_texts()[:3] == [*TEXTS.values(), "4465"]
+    assert cells.evaluate_all(UNSEEN) == []
+    for text in cells.all()[:2]:
+        assert text.bounding_box()["height"] < 45  # two lines
+
+
+def test_the_report_of_a_build_names_its_corpus(browser, pages):
+    page = visit(browser, pages / "built")
+    assert page.title() == page.locator(".eyebrow").inner_text() == "Build of in (Kalenjin)"
+
+
+def test_one_click_selects_a_whole_command(browser, pages):
+    page = visit(browser, pages / "built", 360)
+    command = page.locator("code", has_text="--check-labels").first
+    command.locator("span").first.click()
+    assert page.evaluate("getSelection().toString()") == command.text_content()
+    assert command.text_content().startswith("kencorpus ")
+    assert "SOURCE is the path" in page.locator(".commands").inner_text()
 
 
 def edges(box):

@@ -25,8 +25,7 @@ def source_of(folder, wrong=()):
     return tones.write_source(folder / "source", rows)
 
 
-def test_wrong_labels_that_stay_in_test_are_named_until_they_are_reviewed(aligner, browser, tmp_path, cli, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_wrong_labels_that_stay_in_test_are_named_until_they_are_reviewed(aligner, browser, tmp_path, cli):
     source, out = source_of(tmp_path, wrong=(0, 1, 2)), tmp_path / "out"
     built = kc.build(source, out, check_labels=True, aligner=aligner, workers=1)
     said = "3 clips with a plainly wrong transcript were kept in test"
@@ -35,7 +34,7 @@ def test_wrong_labels_that_stay_in_test_are_named_until_they_are_reviewed(aligne
     assert "kencorpus review" in visit(browser, out).locator(".verdict code").inner_text()
 
     follow(built.report.next_step, cli, source, out)
-    page = (tmp_path / "review/index.html").read_text(encoding="utf-8")
+    page = (tmp_path / "out-review/index.html").read_text(encoding="utf-8")
     assert all(clip in page for clip in ("c100", "c101", "c102"))
 
     (tmp_path / "round.csv").write_text("id,decision\nc100,keep\nc101,drop\n")

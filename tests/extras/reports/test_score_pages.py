@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import zlib
 
 import pytest
 
@@ -53,6 +54,32 @@ def test_no_figure_is_cut_off_on_a_phone_or_lost_in_print(browser, pages, name):
     assert page.locator(".tall").evaluate_all("boxes => boxes.map(box => box.scrollHeight - box.clientHeight)") == [0]
 
 
+def filled_shapes(pdf):
+    streams = re.findall(rb"FlateDecode\s*/Length \d+>> stream\n(.*?)\nendstream", pdf, re.S)
+    return sum(zlib.decompress(stream).count(b"\nf\n") for stream in streams)
+
+
+@pytest.mark.parametrize("margin", ["0", "1.5cm"])
+@pytest.mark.parametrize("name", ["score", "comparison"])
+def test_interval_plots_are_printed_without_asking_for_backgrounds(browser, pages, name, margin):
+    page = visit(browser, pages[0] / name, 680)
+    page.emulate_media(media="print")
+    marks = page.locator(".axis .span:visible, .axis .dot:visible").count()
+    paper = {"format": "A4", "margin": dict.fromkeys(("left", "right"), margin), "print_background": False}
+    printed = filled_shapes(page.pdf(**paper))
+    page.add_style_tag(content=".axis { visibility: hidden; }")
+    assert printed - filled_shapes(page.pdf(**paper)) >= 0.9 * marks > 20
+
+
+def test_the_page_and_the_json_list_the_same_clips_and_confusions(browser, pages):
+    folder, [score, _] = pages
+    page, listed = visit(browser, folder / "score"), score.to_dict(details=True)
+    assert score.worst(100).height > len(listed["worst"])
+    shown = [heading.partition(":")[0] for heading in page.locator(".clip h3").all_inner_texts()]
+    assert shown == [clip["id"] for clip in listed["worst"]]
+    assert page.locator("h2:text('confusions') + div tbody tr").count() == len(listed["confusions"])
+
+
 def test_small_speakers_get_no_figure_that_means_nothing(browser, pages):
     folder, [score, _] = pages
     gap = score.gaps.filter(by="speaker").row(0, named=True)
@@ -60,7 +87,7 @@ def test_small_speakers_get_no_figure_that_means_nothing(browser, pages):
 
     text = visit(browser, folder / "score").locator("main").inner_text()
 
-    assert f"{gap['best']}: too few clips or speakers to measure it" in text
+    assert f"({gap['best']}) cannot be measured" in text
     intervals = re.findall(r"([-+]?[\d.]+) to ([-+]?[\d.]+)", text)
     assert all(float(high) - float(low) <= max(100, float(low)) for low, high in intervals)
     assert len(intervals) > 5
