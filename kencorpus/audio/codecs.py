@@ -100,7 +100,7 @@ def _check_last_ogg_page(data: bytes, sound: Sound) -> Sound:
     """Ogg states no length, but each page states its own, and the last page is marked as the last."""
     page = data[data.rfind(b"OggS\0") :]
     if len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
-        raise AudioFault("truncated_audio", "the Ogg stream ends in the middle of a page", sound.seconds)
+        raise AudioFault("truncated_audio", "the Ogg stream ends in the middle of a page", sound.seconds).having(sound)
     return sound if page[5] & _LAST_OGG_PAGE else sound.noting(OPEN_ENDING)
 
 
@@ -127,7 +127,7 @@ def _decode_with_ffmpeg(data: bytes, limit: float, selection: Selection) -> Soun
         check_length(declared, limit)
         sound, unread = _decode_stream(container, stream, data, limit, selection)
     if sound.seconds < declared - _LOSSY_SLACK_SECONDS:
-        raise cut_short(sound.seconds, declared)
+        raise cut_short(sound.seconds, declared).having(sound)
     unread = _END_TAG.split(unread, maxsplit=1)[0].strip(b"\0")
     if len(unread) > _LONGEST_FRAME_BYTES:
         raise _damaged()

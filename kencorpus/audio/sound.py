@@ -59,6 +59,12 @@ class AudioFault(Exception):
     def __init__(self, reason: str, note: str, seconds: float = 0.0) -> None:
         super().__init__(reason, note, seconds)
         self.reason, self.note, self.seconds = reason, note, seconds
+        self.partial_sound: Sound | None = None
+
+    def having(self, partial_sound: "Sound") -> "AudioFault":
+        """Keeps what was decoded before the file ended, so that a user can listen to it."""
+        self.partial_sound = partial_sound
+        return self
 
 
 @dataclass(frozen=True)
@@ -134,7 +140,7 @@ class Sound:
         if missing <= 0:
             return self
         if missing > min(_RECORDER_BUFFER_SECONDS, self.seconds):
-            raise cut_short(self.seconds, declared_seconds)
+            raise cut_short(self.seconds, declared_seconds).having(self)
         return self.noting(_SHORT_ENDING)
 
 
