@@ -40,7 +40,7 @@ _CURATION_GAP = 0.10
 _TOLERABLE_LOSS = 0.10
 
 # A withdrawn row has no details left to show.
-_EXAMPLE = pl.col("id").filter(pl.col("loss") != "withdrawn").first()
+_EXAMPLE = pl.col("id").filter(pl.col("reason") != "withdrawn").first()
 
 _HEAD_COLUMNS = {
     **dict.fromkeys(("folder", "first", "column", "value"), pl.String),
@@ -248,7 +248,7 @@ def curation_skew(data: AuditData) -> Finding:
 
 def _with_dropped_example(shifts: pl.DataFrame, rows: pl.DataFrame, data: AuditData) -> pl.DataFrame:
     """Adds the `id` of one dropped clip of each group."""
-    dropped = rows.drop_nulls("loss")
+    dropped = rows.drop_nulls("loss").rename({"loss": "reason"})
     firsts = [
         dropped.group_by(value=column).agg(_EXAMPLE).with_columns(column=pl.lit(name))
         for name, column in data.groupings.items()

@@ -27,6 +27,7 @@ from kencorpus.reports.verdict import severity_rank
 _BIN_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 2.5, 5, 10, 20, 60, 300, 3600)
 _MOST_BINS = 40
 _NEEDS_AUDIO = re.compile(r"`kencorpus (?:build|review|why) ")
+_FIX_THE_SOURCE = "Fix the cause of these drops in the source, and then run `kencorpus audit SOURCE`."
 _FIXED_BY_A_POLICY = ("markers", "unknown_markers", "mojibake", "characters", "tokenizer_coverage")
 
 
@@ -82,7 +83,9 @@ def _failing_if_nothing_is_kept(finding: Finding, data: AuditData) -> Finding:
     rows, kind = (train, "training clip") if train.height else (data.rows, "clip")
     if rows.is_empty() or rows["loss"].has_nulls():
         return finding
-    return replace(finding, status="failed", message=f"{finding.message} No {kind} is left.")
+    # A build that only drops the faulty rows would be refused, so the source must change, unless the cap is the cause.
+    remedy = finding.remedy if (rows["loss"] == "too_long").any() else _FIX_THE_SOURCE
+    return replace(finding, status="failed", message=f"{finding.message} No {kind} is left.", remedy=remedy)
 
 
 def _without_audio(finding: Finding) -> Finding:

@@ -130,4 +130,9 @@ def review(
 ) -> None:
     """Write an offline page on which a native speaker keeps, corrects, quarantines or drops clips."""
     options = common.library_options(locals())
-    show_result(kc.review(**options), as_json)
+    from kencorpus.audits.commands import runs
+    from kencorpus.audits.commands.run import filling_errors
+    from kencorpus.ledgers.built import StoredBuild
+
+    with filling_errors(runs.of_build(StoredBuild.read(out))):
+        show_result(kc.review(**options), as_json)

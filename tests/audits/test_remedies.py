@@ -289,6 +289,8 @@ def test_an_audit_fails_if_a_build_would_keep_nothing_to_train_on(rows, cli):
     assert (outcome.status, outcome.json["status"]) == (1, "failed")
     assert outcome.json["verdict"].startswith("Nothing to train on")
     assert cli("build", SOURCE, "-o", OUT).status == 1
+    listed({}, TEST)
+    assert "Nothing to train on" not in follow(outcome.json["next_step"], cli).out
 
 
 def test_a_test_set_alone_is_no_failure(cli):
