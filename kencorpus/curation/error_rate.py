@@ -28,7 +28,7 @@ from kencorpus.scoring.intervals import Estimate, estimate_rates, estimate_share
 CODE = "label_error_rate"
 WRONG_LABELS = "wrong labels"
 
-# A split's rate is high if all of its interval is above this, unless reviewers have by now heard nearly all its clips.
+# A split's rate is high if all of its interval is above this, unless reviewers have by now judged nearly all its clips.
 _HIGH_RATE = 0.05
 _NEARLY_ALL = 0.9
 # With more clips undecided than this, the others give only an interval. The reviewer may have marked only the wrong.
@@ -70,8 +70,8 @@ def label_error_rate(state: State) -> list[Finding]:
         return [_no_sample()]
     originals = anchors.before_reviews(state.clips, state.decisions.frame)
     # A row that was deleted from a manifest says nothing about its label.
-    heard = opinions.remove(pl.col("file").str.ends_with(HAND_EDIT), decision=DROP)
-    found = anchors.find_clips(heard, originals, state.recognition).opinions
+    by_reviewers = opinions.remove(pl.col("file").str.ends_with(HAND_EDIT), decision=DROP)
+    found = anchors.find_clips(by_reviewers, originals, state.recognition).opinions
     if found.filter("is_recognised", is_drawn).is_empty():
         return [_no_sample()]
     # A policy that ran Python may know its answers only for the texts that are in use.
@@ -86,9 +86,9 @@ def label_error_rate(state: State) -> list[Finding]:
     weights = _weights(opinions.filter(is_drawn, pl.col("decision") != "")["sample"])
     rows = [(case.id, case.split, weights[case.drawn], *_judged(case, words, policies)) for case in cases]
     judged = pl.DataFrame(rows, _JUDGED, orient="row")
-    unheard = state.table.select("split", unheard=~pl.col("id").is_in(_reviewed(state).implode()))
+    unreviewed = state.table.select("split", unreviewed=~pl.col("id").is_in(_reviewed(state).implode()))
     splits = [
-        _split_row(split, judged.filter(split=split), unheard.filter(split=split)["unheard"])
+        _split_row(split, judged.filter(split=split), unreviewed.filter(split=split)["unreviewed"])
         for split in in_split_order(judged["split"])
     ]
     sentences = [
@@ -96,12 +96,13 @@ def label_error_rate(state: State) -> list[Finding]:
         *map(_split_in_words, splits),
         *_unsampled(state.table["split"], judged["split"]),
         *_agreement(cases, words),
+        *_doubt_about_old_samples(cases, by_reviewers),
     ]
     is_stale = [case.drawn.version not in (version, "") for case in cases]
     if stale := in_split_order(judged["split"].filter(is_stale)):
         sentences.append(
             f"The corpus's transcripts have changed since the clips of {name_some(stale)} were drawn, "
-            "so their figures are of the corpus as it was."
+            "so their figures describe the corpus as it was then."
         )
     return [_finding(splits, " ".join(sentences))]
 
@@ -110,7 +111,10 @@ def _no_sample() -> Finding:
     why = (
         "No reviewed clip of this corpus is from a random sample, so the reviews do not say how many labels are wrong."
     )
-    remedy = f"Draw one with {_DRAW_A_SAMPLE}. Keep the column `sample` in its file, which records the draw."
+    remedy = (
+        f"To draw a random sample, run {_DRAW_A_SAMPLE}. "
+        "Do not delete the column `sample` from the reviewer's file, because it records the draw."
+    )
     return not_checked(CODE, why, remedy)
 
 
@@ -137,7 +141,7 @@ def _with_departed_clips(
 def _cases(found: pl.DataFrame, clips: pl.DataFrame) -> Iterator[_Case]:
     """A clip has one case for each version of the transcripts from which it was drawn."""
     by_clip = defaultdict(list)
-    for clip, opinion in zip(found["clip"], replay.as_opinions(found), strict=True):
+    for clip, opinion in zip(found["clip"], anchors.as_opinions(found), strict=True):
         if opinion.decision:
             by_clip[clip].append(replace(opinion, audio_hash=""))  # its sound was recognised already
     for clip, split, language, source_text in clips.filter(pl.col("id").is_in(list(by_clip))).iter_rows():
@@ -146,7 +150,7 @@ def _cases(found: pl.DataFrame, clips: pl.DataFrame) -> Iterator[_Case]:
         for first in opinions:
             if (drawn := Drawn.parse(first.sample or "")) and drawn.version not in versions:
                 versions.add(drawn.version)
-                # A spreadsheet may have damaged the file's copy of the text, and the source may have been mended.
+                # A spreadsheet may have damaged the file's copy of the text, and the source may have been fixed.
                 is_in_source = first.text_hash in ("", text_hash(source_text)) or not first.shown
                 shown = source_text if is_in_source else first.shown
                 since = [opinion for opinion in opinions if opinion.round >= first.round]
@@ -207,7 +211,7 @@ def _weights(cells: Iterable[str]) -> dict[Drawn, float]:
     return weights
 
 
-def _split_row(split: str, clips: pl.DataFrame, unheard: pl.Series) -> dict[str, Any]:
+def _split_row(split: str, clips: pl.DataFrame, unreviewed: pl.Series) -> dict[str, Any]:
     decided = clips.drop_nulls("errors")
     wrong = int((decided["errors"] > 0).sum())
     undecided = 1 - decided.height / float(clips["stands_for"].sum())
@@ -218,9 +222,9 @@ def _split_row(split: str, clips: pl.DataFrame, unheard: pl.Series) -> dict[str,
         value = estimate.value if undecided <= _MOST_UNDECIDED else None
         figures = {f"% of {name}": value, f"{name} low": low, f"{name} high": high + undecided}
         row |= {key: None if figure is None else round(100.0 * min(figure, 1), 1) for key, figure in figures.items()}
-    is_mostly_heard = unheard.sum() <= (1 - _NEARLY_ALL) * len(unheard)
-    is_high = row["labels low"] > 100 * _HIGH_RATE and not is_mostly_heard
-    return row | {"unreviewed": int(unheard.sum()), "high": is_high}
+    is_mostly_reviewed = unreviewed.sum() <= (1 - _NEARLY_ALL) * len(unreviewed)
+    is_high = row["labels low"] > 100 * _HIGH_RATE and not is_mostly_reviewed
+    return row | {"unreviewed": int(unreviewed.sum()), "high": is_high}
 
 
 def _estimates(decided: pl.DataFrame, wrong: int) -> tuple[Estimate, Estimate]:
@@ -263,6 +267,18 @@ def _unsampled(splits: pl.Series, sampled: pl.Series) -> list[str]:
     return [f"The sample has no clip of {name_some(absent)}."] if absent else []
 
 
+def _doubt_about_old_samples(cases: Sequence[_Case], opinions: pl.DataFrame) -> list[str]:
+    """Up to 0.2.0, a page drew its clips in the order from which earlier pages had already taken the flagged ones."""
+    is_old = any(not case.drawn.version for case in cases)
+    files = opinions.filter(pl.col("decision") != "").group_by("sha256").agg(has_sample=pl.col("sample").count() > 0)
+    if not is_old or files["has_sample"].all():
+        return []
+    return [
+        "This sample was drawn by kencorpus 0.2.0 or earlier. If the other reviews came before it, "
+        "it has too few flagged clips, so the true rate may be higher. A new random sample would replace it."
+    ]
+
+
 def _agreement(cases: Sequence[_Case], words: _Words) -> list[str]:
     """Whether two people both call a label right or both wrong. A file that names no reviewer is one person's."""
     pairs: list[tuple[bool, bool]] = []
@@ -273,7 +289,7 @@ def _agreement(cases: Sequence[_Case], words: _Words) -> list[str]:
         for opinion in case.opinions:
             # Someone who gives a second opinion in a later round has seen the first.
             if opinion.round == case.opinions[0].round and (found := _errors_by(opinion, case, case.shown, words)):
-                calls[opinion.answer("reviewer").casefold() or opinion.sha256] = found.errors > 0
+                calls[opinion.reviewer or opinion.sha256] = found.errors > 0
         pairs += combinations((calls[person] for person in sorted(calls)), 2)
         clips += len(calls) > 1
         has_unnamed |= len(calls) > 1 and any(opinion.sha256 in calls for opinion in case.opinions)
@@ -284,7 +300,7 @@ def _agreement(cases: Sequence[_Case], words: _Words) -> list[str]:
     by_chance = first * second + (1 - first) * (1 - second)
     kappa = f" (Cohen's kappa {(same - by_chance) / (1 - by_chance):z.2f})" if by_chance < 1 else ""
     sentence = f"On the {counted(clips, 'clip')} that two people judged, their agreement is {same:.1%}{kappa}."
-    return [sentence, *["Each file that names no reviewer was taken for another person's."] * has_unnamed]
+    return [sentence, *["Each file with no reviewer's name was counted as a different person's."] * has_unnamed]
 
 
 def _finding(splits: list[dict[str, Any]], message: str) -> Finding:
@@ -292,12 +308,16 @@ def _finding(splits: list[dict[str, Any]], message: str) -> Finding:
     count = int(evidence[WRONG_LABELS].sum())
     if evidence["high"].any():
         remedy = (
-            f"Expect as high a rate in the unreviewed clips of {name_some(evidence.filter('high')['split'])}. "
-            "Drop the worst with --check-labels, review the test set whole, and give the rate beside any score. "
-            f"Then measure it again with {_DRAW_A_SAMPLE}."
+            f"Expect a similar rate in the unreviewed clips of {name_some(evidence.filter('high')['split'])}, "
+            "and report it beside any score. Have every clip of the test set reviewed if you can. "
+            "To drop the labels that fit their audio worst, run `kencorpus build SOURCE -o OUT --check-labels`. "
+            f"To measure the rate again with a new sample, run {_DRAW_A_SAMPLE}."
         )
         return Finding(CODE, "warning", count, message, remedy, evidence)
     if evidence["% of labels"].count() == 0:
-        remedy = "Too many are undecided to give a rate. Decide every clip in turn, and mark the right ones as keep."
+        remedy = (
+            "Too many clips are undecided to give a rate. Ask the reviewer to decide every clip in order, and to "
+            f"choose Keep for the right ones. Then run {replay.BUILD_WITH_THE_FILE}."
+        )
         return Finding(CODE, "not_checked", count, message, remedy, evidence)
     return Finding(CODE, "passed", count, message, evidence=evidence)

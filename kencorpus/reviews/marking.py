@@ -19,7 +19,7 @@ _MARKER_OR_WORD = regex.compile(r"\[[^\[\]]*\]|<[^<>]*>|(\w[\w'’ʼ-]*)")
 
 
 def suspect_words(ledger: Ledger) -> pl.DataFrame:
-    """Each `id` that has a `suspect`, as a struct. A flag does not hold for a text that has changed since."""
+    """Each `id` that has a `suspect`, as a struct. A flag is ignored if the text has changed since."""
     suspects = read_suspect_words(ledger.qualified.table).join(ledger.clips.select("id", "text"), on="id")
     words = pl.col("text").str.extract_all(r"\S+")
     is_there = words.list.get("position", null_on_oob=True) == pl.col("word")

@@ -1,4 +1,4 @@
-"""The review page: one file with its audio inside, since a phone opens a file apart from the folder it came in."""
+"""The review page. It is one file with the audio inside, because a phone opens a file without its folder."""
 
 import base64
 import io
@@ -21,7 +21,7 @@ from kencorpus.curation.reviews.file import WIDE_LETTER, has_wide_letters
 from kencorpus.languages import language_facts
 from kencorpus.ledgers.decisions import REASONS
 from kencorpus.ledgers.policies import Policies
-from kencorpus.ledgers.schema import UNKNOWN_LANGUAGE
+from kencorpus.ledgers.schema import RECORDING, TRAIN, UNKNOWN_LANGUAGE
 from kencorpus.normalizers import Policy, Reject, Step, repair_mojibake
 from kencorpus.normalizers.characters import literal
 from kencorpus.normalizers.edits import Function
@@ -42,6 +42,7 @@ _FILE_FORMAT = {
     "guard": review_files.GUARD,
     "needsGuard": review_files.NEEDS_GUARD,
     "spreadsheetError": review_files.SPREADSHEET_ERROR.pattern,
+    "unclosedQuote": review_files.UNCLOSED_QUOTE,
     "letters": review_files.LETTERS,
     "wideLetter": WIDE_LETTER,
 }
@@ -70,6 +71,7 @@ def render_page(
         }
         for name in clips["language"].fill_null(UNKNOWN_LANGUAGE).unique().sort()
     }
+    clips = clips.with_columns(shared_recording=pl.when(pl.col("conflict").is_not_null()).then(RECORDING))
     data = {
         "name": folder.name,
         # Browsers give all local files one storage, so each folder's work goes under a key of its own.
@@ -105,7 +107,7 @@ def hint_steps(policy: Policy) -> list[dict[str, Any]]:
     Each has a JavaScript `pattern`, and one of `rejects`, `becomes` and `map`, or else it lowers the case.
     Loops, users' own patterns and other kinds of step are left out.
     """
-    # An edit that the page cannot make may mend what a later step would reject, so the hints end there.
+    # An edit that the page cannot make may repair what a later step would reject, so the hints end there.
     followed = takewhile(lambda step: not isinstance(step, _EDITS_NOT_ON_THE_PAGE), policy.steps)
     steps = (step for step in map(_hint_step, followed) if step)
     return [step | {"pattern": re.sub(r"\\U([0-9A-Fa-f]{8})", r"\\u{\1}", step["pattern"])} for step in steps]
@@ -163,6 +165,8 @@ def _card(clip: Mapping[str, Any], cells: Mapping[str, str]) -> dict[str, Any]:
         "offers": list(_offers(clip)),
         "needsText": clip["needs_text"],
         "sharesItsName": clip["shares_its_name"],
+        "recording": clip["shared_recording"],
+        "isHeldOut": clip["split"] != TRAIN,
         "cells": cells,
     }
 
@@ -177,13 +181,13 @@ def _offers(clip: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     """Texts that the reviewer can take as the correction."""
     if clip["suggested_text"]:
         text = editable(clip["suggested_text"])
-        yield {"caption": "A nearby row's text, which seems to fit", "text": text, "errorKind": _ANOTHERS_TEXT}
+        yield {"caption": "The text of a nearby clip, which seems to fit", "text": text, "errorKind": _ANOTHERS_TEXT}
     if clip["restored_text"]:
         marks = [(position, position + 1) for position in clip["unsure_letters"]]
-        caption = "A guess at the missing letters" + ". The marked ones are the least sure" * bool(marks)
+        caption = "A guess at the missing letters" + ". Check the marked letters most carefully" * bool(marks)
         yield {"caption": caption, "text": clip["restored_text"], "marks": marks, "errorKind": "spelling"}
     for rival in clip["rivals"] or []:
-        yield {"caption": f"The same recording, as {rival['source']}", "text": editable(rival["text"])}
+        yield {"caption": f"Another text of the same recording ({rival['source']})", "text": editable(rival["text"])}
     for proposal in clip["proposals"] or []:
         yield {"caption": proposal["source"].replace(review_files.CORRECT, "A correction", 1), "text": proposal["text"]}
 

@@ -16,6 +16,7 @@ from kencorpus.alignment.choice import aligner_finding, check_aligner, choose_al
 from kencorpus.alignment.misfits import SCORE, score_labels
 from kencorpus.audio import load
 from kencorpus.audio.conversion import encode
+from kencorpus.audits.commands import runs
 from kencorpus.audits.label_fit import label_findings
 from kencorpus.base import files, outputs
 from kencorpus.base.engine import Engine
@@ -24,6 +25,7 @@ from kencorpus.base.progress import progress
 from kencorpus.curation.aligners import aligner_context, training_candidates
 from kencorpus.curation.reviews.anchors import before_reviews
 from kencorpus.curation.reviews.file import blank_row, to_csv
+from kencorpus.curation.reviews.replay import BUILD_WITH_THE_FILE
 from kencorpus.curation.reviews.sample import sample_cells, transcripts_version
 from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers import Ledger, total_seconds
@@ -90,10 +92,8 @@ class Review(Printable):
             "",
             *(finding for finding in self.report.findings if finding.status != "passed"),
             plain(f"Wrote {counted(self.clips.height, 'clip')} ({length}) to {self.page} ({size:.1f} MB).", "bold"),
-            plain(
-                "That one file holds the audio too. Send it to a reviewer, "
-                "then run your last build command again with one more --reviews THEIR.csv"
-            ),
+            plain("Send that one file to a reviewer. It includes the audio."),
+            plain(f"When the reviewer's CSV file comes back, run {self.report.filled(BUILD_WITH_THE_FILE)}."),
         )
 
 
@@ -114,9 +114,9 @@ def review(
 ) -> Review:
     """Write a folder with an offline page on which a native speaker judges clips of the build in `out`.
 
-    `pick` names the kinds of clip that share the page: flagged, suspect, restorable, dropped, worst (from
-    `hypotheses`), random, balanced (by domain, or `balance_by`) and held. The default is all that the build has. `ids`
-    names the clips instead.
+    `pick` names the kinds of clip to put on the page: flagged, suspect, restorable, dropped, worst (which needs
+    `hypotheses`), random, balanced (by domain, or by `balance_by`) and held. By default the page has every kind. To
+    choose the clips yourself, give their `ids`.
     """
     out = Path(out).expanduser()
     build = StoredBuild.read(out)
@@ -155,7 +155,7 @@ def review(
     shown = chosen.with_columns(pl.coalesce("suggested_text", "restored_text")).select(
         "id", "chosen_as", "why", "split", "duration", "raw_text", "text", "hypothesis", "suggested_text"
     )
-    return Review(target, shown, report, record)
+    return Review(target, shown, report.with_commands(runs.of_build(build)), record)
 
 
 def _with_sample_cells(chosen: pl.DataFrame, build: StoredBuild) -> pl.DataFrame:
@@ -198,13 +198,13 @@ def _listed(names: Names) -> list[str]:
 
 def _check_options(clips: int, has_ids: bool, chooses: bool, check_labels: bool, aligner: PathLike | None) -> None:
     if not 1 <= clips <= _MAX_CLIPS:
-        raise InputError(f"A review holds 1 to {_MAX_CLIPS:,} clips, not {clips:,}.")
+        raise InputError(f"A review page can have 1 to {_MAX_CLIPS:,} clips, but --clips is {clips:,}.")
     if has_ids and chooses:
         raise InputError(
-            "--id names the clips, so it does not go with --pick, --split, --balance-by or --check-labels."
+            "--id already chooses the clips, so it cannot be used with --pick, --split, --balance-by or --check-labels."
         )
     if aligner and not check_labels:
-        raise InputError("--aligner does nothing without --check-labels.")
+        raise InputError("--aligner is used only to check labels. Add --check-labels, or remove --aligner.")
 
 
 def _in_splits(rows: pl.DataFrame, splits: Sequence[str]) -> pl.DataFrame:
@@ -215,7 +215,7 @@ def _in_splits(rows: pl.DataFrame, splits: Sequence[str]) -> pl.DataFrame:
 
 
 def _next_round(settings: BuildSettings) -> pl.Expr:
-    """A decision outranks earlier ones only about a clip whose review this build had already taken in."""
+    """A decision overrules earlier ones only for a clip whose review this build has already applied."""
     last = max((file.last_round for file in settings.reviews), default=1)
     return pl.when("is_reviewed").then(last + 1).otherwise(1)
 
@@ -223,13 +223,16 @@ def _next_round(settings: BuildSettings) -> pl.Expr:
 def _check_size(chosen: pl.DataFrame, kinds: Sequence[str]) -> pl.DataFrame:
     if chosen.is_empty():
         if kinds:
-            raise InputError(f"No clip is left to review as {' or '.join(kinds)}. Try another --pick or --split.")
-        raise InputError("No clip is left to review: each is settled, or is out for a fault that no review can mend.")
+            raise InputError(f"No clip is left to review with --pick {','.join(kinds)}. Try another --pick or --split.")
+        raise InputError(
+            "No clip is left to review. Each one has been reviewed, or was dropped for a fault that a review cannot "
+            "fix. To review a clip again, add --id CLIP_ID."
+        )
     hours = float(chosen["duration"].sum()) / 3600
     if hours > _MAX_HOURS or chosen.height > _MAX_CLIPS:
         raise InputError(
-            f"That is {counted(chosen.height, 'clip')} and {hours:.1f} hours, and one page holds at most "
-            f"{_MAX_CLIPS:,} clips and {_MAX_HOURS} hours. Ask for fewer."
+            f"The page would have {counted(chosen.height, 'clip')} and {hours:.1f} hours of audio, but the limits are "
+            f"{_MAX_CLIPS:,} clips and {_MAX_HOURS} hours. Choose fewer clips."
         )
     return chosen
 
@@ -269,7 +272,10 @@ def _audio_finding(chosen: pl.DataFrame) -> Finding:
         f"{counted(absent.height, 'clip')} could not be included, because the audio is not in the build and the "
         f"source is gone or has changed: {name_some(absent['id'], 20)}."
     )
-    remedy = f"Put the source back ({name_some(absent['audio_file'].unique().sort(), 1)}), or build again from it."
+    remedy = (
+        f"Put the source's files back ({name_some(absent['audio_file'].unique().sort(), 1)}). If the source has moved "
+        "or changed, run `kencorpus build SOURCE -o OUT`. Then run `kencorpus review OUT -o FOLDER`."
+    )
     if absent.height == chosen.height:
         raise InputError(f"{message} {remedy}")
     return Finding("review_audio", "warning", absent.height, message, remedy, absent)

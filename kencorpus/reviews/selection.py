@@ -45,26 +45,27 @@ _MEANINGS = {
     **{name: meaning for name, (_, meaning) in REASONS.items()},
     **{name: symptom.meaning for name, symptom in SYMPTOMS.items()},
     "label_mismatch": "the text may not fit the audio",
-    "shifted_labels": "the text of a nearby row fits better",
+    "shifted_labels": "the text of a nearby clip fits better",
     SUSPECT_WORD: "one word may be wrong, missing or extra",
     "digits": "the text has digits in place of the words that were said",
     "spoken_symbol": "the text has a symbol in place of the words that were said",
     "short_label": "the text is very short",
     "foreign_text": "the text seems to be in another language",
     "loop": "the text repeats itself",
-    "lost_letter": "a letter seems to be lost",
-    "missing_tildes": "the text seems to be typed without its tildes",
-    "long_pause": "the words `long pause` may be a note and not speech",
+    "lost_letter": "a letter seems to be missing",
+    "missing_tildes": "the text seems to be typed without the marks on ĩ and ũ",
+    "long_pause": "the words “long pause” may be a note and not speech",
     "misplaced_apostrophe": "an apostrophe may be in the wrong place",
     "outside_alphabet": "a letter is not in the alphabet",
     replay.OUTDATED: "it has changed since it was last reviewed",
+    replay.NOTE: "a reviewer wrote a note about it and did not decide",
 }
 
 
 def candidates(ledger: Ledger, settings: BuildSettings) -> pl.DataFrame:
     """Clips with sound, with `flags`, `is_reviewed`, `is_held`, `needs_text`, `is_recoverable` and `review_note`.
 
-    `conflict` tells of another label that the clip's recording has. `suggested_text` is a nearby row's, which fits it.
+    `conflict` describes another label that the clip's recording has. `suggested_text` is a nearby row's, which fits it.
     `proposals` are reviewers' corrections that were not used, and `rivals` the other clips of a `conflict`.
     `suspect` is a word that does not fit the sound.
     """
@@ -100,8 +101,8 @@ def candidates(ledger: Ledger, settings: BuildSettings) -> pl.DataFrame:
 
 
 def hypothesis_scores(build: StoredBuild, hypotheses: Texts | None) -> pl.DataFrame:
-    """Each transcribed clip's `hypothesis`, and for those in a manifest its `errors`, `words` and `badness`."""
-    columns = {"id": pl.String, "hypothesis": pl.String, "errors": pl.Int64, "words": pl.Int64, "badness": pl.Float64}
+    """Each transcribed clip's `hypothesis`, and for those in a manifest its word `errors` and `badness`."""
+    columns = {"id": pl.String, "hypothesis": pl.String, "errors": pl.Int64, "badness": pl.Float64}
     if hypotheses is None:
         return pl.DataFrame(schema=columns)
     clips = build.ledger.outcomes.select(
@@ -115,7 +116,7 @@ def hypothesis_scores(build: StoredBuild, hypotheses: Texts | None) -> pl.DataFr
     badness = pl.col("character_errors") / (pl.col("characters") + _DAMPING_CHARACTERS)
     built = build.policies()
     policies = {language: built.of(language) for language in scorable["language"].fill_null(UNKNOWN_LANGUAGE).unique()}
-    counts = score(scorable, policy=policies).counts.select("id", "errors", "words", badness=badness)
+    counts = score(scorable, policy=policies).counts.select("id", "errors", badness=badness)
     return transcribed.select("id", "hypothesis").join(counts, "id", "left")
 
 
@@ -123,18 +124,23 @@ def checked_kinds(pick: str | Sequence[str] | None, has_hypotheses: bool) -> lis
     given = [pick] if isinstance(pick, str) else pick or []
     kinds = list(dict.fromkeys(kind.strip().lower() for each in given for kind in each.split(",")))
     if unknown := [kind for kind in kinds if kind not in _KINDS]:
-        raise InputError(f"Cannot pick {unknown[0]!r}. Choose from: {', '.join(_KINDS)}.")
+        raise InputError(f"Cannot pick {unknown[0]!r}. Choose one of: {', '.join(_KINDS)}.")
     if "worst" in kinds and not has_hypotheses:
-        raise InputError("The worst clips are found from a recognizer's output. Give it with --hypotheses.")
+        raise InputError("To pick the worst clips, kencorpus needs a recognizer's output. Add --hypotheses FILE.")
     return kinds
 
 
 def named(rows: pl.DataFrame, ids: Sequence[str]) -> pl.DataFrame:
     wanted = pl.DataFrame({"id": list(dict.fromkeys(ids))}, {"id": pl.String})
     if absent := wanted.join(rows, on="id", how="anti")["id"].to_list():
-        raise InputError(f"There is no clip with audio for {name_some(absent)}. `kencorpus why` tells of each id.")
+        raise InputError(
+            f"There is no clip with audio for {name_some(absent)}. "
+            "To see what happened to a clip, run `kencorpus why OUT CLIP_ID`."
+        )
     found = rows.join(wanted, on="id", maintain_order="right")
-    return found.with_columns(chosen_as=pl.lit(_NAMED), why=pl.lit("Asked for by name."), place_in_draw=None)
+    return found.with_columns(
+        chosen_as=pl.lit(_NAMED), why=pl.lit("The person who made this page chose this clip."), place_in_draw=None
+    )
 
 
 def choose(rows: pl.DataFrame, kinds: Sequence[str], count: int, balance_by: str | None, seed: int) -> pl.DataFrame:
@@ -156,9 +162,9 @@ def choose(rows: pl.DataFrame, kinds: Sequence[str], count: int, balance_by: str
         "restorable": restorable.join(pl.concat([flagged, dropped]), on="id", maintain_order="left"),
         "dropped": dropped,
         "worst": _worst(kept),
-        RANDOM: kept.select("id", why=pl.lit("Drawn at random.")),
+        RANDOM: kept.select("id", why=pl.lit("This clip was chosen at random.")),
         "balanced": _balanced(kept, stratum_columns(rows, balance_by or default_balance)),
-        "held": rows.filter("is_held").select("id", why="Held back for a second opinion: " + pl.col("review_note")),
+        "held": rows.filter("is_held").select("id", why="This clip needs a second opinion: " + pl.col("review_note")),
     }
     chosen = _take_turns({kind: queues[kind].iter_rows() for kind in kinds or _KINDS}, count)
     frame = pl.DataFrame(chosen, dict.fromkeys(("id", "chosen_as", "why"), pl.String), orient="row")
@@ -194,7 +200,7 @@ def _obstacles(settings: BuildSettings) -> list[str]:
 
 
 def _would_leak(settings: BuildSettings) -> pl.Expr:
-    """Leak rules weigh only valid rows, so the ledger does not say this of a row that is out for its text."""
+    """Leak rules look only at valid rows, so the ledger does not say this of a row dropped for its text."""
     is_copy = IS_KEPT.any().over(WHOLE_RECORDING)
     if settings.resplit or settings.rules.speaker_overlap == "allow":
         return is_copy
@@ -210,7 +216,7 @@ def _with_rivals(chosen: pl.DataFrame, rows: pl.DataFrame, count: int) -> pl.Dat
     rivals = (
         rows.filter(in_conflict).with_columns(_recording=RECORDING).join(places, "_recording", maintain_order="left")
     )
-    why = pl.lit("One recording has two labels. Keep or correct the one that fits, and drop the other.")
+    why = pl.lit("This recording has more than one text. Keep or correct the right one, and drop the others.")
     rivals = rivals.with_columns(why=why).select(chosen.columns)
     joined = pl.concat([chosen.filter(~in_conflict), rivals]).sort("_place", maintain_order=True)
     # A group of rivals that does not fit on the page is left out whole, unless it is the only one.
@@ -240,8 +246,9 @@ def _in_words(code: pl.Expr) -> pl.Expr:
 
 def _flagged(kept: pl.DataFrame) -> pl.DataFrame:
     rows = kept.filter(pl.col("flags").list.len() > 0)
-    rows = rows.with_columns(why="Flagged: " + pl.col("flags").list.eval(_in_words(pl.element())).list.join("; ") + ".")
-    # A text that does not fit its audio is the gravest flag, so those come first, from the worst down.
+    reasons = pl.col("flags").list.eval(_in_words(pl.element())).list.join("; ")
+    rows = rows.with_columns(why="Please check this clip: " + reasons + ".")
+    # A text that does not fit its audio is the most serious flag, so those come first, from the worst down.
     misfits = rows.filter(pl.col("flags").list.contains("label_mismatch"))
     misfits = misfits.sort(-pl.col("misfit"), nulls_last=True, maintain_order=True)
     # The suspect words take their turns from the worst down.
@@ -253,19 +260,19 @@ def _flagged(kept: pl.DataFrame) -> pl.DataFrame:
 
 def _suspects(kept: pl.DataFrame) -> pl.DataFrame:
     queue = kept.drop_nulls("suspect").sort(_SUSPECT_SCORE, descending=True, maintain_order=True)
-    return queue.select("id", why=pl.lit(f"Flagged: {_MEANINGS[SUSPECT_WORD]}."))
+    return queue.select("id", why=pl.lit(f"Please check this clip: {_MEANINGS[SUSPECT_WORD]}."))
 
 
 def _dropped(rows: pl.DataFrame) -> pl.DataFrame:
     # A text that is ready to accept takes the least work, so those come first.
     rows = rows.filter("is_recoverable").sort(pl.col("suggested_text").is_null() & ~IS_RESTORABLE, maintain_order=True)
     queue = _in_turn(rows, "reason")
-    return queue.select("id", why="Left out: " + _in_words(pl.col("reason")) + ".")
+    return queue.select("id", why="This clip is not used now, because " + _in_words(pl.col("reason")) + ".")
 
 
 def _worst(kept: pl.DataFrame) -> pl.DataFrame:
     queue = kept.filter(pl.col("errors") > 0).sort("badness", descending=True, maintain_order=True)
-    why = pl.format("Among the recognizer's worst. Word errors: {}; words in the label: {}.", "errors", "words")
+    why = pl.lit("This clip was chosen because a computer wrote different words for it.")
     return queue.select("id", why=why)
 
 
@@ -275,4 +282,4 @@ def _balanced(kept: pl.DataFrame, columns: Sequence[str]) -> pl.DataFrame:
     group = pl.concat_str((pl.col(name).cast(pl.String).fill_null("unknown") for name in columns), separator=", ")
     # Drawn from the far end, so that the random queue keeps its own clips.
     queue = _in_turn(kept.reverse(), *columns)
-    return queue.select("id", why=f"Drawn so that each {' and '.join(columns)} is heard: " + group + ".")
+    return queue.select("id", why=f"This clip was chosen to cover each {' and '.join(columns)}: " + group + ".")

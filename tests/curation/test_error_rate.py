@@ -93,6 +93,8 @@ def test_a_file_of_an_earlier_release_counts_if_all_of_it_is_random(tmp_path):
     mixed = typed(tmp_path / "mixed.csv", *lines, "c3,drop,flagged", header="id,decision,chosen_as")
     assert "found 1 of 3 labels" in finding(corpus(), whole).message
     assert finding(corpus(), mixed).status == "not_checked"
+    assert "may be higher" not in finding(corpus(), whole).message
+    assert "may be higher" in finding(corpus(), whole, typed(tmp_path / "flagged.csv", "c9,drop,")).message
 
 
 def test_stopping_early_costs_nothing_but_undecided_clips_widen_the_interval(sheet):
@@ -120,7 +122,7 @@ def test_two_reviewers(sheet):
     assert "found 2 of 8 labels wrong" in found.message and "left 2 more undecided" in found.message
     assert "10 clips that two people judged, their agreement is 80.0% (Cohen's kappa 0.52)" in found.message
     saves = [sheet(corpus(), first[:count], f"{count}.csv", reviewer="A") for count in (5, 10)]
-    assert "names no reviewer" in found.message
+    assert "no reviewer's name" in found.message
     assert "agreement" not in finding(corpus(), *saves).message
 
 
@@ -209,7 +211,8 @@ def test_the_rate_lasts_through_rebuilds(tmp_path):
     opened = kc.open(out, workers=1)
     assert sorted(opened.listen(first).ids) == sorted(ids[:6])
     assert opened.table.filter(id=ids[0])["text"].item() == "kongoi ak lakwet age"
-    assert opened.export(tmp_path / "copy").report[CODE] == first
+    copied = opened.export(tmp_path / "copy").report[CODE]
+    assert replace(copied, remedy=first.remedy) == first  # its commands name the copy
     others = [each for each in clips if each.id not in ids[:6]]
     assert kc.build(write_anv(tmp_path / "tidied", others), out, workers=1).report[CODE].count == 6
     assert CODE not in kc.open(out, workers=1).export(out, discard="reviews").report

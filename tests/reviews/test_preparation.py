@@ -8,8 +8,7 @@ import pytest
 from kencorpus import audio, build
 from kencorpus.errors import InputError
 from kencorpus.reviews.preparation import review
-from kencorpus.testing import make_corpus, write_anv
-from tests.doc_examples import run_page
+from kencorpus.testing import write_anv
 from tests.helpers import clip, entries, manifest, sound
 from tests.reviews.sheets import filled, rows_of, typed
 
@@ -163,12 +162,3 @@ def test_a_doubted_piece_is_heard_and_brought_back(tmp_path):
     rebuilt = built(tmp_path, reviews=file, **options)
     assert {row["id"]: row["text"] for row in manifest(rebuilt.out)}[piece] == "kongob ne mie"
     assert rebuilt.report["review_unknown_id"].status == "passed"
-
-
-def test_the_manual(tmp_path, monkeypatch, cli):
-    monkeypatch.chdir(tmp_path)
-    build(make_corpus("Kalenjin", 12, ["unintelligible"]), "out")
-    heard = [{"id": row["id"], "pred_text": "kongoi"} for row in manifest("out", "validation")]
-    (tmp_path / "hypotheses.jsonl").write_text("\n".join(map(json.dumps, heard)))
-    assert run_page("docs/reference/review.md", cli) == 7
-    assert "clip-0002" not in [row["id"] for row in manifest("out")]

@@ -1,7 +1,9 @@
 """Ties each reviewer's decision to the audio that it is about, and finds that audio again in a later corpus."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
+from itertools import starmap
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
@@ -9,7 +11,7 @@ import polars as pl
 
 from kencorpus.curation.history.recognition import Recognition, is_same_cut
 from kencorpus.curation.history.record import HAND_EDIT, OPINIONS, SAME_LINE
-from kencorpus.curation.reviews.file import ReviewFile, text_hash
+from kencorpus.curation.reviews.file import Opinion, ReviewFile, text_hash
 from kencorpus.ledgers import Ledger
 from kencorpus.ledgers.schema import DUPLICATE_ID_SUFFIX, SOURCE_HASH, SPAN_SLACK_SECONDS, conform
 from kencorpus.sources.tables.parsing import AUDIO_NAME
@@ -18,7 +20,7 @@ _ANCHOR = ("recording", "start", "end", "source_text_hash")
 
 
 class Found(NamedTuple):
-    """`opinions` have the `clip` that each is about, or null. They are `is_recognised` if its sound is that clip's.
+    """Each of `opinions` has the `clip` that it is about, or null. `is_recognised` says that the audio matched.
 
     `stretches` pairs a `clip` with each opinion about another cut of some of its audio.
     """
@@ -30,6 +32,10 @@ class Found(NamedTuple):
 def opinions_of(files: Sequence[ReviewFile]) -> pl.DataFrame:
     rows = [asdict(opinion) for file in files for opinion in file.opinions]
     return conform(pl.DataFrame(rows, infer_schema_length=None), OPINIONS)
+
+
+def as_opinions(table: pl.DataFrame) -> list[Opinion]:
+    return list(starmap(Opinion, table.select(field.name for field in fields(Opinion)).iter_rows()))
 
 
 def anchored_to(opinions: pl.DataFrame, clips: pl.DataFrame, entries: pl.DataFrame) -> pl.DataFrame:
@@ -72,7 +78,7 @@ def with_earlier_anchors(named: pl.DataFrame, carried: pl.DataFrame) -> pl.DataF
 
 
 def with_rounds_of_edits(named: pl.DataFrame, carried: pl.DataFrame) -> pl.DataFrame:
-    """Each edit by hand is a new round, which no review file knows of. A later line must not lose to it in silence."""
+    """Each edit by hand is a new round, which no review file knows of. A later line must not be overruled by it."""
     cut = ["recording", "start"]
     edits = carried.filter(pl.col("file").str.ends_with(HAND_EDIT)).drop_nulls("recording")
     edits = edits.group_by(cut).agg(_edited=pl.col("round").max())
@@ -86,14 +92,34 @@ def with_rounds_of_edits(named: pl.DataFrame, carried: pl.DataFrame) -> pl.DataF
 def not_superseded(carried: pl.DataFrame, named: pl.DataFrame) -> pl.DataFrame:
     """A file that is named again replaces its earlier lines, but only for clips that still get a decision."""
     clip = pl.struct(pl.coalesce("recording", "id"), "start")
-    is_renewed = pl.col("file").is_in(named["file"].implode())
+    is_renewed = pl.col("sha256").is_in(_earlier_versions(carried, named))
     deciding = pl.concat([named.filter(pl.col("decision") != ""), carried.filter(~is_renewed)])
     latest = deciding.group_by(_clip=clip).agg(_round=pl.col("round").max())
     earliest = named.group_by(_clip=clip).agg(_first=pl.col("round").min())
     rows = carried.with_columns(_clip=clip).join(latest, "_clip", "left").join(earliest, "_clip", "left")
     # A later round starts from the text that the earlier one left, so that one is still needed.
     is_replaced = is_renewed & pl.col("_round").is_not_null() & ~(pl.col("_first") > pl.col("round")).fill_null(False)
+    is_replaced |= is_renewed & (pl.col("decision") == "") & pl.col("_first").is_not_null()
     return rows.filter(~is_replaced, ~pl.col("sha256").is_in(named["sha256"].implode())).select(*OPINIONS)
+
+
+def _earlier_versions(carried: pl.DataFrame, named: pl.DataFrame) -> list[str]:
+    """The digests of the carried files that have the name of a new one, unless different people signed the two."""
+    new_files = _reviewers_by_file(named)
+    return [
+        digest
+        for (name, digest), people in _reviewers_by_file(carried).items()
+        for (new_name, _), new_people in new_files.items()
+        if name == new_name and (people & new_people or not people or not new_people)
+    ]
+
+
+def _reviewers_by_file(opinions: pl.DataFrame) -> dict[tuple[str, str], set[str]]:
+    """By each file's name and digest. The page puts the reviewer's name into the file's, so its case is ignored too."""
+    reviewers: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for opinion in as_opinions(opinions.unique(["file", "sha256", "remarks"])):
+        reviewers[opinion.file.casefold(), opinion.sha256] |= {opinion.reviewer} - {""}
+    return reviewers
 
 
 def find_clips(opinions: pl.DataFrame, clips: pl.DataFrame, recognition: Recognition) -> Found:

@@ -1,4 +1,4 @@
-"""What several opinions about one clip come to. The order of files and lines makes no difference."""
+"""Combines several opinions about one clip into one decision. The order of files and lines makes no difference."""
 
 import re
 from collections.abc import Sequence
@@ -22,6 +22,7 @@ class Verdict:
     is_conflict: bool = False
     outdated: list[tuple[Opinion, str]] = field(default_factory=list)  # with what has changed
     unused_texts: list[Opinion] = field(default_factory=list)
+    notes: list[Opinion] = field(default_factory=list)  # lines with a note or other remarks, and no decision
 
     @property
     def removes(self) -> bool:
@@ -30,32 +31,33 @@ class Verdict:
 
 def settle(opinions: Sequence[Opinion], text: str | None, audio_hash: str | None, policy: Policy) -> Verdict:
     """Each round starts from the text that the one before left, and overrules it."""
-    verdict = Verdict(text)
+    verdict = Verdict(text, notes=[opinion for opinion in opinions if not opinion.decision and opinion.has_remarks])
+    opinions = [opinion for opinion in opinions if opinion.decision or opinion.text]
     earlier = Verdict(text)
     by_round = attrgetter("round")
     for _, group in groupby(sorted(opinions, key=by_round), by_round):
         same_round = list(group)
-        if verdict.proposals and _vouch_for(same_round, earlier.text):
+        if verdict.proposals and _any_keeps(same_round, earlier.text):
             # Their page came from a build that saw a conflict in what is now an agreement.
             verdict.text = earlier.text
             verdict.corrections = earlier.corrections
         earlier = Verdict(verdict.text, corrections=verdict.corrections)
         if valid := _applicable(verdict, same_round, audio_hash):
             _decide(verdict, valid, policy)
-            verdict.outdated.clear()  # the clip has been heard as it is now
+            verdict.outdated.clear()  # the clip has been reviewed as it is now
     if audio_hash:
         _hold_if_objected_to(verdict)
     return verdict
 
 
 def _hold_if_objected_to(verdict: Verdict) -> None:
-    """A recording that is only saved or decoded anew is as wrong as it was, so it stays out until it is heard again."""
+    """A rejected clip whose audio was only saved again is still wrong, so it is dropped until its next review."""
     outdated = [opinion for opinion, _ in verdict.outdated if opinion.decision]
     objections = [opinion for opinion in outdated if _objects_to(opinion, verdict.text)]
     if not objections or verdict.removes:
         return
     since = [opinion for opinion in outdated if opinion.round > objections[-1].round]
-    if not _vouch_for(since, verdict.text):
+    if not _any_keeps(since, verdict.text):
         verdict.decision = QUARANTINE
         verdict.basis = objections
 
@@ -66,12 +68,12 @@ def _objects_to(opinion: Opinion, text: str | None) -> bool:
     return opinion.decision in (DROP, QUARANTINE)
 
 
-def _vouch_for(opinions: list[Opinion], text: str | None) -> bool:
+def _any_keeps(opinions: list[Opinion], text: str | None) -> bool:
     return any(opinion.decision == KEEP and opinion.text_hash == text_hash(text) for opinion in opinions)
 
 
 def _applicable(verdict: Verdict, opinions: list[Opinion], audio_hash: str | None) -> list[Opinion]:
-    """The opinions that count. What is amiss with the others is noted in the verdict."""
+    """The opinions that count. The verdict records why the others do not."""
     valid = []
     for opinion in opinions:
         if change := _change_since(opinion, verdict.text, audio_hash):
@@ -87,7 +89,7 @@ def _applicable(verdict: Verdict, opinions: list[Opinion], audio_hash: str | Non
 def _change_since(opinion: Opinion, text: str | None, audio_hash: str | None) -> str | None:
     if opinion.audio_hash and opinion.audio_hash != audio_hash:
         return "the audio has changed"
-    # Only `keep` vouches for the text that was shown. The others hold for the sound, whatever its text is now.
+    # Only `keep` is about the text that was shown. The others are about the sound, whatever its text is now.
     if opinion.decision == KEEP and opinion.text_hash and opinion.text_hash != text_hash(text):
         return "the text has changed"
     return None

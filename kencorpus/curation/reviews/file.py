@@ -1,5 +1,6 @@
 """The CSV file of reviewers' decisions, made so that a spreadsheet can open it and save it again without harm."""
 
+import codecs
 import csv
 import io
 import re
@@ -11,12 +12,13 @@ from pathlib import Path
 import polars as pl
 import xxhash
 
-from kencorpus.base.files import MAX_TEXT_CHARACTERS, PathLike, check_format_version, sha256_of
+from kencorpus.base.files import MAX_TEXT_CHARACTERS, PathLike, check_format_version, read_bytes, read_text, sha256_of
 from kencorpus.curation.reviews.sample import samples_in
 from kencorpus.errors import InputError
 from kencorpus.languages import LANGUAGES
 from kencorpus.sources.inference.texts import plain_texts
-from kencorpus.sources.tables.tabular import read_table
+from kencorpus.sources.tables.tabular import Table, read_table
+from kencorpus.sources.tables.workbooks import WORKBOOK_SUFFIXES
 
 FORMAT, FORMAT_VERSION = "kencorpus-review", 1
 KEEP, CORRECT, QUARANTINE, DROP = DECISIONS = ("keep", "correct", "quarantine", "drop")
@@ -57,11 +59,13 @@ SPELLINGS = {
     for spelling in (decision, decision[0], done)
 }
 SPREADSHEET_ERROR = re.compile(r"#(NAME\?|VALUE!|REF!|DIV/0!|NUM!|NULL!|N/A|ERROR!)|Err:\d+")
+# A last cell whose quote is still open at the end of the file. The page's script uses this pattern too.
+UNCLOSED_QUOTE = r'[\t,;|] *"(?:[^"\r\n]|"")*(?![\s\S])'
 
 
 @dataclass(frozen=True)
 class Opinion:
-    """One line of a file. The hashes name what the reviewer heard and read, and are empty in a typed file."""
+    """One line of a file. The hashes identify the audio and text that were reviewed, and are empty in a typed file."""
 
     id: str
     decision: str
@@ -80,6 +84,15 @@ class Opinion:
         """The reviewer's name, or their answer to one of `QUESTIONS`. Empty if there is none."""
         found = re.search(rf"; {question}: (.*?)(?:; (?:{'|'.join(QUESTIONS)}|note): |$)", self.remarks)
         return found[1] if found else ""
+
+    @property
+    def reviewer(self) -> str:
+        """The reviewer's name in a form that ignores letter case. Empty if there is none."""
+        return self.answer("reviewer").casefold()
+
+    @property
+    def has_remarks(self) -> bool:
+        return any(f"; {name}: " in self.remarks for name in ("note", *QUESTIONS))
 
     def __str__(self) -> str:
         return f"{self.decision or 'no decision'} ({self.file}, line {self.line}{self.remarks})"
@@ -149,13 +162,18 @@ def _csv_files(path: Path) -> list[Path]:
         return [path]
     found = [file for file in path.iterdir() if file.suffix.lower() == ".csv" and not file.name.startswith((".", "~$"))]
     if not found:
-        raise InputError(f"{path} holds no CSV file. Name the file that the review page saved.")
+        raise InputError(f"The folder {path} has no CSV file. Give the file that the review page saved.")
     return sorted(found)
 
 
 def _read(path: Path) -> ReviewFile:
     table = read_table(path, FIELDS, required=("id", "decision"))
     _refuse_newer(path, table.field("format").drop_nulls().unique())
+    if _is_cut_off(table):
+        raise InputError(
+            f"{path}, line {table.lines[-1]}: the file ends in the middle of this line, so it seems to be incomplete. "
+            "Ask the reviewer to send it again, or delete that line."
+        )
     if table.malformed:
         line, cause, _ = table.malformed[0]
         raise InputError(f"{path}, line {line}: {cause}.")
@@ -173,11 +191,36 @@ def _read(path: Path) -> ReviewFile:
         row |= {"text": row["text"] if words is None else one_line(words), "sample": sample}
         if fault := _fault(row, has_words=words is not None):
             raise InputError(f"{path}, line {line}: {fault}.")
-        if row["decision"] or row["text"]:
+        if _is_filled_in(row):
             opinions.append(_opinion(row, path, digest, line))
     everything = "".join(column.str.join("").item() for column in table.frame)
     is_damaged = any(one_line(letters).lower() != LETTERS for letters in table.field("letters").drop_nulls().unique())
     return ReviewFile(path, digest, opinions, everything, is_damaged)
+
+
+def _is_cut_off(table: Table) -> bool:
+    """Whether the file ends inside quotes or a letter, or before the last column that the review page writes."""
+    if table.is_json or table.frame.is_empty() or table.path.suffix.lower() in (".parquet", *WORKBOOK_SUFFIXES):
+        return False
+    text = read_text(table.path)
+    ends_in_quotes = text.count('"') % 2 == 1 and re.search(UNCLOSED_QUOTE, text) is not None
+    lacks_format = "format" in table.columns and table.field("format")[-1] is None
+    lacks_last_column = lacks_format and not text.endswith(("\r", "\n"))
+    return ends_in_quotes or lacks_last_column or _ends_inside_a_letter(read_bytes(table.path))
+
+
+def _ends_inside_a_letter(content: bytes) -> bool:
+    """Such a file would be read in another encoding. One with no other UTF-8 letter may really be in that encoding."""
+    try:
+        whole_letters, length = codecs.utf_8_decode(content, "strict", False)
+    except UnicodeDecodeError:
+        return False
+    return length < len(content) and not whole_letters.isascii()
+
+
+def _is_filled_in(row: Mapping[str, str]) -> bool:
+    has_remarks = any(row[name] for name in ("note", *QUESTIONS))
+    return bool(row["decision"] or row["text"] or (row["id"] and has_remarks))
 
 
 def _refuse_newer(path: Path, formats: Iterable[str]) -> None:
@@ -189,35 +232,36 @@ def _refuse_newer(path: Path, formats: Iterable[str]) -> None:
 
 def _fault(row: Mapping[str, str], has_words: bool) -> str | None:
     decision, text = SPELLINGS.get(row["decision"].lower()), row["text"]
-    if not row["decision"]:
+    if not _is_filled_in(row):
         return None
-    if decision is None:
-        return f"the decision is {row['decision']!r:.40}. Write {', '.join(DECISIONS)}, or nothing"
-    if not row["id"]:
+    if row["decision"] and decision is None:
+        return f"the decision is {row['decision']!r:.40}. Write one of {', '.join(DECISIONS)}, or leave the cell empty"
+    if row["decision"] and not row["id"]:
         return "there is a decision but no id. Add the clip's id"
     if not re.fullmatch(r"([1-9]\d{0,5}([.,]0+)?([eE]\+0+)?)?", row["round"]):
-        return f"the round is {row['round']!r:.40}. Write a whole number from 1, or nothing"
+        return f"the round is {row['round']!r:.40}. Write a whole number of 1 or more, or leave the cell empty"
     if decision != CORRECT:
         return None
     if not text:
-        return "the decision is correct, but the column `text` is empty. Write the right words there, or choose keep"
+        return "the decision is `correct`, but `text` is empty. Write the right words there, or change the decision"
     if len(text) > MAX_TEXT_CHARACTERS:
-        return f"the text is over {MAX_TEXT_CHARACTERS:,} characters. Check its quotes"
+        return f"the text is over {MAX_TEXT_CHARACTERS:,} characters long. Check that its quotes are closed"
     if SPREADSHEET_ERROR.fullmatch(text):
-        return f"the text is {text}: a spreadsheet took it for a formula. Type it again with {GUARD} before it"
+        return f"the text is {text}, because a spreadsheet read it as a formula. Type it again with {GUARD} before it"
     if not has_words:
-        return f"the text {text!r:.60} is a path, an error or a program's data. Write the words that are said"
+        return f"the text {text!r:.60} is a path, an error message or a program's data. Write the words that are said"
     return None
 
 
 def _opinion(row: Mapping[str, str], path: Path, digest: str, line: int) -> Opinion:
     remarks = "".join(f"; {name}: {row[name]}" for name in ("reviewer", *QUESTIONS, "note") if row[name])
-    heard, read = (row[name].lower().removeprefix(_HASH_PREFIX) for name in ("audio_hash", "text_hash"))
+    audio, shown = (row[name].lower().removeprefix(_HASH_PREFIX) for name in ("audio_hash", "text_hash"))
     decision, round_number = SPELLINGS.get(row["decision"].lower(), ""), int(re.split("[.,eE]", row["round"])[0] or 1)
-    opinion = Opinion(row["id"], decision, row["text"], round_number, heard, read, remarks, path.name, line, digest)
+    opinion = Opinion(row["id"], decision, row["text"], round_number, audio, shown, remarks, path.name, line, digest)
     if not row["sample"]:
         return opinion
-    return replace(opinion, sample=row["sample"], shown=row["raw_text"] if text_hash(row["raw_text"]) == read else None)
+    is_intact = text_hash(row["raw_text"]) == shown
+    return replace(opinion, sample=row["sample"], shown=row["raw_text"] if is_intact else None)
 
 
 # Latin letters and accents that Windows-1252 lacks.
@@ -248,7 +292,7 @@ def refuse_lost_letters(file: ReviewFile, originals: dict[str, str | None], corp
                 f"{file.path}, line {opinion.line}: the correction {opinion.text!r:.60} cannot be trusted, because "
                 "the file seems to have been saved in an encoding that has no ĩ, ũ or ŋ. Use the file that the "
                 'review page saved, or type the letters again and save as "CSV UTF-8". If the text is right as it '
-                "stands, write ĩũŋ in a column named `letters`."
+                "is, write ĩũŋ in a column named `letters`."
             )
 
 

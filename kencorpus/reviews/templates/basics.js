@@ -5,3 +5,4 @@ const cards = data.cards;
 
 const oneLine = (text) => (text ?? "").normalize("NFC").replace(/[\s\x00-\x1f\x85]+/g, " ").trim();
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+const sentences = (...parts) => parts.filter(Boolean).join(" ");

@@ -1,17 +1,17 @@
-// Save CSV and Load CSV. What a file adds arrives at once. What it would replace or remove is asked about.
+// Saving and loading a file. What a file adds is loaded at once. The page asks before it replaces or removes an answer.
 const PARTS = [["decision", "text"], ...DETAILS.map((name) => [name])];
 const QUESTIONS = {
-  replaces: (clips) => `The file has other answers than this page for ${clips}. Use the file's?`,
-  removes: (clips) => `The file lacks answers that this page has for ${clips}. Take them back here too?`,
+  replaces: (clips) => `The file and this page have different answers for ${clips}. Use the answers in the file?`,
+  removes: (clips) => `This page has answers for ${clips} that are not in the file. Remove them from this page?`,
 };
 
 function save() {
   const file = csvFile();
   Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: file.name }).click();
-  storage.set("unsaved", false);
-  const unfinished = cards.findIndex((card) => work.shown(card).some(isBeingEdited));
-  const warning = unfinished < 0 ? "" : ` The correction of clip ${unfinished + 1} is unfinished, and is not in it.`;
-  draw(`Saved as ${file.name}, among your downloads.${warning}`);
+  work.remember("unsaved", false);
+  const unfinished = cards.findIndex((card) => isBeingEdited(work.of(card)));
+  const warning = unfinished < 0 ? "" : `Your correction of clip ${unfinished + 1} is not finished, so it was not saved.`;
+  draw(sentences(`Saved as ${file.name} in your downloads.`, warning, firstRivalWarning()));
   focusCard();
 }
 
@@ -27,7 +27,7 @@ function cardAt(path) {
   return card?.sharesItsName ? undefined : card;
 }
 
-// The card of a record that is about this very sound, in this round.
+// The card of a record, if the record is about the same audio and the same round.
 function cardOf(record) {
   const card = cardsById.get(record.id) ?? cardAt(record.id);
   if (!card) return undefined;
@@ -38,54 +38,44 @@ function cardOf(record) {
   return record.round && parseInt(record.round) !== parseInt(card.cells.round) ? undefined : card;
 }
 
-// For each card in the file, what each of the file's reviewers says of it, even if that is nothing.
-function answersIn(rows, names) {
-  const fields = DETAILS.filter((name) => name in rows[0]);
-  const said = new Map(rows.map((row) => [row.card, new Map()]));
-  for (const row of rows.filter((each) => hasWork(each) || each.reviewer || each.text)) {
-    const isCorrection = row.decision === "correct";
-    const answer = Object.fromEntries(["decision", ...fields].map((name) => [name, row[name]]));
-    answer.text = isCorrection ? row.text : "";
-    answer.earlier = isCorrection ? [] : [row.text];
-    const answers = said.get(row.card);
-    const name = row.reviewer ?? "";
-    const isSecond = answers.has(name) && JSON.stringify(answers.get(name)) !== JSON.stringify(answer);
-    answers.set(isSecond ? `${name} (line ${row.line})`.trim() : name, answer);
-  }
-  const nothing = Object.fromEntries(["decision", "text", ...fields].map((name) => [name, ""]));
-  for (const [card, answers] of said) {
-    const silent = names.filter((name) => !answers.has(name) && hasWork(work.of(card, name)));
-    for (const name of silent) answers.set(name, nothing);
-  }
-  return said;
+const isFilledIn = (row) => hasWork(row) || row.reviewer || row.text;
+
+function answerIn(row) {
+  const isCorrection = row.decision === "correct";
+  const answer = Object.fromEntries(["decision", ...DETAILS].map((name) => [name, row[name]]));
+  return { ...answer, text: isCorrection ? row.text : "", earlier: isCorrection ? [] : [row.text] };
 }
 
-function* differences(said) {
-  for (const [card, answers] of said) {
-    for (const [reviewer, theirs] of answers) {
-      const ours = work.of(card, reviewer);
-      const change = (kind, values) => ({ kind, card, reviewer, values });
-      for (const part of PARTS.filter(([first]) => first in theirs)) {
-        if (part.every((name) => theirs[name] === oneLine(ours[name]))) continue;
-        const values = Object.fromEntries(part.map((name) => [name, theirs[name]]));
-        if (!ours[part[0]]) yield change("adds", values);
-        else yield change(theirs[part[0]] ? "replaces" : "removes", values);
-      }
-      // A name alone, or a text with no decision to use it, must also last until the next save.
-      const blank = "decision" in ours || theirs.decision ? {} : { decision: "" };
-      if (theirs.earlier) yield change("notes", { ...blank, earlier: theirs.earlier });
+// One person's answer about each card of these rows.
+function answersIn(rows) {
+  const answers = new Map();
+  for (const row of rows) {
+    const answer = answerIn(row);
+    answers.set(row.card, answers.has(row.card) ? combined(answers.get(row.card), answer) : answer);
+  }
+  return answers;
+}
+
+function* differences(answers) {
+  for (const [card, inFile] of answers) {
+    const onPage = work.of(card);
+    const change = (kind, values) => ({ kind, card, values });
+    for (const part of PARTS.filter(([first]) => inFile[first] !== undefined)) {
+      if (part.every((name) => inFile[name] === oneLine(onPage[name]))) continue;
+      const values = Object.fromEntries(part.map((name) => [name, inFile[name]]));
+      if (!onPage[part[0]]) yield change("adds", values);
+      else yield change(inFile[part[0]] ? "replaces" : "removes", values);
     }
+    // A text with no decision is offered to the reviewer.
+    if (inFile.earlier.some(Boolean)) yield change("offers", { earlier: inFile.earlier });
   }
 }
 
 const cardsOf = (changes) => [...new Set(changes.map((change) => change.card))];
 
-// Returns what to tell the reviewer.
-function merge(rows) {
-  const names = [...new Set(rows.map((row) => row.reviewer).filter(Boolean))];
-  if (!work.name() && names.length === 1 && !takeName(names[0])) storage.set("name", "");
-  if (names.some((name) => name !== work.name())) storage.set("afresh", null);
-  let changes = [...differences(answersIn(rows, names.length ? names : [""]))];
+// Loads the present reviewer's own answers, and returns what to tell them.
+function loadOwn(answers) {
+  let changes = [...differences(answers)];
   let declined = [];
   for (const [kind, question] of Object.entries(QUESTIONS)) {
     const doubtful = changes.filter((change) => change.kind === kind);
@@ -94,14 +84,37 @@ function merge(rows) {
     declined = declined.concat(doubtful);
   }
   work.undoably(cardsOf(changes), () => {
-    for (const { card, values, reviewer } of changes) work.update(card, values, reviewer);
+    for (const { card, values } of changes) work.update(card, values);
   });
-  const changed = cardsOf(changes.filter((change) => change.kind !== "notes")).length;
-  return [
-    `Loaded work on ${counted(changed, "clip")}.`,
-    declined.length && `Kept this page's on ${cardsOf(declined).length}.`,
-    work.name() && `You are reviewing as ${work.name()}.`,
-  ];
+  return sentences(
+    `Loaded your work on ${counted(cardsOf(changes).length, "clip")}.`,
+    declined.length && `Your answers for ${counted(cardsOf(declined).length, "clip")} stay as they were.`,
+  );
+}
+
+// Other people's rows go under their own names, and never replace an answer that they gave in this browser.
+function storeForOthers(rows) {
+  const names = [...new Map(rows.map((row) => [nameKey(row.reviewer), row.reviewer])).values()];
+  for (const name of names) {
+    for (const [card, answer] of answersIn(answersBy(name, rows))) {
+      if (!answersBy(name, work.all(card)).length) work.update(card, answer, name);
+    }
+  }
+  const people = names.filter(Boolean).join(", ");
+  return people && `The file has work by ${people}. It is shown only under their own name.`;
+}
+
+function merge(rows) {
+  const filled = rows.filter(isFilledIn);
+  const named = answersBy(work.name, filled);
+  const unnamed = work.name ? answersBy("", filled) : [];
+  const question = `The work in this file has no name on ${counted(unnamed.length, "clip")}. Did you, ${work.name}, do it?`;
+  const claimed = unnamed.length && confirm(question) ? unnamed : [];
+  const others = storeForOthers(filled.filter((row) => row.reviewer && !named.includes(row)));
+  if (!named.length && !claimed.length) return others || "Nothing was loaded.";
+  // Each later list replaces the one before. A clip with only a blank row had no answer when the file was saved.
+  const lists = [rows.filter((row) => !isFilledIn(row)), claimed, named];
+  return sentences(loadOwn(new Map(lists.flatMap((list) => [...answersIn(list)]))), others);
 }
 
 async function load(file) {
@@ -110,13 +123,13 @@ async function load(file) {
     const records = recordsIn(text).map(checked).map((record) => ({ ...record, card: cardOf(record) }));
     const rows = records.filter((record) => record.card);
     refuseLostLetters(text, rows);
-    const news = rows.length ? merge(rows) : ["Nothing was loaded."];
-    const strangers = records.filter((record) => !record.card && hasWork(record)).length;
-    if (strangers) news.push(`Left out ${counted(strangers, "row")} about other clips, or from another round.`);
+    const loaded = merge(rows);
+    const skipped = records.filter((record) => !record.card && hasWork(record)).length;
     if (!isUndecided(current())) goToUndecided();
-    draw(news.filter(Boolean).join(" "));
+    draw(sentences(loaded, skipped && `Skipped ${counted(skipped, "row")} from a different review.`));
   } catch (error) {
     if (!(error instanceof Unreadable)) throw error;
     say(`${file.name} was not loaded. ${error.message}`);
   }
+  pauseDecisions(); // a double click in the browser's own window can reach the page
 }

@@ -1,4 +1,5 @@
 // The keyboard. A letter is a shortcut only if it stands alone: one that is part of a word decides nothing.
+const QUICK_TYPING_MS = 300;
 const WITHIN_A_WORD_MS = 700;
 const WITHIN_A_SENTENCE_MS = 2000;
 const NO_LETTER = { key: "", time: -Infinity, isStray: false, change: null };
@@ -35,7 +36,9 @@ function isStray(key, time) {
   const gap = time - lastLetter.time;
   if (lastLetter.isStray && gap < (key in DECIDING_KEYS ? WITHIN_A_SENTENCE_MS : WITHIN_A_WORD_MS)) return true;
   if (key === " ") return false;
-  return !(key in LETTER_KEYS) || (gap < WITHIN_A_WORD_MS && key !== lastLetter.key);
+  if (!(key in LETTER_KEYS)) return true;
+  // A word that is typed slowly shows by its vowels. U is the only vowel that is a shortcut.
+  return key !== lastLetter.key && gap < (lastLetter.key === "u" ? WITHIN_A_WORD_MS : QUICK_TYPING_MS);
 }
 
 function pressLetter(key, time) {
@@ -44,7 +47,7 @@ function pressLetter(key, time) {
   if (isStray(key, time)) {
     if (followsAChange) undo(); // the letter that made it was the start of this word
     lastLetter = { ...NO_LETTER, time, isStray: true };
-    say("Those keys decided nothing. To write, press C or N first.");
+    say("That looked like typing, so nothing was decided. To write, first press C (correct) or N (note).");
   } else if (key === " ") {
     playOrPause();
   } else {
@@ -71,7 +74,7 @@ function actionOnPage({ key, target, timeStamp }) {
 }
 
 document.addEventListener("keydown", (event) => {
-  if (event.isComposing || event.altKey || element("list").open) return;
+  if (event.isComposing || event.altKey || element("list").open || element("app").hidden) return;
   const isInField = event.target.matches("textarea, input, select");
   if (event.ctrlKey || event.metaKey) {
     if (event.key !== "z" || isInField) return;
@@ -82,6 +85,7 @@ document.addEventListener("keydown", (event) => {
   if (!action) return;
   event.preventDefault();
   if (event.key.length > 1) lastLetter = NO_LETTER;
+  if (!(event.key in ARROW_KEYS)) heldKey = event.key;
   if (!event.repeat || event.key in ARROW_KEYS) action();
 });
 document.addEventListener("pointerdown", () => (lastLetter = NO_LETTER));

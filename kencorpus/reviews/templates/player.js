@@ -2,23 +2,30 @@
 const audio = element("audio");
 const SLOW = 0.7;
 const SECONDS_TO_REJECT = 1;
-const secondsHeard = new Map(); // by card, on earlier visits
+const secondsHeard = new Map(); // by card, on the earlier visit with the most
 let loadedCard = null;
 let stopWatch = 0; // the animation frame that waits for the end of a suspect word
 
+// Visits are not added up, or to pass a clip several times would count as listening to it.
 function heardSoFar() {
-  let seconds = secondsHeard.get(loadedCard) ?? 0;
+  let seconds = 0;
   for (let range = 0; range < audio.played.length; range++) {
     seconds += audio.played.end(range) - audio.played.start(range);
   }
-  return seconds;
+  return Math.max(seconds, secondsHeard.get(loadedCard) ?? 0);
 }
 
-// To vouch for a text takes half of the clip. A bad recording is known sooner.
+function forgetListening() {
+  secondsHeard.clear();
+  loadedCard = null;
+}
+
+// To keep or correct a text takes half of the clip, even after another decision. A bad recording is noticed sooner.
 function hasHeardEnough(decision) {
   const half = loadedCard.seconds / 2;
-  const needed = ["keep", "correct"].includes(decision) ? half : Math.min(half, SECONDS_TO_REJECT);
-  return Boolean(audio.error) || heardSoFar() >= needed;
+  if (["keep", "correct"].includes(decision)) return heardSoFar() >= half;
+  if (!isUndecided(loadedCard) || (audio.error && decision === "quarantine")) return true;
+  return heardSoFar() >= Math.min(half, SECONDS_TO_REJECT);
 }
 
 function loadSound() {
@@ -32,7 +39,9 @@ function loadSound() {
 function play() {
   cancelAnimationFrame(stopWatch);
   // Moving on interrupts a start, and a phone may want a tap first. Neither is a fault.
-  audio.play().catch((error) => error.name === "NotSupportedError" && say("This browser cannot play the sound."));
+  audio.play().catch((error) => {
+    if (error.name === "NotSupportedError") say("This browser cannot play the clip. Open the page in another browser.");
+  });
 }
 
 const playOrPause = () => (audio.paused ? play() : audio.pause());

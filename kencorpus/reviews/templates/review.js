@@ -3,8 +3,7 @@ const CLICKS = {
   keep: () => decide("keep"),
   quarantine: () => decide("quarantine"),
   drop: () => decide("drop"),
-  correct: () => performance.now() < pausedUntil || startCorrection(),
-  "read-on": readOn,
+  correct: startCorrection,
   accept: acceptCorrection,
   cancel: cancelCorrection,
   restart: () => edit(current().startingText),
@@ -15,7 +14,7 @@ const CLICKS = {
   undecided: () => goToUndecided(),
   "open-list": openList,
   "close-list": () => element("list").close(),
-  afresh: toggleAfresh,
+  "change-name": askName,
   slow: toggleSlow,
   "play-word": () => {
     playSuspectWord();
@@ -34,9 +33,11 @@ for (const name of DETAILS) {
     say("");
   });
 }
-element("reviewer").addEventListener("change", ({ target }) => {
-  takeName(oneLine(target.value));
-  draw();
+nameField.addEventListener("input", drawNameForm);
+element("unnamed-is-mine").addEventListener("change", checkName);
+element("welcome").addEventListener("submit", (event) => {
+  event.preventDefault();
+  startReviewing();
 });
 element("filter").addEventListener("change", drawList);
 element("list").addEventListener("close", focusCard);
@@ -49,12 +50,9 @@ addEventListener("storage", () => {
   draw();
 });
 addEventListener("beforeunload", (event) => {
-  if (storage.refused.size && storage.get("unsaved", false)) event.preventDefault();
+  if (storage.refused.size && work.recall("unsaved", false)) event.preventDefault();
 });
 
 element("share").hidden = !navigator.canShare?.({ files: [csvFile()] });
 element("not-started").hidden = true;
-element("app").hidden = false;
-storage.set("position", current().key);
-draw(work.name() ? "" : "Listen, then decide. Your name and Load CSV are below the texts.");
-loadSound();
+askName();

@@ -1,53 +1,60 @@
-// Who is reviewing. Work changes hands only when someone says that it is theirs.
+// The first screen, which asks who is reviewing. A phone may be shared, so the name must be typed at every opening.
+const nameField = element("reviewer");
 
-// The clips on which `name` has worked, and the present reviewer has not.
-function claimable(name) {
-  return cards.filter((card) => hasWork(work.of(card, name)) && !hasWork(work.of(card)));
+// The clips that have work with no name, and none by the person who is giving theirs.
+function unnamedCards() {
+  const name = oneLine(nameField.value);
+  return cards.filter((card) => hasWork(work.of(card, "")) && !(name && hasWork(work.of(card, name))));
 }
 
-function claim(name) {
-  const claimed = claimable(name);
-  work.undoably(claimed, () => {
-    for (const card of claimed) {
-      const { draft, earlier } = work.of(card);
-      const rest = work.all(card).filter((answer) => ![name, work.name()].includes(answer.reviewer));
-      const changes = { reviewer: work.name(), earlier: [draft, ...(earlier ?? [])] };
-      work.store(card, [...rest, amended(card, work.of(card, name), changes)]);
+// Two people with no name would share their work.
+function checkName() {
+  const hasEarlierWork = cards.some((card) => work.all(card).some(hasWork));
+  const isMissing = hasEarlierWork && !oneLine(nameField.value) && !element("unnamed-is-mine").checked;
+  nameField.setCustomValidity(isMissing ? "Please type your name." : "");
+}
+
+function drawNameForm() {
+  const name = oneLine(nameField.value);
+  const unnamed = unnamedCards().length;
+  element("start").textContent = name ? `Start as ${name}` : "Start with no name";
+  element("unnamed-count").textContent = counted(unnamed, "clip");
+  element("unnamed").hidden = !unnamed;
+  element("unnamed-is-mine").checked = false;
+  checkName();
+}
+
+function askName() {
+  const names = cards.flatMap((card) => work.all(card).filter(hasWork).map((answer) => answer.reviewer));
+  const distinct = new Map(names.filter(Boolean).map((name) => [nameKey(name), name]));
+  element("known-names").textContent = [...distinct.values()].join(", ");
+  element("known").hidden = !distinct.size;
+  nameField.value = work.name;
+  drawNameForm();
+  audio.pause();
+  element("app").hidden = true;
+  element("welcome").hidden = false;
+  nameField.select();
+}
+
+function takeUnnamedWork() {
+  const taken = unnamedCards();
+  work.undoably(taken, () => {
+    for (const card of taken) {
+      work.update(card, work.of(card, ""));
+      work.store(card, work.allExcept(card, ""));
     }
   });
+  return `The work on ${counted(taken.length, "clip")} now has your name.`;
 }
 
-// Returns false if work with no name is here, and is someone else's.
-function takeName(name) {
-  const wasUnnamed = !work.name();
-  const unnamed = cards.filter((card) => hasWork(work.of(card, ""))).length;
-  storage.set("name", name);
-  if (!name || !wasUnnamed || !unnamed) return true;
-  const isTheirs = confirm(`The work on ${counted(unnamed, "clip")} here has no name. Did ${name} do it?`);
-  if (isTheirs) claim("");
-  return isTheirs;
-}
-
-function toggleAfresh() {
-  storage.set("afresh", work.isAfresh() ? null : work.name());
-  goTo(Math.max(0, cards.findIndex(isUndecided)));
-}
-
-function drawReviewers() {
-  const names = new Set(cards.flatMap((card) => work.all(card).filter(hasWork).map((answer) => answer.reviewer)));
-  names.delete(work.name());
-  const rows = [...names].map((name) => {
-    const count = cards.filter((card) => hasWork(work.of(card, name))).length;
-    const row = fromTemplate("colleague", { ".who": `${name || "No name"}: ${counted(count, "clip")}` });
-    row.querySelector("button").hidden = !claimable(name).length;
-    row.querySelector("button").addEventListener("click", () => {
-      claim(name);
-      draw(`That work is now under ${work.name() || "no name"}.`);
-    });
-    return row;
-  });
-  element("colleagues").replaceChildren(...rows);
-  element("shared").hidden = !names.size;
-  element("afresh").textContent = work.isAfresh() ? "Show everyone's work" : "Start afresh";
-  if (document.activeElement !== element("reviewer")) element("reviewer").value = work.name();
+function startReviewing() {
+  if (nameKey(nameField.value) !== nameKey(work.name)) forgetListening();
+  work.name = oneLine(nameField.value);
+  work.lastChange = null;
+  const takesWork = work.name && element("unnamed-is-mine").checked;
+  const message = takesWork ? takeUnnamedWork() : "Listen to the clip, then choose a button.";
+  element("welcome").hidden = true;
+  element("app").hidden = false;
+  showClip(Math.max(0, cards.findIndex((card) => card.key === work.recall("position", ""))), message);
 }

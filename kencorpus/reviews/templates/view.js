@@ -1,11 +1,10 @@
 // Draws the present clip and the list of clips.
-const DONE = { keep: "kept", correct: "corrected", quarantine: "quarantined", drop: "dropped" };
+const DONE = { keep: "kept", correct: "corrected", quarantine: "not sure", drop: "dropped" };
 const scroller = element("scroller");
 let isReadToTheEnd = false;
 
-const outcome = (card) => work.decisions(card).map((decision) => DONE[decision]).join(" and ");
+const outcome = (card) => DONE[work.of(card).decision] ?? "";
 
-// With the focus left on a button, Space would press it again, for the next clip.
 const focusCard = () => element("card").focus({ preventScroll: true });
 
 function say(message) {
@@ -32,14 +31,11 @@ function writeMarked(target, text, spans = []) {
   target.replaceChildren(...[...parts, letters.slice(done).join("")].filter(Boolean));
 }
 
-// The texts that one key makes the correction: the build's, other reviewers', and one's own earlier ones.
+// The texts that one key makes the correction: those from the build, and the reviewer's own earlier ones.
 function offersFor(card) {
   const answer = work.of(card);
-  const offers = [
-    ...card.offers,
-    ...work.others(card).map((other) => ({ caption: `${other.reviewer || "Someone"} wrote`, text: other.text })),
-    ...(answer.earlier ?? []).map((text) => ({ caption: "You wrote earlier", text })),
-  ];
+  const earlier = (answer.earlier ?? []).map((text) => ({ caption: "You wrote earlier", text }));
+  const offers = [...card.offers, ...earlier];
   return offers.filter((offer) => offer.text && offer.text !== answer.text);
 }
 
@@ -54,24 +50,21 @@ function drawOffers(card) {
   element("offers").replaceChildren(...rows);
 }
 
-function remark(answer) {
-  return `${answer.reviewer || "No name"}: ${[DONE[answer.decision], answer.note].filter(Boolean).join("; ")}`;
-}
-
 function draw(message = "") {
   const card = current();
   const answer = work.of(card);
   const isEditing = isBeingEdited(answer);
   const texts = {
-    position: `Clip ${position + 1} of ${cards.length}`,
-    outcome: [outcome(card), work.name() && `you are ${work.name()}`].filter(Boolean).join(" · "),
+    place: `${position + 1} of ${cards.length}`,
+    outcome: [outcome(card), work.name].filter(Boolean).join(" · "),
     why: card.why,
     about: card.about,
     suspect: card.suspect?.note,
     label: card.label,
     hypothesis: card.hypothesis,
     correction: answer.text,
-    others: work.others(card).map(remark).join("\n"),
+    "rival-warning": rivalWarning(card),
+    "your-name": work.name ? `You are reviewing as ${work.name}.` : "You have not given a name.",
   };
   for (const [id, text] of Object.entries(texts)) element(id).textContent = text ?? "";
   writeMarked(element("raw-text"), card.rawText, card.suspect?.marks);
@@ -80,9 +73,10 @@ function draw(message = "") {
   element("hypothesis-row").hidden = card.hypothesis === null;
   element("correction-row").hidden = answer.decision !== "correct" || isEditing;
   // The label was made from the transcript, so it is true only while that stands.
-  element("label-row").hidden = card.needsText || isEditing || work.decisions(card).some((each) => each !== "keep");
-  element("needs-text").hidden = !card.needsText || answer.decision === "correct";
+  element("label-row").hidden = card.needsText || isEditing || (answer.decision || "keep") !== "keep";
+  element("needs-text").hidden = !card.needsText || isEditing || answer.decision === "correct";
   element("clear").hidden = !answer.decision;
+  element("keep").disabled = card.needsText;
   element("previous").disabled = position === 0;
   element("next").disabled = position === cards.length - 1;
   for (const name of DETAILS) {
@@ -95,7 +89,6 @@ function draw(message = "") {
   for (const name of data.decisions) element(name).setAttribute("aria-pressed", name === answer.decision);
   drawEditor(card, answer);
   drawOffers(card);
-  drawReviewers();
   drawProgress();
   say(message);
   fitTexts();
@@ -105,7 +98,7 @@ function drawProgress() {
   const decided = cards.length - cards.filter(isUndecided).length;
   element("progress").value = decided;
   element("count").textContent = `${decided} of ${cards.length} done`;
-  element("save").classList.toggle("main", storage.get("unsaved", false));
+  element("save").classList.toggle("main", work.recall("unsaved", false));
 }
 
 function fitTexts() {
@@ -113,32 +106,29 @@ function fitTexts() {
   judged.classList.remove("tight");
   judged.classList.toggle("tight", judged.offsetHeight > scroller.clientHeight);
   isReadToTheEnd = false;
-  drawKeep();
+  noteReading();
 }
 
 function pixelsOutOfView(part = element("judged")) {
   return part.getBoundingClientRect().bottom - scroller.getBoundingClientRect().bottom;
 }
 
-// Until the end of what is judged has been in view, "Read on" stands in the place of Keep.
-function drawKeep() {
+function noteReading() {
   if (pixelsOutOfView() < 2) isReadToTheEnd = true;
-  element("keep").disabled = current().needsText;
-  element("keep").hidden = !isReadToTheEnd;
-  element("read-on").hidden = isReadToTheEnd;
 }
 
+// Keep first shows the rest of a long text. No other button takes its place, so none turns into Keep under a finger.
 function readOn() {
+  say("There is more text. Read to the end, then press Keep again.");
   scroller.scrollBy(0, Math.min(Math.ceil(pixelsOutOfView()), scroller.clientHeight * 0.8));
   pauseDecisions();
-  drawKeep();
-  focusCard();
+  noteReading();
 }
 
 function isListed(card, filter) {
   if (filter === "undecided") return isUndecided(card);
-  if (filter === "noted") return work.shown(card).some((answer) => answer.note);
-  return !filter || work.decisions(card).includes(filter);
+  if (filter === "noted") return Boolean(work.of(card).note);
+  return !filter || work.of(card).decision === filter;
 }
 
 function drawList() {
@@ -163,5 +153,5 @@ function openList() {
   element("entries").querySelector("[aria-current=true]")?.scrollIntoView({ block: "center" });
 }
 
-scroller.addEventListener("scroll", drawKeep);
+scroller.addEventListener("scroll", noteReading);
 addEventListener("resize", fitTexts);

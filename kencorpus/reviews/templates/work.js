@@ -1,4 +1,4 @@
-// The reviewers' work. A clip has one answer for each reviewer, so nobody's replaces another's.
+// The reviewers' work. Each name has its own answers, and the page shows and saves only those of the present name.
 // An answer has `reviewer`, `decision`, `text` and the DETAILS, an open editor's `draft`, and its `earlier` texts.
 const DETAILS = ["note", "intelligible", "faithful", "label_right", "error_kind"];
 
@@ -27,8 +27,10 @@ const storage = {
 
 const hasWork = (answer) => ["decision", ...DETAILS].some((name) => answer[name]);
 const isBeingEdited = (answer) => typeof answer.draft === "string";
+const nameKey = (name) => oneLine(name).toUpperCase().toLowerCase();
+const answersBy = (name, answers) => answers.filter((answer) => nameKey(answer.reviewer) === nameKey(name));
 
-// The answer after these changes. A correction or a draft that they displace joins its earlier texts.
+// The answer after these changes. A correction or a draft that they replace joins its earlier texts.
 function amended(card, answer, changes) {
   const after = { ...answer, ...changes };
   const closedDraft = isBeingEdited(after) ? "" : answer.draft;
@@ -37,10 +39,20 @@ function amended(card, answer, changes) {
   return after;
 }
 
-const work = {
-  lastChange: null, // the answers that it replaced, by card
+// One person's two answers about a clip, as one. If the decisions differ it is quarantined, as a build would do.
+function combined(first, second) {
+  const decided = [first, second].filter((answer) => answer.decision);
+  const agree = decided.every(({ decision, text }) => decision === decided[0].decision && text === decided[0].text);
+  const { decision = "", text = "" } = agree ? (decided[0] ?? {}) : { decision: "quarantine" };
+  const details = Object.fromEntries(DETAILS.map((name) => [name, second[name] || first[name]]));
+  const note = [...new Set([first.note, second.note])].filter(Boolean).join("; ");
+  const earlier = [...new Set([first, second].flatMap((answer) => [answer.text, ...(answer.earlier ?? [])]))];
+  return { ...first, ...second, ...details, note, decision, text, earlier };
+}
 
-  name: () => oneLine(storage.get("name", storage.get("reviewer", ""))),
+const work = {
+  name: "", // never stored, so a name typed in another tab does not change this one
+  lastChange: null, // the answers that it replaced, by card
 
   // Each clip has a storage entry of its own, so two open tabs cannot undo each other.
   all(card) {
@@ -51,38 +63,32 @@ const work = {
     return single ? [{ ...single, reviewer: single.reviewer || oneLine(storage.get("reviewer", "")) }] : [];
   },
 
-  isAfresh: () => storage.get("afresh", null) === work.name(),
-
-  shown(card) {
-    return this.all(card).filter((answer) => !this.isAfresh() || answer.reviewer === this.name());
+  of(card, reviewer = this.name) {
+    // Pages of 0.2.0 kept the answers of "amina" apart from those of "Amina".
+    const answers = answersBy(reviewer, this.all(card));
+    return answers.length ? answers.reduce(combined) : { reviewer };
   },
 
-  of(card, reviewer = this.name()) {
-    return this.all(card).find((answer) => answer.reviewer === reviewer) ?? { reviewer };
-  },
-
-  others(card) {
-    return this.shown(card).filter((answer) => answer.reviewer !== this.name() && hasWork(answer));
-  },
-
-  decisions(card) {
-    return [...new Set(this.shown(card).map((answer) => answer.decision))].filter(Boolean);
-  },
+  // A setting that each reviewer has for themselves.
+  recall: (setting, fallback) => storage.get(`${setting}:${nameKey(work.name)}`, storage.get(setting, fallback)),
+  remember: (setting, value) => storage.set(`${setting}:${nameKey(work.name)}`, value),
 
   store(card, answers) {
     storage.set(`${card.key}:answers`, answers);
-    storage.set("unsaved", true);
+    this.remember("unsaved", true);
     this.lastChange = null;
   },
 
-  update(card, changes, reviewer = this.name()) {
-    const answers = this.all(card);
-    const place = answers.findIndex((answer) => answer.reviewer === reviewer);
-    answers[place < 0 ? answers.length : place] = amended(card, this.of(card, reviewer), changes);
-    this.store(card, answers);
+  allExcept(card, reviewer) {
+    return this.all(card).filter((answer) => nameKey(answer.reviewer) !== nameKey(reviewer));
   },
 
-  // Makes a change to some cards, which can be undone until the next one.
+  update(card, changes, reviewer = this.name) {
+    const answer = amended(card, this.of(card, reviewer), { ...changes, reviewer });
+    this.store(card, [...this.allExcept(card, reviewer), answer]);
+  },
+
+  // Makes a change to some cards, which can be undone until the next change, or until the name changes.
   undoably(someCards, change) {
     const before = new Map(someCards.map((card) => [card, this.all(card)]));
     change();

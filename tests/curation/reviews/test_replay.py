@@ -4,10 +4,12 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from kencorpus import build
 from kencorpus.curation.reviews.file import text_hash
 from kencorpus.curation.reviews.replay import replay
 from kencorpus.curation.segments import pieces
-from tests.helpers import corpus_of, entries
+from kencorpus.testing import write_anv
+from tests.helpers import clip, corpus_of, entries
 from tests.reviews.sheets import typed
 
 
@@ -198,3 +200,26 @@ def test_a_clip_whose_audio_changed_comes_back_only_if_it_was_last_found_right(r
     corpus = reviewed(plain(5), lines, header="id,decision,text,audio_hash,text_hash,round")
     assert list(labels(corpus)) == ["c0", "c3", "c4"]
     assert corpus.ledger.table.filter(reason="review_quarantine")["id"].to_list() == ["c1", "c2"]
+
+
+def test_a_note_with_no_decision_is_recorded_and_changes_nothing_else(reviewed):
+    lines = ["c0,,a cough,1", "c1,drop,,1", "c1,,listened again,2", ",,a remark about the whole sheet,"]
+    corpus = reviewed(plain(2), lines, header="id,decision,note,round")
+    assert (list(labels(corpus)), warnings(corpus)) == (["c0"], {})
+    notes = corpus.ledger.table.filter(reason="review_note")["detail"].to_list()
+    assert notes == ["no decision (0.csv, line 2; note: a cough)", "no decision (0.csv, line 4; note: listened again)"]
+
+
+@pytest.mark.slow
+def test_a_new_file_replaces_an_earlier_one_of_its_name_only_if_it_is_the_same_persons(tmp_path):
+    source = write_anv(tmp_path / "source", [clip(0), clip(1)])
+
+    def built(name, *lines):
+        file = typed(tmp_path / name, *lines, header="id,decision,reviewer,note")
+        result = build(source, tmp_path / "out", reviews=file, workers=1)
+        return entries(result, "drop"), result.ledger.table.filter(reason="review_note").height
+
+    assert built("review-amina.csv", "c0,drop,amina,", "c1,,amina,faint") == ({"c0": "review"}, 1)
+    assert built("review-Amina.csv", "c0,keep,Amina,", "c1,,Amina,very faint") == ({}, 1)
+    built("sheet.csv", "c1,drop,Ann,")
+    assert built("sheet.csv", "c1,keep,Ben,")[0] == {"c1": "review"}

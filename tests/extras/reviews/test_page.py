@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from kencorpus import build, policy
 from kencorpus.base.files import fingerprint
 from kencorpus.curation.reviews.file import guarded, read_reviews
+from kencorpus.errors import InputError
 from kencorpus.normalizers import Reject, Replace, shipped_policies
 from kencorpus.reviews.page import hint_steps
 from kencorpus.reviews.preparation import review
@@ -40,11 +41,14 @@ def work(tmp_path_factory):
 
 @pytest.fixture
 def open_page(browser, work):
-    """Opens the page offline in a new profile. Any script error or request to a network fails the test."""
+    """Opens the page offline in a new profile, and gives a name unless that is None.
+
+    Any script error or request to a network fails the test.
+    """
     contexts = []
     faults = []
 
-    def open_it(path=work / "review/index.html", script="", **options):
+    def open_it(path=work / "review/index.html", script="", name="", **options):
         contexts.append(browser.new_context(offline=True, **options))
         page = contexts[-1].new_page()
         page.add_init_script(script)
@@ -54,6 +58,8 @@ def open_page(browser, work):
             "request", lambda request: request.url.startswith(("file:", "blob:", "data:")) or faults.append(request)
         )
         page.goto(path.as_uri())
+        if name is not None:
+            start(page, name)
         return page
 
     yield open_it
@@ -67,18 +73,50 @@ def press(page, *keys):
         page.keyboard.press(key)
 
 
-def type_quickly(page, text):
-    """Keys 150 ms apart by their own timestamps, however busy the machine is."""
+def start(page, name=""):
+    page.fill("#reviewer", name)
+    if not name and page.is_visible("#unnamed"):
+        page.check("#unnamed-is-mine")
+    page.press("#reviewer", "Enter")
+
+
+def change_name(page, name):
+    click(page, "#change-name")
+    start(page, name)
+
+
+def click(page, selector):
+    """A deliberate click, which comes too late to be the second half of a double click."""
+    page.wait_for_function("() => performance.now() > lastClick.time + DOUBLE_TAP_MS && !areDecisionsPaused()")
+    page.click(selector)
+
+
+def click_repeatedly(page, selector, times=2, gap=0.18):
+    """Clicks one spot. The timestamps give the gap, however busy the machine is."""
+    page.wait_for_function("() => performance.now() > lastClick.time + DOUBLE_TAP_MS")
+    page.locator(selector).scroll_into_view_if_needed()
+    box = page.locator(selector).bounding_box()
+    spot = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2, "button": "left", "clickCount": 1}
     session = page.context.new_cdp_session(page)
-    start = time.time()
+    first = time.time()
+    for number in range(times):
+        time.sleep(gap * bool(number))
+        for kind in ("mousePressed", "mouseReleased"):
+            session.send("Input.dispatchMouseEvent", {"type": kind, "timestamp": first + number * gap, **spot})
+
+
+def type_keys(page, text, gap=0.15):
+    """The timestamps give the gap, however busy the machine is."""
+    session = page.context.new_cdp_session(page)
+    first = time.time()
     for place, key in enumerate(text):
-        event = {"type": "keyDown", "key": key, "text": key, "timestamp": start + place * 0.15}
+        event = {"type": "keyDown", "key": key, "text": key, "timestamp": first + place * gap}
         session.send("Input.dispatchKeyEvent", event)
 
 
 def saved(page, path):
     with page.expect_download() as download:
-        page.click("#save")
+        click(page, "#save")
     download.value.save_as(path)
     return path
 
@@ -99,24 +137,19 @@ def hear(page):
 
 def decide(page, decision):
     hear(page)
-    page.click(f"#{decision}")
+    click(page, f"#{decision}")
 
 
 def correct(page, text):
     hear(page)
-    page.click("#correct")
+    click(page, "#correct")
     page.fill("#text", text)
-    page.click("#accept")
+    click(page, "#accept")
 
 
 def write_note(page, note):
     page.evaluate("document.getElementById('more').open = true")
     page.fill("#note", note)
-
-
-def sign(page, name):
-    page.fill("#reviewer", name)
-    press(page, "Enter")
 
 
 def load(page, path, *answers):
@@ -193,27 +226,33 @@ def test_work_survives_a_reload_and_stays_with_its_folder(open_page, work, tmp_p
     press(page, "c", "Control+a")
     page.keyboard.type("half a wo")
     page.reload()
+    start(page)
     expect(page.locator("#count")).to_have_text("1 of 4 done")
     expect(page.locator("#text")).to_have_value("half a wo")
     press(page, "d")  # meant for the open editor
     expect(page.locator("#count")).to_have_text("1 of 4 done")
     page.goto(review(work / "out", tmp_path / "review", ids=IDS, workers=1).page.as_uri())
+    start(page)
     expect(page.locator("#count")).to_have_text("0 of 4 done")
 
 
 def test_stray_keys_and_taps_decide_nothing(open_page):
     page = open_page()
     count = page.locator("#count")
-    press(page, "d")
+    click(page, "#drop")
     expect(page.locator("#message")).to_contain_text("listen first")
     for sentence in ("kuna mũndũ daktari q d k", "du ndo", "mũndũ k d"):
         hear(page)
-        type_quickly(page, sentence)
+        type_keys(page, sentence)
         assert (count.text_content(), page.text_content("#position")) == ("0 of 4 done", "Clip 1 of 4")
         assert (page.input_value("#note"), page.is_visible("#text")) == ("", False)
         page.click("#raw-text")
     hear(page)
-    type_quickly(page, "dd")
+    type_keys(page, "kuna", gap=0.5)
+    assert (count.text_content(), page.input_value("#note")) == ("0 of 4 done", "")
+    page.click("#raw-text")
+    hear(page)
+    type_keys(page, "dd")
     expect(count).to_have_text("1 of 4 done")
     hear(page)
     page.evaluate("() => { for (const _ of [1, 2]) document.getElementById('drop').click() }")
@@ -224,18 +263,25 @@ def test_a_correction_is_never_lost(open_page, tmp_path):
     page = open_page()
     expect(page.locator("#label")).to_have_text("mũndũ nĩ mwega")
     correct(page, "Nĩ wega mũno.")
-    page.click("#previous")
+    click(page, "#previous")
     expect(page.locator("#label")).to_be_hidden()  # it is the old text's
     decide(page, "keep")
-    page.click("#undo")
+    click(page, "#undo")
     expect(page.locator("#correction")).to_have_text("Nĩ wega mũno.")
     decide(page, "quarantine")
-    page.click("#previous")
+    click(page, "#previous")
     press(page, "c", "Control+a")
     page.keyboard.type("half a wo")
     press(page, "Escape")
     page.reload()
+    start(page)
     expect(page.locator("#offers dd")).to_have_text(["half a wo", "Nĩ wega mũno."])
+    hear(page)
+    click(page, "#correct")
+    click(page, "#accept")  # a very slow double click does not accept the unfinished text
+    expect(page.locator("#message")).to_contain_text("You have not changed the text")
+    click(page, "#cancel")
+    hear(page)
     press(page, "2")
     assert decisions(saved(page, tmp_path / "saved.csv"))[0] == ("correct", "Nĩ wega mũno.")
 
@@ -247,9 +293,9 @@ def test_a_text_that_the_build_would_reject_gets_a_hint_at_once(open_page):
     for text, hint in (("nĩ <UNK> wega", "“<unk>”"), ("???", "no words"), ("nĩ wega", ""), ("mùndù", "“ù”")):
         page.fill("#text", text)
         assert (hint in page.text_content("#hint"), page.is_visible("#hint")) == (True, bool(hint))
-    press(page, "Enter")
+    page.evaluate("() => { acceptCorrection(); acceptCorrection() }")  # Enter bounces
     expect(page.locator("#count")).to_have_text("0 of 4 done")
-    press(page, "Enter")
+    click(page, "#accept")
     expect(page.locator("#count")).to_have_text("1 of 4 done")
 
 
@@ -262,12 +308,12 @@ def test_the_hints_agree_with_each_shipped_policy(open_page):
     }"""
     texts += ["<FIL/> [laughter 00:01:02]", "a b [00:01:02] c"]
     for each in map(policy, shipped_policies()):
-        # The editor starts from a text whose encoding has been mended.
+        # The editor starts from a text whose encoding has been repaired.
         tried = [*texts, *(one.text for one in each.examples if "mojibake" not in each.apply(one.text).steps)]
         rejected = [text for text in tried if each.apply(text).rejected]
         assert page.evaluate(hinted, [hint_steps(each), tried]) == rejected, each.name
-    mending = policy("kik").extend("mine", Replace(" 2$", " igĩrĩ"), Reject("has_digits", has="digit"))
-    assert page.evaluate(hinted, [hint_steps(mending), ["andũ 2", "andũ [?]"]]) == ["andũ [?]"]
+    repairing = policy("kik").extend("mine", Replace(" 2$", " igĩrĩ"), Reject("has_digits", has="digit"))
+    assert page.evaluate(hinted, [hint_steps(repairing), ["andũ 2", "andũ [?]"]]) == ["andũ [?]"]
 
 
 def test_a_keyboard_that_composes_words_types_tildes(open_page):
@@ -285,49 +331,228 @@ def test_a_keyboard_that_composes_words_types_tildes(open_page):
 
 
 def test_work_goes_to_another_device_and_back(open_page, tmp_path):
-    first = open_page()
+    first = open_page(name="Ann")
     decide(first, "drop")
     write_note(first, "faint")
     first.select_option("#intelligible", "partly")
-    first.once("dialog", lambda question: question.accept())  # the work so far is hers
-    sign(first, "Ann")
     sent = saved(first, tmp_path / "sent.csv")
     assert signed(sent) == [("Ann", "drop", ""), ("Ann", "", "faint")]
 
-    second = open_page()
-    assert load(second, sent) == "Loaded work on 2 clips. You are reviewing as Ann."
+    second = open_page(name="Ann")
+    assert load(second, sent) == "Loaded your work on 2 clips."
     assert saved(second, tmp_path / "again.csv").read_bytes() == sent.read_bytes()
-    second.click("#next")
+    click(second, "#next")
     write_note(second, "a cough")
     press(second, "Enter", "ArrowLeft", "ArrowLeft", "x")
     back = saved(second, tmp_path / "back.csv")
 
-    assert "Kept this page's on 1" in load(first, back, False)
+    assert "Your answers for 1 clip stay as they were" in load(first, back, False)
     assert signed(saved(first, tmp_path / "both.csv")) == [*signed(sent), ("Ann", "", "a cough")]
-    first.click("#undo")
+    click(first, "#undo")
     assert saved(first, tmp_path / "undone.csv").read_bytes() == sent.read_bytes()
     load(first, back, True)
     assert saved(first, tmp_path / "last.csv").read_bytes() == back.read_bytes()
 
 
 def test_two_people_share_a_phone(open_page, tmp_path):
-    page = open_page()
-    sign(page, "Ann")
-    decide(page, "keep")
+    page = open_page(name="Ann")
+    load(page, typed(tmp_path / "a.csv", "007,keep,", "=1+1,correct,nĩ wega", "c2,drop,"), True)
     decide(page, "drop")
-    sign(page, "Ben")
-    page.click("#afresh")
+    expect(page.locator("#message")).to_contain_text("All done")
+    anns = saved(page, tmp_path / "ann.csv")
+
+    change_name(page, "Ben")
     expect(page.locator("#count")).to_have_text("0 of 4 done")
+    expect(page.locator("#undo")).to_be_hidden()
+    press(page, "Control+z", "x")
     decide(page, "quarantine")
+    expect(page.locator("#message")).to_have_text("Clip 1: not sure.")
+    assert not {"Ann", "wega", "corrected"} & set(page.inner_text("#app").split())
     assert signed(saved(page, tmp_path / "ben.csv")) == [("Ben", "quarantine", "")]
-    page.click("#afresh")
-    both = saved(page, tmp_path / "both.csv")
-    assert signed(both) == [("Ann", "keep", ""), ("Ben", "quarantine", ""), ("Ann", "drop", "")]
-    other = open_page()
-    load(other, both)
-    assert saved(other, tmp_path / "again.csv").read_bytes() == both.read_bytes()
-    page.get_by_role("button", name="That was me").click()
-    assert [name for name, _, _ in signed(saved(page, tmp_path / "claimed.csv"))] == ["Ann", "Ben", "Ben"]
+
+    page.reload()
+    expect(page.locator("#known-names")).to_have_text("Ann, Ben")
+    click(page, "#start")  # nobody's name is filled in, and a name is now needed
+    expect(page.locator("#app")).to_be_hidden()
+    page.locator("#reviewer").blur()
+    press(page, "Control+z", "x", "k")  # no shortcut works before a name is given
+    start(page, "Ann")
+    assert saved(page, tmp_path / "again.csv").read_bytes() == anns.read_bytes()
+
+
+def test_a_name_typed_in_another_tab_does_not_take_this_tabs_work(open_page, tmp_path):
+    page = open_page(name="Ann")
+    other = page.context.new_page()
+    other.goto(page.url)
+    start(other, "Ben")
+    page.bring_to_front()
+    decide(page, "drop")
+    assert signed(saved(page, tmp_path / "saved.csv")) == [("Ann", "drop", "")]
+
+
+def test_work_with_no_name_becomes_one_reviewers_only_if_they_say_so(open_page, work, tmp_path):
+    page = open_page()
+    decide(page, "drop")
+    unnamed = saved(page, tmp_path / "unnamed.csv")
+    change_name(page, "Ben")
+    expect(page.locator("#count")).to_have_text("0 of 4 done")
+    click(page, "#change-name")
+    page.fill("#reviewer", " ")
+    click(page, "#start")  # a second person with no name does not get the first one's work
+    expect(page.locator("#app")).to_be_hidden()
+    page.fill("#reviewer", "Ann")
+    page.check("#unnamed-is-mine")
+    click(page, "#start")
+    assert signed(saved(page, tmp_path / "ann.csv")) == [("Ann", "drop", "")]
+
+    fresh = open_page(name="amina")
+    assert load(fresh, unnamed, False) == "Nothing was loaded."
+    load(fresh, unnamed, True)
+    change_name(fresh, "Amina")
+    click(fresh, "#previous")
+    decide(fresh, "keep")
+    file = saved(fresh, tmp_path / "amina.csv")
+    assert (signed(file), len(rows_of(file))) == ([("Amina", "keep", "")], 4)
+    assert entries(build(work / "source", tmp_path / "out", reviews=file, workers=1), "drop").keys() == {"=1+1"}
+
+
+def test_a_file_of_several_people_opens_whole_and_replaces_nobody_elses_answer(open_page, tmp_path):
+    lines = ["007,keep,,Ann", "007,drop,,Ben", "c2,keep,,ann", "c2,correct,nĩ wega,ANN", "c3,drop,,Ben"]
+    both = typed(tmp_path / "both.csv", *lines, header="id,decision,text,reviewer")
+    page = open_page(name="Ben")
+    decide(page, "quarantine")
+    change_name(page, "Ann")
+    assert "work by Ben" in load(page, both)
+    assert decisions(saved(page, tmp_path / "ann.csv")) == [("keep", ""), ("", ""), ("quarantine", ""), ("", "")]
+    click(page, "#next")
+    expect(page.locator("#offers dd")).to_have_text("nĩ wega")
+    change_name(page, "Ben")
+    assert signed(saved(page, tmp_path / "ben.csv")) == [("Ben", "quarantine", ""), ("Ben", "drop", "")]
+
+
+@pytest.mark.parametrize("screen", [{}, PHONE], ids=["desktop", "phone"])
+def test_a_double_click_does_only_what_one_click_does(open_page, screen):
+    page = open_page(**screen)
+    hear(page)
+    count = page.locator("#count")
+    click_repeatedly(page, "#correct")
+    expect(page.locator("#text")).to_be_focused()
+    click(page, "#accept")
+    expect(page.locator("#message")).to_contain_text("You have not changed the text")
+    click_repeatedly(page, "#cancel", times=3, gap=0.5)
+    assert (count.text_content(), page.is_visible("#text")) == ("0 of 4 done", False)
+    click_repeatedly(page, "#next")
+    expect(page.locator("#position")).to_have_text("Clip 3 of 4")
+
+
+def test_a_double_click_on_the_last_clip_does_not_turn_a_correction_into_a_keep(open_page, tmp_path):
+    page = open_page()
+    load(page, typed(tmp_path / "a.csv", "=1+1,drop,", "c2,drop,", "c3,drop,"))
+    hear(page)
+    press(page, "c")
+    page.fill("#text", "nĩ wega")
+    page.add_style_tag(content="#accept { width: 50% }")  # the click is then where Keep will appear
+    click_repeatedly(page, "#accept", gap=0.5)
+    assert decisions(saved(page, tmp_path / "saved.csv"))[0] == ("correct", "nĩ wega")
+
+
+def test_a_held_key_acts_once(open_page):
+    page = open_page()
+    click(page, "#keep")  # too early, as nothing has been played
+    wait_for_audio(page, "audio.ended")
+    press(page, "Space")  # plays, and does not press the button that was clicked
+    wait_for_audio(page, "!audio.ended")
+    page.reload()
+    start(page)
+    page.focus("#keep")
+    page.keyboard.down("Enter")
+    hear(page)
+    page.keyboard.down("Enter")
+    page.keyboard.up("Enter")
+    for _ in range(3):
+        page.keyboard.down("c")
+    assert (page.text_content("#count"), page.input_value("#text")) == ("0 of 4 done", CLIPS[0].text)
+
+
+def test_keep_needs_listening_even_after_another_decision_or_person(open_page, tmp_path):
+    page = open_page(name="Ann")
+    hear(page)
+    change_name(page, "Ben")
+    load(page, typed(tmp_path / "a.csv", "007,drop,", "=1+1,drop,", "c2,drop,", "c3,drop,"), True)
+    click(page, "#keep")
+    expect(page.locator("#message")).to_contain_text("listen first")
+    expect(page.locator("#outcome")).to_have_text("dropped · Ben")
+
+
+@pytest.mark.parametrize(
+    ("key", "effect"),
+    [("s", "!work.recall('unsaved')"), ("r", "!audio.paused"), ("c", "document.activeElement === editor")],
+)
+def test_a_shortcut_half_a_second_after_keep_acts_and_leaves_the_keep(open_page, key, effect):
+    page = open_page()
+    hear(page)
+    type_keys(page, f"k{key}", gap=0.5)
+    page.wait_for_function(f"() => {effect}")
+    assert page.text_content("#count") == "1 of 4 done"
+
+
+def test_a_note_on_an_undecided_clip_reaches_why(open_page, work, tmp_path):
+    page = open_page(name="Ann")
+    write_note(page, "two people speak")
+    result = build(work / "source", tmp_path / "out", reviews=saved(page, tmp_path / "saved.csv"), workers=1)
+    assert "note: two people speak" in " ".join(repr(result.ledger.why("007")).split())
+    assert manifest(result.out)[0]["id"] == "007"
+
+
+def test_a_file_that_was_cut_off_is_refused_by_the_page_and_the_build(open_page, work, tmp_path):
+    page = open_page()
+    correct(page, "Nĩ wega mũno")
+    whole = saved(page, tmp_path / "whole.csv").read_bytes()
+    sheet = filled(work / "review/sheet.csv", tmp_path / "sheet.csv", {"007": "correct: Nĩ wega mũno"}).read_bytes()
+    by_hand = 'id,decision,text\n007,correct,"Nĩ wega mũno"'.encode()
+    fresh = open_page()
+    for content in (whole, sheet, by_hand):
+        for extra in (0, len("wega m") + 1):  # the second cut is inside a letter
+            (tmp_path / "cut.csv").write_bytes(content[: content.index(b"wega m") + extra])
+            assert "The end of the file is missing" in load(fresh, tmp_path / "cut.csv")
+            with pytest.raises(InputError, match="line 2: the file ends in the middle"):
+                read_reviews([tmp_path / "cut.csv"])
+    assert fresh.text_content("#count") == "0 of 4 done"
+
+
+def test_the_page_says_what_the_build_does_with_two_texts_of_one_recording(open_page, tmp_path):
+    rivals = [clip(number, text=text, audio=sound(0)) for number, text in enumerate(["Nĩ mwega.", "Nĩ wega mũno."])]
+    source = write_anv(tmp_path / "source", [*rivals, clip(2)], "Kikuyu")
+    out = build(source, tmp_path / "out", workers=1).out
+    page = open_page(review(out, tmp_path / "review", ids=["c0", "c1"], workers=1).page)
+    warning = page.locator("#rival-warning")
+
+    def kept():
+        file = saved(page, tmp_path / "saved.csv")
+        return [row["id"] for row in manifest(build(source, out, reviews=file, workers=1).out)]
+
+    expect(warning).to_be_hidden()
+    decide(page, "drop")
+    expect(warning).to_contain_text("Clip 2 is the same recording as clip 1. It will be dropped too")
+    assert kept() == ["c2"]
+    expect(page.locator("#message")).to_contain_text("It will be dropped too")
+    decide(page, "keep")
+    expect(warning).to_be_hidden()
+    assert kept() == ["c1", "c2"]
+    click(page, "#previous")
+    decide(page, "keep")
+    expect(warning).to_contain_text("The recording will not be used")
+    assert kept() == ["c2"]
+    correct(page, "nĩ wega, mũno")
+    expect(warning).to_be_hidden()
+    assert len(kept()) == 2
+
+
+def test_a_file_with_no_quotes_that_ends_inside_a_letter_is_refused_by_both(open_page, tmp_path):
+    (tmp_path / "cut.csv").write_bytes("id,decision,text\n007,correct,Nĩ wega mũ".encode()[:-1])
+    assert "The end of the file is missing" in load(open_page(), tmp_path / "cut.csv")
+    with pytest.raises(InputError, match="line 2: the file ends in the middle"):
+        read_reviews([tmp_path / "cut.csv"])
 
 
 def test_load_reads_what_the_build_reads(open_page, work, tmp_path):
@@ -349,7 +574,7 @@ def test_load_reads_what_the_build_reads(open_page, work, tmp_path):
         assert [(each.decision, each.text) for each in again] == expected, file.name
     refused = {
         "lost letters": filled(sheet, tmp_path / "lossy.csv", answers, "cp1252"),
-        "more fields": typed(tmp_path / "slid.csv", "c2,correct,nĩ wega, mũno"),
+        "too many columns": typed(tmp_path / "slid.csv", "c2,correct,nĩ wega, mũno"),
         "line 3, the decision": typed(tmp_path / "odd.csv", "c2,keep", "c3,maybe"),
     }
     for cause, file in refused.items():
@@ -363,7 +588,7 @@ def test_a_held_clip_offers_each_correction_and_no_earlier_round(open_page, work
     ]
     rebuilt = build(work / "source", tmp_path / "out", reviews=files, workers=1)
     page = open_page(review(rebuilt.out, tmp_path / "second", pick="held", workers=1).page)
-    assert load(page, files[0]).startswith("Nothing was loaded. Left out 1 row")
+    assert load(page, files[0]).startswith("Nothing was loaded. Skipped 1 row")
     expect(page.locator("#offers dd")).to_have_text(["Nĩ wega mũno", "Nĩ ũru mũno"])
     hear(page)
     page.locator("#offers .edit").last.click()
@@ -397,31 +622,71 @@ def test_rival_labels_and_a_nearby_rows_text_are_taken_with_one_key(open_page, t
     assert (row["decision"], row["text"], row["error_kind"]) == ("correct", "Sidai oleng.", "another clip's text")
 
 
-def test_work_that_a_page_of_0_1_0_left_in_the_browser_is_whole(open_page, released, tmp_path):
-    page = open_page(released / "review/index.html")
+def replace_page(page, released, tmp_path):
+    """Writes today's page over a released one, and reloads it."""
     ids = [row["id"] for row in rows_of(released / "review/sheet.csv")]
-    # Its storage is named after the folder, which has since moved.
+    # The storage is named after the folder, which has since moved.
     old_key = page.evaluate("data.storageKey")
-    sign(page, "Ann")
-    press(page, "d", "c", "Control+a")
-    page.keyboard.type("kongoi mising")
-    press(page, "Enter", "n")
-    page.keyboard.type("faint")
-    press(page, "Enter", "c", "Control+a")
-    page.keyboard.type("half a wo")
-    old_file = saved(page, tmp_path / "old.csv")
     out = build(released / "source", tmp_path / "out", language="kalenjin", workers=1).out
     new = review(out, released / "review", ids=ids, workers=1)
     new_key = f"kencorpus-review-1:{fingerprint(str(new.folder.resolve()))}"
     move = "([a, b]) => Object.entries(localStorage).map(([key, value]) => (localStorage[key.replace(a, b)] = value))"
     page.evaluate(move, [old_key, new_key])
     page.reload()
+
+
+def saved_by_an_old_page(page, path):
+    with page.expect_download() as download:
+        page.click("#save")
+    download.value.save_as(path)
+    return path
+
+
+def test_work_that_a_page_of_0_1_0_left_in_the_browser_is_whole(open_page, released, tmp_path):
+    page = open_page(released / "review/index.html", name="Ann")
+    press(page, "d", "c", "Control+a")
+    page.keyboard.type("kongoi mising")
+    press(page, "Enter", "n")
+    page.keyboard.type("faint")
+    press(page, "Enter", "c", "Control+a")
+    page.keyboard.type("half a wo")
+    old_file = saved_by_an_old_page(page, tmp_path / "old.csv")
+    replace_page(page, released, tmp_path)
+    start(page, "Ann")
     expect(page.locator("#text")).to_have_value("half a wo")
-    sign(page, "Ben")
     new_file = saved(page, tmp_path / "new.csv")
     assert signed(new_file) == [("Ann", "drop", ""), ("Ann", "correct", ""), ("Ann", "", "faint")]
     assert decisions(new_file) == decisions(old_file)
-    assert load(open_page(new.page), old_file).startswith("Loaded work on 3 clips.")
+    assert load(open_page(released / "review/index.html", name="Ann"), old_file, True) == "Loaded your work on 3 clips."
+
+
+@pytest.mark.parametrize("release_number", ["0.2.0"])
+def test_work_that_a_page_of_0_2_0_left_in_the_browser_is_whole(open_page, released, tmp_path):
+    page = open_page(released / "review/index.html", name=None)
+    page.evaluate("decide = (decision, text = '') => work.update(current(), { decision, text })")  # without listening
+    page.evaluate("decide('drop')")
+    page.on("dialog", lambda question: question.dismiss())  # the work with no name is not Ann's
+    for name, actions in {
+        "ann": "decide('keep'); goTo(1); decide('correct', 'kongoi mising')",
+        "Ben": "decide('quarantine')",
+        "Ann": "work.update(current(), { note: 'faint' }); goTo(2); edit('half a wo')",
+    }.items():
+        start(page, name)
+        page.evaluate(actions)
+    old_file = saved_by_an_old_page(page, tmp_path / "old.csv")
+    replace_page(page, released, tmp_path)
+    start(page, "Ann")
+    expect(page.locator("#text")).to_have_value("half a wo")
+    other_device = open_page(released / "review/index.html", name="Ann")
+    load(other_device, old_file, False)
+    for each in (page, other_device):
+        file = saved(each, tmp_path / "ann.csv")
+        assert signed(file) == [("Ann", "keep", ""), ("Ann", "correct", "faint")]
+        assert decisions(file)[1] == ("correct", "kongoi mising")
+        change_name(each, "ben")
+        assert signed(saved(each, tmp_path / "ben.csv")) == [("ben", "quarantine", "")]
+    change_name(page, "")
+    assert decisions(saved(page, tmp_path / "unnamed.csv"))[0] == ("drop", "")
 
 
 def test_the_list_goes_to_any_clip(open_page, tmp_path):
@@ -430,11 +695,11 @@ def test_the_list_goes_to_any_clip(open_page, tmp_path):
     page.tap("#open-list")
     expect(page.locator("#entries b")).to_have_text(["1", "2", "3", "4"])
     page.select_option("#filter", "drop")
-    page.tap("#entries button")
+    click(page, "#entries button")
     expect(page.locator("#position")).to_have_text("Clip 4 of 4")
 
 
-@pytest.mark.parametrize(("width", "height"), [(390, 720), (360, 640), (640, 300), (1280, 720)])
+@pytest.mark.parametrize(("width", "height"), [(390, 720), (320, 640), (640, 300), (1280, 720)])
 def test_the_decisions_stay_put_and_what_is_judged_is_in_view(open_page, width, height):
     page = open_page(**PHONE | {"viewport": {"width": width, "height": height}})
 
@@ -453,12 +718,24 @@ def test_the_decisions_stay_put_and_what_is_judged_is_in_view(open_page, width, 
     page.tap("#next")
     assert places() == first
     assert page.evaluate("document.documentElement.scrollWidth") == width
+    hear(page)
     for _ in range(9):
-        if page.is_visible("#read-on"):
-            page.tap("#read-on")
-    expect(page.locator("#keep")).to_be_visible()
+        if not page.evaluate("isReadToTheEnd"):
+            click(page, "#keep")
+    assert page.evaluate("isReadToTheEnd") and page.text_content("#count") == "1 of 4 done"
     end, view = (page.locator(name).bounding_box() for name in ("#hypothesis", "#scroller"))
     assert end["y"] + end["height"] <= view["y"] + view["height"] + 2
+
+
+@pytest.mark.parametrize("screen", [{}, PHONE], ids=["desktop", "phone"])
+def test_the_clips_number_fits_its_button(open_page, screen):
+    page = open_page(name="Wanjirũ wa Kamau Njoroge", **screen)
+    page.evaluate("element('place').textContent = '1888 of 2000'")
+    for width in (320, 360, 420, 544):
+        page.set_viewport_size({"width": width, "height": 400})
+        text, button = (page.locator(name).bounding_box() for name in ("#open-list b", "#open-list"))
+        assert button["x"] <= text["x"] and text["x"] + text["width"] <= button["x"] + button["width"], width
+        assert page.evaluate("document.documentElement.scrollWidth") == width
 
 
 def test_a_phone_needs_only_the_one_file(open_page, work, tmp_path):
@@ -485,13 +762,14 @@ def test_without_storage_the_page_warns_and_still_saves(open_page, tmp_path):
 
 
 def test_a_preview_says_what_to_do(open_page):
-    expect(open_page(java_script_enabled=False).locator("#not-started")).to_be_visible()
+    expect(open_page(name=None, java_script_enabled=False).locator("#not-started")).to_be_visible()
 
 
 def test_one_key_plays_the_suspect_word_and_one_accepts_the_restored_text(open_page, tmp_path):
     out = marked_corpus(tmp_path).export(tmp_path / "out").out
     page = open_page(review(out, tmp_path / "review", ids=list(TEXTS), workers=1).page, **PHONE)
     assert (page.text_content("#raw-text"), page.text_content("#raw-text mark")) == (TEXTS["wrong"], "Mûndû")
+    wait_for_audio(page, "audio.readyState > 1")
     press(page, "w")
     wait_for_audio(page, "audio.paused && audio.played.length")
     start, end = page.evaluate("[audio.played.start(0), audio.played.end(0)]")
