@@ -63,7 +63,7 @@ def test_the_measures_are_summed_up_by_speaker(built):
 def test_flagged_clips_are_offered_for_review(built, tmp_path):
     offered = dict(review(built.out, tmp_path, pick="flagged").clips.select("id", "why").rows())
     assert offered.keys() == FLAGS.keys()
-    assert offered["hum"] == "Flagged: no speech is louder than the noise or hum."
+    assert offered["hum"] == "Please check this clip: no speech is louder than the noise or hum."
 
 
 def test_the_measures_serve_rules_and_groupings(built):

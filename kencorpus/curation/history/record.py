@@ -199,7 +199,8 @@ class History:
         named = {(rule.kind, rule.name) for rule in newer.rules}
         rules = tuple(rule for rule in self.rules if (rule.kind, rule.name) not in named)
         clip = [pl.col("file"), pl.coalesce("recording", "id"), pl.col("start")]
-        opinions = self.opinions.join(newer.opinions, on=clip, how="anti", nulls_equal=True)
+        decided = newer.opinions.filter(pl.col("decision") != "")
+        opinions = self.opinions.join(decided, on=clip, how="anti", nulls_equal=True)
         return replace(self, rules=rules, opinions=opinions).merged(newer)
 
     def without_splits(self) -> "History":
