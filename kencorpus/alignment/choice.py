@@ -78,7 +78,7 @@ def aligner_finding(choices: Choices) -> Finding:
     failed = sum(choice.has_failed for choice in choices.values())
     remedy = (
         "The transcripts in train may be on the wrong rows, or the audio may be very noisy. "
-        "To listen to a random sample, run `kencorpus review OUT -o review --pick random --split train`."
+        "To listen to a random sample, run `kencorpus review OUT -o FOLDER --pick random --split train`."
     )
     return Finding(_CODE, "warning" if failed else "passed", failed, " ".join(sentences), remedy * bool(failed))
 

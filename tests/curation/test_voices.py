@@ -149,21 +149,38 @@ def test_new_ids_follow_voices_that_have_left_the_source(source, machine, tmp_pa
     assert splits_of_people(later.out) == splits_of_people(first.out)
 
 
-def test_too_few_voices_are_refused_with_ways_that_work(source, machine, tmp_path):
+def test_too_few_voices_are_refused_with_ways_that_work(source, machine, cli):
     corpus = kc.scan(source(*nameless("ab")), **machine)
-    with pytest.raises(kc.BuildRefused, match=r"(?s)2 clearly different voices.*--share.*--speaker-overlap allow"):
+    with pytest.raises(kc.BuildRefused, match=r"(?s)2 clearly different voices.*--share.*overlap allow") as refused:
         corpus.resplit()
     assert corpus.resplit(HALVES).table.select(pl.col("id").str.head(1), "split").n_unique() == 2
-    assert corpus.resplit(speaker_overlap="allow").audit()["split_speakers"].status == "warning"
+    by_clip = follow(str(refused.value), cli, corpus=corpus, having="corpus.")
+    assert by_clip.audit()["split_speakers"].status == "warning"
 
 
 @pytest.mark.slow
-def test_splits_that_were_made_clip_by_clip_can_be_made_again_by_voice(source, voice_model, tmp_path, cli):
-    listed, out = source(*nameless("abc")), tmp_path / "out"
-    built = kc.build(listed, out, resplit=True, speaker_overlap="allow", workers=1)
-    assert max(map(len, splits_of_people(out).values())) > 1
+@pytest.mark.parametrize(("having", "splits"), [("--share", 2), ("--different-speakers", 3), ("--discard", 3)])
+def test_each_command_for_ids_with_too_few_voices_makes_the_splits(having, splits, source, machine, tmp_path, cli):
+    listed, out = source(ANN, BEN, ANN_AGAIN), tmp_path / "out"
+    with pytest.raises(kc.BuildRefused, match="3 speaker ids sound like 2") as refused:
+        kc.build(listed, out, resplit=True, check_voices=True, **machine)
 
-    follow(built.report["split_speakers"], cli, listed, out)
+    follow(str(refused.value).replace("A,B", "ann,anna"), cli, having=having)
+    assert (len(kc.open(out)), kc.open(out).table["split"].n_unique()) == (12, splits)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_grown", [False, True])
+def test_splits_that_were_made_clip_by_clip_can_be_made_again_by_voice(has_grown, source, machine, tmp_path, cli):
+    listed, out = source(*nameless("abc")), tmp_path / "out"
+    remedy = kc.build(listed, out, resplit=True, speaker_overlap="allow", **machine).report["split_speakers"]
+    assert max(map(len, splits_of_people(out).values())) > 1
+    if has_grown:
+        with pytest.raises(kc.BuildRefused, match="new clips cannot be assigned") as refused:
+            kc.build(source(*nameless("abc", 0, 5)), out, **machine)
+        remedy = str(refused.value)
+
+    follow(remedy, cli, having="--redraw")
     assert sorted(map(list, splits_of_people(out).values())) == [["test"], ["train"], ["validation"]]
 
 
@@ -178,11 +195,12 @@ def test_with_no_model_a_draw_is_refused_before_the_scan_unless_overlap_is_allow
     refused = cli(*command, "--resplit")
     assert all(way in refused.err for way in ("--voice-model", "--speaker-overlap allow"))
     assert not (tmp_path / "out").exists()
-    assert "split_speakers" in cli(*command, "--resplit", "--speaker-overlap", "allow").out
+    assert "a leak was not ruled out" in follow(refused.err, cli, having="--speaker-overlap allow").out
 
     # Such splits can be made again, as release 0.2.0's can. They take no new clips unless that is allowed too.
     before = manifests(tmp_path / "out")
-    assert "split_speakers" in cli(*command).out
+    assert "a leak was not ruled out" in cli(*command).out
+    assert kc.open(tmp_path / "out").audit()["split_speakers"].status == "warning"
     assert manifests(tmp_path / "out") == before
     rows.write_csv(folder / "metadata.csv")
     assert "--resplit --redraw" in cli(*command).err
@@ -249,15 +267,13 @@ def test_embeddings_are_only_in_the_cache_and_a_withdrawal_erases_them(source, v
 
 
 @pytest.mark.slow
-def test_the_examples_run(source, machine, tmp_path, monkeypatch, cli):
-    source(ANN, BEN, ANN_AGAIN, name="Kalenjin")
+def test_the_guide_runs(source, machine, tmp_path, monkeypatch, cli):
+    source(ANN, BEN, ANN_AGAIN, name="corpus")
     source(*nameless("abc"), name="no-ids")
     monkeypatch.chdir(tmp_path)
-    cache = f"--cache {machine['cache']}"
-    swaps = {"12,47": "ann,anna", " -o ": f" {cache} -o ", "audit ": f"audit {cache} "}
-    assert run_page(
-        "docs/reference/voices.md", cli, swaps | {'"Kalenjin/"': f'"Kalenjin/", cache={str(machine["cache"])!r}'}
-    )
+    options = f"--cache {machine['cache']} --workers 1"
+    swaps = {" -o ": f" {options} -o ", "kencorpus audit ": f"kencorpus audit {options} "}
+    assert run_page("docs/guides/check-voices.md", cli, swaps) == 7
 
 
 def test_a_users_own_column_called_voice_is_not_taken_for_groups(tmp_path):

@@ -20,7 +20,6 @@ Choices = NDArray[np.int64]
 
 SHARE_TOLERANCE = 0.01
 STRATUM_TOLERANCE = 0.02
-REDRAW_COST = "Scores on the old splits then cannot be compared with new scores."
 
 _CANDIDATES_A_ROUND = 256
 _MAX_ROUNDS = 20_000
@@ -180,7 +179,7 @@ class Assigner:
         corpus = shares @ seconds.sum(axis=0) + fixed.sum(axis=0)
         return Problem(seconds, shares, corpus[1:] / max(corpus[0], 1), fixed, penalties)
 
-    def check_targets(self, kept: pl.DataFrame) -> Finding:
+    def check_targets(self, kept: pl.DataFrame, how_to_retry: str) -> Finding:
         """Whether each split is within tolerance of its share of hours and of the corpus's mix."""
         kept = kept.with_columns(pl.col(self.columns).cast(pl.String).fill_null("unknown")) if self.columns else kept
         checks = []
@@ -199,14 +198,13 @@ class Assigner:
         misses = [
             f"{split} has {got:.1%} of the hours (target {aim:.1%})"
             if what == "hours"
-            else f"{got:.1%} of {split} is {what} (target {aim:.1%})"
+            else f"{got:.1%} of {split} has {what} (target {aim:.1%})"
             for split, what, aim, got, _ in missed.head(4).rows()
         ]
         message = f"The splits miss some of their targets: {'; '.join(misses)}."
         remedy = (
             "You can still use these splits. Each speaker goes into only one split, so the targets are hard to meet "
-            "when there are few speakers, or when many rows were dropped. To try another assignment, run "
-            f"`kencorpus build SOURCE -o OUT --resplit --redraw --seed {self.seed + 1}`. {REDRAW_COST}"
+            f"when there are few speakers, or when many rows were dropped. {how_to_retry}"
         )
         return Finding("split_targets", "warning", missed.height, message, remedy, table)
 

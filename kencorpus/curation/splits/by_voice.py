@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from kencorpus.audits.remedies import build_with, new_splits
 from kencorpus.curation.embeddings import CAN_BE_COMPARED, earlier_rows, embedded, is_sampled, numbered, sample_size
 from kencorpus.curation.history.record import speaker_digests
 from kencorpus.curation.refusals import STRAY_SHARE
@@ -37,35 +38,32 @@ NEEDS_VOICES = ~HAS_SPEAKERS & (pl.len().over(LANGUAGE) > STRAY_SHARE * pl.len()
 _IS_UNKNOWN_IN_TRAIN = pl.col("speaker").is_null() & ~NEEDS_VOICES & pl.col("audio_fault").is_null()
 
 _LINKS = {"group": pl.String, "other": pl.String}
-_CLIP_BY_CLIP = {
-    "--speaker-overlap allow": "assigns each clip separately. The splits then share voices, so scores will be too good."
-}
-_UNCHECKED = {
-    "--speaker-overlap allow": "keeps the clips that have no id in train, although a held-out speaker may be in them."
-}
-_NAME_A_COLUMN = {"--column speaker=NAME": "reads the speaker ids from the column NAME, if the source has one."}
-_CHOOSE = "To continue, build with one of these options:"
+_ALLOW = f'run {build_with("--speaker-overlap allow")}, or in Python `corpus.resplit(speaker_overlap="allow")`.'
+_CLIP_BY_CLIP = f"To assign each clip separately, {_ALLOW} The splits then share voices, so scores will be too good."
+_UNCHECKED = f"To keep the clips with no id in train, {_ALLOW} They may then contain a held-out speaker."
+_NAME_A_COLUMN = f"If a column of the source has speaker ids, give its NAME in {build_with('--column speaker=NAME')}."
+_TWO_SPLITS = f"To make only two splits, run {build_with('--resplit --share train=0.8 --share test=0.2')}."
+_DIFFERENT = f"If you know that two ids A and B are different people, run {build_with('--different-speakers A,B')}."
+_BY_IDS = f"To trust the speaker ids, build without --check-voices: {build_with('--discard check-voices')}."
 
 
 def require_model_for_a_draw(rows: pl.DataFrame, named: Path | None) -> None:
     """Refuse new splits if some rows have no speaker id and the voice model is not available."""
     if rows.select(NEEDS_VOICES.any()).item():
         need = "The clips have no speaker ids, so kencorpus must group them by voice to make new splits."
-        options = _NAME_A_COLUMN | _CLIP_BY_CLIP
+        remedies = [_NAME_A_COLUMN, _CLIP_BY_CLIP]
     elif unknown := rows.select(_IS_UNKNOWN_IN_TRAIN.sum()).item():
         need = (
             f"There is no speaker id on {counted(unknown, 'clip')}, so kencorpus must compare voices "
             "to keep the held-out speakers out of train."
         )
-        options = _UNCHECKED
+        remedies = [_UNCHECKED]
     else:
         return
     try:
         find_model(named)
     except NoVoiceModel as error:
-        raise NoVoiceModel(
-            _with_options(f"{need} {error} To continue without the model, build with:", options)
-        ) from None
+        raise NoVoiceModel(_listed(f"{need} {error} You can also build with no model:", *remedies)) from None
 
 
 def must_compare_nameless_clips(state: State) -> bool:
@@ -173,14 +171,14 @@ def refuse_too_few_voices(rows: pl.DataFrame, links: pl.DataFrame, splits: Colle
         where = "" if language == UNKNOWN_LANGUAGE else f" in {language}"
         opening = (
             f"Refused: the {who}{where} sound like {counted(voices, 'clearly different voice')}, "
-            f"which is too few to give each of {len(splits)} splits its own voices. {_CHOOSE}"
+            f"which is too few to give each of {len(splits)} splits its own voices."
         )
-        options = {"--share train=0.8 --share test=0.2": "makes only two splits."} if 2 <= voices < len(splits) else {}
+        remedies = [_TWO_SPLITS] if 2 <= voices < len(splits) else []
         if ids:
-            options["--different-speakers A,B"] = "says that the ids A and B are different people."
-            by_ids = {"--discard check-voices": "uses the speaker ids alone. Leave out --check-voices too."}
-            options |= _UNCHECKED if rows.select(_IS_UNKNOWN_IN_TRAIN.any()).item() else by_ids
-        raise BuildRefused(_with_options(opening, options if ids else options | _NAME_A_COLUMN | _CLIP_BY_CLIP))
+            remedies += [_DIFFERENT, _UNCHECKED if rows.select(_IS_UNKNOWN_IN_TRAIN.any()).item() else _BY_IDS]
+        else:
+            remedies += [_NAME_A_COLUMN, _CLIP_BY_CLIP]
+        raise BuildRefused(_listed(opening, *remedies))
 
 
 def _with_groups(state: State, groups: pl.Expr) -> State:
@@ -199,24 +197,20 @@ def _refuse_what_cannot_be_grouped(rows: pl.DataFrame) -> None:
     if rows.filter(was_split_by_clip).height:
         opening = (
             "Refused: the new clips cannot be assigned to splits safely. They have no speaker ids, and the earlier "
-            f"splits were not made by voice, so those splits may already share voices. {_CHOOSE}"
+            "splits were not made by voice, so those splits may already share voices."
         )
-        redraw = {
-            "--resplit --redraw": "makes new splits by voice. Earlier scores then cannot be compared with new ones."
-        }
-        raise BuildRefused(_with_options(opening, redraw | _CLIP_BY_CLIP))
+        raise BuildRefused(_listed(opening, new_splits("make new splits by voice"), _CLIP_BY_CLIP))
     if rows.select(pl.col("duration").median() < RELIABLE_SECONDS).item():
         opening = (
             f"Refused: the clips have no speaker ids, and most are shorter than {RELIABLE_SECONDS:g} s, "
-            f"which is too short to group them by voice. {_CHOOSE}"
+            "which is too short to group them by voice."
         )
-        raise BuildRefused(_with_options(opening, _NAME_A_COLUMN | _CLIP_BY_CLIP))
+        raise BuildRefused(_listed(opening, _NAME_A_COLUMN, _CLIP_BY_CLIP))
 
 
 def _positions(values: pl.Series, in_order: pl.Series) -> Indexes:
     return in_order.search_sorted(values).to_numpy().astype(np.int64)
 
 
-def _with_options(opening: str, options: Mapping[str, str]) -> str:
-    width = max(map(len, options))
-    return "\n".join([opening, *(f"  {option:<{width}}  {effect}" for option, effect in options.items())])
+def _listed(opening: str, *remedies: str) -> str:
+    return "\n  ".join([opening, *remedies])

@@ -9,9 +9,12 @@ from typing import Any, Self
 
 import polars as pl
 
+from kencorpus.audits.commands.runs import of_stored_page
+from kencorpus.audits.commands.syntax import as_words
+from kencorpus.audits.remedies import NEW_SPLITS_COST, build_with, new_splits
 from kencorpus.curation.history.places import earlier_places, most_held_out, sentence_homes
 from kencorpus.curation.rules import NO_SPLIT, survivors, uncut
-from kencorpus.curation.splits.assignment import REDRAW_COST, Assigner, share_of
+from kencorpus.curation.splits.assignment import Assigner, share_of
 from kencorpus.curation.splits.by_voice import (
     HAS_SPEAKERS,
     NEEDS_VOICES,
@@ -45,14 +48,9 @@ from kencorpus.reports.findings import merge_by_language
 RESPLIT = "resplit"
 KEPT_SPLITS = "kept_splits"
 
-_NO_SPEAKERS = Finding(
-    "split_speakers",
-    "warning",
-    1,
-    "The clips have no speaker ids, and each was assigned to a split separately. The same person may be in "
-    "several splits, so scores may be too good.",
-    "To make new splits that share no voice, run "
-    "`kencorpus build SOURCE -o OUT --resplit --redraw --speaker-overlap refuse`. " + REDRAW_COST,
+_NO_SPEAKERS = (
+    "The clips have no speaker ids, and each was assigned to a split separately. "
+    "The same person may be in several splits, so scores may be too good."
 )
 _KEPT_AS_BEFORE = (
     "Speakers and recordings that an earlier build had stay in the same splits, even with another seed or other shares."
@@ -103,9 +101,7 @@ class KeepSplits(SplitStep):
         rows = state.clips.with_columns(split=_listed_splits(state, "kept_split"))
         known_splits = self._pinned(rows)
         if state.history.has_splits:
-            known_splits = known_splits.fill_null(
-                _earlier_held_out_splits(rows, earlier_places(rows, state.recognition))
-            )
+            known_splits = known_splits.fill_null(_more_held_out_before(rows, earlier_places(rows, state.recognition)))
         splits = known_splits.fill_null(rows["split"])
         if not splits.equals(state.clips["split"]):
             state = _moved(state, splits, "kept_split")
@@ -116,7 +112,7 @@ class KeepSplits(SplitStep):
             f"The source's split was not used for {counted(still_held_out.height, 'row')}, because an earlier build "
             "held out the same recording or speaker. Such rows stay held out."
         )
-        remedy = f"To use the source's splits instead, run `kencorpus build SOURCE -o OUT --redraw`. {REDRAW_COST}"
+        remedy = f"To use the source's splits instead, run {build_with('--redraw')}. This {NEW_SPLITS_COST}."
         return with_findings(
             state, [Finding(KEPT_SPLITS, "warning", still_held_out.height, message, remedy, still_held_out)]
         )
@@ -222,7 +218,7 @@ class Resplit(SplitStep):
             state = replace(state, decisions=state.decisions.add("prompts", drops))
             findings.append(cost)
         state = with_settings(
-            with_findings(state, [*findings, *_target_findings(state.table, assigners)]), resplit=draw
+            with_findings(state, [*findings, *_target_findings(state.table, assigners, draw)]), resplit=draw
         )
         return with_rules(state, rules) if self.count_long_clips else state
 
@@ -328,14 +324,15 @@ def refuse_cut_test_clips(before: State, after: State) -> None:
     is_cut_in_test = pl.col("parent_id").is_not_null() & ~pl.col("split").is_in([TRAIN, VALIDATION])
     moved = after.clips.filter(is_cut_in_test).join(before.clips.filter(is_cut_in_test), on="id", how="anti")
     if moved.height:
+        rebuild = of_stored_page(before.settings).fill(build_with("--resplit --redraw --segment"))
         raise InputError(
             f"The new splits would put pieces of {name_some(moved['parent_id'].unique().sort())} in test. Test clips "
             "must be whole, and this build does not record how to join its pieces again. To build it again from its "
-            "source, run `kencorpus build SOURCE -o OUT --resplit --redraw --segment`."
+            f"source, run {rebuild}."
         )
 
 
-def _earlier_held_out_splits(rows: pl.DataFrame, places: pl.DataFrame) -> pl.Series:
+def _more_held_out_before(rows: pl.DataFrame, places: pl.DataFrame) -> pl.Series:
     """Each row's earlier split, where the source now puts the row nearer to train. It is null for other rows."""
     places = places.with_columns(rows.select("split", "speaker", sound=RECORDING))
     held_out = pl.col("held_out")
@@ -426,7 +423,7 @@ def _cost_of_a_new_draw(clips: pl.DataFrame, decisions: Decisions) -> list[Findi
     held_out = [some.filter(pl.col("split") != TRAIN).height for some in (moved, rows)]
     message = (
         f"{_KEPT_AS_BEFORE} Making the splits again with --redraw would move {counted(moved.height, 'row')}, "
-        f"including {held_out[0]:,} of the {held_out[1]:,} held-out rows. {REDRAW_COST}"
+        f"including {held_out[0]:,} of the {held_out[1]:,} held-out rows."
     )
     return [Finding(KEPT_SPLITS, "passed", moved.height, message)]
 
@@ -438,16 +435,26 @@ def _unused_settings(draw: Draw, earlier: Draw | None) -> list[Finding]:
     return [Finding(KEPT_SPLITS, "passed", 0, f"{_KEPT_AS_BEFORE} To make the splits again, add --redraw.")]
 
 
-def _target_findings(kept: pl.DataFrame, assigners: dict[str, Assigner]) -> list[Finding]:
+def _target_findings(kept: pl.DataFrame, assigners: dict[str, Assigner], draw: Draw) -> list[Finding]:
     parts = {language: kept.filter(language == LANGUAGE) for language in sorted(assigners)}
     is_by_clip = (
         pl.col("speaker").is_null().all() & (pl.col("voice_group").is_null() & (pl.col("split") != TRAIN)).any()
     )
-    nameless = {language: _NO_SPEAKERS for language, rows in parts.items() if rows.select(is_by_clip).item()}
-    targets = {language: assigners[language].check_targets(rows) for language, rows in parts.items()}
+    by_voice = new_splits(
+        "make new splits that share no voice", f"{_as_options(draw)} --speaker-overlap refuse".strip()
+    )
+    no_speakers = Finding("split_speakers", "warning", 1, _NO_SPEAKERS, by_voice)
+    another = new_splits("try another assignment", _as_options(draw.updated(seed=draw.seed + 1)))
+    nameless = {language: no_speakers for language, rows in parts.items() if rows.select(is_by_clip).item()}
+    targets = {language: assigners[language].check_targets(rows, another) for language, rows in parts.items()}
     if len(parts) == 1:
         return [*nameless.values(), *targets.values()]
     return [merge_by_language(findings) for findings in (nameless, targets) if findings]
+
+
+def _as_options(draw: Draw) -> str:
+    """A remedy repeats the draw's settings, because they may come from an earlier build and not from this command."""
+    return " ".join(as_words(draw.model_dump(exclude_defaults=True)))
 
 
 def _assign_sentences(rows: pl.DataFrame, assigner: Assigner, known: pl.Series) -> tuple[pl.DataFrame, Finding]:

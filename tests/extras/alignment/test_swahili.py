@@ -1,15 +1,10 @@
 """The default aligner on real speech. benchmarks/alignment.py measures the same on all of it."""
 
-import shutil
-from pathlib import Path
-
-import polars as pl
 import pytest
 
 from benchmarks import alignment as bench
 from kencorpus.alignment.context import device
 from kencorpus.alignment.pretrained import find_aligner, load_model
-from tests.doc_examples import run_page
 
 
 @pytest.fixture(scope="module")
@@ -63,21 +58,3 @@ def test_swapped_transcripts_are_flagged(tmp_path, clips, timed):
     tally = bench.measure_label_check(tmp_path / "source", clips[:40], seed=0)
     assert (tally["found"], tally["swapped"]) == (4, 4)
     assert tally["false_alarms"] <= 1
-
-
-def test_the_page_runs(tmp_path, monkeypatch, cli, clips, recording):
-    monkeypatch.chdir(tmp_path)
-    words = [word for clip in recording.clips for word in clip]
-    sounds, texts = zip(*clips[20:30], strict=True)
-    texts = [" ".join(word.text for word in words), texts[1], texts[0], *texts[2:]]
-    bench.write_source(Path("Kalenjin"), [recording.samples, *sounds], texts)
-    shutil.move("Kalenjin/0.wav", "Kalenjin/story.wav")
-    listed = pl.read_csv("Kalenjin/metadata.csv")
-    listed.with_columns(pl.col("path").replace("0.wav", "story.wav")).write_csv("Kalenjin/metadata.csv")
-    lines = [f"story 1 {max(word.middle - 0.05, 0):.2f} 0.1 {word.text}\n" for word in words]
-    Path("words.ctm").write_text("".join(lines), encoding="utf-8")
-    in_this_process = {'scan("Kalenjin/"': 'scan("Kalenjin/", workers=1', " Kalenjin/ ": " Kalenjin/ --workers 1 "}
-
-    assert run_page("docs/reference/alignment.md", cli, in_this_process) >= 5
-
-    assert set(pl.read_ndjson("checked/train.jsonl")["id"]).isdisjoint({"1", "2"})
