@@ -12,6 +12,8 @@ import typer
 
 import kencorpus
 from kencorpus.cli.app import app
+from tests.helpers import speakers_folder
+from tests.remedies import runnable
 
 PACKAGE = Path(kencorpus.__file__).parent
 HOLE = "\ue000"  # a part of an f-string that is known only when it runs
@@ -155,6 +157,14 @@ def test_no_remedy_names_an_option_outside_a_command():
 )
 def test_the_guard_notices_a_wrong_command(command):
     assert fault_in(command)
+
+
+def test_the_commands_in_an_error_repeat_the_redraw_that_did_not_happen(tmp_path, cli):
+    source = speakers_folder(tmp_path / "source", 3)
+    options = ["--resplit", "--redraw", "--column", "speaker=", "--voice-model", tmp_path / "absent.onnx"]
+    refused = cli("build", source, "-o", tmp_path / "out", *options)
+    commands = [code for code in runnable(refused.err) if code.startswith("kencorpus ")]
+    assert [command.count("--redraw") for command in commands] == [1, 1]
 
 
 def test_the_guard_notices_a_bare_option():

@@ -148,7 +148,9 @@ def build(  # type: ignore[misc]
     starts = with_sources(steps, sources, given.name)
     run = runs.of_options(sources, out, {"recipe": recipe, **arguments})
     run = replace(run, has_steps=bool(given.steps), in_recipe=frozenset(name for name, on in given.options if on))
-    with filling_errors(run):
+    # A build that fails has forgotten nothing yet, so the commands in its error repeat these options too.
+    forgetting = {name: arguments[name] for name in ("redraw", "discard") if arguments[name]}
+    with filling_errors(replace(run, options={**run.options, **forgetting})):
         if dry_run:
             preview = Preview.of(combine([listing_of(step, some, is_preview=True) for step, some in starts]))
             return replace(preview, notices=Report("", preview.notices).with_commands(run).findings)
