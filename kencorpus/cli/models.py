@@ -22,13 +22,16 @@ if TYPE_CHECKING:
     from kencorpus.models.serving import Server
 
 _Model = Annotated[
-    str, Option("--model", metavar="MODEL", help="A .nemo file, a Whisper folder, a run, a champion or a hub name.")
+    str,
+    Option(
+        "--model", metavar="MODEL", help="A .nemo file, a Whisper folder, a run, a champion or a Hugging Face name."
+    ),
 ]
-_Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+_Device = Annotated[str, Option(help="Where the model runs: auto, cpu, cuda or cuda:N.")]
 _Prompt = Annotated[str | None, Option(help="The language prompt. Default: the model's or the rows' own, else sw-KE.")]
-_DecoderName = Annotated[str | None, Option(help="For Whisper: standard (the default), study, beam or greedy.")]
+_DecoderName = Annotated[str | None, Option(help="Whisper's decoder: standard (default), study, beam or greedy.")]
 _BatchSize = Annotated[int, Option(min=1, help="How many clips are decoded at once.")]
-_AllowLeak = Annotated[str | None, Option(metavar="REASON", help="Go on despite a leak. The reason goes on record.")]
+_AllowLeak = Annotated[str | None, Option(metavar="REASON", help="Continue despite a leak. Your reason is recorded.")]
 
 _SECONDS_BETWEEN_LINKS = 50 * 60
 
@@ -36,52 +39,83 @@ _SECONDS_BETWEEN_LINKS = 50 * 60
 def finetune(
     source: Annotated[Path, Argument(metavar="OUT", help="A build, a manifest or a folder of tarred shards.")],
     model: _Model,
-    output: Annotated[Path, Option("-o", "--output", metavar="RUN", help="The run's own folder.")],
+    output: Annotated[Path, Option("-o", "--output", metavar="RUN", help="The folder for this training run.")],
     validation: Annotated[Path | None, Option(help="The validation manifest, if OUT has none.")] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Run the preflight only. It takes no GPU.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only check the data and the model (the preflight). This needs no GPU.")
+    ] = False,
     preset: Annotated[
-        str, Option(help="default, or for Nemotron also paper. The options below override it.")
+        str, Option(help="A set of settings: default, or paper (Nemotron only). Other options override it.")
     ] = "default",
-    learning_rate: Annotated[float | None, Option("--learning-rate", "--lr", help="The peak rate.")] = None,
-    schedule: Annotated[str | None, Option(help="cosine or constant, after the warm-up.")] = None,
-    min_learning_rate: Annotated[float | None, Option(help="Where the cosine ends.")] = None,
-    steps: Annotated[int | None, Option("--steps", "--max-steps", help="Optimizer steps.")] = None,
-    warmup_steps: Annotated[int | None, Option(help="Steps over which the rate rises.")] = None,
+    learning_rate: Annotated[float | None, Option("--learning-rate", "--lr", help="The peak learning rate.")] = None,
+    schedule: Annotated[
+        str | None, Option(help="The learning rate's schedule after the warm-up: cosine or constant.")
+    ] = None,
+    min_learning_rate: Annotated[
+        float | None, Option(help="The learning rate at the end of a cosine schedule.")
+    ] = None,
+    steps: Annotated[int | None, Option("--steps", "--max-steps", help="The number of optimizer steps.")] = None,
+    warmup_steps: Annotated[
+        int | None, Option(help="The number of steps in which the learning rate rises to its peak.")
+    ] = None,
     weight_decay: Annotated[float | None, Option(help="AdamW's weight decay.")] = None,
-    clip_gradients: Annotated[float | None, Option(help="The largest gradient norm; 0 for any.")] = None,
-    batch_seconds: Annotated[float | None, Option(help="Nemotron: audio in a batch, on each device.")] = None,
-    batch_size: Annotated[int | None, Option(help="Whisper: clips in a batch.")] = None,
-    epochs: Annotated[float | None, Option(help="Whisper: passes over the rows, unless --steps is given.")] = None,
-    lora_rank: Annotated[int | None, Option(help="Whisper: the adapter's rank.")] = None,
-    gradient_checkpointing: Annotated[bool | None, Option(help="Trade time for GPU memory.")] = None,
-    accumulate: Annotated[int | None, Option(help="Batches in a step.")] = None,
-    validation_batch_seconds: Annotated[float | None, Option(help="Audio in a validation batch.")] = None,
-    validate_every: Annotated[int | None, Option(help="Steps between validations and checkpoints.")] = None,
-    patience: Annotated[int | None, Option(help="Stop after this many validations with no new best.")] = None,
+    clip_gradients: Annotated[float | None, Option(help="The largest gradient norm. 0 turns clipping off.")] = None,
+    batch_seconds: Annotated[
+        float | None, Option(help="Nemotron: the seconds of audio in a batch, on each device.")
+    ] = None,
+    batch_size: Annotated[int | None, Option(help="Whisper: the number of clips in a batch.")] = None,
+    epochs: Annotated[
+        float | None, Option(help="Whisper: the number of passes over the data. --steps overrides it.")
+    ] = None,
+    lora_rank: Annotated[int | None, Option(help="Whisper: the rank of the LoRA adapter.")] = None,
+    gradient_checkpointing: Annotated[bool | None, Option(help="Use less GPU memory, but train more slowly.")] = None,
+    accumulate: Annotated[int | None, Option(help="The number of batches in one optimizer step.")] = None,
+    validation_batch_seconds: Annotated[
+        float | None, Option(help="Nemotron: the seconds of audio in a validation batch.")
+    ] = None,
+    validate_every: Annotated[int | None, Option(help="Validate and save a checkpoint after this many steps.")] = None,
+    patience: Annotated[int | None, Option(help="Stop after this many validations without a lower WER.")] = None,
     keep_checkpoints: Annotated[int | None, Option(help="How many of the best checkpoints to keep.")] = None,
-    context: Annotated[str | None, Option(help="The attention context, such as 56,13.")] = None,
+    context: Annotated[
+        str | None, Option(help="Nemotron: the left and right attention context, such as 56,13.")
+    ] = None,
     prompt: _Prompt = None,
     language_temperature: Annotated[
-        float | None, Option(help="1 draws the languages by their hours, and a higher one evens them out.")
+        float | None, Option(help="1 samples languages by their hours. A higher value makes their shares more equal.")
     ] = None,
     language_shares: Annotated[
         list[str] | None,
-        Option("--language-share", metavar="LANGUAGE=SHARE", help="Or repeat this, once for each language."),
+        Option(
+            "--language-share",
+            metavar="LANGUAGE=SHARE",
+            help="A language's share of the training audio. Repeat it for each language.",
+        ),
     ] = None,
-    fastemit: Annotated[float | None, Option(help="The weight that rewards early tokens.")] = None,
-    max_duration: Annotated[float | None, Option(help="A longer clip fails the preflight.")] = None,
+    fastemit: Annotated[
+        float | None, Option(help="Nemotron: the FastEmit weight, which rewards writing tokens early.")
+    ] = None,
+    max_duration: Annotated[
+        float | None, Option(help="Refuse to train if a clip is longer than this many seconds.")
+    ] = None,
     missing_characters: Annotated[
-        str | None, Option(help="If the tokenizer lacks some: refuse, drop those rows, or extend it.")
+        str | None,
+        Option(
+            help="Nemotron: if the tokenizer lacks a character, refuse to train, drop those rows "
+            "or extend the tokenizer."
+        ),
     ] = None,
-    tarred: Annotated[bool | None, Option("--tarred/--plain", help="Default: tarred shards, if OUT has them.")] = None,
-    precision: Annotated[str | None, Option(help="auto, bf16-mixed, 16-mixed or 32-true.")] = None,
-    device: Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")] = None,
-    devices: Annotated[int | None, Option(help="How many GPUs, or CPU processes.")] = None,
-    workers: Annotated[int | None, Option(help="Loader processes for each device.")] = None,
-    seed: Annotated[int | None, Option(help="For the order of the batches, dropout and masking.")] = None,
+    tarred: Annotated[
+        bool | None,
+        Option("--tarred/--plain", help="Read tarred shards or plain manifests. Default: shards, if OUT has them."),
+    ] = None,
+    precision: Annotated[str | None, Option(help="The precision: auto, bf16-mixed, 16-mixed or 32-true.")] = None,
+    device: Annotated[str | None, Option(help="Where the model runs: auto, cpu, cuda or cuda:N.")] = None,
+    devices: Annotated[int | None, Option(help="The number of GPUs, or of processes on a CPU.")] = None,
+    workers: Annotated[int | None, Option(help="The number of processes that load data for each device.")] = None,
+    seed: Annotated[int | None, Option(help="The random seed for batch order, dropout and masking.")] = None,
     wandb: Annotated[str | None, Option(metavar="PROJECT", help="Also send metrics to Weights & Biases.")] = None,
     allow_leak: _AllowLeak = None,
-    allow_markers: Annotated[bool, Option("--allow-markers", help="Train on labels that hold markers.")] = False,
+    allow_markers: Annotated[bool, Option("--allow-markers", help="Train on labels that contain markers.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Fine-tune a model, and export its best checkpoint. The same command resumes an interrupted run."""
@@ -95,23 +129,28 @@ def finetune(
 
 
 def evaluate(
-    manifest: Annotated[Path, Argument(metavar="MANIFEST", help="A manifest, or a build for its test split.")],
+    manifest: Annotated[
+        Path, Argument(metavar="MANIFEST", help="A manifest, or a build, whose test split is then used.")
+    ],
     model: _Model,
     output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder for the report.")],
     context: Annotated[
-        list[str] | None, Option(help="Such as 56,13; repeat it for several. Default: the model's.")
+        list[str] | None,
+        Option(help="An attention context, such as 56,13. Repeat it for several. Default: the model's."),
     ] = None,
     batch_size: _BatchSize = 8,
-    offline: Annotated[bool, Option("--offline", help="Also decode each clip whole, and compare.")] = False,
+    offline: Annotated[bool, Option("--offline", help="Also decode each clip without streaming, and compare.")] = False,
     prompt: _Prompt = None,
     decoder: _DecoderName = None,
     policy: Annotated[str | None, Option(help="The label policy. Default: the manifest's own.")] = None,
-    by: Annotated[list[str] | None, Option(metavar="COLUMN", help="Slice the score by this column.")] = None,
+    by: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Also score each value of this column separately.")
+    ] = None,
     device: _Device = "auto",
     allow_leak: _AllowLeak = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Score a model on a manifest: Nemotron by true streaming, Whisper in 30 s chunks."""
+    """Decode a manifest with a model, and score it. Nemotron streams; Whisper decodes 30 s chunks."""
     options = library_options(locals(), "output", "context")
     result = models.evaluate(out=output, contexts=context or (), **options)
     show_json(result.report) if as_json else _show_evaluation(result)
@@ -120,8 +159,10 @@ def evaluate(
 def transcribe(
     audio: Annotated[list[Path], Argument(metavar="AUDIO...", help="Audio files, folders of them, or manifests.")],
     model: _Model,
-    output: Annotated[Path | None, Option("-o", "--output", metavar="FILE", help="Write JSON lines here.")] = None,
-    context: Annotated[str | None, Option(help="Such as 56,13. Default: the model's.")] = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="FILE", help="Write the text to this file, as JSON lines.")
+    ] = None,
+    context: Annotated[str | None, Option(help="The attention context, such as 56,13. Default: the model's.")] = None,
     prompt: _Prompt = None,
     decoder: _DecoderName = None,
     batch_size: _BatchSize = 8,
@@ -143,16 +184,20 @@ def transcribe(
 
 
 def promote(
-    evaluation: Annotated[Path, Argument(metavar="DIR", help="The challenger's evaluation.")],
-    to: Annotated[Path, Option(metavar="CHAMPIONS", help="The folder that keeps the champions.")],
-    name: Annotated[str | None, Option(help="The line of champions. Default: the language.")] = None,
-    against: Annotated[Path | None, Option(metavar="DIR", help="A newer evaluation of the champion.")] = None,
+    evaluation: Annotated[Path, Argument(metavar="DIR", help="The folder that `evaluate` wrote for the new model.")],
+    to: Annotated[Path, Option(metavar="CHAMPIONS", help="The folder that stores the best models (champions).")],
+    name: Annotated[str | None, Option(help="The series of champions to add it to. Default: the language.")] = None,
+    against: Annotated[
+        Path | None, Option(metavar="DIR", help="Compare with this newer evaluation of the current champion.")
+    ] = None,
     model: Annotated[str | None, Option(help="Where the evaluated model is, if it has moved.")] = None,
-    force: Annotated[str | None, Option(metavar="REASON", help="Promote a model that did not win, on record.")] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Compare, and write nothing.")] = False,
+    force: Annotated[
+        str | None, Option(metavar="REASON", help="Promote it even if it did not win. Your reason is recorded.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only compare the models, and write nothing.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Compare an evaluated model with the champion, and make it the new one if it is better."""
+    """Compare an evaluated model with the best so far (the champion), and promote it if it is better."""
     from kencorpus.reports.terminal import frame_table
 
     result = models.promote(evaluation, to, name=name, against=against, model=model, force=force, dry_run=dry_run)
@@ -161,7 +206,7 @@ def promote(
     else:
         show(result.report)
         if result.regressions.height:
-            show("", frame_table(result.regressions.head(20), "Slices in which the challenger's WER is higher"))
+            show("", frame_table(result.regressions.head(20), "Groups in which the challenger's WER is higher"))
         show(f"The new champion is {result.champion}." if result.champion else "Nothing was written.")
     if result.report.failed:
         raise typer.Exit(1)
@@ -175,7 +220,7 @@ def results(
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also write every column as CSV.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Set evaluations in one table, and rank those that can be compared."""
+    """Show evaluations in one table, and rank those that can be compared."""
     for path in filter(None, (markdown, csv)):
         check_output(path)
     table = kc.results(folders)
@@ -187,20 +232,27 @@ def results(
 
 
 def serve(
-    model: Annotated[str, Argument(metavar="MODEL", help="A champion, a run, a .nemo file or a hub name.")],
-    context: Annotated[str | None, Option(help="Such as 56,13. Default: the champion's, else the model's.")] = None,
-    prompt: Annotated[str | None, Option(help="The language prompt. Default: as for the context.")] = None,
+    model: Annotated[str, Argument(metavar="MODEL", help="A champion, a run, a .nemo file or a Hugging Face name.")],
+    context: Annotated[
+        str | None, Option(help="The attention context, such as 56,13. Default: the champion's or the model's.")
+    ] = None,
+    prompt: Annotated[str | None, Option(help="The language prompt. Default: the champion's or the model's.")] = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, Option(help="0 takes any free port.")] = 8000,
+    port: Annotated[int, Option(help="The port to listen on. 0 takes any free port.")] = 8000,
     allow_origin: Annotated[
-        list[str] | None, Option(metavar="ORIGIN", help="Another site whose pages may stream. Repeat it for several.")
+        list[str] | None,
+        Option(metavar="ORIGIN", help="Allow pages of this other site to connect. Repeat it for several."),
     ] = None,
     tls_cert: Annotated[Path | None, Option(metavar="FILE", help="A PEM certificate, to serve HTTPS.")] = None,
     tls_key: Annotated[Path | None, Option(metavar="FILE", help="The certificate's private key.")] = None,
-    max_streams: Annotated[int | None, Option(help="Streams at once. Default: 16.")] = None,
-    max_session_seconds: Annotated[float | None, Option(help="The longest stream. Default: 1800.")] = None,
-    max_idle_seconds: Annotated[float | None, Option(help="The longest wait for audio. Default: 30.")] = None,
-    max_frame_bytes: Annotated[int | None, Option(help="The largest frame. Default: 262144.")] = None,
+    max_streams: Annotated[int | None, Option(help="The most streams at one time. Default: 16.")] = None,
+    max_session_seconds: Annotated[
+        float | None, Option(help="The longest time that a stream may last. Default: 1800.")
+    ] = None,
+    max_idle_seconds: Annotated[
+        float | None, Option(help="Close a stream that sends no audio for this long. Default: 30.")
+    ] = None,
+    max_frame_bytes: Annotated[int | None, Option(help="The largest WebSocket message. Default: 262144.")] = None,
     link: Annotated[bool, Option(help="Print a link with a token. Turn it off where output is logged.")] = True,
     device: _Device = "auto",
     as_json: JsonFlag = False,
@@ -218,7 +270,7 @@ def serve(
         while True:
             server.wait(_SECONDS_BETWEEN_LINKS)
             if link and not as_json and sys.stdout.isatty():
-                print(f"A new link, good for an hour: {server.link()}")
+                print(f"Here is a new link, which is valid for an hour: {server.link()}")
 
 
 def _shares(pairs: list[str] | None) -> dict[str, float] | None:
@@ -241,15 +293,15 @@ def _show_preflight(report: "kc.Report", as_json: bool, is_all: bool = False) ->
 
 def _run_summary(run: "kc.Run", folder: Path) -> str:
     result = run.result
-    best = f"Step {result['best_step']:,} of {result['steps']:,} is the best"
+    best = f"Step {result['best_step']:,} of {result['steps']:,} was the best"
     summary = f"{best}, with a validation WER of {result['validation_wer']:.2%}"
     if result["base_wer"] is not None:
         verdict = "" if result["validation_wer"] < result["base_wer"] else ", so this run did not improve on it"
         summary += f". The base model had {result['base_wer']:.2%}{verdict}"
     if len(result["drawn"]) > 1:
         shares = (f"{name} {one['share']:.1%} ({one['passes']:g} passes)" for name, one in result["drawn"].items())
-        summary += f".\nIt drew {', '.join(shares)}"
-    return f"{summary}.\nThe model is {folder / result['model']}."
+        summary += f".\nThe training audio was {', '.join(shares)}"
+    return f"{summary}.\nThe model is saved as {folder / result['model']}."
 
 
 def _show_evaluation(result: "kc.Evaluation") -> None:
@@ -258,7 +310,7 @@ def _show_evaluation(result: "kc.Evaluation") -> None:
     report = result.report
     show(result.page.for_terminal(details=False), "", frame_table(result.passes, "Decoding"), "", result.checks)
     looks = counted(report["consultations"], "time")
-    show(f"These recordings have now been consulted {looks}. The report is in {result.folder}.")
+    show(f"These recordings have now been used for evaluation {looks}. The report is in {result.folder}.")
 
 
 def _announce(server: "Server", with_link: bool, as_json: bool) -> None:
@@ -269,8 +321,8 @@ def _announce(server: "Server", with_link: bool, as_json: bool) -> None:
     else:
         what = health["language"] or "the model"
         left, right = health["context"]
-        show(f"Serving {what} with prompt {health['prompt']} and context {left},{right}. Ctrl+C stops it.")
-        show(f"Open this link, which is good for an hour:\n\n  {link}\n" if link else f"The page is at {server.url}")
+        show(f"Serving {what} with prompt {health['prompt']} and context {left},{right}. Press Ctrl+C to stop.")
+        show(f"Open this link, which is valid for an hour:\n\n  {link}\n" if link else f"The page is at {server.url}")
     sys.stdout.flush()
 
 

@@ -50,8 +50,7 @@ def language_shares(clips: Sequence[Clip], settings: Settings) -> dict[str, floa
     weights = settings.language_shares or natural
     if weights.keys() != seconds.keys():
         raise InputError(
-            f"The shares are for {name_some(weights, 9)}, but the training rows are in {name_some(seconds, 9)}. "
-            "Give one --language-share for each of those."
+            f"The shares are for {name_some(weights, 9)}, but the training rows are in {name_some(seconds, 9)}."
         )
     return {language: weights[language] / sum(weights.values()) for language in seconds}
 

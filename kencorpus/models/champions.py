@@ -20,6 +20,7 @@ from kencorpus.models import records
 from kencorpus.models.data_checks import allowed
 from kencorpus.models.evaluation import count_consultations
 from kencorpus.models.records import CHAMPION_FILE, CHAMPIONS, HYPOTHESES_FILE, REPORT_FILE, SCORED_FILE, Record
+from kencorpus.models.rerun import Command
 from kencorpus.models.results import escape_markdown
 from kencorpus.reports import Finding, Report, Status
 from kencorpus.scoring import Comparison, Score, compare, score
@@ -30,10 +31,8 @@ _CHECKSUMS_FILE = "SHA256SUMS"
 _CARD_FILE = "README.md"
 
 _CHECKSUM_LINE = re.compile(r"^([0-9a-f]{64})  (.+?)\r?$", re.MULTILINE)
-_RESTORE = "Restore the champion from a copy, or promote its evaluation again."
 
 _SCORES = ("wer", "wer_interval", "macro_wer", "cer", "ns_cer", "coverage", "rows", "hours", "split", "consultations")
-_FORCE = "To promote it anyway, on record, give --force REASON."
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class Promotion:
 
     @property
     def regressions(self) -> pl.DataFrame:
-        """The slices in which the challenger's WER is higher. `verdict` says whether that is clear."""
+        """The slices in which the challenger's WER is higher. `verdict` says whether the difference is clear."""
         shown = ("by", "group", "rows", "champion_wer", "challenger_wer", "difference", "low", "high", "verdict")
         return self.slices.filter(pl.col("difference") > 0).select(shown) if self.comparison else pl.DataFrame()
 
@@ -84,26 +83,33 @@ def promote(
     force: str | None = None,
     dry_run: bool = False,
 ) -> Promotion:
-    """Make the evaluated model the next champion of the line `name`, by default its language, if it is better.
+    """Make the evaluated model (the challenger) the new champion in the folder `to`, if it beats the current one.
 
-    `against` is a newer evaluation of the champion, for when the test set or policy has changed. `model` is where the
-    model is now, if it has moved. `force` is a reason, kept on record, to promote a model that did not win fairly.
+    Args:
+        name: The series of champions to add it to. The default is the language.
+        against: A newer evaluation of the current champion, for when the test set or the policy has changed.
+        model: Where the evaluated model is now, if it has moved.
+        force: Your reason for promoting a model that did not win fairly. It is saved with the champion.
+        dry_run: Compare the models, and write nothing.
     """
+    options = {"name": name, "against": against, "model": model}
     folder = user_path(evaluation)
     report = _read_report(folder)
     report["consultations"] = count_consultations(report)
     unnamed = "multilingual" if len(report.get("languages", ())) > 1 else "unknown"
     name = name or report["language"] or unnamed
     if not re.fullmatch(r"\w[\w .-]{0,99}", name):
-        raise InputError(f"'{name[:100]}' cannot name a folder of champions. Give --name with letters and digits.")
+        raise InputError(f"'{name[:100]}' cannot be a folder's name. Choose a --name of letters and digits.")
     line = user_path(to) / name
+    forced = Command("promote", evaluation, {"to": to, **options}).text(force="REASON")
+    anyway = f"To promote it anyway, run {forced} with your reason, which is recorded."
     if dry_run:
-        return _challenge(folder, report, line, against, force)
+        return _challenge(folder, report, line, against, force, anyway)
     source = records.locate(model) if model else folder / str(report["model_path"])
     if not source.exists():
         raise InputError(f"The evaluated model is no longer at {source}. Say where it is with --model.")
     with files.locked(files.claim_folder(to, CHAMPIONS)):
-        promotion = _challenge(folder, report, line, against, force)
+        promotion = _challenge(folder, report, line, against, force, anyway)
         if promotion.report.failed:
             return promotion
         champion = line / f"v{int(promotion.previous.name[1:]) + 1 if promotion.previous else 1}"
@@ -118,17 +124,17 @@ def is_champion(path: PathLike) -> bool:
 
 
 def verify_champion(path: PathLike) -> Report:
-    """Check that no file of a champion has changed, gone or been added. For a folder of champions, check each."""
+    """Check that no file of a champion was changed, removed or added. For a folder of champions, check each."""
     if not (champions := _champions(user_path(path))):
         raise InputError(f"{path} is not a champion. Name a folder that `kencorpus promote` wrote.")
     faults = [fault for champion in champions for fault in _file_faults(champion)]
     passed = f"Every file of {counted(len(champions), 'champion')} matches its checksum."
-    checksums = _finding("champion_files", faults, passed)
+    checksums = _finding("champion_files", faults, passed, path)
     if faults:
-        model = Finding("champion_model", "not_checked", 0, "This check needs the files to be sound.")
+        model = Finding("champion_model", "not_checked", 0, "This check runs only if every file matches its checksum.")
     else:
         mismatches = [fault for champion in champions for fault in _model_faults(champion)]
-        model = _finding("champion_model", mismatches, "The model is the one that was evaluated.")
+        model = _finding("champion_model", mismatches, "The model is the one that was evaluated.", path)
     return Report(f"Champion {path}", (checksums, model))
 
 
@@ -138,17 +144,21 @@ def _read_report(folder: Path) -> Record:
     return records.read_record(folder / REPORT_FILE, "evaluation")
 
 
-def _challenge(folder: Path, report: Record, line: Path, against: PathLike | None, force: str | None) -> Promotion:
+def _challenge(
+    folder: Path, report: Record, line: Path, against: PathLike | None, force: str | None, anyway: str
+) -> Promotion:
     previous = next(reversed(records.champions_in(line)), None)
-    findings = [_fairness(report)]
+    findings = [_fairness(report, anyway)]
     comparison = None
     if previous is None:
-        findings.append(Finding("improvement", "not_checked", 0, f"{line} has no champion yet, so this is its first."))
+        findings.append(
+            Finding("improvement", "not_checked", 0, f"{line} has no champion yet, so nothing was compared.")
+        )
     else:
         verify_champion(previous).raise_on_failure()
         baseline = _champion_evaluation(previous, against, report)
         comparison = compare(_score(baseline), _score(folder))
-        findings += [_improvement(comparison), _regressions(comparison)]
+        findings += [_improvement(comparison, anyway), _regressions(comparison)]
     return Promotion(Report("Promotion", tuple(allowed(findings, force))), previous, comparison)
 
 
@@ -163,46 +173,49 @@ def _champion_evaluation(champion: Path, against: PathLike | None, challenger: R
     if differences := differing_conditions(report, challenger):
         raise InputError(
             f"The champion and the challenger were evaluated with different {'; '.join(differences)}.\n"
-            f"Evaluate {champion} as you did the challenger and name that folder with --against, "
-            "or start another line of champions with --name."
+            f"Evaluate {champion} in the same way as the challenger, and pass that folder to --against. "
+            "Or start a separate series of champions with --name."
         )
     return folder
 
 
 def _score(folder: Path) -> Score:
     if not (folder / SCORED_FILE).is_file():
-        raise InputError(f"{folder} has lost its {SCORED_FILE}. Evaluate the model again.")
+        raise InputError(f"{folder} has no {SCORED_FILE}. Evaluate the model again.")
     return score(folder / SCORED_FILE, policy="none")  # both texts are already under the evaluation's policy
 
 
-def _fairness(report: Record) -> Finding:
+def _fairness(report: Record, anyway: str) -> Finding:
     if report["allowed_leak"]:
-        message = f"The challenger was trained on speaker ids or recordings of this test ({report['allowed_leak']})."
-        return Finding("fair_test", "failed", 1, message, _FORCE)
+        message = (
+            f"The challenger was trained on speaker ids or recordings of this test set ({report['allowed_leak']})."
+        )
+        return Finding("fair_test", "failed", 1, message, anyway)
     checks = [check for check in report["checks"] if check["status"] != "passed" or "lineage" in check["code"]]
     statuses = [check["status"] for check in checks if check["status"] != "passed"]
-    looks = f"These recordings have been consulted {counted(report['consultations'], 'time')}."
+    looks = f"These recordings have been used for evaluation {counted(report['consultations'], 'time')}."
     status: Status = "warning" if "warning" in statuses else "not_checked" if statuses else "passed"
     return Finding("fair_test", status, len(statuses), " ".join([*(check["message"] for check in checks), looks]))
 
 
-def _improvement(comparison: Comparison) -> Finding:
+def _improvement(comparison: Comparison, anyway: str) -> Finding:
     change = comparison.difference
     interval = "95% interval {:+.2%} to {:+.2%}".format(*change.wer_interval) if change.wer_interval else "no interval"
     message = (
         f"WER goes from {comparison.first.wer:.2%} to {comparison.second.wer:.2%} ({change.wer:+.2%}, {interval})."
     )
     if not change.wer < 0:
-        return Finding("improvement", "failed", 1, f"{message} The champion stays.", _FORCE)
+        return Finding("improvement", "failed", 1, f"{message} The challenger is not better.", anyway)
     if change.verdict != "better":
-        return Finding("improvement", "warning", 1, message, "The gain may be chance. More test speakers would tell.")
+        doubt = "The gain may be due to chance. A test set with more speakers would give a clearer answer."
+        return Finding("improvement", "warning", 1, f"{message} {doubt}")
     return Finding("improvement", "passed", 0, message)
 
 
 def _regressions(comparison: Comparison) -> Finding:
     worse = comparison.regressions
     if worse.is_empty():
-        return Finding("regressions", "passed", 0, "No slice is clearly worse.")
+        return Finding("regressions", "passed", 0, "The challenger is not clearly worse for any group of rows.")
     names = [f"{by} {group} ({change:+.2%})" for by, group, change in worse.select("by", "group", "difference").rows()]
     message = f"The challenger is clearly worse for {name_some(names, 8)}."
     return Finding("regressions", "warning", worse.height, message, evidence=worse)
@@ -239,7 +252,9 @@ def _write_champion(folder: Path, record: Record, report: Record, model: Path, e
             raise InputError(f"{model} is not the model that was evaluated: its SHA-256 differs. Evaluate it again.")
         for name in (HYPOTHESES_FILE, SCORED_FILE):
             shutil.copyfile(evaluation / name, partial / name)
-        files.write_json(partial / REPORT_FILE, report | {"model_path": record["model"]})
+        # A champion may be published, and the command in a remedy has paths from this machine.
+        checks = [check | {"remedy": ""} if "`kencorpus " in check["remedy"] else check for check in report["checks"]]
+        files.write_json(partial / REPORT_FILE, report | {"model_path": record["model"], "checks": checks})
         files.write_json(partial / CHAMPION_FILE, record)
         files.write_atomically(partial / _CARD_FILE, _model_card(record, report))
         files.write_atomically(partial / _CHECKSUMS_FILE, records.checksum_list(partial))
@@ -284,7 +299,8 @@ def _model_faults(champion: Path) -> list[str]:
     return [] if is_same else [f"{model} is not the model that was evaluated"]
 
 
-def _finding(code: str, faults: list[str], passed: str) -> Finding:
+def _finding(code: str, faults: list[str], passed: str, path: PathLike) -> Finding:
     if faults:
-        return Finding(code, "failed", len(faults), f"{name_some(faults)}.", _RESTORE)
+        remedy = f"Replace the champion's folder with a backup copy, and then run {Command('verify', path).text()}."
+        return Finding(code, "failed", len(faults), f"{name_some(faults)}.", remedy)
     return Finding(code, "passed", 0, passed)

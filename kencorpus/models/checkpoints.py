@@ -12,6 +12,7 @@ from typing import Any
 
 from kencorpus.base.files import replacing
 from kencorpus.errors import InputError
+from kencorpus.models.rerun import Command
 from kencorpus.models.settings import Settings
 from kencorpus.reports import Finding
 
@@ -31,7 +32,7 @@ class Checkpoints:
         self.finish_saving(keep, state)
 
     def finish_saving(self, keep: int, state: State | None = None) -> None:
-        """All that follows once `next` is whole. It can be repeated, and deletes old files before it writes."""
+        """The rest of a save, after `next` is written. It is safe to repeat, and deletes old files first."""
         if self._file("next").exists():
             delete(self._file("last"))
             self._file("next").replace(self._file("last"))
@@ -56,7 +57,7 @@ class Checkpoints:
         return self._file(f"step-{step:07}")
 
 
-def check_space(folder: Path, settings: Settings, best: int, last: int, model: int) -> Finding:
+def check_space(folder: Path, settings: Settings, best: int, last: int, model: int, command: Command) -> Finding:
     """A run is largest when it holds its `best` steps, `last`, and the next `last` or the `model`. Each is in bytes."""
     stored = [path.stat().st_size for path in folder.glob("*/last.*")]  # earlier releases wrote larger ones
     fixed = max([last, *stored]) + max(last, model)
@@ -66,9 +67,10 @@ def check_space(folder: Path, settings: Settings, best: int, last: int, model: i
     message = f"The run needs up to {_size(needed)} in {folder}, which has room for {_size(room)}."
     if needed <= room:
         return Finding("disk_space", "passed", 0, message)
-    remedy = f"Free {_size(needed - room)}, or name a folder on another disk with -o."
+    remedy = f"Free {_size(needed - room)} on that disk, and then run {command.text()}."
     if (keep := (room - fixed) // best) > 0:
-        remedy += f" With --keep-checkpoints {keep}, it needs {_size(fixed + keep * best)} and fits."
+        fewer = command.text(keep_checkpoints=keep)
+        remedy += f" To keep fewer checkpoints, so that the run needs only {_size(fixed + keep * best)}, run {fewer}."
     return Finding("disk_space", "failed", 1, message, remedy)
 
 
@@ -121,4 +123,4 @@ def _read(path: Path) -> State:
     try:
         return dict(torch.load(path, map_location="cpu", weights_only=True, mmap=sys.platform != "win32"))
     except (RuntimeError, EOFError) as error:
-        raise InputError(f"{path} is cut short or damaged. Copy it again, or name a new folder with -o.") from error
+        raise InputError(f"{path} is incomplete or damaged. Copy it again, or start a new run with -o.") from error

@@ -23,6 +23,7 @@ from kencorpus.ledgers.built import StoredBuild, is_build
 from kencorpus.ledgers.schema import LISTED, TEST, TRAIN, UNKNOWN_LANGUAGE, VALIDATION, conform
 from kencorpus.models.records import Record
 from kencorpus.scanner import Workspace, materialize, measure
+from kencorpus.scoring import score
 from kencorpus.sources.listing import Listing, as_rows
 from kencorpus.sources.tables.tabular import manifest_rows
 
@@ -57,6 +58,10 @@ class Split:
     def is_tarred(self) -> bool:
         return not self.rows["shard"].has_nulls()
 
+    @property
+    def seconds(self) -> float:
+        return float(self.rows["duration"].sum())
+
     @cached_property
     def clips(self) -> list[Clip]:
         names = {name: language_name(name) for name in self.rows["language"].drop_nulls().unique()}
@@ -67,6 +72,14 @@ class Split:
         files = spans.select("id", audio_file=materialize(spans, self.workspace)["path"], offset=0.0)
         rows = self.rows.update(files, on="id")
         return list(map(Clip._make, rows.select("id", "audio_file", "offset", "duration", "text", language).rows()))
+
+    @cached_property
+    def is_scorable(self) -> bool:
+        """Whether `source` is a manifest of exactly these rows, and its policy can be found."""
+        try:
+            return self.source.is_file() and score(self.source, [""] * self.rows.height).words > 0
+        except InputError:
+            return False
 
     def only(self, column: str) -> str | None:
         """The value that every row with one has."""
@@ -80,7 +93,7 @@ class Split:
             "build": self.build and self.build.name,
             "sha256": self.sha256,
             "rows": self.rows.height,
-            "seconds": round(float(self.rows["duration"].sum()), 3),
+            "seconds": round(self.seconds, 3),
             "tokens": int(self.rows["text"].str.count_matches(r"\S+").sum()),
             "distinct_paths": self.rows.select("shard", "audio").n_unique(),
             "content": fingerprint(self.rows.select("audio_hash", "text").sort(pl.all()).rows()),
@@ -109,7 +122,7 @@ class TrainingData:
         return dict(Counter(row["reason"] for row in self.left_out if row["split"] == split.name))
 
     def without(self, rows: pl.DataFrame, reason: str) -> "TrainingData":
-        """Leave out `rows`, each with its `id`, `split` and a `detail`, and keep them on record."""
+        """Leave out `rows`, each with its `id`, `split` and a `detail`, and record them."""
         train, validation = (
             replace(split, rows=split.rows.join(rows.filter(split=split.name), "id", "anti", maintain_order="left"))
             for split in self.used
@@ -130,12 +143,12 @@ def read_training_data(source: PathLike, validation: PathLike | None, tarred: bo
     if not path.exists():
         raise InputError(f"There is no {source}. Check the path.")
     if train is None:
-        missing = "tarred shards. Build it with --format nemo-tarred" if tarred else f"{TRAIN}.jsonl. Name a build"
+        missing = "tarred shards. Leave out --tarred" if tarred else f"{TRAIN}.jsonl. Name a build or a manifest"
         raise InputError(f"{source} has no {missing}.")
     if validation_source is None:
         raise InputError(
-            f"{source} has no validation rows, by which the best checkpoint is chosen. "
-            "Build it with --resplit, or name a manifest with --validation."
+            f"{source} has no validation rows, which are needed to choose the best checkpoint. "
+            "Name a validation manifest with --validation, or build the corpus with --resplit to make one."
         )
     sources = {TRAIN: train, VALIDATION: validation_source}
     if has_splits and (test := _find(path, TEST)):
@@ -157,7 +170,7 @@ def read_splits(sources: Mapping[str, Path], folder: Path) -> list[Split]:
     for name, source in sources.items():
         digests = [sha256_of(manifest) for manifest in _manifests_in(source)]
         build = folder if source.is_relative_to(folder) else source.parent
-        own = _with_source_hashes(rows.filter(split=name), build)
+        own = _with_build_facts(rows.filter(split=name), build)
         digest = fingerprint(digests) if source.is_dir() else digests[0]
         splits.append(Split(name, source, digest, own, build if is_build(build) else None, workspace))
     return splits
@@ -195,7 +208,7 @@ def _listed_rows(source: Path) -> pl.DataFrame:
     if rows.is_empty():
         raise InputError(f"{source} has no rows.")
     if len(absent := rows["audio_filepath"].is_null().arg_true() + 1):
-        raise InputError(f"{source} has no audio_filepath in row {name_some(absent)}. Give every row one.")
+        raise InputError(f"{source} has no audio_filepath in row {name_some(absent)}. Add one to every row.")
     offset = ("@" + pl.col("offset").round(3).replace(0, None).cast(pl.String)).fill_null("")
     rows = rows.with_columns(id=pl.coalesce("id", pl.col("audio_filepath") + offset), listed_duration="duration")
     if len(repeated := rows["id"].filter(rows["id"].is_duplicated()).unique(maintain_order=True)):
@@ -222,13 +235,19 @@ def _scan(rows: pl.DataFrame, workspace: Workspace) -> pl.DataFrame:
     return rows.with_columns(*measure(Listing(as_rows(located)), workspace).drop(*LISTED, "text"))
 
 
-def _with_source_hashes(rows: pl.DataFrame, build: Path) -> pl.DataFrame:
-    """A build names each file by the hash of its source, which matches that source in anyone's manifest."""
+def _with_build_facts(rows: pl.DataFrame, build: Path) -> pl.DataFrame:
+    """Add what a build knows of its rows: the hashes of their sources, and the splits that it moved them to.
+
+    A build names each file by the hash of its source, which matches that source in anyone's manifest.
+    """
     named = pl.col("audio").str.extract(r"(?:^|[/\\])([0-9a-f]{32})\.(?:wav|flac)$")
     rows = rows.with_columns(source_hash=named, cut_from=pl.lit(None, pl.String))
     stored = StoredBuild.find(build)
     if not (stored and stored.has_ledger):
         return rows
+    # A move that the ledger records, as after --resplit, is not a leak.
+    moves = stored.entries(pl.col("action") == "move").unique("id", keep="last")
+    rows = rows.update(moves.select("id", source_split="after"), on="id")
     clips = stored.clip_columns("id", "audio_hash", "parent_hash")
     return rows.update(clips.unique("id").rename({"audio_hash": "source_hash", "parent_hash": "cut_from"}), on="id")
 
@@ -253,7 +272,7 @@ def _in_shards(rows: pl.DataFrame, folder: Path) -> pl.DataFrame:
     rows = rows.with_columns(shard=pl.col("shard_id").replace_strict(shards), audio=member)
     members = {shard: _members(shard) for shard in shards.values()}
     places = [members[shard].get(name) for shard, name in rows.select("shard", "audio").iter_rows()]
-    absent = pl.format("it is not in {}, or that shard is cut short or compressed", "shard")
+    absent = pl.format("it is not in {}, or that shard is incomplete or compressed", "shard")
     return rows.with_columns(audio_file=pl.Series(places, dtype=pl.String), audio_note=absent)
 
 

@@ -10,7 +10,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from kencorpus.base.devices import is_out_of_memory, why_unusable
-from kencorpus.errors import InputError, KencorpusError
+from kencorpus.errors import InputError, KencorpusError, counted
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -28,13 +28,13 @@ def choose_device(device: str = "auto", count: int = 1, *, is_training: bool = F
     if device == "auto" and not present:
         return "cpu"
     if present < (needed := int(device.partition(":")[2] or 0) + count):
-        raise InputError(f"This needs {needed} GPU(s), and torch sees {present}. Ask for fewer, or use --device cpu.")
+        raise InputError(f"This needs {counted(needed, 'GPU')}, but torch sees {present}. Choose another --device.")
     chosen = "cuda" if device == "auto" else device
     if not (reason := next(filter(None, map(why_unusable, _gpus(chosen, count))), None)):
         return chosen
     fault = f"torch {torch.__version__} cannot use the GPU: {reason.rstrip('.')}."
     if device != "auto" or is_training:
-        raise InputError(f"{fault} Free the GPU or install a torch that supports it, or give --device cpu.")
+        raise InputError(f"{fault} Free the GPU, install a torch that supports it, or add --device cpu.")
     print(f"{fault} The CPU is used instead.", file=sys.stderr)
     return "cpu"
 
@@ -51,7 +51,7 @@ def number_type(precision: str, device: str) -> Any:
     import torch
 
     if device == "cpu" and precision not in ("auto", "32-true"):
-        raise InputError(f"{precision} needs a GPU: many CPUs lack its operations. Leave out --precision.")
+        raise InputError(f"{precision} needs a GPU, because many CPUs do not support it. Leave out --precision.")
     if device == "cpu" or precision == "32-true":
         return torch.float32
     with torch.cuda.device(device):
@@ -81,7 +81,7 @@ def freeing_memory(function: Callable[_Arguments, _Result]) -> Callable[_Argumen
             gc.collect()  # models hold reference cycles
             if not is_out_of_memory(error):
                 raise
-            advice = "Stop other programs on it, lower the batch size, or give another --device."
+            advice = "Stop other programs on it, use smaller batches, or choose another --device."
             raise KencorpusError(f"The GPU ran out of memory. {advice}") from error
         finally:
             free_cached_memory()

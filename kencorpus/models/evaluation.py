@@ -1,6 +1,6 @@
 """Evaluates any family of models: refuses leaks, decodes, scores, and writes the report.
 
-It also counts how often a test set has been consulted, as each use for a decision makes its score more optimistic.
+It also counts consultations, the evaluations on a test set. Each one that guides a choice makes its score optimistic.
 """
 
 import os
@@ -31,6 +31,7 @@ from kencorpus.models.families import family_of
 from kencorpus.models.interfaces import Conditions, Decoder, Decoding, Transcript
 from kencorpus.models.lineage import Lineage
 from kencorpus.models.records import HYPOTHESES_FILE, REPORT_FILE, SCORED_FILE, Record
+from kencorpus.models.rerun import Command
 from kencorpus.normalizers import Policy
 from kencorpus.reports import Report
 from kencorpus.scoring import Score, score
@@ -62,7 +63,7 @@ class Evaluation:
 
     @property
     def page(self) -> Displayable:
-        """The score, with how it was decoded."""
+        """The score, and how the audio was decoded."""
         return _Page(self)
 
 
@@ -86,13 +87,23 @@ def evaluate(
 
     Args:
         model: A `.nemo` file, a Whisper folder, a run, a champion or a hub name.
-        contexts: Nemotron's attention contexts, such as `"56,13"`, each of which gets a pass.
+        contexts: Nemotron's attention contexts, such as `"56,13"`. The manifest is decoded once at each.
         batch_size, device: How many clips are decoded at once, and where.
         offline: Also decode each clip whole, at each context.
         prompt, decoder: The language prompt and Whisper's decoder, if not the default ones.
         policy, by: As in `kencorpus.score`.
-        allow_leak: A reason, kept on record, to score rows that the model's lineage trained on.
+        allow_leak: Your reason for scoring rows that the model was trained on. It is saved in the report.
     """
+    given: Record = {
+        "contexts": contexts,
+        "offline": offline,
+        "prompt": prompt,
+        "decoder": decoder,
+        "by": by,
+        "device": device,
+    }
+    given |= {"policy": policy.name if isinstance(policy, Policy) else policy, "allow_leak": allow_leak}
+    command = Command("evaluate", manifest, {"model": model, "output": out, **given})
     path = user_path(manifest).absolute()
     if not (path := path / f"{TEST}.jsonl" if path.is_dir() else path).is_file():
         raise InputError(f"There is no {path}. Name a manifest, or a build that has a test split.")
@@ -100,13 +111,14 @@ def evaluate(
     family = family_of(located)
     lineage = Lineage.of(located)
     [split] = read_splits({path.stem: path}, path.parent)
-    leaks = allowed(lineage.leaks(split.rows, split.workspace), allow_leak)
-    checks = [check_audio(split.rows), *leaks, *lineage.chosen_on(split.rows, split.workspace)]
+    leaks = allowed(lineage.leaks(split.rows, split.workspace, command), allow_leak)
+    audio = check_audio(split.rows, f"Restore the files or remove those rows, and then run {command.text()}.")
+    checks = [audio, *leaks, *lineage.chosen_on(split.rows, split.workspace, command)]
     Report("Checks", tuple(checks)).raise_on_failure()
     score(path, [""] * split.rows.height, policy=policy, by=by)  # so that a fault in the labels shows before the work
     folder = _claim(out)
     decoders = family.decoders(located, Decoding(contexts, prompt, split.only("prompt"), offline, device, decoder))
-    checks += decoders[0].check(split.rows) if hasattr(decoders[0], "check") else []
+    checks += decoders[0].check(split.rows, command) if hasattr(decoders[0], "check") else []
     passes = [_decode(one, split, batch_size) for one in decoders]
     shared = {
         "language": split.only("language"),
@@ -260,7 +272,7 @@ def _report(split: Split, one: _Pass, scored: Score, shared: Record) -> Record:
         streamed=conditions.streamed,
         **conditions.details,
         elapsed_seconds=one.seconds,
-        real_time_factor=one.seconds / float(split.rows["duration"].sum()),
+        real_time_factor=one.seconds / split.seconds,
         first_token_delay=_delay_summary([transcript.first_token_delay for transcript in one.transcripts]),
         finalization_delay=_delay_summary([transcript.finalization_delay for transcript in one.transcripts]),
     )

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Family(Protocol):
     NAME: str
     MODEL_NAME: str  # of the file or folder that a run exports
-    LIBRARIES: tuple[str, ...]  # distributions whose versions go on record
+    LIBRARIES: tuple[str, ...]  # distributions whose versions are recorded
     PRESETS: Mapping[str, Settings]  # one is named `default`
 
     def training(self, base: Path, data: TrainingData, settings: Any) -> "Training": ...

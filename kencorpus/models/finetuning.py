@@ -15,11 +15,13 @@ from kencorpus.models.devices import choose_device, describe_hardware, freeing_m
 from kencorpus.models.families import family_of
 from kencorpus.models.lineage import Lineage
 from kencorpus.models.records import RUN_FILE, json_lines, locate, model_sha256, new_record, public_name, versions
+from kencorpus.models.rerun import Command
 from kencorpus.models.runs import Run
 from kencorpus.models.settings import choose_settings
 from kencorpus.reports import Report
 
 _TITLE = "Preflight"
+_UNNAMED_RUN = "run"  # if a preflight names no folder, the current disk is checked
 
 
 @freeing_memory
@@ -72,14 +74,14 @@ def finetune(
     Args:
         model: A `.nemo` file, a Whisper folder, a run, a champion or a hub name.
         validation: The validation manifest, if `source` has none.
-        allow_leak: A reason, kept on record, to train despite a leak.
-        allow_markers: Train on labels that hold markers such as `[cs]`.
-        on_preflight: Called with the preflight's report, before any training.
+        allow_leak: Your reason for training despite a leak. It is saved in the run's record.
+        allow_markers: Train on labels that contain markers such as `[cs]`.
+        on_preflight: Called with the report of the preflight (the checks that run before training).
         steps, epochs: How long to train. `epochs` is for Whisper.
-        batch_seconds, batch_size: A batch, in padded seconds for Nemotron and in clips for Whisper.
-        accumulate: Batches in a step.
-        language_temperature: Draw each language by its hours to the power of 1 / this. 1 changes nothing.
-        language_shares: Or give each language's share of the audio drawn, such as `{"kikuyu": 2, "dholuo": 1}`.
+        batch_seconds, batch_size: The size of a batch, in padded seconds for Nemotron and in clips for Whisper.
+        accumulate: The number of batches in one optimizer step.
+        language_temperature: Sample each language in proportion to its hours to the power of 1 / this value.
+        language_shares: Or set each language's share of the training audio, such as `{"kikuyu": 2, "dholuo": 1}`.
         missing_characters: `refuse`, `drop` or `extend`, for labels that Nemotron's tokenizer cannot write.
     """
     options = {name: value for name, value in locals().items() if name != "on_preflight"}
@@ -90,7 +92,7 @@ def finetune(
         report.raise_on_failure()
 
     # Before the other checks, which take minutes.
-    if (unusable := Report(_TITLE, (runs.check_folder(user_path(run)),))).failed:
+    if (unusable := Report(_TITLE, (runs.check_folder(user_path(run), _command(**options)),))).failed:
         stop_if_failed(unusable)
     job = _Job(False, **options)
     stop_if_failed(job.report)
@@ -104,7 +106,7 @@ def finetune(
 
 @freeing_memory
 def preflight(source: PathLike, model: PathLike, run: PathLike | None = None, **options: Any) -> Report:
-    """Every check that `finetune` would make. It takes the same options, but no GPU, and makes no run."""
+    """Run the checks of `finetune` without training. It takes the same options, and needs no GPU."""
     return _Job(True, source, model, run, **options).report
 
 
@@ -112,6 +114,10 @@ def preflight(source: PathLike, model: PathLike, run: PathLike | None = None, **
 _PARAMETERS = {**signature(finetune).parameters, **signature(preflight).parameters}
 _SHOWN = [each for name, each in _PARAMETERS.items() if name not in ("on_preflight", "options")]
 preflight.__signature__ = signature(preflight).replace(parameters=_SHOWN)  # type: ignore[attr-defined]
+
+
+def _command(source: PathLike, model: PathLike, run: PathLike | None, **options: Any) -> Command:
+    return Command("finetune", source, {"model": model, "output": run or _UNNAMED_RUN, **options})
 
 
 class _Job:
@@ -130,6 +136,10 @@ class _Job:
         **given: Any,
     ) -> None:
         overrides = {name: value for name, value in given.items() if value is not None}
+        allowances = {"allow_leak": allow_leak, "allow_markers": allow_markers}
+        self.command = command = _command(
+            source, model, run, validation=validation, preset=preset, **overrides, **allowances
+        )
         base = locate(model)
         self.family = family = family_of(base)
         settings = choose_settings(family.PRESETS, preset, overrides)
@@ -137,17 +147,17 @@ class _Job:
             choose_device(settings.device, settings.devices, is_training=True)  # a dry run may be on another machine
         self.lineage = Lineage.of(base)
         data = read_training_data(source, validation, settings.tarred)
-        self.folder = user_path(run or "run")  # if none is named, the current disk is checked
+        self.folder = user_path(run or _UNNAMED_RUN)
         earlier = Run.read(run).record["settings"] if run and (self.folder / RUN_FILE).is_file() else {}
         kept = {name: earlier[name] for name in earlier.keys() & {"keep_checkpoints"}}  # its preset may have changed
         settings = choose_settings(family.PRESETS, preset, kept | overrides, data.train.rows.height)
-        findings = check_rows(data, settings, allow_markers)
+        findings = check_rows(data, settings, allow_markers, command)
         are_rows_valid = not Report(_TITLE, tuple(findings)).failed
-        findings += allowed(check_leaks(data, self.lineage), allow_leak)
+        findings += allowed(check_leaks(data, self.lineage, settings, command), allow_leak)
         self.training = family.training(base, data, settings)
-        findings += self.training.check(are_rows_valid, self.folder)
+        findings += self.training.check(are_rows_valid, self.folder, command)
         data, chosen = self.training.data, self.training.settings.to_dict()
-        findings += check_languages(data, settings) if are_rows_valid else []
+        findings += check_languages(data, settings, command) if are_rows_valid else []
         self.plan = new_record(
             "run",
             name=self.folder.absolute().name,
@@ -160,7 +170,7 @@ class _Job:
             data={split.name: split.facts() | {"left_out": data.reasons_left_out(split)} for split in data.used},
             lineage=self.lineage.summary(),
         )
-        findings += [runs.check_folder(self.folder, self.plan)] if run else []
+        findings += [runs.check_folder(self.folder, command, self.plan)] if run else []
         self.plan["preflight"] = [finding.to_dict() for finding in findings]
         self.report = Report(_TITLE, tuple(findings))
 
@@ -168,7 +178,7 @@ class _Job:
         training, data, settings = self.training, self.training.data, self.training.settings
         hardware = describe_hardware(settings.device, settings.devices)
         attempt = {"versions": versions(self.family.LIBRARIES), "hardware": hardware, "batches": training.try_step()}
-        with runs.start(self.folder, self.plan, attempt, self.family.MODEL_NAME) as run:
+        with runs.start(self.folder, self.command, self.plan, attempt, self.family.MODEL_NAME) as run:
             if data.left_out:
                 write_atomically(run.folder / runs.LEFT_OUT_FILE, json_lines(data.left_out))
             model = run.folder / self.family.MODEL_NAME

@@ -28,7 +28,7 @@ class Conditions:
 
 
 class Decoder(Protocol):
-    """A loaded model under fixed conditions. One that cannot write every text also has `check(rows)`, which warns."""
+    """A loaded model under fixed conditions. One that cannot write every text also has `check(rows, command)`."""
 
     @property
     def conditions(self) -> Conditions: ...

@@ -10,13 +10,14 @@ from pathlib import Path
 import polars as pl
 
 from kencorpus.audits.leakage import describe_audio_comparison
-from kencorpus.base.files import fingerprint, write_atomically
+from kencorpus.base.files import fingerprint, user_path, write_atomically
 from kencorpus.base.tokenizers import read_archive, unzipped
 from kencorpus.errors import counted, name_some
-from kencorpus.ledgers.schema import TRAIN, VALIDATION
+from kencorpus.ledgers.schema import TEST, TRAIN, VALIDATION
 from kencorpus.ledgers.traits import speaker_keys
 from kencorpus.models.data import TrainingData
 from kencorpus.models.records import Record, new_record, parse_record
+from kencorpus.models.rerun import Command
 from kencorpus.reports import Finding
 from kencorpus.scanner import Fingerprints, Workspace, fingerprints_of, matched_in
 
@@ -31,7 +32,7 @@ _KINDS = {"speakers": "speaker ids", "recordings": "recordings"}
 
 @dataclass(frozen=True)
 class Lineage:
-    """One stage a run, oldest first. A model that kencorpus did not train has none."""
+    """One stage for each run, oldest first. A model that kencorpus did not train has none."""
 
     stages: tuple[Record, ...]
     sounds: Mapping[str, bytes]
@@ -64,48 +65,54 @@ class Lineage:
         """The stages without their long lists of speakers and recordings."""
         return [{key: value for key, value in stage.items() if key != "heard"} for stage in self.stages]
 
-    def leaks(self, rows: pl.DataFrame, workspace: Workspace) -> list[Finding]:
+    def leaks(self, rows: pl.DataFrame, workspace: Workspace, command: Command) -> list[Finding]:
         """Whether any stage trained on the speaker ids or recordings of these held-out rows."""
-        return [self._trained_on(kind, rows, workspace) for kind in _KINDS]
+        return [self._trained_on(kind, rows, workspace, command) for kind in _KINDS]
 
-    def chosen_on(self, rows: pl.DataFrame, workspace: Workspace) -> list[Finding]:
+    def chosen_on(self, rows: pl.DataFrame, workspace: Workspace, command: Command) -> list[Finding]:
         """A warning if any stage picked its best checkpoint on these rows' speaker ids or recordings."""
         each = [matched for kind in _KINDS for matched in self._matches(VALIDATION, kind, rows, workspace)]
         if (matched := rows.filter(pl.any_horizontal(False, *each))).is_empty():
             return []
         message = (
-            f"{counted(matched.height, 'row')} share a speaker id or recording with the validation rows on which this "
-            "model's checkpoint was chosen, so the score is optimistic."
+            "The score is optimistic, because this model's checkpoint was chosen on validation data that has the "
+            f"speaker id or the recording of {counted(matched.height, 'row')} here."
         )
-        remedy = "Report the test split instead."
+        test = Path(command.path).parent.joinpath(f"{TEST}.jsonl")
+        has_other_test = Path(command.path) != test and user_path(command.path).is_file() and user_path(test).is_file()
+        on_test = command.text(test if has_other_test else "TEST_MANIFEST", output=command.new_folder("-test"))
+        remedy = f"When you have chosen your final model, report its score on a separate test set: run {on_test}."
         return [Finding("lineage_validation", "warning", matched.height, message, remedy, matched)]
 
-    def _trained_on(self, kind: str, rows: pl.DataFrame, workspace: Workspace) -> Finding:
+    def _trained_on(self, kind: str, rows: pl.DataFrame, workspace: Workspace, command: Command) -> Finding:
         code = f"lineage_{kind}"
         if not self.stages:
-            message = f"kencorpus did not train this model, so it cannot tell which {kind} the model has heard."
+            message = f"kencorpus did not train this model, so it does not know which {kind} it was trained on."
             return Finding(code, "not_checked", 0, message)
         each = self._matches(TRAIN, kind, rows, workspace)
         if (matched := rows.filter(pl.any_horizontal(each))).height:
             runs = [stage["name"] for stage, own in zip(self.stages, each, strict=True) if own.any()]
             names = matched["speaker"].unique().sort() if kind == "speakers" else matched["id"]
             message = (
-                f"The model was trained, in {name_some(runs)}, on the {_KINDS[kind]} of "
+                f"Earlier training ({name_some(runs)}) used the {_KINDS[kind]} of "
                 f"{counted(matched.height, 'held-out row')}: {name_some(names)}."
             )
-            remedy = "Use rows that no stage trained on, or go on, on record, with --allow-leak REASON."
+            remedy = f"Remove those rows from the manifest, and then run {command.text()}. {allowing_leak(command)}"
             return Finding(code, "failed", matched.height, message, remedy, matched)
         if kind == "recordings":
-            return Finding(code, "passed", 0, f"None of these recordings was found in training. {self._caveats(rows)}")
+            return Finding(
+                code, "passed", 0, f"None of these recordings was found in the training data. {self._caveats(rows)}"
+            )
         if rows["speaker"].has_nulls() or any(stage["heard"][TRAIN]["unnamed_rows"] for stage in self.stages):
-            return Finding(code, "not_checked", 0, "Some held-out or training rows have no speaker id.")
-        return Finding(code, "passed", 0, "No stage trained on these speaker ids. Voices were not compared.")
+            return Finding(code, "not_checked", 0, "Some held-out or training rows have no speaker id to compare.")
+        return Finding(code, "passed", 0, "The training data has none of these speaker ids. Voices were not compared.")
 
     def _caveats(self, rows: pl.DataFrame) -> str:
         older = [one["name"] for at, one in enumerate(self.stages) if f"{TRAIN}-{at}{_SUFFIX}" not in self.sounds]
         by_sound = describe_audio_comparison(rows) + " " if len(older) < len(self.stages) else ""
-        exact = f"For {name_some(older)}, which kept no fingerprints, only an exact copy would show. " if older else ""
-        return f"{by_sound}{exact}What {self.stages[0]['base']['name']} heard before is unknown."
+        exact = f"For {name_some(older)}, which stored no audio fingerprints, only an exact copy would be found. "
+        base = f"The training data of the base model, {self.stages[0]['base']['name']}, is unknown."
+        return f"{by_sound}{exact if older else ''}{base}"
 
     def _matches(self, split: str, kind: str, rows: pl.DataFrame, workspace: Workspace) -> list[pl.Series]:
         """For each stage, whether each row's speaker id or recording was in that split of its data."""
@@ -117,6 +124,10 @@ class Lineage:
             if kind == "recordings" and (sounds := self.sounds.get(f"{split}-{number}{_SUFFIX}")):
                 each[-1] |= matched_in(rows, Fingerprints.from_bytes(sounds), workspace)
         return each
+
+
+def allowing_leak(command: Command) -> str:
+    return f"To accept the leak, run {command.text(allow_leak='REASON')} with your reason, which is recorded."
 
 
 def add_file(model: Path, name: str, content: bytes) -> None:
@@ -138,7 +149,7 @@ def _identities(rows: pl.DataFrame) -> Record:
 
 
 def _speaker_hashes(rows: pl.DataFrame) -> pl.Series:
-    """Models get shared, so they do not hold speakers' ids as written."""
+    """People share models, so a model holds only hashes of the speaker ids."""
     keys = speaker_keys(rows["speaker"])
     hashes = {key: fingerprint(key) for key in keys.drop_nulls().unique()}
     return keys.replace_strict(hashes, default=None, return_dtype=pl.String)

@@ -149,12 +149,12 @@ def _download(name: str) -> Path:
     except (OSError, HFValidationError, httpx.HTTPError) as error:
         cause = getattr(error, "strerror", None) or type(error).__name__  # such as a full disk
         raise InputError(
-            f"{name} is not a path here, and downloading it from the Hugging Face Hub failed ({cause}). "
+            f"{name} is not a local path, and downloading it from the Hugging Face Hub failed ({cause}). "
             "Check the name, run `hf auth login` if the model is gated, or download its file and name that."
         ) from error
     if len(archives := sorted(folder.rglob("*.nemo"))) != 1:
         raise InputError(
-            f"{name} holds {len(archives)} .nemo files, not one, and no whole Whisper model. "
-            "Download the right model and name it."
+            f"{name} holds {len(archives)} .nemo files, and no whole Whisper model. "
+            "Download the one model that you want, and name its path."
         )
     return archives[0]

@@ -32,7 +32,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=ww
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Results(Printable):
-    """`table` has a row for each evaluation. A `rank` holds within one `group`, and `notes` say how groups differ."""
+    """`table` has a row for each evaluation. A `rank` applies within one `group`, and `notes` say how groups differ."""
 
     table: pl.DataFrame
     notes: tuple[str, ...]
@@ -49,7 +49,7 @@ class Results(Printable):
         return table + "".join(f"\n{escape_markdown(note)}\n" for note in self.notes)
 
     def to_csv(self) -> str:
-        """Every column, with rates as fractions. Text that a spreadsheet would act on has `text:` before it."""
+        """Every column, with rates as fractions. Text that looks like a formula has `text:` before it."""
         output = io.StringIO()
         rows = ([guarded(cell) if isinstance(cell, str) else cell for cell in row] for row in self.table.rows())
         csv.writer(output).writerows([self.table.columns, *rows])
@@ -80,7 +80,7 @@ class Results(Printable):
 
 
 def results(*folders: PathLike | Iterable[PathLike]) -> Results:
-    """Put evaluations in one table, ranked by WER among those on the same policy, rows, audio and way of decoding.
+    """Put evaluations in one table. Those with the same policy, rows, audio and decoding are ranked by WER.
 
     Args:
         folders: Folders that `evaluate` wrote, champions, or folders that hold some.
@@ -175,13 +175,13 @@ def _length(hours: float | None) -> str:
 
 
 def _notes(groups: list[list[Record]]) -> Iterator[str]:
-    yield "Brackets hold 95% intervals. Ranks follow the WER, even where the intervals overlap."
+    yield "The numbers in brackets are 95% intervals. Ranks are by WER, even where the intervals overlap."
     for number, group in enumerate(groups[1:], 2):
         differences = (differing_conditions(earlier[0], group[0]) for earlier in groups[: number - 1])
         nearest, found = min(enumerate(differences, 1), key=lambda pair: len(pair[1]))
         yield f"Groups {nearest} and {number} cannot be compared: they differ in {', '.join(found)}."
     for report in (report for group in groups for report in group if report["allowed_leak"]):
-        yield f"{report['name']} is not ranked: it was trained on what it is scored on ({report['allowed_leak']})."
+        yield f"{report['name']} is not ranked, because it was trained on test data ({report['allowed_leak']})."
 
 
 def escape_markdown(value: object) -> str:

@@ -58,7 +58,7 @@ class Settings:
     def __post_init__(self) -> None:
         if self.precision in ("bf16-true", "16-true"):
             raise InputError(
-                f"With {self.precision}, small updates round to nothing and the weights barely move. Use bf16-mixed."
+                f"With {self.precision}, small updates round to zero, so the weights barely change. Use bf16-mixed."
             )
         for field in fields(self):
             value = getattr(self, field.name)
@@ -74,11 +74,12 @@ class Settings:
             shares = {language_name(name): share for name, share in sorted(self.language_shares.items())}
             object.__setattr__(self, "language_shares", shares)
         if (self.language_temperature or 1) < 0.1:
-            raise InputError("language_temperature must be 0.1 or more. 1 keeps the hours' shares, and 5 evens them.")
+            raise InputError("language_temperature must be 0.1 or more. Use 1 to sample languages by their hours.")
         if self.max_duration > self.LONGEST_CLIP:
             raise InputError(
-                f"This model hears {self.LONGEST_CLIP:g} s at once, so a longer clip would be cut under its whole "
-                f"label. Build with --max-duration {self.LONGEST_CLIP:g} --segment, and leave out --max-duration here."
+                f"This model takes at most {self.LONGEST_CLIP:g} s of audio, so a longer clip would not match its "
+                "label. Leave out --max-duration here, and build the corpus with "
+                f"--max-duration {self.LONGEST_CLIP:g} --segment."
             )
 
     @property
@@ -112,8 +113,8 @@ class Settings:
         may_be_zero = name in self.MAY_BE_ZERO
         is_number = isinstance(value, int) or (isinstance(value, float) and not whole)
         if not (is_number and isinstance(value, int | float) and 0 <= value < math.inf and (value or may_be_zero)):
-            kind, least = "a whole number" if whole else "a number", "0 or more" if may_be_zero else "above 0"
-            raise InputError(f"{name} must be {kind}, {least}, not {value!r}.")
+            kind, least = "a whole number" if whole else "a number", "that is 0 or more" if may_be_zero else "above 0"
+            raise InputError(f"{name} must be {kind} {least}, not {value!r}.")
 
     def to_dict(self) -> dict[str, Any]:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}

@@ -29,6 +29,7 @@ from kencorpus.models.data import Clip, Split, TrainingData
 from kencorpus.models.data_checks import choose_prompt
 from kencorpus.models.devices import choose_device, free_cached_memory, number_type
 from kencorpus.models.records import Record
+from kencorpus.models.rerun import Command
 from kencorpus.models.runs import Run
 from kencorpus.models.settings import Settings
 from kencorpus.reports import Finding
@@ -79,13 +80,16 @@ class Training(ABC):
     prompt_named: Callable[[str | None], str]
     small_files_bytes: int = 0  # of an exported model
 
-    def check(self, are_rows_valid: bool, folder: Path) -> list[Finding]:
-        """The preflight's checks of the model and the disk. They take no GPU. Invalid rows may lack audio or text."""
-        prompt, finding = choose_prompt(self.data, self.settings.prompt, self.prompt_named)
+    def check(self, are_rows_valid: bool, folder: Path, command: Command) -> list[Finding]:
+        """The preflight's checks of the model and the disk. They need no GPU. Invalid rows may lack audio or text."""
+        prompt, finding = choose_prompt(self.data, self.settings.prompt, self.prompt_named, command)
         self.settings = replace(self.settings, prompt=prompt)
-        findings = [finding, *self.check_data()]
+        findings = [finding, *self.check_data(command)]
         if not are_rows_valid or any(finding.status == "failed" for finding in findings):
-            return [*findings, Finding("model", "not_checked", 0, "This check waits for the failures above.")]
+            return [
+                *findings,
+                Finding("model", "not_checked", 0, "The model is loaded only when the checks above pass."),
+            ]
         self.learner = learner = self.load()
         trained = [weights for weights in learner.model.parameters() if weights.requires_grad]
         message = f"The model loads, with {sum(weights.numel() for weights in trained):,} parameters to train."
@@ -94,7 +98,7 @@ class Training(ABC):
         lineage = round(self.data.rows("duration")["duration"].sum() * _LINEAGE_BYTES_A_SECOND)
         model = _file_size(learner.model.parameters()) + self.small_files_bytes + lineage
         findings.append(Finding("model", "passed", 0, message))
-        return [*findings, check_space(folder, self.settings, best, last, model)]
+        return [*findings, check_space(folder, self.settings, best, last, model, command)]
 
     def try_step(self) -> dict[str, float]:
         """A training step that changes nothing. Returns the largest batches that fit in memory."""
@@ -102,7 +106,7 @@ class Training(ABC):
         return self.trainer.try_step()
 
     def train(self, run: Run, destination: Path) -> Record:
-        """Train, going on from the run's checkpoints if there are any, and export the best step to `destination`."""
+        """Train, continuing from the run's checkpoints if there are any, and export the best step to `destination`."""
         self.fit(run)
         checkpoints = Checkpoints(run.checkpoints, self.learner.SUFFIX)
         scores = (checkpoints.last() or {})["validations"]
@@ -115,7 +119,7 @@ class Training(ABC):
         self.trainer.fit(run)
 
     @abstractmethod
-    def check_data(self) -> list[Finding]: ...
+    def check_data(self, command: Command) -> list[Finding]: ...
 
     @abstractmethod
     def load(self) -> Learner: ...
@@ -155,7 +159,8 @@ class Trainer:
         self.optimizer.zero_grad()
         self.optimizer.state.clear()
         if self.training.limit < self.settings.batch:
-            print(f"Batches of {self.training.size} fit. They accumulate, so a step keeps its size.", file=sys.stderr)
+            fit = f"Batches of {self.training.size} fit in memory."
+            print(f"{fit} Each step adds up several batches, so its size does not change.", file=sys.stderr)
         return {"training": self.training.limit, "validation": self.validation.limit}
 
     def fit(self, run: Run) -> None:
@@ -255,7 +260,7 @@ class Trainer:
             self._save(Checkpoints(run.checkpoints, self.learner.SUFFIX))
 
     def _save(self, checkpoints: Checkpoints) -> None:
-        """Training goes on from the moments as they are saved, so a resumed run ends as an unbroken one does."""
+        """Training continues from the moments as they are saved, so a resumed run ends like an uninterrupted one."""
         saved = self.optimizer.state_dict()
         for number, own in saved["state"].items():
             rounded = {name: own[name].to(self.learner.SAVED_MOMENTS) for name in ("exp_avg", "exp_avg_sq")}
@@ -318,7 +323,7 @@ class _Batcher:
             self.undo()
             if len(clips[batch]) > 1:
                 self._lower_below(self._padded(clips[batch]))
-                print(f"Memory is short, so {self.name} goes on in batches of up to {self.size}.", file=sys.stderr)
+                print(f"Memory ran out, so {self.name} continues in batches of up to {self.size}.", file=sys.stderr)
             elif is_retry:
                 raise torch.OutOfMemoryError
             return self.run(clips, work, is_retry=len(clips[batch]) == 1)
@@ -351,8 +356,8 @@ class _Batcher:
 
         fault = f"The GPU ran out of memory in {self.name}, on a single clip of {clip.seconds:.1f} s."
         if longest := bisect_left(range(1, math.ceil(clip.seconds)), True, key=is_too_long):
-            return f"{fault} Its first {longest} s fit: build with --max-duration {longest} --segment."
-        return f"{fault} No shorter one fits either. Stop other programs on the GPU, or use a larger one."
+            return f"{fault} {longest} s of it fit, so build the corpus with --max-duration {longest} --segment."
+        return f"{fault} A shorter clip does not fit either. Stop other programs on the GPU, or use a larger one."
 
     def _batches(self, clips: Sequence[Clip], limit: float) -> list[slice]:
         return grouped([self._size(clip) for clip in clips], limit)

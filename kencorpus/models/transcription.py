@@ -49,7 +49,7 @@ def transcribe(
     """Transcribe audio files, folders of them and manifests, in order. One bad file does not stop the others.
 
     Args:
-        output: A file of JSON lines to write, which may replace only an earlier, unchanged output.
+        output: A file of JSON lines to write. An existing file is replaced only if it is an unedited earlier output.
         model, context, prompt, decoder, batch_size, device: As in `evaluate`.
     """
     if output is not None:
@@ -76,7 +76,7 @@ def _clips_in(source: Path) -> list[Transcription]:
         return _listed_in(source)
     files = [source] if source.is_file() else [source / name for name in files_under(source) if is_audio_name(name)]
     if not files:
-        raise InputError(f"{source} holds no file named as audio is, such as .wav. Name the files themselves.")
+        raise InputError(f"{source} has no file with an audio extension, such as .wav. Name each audio file.")
     return [Transcription(str(path), str(path.absolute())) for path in files]
 
 

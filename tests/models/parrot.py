@@ -1,9 +1,10 @@
 """A second family of models that needs no torch: a folder that remembers the label of each length of clip.
 
-It takes the runs, lineage, reports and champions through their paces under the core install.
+It lets the tests of runs, lineage, reports and champions run under the core install.
 """
 
 import json
+import re
 import zlib
 from dataclasses import dataclass
 
@@ -39,6 +40,11 @@ def write_manifest(path, rows):
     return path
 
 
+def as_dry_run(remedy):
+    """A remedy whose `finetune` commands stop after the preflight, for a real model that is slow to train."""
+    return re.sub(r"(`kencorpus finetune [^`]*)`", r"\1 --dry-run`", remedy)
+
+
 def read_split(source, name):
     return read_splits({name: source}, source.parent)[0]
 
@@ -61,7 +67,7 @@ class Training:
     data: object
     settings: Settings
 
-    def check(self, are_rows_valid, folder):
+    def check(self, are_rows_valid, folder, command):
         return []
 
     def try_step(self):

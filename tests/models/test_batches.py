@@ -89,7 +89,7 @@ def two_languages(workshop):
 def test_a_run_records_what_it_drew(cli):
     shares = ["--language-share", "kik=1", "--language-share", "dholuo=1"]
     outcome = cli("finetune", "data", "--model", "base", "-o", "run", "--steps", 30, *shares)
-    assert "It drew dholuo 50.0% (10 passes), kikuyu 50.0% (1.667 passes)." in outcome.out
+    assert "The training audio was dholuo 50.0% (10 passes), kikuyu 50.0% (1.667 passes)." in outcome.out
     record = json.loads(Path("run/run.json").read_bytes())
     assert record["settings"]["language_shares"] == {"dholuo": 1, "kikuyu": 1}
     assert record["result"]["drawn"]["dholuo"] == {"clips": 20, "seconds": 2, "share": 0.5, "passes": 10}

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from kencorpus.models.checkpoints import check_space, delete
+from kencorpus.models.rerun import Command
 from kencorpus.models.settings import Settings
 
 WEIGHTS = 637_997_088 * 4  # of Nemotron 3.5
@@ -17,7 +18,7 @@ def check(tmp_path, monkeypatch):
     def with_free(free, keep=1, steps=10_000):
         monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=int(free)))
         settings = Settings(learning_rate=1e-4, steps=steps, warmup_steps=0, keep_checkpoints=keep)
-        return check_space(tmp_path / "runs/first", settings, WEIGHTS, 2 * WEIGHTS, WEIGHTS)
+        return check_space(tmp_path / "runs/first", settings, WEIGHTS, 2 * WEIGHTS, WEIGHTS, Command("finetune", "out"))
 
     return with_free
 
@@ -37,9 +38,9 @@ def test_nemotron_fits_kaggle_beside_its_download(check):
 def test_a_refusal_names_the_option_that_fits(check):
     finding = check(20e9 - DOWNLOAD, keep=5)
     assert finding.status == "failed"
-    assert "--keep-checkpoints 2, it needs 15.31 GB" in finding.remedy
+    assert "needs only 15.31 GB, run `kencorpus finetune out --keep-checkpoints 2`" in finding.remedy
     assert check(20e9 - DOWNLOAD, keep=2).status == check(20e9 - DOWNLOAD, keep=5, steps=2000).status == "passed"
-    assert check(10e9).remedy == "Free 2.76 GB, or name a folder on another disk with -o."
+    assert check(10e9).remedy == "Free 2.76 GB on that disk, and then run `kencorpus finetune out`."
 
 
 def test_a_resumed_run_counts_what_it_already_holds(check, tmp_path):

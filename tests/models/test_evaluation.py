@@ -25,7 +25,7 @@ def test_the_report_has_the_score_and_what_it_rests_on(cli):
     assert report["real_time_factor"] == pytest.approx(report["elapsed_seconds"] / 0.4)
     assert (report["streamed"], report["first_token_delay"]) == (False, None)
     assert score("data/test.jsonl", "scores/hypotheses.jsonl").wer == 0.5
-    assert "consulted 2 times" in cli("evaluate", "data", "--model", "half", "-o", "scores").out
+    assert "used for evaluation 2 times" in cli("evaluate", "data", "--model", "half", "-o", "scores").out
 
 
 def test_spans_with_no_ids_are_scored_apart():
@@ -74,7 +74,7 @@ def test_looks_go_on_in_another_build_and_the_card_has_them_all(monkeypatch):
     assert looks == [1, 2, 3]
     assert evaluate("first/train.jsonl", "base", "other").report["consultations"] == 1
     card = promote("first-scores", "champions").champion / "README.md"
-    assert "| Times consulted | 3 |" in card.read_text("utf-8")
+    assert "| Evaluations on these recordings | 3 |" in card.read_text("utf-8")
     monkeypatch.setenv("KENCORPUS_HOME", "a-colleagues-home")
     assert evaluate("second", "base", "again").report["consultations"] == 3  # the two that its own log knows, and this
 

@@ -46,8 +46,8 @@ def test_sound_data_passes_and_nothing_is_written(cli):
         ({"offset": 5.0}, "audio", "past the recording's end"),
         ({"offset": -1.0}, "audio", "negative"),
         ({"samples": 0}, "audio", "under 10 ms"),
-        ({"text": " "}, "labels", "no text"),
-        ({"text": None}, "labels", "no text"),
+        ({"text": " "}, "labels", "is empty"),
+        ({"text": None}, "labels", "is empty"),
         ({"text": "moja [cs] two"}, "markers", "[cs]"),
         ({"samples": 40 * 16_000, "duration": 3}, "duration_cap", "40.0 s"),
     ],
@@ -155,8 +155,8 @@ def test_an_impossible_schedule_fails(settings):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"precision": "bf16-true"}, "barely move"),
-        ({"steps": 0}, "steps must be a whole number, above 0"),
+        ({"precision": "bf16-true"}, "barely change"),
+        ({"steps": 0}, "steps must be a whole number above 0"),
         ({"steps": 1.5}, "whole number"),
         ({"learning_rate": float("nan")}, "learning_rate must be a number"),
         ({"workers": -1}, "0 or more"),

@@ -96,9 +96,9 @@ def test_a_failed_trial_step_leaves_the_name_free(monkeypatch):
 def test_an_interrupted_run_resumes_only_as_it_was():
     with pytest.raises(InputError, match="has not finished"):
         evaluate("data", "run", "scores")
-    with pytest.raises(CheckFailed, match=r"steps \(50, now 60\)"):
+    with pytest.raises(CheckFailed, match=r"steps \(was 50, now 60\)"):
         finetune("data", "base", "run", steps=60)
-    with pytest.raises(CheckFailed, match=r"times accumulate \(1, now 2\)"):
+    with pytest.raises(CheckFailed, match=r"times accumulate \(was 1, now 2\)"):
         finetune("data", "base", "run", steps=50, accumulate=2)
     write_manifest(Path("data/train.jsonl"), rows("train", text="tatu"))
     with pytest.raises(CheckFailed, match="the train rows"):
@@ -145,7 +145,7 @@ def test_evaluation_refuses_what_any_stage_trained_on(cli, row, code):
     write_manifest(Path("leaky.jsonl"), [row, *rows("clean")])
     outcome = cli("evaluate", "leaky.jsonl", "--model", "second", "-o", "scores")
     assert (outcome.status, Path("scores").exists()) == (1, False)
-    assert f"{code}: The model was trained, in first," in outcome.err
+    assert f"{code}: Earlier training (first) used" in outcome.err
     report = evaluate("leaky.jsonl", "second", "scores", allow_leak="to see the fit").report
     assert (report["allowed_leak"], report["consultations"]) == ("to see the fit", 1)
 
@@ -170,10 +170,10 @@ def test_the_lineage_knows_a_copy_by_its_sound_and_says_what_it_compared(spoken)
     finetune("data", "base", "first")
     finetune(second_corpus(), "first", "second")
     write_manifest(Path("data/leaky.jsonl"), [spoken, *rows("clean")])
-    with pytest.raises(CheckFailed, match="in first, on the recordings of 1 held-out row: copy"):
+    with pytest.raises(CheckFailed, match=r"\(first\) used the recordings of 1 held-out row: copy"):
         evaluate("data/leaky.jsonl", "second", "scores")
     checks = evaluate("data", "second", "scores").checks
-    assert "4 clips, too short" in checks["lineage_recordings"].message
+    assert "4 clips (too short" in checks["lineage_recordings"].message
     assert "speaker ids. Voices were not compared." in checks["lineage_speakers"].message
 
 

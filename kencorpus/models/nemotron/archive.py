@@ -56,8 +56,8 @@ def parse_context(context: ContextLike) -> Context:
         raise InputError(f"A context is two whole numbers, such as 56,13, not {context}.") from error
     if not (0 <= right < left <= 1000) or left % (right + 1):
         raise InputError(
-            f"The context {left},{right} cannot stream: the first number must be a multiple of the second plus one, "
-            "and at most 1000. Nemotron 3.5 takes 56,0 56,1 56,3 56,6 or 56,13."
+            f"The context {left},{right} cannot stream: the first number must be a multiple of (the second + 1), "
+            "and at most 1000. For Nemotron 3.5, use 56,0 or 56,1 or 56,3 or 56,6 or 56,13."
         )
     return left, right
 
@@ -95,7 +95,7 @@ class Archive:
         prompt = asked or self.config.get("fine_tuned_prompt") or default or DEFAULT_PROMPT
         if prompt not in self.prompts:
             names = sorted(self.prompts, key=lambda name: (name != DEFAULT_PROMPT, name))
-            raise InputError(f"The model has no prompt '{prompt}'. Give --prompt one of {name_some(names, 8)}.")
+            raise InputError(f"The model has no prompt '{prompt}'. Set --prompt to one of {name_some(names, 8)}.")
         return prompt
 
     def text(self, tokens: list[int]) -> str:
@@ -161,7 +161,7 @@ class Archive:
     def _require_streamable(self) -> None:
         target = str(self.config.get("target", "model of unknown class")).rpartition(".")[2]
         if target != _MODEL_CLASS:
-            raise InputError(f"{self.path} holds a {target}. kencorpus needs Nemotron 3.5's class, {_MODEL_CLASS}.")
+            raise InputError(f"{self.path} holds a {target}. Use a model of Nemotron 3.5's class, {_MODEL_CLASS}.")
         for key, (default, allowed) in _STREAMABLE.items():
             if (value := OmegaConf.select(self.config, key, default=default)) not in allowed:
                 raise InputError(

@@ -26,17 +26,16 @@ from kencorpus.models.nemotron.archive import Archive, parse_context
 from kencorpus.models.nemotron.learner import NemotronLearner
 from kencorpus.models.nemotron.recognizer import Recognizer
 from kencorpus.models.nemotron.settings import NemotronSettings
+from kencorpus.models.rerun import Command
 from kencorpus.models.runs import LEFT_OUT_FILE, Run
 from kencorpus.models.settings import Settings
 from kencorpus.models.training_loop import Trainer, Training
-from kencorpus.reports import Finding, Status
+from kencorpus.reports import Finding
 
 _LONGEST_WAIT = timedelta(hours=2)  # for the first device to write a checkpoint to a slow disk
-_TOKENIZER_REMEDIES = {
-    "refuse": "Give --missing-characters drop to leave those rows out, on record, or --missing-characters extend "
-    "to add the characters to the tokenizer and keep the old weights.",
-    "drop": f"Those rows are left out, and listed in the run's {LEFT_OUT_FILE}.",
-    "extend": "The tokenizer is extended, and the old weights are kept.",
+_TOKENIZER_OUTCOMES = {
+    "drop": f"The rows with those characters are not used, and are listed in the run's {LEFT_OUT_FILE}.",
+    "extend": "Those characters are added to the tokenizer, and the old weights are kept.",
 }
 
 NAME = "nemotron"
@@ -61,11 +60,15 @@ class NemotronTraining(Training):
         self._archive = Archive(base)
         super().__init__(data, settings, self._archive.prompt)
 
-    def check_data(self) -> list[Finding]:
-        findings = [self._check_tokenizer(), _check_skip_marks(self.data)]
+    def check_data(self, command: Command) -> list[Finding]:
+        findings = [self._check_tokenizer(command), _check_skip_marks(self.data, command)]
         if (fewest := min(split.rows.height for split in self.data.used)) < self.settings.devices:
-            message = f"A split has {counted(fewest, 'row')} for {counted(self.settings.devices, 'device')}."
-            findings.append(Finding("enough_rows", "failed", 1, message, "Add rows, or use fewer devices."))
+            message = f"Each device needs a row of each split, but one split has only {counted(fewest, 'row')}."
+            if fewest:
+                remedy = f"To use fewer devices, run {command.text(devices=fewest)}."
+            else:  # only `drop` can empty a split
+                remedy = f"To keep the rows that were dropped, run {command.text(missing_characters='extend')}."
+            findings.append(Finding("enough_rows", "failed", 1, message, remedy))
         return findings
 
     def load(self) -> NemotronLearner:
@@ -94,18 +97,21 @@ class NemotronTraining(Training):
                 pool.shutdown(kill_workers=True)  # the others would wait for one that failed
         return None
 
-    def _check_tokenizer(self) -> Finding:
+    def _check_tokenizer(self, command: Command) -> Finding:
         choice = self.settings.missing_characters
         finding = tokenizer_coverage(self.data.rows("text"), self._archive.tokenizer)
         if finding.status != "failed":
             return finding
+        if choice == "refuse":
+            extend, drop = (command.text(missing_characters=choice) for choice in ("extend", "drop"))
+            remedy = f"To add them to the tokenizer, run {extend}. To train without those rows, run {drop}."
+            return replace(finding, remedy=remedy)
         if choice == "drop":
             rows = finding.evidence.group_by("id", "split").agg(detail=pl.col("character").sort().str.join(" "))
             self.data = self.data.without(rows, "missing_characters")
-        elif choice == "extend":
+        else:
             self._archive.extend(finding.evidence["character"].unique().sort().to_list())
-        status: Status = "failed" if choice == "refuse" else "warning"
-        return replace(finding, status=status, remedy=_TOKENIZER_REMEDIES[choice])
+        return replace(finding, status="warning", message=f"{finding.message} {_TOKENIZER_OUTCOMES[choice]}", remedy="")
 
 
 training = NemotronTraining
@@ -121,7 +127,7 @@ def _fit_one_device(rank: int, scratch: str, base: Archive, data: TrainingData, 
     torch.distributed.destroy_process_group()
 
 
-def _check_skip_marks(data: TrainingData) -> Finding:
+def _check_skip_marks(data: TrainingData, command: Command) -> Finding:
     marks = {"_skipme": ("", "false", "0", "0.0"), "validation_status": ("pass",)}
     marked = [
         split.rows.filter(~pl.col(key).is_in(harmless)).select("id", detail=pl.lit(key))
@@ -129,9 +135,11 @@ def _check_skip_marks(data: TrainingData) -> Finding:
         for key, harmless in marks.items()
         if key in split.rows
     ]
-    remedy = "Remove the rows, or the key if they should be used."
+    remedy = f"Remove those rows from the manifest, or remove the key to use them. Then run {command.text()}."
     rows = pl.concat(marked) if marked else pl.DataFrame()
-    return about_rows("skip_marks", rows, "marked for NeMo to skip", remedy, "No row is marked for NeMo to skip.")
+    return about_rows(
+        "skip_marks", rows, "A key tells NeMo to skip the clip", remedy, "No row is marked for NeMo to skip."
+    )
 
 
 def _offline(recognizer: Recognizer) -> Decoder:

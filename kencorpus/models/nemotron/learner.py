@@ -83,6 +83,9 @@ class NemotronLearner:
         return [self._archive.text(tokens) for tokens in self._stepper.offline(clips)[2]]
 
     def score(self, split: Split, texts: list[str]) -> Score:
+        """Under the manifest's policy, as in `evaluate`, so that the base model's capitals are not errors."""
+        if split.is_scorable:
+            return score(split.source, texts)
         return score(split.rows.select("text"), texts, policy="none")
 
     def weights(self) -> dict[str, Any]:

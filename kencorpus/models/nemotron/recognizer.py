@@ -51,7 +51,7 @@ class Recognizer:
         self._stepper = Stepper(restored, threading.Lock(), self.context, archive.prompts[self.prompt])
 
     def at(self, context: ContextLike) -> Self:
-        """The same loaded model at another context."""
+        """A recognizer at another context, which shares this loaded model."""
         other, shared = copy.copy(self), self._stepper
         other.context = self._archive.context(context)
         other._stepper = Stepper(shared.model, shared.lock, other.context, shared.prompt_index)
@@ -67,11 +67,11 @@ class Recognizer:
         return Conditions(self.prompt, self.context, "greedy", streamed=True, details=details)
 
     def stream(self, sample_rate: int = SAMPLE_RATE) -> "Stream":
-        """A new utterance, of mono audio at `sample_rate`."""
+        """Start a stream for one utterance of mono audio at `sample_rate`."""
         return Stream(self, sample_rate)
 
     def transcribe(self, clips: Iterable[Audio], batch_size: int = 8) -> Iterator[Transcript]:
-        """Stream whole 16 kHz clips, `batch_size` at once. A finished clip gives its place to the next one."""
+        """Stream whole 16 kHz clips, `batch_size` at a time. When one clip ends, the next one starts."""
         waiting = (_Clip(index, self._whole(clip)) for index, clip in enumerate(clips))
         active: list[_Clip] = []
         finished: dict[int, Transcript] = {}
@@ -87,7 +87,7 @@ class Recognizer:
                 next_index += 1
 
     def transcribe_offline(self, clips: Iterable[Audio], batch_size: int = 8) -> Iterator[Transcript]:
-        """The same clips in one pass each, with no caches. Memory grows with the square of a clip's length."""
+        """Decode each clip whole, without streaming. Memory grows with the square of a clip's length."""
         waiting = map(_as_samples, clips)
         while batch := list(islice(waiting, _checked(batch_size))):
             yield from (Transcript(self._archive.text(tokens)) for tokens in self._stepper.offline(batch)[2])

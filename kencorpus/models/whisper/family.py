@@ -21,6 +21,7 @@ from kencorpus.models.data import Clip, Split, TrainingData
 from kencorpus.models.data_checks import about_rows
 from kencorpus.models.devices import choose_device, number_type
 from kencorpus.models.interfaces import Decoder, Decoding
+from kencorpus.models.rerun import Command
 from kencorpus.models.settings import Settings
 from kencorpus.models.training_loop import Training
 from kencorpus.models.whisper.recognizer import DECODERS, WINDOW_SECONDS, Pretrained, WhisperDecoder
@@ -73,7 +74,7 @@ PRESETS: Mapping[str, Settings] = {"default": WhisperSettings()}
 
 def decoders(model: Path, asked: Decoding) -> list[Decoder]:
     if asked.contexts or asked.offline:
-        raise InputError("Whisper does not stream, so it always hears whole clips. Leave out --context and --offline.")
+        raise InputError("Whisper does not stream. It decodes whole clips. Leave out --context and --offline.")
     if (name := asked.decoder or "standard") not in DECODERS:
         raise InputError(f"Whisper has no decoder '{name}'. Choose from {', '.join(DECODERS)}.")
     pretrained = Pretrained(model)
@@ -95,14 +96,14 @@ class WhisperTraining(Training):
         learner.score(self.data.validation, [""] * self.data.validation.rows.height)  # a bad policy shows now
         return learner
 
-    def check_data(self) -> list[Finding]:
+    def check_data(self, command: Command) -> list[Finding]:
         limit = self._pretrained.max_text_tokens
         slices = self.data.train.rows.select(pl.col("text").fill_null("")).iter_slices()
         counts = [len(ids) for part in slices for ids in self._pretrained.text_tokens(part["text"].to_list())]
         rows = self.data.train.rows.select("id", tokens=pl.Series(counts)).filter(pl.col("tokens") > limit)
         rows = rows.with_columns(detail=pl.format("{} tokens", "tokens"))
-        fault, passed = f"with a label over Whisper's {limit} tokens", f"No label is over {limit} tokens."
-        remedy = "Check that the label is the clip's own, or build with a lower --max-duration and --segment."
+        fault, passed = f"The label has more than Whisper's {limit} tokens", f"No label has more than {limit} tokens."
+        remedy = f"Correct those labels if they are wrong, or else cut or remove the clips. Then run {command.text()}."
         return [about_rows("label_length", rows, fault, remedy, passed)]
 
 

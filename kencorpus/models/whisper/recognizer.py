@@ -19,6 +19,7 @@ from kencorpus.errors import InputError, name_some
 from kencorpus.ledgers.schema import DEFAULT_PROMPT
 from kencorpus.models.data_checks import about_rows
 from kencorpus.models.interfaces import Conditions, Transcript
+from kencorpus.models.rerun import Command
 from kencorpus.reports import Finding
 
 WINDOW_SECONDS = 30.0
@@ -28,7 +29,7 @@ _TIMESTAMPS_A_SECOND = 50
 
 _CHUNKS = {"chunk_length_s": WINDOW_SECONDS, "stride_length_s": 5.0, "return_timestamps": True}
 _GREEDY = {"num_beams": 1, "no_repeat_ngram_size": 0, "repetition_penalty": 1.0, "temperature": 0.0}
-# A chunk whose tokens compress by more than the threshold is taken for a loop, and sampled at the next temperature.
+# A chunk whose tokens compress by more than the threshold is treated as a loop, and sampled at the next temperature.
 _BEAM = _GREEDY | {"num_beams": 5, "temperature": (0.0, 0.2, 0.4, 0.6, 0.8, 1.0), "compression_ratio_threshold": 2.4}
 _STUDY = _BEAM | {"compression_ratio_threshold": 1.35, "no_repeat_ngram_size": 3, "repetition_penalty": 1.15}
 # Whisper's own configuration bans quotes, colons and brackets, which a label may hold.
@@ -73,7 +74,7 @@ class Pretrained:
         name = prompt.strip("<|>").lower().replace("_", "-").partition("-")[0]
         code: str = TO_LANGUAGE_CODE.get(name, name)
         if f"<|{code}|>" not in self._generation.lang_to_id:
-            raise InputError(f"Whisper has no language '{prompt}'. Give --prompt a near one that it has, such as sw.")
+            raise InputError(f"Whisper has no language '{prompt}'. Set --prompt to a related language, such as sw.")
         return code
 
     def text_tokens(self, texts: Sequence[str]) -> list[list[int]]:
@@ -140,16 +141,18 @@ class WhisperDecoder:
             for result in self._pipeline(sounds, **options):
                 yield Transcript(" ".join(result["text"].split()))
 
-    def check(self, rows: pl.DataFrame) -> list[Finding]:
+    def check(self, rows: pl.DataFrame, command: Command) -> list[Finding]:
         """Whisper spells a word such as `mũndũ` in six tokens, so a ban on repeats forbids ordinary sentences."""
         if not (size := DECODERS[self._name]["no_repeat_ngram_size"]):
             return []
         short = rows.filter(pl.col("duration") <= WINDOW_SECONDS, pl.col("text").is_not_null()).select("id", "text")
         labels = self._pretrained.text_tokens(short["text"].to_list()) if short.height else []
         banned = short.filter(pl.Series([_repeats(tokens, size) for tokens in labels], dtype=pl.Boolean))
-        fault = f"whose label repeats a run of {size} tokens, which this decoder forbids"
-        passed = f"No label of a clip up to {WINDOW_SECONDS:g} s repeats a run of {size} tokens."
-        return [about_rows("banned_repeats", banned, fault, "Leave out --decoder.", passed, "warning")]
+        fault = f"This decoder cannot write the same {size} tokens twice, but the reference has such a repeat"
+        passed = f"No reference of a clip of up to {WINDOW_SECONDS:g} s has the same {size} tokens twice."
+        standard = command.text(decoder=None, output=command.new_folder())
+        remedy = f"To use the standard decoder, which allows repeats, run {standard}."
+        return [about_rows("banned_repeats", banned, fault, remedy, passed, "warning")]
 
 
 def _repeats(tokens: list[int], size: int) -> bool:

@@ -39,7 +39,7 @@ def test_a_kill_at_any_moment_loses_only_the_checkpoint_being_written(tmp_path, 
 def test_a_checkpoint_that_was_not_copied_whole_is_named(tmp_path, size):
     Checkpoints(tmp_path, ".ckpt").save(state_after(1), 1)
     os.truncate(tmp_path / "last.ckpt", size)
-    with pytest.raises(InputError, match=r"last\.ckpt is cut short"):
+    with pytest.raises(InputError, match=r"last\.ckpt is incomplete"):
         Checkpoints(tmp_path, ".ckpt").last()
 
 

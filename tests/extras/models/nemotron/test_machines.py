@@ -27,6 +27,8 @@ from kencorpus.models.nemotron.settings import PRESETS
 from kencorpus.models.nemotron.stepping import Stepper
 from tests.extras.models.disk import before_each_change, bytes_in, estimated_bytes
 from tests.extras.models.nemotron import speech
+from tests.models.parrot import as_dry_run
+from tests.remedies import follow
 
 QUICK = {"steps": 3, "validate_every": 1, "batch_seconds": 2}
 
@@ -70,8 +72,9 @@ def test_a_run_that_cannot_fit_is_refused_with_an_option_that_works(cli, tiny_ne
     outcome = cli(*command, "--json")
     [failed] = [one for one in outcome.json["findings"] if one["status"] == "failed"]
     assert (outcome.status, failed["code"], Path("run").exists()) == (1, "disk_space", False)
-    assert "With --keep-checkpoints 1," in failed["remedy"]
-    assert cli(*command, "--keep-checkpoints", 1, "--dry-run").status == 0
+    follow(as_dry_run(failed["remedy"]), cli, having="--keep-checkpoints 1")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**9))
+    follow(as_dry_run(failed["remedy"]), cli, having="paper --dry-run")
 
 
 @pytest.mark.usefixtures("interrupted")

@@ -40,7 +40,7 @@ def test_the_default_command_finds_batches_that_fit_and_keeps_the_step(cli, tiny
     card.taken.clear()
     outcome = cli("finetune", "data", "--model", tiny_nemo, "-o", "run", "--steps", 2, "--json")
     assert outcome.status == 0
-    assert "fit. They accumulate, so a step keeps its size." in outcome.err
+    assert "fit in memory. Each step adds up several batches" in outcome.err
     batches = outcome.json["attempts"][0]["batches"]
     assert 2 < max(card.taken) <= batches["training"] < 4
     assert 2 < batches["validation"] < 6
@@ -62,7 +62,7 @@ def test_the_batches_that_are_found_leave_a_margin(tiny_nemo, card, on_step, cap
     on_step(lambda _: setattr(card, "train", 3.8))
     run = finetune("data", tiny_nemo, "run", steps=2, batch_seconds=4)
     assert run.record["attempts"][0]["batches"]["training"] == 2
-    assert "Memory is short" not in capsys.readouterr().err
+    assert "Memory ran out" not in capsys.readouterr().err
 
 
 def test_a_single_clip_is_tried_again_once_cached_memory_is_freed(tiny_nemo, card, on_step, monkeypatch):
@@ -80,6 +80,6 @@ def test_a_clip_that_cannot_fit_is_told_the_cap_that_would(tiny_nemo, card):
     with pytest.raises(KencorpusError, match="--max-duration 5 --segment"):
         finetune("data", tiny_nemo, "run")
     card.train = 0.5
-    with pytest.raises(KencorpusError, match="No shorter one fits"):
+    with pytest.raises(KencorpusError, match="A shorter clip does not fit"):
         finetune("data", tiny_nemo, "run")
     assert not Path("run").exists()

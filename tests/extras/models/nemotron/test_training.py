@@ -23,7 +23,8 @@ from kencorpus.models.nemotron.settings import PRESETS
 from kencorpus.models.runs import Run
 from kencorpus.models.training_loop import Trainer
 from tests.extras.models.nemotron import speech
-from tests.models.parrot import read_split
+from tests.models.parrot import as_dry_run, read_split
+from tests.remedies import follow
 
 QUICK = {"steps": 2, "batch_seconds": 2}
 
@@ -198,7 +199,7 @@ def test_a_new_stage_starts_afresh_from_the_earlier_model(tiny_nemo, on_step):
     assert [stage["name"] for stage in stages] == ["first", "second"]
     assert stages[1]["base"]["sha256"] == first.result["model_sha256"]
     assert stages[1]["attempts"][0]["versions"]["nemo_toolkit"] == "3.0.0"
-    with pytest.raises(CheckFailed, match="trained, in first, second, on the speaker ids"):
+    with pytest.raises(CheckFailed, match=r"\(first, second\) used the speaker ids"):
         evaluate("data/train.jsonl", "copy.nemo", "scores")
 
 
@@ -225,11 +226,13 @@ def test_a_loss_that_is_not_finite_stops_the_trial(tiny_nemo, monkeypatch):
     assert not Path("run").exists()
 
 
-def test_missing_characters_stop_the_run_or_leave_on_record(cli, tiny_nemo):
+def test_missing_characters_stop_the_run_unless_added_or_dropped(cli, tiny_nemo):
     edit_rows(lambda index: {"text": "mũndũ"} if index < 2 else {})
     outcome = cli("finetune", "data", "--model", tiny_nemo, "-o", "run")
     assert outcome.status == 1
-    assert all(words in outcome.out for words in ("U+0169", "2 clips", "characters drop", "characters extend"))
+    assert all(words in outcome.out for words in ("U+0169", "2 clips"))
+    for choice in ("extend", "drop"):
+        assert "tokenizer_coverage" in follow(as_dry_run(outcome.out), cli, having=f"characters {choice}").out
     run = finetune("data", tiny_nemo, "run", missing_characters="drop", **QUICK)
     left_out = [json.loads(line) for line in Path("run/left_out.jsonl").read_text("utf-8").splitlines()]
     assert [(row["id"], row["detail"]) for row in left_out] == [(f"train/train-{n}.wav", "d ũ") for n in (0, 1)]
@@ -269,17 +272,29 @@ def test_a_model_learns_the_characters_added_to_it(tiny_nemo):
         ({"validation_status": "fail"}, "skip_marks"),
     ],
 )
-def test_rows_that_should_not_train_are_refused(tiny_nemo, fields, code):
+def test_rows_that_should_not_train_are_refused(cli, tiny_nemo, fields, code):
     edit_rows(lambda index: fields if index == 0 else {})
     report = preflight("data", tiny_nemo)
     assert [finding.code for finding in report.findings if finding.status == "failed"] == [code]
     assert report["model"].status == "not_checked"
+    if code == "skip_marks":
+        edit_rows(lambda _: dict.fromkeys(fields))
+    follow(as_dry_run(report[code].remedy), cli, PROMPT="sw-KE")
 
 
-def test_rows_that_name_several_prompts_need_a_choice(tiny_nemo):
+@pytest.mark.parametrize(("text", "options"), [("moja", {"devices": 10}), ("ũ", {"missing_characters": "drop"})])
+def test_too_few_rows_are_refused(cli, tiny_nemo, text, options):
+    edit_rows(lambda _: {"text": text})
+    finding = preflight("data", tiny_nemo, **options)["enough_rows"]
+    assert finding.status == "failed"
+    follow(as_dry_run(finding.remedy), cli)
+
+
+def test_rows_that_name_several_prompts_need_a_choice(cli, tiny_nemo):
     edit_rows(lambda index: {"lang": ["en-US", "sw-KE"][index % 2]})
-    assert preflight("data", tiny_nemo)["prompt"].status == "failed"
-    assert not preflight("data", tiny_nemo, prompt="sw-KE").failed
+    finding = preflight("data", tiny_nemo)["prompt"]
+    assert finding.status == "failed"
+    follow(as_dry_run(finding.remedy), cli)
 
 
 def repacked(model, change):
@@ -321,6 +336,13 @@ def test_a_gzipped_archive_is_unzipped_once_and_a_cut_one_is_refused(tiny_nemo, 
     Path("cut.nemo").write_bytes(tiny_nemo.read_bytes()[:300_000])
     with pytest.raises(InputError, match="not a complete"):
         preflight("data", "cut.nemo")
+
+
+def test_validation_does_not_count_the_base_models_capitals_as_errors(tiny_nemo, monkeypatch):
+    text = Archive.text
+    monkeypatch.setattr(Archive, "text", lambda archive, tokens: text(archive, tokens).upper())
+    run = finetune("data", tiny_nemo, "run", steps=1, batch_seconds=2)
+    assert run.result["base_wer"] == evaluate("data/validation.jsonl", tiny_nemo, "scores").score.wer < 0.9
 
 
 def test_metrics_go_online_only_on_request(tiny_nemo, on_step):

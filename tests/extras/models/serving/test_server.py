@@ -186,7 +186,7 @@ def test_the_link_names_an_address_that_a_browser_can_open():
     assert urls == ["http://127.0.0.1:80/", "http://[::1]:80/", "http://gpu-box:80/"]
 
 
-def test_the_page_of_the_manual_runs(cli, champion, certificate, interrupted, tmp_path, monkeypatch):
+def test_the_guide_and_the_reference_run(cli, champion, certificate, interrupted, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("no_proxy", "*")
     for file in certificate:
@@ -197,4 +197,5 @@ def test_the_page_of_the_manual_runs(cli, champion, certificate, interrupted, tm
         "champions/kalenjin": champion.line.as_posix(),
         "192.168.1.20": "127.0.0.1",
     }
-    assert run_page("docs/reference/serving.md", cli, local) == 5
+    assert run_page("docs/guides/serve-a-model.md", cli, local) == 3
+    assert run_page("docs/reference/serving.md", cli, local) == 2

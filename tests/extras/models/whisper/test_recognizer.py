@@ -9,7 +9,6 @@ import soundfile
 import torch
 from transformers import GenerationMixin
 
-import kencorpus
 from kencorpus.audio import SAMPLE_RATE, load
 from kencorpus.errors import CheckFailed, InputError
 from kencorpus.models import evaluate, finetune, transcribe
@@ -18,6 +17,7 @@ from kencorpus.models.records import locate, model_sha256
 from kencorpus.models.whisper import family, recognizer
 from tests.doc_examples import run_page
 from tests.models import parrot
+from tests.remedies import follow
 
 STORY = (
     "Good morning and welcome to the news",
@@ -115,13 +115,14 @@ def test_a_fallback_for_one_clip_leaves_its_neighbours_alone(miniature, monkeypa
     assert [first == second for first, second in zip(searched, mixed, strict=True)] == [True, False, True]
 
 
-def test_labels_that_the_decoder_forbids_are_named(data, miniature):
+def test_labels_that_the_decoder_forbids_are_named(cli, data, miniature):
     rows = [{"id": "twice", "text": "mũndũ na mũndũ"}, {"id": "once", "text": "mũndũ"}]
     manifest = parrot.write_manifest(data / "kikuyu.jsonl", rows)
     study = evaluate(manifest, miniature, "a", decoder="study")
     [warning] = [one for one in study.checks.findings if one.status == "warning"]
     assert (warning.code, warning.evidence["id"].to_list()) == ("banned_repeats", ["twice"])
-    assert "banned_repeats" not in json.dumps(evaluate(manifest, miniature, "b").report)
+    follow(warning, cli)
+    assert "banned_repeats" not in Path("a-2/report.json").read_text("utf-8")
 
 
 @pytest.mark.parametrize("label", ["mũndũ na mũndũ", 'a: "b" (c)', "ĩĩ ĩĩ ĩĩ"])
@@ -171,7 +172,7 @@ def test_a_run_keeps_its_lineage_as_a_champion_and_as_a_base(cli, data, miniatur
     assert [clip.pred_text for clip in heard] == [json.loads(line)["pred_text"] for line in hypotheses]
     second = finetune(data, "champions/swahili", "second", steps=1, batch_size=1)
     assert [stage["name"] for stage in second.record["lineage"]] == ["first"]
-    with pytest.raises(CheckFailed, match="trained, in first, second"):
+    with pytest.raises(CheckFailed, match=r"Earlier training \(first, second\)"):
         evaluate(data / "train.jsonl", "second", "leaky")
 
 
@@ -209,14 +210,12 @@ def test_options_that_whisper_lacks_are_refused(data, miniature, option):
         evaluate(data, miniature, "scores", **option)
 
 
-def test_the_page_runs(cli, data, miniature):
+def test_the_guide_and_the_reference_run(cli, data, miniature):
     rows = ["file_name,text,speaker,split"]
     rows += [f"{path.name},moja {index},{path.stem},{path.stem[:-1]}" for index, path in enumerate(data.glob("*.wav"))]
     source = shutil.copytree(data, Path("Kalenjin"), ignore=shutil.ignore_patterns("*.jsonl"))
     (source / "metadata.csv").write_text("\n".join(rows))
     shutil.copy(data / "test0.wav", "interview.wav")
-    kencorpus.build(source, "plain", language="kalenjin")
-    evaluate("plain/validation.jsonl", miniature, "scores/nemotron", decoder="greedy")
-    assert (
-        run_page("docs/reference/whisper.md", cli, {"openai/whisper-large-v3-turbo": miniature, " --segment": ""}) == 8
-    )
+    small = {"openai/whisper-large-v3-turbo": miniature, " --segment": ""}
+    assert run_page("docs/guides/fine-tune-whisper.md", cli, small) == 5
+    assert run_page("docs/reference/whisper.md", cli, {"scores/nemotron": "scores/study"}) == 2

@@ -17,6 +17,7 @@ from kencorpus.models.whisper.recognizer import Pretrained
 from tests.extras.models.disk import before_each_change, bytes_in, estimated_bytes
 from tests.models import parrot
 from tests.models.parrot import read_split
+from tests.remedies import follow
 
 BRIEF = {"steps": 4, "batch_size": 2, "validate_every": 2, "learning_rate": 1e-2, "device": "cpu"}
 
@@ -88,9 +89,12 @@ def test_the_preflight_names_long_clips_and_labels(cli, data, miniature):
     failed = {one["code"]: one for one in outcome.json["findings"] if one["status"] == "failed"}
     assert outcome.status == 1 and not Path("run").exists()
     assert failed.keys() == {"duration_cap", "label_length"}
-    assert failed["duration_cap"]["message"] == "1 row over 30 s: lengthy (31.0 s)."
-    assert failed["duration_cap"]["remedy"] == "Build with --max-duration 30 --segment to cut them."
-    assert failed["label_length"]["message"].endswith("14 tokens: wordy (15 tokens).")
+    assert failed["duration_cap"]["message"] == "The clip is longer than 30 s in 1 row: lengthy (31.0 s)."
+    assert "--max-duration 30 --segment`" in failed["duration_cap"]["remedy"]
+    assert "keep them whole" not in failed["duration_cap"]["remedy"]
+    assert failed["label_length"]["message"].endswith("14 tokens in 1 row: wordy (15 tokens).")
+    parrot.write_manifest(data / "train.jsonl", rows[:1])
+    follow(parrot.as_dry_run(failed["label_length"]["remedy"]), cli)
 
 
 @pytest.mark.parametrize(
@@ -165,7 +169,7 @@ def test_a_run_resumes_in_other_batches_of_the_same_step_from_a_checkpoint_of_0_
     state = torch.load("run/checkpoints/last.pt")
     state["adapter"] = state.pop("weights")
     torch.save(state, "run/checkpoints/last.pt")
-    with pytest.raises(CheckFailed, match=r"batch_size times accumulate \(2, now 1\)"):
+    with pytest.raises(CheckFailed, match=r"batch_size times accumulate \(was 2, now 1\)"):
         finetune(data, miniature, "run", **BRIEF | {"batch_size": 1})
     run = finetune(data, miniature, "run", **BRIEF | {"batch_size": 1, "accumulate": 2})
     assert (len(met), met[4:]) == (6, met[2:4])
