@@ -93,11 +93,11 @@ def score(
         first = result if isinstance(result, kc.Score) else result.first
         given = {"--policy": policy, "--reference-column": reference_column and [reference_column]}
         given |= {"--hypothesis-column": hypothesis_column, "--missing": None if missing == "error" else [missing]}
-        fill = partial(_filled, files=[references, hypotheses, second], options=given, first=first)
+        fill = partial(filled_remedy, files=[references, hypotheses, second], options=given, first=first)
         show(result.for_terminal(not brief, fill), *(["", f"Wrote {html}"] if html else []))
 
 
-def _filled(remedy: str, files: list[Path | None], options: dict[str, Any], first: "kc.Score") -> str:
+def filled_remedy(remedy: str, files: list[Path | None], options: dict[str, Any], first: "kc.Score") -> str:
     """A remedy with the files and options of this run. An option that the remedy sets itself is not repeated."""
     from kencorpus.audits.commands import runs
     from kencorpus.audits.commands.syntax import quoted, quoted_path

@@ -64,7 +64,7 @@ def test_the_lineage_still_finds_a_leak(cli):
 @pytest.mark.parametrize("release_number", ["0.1.0"])
 def test_a_lineage_with_no_fingerprints_says_so():
     message = evaluate("plain", "run", "again").checks["lineage_recordings"].message
-    assert "only an exact copy would show" in message
+    assert "only an exact copy would be found" in message
     assert "by their sound" not in message
 
 
