@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,6 +17,7 @@ from kencorpus import models
 from kencorpus.base.engine import ending_as_on_ctrl_c
 from kencorpus.base.outputs import check_output
 from kencorpus.cli.common import JsonFlag, library_options, show, show_json, show_result
+from kencorpus.cli.score import filled_remedy
 from kencorpus.errors import CheckFailed, InputError, counted
 
 if TYPE_CHECKING:
@@ -153,7 +155,7 @@ def evaluate(
     """Decode a manifest with a model, and score it. Nemotron streams; Whisper decodes 30 s chunks."""
     options = library_options(locals(), "output", "context")
     result = models.evaluate(out=output, contexts=context or (), **options)
-    show_json(result.report) if as_json else _show_evaluation(result)
+    show_json(result.report) if as_json else _show_evaluation(result, manifest, policy)
 
 
 def transcribe(
@@ -304,11 +306,14 @@ def _run_summary(run: "kc.Run", folder: Path) -> str:
     return f"{summary}.\nThe model is saved as {folder / result['model']}."
 
 
-def _show_evaluation(result: "kc.Evaluation") -> None:
+def _show_evaluation(result: "kc.Evaluation", manifest: Path, policy: str | None) -> None:
+    from kencorpus.models.records import HYPOTHESES_FILE
     from kencorpus.reports.terminal import frame_table
 
     report = result.report
-    show(result.page.for_terminal(details=False), "", frame_table(result.passes, "Decoding"), "", result.checks)
+    files = [manifest / report["manifest"] if manifest.is_dir() else manifest, result.folder / HYPOTHESES_FILE]
+    fill = partial(filled_remedy, files=files, options={"--policy": policy and [policy]}, first=result.score)
+    show(result.page.for_terminal(False, fill), "", frame_table(result.passes, "Decoding"), "", result.checks)
     looks = counted(report["consultations"], "time")
     show(f"These recordings have now been used for evaluation {looks}. The report is in {result.folder}.")
 

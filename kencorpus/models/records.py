@@ -68,7 +68,7 @@ def versions(libraries: Iterable[str]) -> dict[str, str]:
 
 
 def locate(model: PathLike) -> Path:
-    """The model's own file or folder, given that, a run, a champion, a line of champions or a hub name."""
+    """The model's own file or folder, given that, a run, a champion, a series of champions or a hub name."""
     path = Path(model).expanduser()
     if not path.exists():
         if _HUB_NAME.fullmatch(str(model)) and path.suffix != ".nemo" and not path.parent.is_dir():

@@ -196,6 +196,14 @@ def test_evaluation_works_once_the_audio_is_back(cli):
     assert json.loads(Path("scores/report.json").read_text())["context"] == [56, 3]
 
 
+@pytest.mark.parametrize("references", ["my data", "my data/test.jsonl"])
+def test_the_warnings_of_a_score_name_the_evaluated_files(cli, references):
+    shutil.copytree("data", "my data")
+    outcome = cli("evaluate", references, "--model", "base", "-o", "my scores", "--policy", "kikuyu")
+    assert "REF" not in outcome.out
+    assert "Policy kikuyu/" in follow(outcome.out, cli, having="kencorpus score 'my data/test.jsonl'").out
+
+
 @pytest.mark.parametrize("name", ["validation.jsonl", "test.jsonl"])
 def test_a_score_on_validation_leads_to_the_test_set_and_the_champion_names_no_path(cli, workshop, name):
     finetune("data", "base", "run")
