@@ -24,7 +24,6 @@ from kencorpus.curation.carrying import (
     carried_over,
     check_discards,
     next_history,
-    returned_rows,
     what_is_kept,
     with_all_carried,
     with_carried_voice_check,
@@ -40,6 +39,7 @@ from kencorpus.curation.labels import audio_repairs
 from kencorpus.curation.notices import current_notices
 from kencorpus.curation.own_rules import DropRows, Measurer, SetColumns
 from kencorpus.curation.refusals import refusal
+from kencorpus.curation.returned_rows import RETURNED_ROWS, returned_rows
 from kencorpus.curation.rules import with_foreseen_losses
 from kencorpus.curation.runner import run
 from kencorpus.curation.segments.pieces import Segment
@@ -75,8 +75,9 @@ from kencorpus.sources.reader import Sources, each_source, read_sources
 
 
 class Corpus(State):
-    """Made by `scan` or `open`. `table` has the rows still in the corpus, and `ledger` accounts for all the others.
+    """A table of clips, made by `scan` or `open`. It never changes: each method returns a new Corpus.
 
+    `table` has the rows that are still in the corpus. `ledger` records what happened to every row.
     If a later call changes rows' splits or texts, the earlier calls that depended on them are repeated.
     """
 
@@ -97,24 +98,24 @@ class Corpus(State):
 
     @property
     def policy(self) -> Policy | None:
-        """The policy that labelled it, if one labelled all its languages."""
+        """The policy that made the labels. It is None before `normalize`, or if the languages have different ones."""
         return self.policies.only if self.policies else None
 
     @property
     def stage(self) -> Stage:
-        """How an audit judges the text."""
+        """What `text` holds: "raw" transcripts, the "final" labels of a manifest, or text "labelled" by a policy."""
         if self.policies:
             return "labelled"
         return "final" if self.is_manifest else "raw"
 
     def normalize(self, policy: PolicySpec | Policies | None = None) -> "Corpus":
-        """Label every row from its raw text, and drop those whose text or audio is invalid.
+        """Make each row's label from its transcript, and drop the rows whose text or audio is invalid.
 
-        Rows that an earlier policy rejected are judged again.
+        Rows that an earlier policy rejected are checked again.
 
         Args:
-            policy: A policy, its name or its file, or a mapping of them by language. A language for which
-                none is named has its standard one, or on export the one of the build that it replaces.
+            policy: A policy, its name or its file, or a mapping of them by language. A language with no policy
+                here gets its standard policy. If `export` replaces a build, it gets that build's policy instead.
         """
         return run(self, Normalize(policy=policy))
 
@@ -126,7 +127,7 @@ class Corpus(State):
         return run(self, *[DropRows.of(self, reason, rule) for reason, rule in rules.items()])
 
     def with_columns(self, *columns: pl.Expr | pl.Series | pl.DataFrame | str, **named: Any) -> "Corpus":
-        """Add columns of your own, for rules, strata and slices. A build keeps them in `clips.parquet`.
+        """Add your own columns, for rules, stratifying and scores. A build keeps them in `clips.parquet`.
 
         `speaker`, `dialect`, `gender`, `type` and `domain` may be set too. Each change is then in the ledger.
 
@@ -137,7 +138,7 @@ class Corpus(State):
         return run(self, *SetColumns.of(self, columns, named))
 
     def measure(self, **functions: Measurer) -> "Corpus":
-        """Add columns computed from each clip's audio, on all cores. Pieces that are cut later get their parent's.
+        """Add columns computed from each clip's audio, on all cores. A later piece gets its clip's value.
 
         Args:
             functions: By the new column's name. Each takes 16 kHz samples between -1 and 1, and returns one value.
@@ -153,7 +154,7 @@ class Corpus(State):
         return ClipReader(self.clips, self.workspace)
 
     def listen(self, which: Which = None, *, limit: int = 8) -> Playlist:
-        """A few clips for a notebook to show, each with a player, its waveform, its texts and its ledger entries.
+        """Show a few clips in a notebook, each with a player, its waveform, its texts and its ledger entries.
 
         Args:
             which: An id or several, a finding or its evidence, or a Polars expression over all rows, which have
@@ -170,19 +171,19 @@ class Corpus(State):
         speaker_overlap: SpeakerOverlap | None = None,
         repair: bool | None = None,
     ) -> "Corpus":
-        """Apply the rules that `export` applies, to see their effect first. Later steps keep to the ones given.
+        """Apply the rules that `export` applies, to see their effect first. Later steps use the values given here.
 
         Args:
-            max_duration: The cap in seconds, at first 39.99. `math.inf` lifts it.
-            cap_test: Cap the test splits too, which at first stay whole.
-            speaker_overlap: For a speaker in two splits: "refuse" (at first), "drop" or "allow".
-            repair: Rescue base64 audio and bad WAV headers, as is done at first.
+            max_duration: The duration cap in seconds. The default is 39.99. Use `math.inf` for no cap.
+            cap_test: Apply the cap to the test splits too. By default, they keep their long clips.
+            speaker_overlap: What to do if a speaker is in two splits: "refuse" (the default), "drop" or "allow".
+            repair: Repair base64 audio and bad WAV headers. This is on by default.
         """
         rules = {"max_duration": max_duration, "cap_test": cap_test, "speaker_overlap": speaker_overlap}
         return run(self, Curate().updated(**rules, repair=repair))
 
     def apply_reviews(self, *files: PathLike) -> "Corpus":
-        """Replay reviewers' decisions. A correction is labelled like any other text, and can bring its row back."""
+        """Apply reviewers' decisions. A correction goes through the policy, and can bring a dropped row back."""
         return run(self, ApplyReviews(files=[user_path(file).absolute() for file in files]))
 
     def resplit(
@@ -197,17 +198,17 @@ class Corpus(State):
         speaker_overlap: SpeakerOverlap | None = None,
         voice_model: PathLike | None = None,
     ) -> "Corpus":
-        """New splits that share no speaker, drawn within each language. Rows that an earlier build placed stay there.
+        """Make new splits that share no speaker, within each language. Rows of an earlier build keep their splits.
 
         In a language with no speaker ids, the clips are grouped by voice, and the column `voice` names each group.
 
         Args:
             shares: Each split's share of the hours. The default is 80%, 10% and 10%.
             stratify: Columns whose mix each split should keep. The default is the dialect.
-            disjoint_prompts: Share no sentence either, at a cost in rows.
-            seed: Decides who is held out.
+            disjoint_prompts: Also drop rows so that the splits share no sentence.
+            seed: The random seed that decides who is held out.
             splits_from: A build whose speakers keep their splits, so that only new ones are assigned.
-            redraw: Forget where earlier builds put their rows, including a build that `export` then replaces.
+            redraw: Forget the splits of earlier builds, including a build that `export` then replaces.
             speaker_overlap: As for `curate`. With "allow", clips that have no speaker ids are assigned one by one.
             voice_model: As for `kc.build`.
         """
@@ -238,11 +239,11 @@ class Corpus(State):
         speaker_overlap: SpeakerOverlap | None = None,
         repair: bool | None = None,
     ) -> "Corpus":
-        """Cut over-long training and validation clips into pieces under the cap.
+        """Cut the training and validation clips that are over the duration cap into shorter pieces.
 
         Args:
-            aligner: An earlier build, for the aligner that it learned, or a CTC model's name or folder.
-                The default is learned from the short clips in train, if there are enough.
+            aligner: An earlier build that learned an aligner, or a CTC model's name or folder.
+                By default, an aligner is learned from the short clips in train, if there are enough.
             ctm: A file or folder of word timings, in place of a model.
             max_duration, cap_test, speaker_overlap, repair: As for `curate`.
         """
@@ -254,7 +255,7 @@ class Corpus(State):
 
         Args:
             aligner: As for `segment`.
-            drop: Drop the plainly wrong from train and validation, as `build --check-labels` does.
+            drop: Drop plainly wrong labels from train and validation, as `build --check-labels` does.
         """
         return run(self, CheckLabels.parse({"aligner": aligner, "drop": drop}))
 
@@ -263,11 +264,12 @@ class Corpus(State):
     ) -> "Corpus":
         """Find speakers in different splits who sound alike, and ids that hold more than one voice.
 
-        The findings are `voice_overlap` and `mixed_voices`, and `listen` plays their pairs. New splits, drawn before
-        or after this call, keep speakers who sound alike together.
+        The findings are `voice_overlap` and `mixed_voices`, and `listen` plays their pairs. `resplit`, called before
+        or after this, keeps speakers who sound alike in one split.
 
         Args:
-            drop: Drop the less held-out speaker or clip, as `build --check-voices` does. If false, only flag them.
+            drop: Of two speakers who sound alike, drop the one nearer to train, as `build --check-voices` does.
+                If false, only flag them.
             different_speakers, voice_model: As for `kc.build`.
         """
         groups = BuildOptions().updated(different_speakers=different_speakers).different_speakers
@@ -276,16 +278,16 @@ class Corpus(State):
         return with_voice_check(corpus, CheckVoices.parse({"drop": drop}))
 
     def cap_speakers(self, minutes: float, *, seed: int = 0) -> "Corpus":
-        """Keep at most so many minutes of each speaker in train, chosen at random. Other splits are untouched."""
+        """Keep at most this many minutes of each speaker in train, chosen at random. Other splits are untouched."""
         return run(self, CapSpeakers.parse({"minutes": minutes, "seed": seed}))
 
     def sample(self, hours: float, *, stratify: Stratify = None, seed: int = 0) -> "Corpus":
         """Keep a sample of the training rows that `export` would keep. Other splits are untouched.
 
         Args:
-            hours: Its size. With one seed, a smaller sample lies inside a larger one.
-            stratify: Columns whose mix it should keep. The default is the dialect.
-            seed: Decides which rows are drawn.
+            hours: The size of the sample. With one seed, a smaller sample lies inside a larger one.
+            stratify: Columns whose mix the sample should keep. The default is the dialect.
+            seed: The random seed that decides which rows are kept.
         """
         draw = Draw().updated(hours=hours, stratify=stratify, seed=seed)
         return run(self, Sample.parse(draw.model_dump(include={"hours", "stratify", "seed"})))
@@ -296,7 +298,7 @@ class Corpus(State):
         Args:
             tokenizer: A SentencePiece model or `.nemo` archive that must be able to write the labels.
             by: Further columns to show the balance by.
-            max_duration: The cap whose cost is shown. The default is the corpus's own.
+            max_duration: Report what this duration cap would drop. The default is the corpus's own cap.
         """
         model = None if tokenizer is None else load_tokenizer(tokenizer)
         report = run_audit(with_foreseen_losses(self._subject(by, max_duration)), current_notices(self), model)
@@ -324,7 +326,7 @@ class Corpus(State):
         speaker_overlap: SpeakerOverlap | None = None,
         repair: bool | None = None,
     ) -> Draft:
-        """Everything that `export` would write, still in memory. The parameters are those of `curate`."""
+        """Prepare in memory everything that `export` would write. The parameters are those of `curate`."""
         corpus = self._with_rules(max_duration, cap_test, speaker_overlap, repair)
         return with_rules(corpus if corpus.policies else corpus.normalize())._draft()
 
@@ -335,14 +337,18 @@ class Corpus(State):
         gate = leak_gate(outcomes.filter(outcome="kept"), self.recognition)
         if gate.status == "failed":
             notices.append(gate)
+        failed = [each for each in notices if each.status == "failed" and each.code in (gate.code, RETURNED_ROWS)]
         objection = (
             refusal(self.ledger, self.decisions, self.rules, self.history.has_splits)
-            or (f"Refused: {gate.message} {gate.remedy}" if gate.status == "failed" else None)
+            or "\n".join(f"Refused: {finding.message} {finding.remedy}" for finding in failed)
             or frozen_test_refusal(outcomes, self.recognition)
         )
         history = next_history(self, freeze_test)
         if freeze_test and not (objection or history.is_frozen):
-            objection = "Refused: there is no test set to freeze. Add --resplit to make one."
+            objection = (
+                "Refused: there is no test set to freeze. "
+                "To make one and freeze it, run `kencorpus build SOURCE -o OUT --resplit --freeze-test`."
+            )
         return Draft(
             ledger=self.ledger,
             decisions=self.decisions,
@@ -379,7 +385,7 @@ class Corpus(State):
 
         Args:
             out: A new folder, or an earlier build to replace, whose history then applies.
-            format, audio_format, prompt, keep, seed: As for `kc.build`. An opened build's own are the default.
+            format, audio_format, prompt, keep, seed: As for `kc.build`. An opened build keeps its own values.
             redraw, discard, freeze_test: As for `kc.build`.
             max_duration, cap_test, speaker_overlap, repair: As for `curate`.
         """
@@ -448,7 +454,7 @@ def open_workspace(cache: PathLike | None, workers: int | None, scheduler: Any) 
 
 
 def concat(*corpora: Corpus) -> Corpus:
-    """One corpus from several, with their ledgers. Leak rules then apply across them, as does the strictest cap.
+    """Join several corpora and their ledgers. The leak rules and the lowest duration cap then apply to all rows.
 
     Each language keeps the policy that labelled it. Two policies for one language are refused.
     """

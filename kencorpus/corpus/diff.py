@@ -25,9 +25,10 @@ _LONGEST_VALUE = 80
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Difference:
-    """`rows` has a row for each change: `id`, `change`, `split`, `reason`, `duration`, `before` and `after`.
+    """What changed between two builds.
 
-    A clip that was both relabelled and moved has two. `settings` maps each that differs to its old and new value.
+    `rows` has a row for each change: `id`, `change`, `split`, `reason`, `duration`, `before` and `after`. A clip that
+    was both relabelled and moved has two rows. `settings` has the old and new value of each setting that differs.
     """
 
     rows: pl.DataFrame
@@ -40,7 +41,7 @@ class Difference:
 
     @property
     def comparable(self) -> bool:
-        """Whether scores on the two test sets can be set side by side."""
+        """Whether scores on the two test sets can be compared."""
         return not self.obstacles
 
     def summary(self) -> pl.DataFrame:
@@ -80,7 +81,7 @@ class Difference:
 
 
 def diff(old: PathLike, new: PathLike) -> Difference:
-    """Compare two builds. A clip is the same clip if it has the same sound, under its id or another.
+    """Compare two builds. Clips are matched by their audio samples, so a renamed clip counts as unchanged.
 
     Args:
         old: The folder of the earlier build.
@@ -104,7 +105,7 @@ def diff(old: PathLike, new: PathLike) -> Difference:
 def _complete_build(out: PathLike) -> StoredBuild:
     build = StoredBuild.read(out)
     if not build.is_complete:
-        raise InputError(f"The build in {out} was refused, so it has no rows to compare. Name one that finished.")
+        raise InputError(f"The build in {out} was refused, so it has no rows to compare. Name a finished build.")
     return build
 
 
@@ -132,8 +133,8 @@ def _pairs(before: pl.DataFrame, after: pl.DataFrame) -> pl.DataFrame:
 
 def _unmatched(rows: pl.DataFrame, others: pl.DataFrame, change: str) -> pl.DataFrame:
     """The kept `rows` that the other build lacks, each with what that build did with it."""
-    fates = others.select("id", there="outcome", why="reason")
-    rows = rows.filter(outcome="kept").join(fates, on="id", how="left")
+    outcomes = others.select("id", there="outcome", why="reason")
+    rows = rows.filter(outcome="kept").join(outcomes, on="id", how="left")
     is_piece = pl.col("parent_id").is_in(others["id"].implode())
     reason = (
         pl.when(pl.col("there").eq_missing("segmented") | (is_piece & pl.col("why").is_null()))

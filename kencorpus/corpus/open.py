@@ -1,4 +1,4 @@
-"""Gives a finished build back as a Corpus."""
+"""Opens a finished build as a Corpus."""
 
 import hashlib
 from dataclasses import asdict
@@ -13,11 +13,12 @@ from kencorpus.base.files import PathLike, fingerprint, read_bytes, user_path, w
 from kencorpus.corpus.corpus import Corpus
 from kencorpus.corpus.recipes.lookups import looked_up_policy
 from kencorpus.corpus.recipes.recipe import load_recipe
-from kencorpus.curation.carrying import CARRIED_OVER, RETURNED_ROWS
+from kencorpus.curation.carrying import CARRIED_OVER
 from kencorpus.curation.history.places import MOVED_SPLITS
 from kencorpus.curation.history.recognition import Recognition
 from kencorpus.curation.label_check import CheckLabels
 from kencorpus.curation.own_rules import DropRows
+from kencorpus.curation.returned_rows import RETURNED_ROWS
 from kencorpus.curation.splits.sampling import CapSpeakers, Sample
 from kencorpus.curation.splits.splitting import Resplit, SeparatePrompts
 from kencorpus.curation.state import Step
@@ -33,7 +34,7 @@ from kencorpus.scanner import Workspace
 
 
 def open(out: PathLike, *, workers: int | None = None, scheduler: Any = None) -> Corpus:
-    """A build as a Corpus, with its dropped rows, ledger, findings, policies, settings and history.
+    """Open a build as a Corpus, with its dropped rows, ledger, findings, policies, settings and history.
 
     Its rows are those of the build's ledger. Edits made by hand to its manifests are applied when it is exported.
     No audio is read, except for a build of 0.1.0, whose clips were never compared by their sound.
@@ -88,7 +89,7 @@ def _as_opened(step: Step, clips: pl.DataFrame) -> Step:
 
 
 def _copy_of_recipe(build: StoredBuild) -> tuple[Path, dict[str, str]]:
-    """A temporary folder that outlasts an export over the build, and the SHA-256 of each file that is in it."""
+    """A temporary copy, because an export may replace the build. Also gives the SHA-256 of each file."""
     paths = [build.folder / RECIPE_FILE, *sorted((build.folder / RECIPE_FOLDER).rglob("*"))]
     files = {path.relative_to(build.folder).as_posix(): read_bytes(path) for path in paths if path.is_file()}
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
@@ -114,7 +115,7 @@ def _steps(build: StoredBuild, recipe: Path, digests: dict[str, str]) -> list[St
 
 
 def _steps_in(settings: BuildSettings) -> list[Step]:
-    """The steps that can be repeated without a recipe. Cutting cannot, since its timings are not on record."""
+    """The steps that can be repeated without a recipe. Cutting cannot, since its timings were not stored."""
     steps: list[Step] = []
     if settings.resplit:
         steps.append(Resplit.of(settings.resplit))

@@ -15,7 +15,7 @@ from kencorpus.corpus.corpus import Corpus, open_workspace
 from kencorpus.corpus.open import open as open_build
 from kencorpus.corpus.recipes.bundle import with_recipe
 from kencorpus.curation.aligners import AlignerStep
-from kencorpus.curation.history.record import id_digests, speaker_digests
+from kencorpus.curation.history.record import id_digests, known_speakers, speaker_digests
 from kencorpus.curation.history.withdrawal import NAME_IT_SOUNDS_LIKE, with_withdrawal
 from kencorpus.curation.runner import run
 from kencorpus.curation.state import Step, unapplied_opinions, with_history
@@ -32,7 +32,7 @@ from kencorpus.scanner.erasure import learned_from
 Names = str | Sequence[str] | None
 
 _OUT_OF_REACH = (
-    "the source, which still has their audio and transcripts",
+    "the source, which may still have their audio and transcripts",
     "other builds, and copies or uploads of this one",
     "review pages and review files, and hypotheses and scores",
     "models that were trained on these clips, and files that lm-text wrote",
@@ -47,7 +47,7 @@ class Withdrawal(Printable):
 
     out: Path
     clips: pl.DataFrame
-    aligners: list[str]  # files that had learned from the clips, and were erased too
+    aligners: list[str]  # aligner files that were learned from the clips, and were erased too
     out_of_reach: list[str]  # where their data may still be
     dry_run: bool
 
@@ -61,14 +61,21 @@ class Withdrawal(Printable):
         size = f"{counted(self.clips.height, 'clip')} ({format_duration(self.clips.select(total_seconds()).item())})"
         lines = [f"{erased} {size} from {self.out}: {name_some(self.clips['id'], 10)}."]
         if self.clips.is_empty():
-            lines = [f"{self.out} has no such clips now."]
+            lines = [f"{self.out} now has none of the clips that you named."]
         if self.aligners:
-            lines.append(f"{erased} {name_some(self.aligners)}, which learned from them. A later build learns again.")
+            lines.append(f"{erased} {name_some(self.aligners)}, an aligner that was learned from these clips.")
         if held_out := self.clips.filter(pl.col("split") != TRAIN)["split"].unique().sort().to_list():
-            lines.append(f"Scores on {' and '.join(held_out)} from before and after this cannot be compared.")
+            lines.append(
+                f"Scores on {' and '.join(held_out)} from before and after this withdrawal cannot be compared."
+            )
         if not self.dry_run:
-            lines.append("The history keeps only digests of them, which keep them out of every later build.")
-        lines += ["This cannot reach:", *(f"  - {place}" for place in self.out_of_reach)]
+            lines.append(
+                "Later builds drop these clips. To recognize them, the history keeps only hashes and fingerprints."
+            )
+        lines += [
+            "This command cannot erase their data from these places:",
+            *(f"  - {place}" for place in self.out_of_reach),
+        ]
         return Group(*map(plain, lines))
 
 
@@ -77,12 +84,13 @@ def withdraw(
 ) -> Withdrawal:
     """Erase a person's audio, transcripts and derived data from a build, its exports, its recipe and its cache.
 
-    Copies of their audio under other ids go too. The source is not needed. After a kill, make the same call again.
+    Copies of their audio under other ids are erased too. The source is not needed, and is not changed.
+    If the call is interrupted, make the same call again.
 
     Args:
         out: The folder of a build, from any release.
         speaker: The id of a speaker who withdraws, or several. Where there are no ids, a value of `voice`.
-        clip: The id of a clip to withdraw, or several. A piece stands for the whole clip that it was cut from.
+        clip: The id of a clip to withdraw, or several. For a piece, the whole clip that it was cut from is erased.
         dry_run: Only show what would be erased.
         cache: A shared cache to erase them from as well.
     """
@@ -90,7 +98,7 @@ def withdraw(
         pl.Series([names] if isinstance(names, str) else names, dtype=pl.String) for names in (speaker, clip)
     )
     if speakers.is_empty() and clips.is_empty():
-        raise InputError("Name who withdraws with --speaker ID, or single clips with --clip ID.")
+        raise InputError("Name the person to withdraw with --speaker ID, or single clips with --clip ID.")
     if dry_run:
         return _withdrawn(out, speakers, clips, dry_run, cache)[0]
     workspace = open_workspace(cache, None, None)
@@ -114,7 +122,7 @@ def _withdrawn(
     opened = open_build(out)
     if unapplied_opinions(opened).height:
         opened = run(opened, ApplyReviews())  # edits made by hand
-    # Where there are no ids, a group of voices stands for its clips.
+    # Where there are no ids, the name of a voice means all of its clips.
     grouped = opened.clips.filter(pl.col("speaker").is_null(), pl.col("voice_group").is_in(speakers.implode()))
     speakers = speakers.filter(~speakers.is_in(grouped["voice_group"].implode()))
     clips = pl.concat([clips, grouped["id"]])
@@ -151,8 +159,7 @@ def _named_rows(corpus: Corpus, speakers: pl.Series, clips: pl.Series) -> pl.Dat
     known = pl.concat([rows["_speaker"], history.recordings["speaker"], history.speakers["speaker"]]).drop_nulls()
     wanted = speaker_digests(speakers)
     if len(unknown := speakers.filter(~wanted.is_in(known.implode()).fill_null(False))):
-        some = name_some(rows["speaker"].drop_nulls().unique().sort()) or "no speaker ids"
-        raise InputError(f"This corpus has never had the speaker {unknown[0]!r}. It has {some}.")
+        raise InputError(f"This corpus has never had the speaker {unknown[0]!r}. {known_speakers(rows['speaker'])}")
     was_here = id_digests(clips).is_in(history.recordings["id"].implode())
     is_here = clips.is_in(rows["id"].implode())
     ids = [
@@ -174,7 +181,7 @@ def _former_ids(corpus: Corpus, rows: pl.DataFrame) -> pl.Series:
 
 
 def _what_sounds_like(gone: pl.DataFrame, opened: Corpus) -> list[str]:
-    """The other speakers and clips that the last voice check matched with them. No later check can tell."""
+    """The other speakers and clips that the last voice check matched with them. A later check cannot find them."""
     others = opened.clips.filter(pl.col("parent_id").is_null()).join(gone, "id", "anti")
     other_names = set(others.select(SPEAKER_OR_VOICE).to_series())
     names = set(gone.select(SPEAKER_OR_VOICE).to_series()) - other_names - {None}
@@ -184,7 +191,7 @@ def _what_sounds_like(gone: pl.DataFrame, opened: Corpus) -> list[str]:
     matched = opened.decisions.frame.filter(NAME_IT_SOUNDS_LIKE.is_in(list(names)))
     clips = others.remove(SPEAKER_OR_VOICE.is_in(speakers)).join(matched, "id", "semi")["id"].sort().to_list()
     return [
-        f"the {noun} {name_some(alike, 20)}, which sound like them. Withdraw any that is the same person"
+        f"the {noun} {name_some(alike, 20)}, which sound like them. If one of these is the same person, withdraw it too"
         for noun, alike in (("speakers", speakers), ("clips", clips))
         if alike
     ]

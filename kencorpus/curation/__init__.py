@@ -1,1 +1,1 @@
-"""The rules that decide which rows stay, and where. Each is a plain function from a clip table to decisions."""
+"""The steps of a build, which decide which rows are kept and in which split, and the runner that applies them."""

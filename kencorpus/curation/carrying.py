@@ -28,7 +28,6 @@ from kencorpus.reports import Finding
 from kencorpus.voices.model import NoVoiceModel, find_model
 
 CARRIED_OVER = "carried_over"
-RETURNED_ROWS = "returned_rows"
 # What `discard` can name, other than one rule or column.
 DISCARDS = (
     "reviews",
@@ -47,7 +46,7 @@ def check_discards(discard: Collection[str], history: History, steps: Sequence[S
     rules = [*(rule.name for rule in history.rules), *(name for step in steps for _, name in rule_names(step))]
     known = dict.fromkeys([*DISCARDS, *rules])
     if unknown := [name for name in discard if name not in known]:
-        raise InputError(f"There is nothing called {unknown[0]!r} to discard. Name one of: {', '.join(known)}.")
+        raise InputError(f"There is nothing called {unknown[0]!r} to discard. Choose one of: {', '.join(known)}.")
 
 
 def is_discarded(step: Step, discard: Collection[str]) -> bool:
@@ -63,7 +62,7 @@ def names_rule(discard: Collection[str], kind: str, name: str) -> bool:
 
 
 def what_is_kept(history: History, steps: Sequence[Step], discard: Collection[str]) -> History:
-    """The history less what is discarded, and less the rules that these steps state again under the same name."""
+    """The history without what is discarded, and without the rules that these steps define again."""
     stated = {name for step in steps if not step.is_opened for name in rule_names(step)}
     rules = [rule for rule in history.rules if (rule.kind, rule.name) not in stated]
     rules = [rule for rule in rules if not names_rule(discard, rule.kind, rule.name)]
@@ -71,7 +70,10 @@ def what_is_kept(history: History, steps: Sequence[Step], discard: Collection[st
     lost = {rule.name for rule in history.rules if rule.kind == "set"} - columns - set(TRAITS)
     for rule in rules:
         if needed := sorted(lost.intersection(sql_columns(rule.sql))):
-            raise InputError(f"{rule.name} reads the column {needed[0]}. Keep that, or add --discard {rule.name} too.")
+            raise InputError(
+                f"The column {needed[0]} cannot be discarded, because {rule.name} reads it. "
+                f"Keep the column, or add --discard {rule.name} too."
+            )
     is_unwanted = pl.lit("reviews" in discard) | (pl.col("file").str.ends_with(HAND_EDIT) & ("edits" in discard))
     return replace(
         history,
@@ -85,13 +87,13 @@ def what_is_kept(history: History, steps: Sequence[Step], discard: Collection[st
 
 
 def without_discarded(state: AnyState, discard: Collection[str]) -> AnyState:
-    """Undoes what an opened build did, where that is discarded. What the user has asked for since then stays."""
+    """Undoes the discarded steps of an opened build. Steps that the user added after opening it stay."""
     state = without_steps(state, lambda step: step.is_opened and is_discarded(step, discard))
     return run(state, ApplyReviews()) if state.opinions.height and {"reviews", "edits"} & set(discard) else state
 
 
 def with_all_carried(state: AnyState) -> AnyState:
-    """The corpus as it would be had its steps known its history, and the policies of the build that it `replaces`."""
+    """Applies the history, and the policies of the build that the corpus `replaces`, as if they had come first."""
     if unapplied_opinions(state).height:
         state = run(state, ApplyReviews())
     labelling = [step for step in state.steps if isinstance(step, Normalize)]
@@ -146,7 +148,7 @@ def with_carried_check(state: AnyState) -> AnyState:
 
 
 def with_carried_voice_check(state: AnyState) -> AnyState:
-    """Voices are checked if an earlier build checked them, and after a draw that met clips with no speaker id."""
+    """Voices are checked if an earlier build checked them, and after new splits of clips with no speaker id."""
     checks = [(step, parts) for step, parts in with_parts(state.steps) if isinstance(step, CheckVoices)]
     draws = [step for step in state.steps if isinstance(step, Resplit)]
     is_asked = any(step.drop for step, _ in checks)
@@ -166,7 +168,7 @@ def with_carried_voice_check(state: AnyState) -> AnyState:
 
 
 def with_voice_check(state: AnyState, step: CheckVoices) -> AnyState:
-    """It replaces any earlier one, and takes the place that it has in a build."""
+    """The step replaces any earlier voice check, and runs at the same point as it does in `build`."""
     later = (CheckLabels, Segment, SeparatePrompts, CapSpeakers, Sample) if step.drop else ()
     return run(without_steps(state, lambda each: each.compares_voices), step, before=later)
 
@@ -197,7 +199,7 @@ def next_history(state: State, freezes: bool) -> History:
 
 
 def carried_over(state: State, earlier: History) -> list[Finding]:
-    """Tells what applied to this build without being named, and which `earlier` rules were replaced."""
+    """Reports what this build took over from the history, and which `earlier` rules were replaced."""
     own = [step for step in state.steps if step.is_carried or step.is_opened]
     named = {review.path.name for review in read_reviews(state.review_files)}
     files = state.opinions.filter(~pl.col("file").is_in(list(named)), pl.col("decision") != "")["file"]
@@ -211,7 +213,7 @@ def carried_over(state: State, earlier: History) -> list[Finding]:
         parts.append("the voice check")
     if state.history.is_frozen:
         parts.append("the frozen test set")
-    sentences = [f"Carried over from earlier builds: {'; '.join(parts)}. --discard stops that."] if parts else []
+    sentences = [f"Carried over from earlier builds: {'; '.join(parts)}."] if parts else []
     now = {(rule.kind, rule.name, rule.where) for rule in definitions_of(state.steps)}
     stated = {key[:2] for key in now}
     if replaced := [
@@ -221,23 +223,6 @@ def carried_over(state: State, earlier: History) -> list[Finding]:
     ]:
         sentences.append(f"Replaced by a new definition: {name_some(dict.fromkeys(rule.name for rule in replaced))}.")
     return [Finding(CARRIED_OVER, "passed", len(parts), " ".join(sentences))] if sentences else []
-
-
-def returned_rows(state: State) -> list[Finding]:
-    """A rule on ids or speakers stops matching when they change, and then lets its rows back in."""
-    if not (state.replaces and state.replaces.has_ledger and state.settings.drop):
-        return []
-    carried = {rule.name for rule in state.history.rules if rule.kind == "drop"}
-    before = state.replaces.ledger.outcomes.filter(pl.col("reason").is_in(carried), outcome="dropped")
-    links = state.recognition.links.filter("same").join(before, left_on="recording", right_on="audio_hash")
-    kept = state.table.filter(pl.col("parent_id").is_null())
-    rows = kept.select("id", hash="audio_hash").join(links.select("hash", rule="reason"), on="hash").drop("hash")
-    if rows.is_empty():
-        return []
-    rows = rows.unique().sort("id")
-    message = f"{counted(rows.height, 'clip')} that your rules dropped before are kept now: "
-    remedy = "If ids or speakers have changed, give the rule again for the new ones. A review follows the audio."
-    return [Finding(RETURNED_ROWS, "warning", rows.height, f"{message}{name_some(rows['id'])}.", remedy, rows)]
 
 
 def _uncovered_rules(state: State, kind: str) -> list[OwnStep]:
@@ -260,7 +245,7 @@ def _uncovered_rules(state: State, kind: str) -> list[OwnStep]:
 
 
 def _rules_of(state: State) -> tuple[StoredRule, ...]:
-    """SQL is stored as it is. Python is stored as its results, with those that it had for rows now absent."""
+    """SQL is stored as text. Python is stored as its results, including earlier results for rows that are absent."""
     defined = definitions_of(state.steps)
     python_columns = {rule.name for rule in defined if rule.kind == "set" and not rule.sql}
     present = state.clips.select(SOURCE_HASH).to_series().drop_nulls().implode()

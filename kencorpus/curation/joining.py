@@ -124,15 +124,15 @@ def _with_policy_language(part: AnyState) -> AnyState:
 
 
 def _joined_policies(several: Sequence[Policies]) -> Policies:
-    """Each language's policy, of which a build can have only one."""
+    """The policy of each language. A build can have only one for a language."""
     found: dict[str, Policy] = {}
     for policies in several:
         for language, policy in policies.by_language.items():
             if (first := found.setdefault(language, policy)) != policy:
                 rows = "rows of no stated language" if language == UNKNOWN_LANGUAGE else language
                 raise InputError(
-                    f"The corpora label {rows} by different policies, {first.name} and {policy.name}, and a language "
-                    "has one policy in a build. Before joining them, call normalize on each with the one you want, "
-                    "or scan each with its own language."
+                    f"The corpora use different policies for {rows}: {first.name} and {policy.name}. A build can have "
+                    "only one policy for a language. Before you join them, call `normalize` on each with the same "
+                    "policy. If they are in different languages, pass `language` to each `kc.scan`."
                 )
     return Policies(dict(sorted(found.items())))

@@ -1,4 +1,4 @@
-"""Labels, and rows whose text or audio cannot supervise a model."""
+"""Makes labels, and drops the rows whose text or audio cannot be used for training."""
 
 from dataclasses import dataclass
 
@@ -59,7 +59,7 @@ def label(clips: pl.DataFrame, labels: pl.DataFrame) -> tuple[list[pl.Series], l
 
 
 def audio_repairs(clips: pl.DataFrame) -> pl.DataFrame:
-    """What was mended in each clip's audio, and flags where its end is in doubt."""
+    """What was repaired in each clip's audio, and flags where its end is in doubt."""
     noted = clips.select("id", reason="audio_repairs").filter(pl.col("reason").list.len() > 0).explode("reason")
     doubt = pl.col("reason").replace_strict(FLAGS, default=None, return_dtype=pl.String)
     repairs = decide(noted.filter(doubt.is_null()), "repair", pl.col("reason"))
@@ -75,12 +75,12 @@ def sound_flags(clips: pl.DataFrame) -> list[pl.DataFrame]:
 
 
 def audio_faults(clips: pl.DataFrame, repair: bool) -> list[pl.DataFrame]:
-    """Rows with no usable audio. Without `repair`, audio that needs one is as good as undecodable."""
+    """Rows with no usable audio. Without `repair`, audio that needs a repair counts as undecodable."""
     faulty = clips.filter(pl.col("audio_fault").is_not_null())
     drops = decide(faulty, "drop", pl.col("audio_fault"), detail=pl.col("audio_note"))
     noted = audio_repairs(clips)
     if repair:
         return [noted, drops]
     repaired = noted.filter(action="repair").unique("id", keep="first", maintain_order=True)
-    needs = pl.format("it needs the repair {}, and repairs are off", "reason")
+    needs = pl.format("it needs the repair {}, and repairs are switched off", "reason")
     return [noted.filter(action="flag"), drops, decide(repaired, "drop", "decode_error", detail=needs)]

@@ -1,4 +1,4 @@
-"""Keeps what the steps found true of the rows that remain, after later steps have dropped some."""
+"""Updates the findings of earlier steps, after later steps have dropped some of their rows."""
 
 from dataclasses import replace
 
@@ -35,7 +35,7 @@ def _is_of_the_check(notice: Finding) -> bool:
 
 
 def _without(notice: Finding, removed: pl.DataFrame) -> Finding | None:
-    """A warning about clips that the user has since dropped. It goes once all of them have."""
+    """The warning without the clips that the user has since dropped. It is None if all of them were dropped."""
     if notice.status != "warning" or notice.evidence.schema.get("id") != pl.String:
         return notice
     rest = notice.evidence.join(removed, on="id", how="anti", maintain_order="left")
@@ -44,7 +44,7 @@ def _without(notice: Finding, removed: pl.DataFrame) -> Finding | None:
     if rest.is_empty():
         return None
     count = rest["id"].n_unique()
-    message = f"{notice.message} After your own rules, that leaves {counted(count, 'clip')}."
+    message = f"{notice.message} Your own rules drop some of them, which leaves {counted(count, 'clip')}."
     return replace(notice, count=count, message=message, evidence=rest)
 
 
@@ -67,6 +67,6 @@ def _label_findings(notices: list[Finding], state: State) -> list[Finding]:
         findings.append(label_fit.shifted_labels(evidence(label_fit.SHIFTED)))
     if any(notice.code == label_fit.WORDS for notice in notices):
         made = state.decisions.frame
-        unheard = findings[0].evidence.join(made.filter(reason=KEPT), on="id", how="anti")
-        findings.append(label_fit.suspect_words(read_suspect_words(made), unheard))
+        unreviewed = findings[0].evidence.join(made.filter(reason=KEPT), on="id", how="anti")
+        findings.append(label_fit.suspect_words(read_suspect_words(made), unreviewed))
     return findings

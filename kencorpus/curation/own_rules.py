@@ -36,7 +36,7 @@ _PLAIN_SQL_STRING = re.compile(r"(?<![\w&])'[\w .,?!-]*'")
 
 
 class OwnStep(Step):
-    """A rule or column in `sql`, or else in Python. While that Python is at hand, `compute` gives its results again."""
+    """A rule or column in `sql`, or else in Python. While the Python code is in memory, `compute` can run it again."""
 
     is_repeatable = True
 
@@ -81,15 +81,16 @@ class OwnStep(Step):
         if unseen.height:
             name = self.definitions[0].name
             raise InputError(
-                f"The {noun} {name} ran Python code, so its results are on record only for the original rows, splits "
-                f"and pieces. It has none for {counted(unseen.height, 'row')}: {name_some(unseen['id'])}.\n"
-                f"Give it again in SQL, which applies to any row: {option} '{name}=EXPRESSION', or a string in "
-                f"Python. Or run the Python code on this corpus, or give it up with --discard {name}."
+                f"The {noun} {name} ran Python code, so its results are stored only for the original rows, splits "
+                f"and pieces. It has no result for {counted(unseen.height, 'row')}: {name_some(unseen['id'])}.\n"
+                f"Write the {noun} in SQL, which applies to any row: add {option} '{name}=EXPRESSION', or pass a "
+                "string in Python. You can also run the Python code again on this corpus. "
+                f"To stop using the {noun}, add --discard {name}."
             )
 
 
 class DropRows(OwnStep):
-    """`rows` says whether Python code has `chosen` each clip. If that code read the split, it says so by `_split`."""
+    """`rows` says whether Python code has `chosen` each clip. If that code read the split, there is also `_split`."""
 
     name = "drop_rows"
 
@@ -130,7 +131,7 @@ class DropRows(OwnStep):
 
     def resolved(self, state: State) -> Self:
         if self.rows is None and not self.sql:
-            raise InputError("A rule needs `sql`, or the `rows` that Python code chose.")
+            raise InputError("A rule needs either `sql`, or `rows` with the stored results of Python code.")
         is_unmoved = state.decisions.frame.filter(action="move").is_empty()
         inherits = self.is_carried or self.holds_for_pieces
         rows = None if self.rows is None else self._current(self.rows, state, uncut(state.clips), inherits)
@@ -142,7 +143,7 @@ class DropRows(OwnStep):
         return step
 
     def before_a_new_draw(self, state: State) -> Self:
-        """A rule that reads nothing but the split chooses among the source's splits, and keeps to those rows."""
+        """A rule that reads only the split refers to the source's splits, so it goes on dropping the same rows."""
         if {*self.inputs, *sql_columns(self.sql)} != {"split"}:
             return self
         rows = results_of_rule(state.clips, state.decisions.frame, self.rule).results
@@ -175,7 +176,8 @@ class DropRows(OwnStep):
         if emptied := rows.filter("chosen")["split"].sort().to_list():
             raise InputError(
                 f"Rows have moved to other splits, so the rule {self.reason} would now drop all of {emptied[0]}. "
-                "To choose rows by the source's splits, read `source_split`. Else give the rule after `resplit`."
+                "To choose rows by the source's splits, use the column `source_split` in the rule. "
+                "To choose them by the new splits, add the rule after `resplit`."
             )
 
 
@@ -251,7 +253,9 @@ class SetColumns(OwnStep):
     def check(self, rows: pl.DataFrame) -> None:
         super().check(rows)
         if self.values is None and not (self.column and self.sql):
-            raise InputError("A column needs its `column` and `sql`, or the `values` that Python code gave.")
+            raise InputError(
+                "A column needs either `column` and `sql`, or `values` with the stored results of Python code."
+            )
         _check_names(self.names)
 
     def resolved(self, state: State) -> Self:
@@ -313,13 +317,13 @@ def parse_sql(text: str) -> pl.Expr:
     code = text if re.search(r'["\\$`]|--|/\*', text) else _PLAIN_SQL_STRING.sub("''", text)
     if _STARTS_A_QUERY.search(code) or _READS_A_FILE.search(text):
         raise InputError(
-            f"{text!r} has a query in it. A rule is one expression over a row's columns, and reads no file."
+            f"{text!r} contains a query. Write one expression that uses only the columns of a row and reads no file."
         )
     try:
         return pl.sql_expr(text)
     except pl.exceptions.PolarsError as error:
         raise InputError(
-            f"{text!r} is not an SQL expression that Polars reads: {str(error).splitlines()[0]}"
+            f"{text!r} is not an SQL expression that Polars can read: {str(error).splitlines()[0]}"
         ) from error
 
 
@@ -348,7 +352,7 @@ def _as_seen(state: State, is_labelled: bool) -> tuple[pl.DataFrame, pl.DataFram
 def _chosen_rows(
     clips: pl.DataFrame, table: pl.DataFrame, reason: str, condition: pl.Expr, by_split: bool
 ) -> pl.DataFrame:
-    """A rule that reads the split is also asked about each row in every other split, for a later draw."""
+    """A rule that reads the split is also evaluated for each row in every other split, in case the row moves."""
     rows = uncut(clips).select("id", **KEYS, _split="split")
     is_chosen = pl.col("id").is_in(_matching(clips, table, reason, condition).implode())
     actual = rows.with_columns(chosen=is_chosen)
@@ -371,7 +375,7 @@ def _matching(clips: pl.DataFrame, table: pl.DataFrame, reason: str, condition: 
     except (pl.exceptions.PolarsError, TypeError) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(
-            f"The rule {reason} must be a true-or-false expression over the corpus's columns: {cause}"
+            f"The rule {reason} must be a true-or-false expression that uses the columns of the corpus: {cause}"
         ) from error
     # A cut, a correction or a higher cap can bring a dropped row back. A condition may fit only the kept rows.
     with suppress(pl.exceptions.PolarsError):
@@ -398,13 +402,13 @@ def evaluate(clips: pl.DataFrame, table: pl.DataFrame, given: Sequence[Any], nam
 
 
 def _with_pieces(part: pl.DataFrame, clips: pl.DataFrame) -> pl.DataFrame:
-    """What is said of a clip that was cut holds for its pieces, unless they are named too."""
+    """Pieces get the value of the clip that they were cut from, unless they have their own."""
     pieces = clips.select("id", _parent="parent_id").join(part, on="id", how="anti")
     return pl.concat([part, pieces.join(part, left_on="_parent", right_on="id").select(part.columns)])
 
 
 def _with_renamed_speakers(values: pl.DataFrame, clips: pl.DataFrame, table: pl.DataFrame) -> pl.DataFrame:
-    """A speaker whose rows in `table` all get one id has it in their other rows too, which may yet come back."""
+    """If all of a speaker's kept rows get one new id, their dropped rows get it too, as those may come back."""
     old = pl.col("_old")
     new = pl.col("speaker")
     rows = values.with_columns(new.cast(pl.String), _old=clips["speaker"])
@@ -426,7 +430,7 @@ def measure(
     values, faults = run_job(CallFunction(partial(_call_each, list(functions.values())), "Measuring"), rows, workspace)
     if lost := [clip for clip in table["id"] if clip in faults]:
         cause = faults[lost[0]].note
-        raise InputError(f"The audio of {counted(len(lost), 'clip')} cannot be read, as {lost[0]}: {cause}.")
+        raise InputError(f"The audio of {counted(len(lost), 'clip')} cannot be read. The first is {lost[0]}: {cause}.")
     by_id = dict(zip(rows["id"], values, strict=True))
     results = [by_id.get(clip) or [None] * len(functions) for clip in clips["id"]]
     columns = [pl.Series(name, [row[place] for row in results], strict=False) for place, name in enumerate(functions)]
@@ -470,13 +474,14 @@ def _with_edits(decisions: Decisions, edits: Sequence[pl.DataFrame]) -> Decision
 def _check_names(names: Sequence[str]) -> None:
     if taken := [name for name in names if name in _TAKEN or name.startswith("_")]:
         raise InputError(
-            f"The column {name_some(taken)} is kencorpus's own, and of those only {', '.join(TRAITS)} can be set. "
-            "Give yours another name. Texts change through a policy or a review file, and splits through resplit."
+            f"The column {name_some(taken)} is kencorpus's own, so give your column another name. "
+            f"The only built-in columns that you can set are: {', '.join(TRAITS)}. "
+            "To change texts, use a policy or a review file. To change splits, use `resplit`."
         )
 
 
 def _as_column(value: Any) -> pl.Expr | pl.Series:
-    """As Polars reads it, but for a list, which here gives a value to each row."""
+    """As in Polars, except that a list gives one value to each row."""
     if isinstance(value, pl.Expr | pl.Series):
         return value
     if isinstance(value, list | np.ndarray):
@@ -486,7 +491,7 @@ def _as_column(value: Any) -> pl.Expr | pl.Series:
 
 def _evaluated(column: Any, clips: pl.DataFrame, table: pl.DataFrame) -> pl.DataFrame:
     if isinstance(column, pl.Series) and len(column) != table.height:
-        raise InputError(f"{column.name} has {len(column):,} values, and the corpus's table {table.height:,} rows.")
+        raise InputError(f"{column.name} has {len(column):,} values, but the corpus has {table.height:,} rows.")
     try:
         values = table.select("id", column)
     except (pl.exceptions.PolarsError, TypeError) as error:
@@ -505,7 +510,7 @@ def _joined(frame: pl.DataFrame, clips: pl.DataFrame) -> pl.DataFrame:
         raise InputError("A table of columns needs an `id` column that names each clip at most once.")
     frame = frame.with_columns(pl.col("id").cast(pl.String))
     if unknown := frame.join(clips, on="id", how="anti")["id"].to_list():
-        raise InputError(f"No clip has the id {name_some(map(str, unknown))}. Take ids from the corpus's table.")
+        raise InputError(f"No clip has the id {name_some(map(str, unknown))}. Use the ids in `corpus.table`.")
     return frame
 
 

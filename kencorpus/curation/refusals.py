@@ -1,28 +1,41 @@
-"""When a curated corpus must not become manifests, and what to tell the user then."""
+"""Decides when a build is refused, and writes the message for the user."""
 
 import polars as pl
 
 from kencorpus.audits.leakage import speaker_overlap
-from kencorpus.audits.remedies import NEW_SPLITS_COST, for_long_clips, for_shared_speakers
+from kencorpus.audits.remedies import (
+    BUILD,
+    NEW_SPLITS_COST,
+    build_with,
+    for_long_clips,
+    for_shared_speakers,
+    new_splits,
+)
 from kencorpus.curation.rules import contenders, survivors
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers import Decisions, Ledger
-from kencorpus.ledgers.decisions import Rank, meaning, rank_of
+from kencorpus.ledgers.decisions import OWN_RULE_SUFFIX, REASONS, Rank, meaning, rank_of
 from kencorpus.ledgers.schema import TRAIN
 from kencorpus.ledgers.settings import Rules
 from kencorpus.reports.findings import tally
 from kencorpus.sources.inference.structure import short_clips_refusal
 
 STRAY_SHARE = 0.01
+_NEW_TEST_SET = f"This {NEW_SPLITS_COST}."
+
+# What the user can do, for each reason that can drop all of train.
 _WAYS_TO_TRAIN = {
-    "speaker_overlap": f"--resplit in place of --speaker-overlap drop makes new splits, which {NEW_SPLITS_COST}.",
+    "speaker_overlap": new_splits("give each speaker one split"),
     "voice_overlap": (
-        "--resplit draws splits that share no voice, and needs --redraw over an earlier build. "
-        "--different-speakers says that two ids are different people."
+        f"{new_splits('make splits that share no voice')} "
+        "If two ids that sound alike are different people, name them with --different-speakers."
     ),
-    "text_overlap": "Without --disjoint-prompts they stay, and scores then hold only for known sentences.",
-    "held_out_before": "--redraw forgets what earlier builds held out, and gives up their test set.",
-    "no_split": "Give those rows a split in the source, or make new splits with --resplit.",
+    "text_overlap": (
+        f"To keep these rows, build without --disjoint-prompts: {BUILD}. "
+        "Scores then apply only to sentences that the model was trained on."
+    ),
+    "held_out_before": f"To forget what earlier builds held out, run {build_with('--redraw')}. {_NEW_TEST_SET}",
+    "no_split": f"Give those rows a split in the source, or make new splits with {build_with('--resplit')}.",
     "too_long": for_long_clips([TRAIN], is_segmented=False),
 }
 
@@ -52,16 +65,16 @@ def shared_speaker_refusal(
     ways = for_shared_speakers(rows)
     if has_history:
         ways["--resplit --redraw"] = ways.pop("--resplit")
-    ways |= {"--speaker-overlap allow": "keeps the leak, on record, and the scores too good"}
+    ways |= {"--speaker-overlap allow": "keeps the leak and reports it. Scores will be too good"}
     opening = (
-        f"Refused: {counted(len(speakers), 'speaker')} in more than one split ({name_some(speakers, 6)}), "
-        "so scores would be too good. The ways out:"
+        f"Refused: the corpus has {counted(len(speakers), 'speaker')} in more than one split "
+        f"({name_some(speakers, 6)}), so scores would be too good. Run one of these commands:"
     )
-    return "\n".join([opening, *(f"  {option:<24} {effect}" for option, effect in ways.items())])
+    return "\n".join([opening, *(f"  {build_with(option)} {effect}." for option, effect in ways.items())])
 
 
 def _untrained_language(ledger: Ledger, decisions: Decisions) -> str | None:
-    """A few stray rows are no language of the corpus, and what the user left out is no loss."""
+    """Ignores a language with only a few stray rows, and the rows that the user chose to drop."""
     rows = ledger.outcomes.drop_nulls("language")
     is_kept = pl.col("outcome") == "kept"
     is_trained = (is_kept & (pl.col("split") == TRAIN)).any()
@@ -86,11 +99,15 @@ def _no_training_rows(ledger: Ledger, rows: pl.DataFrame, language: str | None =
         return None
     where = f" in {language}" if language else ""
     lines = [f"Refused: no training row{where} would be left, though the source has some."]
-    lines += [f"  {counted(count, 'row')} {reason}: {meaning(reason)}" for reason, count in tally(lost["reason"])]
+    lines += [
+        f"  {counted(count, 'row')} dropped as {reason}: {meaning(reason)}" for reason, count in tally(lost["reason"])
+    ]
     lines += [way for reason, way in _WAYS_TO_TRAIN.items() if reason in lost["reason"]]
-    if moved.height:
+    if rules := [reason.removesuffix(OWN_RULE_SUFFIX) for reason, _ in tally(lost["reason"]) if reason not in REASONS]:
+        lines.append(f"To keep some training rows, change the condition of your rule {name_some(rules)}.")
+    elif moved.height:
         lines.append(f"  {counted(moved.height, 'row')} moved to held-out splits")
-        lines.append("If an earlier build held their speakers out, --redraw deals afresh, and gives up its test set.")
+        lines.append(f"To forget what earlier builds held out, run {build_with('--redraw')}. {_NEW_TEST_SET}")
     if language:
         return "\n".join([*lines, f"To build without {language}, name each of the other languages with --language."])
     return "\n".join([*lines, "To build a test set alone, name only its files as the source."])
@@ -98,8 +115,10 @@ def _no_training_rows(ledger: Ledger, rows: pl.DataFrame, language: str | None =
 
 def _nothing_kept(ledger: Ledger) -> str:
     causes = _drop_causes(ledger).head(5).iter_rows()
-    lines = [f"  {counted(rows, 'row')} {reason}: {cause or meaning(reason)}" for reason, rows, cause in causes]
-    return "\n".join([f"No row was kept, of {ledger.rows['seen']:,}:", *lines])
+    lines = [
+        f"  {counted(rows, 'row')} dropped as {reason}: {cause or meaning(reason)}" for reason, rows, cause in causes
+    ]
+    return "\n".join([f"No row was kept. The source has {counted(ledger.rows['seen'], 'row')}:", *lines])
 
 
 def _drop_causes(ledger: Ledger) -> pl.DataFrame:
@@ -113,6 +132,6 @@ def _drop_causes(ledger: Ledger) -> pl.DataFrame:
         .otherwise(pl.lit(""))
     )
     causes = drops.group_by("reason", kind.alias("kind"), maintain_order=True).agg(pl.len(), pl.col("detail").first())
-    example = pl.when(pl.col("len") > 1, pl.col("kind") != pl.col("detail")).then("for one, " + pl.col("detail"))
+    example = pl.when(pl.col("len") > 1, pl.col("kind") != pl.col("detail")).then("for example, " + pl.col("detail"))
     ordered = causes.sort("len", descending=True, maintain_order=True)
     return ordered.select("reason", rows="len", cause=example.otherwise("detail"))

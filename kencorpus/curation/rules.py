@@ -32,7 +32,7 @@ def copies(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
 
 
 def conflicts(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
-    """Of one recording's different labels, one is wrong. None trains until a reviewer or a label check has decided.
+    """Drops a recording with two different labels from train, until a reviewer or a label check has chosen one.
 
     `clips` are the valid rows, with those dropped as copies. A recording that is held out is only flagged.
     """
@@ -40,7 +40,7 @@ def conflicts(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
     is_copy = pl.col("id").is_in(decisions.drops().filter(step="copies")["id"].implode())
     rows = rows.with_columns(_words=_WORDS).sort(is_copy, maintain_order=True)
     best = {name: pl.col(name).first().over("_recording") for name in ("id", "split", "_words", "_trust")}
-    # Two labels that reviewers both vouched for contradict each other as much as two that nobody heard.
+    # Two labels that reviewers both accepted conflict just as much as two that nobody reviewed.
     contradicts = (pl.col("_words") != best["_words"]) & (pl.col("_trust") >= best["_trust"])
     rival = pl.col("id").filter(pl.col("_contradicts")).first().over("_recording")
     rows = rows.with_columns(_contradicts=contradicts).with_columns(
@@ -62,11 +62,11 @@ def _best_first(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
     rows = rows.filter(pl.col("_recording").is_duplicated(), pl.col("_recording").is_not_null())
     rows = rows.filter(_WHOLE.n_unique().over("_recording") > 1)
     made = decisions.frame
-    heard = pl.concat([made.filter(reason="review_kept"), made.filter(reason="review", action="edit")])
-    is_heard, is_doubted = (
-        pl.col("id").is_in(some["id"].implode()) for some in (heard, made.filter(reason="label_mismatch"))
+    reviewed = pl.concat([made.filter(reason="review_kept"), made.filter(reason="review", action="edit")])
+    is_reviewed, is_doubted = (
+        pl.col("id").is_in(some["id"].implode()) for some in (reviewed, made.filter(reason="label_mismatch"))
     )
-    rows = rows.with_columns(_trust=pl.when(is_heard).then(1).when(is_doubted).then(-1).otherwise(0))
+    rows = rows.with_columns(_trust=pl.when(is_reviewed).then(1).when(is_doubted).then(-1).otherwise(0))
     rank, split, is_misfiled = preferred_first()
     return rows.sort(rank, split, -pl.col("_trust"), is_misfiled, maintain_order=True)
 
@@ -88,8 +88,8 @@ def _without_a_split(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
     """A row whose split is blank may be a test speaker's, unless its speaker is known to be in train."""
     is_blank = pl.col("id").is_in(decisions.frame.filter(step="source", reason=NO_SPLIT)["id"].implode())
     rows = clips.filter(pl.col("parent_id").is_null(), split=TRAIN).select("id", "speaker")
-    is_vouched_for = pl.col("speaker").is_in(rows.filter(~is_blank)["speaker"].drop_nulls().implode()).fill_null(False)
-    return decide(rows.filter(is_blank, ~is_vouched_for), "drop", NO_SPLIT)
+    is_in_train = pl.col("speaker").is_in(rows.filter(~is_blank)["speaker"].drop_nulls().implode()).fill_null(False)
+    return decide(rows.filter(is_blank, ~is_in_train), "drop", NO_SPLIT)
 
 
 def shared_speakers(clips: pl.DataFrame) -> pl.DataFrame:
@@ -101,7 +101,7 @@ def shared_speakers(clips: pl.DataFrame) -> pl.DataFrame:
 
 
 def apply_rules(clips: pl.DataFrame, decisions: Decisions, rules: Rules) -> Decisions:
-    """Decide afresh, given what other steps have decided. Applying the same rules twice changes nothing."""
+    """Decide again, given what other steps have decided. Applying the same rules twice changes nothing."""
     decisions = decisions.without("conflicts", "spans", "speakers").redo("audio", *audio_faults(clips, rules.repair))
     decisions = decisions.redo("no_split", _without_a_split(clips, decisions))
     decisions = decisions.redo("sound", *sound_flags(uncut(clips)))
@@ -122,7 +122,7 @@ def uncut(clips: pl.DataFrame) -> pl.DataFrame:
 
 
 def contenders(clips: pl.DataFrame, decisions: Decisions) -> pl.DataFrame:
-    """The rows that leak rules weigh: valid ones, in scope or not, that the user has not removed."""
+    """The rows that the leak rules compare: all valid rows that no rule of the user has dropped."""
     out = decisions.drops().filter((pl.col("rank") <= int(Rank.LEAK)) | (pl.col("step") == "user"))
     return uncut(clips).join(out, on="id", how="anti", maintain_order="left")
 

@@ -36,7 +36,7 @@ def run(state: AnyState, *steps: Step, before: tuple[type[Step], ...] = ()) -> A
 
 
 def without_steps(state: AnyState, is_unwanted: Callable[[Step], bool]) -> AnyState:
-    """Undo some steps for good."""
+    """Undo some steps permanently."""
     result: State = state
     for step, parts in reversed(with_parts(state.steps)):
         if is_unwanted(step):
@@ -115,12 +115,12 @@ def _dependent_steps(state: State, step: Step, before: tuple[type[Step], ...]) -
             return each.is_repeatable and not each.fixed
         return parts is None and step.changes == "text" and bool(each.reads or step.in_place_of)
 
-    def stands(scoped: Scoped) -> bool:
+    def is_unaffected(scoped: Scoped) -> bool:
         each, _ = scoped
         is_a_reader = step.changes in each.reads or isinstance(each, before)
         return each is not step.in_place_of and not (is_a_reader and may_repeat(*scoped))
 
-    return [scoped for scoped in dropwhile(stands, with_parts(state.steps)) if may_repeat(*scoped)]
+    return [scoped for scoped in dropwhile(is_unaffected, with_parts(state.steps)) if may_repeat(*scoped)]
 
 
 def _within(state: State, parts: list[int] | None, change: Callable[[State], State]) -> State:

@@ -1,4 +1,4 @@
-"""What a step works on, and what every step must say about itself."""
+"""The state that a step works on, and the base class of all steps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,7 @@ import pydantic
 from kencorpus.alignment.choice import Choices
 from kencorpus.curation import labels
 from kencorpus.curation.history import withdrawal
-from kencorpus.curation.history.places import drops_by_history
+from kencorpus.curation.history.places import drops_by_history, drops_of_lookalikes
 from kencorpus.curation.history.recognition import Recognition
 from kencorpus.curation.history.record import OPINIONS, History
 from kencorpus.curation.reviews import replay
@@ -53,7 +53,7 @@ class State:
 
     @property
     def rules(self) -> Rules:
-        """The cap and the other rules that an export applies."""
+        """The duration cap and the other rules that an export applies."""
         return self.settings.rules
 
     @property
@@ -63,7 +63,10 @@ class State:
 
     @cached_property
     def table(self) -> pl.DataFrame:
-        """One row per clip. Until `normalize`, `text` is the source's and rows with an `audio_fault` are still here."""
+        """One row for each clip that has not been dropped.
+
+        Before `normalize`, `text` is the source's transcript, and rows with an `audio_fault` are still here.
+        """
         return survivors(self.clips, self.decisions)
 
     @cached_property
@@ -94,12 +97,13 @@ def with_rules(state: AnyState, rules: Rules | None = None) -> AnyState:
     decisions = state.decisions if rules.repair == state.rules.repair else state.decisions.without("copies")
     decisions = apply_rules(state.clips, decisions.without("history"), rules)
     if state.history.has_splits:
-        decisions = decisions.add("history", *drops_by_history(survivors(state.clips, decisions), state.recognition))
+        drops = drops_by_history(survivors(state.clips, decisions), state.recognition)
+        decisions = decisions.add("history", *drops, drops_of_lookalikes(state.clips, state.recognition))
     return with_settings(replace(state, decisions=decisions), rules=rules)
 
 
 def with_history(state: AnyState, history: History) -> AnyState:
-    """From now on the corpus goes by this history. Whatever it says was withdrawn is erased at once."""
+    """Gives the corpus this history, and at once erases the rows that it lists as withdrawn."""
     known = state.recognition
     recognition = known.of(history) if known.clips.height else Recognition(history, state.clips, state.workspace)
     return with_withdrawals(replace(state, recognition=recognition))
@@ -131,7 +135,7 @@ def with_withdrawals(state: AnyState) -> AnyState:
 
 
 def all_opinions(state: State) -> pl.DataFrame:
-    """Those that it has applied, which are tied to their audio, and the others of its history."""
+    """The reviewers' decisions that the corpus has applied, and the others in its history."""
     return pl.concat([state.opinions, unapplied_opinions(state)])
 
 
@@ -241,7 +245,7 @@ class Step(Checked):
         return state
 
     def discard(self, state: State) -> State:
-        """Undo the step for good."""
+        """Undo the step permanently."""
         return self.undo(state)
 
     def with_pieces(self, state: State) -> State:

@@ -1,4 +1,4 @@
-"""The history of a build on disk, with edits made by hand since. A build that stored none gets one from its ledger."""
+"""Reads a build's history, and adds later edits to its manifests. An older build's history comes from its ledger."""
 
 import re
 from dataclasses import replace
@@ -36,7 +36,7 @@ _DECISION_IN_A_LEDGER = re.compile(r"\w+ \((?P<file>.*?), line (?P<line>\d+)(?P<
 
 
 def history_at(out: PathLike, *, redraw: bool = False) -> History:
-    """Of the build that a new one would replace, if there is one."""
+    """The history of the build in `out`. It is empty if there is no build."""
     folder = user_path(out)
     build = StoredBuild.find(folder)
     try:
@@ -44,12 +44,12 @@ def history_at(out: PathLike, *, redraw: bool = False) -> History:
     except InputError as error:
         if _stored_folder(folder) or (folder / SPLITS_FILE).is_file():
             raise
-        # Only a source's own splits can be had again from the source.
+        # The source can give its own splits again, but not those that an earlier build made.
         if redraw or not (build and build.settings.resplit):
             return History()
         raise InputError(
-            f"The splits of {out} cannot be kept, as its ledger is missing or damaged. Restore it, or pass "
-            "--redraw, after which earlier scores cannot be compared."
+            f"The splits of {out} cannot be kept, because its ledger is missing or damaged. Restore the ledger from a "
+            "backup, or build with --redraw. After --redraw, new scores cannot be compared with earlier ones."
         ) from error
 
 
@@ -62,7 +62,7 @@ def read_history(source: PathLike) -> History:
     if path.name == HISTORY_FOLDER and not StoredBuild.find(path):
         return History.read(path)
     if not (StoredBuild.find_complete(path) or _stored_folder(path)):
-        raise InputError(f"{source} has no splits to keep. Name the OUT of a finished build.")
+        raise InputError(f"{source} has no splits to keep. Name the folder of a finished build.")
     return _history_of(path, StoredBuild.find(path))
 
 
@@ -75,7 +75,7 @@ def history_of_sources(clips: pl.DataFrame) -> History:
 
 
 def hand_edits(build: StoredBuild, name: str) -> pl.DataFrame:
-    """The decisions that a manifest's edits stand for: a changed text is a correction, and a deleted row is dropped."""
+    """A manifest's edits as review decisions: a changed text is a correction, and a deleted row is a drop."""
     path = build.folder / name
     if not path.is_file() or (digest := sha256_of(path)) == build.manifests[name].sha256:
         return pl.DataFrame(schema=OPINIONS)
@@ -111,7 +111,7 @@ def clips_with_matches(build: StoredBuild, workspace: Workspace) -> pl.DataFrame
 
 
 def _stored_folder(out: Path) -> Path | None:
-    """The recipe has a copy of most of the history, which serves if the build's own was deleted."""
+    """The recipe has a copy of most of the history, which is used if the build's own was deleted."""
     return next((path for path in (out / HISTORY_FOLDER, out / RECIPE_FOLDER / HISTORY_FOLDER) if path.is_dir()), None)
 
 
@@ -139,7 +139,7 @@ def _from_ledger(build: StoredBuild) -> History:
     ledger = replace(build.ledger, clips=clips_with_matches(build, workspace))
     history = with_build(Recognition(earlier, ledger.clips, workspace), ledger, settings.resplit)
     check = settings.check_labels
-    # A model that was named by a local path is on record only by its last part, which would not be found.
+    # A model that was named by a local path was stored only by its last part, which would not be found.
     aligner = check.aligner if check and check.aligner and "/" in check.aligner and " + " not in check.aligner else None
     return replace(history, rules=_rules_of_build(build), checks_labels=bool(check and check.drop), aligner=aligner)
 
@@ -150,7 +150,7 @@ def _from_splits_file(file: Path, draw: Draw | None) -> History:
     except pl.exceptions.PolarsError as error:
         raise InputError(
             f"{file} is not the {SPLITS_FILE} of a build, or is damaged. "
-            "Delete it: the ledger still has the splits of the last build."
+            "Delete it and run the command again. The ledger still has the splits of the last build."
         ) from error
     is_drawn = file.name != _UNDRAWN_SPLITS_FILE
     entries = table.select(

@@ -76,7 +76,7 @@ class StoredBuild:
         path = user_path(out) / BUILD_FILE
         if not is_build(out):
             raise InputError(
-                f"{out} is not a kencorpus build: it has no {BUILD_FILE} of ours. Name the OUT of a build."
+                f"{out} is not a kencorpus build: it has no {BUILD_FILE} from kencorpus. Name the folder of a build."
             )
         try:
             record = json.loads(read_bytes(path))
@@ -232,11 +232,13 @@ class StoredBuild:
             return read_unfrozen(file)
         if not stored.frozen:
             raise InputError(
-                f"{self.folder} was labelled by {name}, which ran Python. Pass that policy again, or name another."
+                f"{self.folder} was labelled by {name}, which ran Python code and so could not be stored. "
+                "Pass that policy again, or name another."
             )
         if not file.is_file() or (policy := normalizers.policy(file)).fingerprint != stored.fingerprint:
             raise InputError(
-                f"{file} is no longer the policy {name} of that build. Restore it, or name one with --policy."
+                f"{file} is missing or has changed, so it is no longer the policy {name} of that build. "
+                "Restore the file, or build again with --policy."
             )
         return policy
 

@@ -28,37 +28,57 @@ CONFLICTING_LABELS = "conflicting_labels"
 OWN_RULE_SUFFIX = " (your rule)"
 
 REASONS: dict[str, tuple[Rank, str]] = {
-    "malformed_row": (Rank.ROW, "the line does not fit the list's columns"),
-    "withdrawn": (Rank.ROW, "the speaker withdrew it, and it was erased"),
-    "skipped_by_source": (Rank.ROW, "the source marks it as a row to leave out"),
+    "malformed_row": (Rank.ROW, "the line does not match the columns of its list"),
+    "withdrawn": (Rank.ROW, "the clip or its speaker was withdrawn, and the clip was erased"),
+    "skipped_by_source": (Rank.ROW, "the source marks this row as one to skip"),
     "empty_transcription": (Rank.TEXT, "there is no transcript"),
-    "empty_after_normalization": (Rank.TEXT, "the transcript holds only markers or punctuation"),
-    "replacement_character": (Rank.TEXT, "a character was lost before the text was published"),
-    "suspicious_character": (Rank.TEXT, "a character could stand for several letters"),
-    "unintelligible_marker": (Rank.TEXT, "the audio holds words that the transcript lacks"),
-    "over_limit": (Rank.TEXT, "the transcript is over 100,000 characters, or the clip over two hours"),
+    "empty_after_normalization": (Rank.TEXT, "the transcript has only markers or punctuation"),
+    "replacement_character": (Rank.TEXT, "the transcript has the sign U+FFFD where a character was lost"),
+    "suspicious_character": (Rank.TEXT, "the transcript has a character that could be one of several letters"),
+    "unintelligible_marker": (Rank.TEXT, "the transcript marks some speech as not understood"),
+    "over_limit": (Rank.TEXT, "the transcript is over 100,000 characters, or the audio is over two hours or 4 GB"),
     "missing_audio": (Rank.AUDIO, "there is no audio"),
     "decode_error": (Rank.AUDIO, "the audio cannot be decoded"),
     "truncated_audio": (Rank.AUDIO, "the audio is cut short"),
-    "overlapping_speech": (Rank.AUDIO, "another utterance falls within its span, so the label lacks words"),
-    "silent_audio": (Rank.AUDIO, "the audio is digital silence"),
+    "overlapping_speech": (Rank.AUDIO, "other speech overlaps this clip, and its words are not in the label"),
+    "silent_audio": (Rank.AUDIO, "the audio is completely silent"),
     "label_mismatch": (Rank.JUDGED, "the text does not fit the audio"),
     CONFLICTING_LABELS: (Rank.JUDGED, "the same recording also has another transcript"),
-    "review": (Rank.JUDGED, "a reviewer decided so"),
+    "review": (Rank.JUDGED, "a reviewer dropped the clip or held it back"),
     "duplicate_audio": (Rank.COPY, "the same recording is kept elsewhere"),
-    "held_out_before": (Rank.LEAK, "an earlier build held its audio out"),
-    "test_frozen": (Rank.LEAK, "it belongs in the test set, which was frozen without it"),
-    "no_split": (Rank.LEAK, "the source gives it no split, and its speaker is not in train"),
-    "speaker_overlap": (Rank.LEAK, "the speaker is also in a more held-out split"),
-    "voice_overlap": (Rank.LEAK, "the speaker sounds like one in a more held-out split"),
-    "mixed_voices": (Rank.LEAK, "the clip sounds like a speaker in a more held-out split"),
+    "held_out_before": (Rank.LEAK, "an earlier build had this audio in a held-out split"),
+    "test_frozen": (Rank.LEAK, "the clip would go into the test set, which is frozen"),
+    "no_split": (Rank.LEAK, "the source gives this row no split, and its speaker is not in train"),
+    "speaker_overlap": (Rank.LEAK, "the speaker is kept in another split"),
+    "voice_overlap": (Rank.LEAK, "the speaker sounds like a held-out speaker of another split"),
+    "mixed_voices": (Rank.LEAK, "the clip sounds like a held-out speaker of another split"),
     "text_overlap": (Rank.LEAK, "the sentence is kept in another split"),
     "too_long": (Rank.TOO_LONG, "the clip is over the duration cap"),
-    "long_pause_marker": (Rank.SCOPE, "the label holds the words `long pause`"),
-    "digit_or_alphanumeric_artifact": (Rank.SCOPE, "the label holds a digit"),
+    "long_pause_marker": (Rank.SCOPE, "the label has the words `long pause`"),
+    "digit_or_alphanumeric_artifact": (Rank.SCOPE, "the label has a digit"),
     "too_short": (Rank.SCOPE, "the label has too few words"),
-    "speaker_cap": (Rank.NOT_SAMPLED, "its speaker has enough minutes in train without it"),
-    "not_sampled": (Rank.NOT_SAMPLED, "the sample did not draw it"),
+    "speaker_cap": (Rank.NOT_SAMPLED, "the speaker already has the allowed minutes in train"),
+    "not_sampled": (Rank.NOT_SAMPLED, "the clip was not chosen for the sample"),
+}
+
+# What `why` says of a flag or a repair whose entry has no detail.
+_FLAGS_AND_REPAIRS = {
+    "digits": "the label has a digit",
+    "short_label": "the label has fewer than three words",
+    "spoken_symbol": "a symbol that is usually read aloud was removed from the label",
+    "loop": "a phrase is repeated several times in a row",
+    "long_pause": "the label has the words `long pause`, which may be a note and not speech",
+    "misplaced_apostrophe": "the apostrophe of ng' may be in the wrong place",
+    "lost_letter": "a question mark is where a letter may have been",
+    "missing_tildes": "the label has no ĩ or ũ, but other rows have them in the same words",
+    "outside_alphabet": "the label has a letter that is not in the language's alphabet",
+    "foreign_text": "the label looks like another language",
+    "no_split": "the source gives this row no split",
+    "base64_audio": "the audio was stored as base64 text, and was decoded",
+    "wav_header": "the sizes in the WAV header were wrong, so the file was read to its end",
+    "joined_files": "the file is several audio files joined together, and all were read",
+    "scaled_down": "the samples were too large for 16 bits, and were scaled down",
+    "mojibake": "the transcript was saved in the wrong encoding, and was repaired",
 }
 
 
@@ -71,7 +91,7 @@ class OwnRule:
 
     @property
     def qualified_reason(self) -> str:
-        """Its reason, told apart from a built-in one of the same name."""
+        """Its reason, with a suffix if a built-in reason has the same name."""
         return self.reason + OWN_RULE_SUFFIX * (self.reason in REASONS)
 
 
@@ -82,7 +102,7 @@ def rank_of(reason: pl.Expr) -> pl.Expr:
 
 
 def kind_of(reason: pl.Expr) -> pl.Expr:
-    """`invalid` supervision, a `leak` or copy, or a valid row outside the experiment's `scope`."""
+    """Whether the row is `invalid`, is a `leak` or a copy, or is valid but outside the experiment's `scope`."""
     rank = rank_of(reason)
     kind = pl.when(rank <= int(Rank.JUDGED)).then(pl.lit("invalid"))
     return kind.when(rank <= int(Rank.LEAK)).then(pl.lit("leak")).otherwise(pl.lit("scope"))
@@ -90,6 +110,13 @@ def kind_of(reason: pl.Expr) -> pl.Expr:
 
 def meaning(reason: str) -> str:
     return REASONS[reason][1] if reason in REASONS else "a rule of your own"
+
+
+def explanation(action: str, reason: str) -> str | None:
+    """The meaning of a built-in flag or repair. A row's further faults are flags too."""
+    if action not in ("flag", "repair"):
+        return None
+    return _FLAGS_AND_REPAIRS.get(reason) or (meaning(reason) if reason in REASONS else None)
 
 
 _COLUMNS = dict.fromkeys(("id", "action", "reason", "before", "after", "detail", "step"), pl.String)
@@ -165,5 +192,5 @@ def _drops_of_parents(clips: pl.DataFrame, dropped: pl.DataFrame) -> pl.DataFram
     lost = pieces.filter(pl.col("reason").is_not_null().all().over("parent_id"))
     by_reason = lost.group_by("parent_id", "reason").agg(pl.col("duration").sum().round(6))
     worst = by_reason.sort("duration", "reason", descending=True).unique("parent_id", keep="first")
-    note = "none of its pieces was kept; their entries account for its seconds"
+    note = "none of its pieces was kept; its seconds are counted in their entries"
     return decide(worst.rename({"parent_id": "id"}), "drop", pl.col("reason"), detail=note)

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from kencorpus.base.files import PathLike
 from kencorpus.errors import InputError, KencorpusError, name_some
-from kencorpus.ledgers.decisions import OWN_RULE_SUFFIX, OwnRule, kind_of, meaning, rank_of
+from kencorpus.ledgers.decisions import OWN_RULE_SUFFIX, OwnRule, explanation, kind_of, meaning, rank_of
 from kencorpus.ledgers.schema import held_out_rank
 from kencorpus.reports.terminal import frame_table, plain, to_text
 
@@ -84,7 +84,8 @@ def _describe_clip(clip: dict[str, Any], why_dropped: str | None) -> list[Text]:
 
 
 def _describe_entry(entry: dict[str, Any]) -> list[Text]:
-    detail = f": {entry['detail']}" if entry["detail"] else ""
+    words = entry["detail"] or explanation(entry["action"], entry["reason"])
+    detail = f": {words}" if words else ""
     texts = [f"    {side + ':':<7} {entry[side][:_LONGEST_SHOWN]}" for side in ("before", "after") if entry[side]]
     return [plain(line) for line in (f"  {entry['action']} {entry['reason']}{detail}", *texts)]
 
@@ -94,7 +95,10 @@ _OUTCOMES = ("kept", "repaired", "segmented", "dropped")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Ledger:
-    """`table` holds the entries. `clips` holds every row they speak of, dropped rows and cut clips included."""
+    """The record of what happened to each row of the source, and why.
+
+    `table` has the entries. `clips` has every row, including dropped rows and clips that were cut into pieces.
+    """
 
     table: pl.DataFrame
     clips: pl.DataFrame
@@ -102,7 +106,7 @@ class Ledger:
 
     @classmethod
     def read(cls, out: PathLike, without: Sequence[str] = ()) -> "Ledger":
-        """The ledger of a build, less any columns of either table that a large job can do `without`."""
+        """Read the ledger of a build. To save memory, `without` names columns that are not read."""
         from kencorpus.ledgers.built import StoredBuild
 
         return StoredBuild.read(out).ledger_without(without)
@@ -129,13 +133,13 @@ class Ledger:
 
     @property
     def rows(self) -> dict[str, int]:
-        """Source rows `seen`, `kept` and `dropped`. A clip that was cut is kept if any piece of it is."""
+        """How many source rows were `seen`, `kept` and `dropped`. A cut clip counts as kept if any piece is kept."""
         kept = self.outcomes.filter(pl.col("outcome") == "kept").select(pl.coalesce("parent_id", "id"))
         drops = self.table.filter((pl.col("action") == "drop") & pl.col("parent_id").is_null())
         return {"seen": self.clips["parent_id"].null_count(), "kept": kept.n_unique(), "dropped": drops.height}
 
     def check_balance(self, seen: int) -> None:
-        """Rows in must equal rows kept plus rows dropped."""
+        """Raise an error unless the rows seen equal the rows kept plus the rows dropped."""
         rows = self.rows
         if not seen == rows["seen"] == rows["kept"] + rows["dropped"] or self.clips["id"].is_duplicated().any():
             raise KencorpusError(f"The ledger does not balance: {seen:,} rows came in, and it has {rows}.")
@@ -161,7 +165,7 @@ class Ledger:
         return totals.sort(*split_order, *by, outcome_order, rank_of(pl.col("reason")), "reason", nulls_last=True)
 
     def out_of_scope(self, split: str) -> dict[str, dict[str, float]]:
-        """The valid rows that scope rules removed from a split: `rows` and `seconds` by reason."""
+        """The `rows` and `seconds` that were valid but dropped from a split, as by the duration cap, by reason."""
         dropped = self.qualified.outcomes.filter(outcome="dropped", split=split)
         scoped = dropped.filter(kind_of(pl.col("reason")) == "scope")
         scoped = scoped.with_columns(pl.col("reason").str.strip_suffix(OWN_RULE_SUFFIX))

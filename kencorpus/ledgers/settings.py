@@ -68,7 +68,7 @@ class Checked(pydantic.BaseModel):
         return {name: value for name, value in self if name in self.model_fields_set}
 
     def updated(self, **changes: Any) -> Self:
-        """With these values in place of its own. None changes nothing."""
+        """A copy with these values changed. A value of None is ignored."""
         return self.parse(self.stated | {name: value for name, value in changes.items() if value is not None})
 
 
@@ -82,13 +82,13 @@ class Rules(Checked):
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Rules":
-        """The rules among other options, or among the settings that a build recorded."""
+        """Take the rules from other options, or from the settings that a build recorded."""
         values = {name: settings[name] for name in Rules.model_fields if name in settings}
         return Rules.parse({name: math.inf if value is None else value for name, value in values.items()})
 
     @classmethod
     def strictest(cls, several: Sequence["Rules"]) -> "Rules":
-        """For corpora that are joined. A stated rule beats a default. `allow` holds only if every corpus allows it."""
+        """The rules for joined corpora. A given value replaces a default. `allow` holds only if all have it."""
 
         def stated(name: str) -> list[Any]:
             return [rules.stated[name] for rules in several if name in rules.stated]
@@ -102,11 +102,11 @@ class Rules(Checked):
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """As a build records them. JSON has no infinity."""
+        """The rules as build.json records them, with None for no cap."""
         return {name: None if value == math.inf else value for name, value in self}
 
     def is_capped(self) -> pl.Expr:
-        """Held-out test splits stay whole unless asked, so that they still represent real speech."""
+        """Whether the duration cap applies to a row. By default it does not in test, which should be real speech."""
         return pl.col("split").is_in([TRAIN, VALIDATION]) | self.cap_test
 
     def is_too_long(self) -> pl.Expr:
@@ -223,7 +223,9 @@ class BuildSettings:
         try:
             return _settings_adapter().validate_python({**record, "rules": Rules.of(record), "output": output})
         except pydantic.ValidationError as error:
-            raise InputError(f"The settings in {file} are damaged. Delete it and run the build again.") from error
+            raise InputError(
+                f"The settings in {file} are damaged. Delete that file and run the build again."
+            ) from error
 
     def to_record(self) -> dict[str, Any]:
         """Steps that did not run are left out. The rules and output options are keys beside the others."""

@@ -47,7 +47,7 @@ def test_a_speaker_whose_zeros_one_corpus_has_lost_refuses_the_build(tmp_path):
 def test_steps_already_taken_follow_their_rows(tmp_path):
     first = kc.scan(write_shard(tmp_path / "a.parquet", [clip(0), clip(1)])).normalize("none")
     second = kc.scan(write_shard(tmp_path / "b.parquet", [clip(2, id="c0"), clip(3, id="c1")])).normalize()
-    with pytest.raises(ValueError, match="call normalize on each"):
+    with pytest.raises(ValueError, match="call `normalize` on each"):
         kc.concat(first, second)
     build = kc.concat(first.normalize(), second.drop(mine=second.table["id"] == "c0")).export(tmp_path / "out")
     assert entries(build, "drop") == {"c0~2": "mine"}

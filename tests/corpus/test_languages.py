@@ -88,7 +88,7 @@ def test_concat_keeps_each_policy(languages):
     draft = kc.concat(first.normalize("kalenjin/clean-v1"), second.normalize("kikuyu")).draft()
     assert draft.ledger.clips["text"].str.contains(" cs ").to_list() == [True, False]
     assert draft.policies.name == f"kalenjin/clean-v1 + {kc.policy('kikuyu').name}"
-    with pytest.raises(ValueError, match="different policies, kalenjin/clean-v1 and kalenjin/clean-v2"):
+    with pytest.raises(ValueError, match="different policies for kalenjin: kalenjin/clean-v1 and kalenjin/clean-v2"):
         kc.concat(first.normalize("kalenjin/clean-v1"), first.normalize("kalenjin/clean-v2"))
 
 

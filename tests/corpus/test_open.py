@@ -60,7 +60,7 @@ def test_labels_made_by_python_stand_but_are_not_made_again(tmp_path):
     corpus = kc.open(out)
     assert corpus.policy.fingerprint == policy.fingerprint
     assert manifests(corpus.export(tmp_path / "again").out) == manifests(out)
-    with pytest.raises(InputError, match="Make the policy again"):
+    with pytest.raises(InputError, match="Create the policy again"):
         corpus.normalize(corpus.policy)
 
 

@@ -29,4 +29,6 @@ def test_english_digits_are_refused_for_their_speakers_until_resplit(real_data, 
 def test_the_kikuyu_bible_list_explains_its_absent_audio(real_data, tmp_path, cli):
     outcome = cli("build", real_data / "kikuyu-bible/metadata.txt", "-o", tmp_path / "out")
     assert outcome.status == 1
-    assert all(part in outcome.err for part in ("of 499", "496 rows missing_audio", "absent", "Git LFS"))
+    assert all(
+        part in outcome.err for part in ("has 499 rows", "496 rows dropped as missing_audio", "absent", "Git LFS")
+    )

@@ -113,11 +113,11 @@ def test_a_dry_run_changes_nothing_and_says_what_cannot_be_reached(out, cli):
     assert all(place in told for place in ("the source", "other builds", "review pages", "models that were trained"))
     assert visible_files(out) == before
     assert len(cli("withdraw", out, "--speaker", "Akinyi", "--json").json["clips"]) == 3
-    assert "no such clips now" in cli("withdraw", out, "--speaker", "Akinyi").out
+    assert "now has none of the clips" in cli("withdraw", out, "--speaker", "Akinyi").out
 
 
 def test_a_mistyped_name_is_refused(out, tmp_path):
-    for names, message in [({"speaker": "Akiny"}, "never had"), ({"clip": "c99"}, "c99"), ({}, "Name who")]:
+    for names, message in [({"speaker": "Akiny"}, "never had"), ({"clip": "c99"}, "c99"), ({}, "Name the person")]:
         with pytest.raises(InputError, match=message):
             kc.withdraw(out, **names)
     with pytest.raises(InputError, match="not a kencorpus build"):

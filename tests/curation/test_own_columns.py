@@ -52,7 +52,7 @@ def test_joining_two_ids_of_one_person_is_on_record_and_shows_their_leak(tmp_pat
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda corpus: corpus.with_columns(text=pl.lit("x")), "through a policy"),
+        (lambda corpus: corpus.with_columns(text=pl.lit("x")), "use a policy"),
         (lambda corpus: corpus.with_columns(pl.col("id") + "x"), "id"),
         (lambda corpus: corpus.with_columns(id=list("abcdef")), "id"),
         (lambda corpus: corpus.with_columns(mine=[1, 2]), "has 2 values"),

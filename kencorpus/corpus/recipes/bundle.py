@@ -126,7 +126,7 @@ class _Bundle:
         return self.draft.history.has_withdrawals
 
     def _of_present_rows(self, table: pl.DataFrame) -> pl.DataFrame:
-        """A step's results, less those for rows that were withdrawn."""
+        """A step's results, without those for rows that were withdrawn."""
         if not self._has_withdrawals:
             return table
         clips = self.draft.ledger.clips

@@ -1,4 +1,4 @@
-"""Every step that a recipe can name, and the steps that `build`'s options stand for."""
+"""Every step that a recipe can name, and the steps for each of `build`'s options."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""A policy's Python functions, stored as what they made of each text, so that a recipe never runs code."""
+"""A policy's Python functions, stored as their result for each text, so that a recipe never runs code."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,7 +18,7 @@ def lookups_of(policy: Policy, texts: pl.Series) -> pl.DataFrame:
 
     def watched(step: Function) -> Function:
         def edit(text: str) -> str:
-            if isinstance(step, _StandIn) and text not in step.answers:
+            if isinstance(step, _StoredFunction) and text not in step.answers:
                 return text  # a later policy labelled it
             edited = step.edit(text)
             seen.add((step.name, text, edited))
@@ -40,15 +40,15 @@ def looked_up_policy(file: Path, lookups: Path | None = None) -> Policy:
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{lookups} is damaged. Copy the recipe again, with its whole folder.") from error
 
-    def stand_in(name: str, function: str, code: str) -> Function:
+    def stored_function(name: str, function: str, code: str) -> Function:
         answers = dict(table.filter(function=name).select("before", "after").iter_rows())
-        return _StandIn(_Answers(function, answers), name=name, code=code, answers=answers)
+        return _StoredFunction(_Answers(function, answers), name=name, code=code, answers=answers)
 
-    return policy_with_functions(file, stand_in)
+    return policy_with_functions(file, stored_function)
 
 
 @dataclass(frozen=True)
-class _StandIn(Function):
+class _StoredFunction(Function):
     code: str = field(default="", kw_only=True)
     answers: dict[str, str] = field(default_factory=dict, kw_only=True, compare=False, repr=False)
 
@@ -65,7 +65,7 @@ class _Answers:
     def __call__(self, text: str) -> str:
         if text not in self.answers:
             raise InputError(
-                f"The policy ran the Python function {self.__name__}, and what that makes of {text!r:.60} is not on "
-                "record. Make the policy again in Python, and pass it to `normalize` or `build`."
+                f"The policy ran the Python function {self.__name__}, and its result for {text!r:.60} was not "
+                "stored. Create the policy again in Python, and pass it to `normalize` or `build`."
             )
         return self.answers[text]

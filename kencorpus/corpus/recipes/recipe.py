@@ -128,8 +128,8 @@ def load_recipe(spec: PathLike) -> Recipe:
     given = {key: _beside(path, key, value) for key, value in values.items() if key not in _OWN_KEYS}
     if commands := [key for key in ("redraw", "discard") if given.get(key)]:
         raise InputError(
-            f"{path} sets {commands[0]}, which would make any OUT forget part of its history. "
-            f"Delete that line, and pass --{commands[0]} yourself if you mean it."
+            f"{path} sets {commands[0]}, which a recipe may not do, because it deletes part of a build's history. "
+            f"Delete that line. If you want this, add --{commands[0]} to the command."
         )
     options = BuildOptions.parse(given, str(path))
     rows = values.get("published", [])
@@ -139,7 +139,7 @@ def load_recipe(spec: PathLike) -> Recipe:
     name = str(spec).lower() if path in shipped.values() else path.name
     tables = values.get("steps", [])
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-        raise InputError(f"{path}: steps must be a list of tables: start each with [[steps]].")
+        raise InputError(f"{path}: steps must be a list of tables. Start each with [[steps]].")
     steps: list[Step] = []
     for number, table in enumerate(tables, 1):
         try:

@@ -1,1 +1,1 @@
-"""What outlasts a build: what was held out or trained on, what people decided, and who withdrew."""
+"""What later builds must remember: what was held out or trained on, what people decided, and who withdrew."""

@@ -27,17 +27,20 @@ def leak_gate(kept: pl.DataFrame, recognition: Recognition) -> Finding:
         CODE,
         faults,
         found=(
-            f"{counted(faults.height, 'clip')} would bring back audio that was held out or withdrawn before: "
+            f"{counted(faults.height, 'clip')} would bring back audio that was held out or withdrawn earlier: "
             f"{name_some(faults['id'])}."
         ),
-        remedy="Build again from the source, and leave those clips out with --drop if this remains.",
+        remedy=(
+            "To apply the history to these clips again, run `kencorpus build SOURCE -o OUT`. "
+            "If this finding remains, remove the clips from the source."
+        ),
         passed="No training clip has audio that was ever held out, and no clip has audio that was withdrawn.",
         status="failed",
     )
 
 
 def frozen_test_refusal(outcomes: pl.DataFrame, recognition: Recognition) -> str | None:
-    """A frozen test set may lose rows only by a withdrawal. `outcomes` are the ledger's."""
+    """Only a withdrawal may remove rows from a frozen test set. `outcomes` are the ledger's."""
     frozen = recognition.history.recordings.filter("is_frozen", ~pl.col("is_withdrawn"))
     if frozen.is_empty():
         return None
@@ -48,13 +51,16 @@ def frozen_test_refusal(outcomes: pl.DataFrame, recognition: Recognition) -> str
         return None
     dropped = rows.join(lost, on="recording", how="semi", maintain_order="left").unique("id", maintain_order=True)
     causes = [f"{clip} ({reason})" for clip, reason in dropped.select("id", "reason").iter_rows()]
-    lines = ["Refused: the test set is frozen, and this build would lose some of its clips."]
+    lines = ["Refused: the test set is frozen, and this build would not have all of its clips."]
     lines += [f"  {counted(len(causes), 'clip')} would be dropped: {name_some(causes)}"] * bool(causes)
     if absent := lost.join(rows, on="recording", how="anti")["recording"].n_unique():
         lines.append(f"  The source lacks the audio of {counted(absent, 'clip')}")
     lines.append(
-        "Restore the clips, or take back the review, edit or rule that drops them. A rule spares them with "
-        "`split != 'test'`. To give up the comparison with earlier scores, "
-        "add --discard freeze, and --freeze-test to freeze the new test set."
+        "To keep the test set, restore the clips in the source, or undo the review, edit or rule that drops them. "
+        "A rule does not touch the test set if you add `AND split != 'test'` to it."
+    )
+    lines.append(
+        "To freeze the changed test set instead, run `kencorpus build SOURCE -o OUT --discard freeze --freeze-test`. "
+        "New scores then cannot be compared with earlier ones."
     )
     return "\n".join(lines)

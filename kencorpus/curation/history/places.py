@@ -55,19 +55,27 @@ def sentence_homes(rows: pl.DataFrame, recognition: Recognition) -> pl.Series:
 
 
 def drops_by_history(kept: pl.DataFrame, recognition: Recognition) -> list[pl.DataFrame]:
-    """Of the rows that no other rule drops: training rows with held-out sound, and rows new to a frozen test set."""
+    """Drops training rows whose audio was held out before, and test rows that a frozen test set does not have."""
     entries = recognition.entries
     held = most_held_out(entries.select("hash", split="held_out"), "hash", "was")
     leaks = kept.filter(split=TRAIN).join(held, left_on=SOURCE_HASH, right_on="hash", maintain_order="left")
-    drops = [decide(leaks, "drop", "held_out_before", detail=pl.format("an earlier build had its sound in {}", "was"))]
+    drops = [decide(leaks, "drop", "held_out_before", detail=pl.format("an earlier build had its audio in {}", "was"))]
     if recognition.history.is_frozen:
         is_frozen = SOURCE_HASH.is_in(entries.filter("same", "is_frozen")["hash"].implode())
         drops.append(decide(kept.filter(~is_frozen, split=TEST), "drop", "test_frozen"))
     return drops
 
 
+def drops_of_lookalikes(clips: pl.DataFrame, recognition: Recognition) -> pl.DataFrame:
+    """Drops training rows that may be a short held-out clip, unless a held-out row is just as much like that clip."""
+    rows = recognition.lookalikes(clips).filter((pl.col("split") == TRAIN).all().over("text", "length"))
+    rows = most_held_out(rows.select("id", split="held_out"), "id", "was").sort("id")
+    detail = "it may be a clip that an earlier build had in {}: it has the same transcript and about the same length"
+    return decide(rows, "drop", "held_out_before", detail=pl.format(detail, "was"))
+
+
 def moved_rows(kept: pl.DataFrame, recognition: Recognition) -> list[Finding]:
-    """Tells of the rows that were in one split and are now in another."""
+    """Reports the rows that are in another split than in the earlier build."""
     entries = recognition.entries.filter("was_kept")
     pairs = kept.select("id", now="split", hash=SOURCE_HASH).join(entries.select("hash", "split"), on="hash")
     kept = kept.join(pairs.filter(pl.col("now") != pl.col("split")), on="id", how="semi", maintain_order="left")
@@ -78,9 +86,12 @@ def moved_rows(kept: pl.DataFrame, recognition: Recognition) -> list[Finding]:
     if moved.is_empty() or (recognition.history.recordings["split"] == TRAIN).all():
         return []
     ways = moved.group_by("was", "now").len().sort(-held_out_rank(pl.col("was")), "was", "now")
-    told = name_some((f"{count:,} from {was} to {now}" for was, now, count in ways.iter_rows()), 12)
-    message = f"Since the earlier build, {counted(moved.height, 'row')} changed split: {told}."
-    remedy = "Scores on the two cannot be compared. Never score a model trained on one with the other's test set."
+    listed = name_some((f"{count:,} from {was} to {now}" for was, now, count in ways.iter_rows()), 12)
+    message = (
+        f"Since the earlier build, {counted(moved.height, 'row')} changed split: {listed}. Scores from the two builds "
+        "cannot be compared. Do not score a model that was trained on one build on the test set of the other."
+    )
+    remedy = "To see the split and the ledger entries of such a clip, run `kencorpus why OUT CLIP_ID`."
     return [Finding(MOVED_SPLITS, "warning", moved.height, message, remedy, moved)]
 
 

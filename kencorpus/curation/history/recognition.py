@@ -23,6 +23,7 @@ _LINKS = {
     "offset": pl.Float64,
     "only_touches": pl.Boolean,
 }
+_LOOKALIKES = {"id": pl.String, "split": pl.String, "text": pl.UInt64, "length": pl.Float64, "held_out": pl.String}
 
 _CODEC_PADDING_SECONDS = 0.15
 _BUCKET_SECONDS = 30
@@ -33,7 +34,7 @@ _NAME_OF_BUILT_AUDIO = r"[/\\]([0-9a-f]{32})\.(?:wav|flac)$"
 
 @dataclass(frozen=True, eq=False)
 class Recognition:
-    """A history, and the source rows that it is held against. No audio is compared until `links` is asked for."""
+    """A history, and the source rows that are compared with it. No audio is compared until `links` is asked for."""
 
     history: History = field(default_factory=History)
     clips: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=CLIPS))
@@ -95,6 +96,33 @@ class Recognition:
     def lengths(self) -> pl.DataFrame:
         """The `_length` of each `recording` that the history knows."""
         return self.history.recordings.select("recording", _length="duration").unique("recording")
+
+    def lookalikes(self, clips: pl.DataFrame) -> pl.DataFrame:
+        """Rows that may be a `held_out` clip under another name and format, where it is too short to tell by sound.
+
+        For each such clip that is absent, these are the rows with its transcript whose length is nearest to its own.
+        """
+        held_out = self.history.recordings.drop_nulls(["held_out", "text", "duration"])
+        absent = held_out.filter(pl.col("fingerprint").is_null())
+        absent = absent.join(self.links.filter("same"), on="recording", how="anti")
+        if absent.is_empty():
+            return pl.DataFrame(schema=_LOOKALIKES)
+        rows = clips.filter(pl.col("parent_id").is_null()).drop_nulls("audio_hash")
+        trained = self.entries.filter("same", "was_kept", pl.col("held_out").is_null())
+        rows = rows.join(trained, left_on="audio_hash", right_on="hash", how="anti")
+        rows = rows.select("id", "split", length="duration", text=id_digests(rows["raw_text"]))
+        nearest = absent.sort("duration").join_asof(
+            rows.select("text", "length").sort("length"),
+            left_on="duration",
+            right_on="length",
+            by="text",
+            strategy="nearest",
+            tolerance=_CODEC_PADDING_SECONDS,
+            check_sortedness=False,
+        )
+        return rows.join(nearest.select("text", "length", "held_out").unique(), on=["text", "length"]).select(
+            *_LOOKALIKES
+        )
 
     def _by_sound(self, rows: pl.DataFrame, absent: pl.DataFrame) -> pl.DataFrame:
         wanted = absent.drop_nulls("fingerprint")
@@ -181,7 +209,7 @@ def _with_rough_copies(by_sound: pl.DataFrame, new: pl.DataFrame, absent: pl.Dat
 def _in_their_earlier_files(rows: pl.DataFrame, known: pl.DataFrame, by_sound: pl.DataFrame) -> pl.DataFrame:
     """The spans of a long recording that was saved in another format, with the hash that it had before.
 
-    Two files are one recording if most of the earlier one's spans are heard at the same times in the later one.
+    Two files are one recording if most of the earlier one's spans are found at the same times in the later one.
     """
     spans = rows.drop_nulls("whole_hash")
     earlier = known.drop_nulls(["file", "fingerprint"]).join(spans, left_on="file", right_on="whole_hash", how="anti")
@@ -202,7 +230,7 @@ def _by_name_in_a_build(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _by_id(rows: pl.DataFrame, absent: pl.DataFrame) -> pl.DataFrame:
-    """Only where the sound cannot tell, as in a very short clip that was saved in another format."""
+    """Used only where sounds cannot be compared, as for a very short clip that was saved in another format."""
     now = rows.select(id_digests(rows["id"]), "duration", "sound_id", hash="audio_hash")
     pairs = now.join(absent, on="id").filter(
         pl.col("sound_id").is_null() | pl.col("fingerprint").is_null(),

@@ -62,7 +62,7 @@ SAME_LINE = ("file", "id", "decision", "text", "audio_hash")
 ERASED_LINES = {"line": pl.UInt64}
 HAND_EDIT = " edited by hand"  # follows a manifest's name, as the file of a decision
 
-# Fingerprints of held-out, reviewed and withdrawn recordings go with a recipe. Those of training clips stay in OUT.
+# A recipe includes the audio fingerprints of held-out, reviewed and withdrawn recordings. The others stay in OUT.
 GUARDED = "guarded"
 TRAINED = "trained"
 
@@ -160,7 +160,7 @@ class History:
         return entries.with_columns(speaker="now").select(*SPEAKERS)
 
     def with_different_speakers(self, groups: Sequence[Sequence[str]], speakers: pl.Series) -> "History":
-        """Records that the ids in each group are different people. Each must be among `speakers`, or known before."""
+        """Records that the ids in each group are different people. Each must be in `speakers` or in the history."""
         if not groups:
             return self
         known = pl.concat([speaker_digests(speakers), self.recordings["speaker"]]).drop_nulls()
@@ -169,14 +169,15 @@ class History:
             digests = speaker_digests(pl.Series(group, dtype=pl.String))
             for name, is_known in zip(group, digests.is_in(known.implode()), strict=True):
                 if not is_known:
-                    some = name_some(speakers.drop_nulls().unique().sort()) or "no speaker ids"
-                    raise InputError(f"different_speakers names {name!r}, which is no speaker here. There are {some}.")
+                    raise InputError(
+                        f"different_speakers names {name!r}, which is not a speaker here. {known_speakers(speakers)}"
+                    )
             pairs += permutations(digests, 2)
         stated = pl.DataFrame(pairs, DIFFERENT_SPEAKERS, orient="row").unique(maintain_order=True)
         return replace(self, different_speakers=_union(self.different_speakers, stated))
 
     def merged(self, other: "History") -> "History":
-        """All that either remembers."""
+        """Everything that is in either history."""
         tables = {name: _union(getattr(self, name), getattr(other, name)) for name in _TABLES}
         files = {getattr(file.content, "name", id(file)): file for file in (*other.fingerprints, *self.fingerprints)}
         rules: dict[tuple[str, str, str], StoredRule] = {}
@@ -283,6 +284,12 @@ class History:
         )
 
 
+def known_speakers(speakers: pl.Series) -> str:
+    """A sentence for an error about an unknown speaker."""
+    names = name_some(speakers.drop_nulls().unique().sort())
+    return f"The speakers are: {names}." if names else "The corpus has no speaker ids."
+
+
 def id_digests(ids: pl.Series) -> pl.Series:
     digests = [None if name is None else xxhash.xxh3_64_intdigest(name.encode()) for name in ids]
     return pl.Series(ids.name, digests, pl.UInt64)
@@ -314,7 +321,7 @@ def _read_table(path: Path, columns: list[str] | None = None) -> pl.DataFrame:
 
 def _damaged(path: Path) -> InputError:
     return InputError(
-        f"{path} is missing or damaged, and the history says what must stay out of train. Restore it from a copy. "
-        f"If there is none, delete the folder {path.parent}. The history is then made again from what is left of the "
-        "build, and may lack your rules and earlier builds' test clips."
+        f"{path} is missing or damaged. It is part of the history, which records what must stay out of train. "
+        f"Restore it from a backup. If you have no backup, delete the folder {path.parent}. kencorpus then makes the "
+        "history again from the rest of the build, and it may lack your rules and the test clips of earlier builds."
     )

@@ -1,4 +1,4 @@
-"""What a user's Python code made of each row, stored by the row's audio so that it outlasts a change of id."""
+"""What a user's Python code made of each row, stored by the row's audio so that it survives a change of id."""
 
 import polars as pl
 

@@ -19,7 +19,6 @@ from kencorpus.curation.history.record import (
     speaker_digests,
 )
 from kencorpus.ledgers import Ledger
-from kencorpus.ledgers.decisions import OWN_RULE_SUFFIX
 from kencorpus.ledgers.schema import RECORDING, TEST, TRAIN, conform
 from kencorpus.ledgers.settings import Draw
 from kencorpus.scanner import Workspace, fingerprints_of
@@ -63,7 +62,9 @@ def with_build(recognition: Recognition, ledger: Ledger, draw: Draw | None, free
     guarded = rows.filter(pl.col("held_out").is_not_null() | reviewed)
     updated = replace(history, recordings=recordings, speakers=speakers, draw=draw or history.draw)
     # Other rows get none, so that the history of a small sample is small too.
-    others = rows.filter(pl.col("is_in_a_manifest") | pl.col("reason").str.ends_with(OWN_RULE_SUFFIX))
+    by_a_rule = ledger.table.filter(pl.col("detail").is_in([rule.where for rule in ledger.own_rules]))
+    is_dropped_by_a_rule = pl.col("id").is_in(by_a_rule.select(pl.coalesce("parent_id", "id")).to_series().implode())
+    others = rows.filter(pl.col("is_in_a_manifest") | is_dropped_by_a_rule)
     wanted = [(GUARDED, guarded), (TRAINED, others)]
     return with_fingerprints(updated, history, wanted, recognition.workspace)
 

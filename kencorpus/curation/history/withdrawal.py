@@ -149,7 +149,7 @@ def with_placeholders(clips: pl.DataFrame, decisions: Decisions, rows: pl.DataFr
 def without_mentions(
     notices: Sequence[Finding], strays: pl.DataFrame, clips: pl.DataFrame, rows: pl.DataFrame
 ) -> tuple[tuple[Finding, ...], pl.DataFrame]:
-    """The findings and the stray ledger entries, less what tells of these rows of `clips`."""
+    """The findings and the stray ledger entries, without what mentions these rows of `clips`."""
     theirs = clips.filter(pl.coalesce("parent_id", "id").is_in(rows["id"].implode()))
     others = clips.join(theirs, on="id", how="anti")
     private = (
@@ -170,6 +170,10 @@ def without_mentions(
     kept = []
     for notice in notices:
         is_named = pl.DataFrame({"message": [notice.message]}).select(mentions(pl.col("message"))).item()
-        message = "Its details were erased with the withdrawn clips." if is_named else notice.message
+        message = (
+            "The details of this finding were erased, because they named withdrawn clips."
+            if is_named
+            else notice.message
+        )
         kept.append(replace(notice, message=message, evidence=without(notice.evidence)))
     return tuple(kept), without(strays)

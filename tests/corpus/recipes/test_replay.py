@@ -80,7 +80,7 @@ def test_a_notebook_s_python_is_replayed_as_what_it_chose(source, corpus, review
 def test_a_row_that_python_never_saw_is_refused(corpus, tmp_path):
     larger = speakers_folder(tmp_path / "larger", 7)
     corpus.drop(short=pl.col("duration") < 0.6).export(tmp_path / "rule")
-    with pytest.raises(InputError, match=r"step 2 .* none for 2 rows: c12, c13"):
+    with pytest.raises(InputError, match=r"step 2 .* no result for 2 rows: c12, c13"):
         kc.build(larger, tmp_path / "again", recipe=tmp_path / "rule/recipe.toml", workers=1)
     corpus.normalize(kc.policy("luo").extend("mine/v1", str.upper)).export(tmp_path / "policy")
     with pytest.raises(InputError, match="Python function upper"):

@@ -11,6 +11,7 @@ import kencorpus as kc
 from kencorpus.errors import InputError
 from tests.changing_source import LONG, Recording, listen_to, numbers_in, save, save_spans, speakers
 from tests.helpers import entries, manifest, manifests
+from tests.remedies import follow
 from tests.reviews.sheets import typed
 
 ROWS = speakers(3)
@@ -213,10 +214,47 @@ def test_a_rule_keeps_seeing_the_values_from_before_a_later_change(build, out, s
     assert numbers_in(out, "train", ROWS) == {2, 3}
 
 
-def test_a_rule_that_stops_matching_is_told_of(build):
+WITH_NEW_SPEAKER_IDS = [replace(each, speaker=each.speaker + "x") for each in ROWS]
+
+
+@pytest.mark.parametrize(
+    ("options", "later"),
+    [
+        ({"drop": {"mine": "speaker = 's2'"}}, WITH_NEW_SPEAKER_IDS),
+        (
+            {"drop": {"mine": "id IN ('c4', 'c5')"}},
+            [replace(each, name=f"n{each.number}", form="mp3") for each in ROWS],
+        ),
+        ({"set": {"team": "speaker"}, "drop": {"mine": "team = 's2'"}}, WITH_NEW_SPEAKER_IDS),
+    ],
+)
+def test_a_rename_cannot_bring_back_what_a_rule_dropped(build, out, source, tmp_path, options, later):
+    before = manifests(build(ROWS, **options).out)
+    for given in ({}, options):
+        with pytest.raises(kc.BuildRefused, match="Your rule mine dropped 2 clips"):
+            build(later, **given)
+    assert manifests(out) == before
+    with pytest.raises(kc.BuildRefused, match="Your rule mine dropped 2 clips"):
+        kc.build(source, tmp_path / "new", splits_from=out, workers=1)
+
+
+@pytest.mark.parametrize("given", [{}, {"drop": {"mine": "speaker = 's2'"}}])
+@pytest.mark.parametrize(("option", "in_train"), [("s2x", {2, 3}), ("FALSE", {2, 3, 4, 5})])
+def test_each_remedy_for_a_renamed_speaker_works(build, out, source, cli, given, option, in_train):
     build(ROWS, drop={"mine": "speaker = 's2'"})
-    built = build([replace(each, speaker=each.speaker + "x") for each in ROWS])
-    assert built.report["returned_rows"].evidence["id"].to_list() == ["c4", "c5"]
+    with pytest.raises(kc.BuildRefused) as refusal:
+        build(WITH_NEW_SPEAKER_IDS, **given)
+    follow(str(refusal.value).replace("CONDITION", "speaker = 's2x'"), cli, source, out, having=option)
+    assert "returned_rows" not in repr(build(WITH_NEW_SPEAKER_IDS))
+    assert numbers_in(out, "train", ROWS) == in_train
+
+
+def test_a_clip_that_a_correction_brings_back_is_reported(build, out, source, tmp_path, cli):
+    build(ROWS, drop={"mine": "length(text) > 40"})
+    finding = build(ROWS, reviews=typed(tmp_path / "round.csv", "c4,correct,few words here")).report["returned_rows"]
+    assert (finding.status, finding.evidence["id"].to_list()) == ("warning", ["c4"])
+    follow(finding.remedy.replace("CONDITION", "id = 'c4'"), cli, source, out)
+    assert numbers_in(out, "train", ROWS) == {2, 3, 5}
 
 
 def test_a_column_cannot_be_discarded_under_a_rule_that_reads_it(build):

@@ -12,8 +12,9 @@ from kencorpus.curation import state
 from kencorpus.curation.splits import splitting
 from kencorpus.errors import InputError
 from kencorpus.testing import encoded
-from tests.changing_source import Recording, listen_to, numbers_in, save, save_spans, speakers
+from tests.changing_source import Recording, file_of, listen_to, numbers_in, save, save_spans, speakers
 from tests.helpers import entries, manifest, manifests, visible_files
+from tests.remedies import follow
 from tests.reviews.sheets import typed
 
 HALVES = {"train": 0.5, "test": 0.5}
@@ -87,6 +88,33 @@ def test_a_new_release_with_no_speakers_keeps_the_old_test_clips_out_of_train(bu
     assert numbers_in(out, "test", again) == {0, 1, 6, 7}
 
 
+def short_word(folder, rows, form):
+    """Each row is a file's name, a recording's number, its length and its split. All have the same transcript."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    lines = ["path,text,split,language"]
+    for name, number, seconds, split in rows:
+        (folder / f"{name}.{form}").write_bytes(file_of(number, seconds, form))
+        lines.append(f"{name}.{form},ee,{split},luo")
+    (folder / "metadata.csv").write_text("\n".join(lines))
+    return folder
+
+
+@pytest.mark.parametrize("form", ["mp3", "webm", "m4a"])
+@pytest.mark.parametrize(("split", "dropped"), [("train", {"x": "held_out_before"}), ("test", {})])
+def test_a_short_clip_that_is_renamed_and_encoded_again_stays_out_of_train(source, out, form, split, dropped):
+    kc.build(short_word(source, [("a", 0, 0.5, "test"), ("b", 1, 0.6, "train")], "wav"), out, workers=1)
+    short_word(source, [("x", 0, 0.5, split), ("y", 1, 0.6, "train")], form)
+    for _ in range(2):
+        assert entries(kc.build(source, out, workers=1, discard="audio"), "drop") == dropped
+
+
+def test_a_short_clip_that_was_trained_on_is_not_taken_for_a_test_clip_that_is_gone(source, out):
+    rows = [("a", 0, 0.5, "test"), ("b", 1, 0.5, "train"), ("c", 2, 0.7, "train")]
+    kc.build(short_word(source, rows[:2], "wav"), out, workers=1)
+    assert entries(kc.build(short_word(source, rows[1:], "wav"), out, workers=1, discard="audio"), "drop") == {}
+
+
 def test_a_copy_stays_out_of_train_when_its_test_row_is_removed(build, out):
     rows = [*speakers(3), Recording(0, "s2", name="copy", form="mp3")]
     build(rows)
@@ -122,16 +150,18 @@ def test_a_recipe_cannot_make_a_build_forget(build, out, tmp_path, line):
     assert manifests(out) == before
 
 
-def test_only_a_redraw_lifts_it(build, out):
+def test_only_a_redraw_moves_a_test_clip_to_train(build, out, cli):
     build(speakers(4))
     build(IN_TRAIN, resplit=True, shares={"train": 0.9, "validation": 0.1})
     assert numbers_in(out, "test", IN_TRAIN) == {0, 1}
-    assert "2 from test to train" in build(IN_TRAIN, redraw=True).report["moved_splits"].message
+    moved = build(IN_TRAIN, redraw=True).report["moved_splits"]
+    assert "2 from test to train" in moved.message
+    assert "c0: kept in train" in follow(moved, cli, out=out).out
     build(IN_TRAIN)
     assert numbers_in(out, "train", IN_TRAIN) == set(range(8))
 
 
-def test_the_gate_refuses_what_the_rules_let_through_and_verify_finds_it(build, out, tmp_path, monkeypatch):
+def test_the_gate_refuses_what_the_rules_let_through_and_verify_finds_it(build, out, tmp_path, monkeypatch, cli):
     before = manifests(build(speakers(3)).out)
     assert kc.verify(out)["history"].status == "passed"
     monkeypatch.setattr(state, "drops_by_history", lambda *_: [])
@@ -142,7 +172,11 @@ def test_the_gate_refuses_what_the_rules_let_through_and_verify_finds_it(build, 
     assert manifests(out) == before
     other = kc.build(tmp_path / "source", tmp_path / "other", workers=1).out
     shutil.copytree(out / "history", other / "history", dirs_exist_ok=True)
-    assert kc.verify(other)["history"].evidence["id"].to_list() == ["c0", "c1"]
+    finding = kc.verify(other)["history"]
+    assert finding.evidence["id"].to_list() == ["c0", "c1"]
+    monkeypatch.undo()
+    follow(finding, cli, tmp_path / "source", out)
+    assert numbers_in(out, "test", again) == {0, 1}
 
 
 @pytest.mark.parametrize("resplit", [False, True])
