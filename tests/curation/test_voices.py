@@ -84,7 +84,7 @@ def test_a_second_id_and_a_misfiled_clip_are_found_and_dropped(source, machine, 
 def test_two_ids_stay_different_people_until_that_is_discarded(source, machine, tmp_path, cli):
     listed, out = source(ANN, BEN, ANN_AGAIN), tmp_path / "out"
     command = ["build", listed, "-o", out, "--cache", machine["cache"], "--check-voices", "--different-speakers"]
-    assert "'nobody', which is no speaker here" in cli(*command, "ann,nobody").err
+    assert "'nobody', which is not a speaker here" in cli(*command, "ann,nobody").err
     assert cli(*command, "Ann, anna").status == 0
     assert entries(kc.build(listed, out, **machine), "drop") == {}
     assert entries(kc.build(listed, out, discard="different-speakers", **machine), "drop") == ANN_AGAIN_DROPPED

@@ -34,5 +34,7 @@ def test_the_dataset_has_every_clip_and_loses_one_who_withdraws(odd_corpus, tmp_
     left = pq.ParquetDataset(tmp_path / about["data"]).read(["id", "note"])
     assert sorted(left["id"].to_pylist()) == ["a b", "rm -rf x |", "t", "z"]
     assert '"h"' not in (tmp_path / "vocab.json").read_text()
-    assert "| withdrawn | the speaker withdrew it" in (tmp_path / "datasheet.md").read_text(encoding="utf-8")
+    assert "| withdrawn | the clip or its speaker was withdrawn" in (tmp_path / "datasheet.md").read_text(
+        encoding="utf-8"
+    )
     assert not kc.verify(tmp_path).failed
