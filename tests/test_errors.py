@@ -35,9 +35,6 @@ def test_windows_gets_double_quotes(argument, typed, monkeypatch):
 @on_posix
 def test_the_next_steps_of_the_demo_can_be_pasted(tmp_path, cli):
     out = tmp_path / "Achieng's first build"
-    why, verify, report = map(
-        shlex.split, cli("demo", "-o", out).out.partition("Things to try next:")[2].strip().splitlines()
-    )
+    why, verify = map(shlex.split, cli("demo", "-o", out).out.partition("Things to try next:")[2].strip().splitlines())
     assert cli(*why[1:]).status == 0
     assert verify == ["kencorpus", "verify", str(out)]
-    assert report == ["open", str(out / "report.html")]

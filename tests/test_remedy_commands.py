@@ -17,11 +17,12 @@ from tests.remedies import runnable
 
 PACKAGE = Path(kencorpus.__file__).parent
 HOLE = "\ue000"  # a part of an f-string that is known only when it runs
-# These functions put their last argument into a command.
+# These functions put an argument into a command. The number says how many other arguments come first.
 COMMAND_MAKERS = {
-    "build_with": "`kencorpus build SOURCE -o OUT {}`",
-    "new_splits": "`kencorpus build SOURCE -o OUT --resplit {}`",
-    "review_of": "`kencorpus review OUT -o FOLDER --pick {}`",
+    "build_with": ("`kencorpus build SOURCE -o OUT {}`", 0),
+    "new_splits": ("`kencorpus build SOURCE -o OUT --resplit {}`", 1),
+    "review_of": ("`kencorpus review OUT -o FOLDER --pick {}`", 0),
+    "then_score_again": ("`kencorpus score REF HYP {}`", 1),
 }
 
 
@@ -44,14 +45,15 @@ def assignments(scope):
 def texts(node, constants):
     """Every text in an expression, with the module's constants in their places."""
     if isinstance(node, ast.Constant) and isinstance(node.value, str):
-        yield node.value
+        yield node.value.partition(">>>")[0]  # The examples in a docstring are not messages.
     elif isinstance(node, ast.JoinedStr):
         yield "".join(joined(part, constants) for part in node.values)
     elif isinstance(node, ast.Name) and node.id in constants:
         yield from texts(constants[node.id], {name: value for name, value in constants.items() if name != node.id})
     elif isinstance(node, ast.Call) and name_of(node.func) in COMMAND_MAKERS:
-        options = node.args[name_of(node.func) == "new_splits" :]
-        yield COMMAND_MAKERS[name_of(node.func)].format("".join(joined(part, constants) for part in options))
+        command, sentences = COMMAND_MAKERS[name_of(node.func)]
+        parts = [joined(part, constants) for part in node.args]
+        yield " ".join([*parts[:sentences], command.format("".join(parts[sentences:]))])
     elif not isinstance(node, ast.Compare):
         for child in ast.iter_child_nodes(node):
             yield from texts(child, constants)
@@ -65,9 +67,22 @@ def joined(part, constants):
     return found[0] if len(found) == 1 else HOLE
 
 
-def constants_of(module):
+def own_constants(module):
     top = ast.Module([node for node in module.body if isinstance(node, ast.Assign)], [])
     return dict(assignments(top))
+
+
+def constants_of(module):
+    """Its own constants, and those that it imports from the package."""
+    imported = {}
+    for node in module.body:
+        if (
+            isinstance(node, ast.ImportFrom)
+            and (path := PACKAGE.parent / f"{node.module.replace('.', '/')}.py").exists()
+        ):
+            theirs = own_constants(modules()[path])
+            imported |= {each.asname or each.name: theirs[each.name] for each in node.names if each.name in theirs}
+    return imported | own_constants(module)
 
 
 def fault_in(command):

@@ -32,7 +32,7 @@ class _Symptom(NamedTuple):
     passed: str
 
 
-_LISTEN_TO_THE_WORST = f"To listen to the worst ones, run {LISTEN}."
+_LISTEN_TO_THE_WORST = f"To listen to the worst clips, run {LISTEN}."
 
 
 def _listen_or_drop(rule: str) -> str:
@@ -112,7 +112,10 @@ def _conflicting_labels(data: AuditData) -> Finding:
         rows.select("recording", "id", "split", "text"),
         count=count,
         found=f"Found {counted(count, 'recording')} with different labels, in {counted(rows.height, 'clip')}.",
-        remedy=f"A build drops them from train until someone chooses the right label. To choose, run {LISTEN}.",
+        remedy=(
+            "A build keeps a recording with two labels out of train until someone chooses the right label. "
+            f"To choose, run {LISTEN}."
+        ),
         passed="No recording was found with two different labels.",
     )
 
@@ -129,7 +132,7 @@ def _sample_rates(data: AuditData) -> Finding:
         count=low.height,
         found=f"Found {counted(low.height, 'clip')} recorded at under 16 kHz: {low_rates}.",
         remedy=(
-            "These clips lack the high frequencies, and resampling cannot add them. Keep them if the model must "
+            "These clips lack the high frequencies, which resampling cannot add. Keep the clips if the model must "
             f"work on such audio. To drop them from every split, run {build_with(_DROP_LOW_RATES)}."
         ),
         passed=f"The clips were recorded at {commonest(rows.select(rates).to_series())}.",
@@ -145,7 +148,7 @@ def _channels(data: AuditData) -> Finding:
         _by_format(data.decoded, "channels"),
         count=several if data.stage == "final" else 0,
         found=f"Found {counted(several, 'clip')} with several channels, but models expect mono audio.",
-        remedy=f"To convert them to mono, run {BUILD}.",
+        remedy=f"To convert the clips to mono, run {BUILD}.",
         passed=mixed if several else "Every clip is mono.",
     )
 
@@ -156,7 +159,7 @@ def _clipping(data: AuditData) -> Finding:
     return check_result(
         "clipping",
         rows.select("id", "split", "speaker", percent(share).alias("% clipped")),
-        found=f"In {counted(rows.height, 'clip')}, over {_CLIPPED_SHARE:.0%} of the samples are at full scale.",
+        found=f"In {counted(rows.height, 'clip')}, over {_CLIPPED_SHARE:.0%} of the samples are clipped.",
         remedy=f"Distorted speech is worth keeping if it can be understood. {_LISTEN_TO_THE_WORST}",
         passed="No clip is badly clipped.",
     )
@@ -167,7 +170,7 @@ def _low_level(data: AuditData) -> Finding:
     return check_result(
         "low_level",
         rows.select("id", "split", "speaker", "rms_db", "peak_db"),
-        found=f"The level is under {_QUIET_RMS_DB} dB in {counted(rows.height, 'clip')}.",
+        found=f"Found {counted(rows.height, 'very quiet clip')}, with a level under {_QUIET_RMS_DB} dB.",
         remedy=f"A very quiet clip may have no speech. {_LISTEN_TO_THE_WORST}",
         passed="No clip is very quiet.",
     )
@@ -233,7 +236,7 @@ def _by_speaker(rows: pl.DataFrame) -> Finding:
         pl.concat([poor, totals.join(poor, on="speaker", how="anti", maintain_order="left")]),
         count=poor.height,
         found=f"Most clips of {counted(poor.height, 'speaker')} sound faulty: {name_some(poor['speaker'], 3)}.",
-        remedy=f"The cause is probably their microphone or telephone line. To listen to examples, run {LISTEN}.",
+        remedy=f"The cause is probably a microphone or a telephone line. To listen to examples, run {LISTEN}.",
         passed=f"The speakers' median signal-to-noise ratios (snr_db) are from {lowest:.0f} to {highest:.0f} dB.",
     )
 

@@ -98,10 +98,10 @@ def dominant_speakers(data: AuditData) -> Finding:
     remedies = []
     if TRAIN in dominant["split"]:
         others_in_train = speakers.filter(~is_dominant, split=TRAIN)["seconds"].max()
-        remedies.append(f"A model will fit that voice best. {_cap_speakers(others_in_train)}")
+        remedies.append(f"A model will do best on the dominant voice. {_cap_speakers(others_in_train)}")
     if (dominant["split"] != TRAIN).any():
         remedies.append(
-            "A score on a held-out split is mostly about that voice, so report a score for each speaker too."
+            "A held-out score mostly measures the dominant speaker, so report a score for each speaker too."
         )
     return check_result(
         code,
@@ -193,17 +193,17 @@ def hours_lost(data: AuditData) -> Finding:
     rows = data.outcomes
     lost = rows.filter(~pl.col("loss").is_in(HARMLESS_LOSSES))
     if lost.is_empty():
-        return Finding("hours_lost", "passed", 0, "No row is dropped, apart from copies and rows outside a sample.")
+        return Finding("hours_lost", "passed", 0, "No clip is dropped, except as a duplicate or by sampling.")
     whole = int(rows["weight"].sum()) or 1
     reasons = _totals(lost, "reason")
-    amounts = (f"{reason} {_amount(data, clips, length)}" for reason, clips, length, _ in reasons.iter_rows())
-    share = f"{int(lost['weight'].sum()) / whole:.1%} of {'the hours' if data.losses_are_timed else 'them'}"
+    amounts = (f"{reason} ({_amount(data, clips, length)})" for reason, clips, length, _ in reasons.iter_rows())
+    share = f"{int(lost['weight'].sum()) / whole:.1%} of the {'hours' if data.losses_are_timed else 'clips'}"
     message = (
         f"{'A build would drop' if data.is_forecast else 'Dropped'} {lost.height:,} of "
-        f"{counted(rows.height, 'clip')} ({share}): {name_some(amounts, 3)}."
+        f"{counted(rows.height, 'clip')} ({share}). The reasons are: {name_some(amounts, 3)}."
     )
     if (dropped := rows["loss"].count()) > lost.height:
-        message += f" Copies and rows outside a sample add {dropped - lost.height:,} more, so the total is {dropped:,}."
+        message += f" With the duplicates and the clips outside a sample, the total is {dropped:,}."
     remedy = f"To see why one of these clips is dropped, run {WHY}."
     if reasons["reason"][0] == "too_long":
         long = lost.filter(loss="too_long")
@@ -239,7 +239,7 @@ def curation_skew(data: AuditData) -> Finding:
         count=skewed.height,
         found=f"Dropping rows changes the mix of the training {data.unit}: {falls}.",
         remedy=(
-            "A model will get less of this speech than the source has. The finding hours_lost gives the reasons. "
+            "The model will be trained on less of this kind of speech. The finding hours_lost says why. "
             f"To see why one such clip is dropped, run {WHY}."
         ),
         passed=f"Dropping rows lowers no group's share of train by {100 * _CURATION_GAP:.0f} percentage points.",

@@ -44,12 +44,12 @@ def foreign_text(rows: pl.DataFrame) -> Finding:
         return not_checked("foreign_text", f"This check needs {_FEWEST_LABELS} different labels in one language.")
     odd = rows.filter(score > FOREIGN_THRESHOLD).sort(-score, "id")
     drop = build_with(f'--drop "other_language=foreign_text > {FOREIGN_THRESHOLD}"')
-    most = "".join(f" Speaker {name} has the most of them ({count:,})." for name, count in tally(odd["speaker"])[:1])
+    most = "".join(f" Speaker {name} has {count:,} of them." for name, count in tally(odd["speaker"])[:1] if count > 1)
     return check_result(
         "foreign_text",
         odd.select("id", "split", "speaker", score.round(1), "text"),
         found=f"Found {counted(odd.height, 'transcript')} that may be in another language.{most}",
-        remedy=f"To check the most unusual ones, run {LISTEN}. To drop them all from every split, run {drop}.",
+        remedy=f"To check the most unusual clips, run {LISTEN}. To drop all such clips from every split, run {drop}.",
         passed="No transcript looks like another language.",
     )
 

@@ -28,7 +28,7 @@ _BIN_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 2.5, 5, 10, 20, 60, 300, 3600)
 _MOST_BINS = 40
 _NEEDS_AUDIO = re.compile(r"`kencorpus (?:build|review|why) ")
 _FIX_THE_SOURCE = "Fix the cause of these drops in the source, and then run `kencorpus audit SOURCE`."
-_FIXED_BY_A_POLICY = ("markers", "unknown_markers", "mojibake", "characters", "tokenizer_coverage")
+_FIXED_BY_A_POLICY = ("markers", "unknown_markers", "characters", "tokenizer_coverage")
 
 
 def run_audit(data: AuditData, notices: Sequence[Finding], tokenizer: SentencePieceProcessor | None) -> Report:
@@ -97,10 +97,12 @@ def _without_audio(finding: Finding) -> Finding:
             "Correct the texts in the source, and then run `kencorpus audit SOURCE` again. Or write a policy in the "
             "file my-policy.toml that corrects them, and run `kencorpus audit SOURCE --policy my-policy.toml`."
         )
+    elif finding.code == "mojibake":
+        remedy = "The standard policies repair such texts. If you correct the source too, run `kencorpus audit SOURCE`."
     elif finding.status == "not_checked" or finding.code in ("hours_lost", "audio_faults"):
-        remedy = "This needs audio that can be read. Fetch or repair it, and then run `kencorpus audit SOURCE` again."
+        remedy = "Fetch or repair the audio, and then run `kencorpus audit SOURCE` again."
     else:
-        remedy = "Correct this in the source if you can, and then run `kencorpus audit SOURCE` again."
+        remedy = "If this is a fault, correct it in the source. Then run `kencorpus audit SOURCE` again."
     return replace(finding, remedy=remedy)
 
 

@@ -97,7 +97,7 @@ def label_fit(clips: pl.DataFrame, threshold: str, drops: bool) -> Finding:
     if count:
         message += f" It is plainly wrong in {clips['certain'].sum():,} of them."
     if threshold:
-        message += f" The misfit measures this, and a higher one is worse: {threshold}."
+        message += f" A higher misfit means a worse match: {threshold}."
     if count > clips.height / 2:
         remedy = (
             "Either most transcripts are on the wrong clips, because the rows of the source have shifted, "
@@ -139,7 +139,7 @@ def suspect_words(words: pl.DataFrame, checked: pl.DataFrame) -> Finding:
             f"One word may be wrong, missing or extra in {counted(ranked.height, 'clip')}. "
             f"The most doubtful come first: {name_some(ranked['id'])}. Some of these are false alarms."
         ),
-        remedy=f"No clip is dropped for this. To listen to the words, run {review_of('suspect')}.",
+        remedy=f"A doubtful word does not drop its clip. To listen to these words, run {review_of('suspect')}.",
         passed="No single word fits its sound much worse than the others.",
     )
 
@@ -154,7 +154,7 @@ def shifted_labels(shifted: pl.DataFrame) -> Finding:
             f"does not. The rows may have shifted in {counted(len(runs), 'place')}: {name_some(map(_described, runs))}."
         ),
         remedy=(
-            "Correct these rows in the source, or accept the suggested transcripts on a review page. "
+            "Correct the shifted rows in the source, or accept the suggested transcripts on a review page. "
             f"To make that page, run {review_of('flagged,dropped')}."
         ),
         passed="No transcript seems to belong to a nearby clip.",

@@ -56,7 +56,7 @@ def speaker_overlap(clips: pl.DataFrame) -> Finding:
     nameless = clips.filter(pl.col("speaker").is_null())
     unknown = nameless.filter(pl.col("voice_group").is_null() | _in_several_splits("voice_group")).height
     if speakers.is_empty() and (unknown or clips.is_empty()):
-        others = " Each of the other clips' speakers is in only one split." if places.height else ""
+        others = " Among the other clips, no speaker is in two splits." if places.height else ""
         why = f"There is no speaker id on {counted(unknown, 'clip')}, so the splits may share voices.{others}"
         remedy = (
             f"To compare the clips by voice, run {build_with('--check-voices')}. If a column of the source has "
@@ -102,7 +102,10 @@ def audio_overlap(clips: pl.DataFrame) -> Finding:
         evidence.sort("recording", *_SPLIT_ORDER, "row").select("recording", "id", "split", "source_file", "overlap"),
         count=count,
         found=f"Found {counted(count, 'recording')} in more than one split.",
-        remedy=f"To keep each recording in only one split, run {BUILD}. It prefers test, then validation, then train.",
+        remedy=(
+            f"To keep each recording in only one split, run {BUILD}. "
+            "The build keeps the copy in test if there is one, and otherwise the copy in validation."
+        ),
         passed=f"No recording was found in two splits. {describe_audio_comparison(rows)}",
         status="failed",
     )
@@ -123,10 +126,10 @@ def text_overlap(clips: pl.DataFrame) -> Finding:
         shared,
         count=count,
         found=(
-            f"Found {counted(count, 'held-out label')} also in {train}. "
+            f"Found {counted(count, 'held-out label')} that {train} also has. "
             f"This affects {shared.height:,} of {counted(held_out.height, 'held-out clip')}."
         ),
-        remedy=f"A model can memorize these sentences. {for_shared_sentences(rows)}" if count else "",
+        remedy=f"A model can memorize the shared sentences. {for_shared_sentences(rows)}" if count else "",
         passed=f"No held-out label is in {train}.",
     )
 

@@ -51,8 +51,8 @@ def for_shared_sentences(rows: pl.DataFrame) -> str:
     """The remedy for these rows, which need `text` and `split`."""
     is_train = pl.col("split") == TRAIN
     if cost := _cost(rows, is_train & (~is_train).any().over("text")):
-        return f"To remove them from train, run {build_with('--disjoint-prompts')}. This drops {cost}."
-    return "Dropping them would leave nothing to train on, so state this overlap with every score that you report."
+        return f"To remove these sentences from train, run {build_with('--disjoint-prompts')}. This drops {cost}."
+    return "Dropping them would leave nothing to train on, so mention this overlap with every score that you report."
 
 
 def for_long_clips(splits: Iterable[str], is_segmented: bool, longest: float = math.inf) -> str:

@@ -33,7 +33,7 @@ _FEWEST_IN_ROUND_BRACKETS = 5
 _TILDE_WORD = "[ĩũĨŨ\u0303][^ ]*"  # once a word, from its first tilde on
 _LOW_TILDE_RATE = 0.2
 _FEWEST_WORDS = 50
-_RESTORE = f"To get a proposed text for each, which a reviewer can accept or correct, run {review_of('restorable')}."
+_RESTORE = f"To propose corrections that a reviewer can accept or change, run {review_of('restorable')}."
 _SLOWEST = 2  # characters a second
 _SLACK_SECONDS = 3  # for the silence around a clip
 
@@ -42,7 +42,7 @@ def unread_rows(data: AuditData) -> Finding:
     """Counts the lines of a list that give no clip."""
     rows = data.rows.filter("unread").select("source_file", "source_row", reason="audio_fault", cause="audio_note")
     message = f"{counted(rows.height, 'line')} could not be read as a clip: {commonest(rows['reason'])}."
-    remedy = f"The other checks skip such lines. Correct them in the source if you can. To drop them, run {BUILD}."
+    remedy = f"The other checks skip unreadable lines. Correct them in the source, or drop them by running {BUILD}."
     return Finding("unread_rows", "warning", rows.height, message, remedy, rows)
 
 
@@ -96,8 +96,8 @@ def markers(data: AuditData) -> Finding:
         marked.select("id", "split", markers=names.list.join(" "), text="text"),
         found=f"Markers remain in {counted(marked.height, 'label')}: {commonest(names.explode())}.",
         remedy=(
-            "A model would learn to write them. A standard policy removes the markers that still have their brackets. "
-            f"To apply it, run {_with_standard_policy(data)}."
+            "A model would learn to write the markers. A standard policy removes those that still have their brackets. "
+            f"To apply that policy, run {_with_standard_policy(data)}."
         ),
         passed=f"No label contains a known marker.{note}",
     )
@@ -126,7 +126,7 @@ def unknown_markers(data: AuditData) -> Finding:
         "unknown_markers",
         unknown.select("marker", "clips", "id", "text"),
         found=f"Found {counted(unknown.height, 'text')} in brackets that will count as speech: {listed}.",
-        remedy=f"Some may be notes that nobody said. {own_policy('remove those as markers')}",
+        remedy=f"A text in brackets may be a note that nobody said. {own_policy('remove such notes')}",
         passed="No transcript contains an unknown marker.",
     )
 
@@ -150,7 +150,7 @@ def mojibake(data: AuditData) -> Finding:
         shards,
         count=count,
         found=f"Found {counted(count, 'transcript')} in the wrong encoding, such as Ä© for ĩ.{worst}",
-        remedy=f"To repair them, run {_with_standard_policy(data) if staying else BUILD}.",
+        remedy=f"To repair the transcripts, run {_with_standard_policy(data) if staying else BUILD}.",
         passed=f"Repaired the encoding of {counted(hit, 'transcript')}.{worst}"
         if hit
         else "No label is in the wrong encoding.",
@@ -276,7 +276,7 @@ def speaking_rate(data: AuditData) -> Finding:
             f"{fast:,} with over {MAX_CHARACTERS_A_SECOND} characters a second, and "
             f"{odd.height - fast:,} with under {_SLOWEST}. The median is {usual:.1f}."
         ),
-        remedy=f"The transcript may be incomplete or belong to another clip. To listen to the worst, run {LISTEN}.",
+        remedy=f"The transcript may be incomplete or belong to another clip. To check the worst clips, run {LISTEN}.",
         passed=f"The median is {usual:.1f} characters a second, and no label is too long or short for its clip.",
     )
 
@@ -339,7 +339,7 @@ def unseen_characters(clips: pl.DataFrame) -> list[Finding]:
             f"Found {counted(evidence.height, 'held-out clip')} with characters that are not in train, "
             f"and so not in vocab.json: {name_some(map(_with_code_point, unseen), 8)}."
         ),
-        remedy=f"A CTC model with this vocabulary cannot write them. To check and correct such labels, run {LISTEN}.",
+        remedy=f"A CTC model cannot write a character that is not in train. To check these labels, run {LISTEN}.",
         passed="Every character of the held-out labels is also in train.",
     )
     return [finding]

@@ -32,6 +32,20 @@ for _command in _COMMANDS:
 policy.register(app)
 
 
+def _list_whole_sentences(group: typer.Typer) -> None:
+    """By default, the list of commands in `--help` cuts each description off at the end of its line."""
+    for command in group.registered_commands:
+        first, _, _ = " ".join((command.callback.__doc__ or "").split()).partition(". ")
+        command.short_help = f"{first.removesuffix('.')}."
+    for inner in group.registered_groups:
+        inner.short_help = inner.help
+        if inner.typer_instance:
+            _list_whole_sentences(inner.typer_instance)
+
+
+_list_whole_sentences(app)
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         print(f"kencorpus {__version__}")

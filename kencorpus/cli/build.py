@@ -57,7 +57,7 @@ def build(
     ] = None,
     max_duration: Annotated[
         float | None,
-        typer.Option(help="Drop clips that are longer than this many seconds. Use inf for no cap. [default: 39.99]"),
+        typer.Option(help="Drop clips that are longer than this many seconds. Use inf for no limit. [default: 39.99]"),
     ] = None,
     cap_test: Annotated[
         bool | None, typer.Option(help="Apply --max-duration to the test split too. [default: no]")
@@ -74,7 +74,7 @@ def build(
     ] = None,
     resplit: Annotated[bool | None, typer.Option("--resplit", help="Make new splits that share no speaker.")] = None,
     splits_from: Annotated[
-        Path | None, typer.Option(metavar="OUT", help="Keep the splits and decisions of this earlier build.")
+        Path | None, typer.Option(metavar="OUT", help="Keep the splits, reviews and rules of this earlier build.")
     ] = None,
     redraw: Annotated[
         bool | None,
@@ -95,7 +95,9 @@ def build(
     ] = None,
     stratify: Annotated[
         list[str] | None,
-        typer.Option(metavar="COLUMN", help="The column whose mix --resplit and --hours keep. [default: dialect]"),
+        typer.Option(
+            metavar="COLUMN", help="With --resplit or --hours, keep the proportions of this column. [default: dialect]"
+        ),
     ] = None,
     seed: Annotated[
         int | None, typer.Option(help="The random seed for splits, samples and tarred shards. [default: 0]")
@@ -143,7 +145,7 @@ def build(
             metavar="WHAT",
             help="Stop applying something that earlier builds recorded: reviews, edits, rules, columns, the name of "
             "one rule or column, check-labels, check-voices, different-speakers or freeze. "
-            "The value audio lets the build delete clips whose source is gone.",
+            "With `audio`, the build may delete clips that are no longer in the source.",
         ),
     ] = None,
     format: Annotated[
@@ -158,7 +160,8 @@ def build(
         Any, typer.Option(parser=str, metavar="wav|flac", help="The format of the audio files. [default: wav]")
     ] = None,
     prompt: Annotated[
-        str | None, typer.Option(help="The model's language prompt, which is written in each row. [default: sw-KE]")
+        str | None,
+        typer.Option(help="The language tag that Nemotron needs in each row of a manifest. [default: sw-KE]"),
     ] = None,
     keep: Annotated[
         list[str] | None,
@@ -218,7 +221,6 @@ def demo(
             "Things to try next:",
             f"  kencorpus why {shell_quote(out, example)}",
             f"  kencorpus verify {shell_quote(out)}",
-            f"  open {shell_quote(out / 'report.html')}",
         )
 
 

@@ -25,11 +25,16 @@ def audit(
     ] = None,
     max_duration: Annotated[
         float | None,
-        typer.Option(help="Show what this duration cap would drop. [default: 39.99 s, or the build's cap]"),
+        typer.Option(
+            help="Show what a build would drop if clips could last at most this many seconds. "
+            "[default: 39.99, or the limit that the build used]"
+        ),
     ] = None,
     tokenizer: Annotated[
         Path | None,
-        typer.Option(metavar="MODEL", help="Check that this .nemo or SentencePiece file can write the labels."),
+        typer.Option(
+            metavar="MODEL", help="Check that this .nemo or SentencePiece tokenizer has every character of the labels."
+        ),
     ] = None,
     by: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Show the balance by this column too.")] = None,
     check_labels: Annotated[
@@ -42,7 +47,7 @@ def audit(
     different_speakers: common.DifferentSpeakers = None,
     voice_model: common.VoiceModel = None,
     html: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also write the report as a page, with evidence.")
+        Path | None, typer.Option(metavar="FILE", help="Also write the report as a web page, with charts and rows.")
     ] = None,
     cache: Annotated[
         Path | None, typer.Option(help="Keep the audio measurements in this folder, so that a build can reuse them.")
@@ -51,14 +56,18 @@ def audit(
     scheduler: Scheduler = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check a source, manifests or a build for leaks, imbalance and faults. Exits with 1 if a check fails."""
+    """Check a source, manifests or a build for leaks, imbalance and faults. The exit status is 1 if a check fails."""
     options = common.library_options(locals(), "column", "html")
     if html:
         check_output(html)
     report = kc.audit(**options | common.source_options(language, column, policy))
     if html:
         report.write_html(html)
-    footer = f"Wrote {html}" if html else "To see charts and the rows of each finding, add --html audit.html"
+    footer = (
+        f"Wrote {html}"
+        if html
+        else "To see charts and the rows of each finding, add --html audit.html to this command."
+    )
     show_result(report, as_json, footer)
     raise typer.Exit(int(report.failed))
 
@@ -95,14 +104,15 @@ def diff(
 
 def review(
     out: Annotated[Path, typer.Argument(help="The folder of a build.")],
-    folder: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="A new folder for the page and clips.")],
+    folder: Annotated[Path, typer.Option("--out", "-o", metavar="FOLDER", help="A new folder for the page and clips.")],
     clips: Annotated[int, typer.Option("--clips", "-n", help="The number of clips on the page.")] = 100,
     pick: Annotated[
         list[str] | None,
         typer.Option(
             metavar="KIND",
             help="Which clips to show: flagged, suspect (one doubtful word), restorable (missing letters), dropped, "
-            "worst (by --hypotheses), random, balanced or held (quarantined or disputed). [default: all]",
+            "worst (most errors in --hypotheses), random, balanced or held (quarantined or disputed). "
+            "[default: a mix of these kinds]",
         ),
     ] = None,
     ids: Annotated[

@@ -28,7 +28,7 @@ from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers import Ledger, decide
 from kencorpus.ledgers.built import StoredBuild, is_build
 from kencorpus.ledgers.policies import Policies, PolicySpec, choose_policies
-from kencorpus.ledgers.schema import CLIPS, DUPLICATE_ID_SUFFIX, LEDGER, UNKNOWN_LANGUAGE, conform
+from kencorpus.ledgers.schema import CLIPS, DUPLICATE_ID_SUFFIX, LEDGER, RECORDING, UNKNOWN_LANGUAGE, conform
 from kencorpus.ledgers.settings import BuildSettings
 from kencorpus.options import BuildOptions, DifferentSpeakers
 from kencorpus.reports import Report
@@ -167,6 +167,10 @@ def _with_dropped_rows(on_disk: pl.DataFrame, built: Ledger) -> Ledger:
     gone = built.outcomes.filter(pl.col("outcome") != "segmented").join(
         rows, on="id", how="anti", maintain_order="left"
     )
+    # A dropped row keeps its link to the copy that was kept, whose audio has been converted since.
+    now = pl.DataFrame([then.select(RECORDING).to_series().alias("_then"), rows.select(RECORDING).to_series()])
+    now = now.drop_nulls().unique("_then", keep="first")
+    gone = gone.with_columns(sound_id=RECORDING.replace(now["_then"], now["sound_id"]))
     drops = decide(gone, "drop", pl.col("reason").fill_null("removed_from_manifest"))
     others = built.table.filter(pl.col("action") != "drop")
     entries = pl.concat([others, conform(drops, LEDGER)])

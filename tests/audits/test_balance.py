@@ -42,7 +42,8 @@ def test_a_long_clip_is_shown_as_lost_by_type_and_dialect(tmp_path):
     built = kc.build(source, tmp_path / "out", max_duration=20)
     for report in (audit(source, max_duration=20), built.report, audit(built.out)):
         lost = report["hours_lost"]
-        assert (lost.status, lost.evidence.rows()) == ("warning", [("too_long", "unscripted", "Kipsigis", 1, 60, 92.3)])
+        assert lost.status == "warning"
+        assert lost.evidence.rows() == [("too_long", "unscripted", "Kipsigis", 1, 60, 92.3, "c1")]
         assert ("dialect", "Kipsigis", 92.3, 0) in report["curation_skew"].evidence.drop("id").rows()
         assert report["curation_skew"].status == "warning"
     assert outcome(audit(source, max_duration=float("inf")), "hours_lost") == ("passed", 0)
@@ -75,7 +76,7 @@ def test_balance_is_in_hours_clips_and_speakers():
 
 def test_a_test_split_without_a_dialect():
     report = audit_of(dialect=["Nandi", "Kipsigis"] * 8 + ["Nandi"] * 4, split=["train"] * 16 + ["test"] * 4)
-    assert report["dialect_balance"].message == "Kipsigis is 0% of test but 50% of train."
+    assert report["dialect_balance"].message == "The mix by dialect is uneven: Kipsigis is 0% of test but 50% of train."
     assert report["gender_balance"].status == "not_checked"
 
 
@@ -103,7 +104,7 @@ def test_a_clean_corpus_raises_no_warning(tmp_path, count, seed):
 def test_a_small_sample_does_not_make_a_small_loss_look_large():
     corpus = corpus_of(duration=[10.0] * 100, raw_text=[None] * 5 + ["a b"] * 95).sample(hours=100 / 3600)
     lost = corpus.audit()["hours_lost"]
-    assert (lost.status, "5 of 100 clips, 5.0% of the hours" in lost.message) == ("passed", True)
+    assert (lost.status, "5 of 100 clips (5.0% of the hours)" in lost.message) == ("passed", True)
 
 
 def test_a_type_of_speech_that_rests_on_few_speakers_is_named():

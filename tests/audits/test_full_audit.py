@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -7,8 +8,8 @@ import pytest
 import kencorpus as kc
 from kencorpus.corpus.audit import audit
 from kencorpus.testing import make_corpus
-from tests.audits.makers import outcome, write_manifest, write_tokenizer
-from tests.doc_examples import run_page
+from tests.audits.makers import outcome, write_manifest
+from tests.doc_examples import ROOT, run_page
 from tests.helpers import audio_folder, manifest
 
 AUDIO_CHECKS = (
@@ -78,6 +79,12 @@ def test_an_audit_writes_nothing_and_agrees_with_the_build(folder):
     assert outcome(source, "hours_lost") == outcome(built, "hours_lost") == ("warning", 2)
 
 
+def test_a_recording_with_two_labels_counts_once_after_its_audio_was_converted(tmp_path):
+    built = kc.build(make_corpus(tmp_path / "in", 12, ["test_copy_of_train"]), tmp_path / "out", workers=1)
+    for report in (built.report, audit(tmp_path / "out", workers=1)):
+        assert report["conflicting_labels"].evidence["recording"].to_list() == [1, 1]
+
+
 def test_a_build_is_judged_as_it_now_is_on_disk(folder, tmp_path):
     out = shutil.copytree(folder / "out", tmp_path / "out")
     first, _, *rest = manifest(out)
@@ -114,10 +121,21 @@ def test_bad_options_are_named(folder, cli, monkeypatch, options, words):
     assert words in result.err
 
 
-def test_the_manual(folder, tmp_path, cli, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(folder, tmp_path / "here"))
-    write_tokenizer(Path("tokenizer.model"), "abcdefghijklmnopqrstuvwxyz '")
-    assert run_page("docs/reference/findings.md", cli, {"model.nemo": "tokenizer.model"}) >= 5
+def test_the_reference_page(folder, cli, monkeypatch):
+    monkeypatch.chdir(folder)
+    assert run_page("docs/reference/findings.md", cli) == 2
+
+
+@pytest.mark.slow
+def test_the_guide(tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = "docs/guides/audit-a-corpus.md"
+    shown = re.search(r"```text\n(Next step.*?)\n```", (ROOT / page).read_text(encoding="utf-8"), re.S)[1]
+    assert run_page(page, cli) == 6
+    assert Path("audit.html").exists()
+    # The page shows the next step apart from its command, where `run_page` does not compare it.
+    shutil.rmtree("Kalenjin-build")
+    assert shown.replace("\n", " ") in cli("audit", "Kalenjin").out
 
 
 def test_a_scanned_manifest_is_audited_as_the_command_audits_it(tmp_path):

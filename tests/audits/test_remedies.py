@@ -9,6 +9,8 @@ import polars as pl
 import pytest
 
 import kencorpus as kc
+from kencorpus.audits.label_fit import suspect_words
+from kencorpus.ledgers.suspect_words import SUSPECT_WORDS
 from kencorpus.testing import make_corpus, voice, wav_bytes, write_anv
 from tests.audits.makers import write_manifest, write_tokenizer
 from tests.audits.test_audio import SOUNDS
@@ -16,6 +18,7 @@ from tests.audits.test_foreign_text import REMARKS, invented
 from tests.copies import RATE
 from tests.helpers import audio_folder, clip, manifest, sound
 from tests.remedies import follow, runnable
+from tests.reviews.marked import SUSPECTS, marked_corpus
 
 pytestmark = pytest.mark.slow
 
@@ -137,6 +140,14 @@ def test_a_review_offers_the_labels_without_tildes(code, cli):
     finding = audited(code, listed(*(row | {"language": "kik"} for row in (*bare, *typed))))
     offered = review_after(finding, cli)
     assert offered and offered <= {f"c{number}" for number in range(len(bare))}
+
+
+def test_a_review_offers_the_doubtful_words(cli):
+    marked_corpus(Path()).export(OUT)
+    checked = pl.DataFrame({"id": ["missing", "wrong"], "split": "train", "raw_text": ""})
+    finding = suspect_words(pl.DataFrame(SUSPECTS, SUSPECT_WORDS, orient="row"), checked)
+    follow(finding, cli, out=OUT, FOLDER=REVIEW)
+    assert pl.read_csv(REVIEW / "sheet.csv")["id"].to_list() == finding.evidence["id"].to_list() == ["wrong", "missing"]
 
 
 def test_text_in_another_language_is_reviewed_or_dropped(cli):
@@ -298,14 +309,15 @@ def test_a_test_set_alone_is_no_failure(cli):
 
 
 def test_a_text_file_is_no_failure_and_its_remedies_need_no_audio(cli, write):
-    write("lines.txt", "ber ka " * 5 + "\nber ж\n")
+    write("lines.txt", "ber ka " * 5 + "\nber ж\nngâ€™ato\n")
     outcome = cli("audit", "lines.txt", "--language", "luo", "--json")
     remedies = {finding["code"]: finding["remedy"] for finding in outcome.json["findings"]}
     assert outcome.status == 0
     write("my-policy.toml", 'name = "mine/v1"\nextends = "dholuo/standard-v3"\n[[steps]]\nstep="words"\nmap={"ж"="a"}')
     assert "passed characters" in follow(remedies["characters"], cli, having="--policy").out
     write("lines.txt", "ber ka\n")
-    assert "passed loops" in follow(remedies["loops"], cli).out
+    for code in ("loops", "mojibake"):
+        assert f"passed {code}" in follow(remedies[code], cli).out
 
 
 def test_the_real_list_of_verses_has_nothing_to_train_on(real_data, cli):

@@ -47,3 +47,10 @@ def test_a_table_still_fits_and_loses_nothing():
     lines = to_text(frame_table(pl.DataFrame({"text": ["ab " * 100], "clips": [7]}))).splitlines()
     assert max(map(len, lines)) <= 120
     assert "".join(lines).count("ab") == 100
+
+
+@pytest.mark.parametrize("group", [[], ["policy"]])
+def test_the_list_of_commands_has_whole_sentences(group, cli):
+    commands = cli(*group, "--help").out.partition("Commands:")[2]
+    assert "diff" in commands
+    assert "..." not in commands

@@ -98,7 +98,8 @@ class Run:
 
     def _line(self, code: str, ids: Sequence[str], unwanted: Sequence[str]) -> str:
         if code.startswith("kc."):
-            return _IN_PYTHON.sub(lambda _: literal(Path(self.out)), code) if self.out else code
+            out = self.out
+            return _IN_PYTHON.sub(lambda _: literal(Path(out)), code) if out else code
         _, command, *words = words_of(code)
         if not any(map(PLACEHOLDER.fullmatch, words)):
             return code
