@@ -183,6 +183,8 @@ def _serious_fault(problems: tuple[Finding, ...], overview: Overview) -> _Headli
         return headline("Nothing to train on", ["none of the audio is here", *leak[:1]], "failed", no_audio)
     if not overview.kept_clips:
         return headline("Nothing to train on", ["a build would drop every clip"], "failed", [*failed, *unusable])
+    if all_lost := [one for one in failed if one.code == "hours_lost"]:
+        return headline("Nothing to train on", ["no training clip would be kept"], "failed", all_lost)
     if failed:
         return headline("Not safe to train on", leak, "failed", failed)
     if unusable:
