@@ -91,8 +91,14 @@ def score(
         show_json(result.to_dict(details=not brief))
     else:
         first = result if isinstance(result, kc.Score) else result.first
-        given = {"--policy": policy, "--reference-column": reference_column and [reference_column]}
-        given |= {"--hypothesis-column": hypothesis_column, "--missing": None if missing == "error" else [missing]}
+        given = {
+            "--policy": policy,
+            "--second-policy": second_policy,
+            "--by": by,
+            "--reference-column": reference_column and [reference_column],
+            "--hypothesis-column": hypothesis_column,
+            "--missing": None if missing == "error" else [missing],
+        }
         fill = partial(filled_remedy, files=[references, hypotheses, second], options=given, first=first)
         show(result.for_terminal(not brief, fill), *(["", f"Wrote {html}"] if html else []))
 

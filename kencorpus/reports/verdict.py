@@ -174,7 +174,9 @@ def _serious_fault(problems: tuple[Finding, ...], overview: Overview) -> _Headli
     leak = [_phrase(one) for one in failed][:2] or ["a leak was not ruled out"] * bool(possible_leaks)
     # Whatever else comes first, the headline also mentions labels that are known to be wrong.
     kept_wrong = _kept_wrong_labels(warned, overview)
-    wrong = [*(_phrase(one) for one in warned if one.code == _ERROR_RATE), *(one.message for one in kept_wrong)]
+    mostly_wrong = [one for one in warned if _most_labels_are_flagged(one)]
+    widespread = [*mostly_wrong, *(one for one in warned if one.code == _ERROR_RATE)]
+    wrong = [*map(_phrase, widespread), *(one.message for one in kept_wrong)]
 
     def headline(opening: str, reasons: list[str], tone: Status, causes: list[Finding]) -> _Headline:
         return _Headline(f"{opening}: {', and '.join(dict.fromkeys([*reasons, *wrong]))}", tone, causes)
@@ -189,13 +191,18 @@ def _serious_fault(problems: tuple[Finding, ...], overview: Overview) -> _Headli
         return headline("Not safe to train on", leak, "failed", failed)
     if unusable:
         return headline("Not ready to train on", [_phrase(unusable[0]), *leak], "warning", unusable)
-    if possible_leaks:
-        return headline("Not known to be safe to train on", leak, "warning", possible_leaks)
+    if possible_leaks or mostly_wrong:
+        return headline("Not known to be safe to train on", leak, "warning", [*possible_leaks, *mostly_wrong])
     if serious := [one for one in warned if one.code in _PHRASES]:
         is_said_better = kept_wrong and serious[0].code == "label_fit"
         reasons = [] if is_said_better else [_phrase(serious[0])]
         return headline("Train with care", reasons, "warning", [*kept_wrong, *serious])
     return None
+
+
+def _most_labels_are_flagged(finding: Finding) -> bool:
+    """The evidence of the label check has a row for every clip that was checked."""
+    return finding.code == "label_fit" and finding.count > finding.evidence.height / 2 > 0
 
 
 def _kept_wrong_labels(warned: list[Finding], overview: Overview) -> list[Finding]:
@@ -265,5 +272,7 @@ def _unchecked_labels(check: Finding | None, overview: Overview) -> int:
 
 
 def _phrase(finding: Finding) -> str:
+    if _most_labels_are_flagged(finding):
+        return "most transcripts do not fit their audio"
     phrase = _PHRASES.get(finding.code, f"the check {finding.code} failed")
     return phrase.replace("{clips}", f"it has {counted(finding.count, 'clip')}")

@@ -146,7 +146,7 @@ class Comparison(Displayable):
         tables += display.paired_error_tables(first.error_kinds, second.error_kinds) if details else []
         return View(
             f"{names[0]} (first) against {names[1]} (second)",
-            display.table_of("", ("", "first", "second", "change", display.INTERVAL), rates),
+            display.rates_table(["first", "second", "change"], rates, details),
             lines,
             _warnings_of(first, second),
             tables,
@@ -307,9 +307,9 @@ def conditions_of(build: PathLike) -> dict[str, Any] | None:
 
 
 def _warnings_of(first: Score, second: Score) -> list[Finding]:
-    """Both scores' warnings. One that only one score has is marked as first or second."""
+    """The warnings of both scores. A warning that they do not share names its score."""
     return [finding for finding in first.warnings if finding in second.warnings] + [
-        replace(finding, message=f"({name}) {finding.message}")
+        replace(finding, message=f"In the {name} score: {finding.message}")
         for name, own, other in (("first", first, second), ("second", second, first))
         for finding in own.warnings
         if finding not in other.warnings

@@ -1,7 +1,6 @@
 """Shows a scoring result in a terminal, a notebook, a page and JSON. The first three are drawn from one `View`."""
 
 import math
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,13 +14,14 @@ from rich.console import Group, RenderableType
 from kencorpus.base.files import PathLike
 from kencorpus.base.outputs import write_output
 from kencorpus.errors import counted
-from kencorpus.ledgers.traits import RANGED
+from kencorpus.ledgers.traits import RANGED, UNKNOWN
 from kencorpus.reports import Finding
 from kencorpus.reports.pages import render
 from kencorpus.reports.terminal import Printable, frame_table, plain
 from kencorpus.scoring.intervals import Estimate, Unit
 from kencorpus.scoring.mistakes import kind_of, separate, stretches
-from kencorpus.scoring.remedies import LEGEND
+from kencorpus.scoring.remedies import legend_for
+from kencorpus.scoring.slices import FEWEST_CLIPS_IN_A_GAP
 
 FORMAT_VERSION = 1
 
@@ -36,7 +36,7 @@ LISTED = 20  # worst clips and confusions, on a page and in JSON
 
 _CELL_CHARACTERS = 80
 _TOO_WIDE = "too wide"
-_PLACEHOLDER = re.compile(r"`kencorpus \w+ (?:REF|OUT|SOURCE) ")
+_RATES_NOTE = "NS-CER is the CER without spaces. Coverage is hypothesis words divided by reference words."
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class View:
     @property
     def legend(self) -> str:
         """Explains the words in the remedies that the user must replace, if there are any."""
-        return LEGEND if any(_PLACEHOLDER.search(finding.remedy) for finding in self.warnings) else ""
+        return legend_for(" ".join(finding.remedy for finding in self.warnings))
 
 
 class Displayable(Printable, ABC):
@@ -125,7 +125,7 @@ def slice_tables(slices: pl.DataFrame, gaps: pl.DataFrame, unit: Unit) -> Iterat
             for row in groups.to_dicts()
         ]
         table = table_of(f"By {_spaced(by)}", (" ", "clips", "WER", INTERVAL, "CER", "coverage"), rows)
-        notes = [*map(_gap, gaps.filter(by=by).to_dicts()), *_resampling_note(groups, unit)]
+        notes = [*(_gap(gap, groups) for gap in gaps.filter(by=by).to_dicts()), *_resampling_note(groups, unit)]
         yield _with_bars(replace(table, note=" ".join(notes)), groups.select("wer_low", "wer", "wer_high"))
 
 
@@ -204,6 +204,10 @@ def change_in_words(change: Estimate) -> str:
         return f"{points(change.value)} WER points, with too few clips for an interval"
     p_value = "p < 0.001" if change.p_value < 0.001 else f"p = {change.p_value:.3f}"
     return f"{points(change.value)} WER points ({span(change.low, change.high, signed=True)}), {p_value}"
+
+
+def rates_table(header: Sequence[str], rows: Sequence[Sequence[str]], details: bool) -> Table:
+    return replace(table_of("", ("", *header, INTERVAL), rows), note=_RATES_NOTE if details else "")
 
 
 def table_of(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], labels: int = 1) -> Table:
@@ -338,12 +342,26 @@ def _resampling_note(groups: pl.DataFrame, unit: Unit) -> list[str]:
     return ["* This group has fewer than two speakers, so its intervals resample clips."]
 
 
-def _gap(gap: dict[str, Any]) -> str:
+def _gap(gap: dict[str, Any], groups: pl.DataFrame) -> str:
     bounds = span(gap["gap_low"], gap["gap_high"], signed=True)
     subject = f"The gap between the worst group ({gap['worst']}) and the best ({gap['best']})"
     if gap["gap_low"] is None or bounds == _TOO_WIDE:
-        return f"{subject} cannot be measured, because there are too few clips or speakers."
-    return f"{subject} is {points(gap['gap'])} WER points ({bounds})."
+        result = "cannot be measured, because there are too few clips or speakers"
+    else:
+        result = f"is {points(gap['gap'])} WER points ({bounds})"
+    return f"{subject} {result}.{_outside_the_gap(gap, groups)}"
+
+
+def _outside_the_gap(gap: dict[str, Any], groups: pl.DataFrame) -> str:
+    """Explains why the table has a group that is better than the "best", or worse than the "worst"."""
+    ends = groups.filter(pl.col("group").is_in([gap["best"], gap["worst"]]))["wer"]
+    beyond = groups.filter(~pl.col("wer").is_between(ends.min(), ends.max()))["group"]
+    kinds = {
+        f"groups of fewer than {FEWEST_CLIPS_IN_A_GAP} clips": beyond != UNKNOWN,
+        f"the group {UNKNOWN}": beyond == UNKNOWN,
+    }
+    left_out = " and ".join(name for name, found in kinds.items() if found.any())
+    return left_out and f" It leaves out {left_out}."
 
 
 def _with_bars(table: Table, figures: pl.DataFrame, mark_zero: bool = False) -> Table:

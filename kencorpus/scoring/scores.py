@@ -290,7 +290,7 @@ class Score(Displayable):
         tables += display.error_tables(self.error_kinds, self.confusions) if details else []
         return View(
             f"Score of {self.name}",
-            display.table_of("", ("", "rate", display.INTERVAL), rates),
+            display.rates_table(["rate"], rates, details),
             [*self.doubted_lines(), edits, *self.lenient_lines(), *self.basis_lines()],
             self.warnings,
             tables,

@@ -23,7 +23,7 @@ SECOND_WER: Ratio = (pl.col("second_errors"), pl.col("second_words"))
 
 _DURATION_EDGES = (0, 2, 5, 10, 20, 30)
 _LENGTH_EDGES = (0, 5, 10, 20, 40)
-_FEWEST_CLIPS_IN_A_GAP = 10
+FEWEST_CLIPS_IN_A_GAP = 10
 _MOST_NUMBERS_AS_GROUPS = 10
 _SIGNIFICANT = 0.05
 _SOURCES = {"reference_length": "words"}
@@ -99,7 +99,7 @@ def gap_table(clips: pl.DataFrame, slices: pl.DataFrame) -> pl.DataFrame:
     rows = []
     rated = slices.filter(pl.col("group") != UNKNOWN).drop_nulls("wer")
     for (by,), groups in rated.group_by("by", maintain_order=True):
-        large = groups.filter(pl.col("rows") >= _FEWEST_CLIPS_IN_A_GAP)
+        large = groups.filter(pl.col("rows") >= FEWEST_CLIPS_IN_A_GAP)
         ranked = (large if large.height > 1 else groups).sort("wer", "group")
         if ranked.height > 1:
             rows.append(_gap(clips, by, ranked))

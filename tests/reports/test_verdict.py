@@ -50,7 +50,7 @@ def first_part(page):
             "Not ready to train on: it has 1 clip with no usable label, and a leak was not ruled out",
             "corpus.export(",
         ),
-        ({"raw_text": ["", " "]}, "Nothing to train on: a build would drop every clip", "corpus.export("),
+        ({"raw_text": ["", " "]}, "Nothing to train on: a build would drop every clip", "corpus.audit("),
     ],
 )
 def test_the_verdict_and_the_next_step(columns, verdict, step):
@@ -103,6 +103,16 @@ def test_safe_needs_both_checks_and_no_serious_fault():
     assert checked(LABELS, *VOICES, raw_text=["ber ahinya"] * 2).audit().verdict.startswith("Train with care")
     assert "only one split" in checked(LABELS, *VOICES, split=["train"] * 2).audit().verdict
     assert "resplit" not in (checked(LABELS, split=["test"] * 2).audit().next_step or "")
+
+
+@pytest.mark.parametrize(
+    ("flagged", "verdict"),
+    [(1, "Train with care: some transcripts"), (2, "Not known to be safe to train on: most transcripts")],
+)
+def test_the_verdict_says_when_most_labels_do_not_fit(flagged, verdict):
+    scores = SCORES.with_columns(flagged=pl.int_range(2) < flagged)
+    report = checked(replace(LABELS, status="warning", count=flagged, evidence=scores), *VOICES).audit()
+    assert (report.verdict, report.judgement.lead.code) == (f"{verdict} do not fit their audio", "label_fit")
 
 
 def test_the_checks_of_one_corpus_do_not_cover_another_that_is_joined_to_it():
@@ -194,6 +204,18 @@ def test_the_summary_is_short_however_many_faults_there_are(built):
     assert lines[-3].startswith(built.report.verdict)
     assert lines[-2] == f"Next step: {built.report.next_step}"
     assert lines[-1].endswith(str(built.out / "report.html"))
+
+
+@pytest.mark.slow
+def test_a_rebuild_adds_only_one_line_on_what_it_carried_over(tmp_path):
+    source, out = speakers_folder(tmp_path / "in"), tmp_path / "out"
+    first = repr(kc.build(source, out, drop={"unwanted": "id = 'c0'"}, workers=1)).splitlines()
+    again = kc.build(source, out, workers=1)
+    assert [line for line in repr(again).splitlines() if line not in first][:1] == [
+        again.report["carried_over"].message
+    ]
+    assert "the rule unwanted" in again.report["carried_over"].message
+    assert len(repr(again).splitlines()) == len(first) + 1
 
 
 def test_the_summary_shows_each_sign_that_the_source_was_misread(tmp_path):

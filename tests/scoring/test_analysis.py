@@ -69,8 +69,8 @@ def test_flags(said, heard, flags):
 
 
 def test_coverage_over_the_corpus_draws_a_warning():
-    assert "truncated" in warning(score([LONG], ["kamet"]), "coverage").remedy
-    assert "loops" in warning(score([LONG], [f"{LONG} {LONG}"]), "coverage").remedy
+    assert "cut off" in warning(score([LONG], ["kamet"]), "coverage").message
+    assert "repeat itself" in warning(score([LONG], [f"{LONG} {LONG}"]), "coverage").message
     assert warning(score([LONG], [LONG]), "coverage") is None
 
 
@@ -133,6 +133,21 @@ def clips():
                 }
             )
     return pl.DataFrame(rows)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "said", "note"),
+    [
+        ("rare", "a b c d", "It leaves out groups of fewer than 10 clips."),
+        (None, "x", "It leaves out the group unknown."),
+        ("rare", "a b x x", None),
+    ],
+)
+def test_a_gap_says_why_it_ignores_a_better_or_worse_group(dialect, said, note):
+    groups = [("good", "a b c x")] * 10 + [("bad", "a x x x")] * 10 + [(dialect, said)] * 2
+    text = repr(score([{"text": "a b c d", "dialect": name, "pred_text": hyp} for name, hyp in groups], by="dialect"))
+    assert "the worst group (bad) and the best (good)" in text
+    assert note in text if note else "leaves out" not in text
 
 
 def test_slices_and_their_gap(clips):

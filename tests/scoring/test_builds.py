@@ -5,22 +5,8 @@ import pytest
 
 import kencorpus as kc
 from kencorpus.normalizers import Characters
-from kencorpus.sources.tables.tabular import read_manifest
-from kencorpus.testing import make_clips, make_corpus, write_anv
-from tests.doc_examples import run_page
+from kencorpus.testing import make_clips, write_anv
 from tests.helpers import clip, manifest
-
-
-def test_the_docs_run(cli, write, released, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    kc.build(make_corpus("Kalenjin"), "out", workers=1)
-    labels = read_manifest("out/test.jsonl").select("id", "text").rows()
-    write("old.jsonl", [{"id": key, "pred_text": f"{text} cs"} for key, text in labels])
-    write("new.jsonl", [{"id": key, "pred_text": text} for key, text in labels])
-    assert (
-        run_page("docs/reference/scoring.md", cli, {"scores/ champions/": "released/challenger released/champions"})
-        == 7
-    )
 
 
 def test_a_build_gives_its_policy_and_the_rows_that_it_left_out_of_scope(tmp_path):

@@ -81,6 +81,15 @@ def test_a_rebuild_records_the_edits_of_a_manifest(cli, write, tmp_path):
     assert (warning(cli("score", *files), "manifest_edited"), kc.score(*files).wer) == (None, 0)
 
 
+def test_a_remedy_repeats_the_comparison_that_was_asked_for(cli, write):
+    options = ("--hypothesis-column", "said", "--second-policy", "none", "--by", "speaker", "--brief")
+    before = cli("score", write("pairs.jsonl", rows(3)), *options)
+    after = follow(warning(before, "few_speakers"), cli)
+    assert "WER by speaker" in before.out
+    assert set(before.out.splitlines()) <= set(after.out.splitlines())
+
+
 def test_a_page_explains_the_words_that_it_cannot_fill_in():
-    assert "REF is the references" in kc.score(["a b"], ["a"]).to_html()
+    page = kc.score(["a b"], ["a"]).to_html()
+    assert ("REF is the references" in page, "the other options" in page, "OUT is" in page) == (True, True, False)
     assert "REF is" not in kc.score(rows(), hypothesis_column="said").to_html()

@@ -42,6 +42,21 @@ def test_wrong_labels_that_stay_in_test_are_named_until_they_are_reviewed(aligne
     assert "1 clip with a plainly wrong transcript was kept in test" in verdict
 
 
+def test_shifted_labels_are_not_called_safe_before_or_after_their_check(aligner, browser, tmp_path, cli):
+    rows = [tones.clip(number, "test" if number < 4 else "train", speaker=f"s{number // 4}") for number in range(24)]
+    shifted = [row | {"text": tones.sentence(number + 1)} for number, row in enumerate(rows)]
+    source = tones.write_source(tmp_path / "source", shifted)
+    kc.audit(source, workers=1).write_html(tmp_path / "before/report.html")
+    page = visit(browser, tmp_path / "before")
+    assert page.locator("h1").inner_text().startswith("No serious fault was found so far, but the labels")
+    assert "--check-labels" in page.locator(".next").inner_text()
+    assert "safe" not in page.locator(".verdict").inner_text().lower()
+
+    kc.audit(source, check_labels=True, aligner=aligner, workers=1).write_html(tmp_path / "after/report.html")
+    verdict = visit(browser, tmp_path / "after").locator("h1").inner_text()
+    assert verdict == "Not known to be safe to train on: most transcripts do not fit their audio"
+
+
 def test_the_command_of_the_verdict_runs_both_checks(aligner, voice_model, tmp_path, cli):
     source, out = source_of(tmp_path), tmp_path / "out"
     before = kc.build(source, out, workers=1).report
