@@ -93,7 +93,8 @@ def test_the_gap_between_many_equal_groups_is_seldom_called_real():
 
 
 @pytest.mark.parametrize(
-    ("clips_each", "message"), [([5] * 6, "only 6 speakers."), ([400] + [2] * 29, "count as 1"), ([9], "one speaker")]
+    ("clips_each", "message"),
+    [([5] * 6, "only 6 speakers, so they are rough."), ([400] + [2] * 29, "count as 1"), ([9], "one speaker")],
 )
 def test_few_speakers_draw_a_warning(clips_each, message):
     result = score(as_texts(simulate(np.random.default_rng(0), clips_each)), policy="none")
