@@ -19,4 +19,4 @@ def test_the_pages_run(cli, source, tiny_nemo, tmp_path, monkeypatch):
     assert run_page("docs/guides/fine-tune-nemotron.md", cli, brief) == 4
     assert run_page("docs/guides/evaluate-a-model.md", cli) == 7
     assert run_page("docs/reference/training.md", cli, brief) == 1
-    assert run_page("docs/reference/evaluation.md", cli) == 5
+    assert run_page("docs/reference/evaluation.md", cli) == 4
