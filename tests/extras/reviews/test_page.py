@@ -14,7 +14,7 @@ from kencorpus.errors import InputError
 from kencorpus.normalizers import Reject, Replace, shipped_policies
 from kencorpus.reviews.page import hint_steps
 from kencorpus.reviews.preparation import review
-from kencorpus.testing import write_anv
+from kencorpus.testing import voice, wav_bytes, write_anv
 from tests.helpers import clip, entries, manifest, sound
 from tests.reviews.marked import TEXTS, marked_corpus
 from tests.reviews.sheets import filled, rows_of, typed
@@ -546,6 +546,29 @@ def test_the_page_says_what_the_build_does_with_two_texts_of_one_recording(open_
     correct(page, "nĩ wega, mũno")
     expect(warning).to_be_hidden()
     assert len(kept()) == 2
+
+
+@pytest.mark.parametrize(
+    ("split", "quieter", "choices", "warning", "kept"),
+    [
+        ("dev_test", 1, ["keep", "keep"], "The wrong text may be used", 1),
+        ("train", 2, ["drop"], "its text may be used unchecked", 1),
+        ("train", 2, ["quarantine"], "It will be dropped too", 0),
+    ],
+)
+def test_the_warning_is_true_of_held_out_and_re_encoded_copies(
+    open_page, tmp_path, split, quieter, choices, warning, kept
+):
+    first = clip(0, text="Nĩ mwega.", audio=wav_bytes(voice(1.5, 0)), split=split)
+    second = clip(1, text="Nĩ wega mũno.", audio=wav_bytes(voice(1.5, 0) // quieter), split=split)
+    source = write_anv(tmp_path / "source", [first, second, clip(2)], "Kikuyu")
+    out = build(source, tmp_path / "out", workers=1).out
+    page = open_page(review(out, tmp_path / "review", ids=["c0", "c1"], workers=1).page)
+    for choice in choices:
+        decide(page, choice)
+    expect(page.locator("#rival-warning")).to_contain_text(warning)
+    rebuilt = build(source, out, reviews=saved(page, tmp_path / "saved.csv"), workers=1)
+    assert rebuilt.ledger.outcomes.filter(pl.col("id") != "c2", outcome="kept").height == kept
 
 
 def test_a_file_with_no_quotes_that_ends_inside_a_letter_is_refused_by_both(open_page, tmp_path):
