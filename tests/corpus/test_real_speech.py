@@ -30,5 +30,6 @@ def test_the_kikuyu_bible_list_explains_its_absent_audio(real_data, tmp_path, cl
     outcome = cli("build", real_data / "kikuyu-bible/metadata.txt", "-o", tmp_path / "out")
     assert outcome.status == 1
     assert all(
-        part in outcome.err for part in ("has 499 rows", "496 rows dropped as missing_audio", "absent", "Git LFS")
+        part in outcome.err
+        for part in ("has 499 rows", "496 rows dropped as missing_audio", "was not found", "Git LFS")
     )

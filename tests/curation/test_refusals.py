@@ -1,10 +1,12 @@
 """Each command that a refusal offers makes a build."""
 
+import shutil
 from dataclasses import replace
 
 import pytest
 
 import kencorpus as kc
+from kencorpus.errors import InputError
 from kencorpus.testing import write_shard
 from tests.changing_source import Recording, save, speakers
 from tests.helpers import clip, manifest
@@ -69,3 +71,13 @@ def test_a_rule_that_drops_all_of_train_is_not_answered_with_a_redraw(tmp_path):
     message = refusal(source, tmp_path / "out", resplit=True, drop={"mine": "split = 'train' AND duration > 0"})
     assert "change the condition of your rule mine" in message
     assert "--redraw" not in message
+
+
+def test_the_command_keeps_the_history_of_a_build_that_lost_its_hidden_folder(tmp_path, cli):
+    source, out = tmp_path / "source", tmp_path / "out"
+    kc.build(save(source, speakers(4)), out, workers=1)
+    shutil.rmtree(out / ".kencorpus")
+    with pytest.raises(InputError, match="has lost its hidden folder") as error:
+        kc.build(save(source, ALL_IN_TRAIN), out, workers=1)
+    follow(str(error.value), cli)
+    assert [row["id"] for row in manifest(tmp_path / "out-new", "test")] == ["c0", "c1"]
