@@ -22,7 +22,7 @@ from kencorpus.base.files import (
     user_path,
 )
 from kencorpus.errors import InputError
-from kencorpus.ledgers.built import BUILD_FILE, REFUSED_FOLDER, StoredBuild
+from kencorpus.ledgers.built import BUILD_FILE, REFUSED_FOLDER, StoredBuild, is_build
 from kencorpus.scanner import Workspace
 from kencorpus.scanner.clip_audio import intact_files
 from kencorpus.scanner.workspace import AUDIO_FOLDER, AudioStore
@@ -36,6 +36,11 @@ _OUR_PARTIAL = re.compile(rf"\.?{_OUR_AUDIO.pattern}\.\w+{PARTIAL_SUFFIX}")
 @contextmanager
 def writing_to(out: PathLike) -> Iterator[Path]:
     """Claim and lock OUT, and refuse it if a build could not be written there."""
+    if is_build(out) and not (user_path(out) / FOLDER_MARKER).exists():
+        raise InputError(
+            f"The build in {out} has lost its hidden folder {FOLDER_MARKER}, so it will not be overwritten. "
+            "To keep its history in a new folder, run `kencorpus build SOURCE -o NEW_OUT --splits-from OUT`."
+        )
     folder = claim_folder(user_path(out).absolute(), "build")
     busy = f"Another build is writing to {out}. Wait until it has finished, or choose another folder."
     with locked(folder, busy, reentrant=True):
