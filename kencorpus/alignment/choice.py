@@ -180,9 +180,8 @@ def _fit(record: TrainingRecord) -> str:
     """The worse network's median misfit, for each kind of speech."""
     worst = dict(sorted(pair for misfits in record.misfits_by_kind for pair in misfits.items()))
     usual = ", ".join(f"{misfit:.2f} for {kind}" for kind, misfit in sorted(worst.items(), key=itemgetter(1)))
-    return (
-        f"On speech that it had not learned from, its median misfit was {usual} (0 is a perfect fit, and 1 is chance)"
-    )
+    scale = "0 is a perfect fit, and 1 is no better than random word order"
+    return f"On speech that it had not learned from, its median misfit was {usual} ({scale})"
 
 
 def _pretrained(cause: str, has_failed: bool = False) -> Choice:

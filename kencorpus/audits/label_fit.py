@@ -95,7 +95,7 @@ def label_fit(clips: pl.DataFrame, threshold: str, drops: bool) -> Finding:
     count = int(clips["flagged"].sum())
     message = f"The transcript fits the audio badly in {count:,} of {counted(clips.height, 'clip')}."
     if count:
-        message += f" It is plainly wrong in {clips['certain'].sum():,} of them."
+        message += f" It is clearly wrong in {clips['certain'].sum():,} of them."
     if threshold:
         message += f" A higher misfit means a worse match: {threshold}."
     if count > clips.height / 2:
@@ -105,12 +105,12 @@ def label_fit(clips: pl.DataFrame, threshold: str, drops: bool) -> Finding:
         )
     elif drops:
         remedy = (
-            "Clips with a plainly wrong transcript are dropped from train and validation, unless a reviewer kept them. "
+            "Clips with a clearly wrong transcript are dropped from train and validation, unless a reviewer kept them. "
             f"The others are kept and flagged. To review both kinds, run {review_of('flagged,dropped')}."
         )
     else:
         remedy = (
-            "Nothing was dropped. To drop the plainly wrong transcripts from train and validation and to review "
+            "Nothing was dropped. To drop the clearly wrong transcripts from train and validation and to review "
             f"the flagged clips, run {build_with('--check-labels')} and then {review_of('flagged,dropped')}."
         )
     ranked = clips.sort(SCORE, "id", descending=[True, False])
@@ -150,8 +150,9 @@ def shifted_labels(shifted: pl.DataFrame) -> Finding:
         SHIFTED,
         shifted.select("id", *_TEXTS, pl.exclude("id", *_TEXTS)),
         found=(
-            f"For {counted(shifted.height, 'clip')}, the transcript of a nearby row fits the audio and the clip's own "
-            f"does not. The rows may have shifted in {counted(len(runs), 'place')}: {name_some(map(_described, runs))}."
+            f"For {counted(shifted.height, 'clip')}, the transcript of a nearby row fits the audio, but the clip's "
+            "own transcript does not. "
+            f"The rows may have shifted in {counted(len(runs), 'place')}: {name_some(map(_described, runs))}."
         ),
         remedy=(
             "Correct the shifted rows in the source, or accept the suggested transcripts on a review page. "

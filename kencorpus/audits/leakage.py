@@ -76,7 +76,7 @@ def speaker_overlap(clips: pl.DataFrame) -> Finding:
 
 def _for_shared_speakers(clips: pl.DataFrame) -> str:
     sentences = [
-        "A model that is tested on its training speakers gets scores that are too good.",
+        "A model that is tested on its training speakers gets error rates that are too low.",
         new_splits("make new splits that share no speaker"),
     ]
     if cost := cost_of_dropping_shared_speakers(clips):

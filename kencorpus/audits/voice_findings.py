@@ -43,9 +43,7 @@ class Coverage:
         left = [f"{counted(count, 'clip')} {reason}" for reason, count in reasons.items() if count]
         text = f"Compared {counted(self.compared, 'clip')}"
         if self.threshold is not None:
-            origin = (
-                "learned from the corpus" if self.is_learned else "a cautious value, because there are few speakers"
-            )
+            origin = "learned from the corpus" if self.is_learned else "a fixed value, because there are few speakers"
             text += f", with a threshold of {self.threshold:.2f} ({origin})"
         text += f". These were not compared: {'; '.join(left)}." if left else "."
         if self.missed_speakers:

@@ -115,7 +115,7 @@ def build(
         bool | None,
         typer.Option(
             "--check-labels",
-            help="Compare each transcript with its audio, and drop plainly wrong ones from train and validation.",
+            help="Compare each transcript with its audio, and drop clearly wrong ones from train and validation.",
         ),
     ] = None,
     segment: Annotated[

@@ -314,8 +314,7 @@ def _show_evaluation(result: "kc.Evaluation", manifest: Path, policy: str | None
     files = [manifest / report["manifest"] if manifest.is_dir() else manifest, result.folder / HYPOTHESES_FILE]
     fill = partial(filled_remedy, files=files, options={"--policy": policy and [policy]}, first=result.score)
     show(result.page.for_terminal(False, fill), "", frame_table(result.passes, "Decoding"), "", result.checks)
-    looks = counted(report["consultations"], "time")
-    show(f"These recordings have now been used for evaluation {looks}. The report is in {result.folder}.")
+    show(f"This is evaluation number {report['consultations']} on these recordings. The report is in {result.folder}.")
 
 
 def _announce(server: "Server", with_link: bool, as_json: bool) -> None:

@@ -114,7 +114,7 @@ def build(  # type: ignore[misc]
         check_voices: Compare voices, and drop clips that sound like a held-out speaker of another split. [False]
         different_speakers: Ids of different people who sound alike, as in `[("12", "47")]`.
         voice_model: The speaker model's file. [the one in KENCORPUS_VOICE_MODEL, or else CAM++ from the hub]
-        check_labels: Compare each label with its audio, and drop plainly wrong ones from train and validation. [False]
+        check_labels: Compare each label with its audio, and drop clearly wrong ones from train and validation. [False]
         segment: Cut clips that are over the cap into pieces. [False]
         aligner: The model that `check_labels` and `segment` use: an earlier build that learned one, or a CTC model.
             [learned from train, if it has enough short clips]

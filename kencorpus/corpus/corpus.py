@@ -255,7 +255,7 @@ class Corpus(State):
 
         Args:
             aligner: As for `segment`.
-            drop: Drop plainly wrong labels from train and validation, as `build --check-labels` does.
+            drop: Drop clearly wrong labels from train and validation, as `build --check-labels` does.
         """
         return run(self, CheckLabels.parse({"aligner": aligner, "drop": drop}))
 

@@ -258,7 +258,7 @@ def _split_in_words(row: Mapping[str, Any]) -> str:
         value = row[f"% of {name}"]
         return f"{interval} of {name}" if value is None else f"{value:.1f}% of {name} ({interval})"
 
-    size = f"{counted(row['judged'], 'clip')} judged, {row['unreviewed']:,} unreviewed"
+    size = f"{counted(row['judged'], 'clip')} reviewed, {row['unreviewed']:,} not reviewed"
     return f"In {row['split']} ({size}), {share('labels')} and {share('words')} were wrong."
 
 

@@ -105,7 +105,7 @@ def _rows_to_check(clips: pl.DataFrame, decisions: Decisions, drops: bool) -> pl
 
 def _decisions(flagged: pl.DataFrame, drops: bool) -> list[pl.DataFrame]:
     is_dropped = pl.col("certain") & pl.col("split").is_in([TRAIN, VALIDATION]) & drops
-    misfit = pl.format("its misfit is {}, where 0 is a perfect fit and 1 is chance", SCORE)
+    misfit = pl.format("its misfit is {}, where 0 is a perfect fit and 1 is no better than random word order", SCORE)
     # `ledgers/built.py` parses this text.
     other = pl.format("it fits the text of {}, with a misfit of {}", "fits_text_of", "its_misfit")
     shifted = flagged.drop_nulls("fits_text_of")

@@ -65,10 +65,10 @@ def shared_speaker_refusal(
     ways = for_shared_speakers(rows)
     if has_history:
         ways["--resplit --redraw"] = ways.pop("--resplit")
-    ways |= {"--speaker-overlap allow": "keeps the leak and reports it. Scores will be too good"}
+    ways |= {"--speaker-overlap allow": "keeps the leak and reports it. Error rates will be too low"}
     opening = (
         f"Refused: the corpus has {counted(len(speakers), 'speaker')} in more than one split "
-        f"({name_some(speakers, 6)}), so scores would be too good. Run one of these commands:"
+        f"({name_some(speakers, 6)}), so error rates would be too low. Run one of these commands:"
     )
     return "\n".join([opening, *(f"  {build_with(option)} {effect}." for option, effect in ways.items())])
 

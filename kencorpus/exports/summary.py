@@ -83,7 +83,7 @@ class Build:
             return ""
         pieces = self.ledger.clips["parent_id"].count()
         return (
-            f" Cutting made {counted(pieces, 'piece')} of {counted(cut, 'row')}, "
+            f" The build cut {counted(cut, 'row')} into {counted(pieces, 'piece')}, "
             f"so there are {counted(kept + dropped, 'clip')}: {kept:,} kept and {dropped:,} dropped."
         )
 

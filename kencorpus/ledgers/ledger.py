@@ -86,7 +86,12 @@ def _describe_clip(clip: dict[str, Any], why_dropped: str | None) -> list[Text]:
 def _describe_entry(entry: dict[str, Any]) -> list[Text]:
     words = entry["detail"] or explanation(entry["action"], entry["reason"])
     detail = f": {words}" if words else ""
-    texts = [f"    {side + ':':<7} {entry[side][:_LONGEST_SHOWN]}" for side in ("before", "after") if entry[side]]
+    # A flag changes nothing, so its second text is only a suggestion.
+    is_suggestion = entry["action"] == "flag" and entry["after"]
+    names = (
+        {"before": "current:  ", "after": "suggested:"} if is_suggestion else {"before": "before:", "after": "after:"}
+    )
+    texts = [f"    {name:<7} {entry[side][:_LONGEST_SHOWN]}" for side, name in names.items() if entry[side]]
     return [plain(line) for line in (f"  {entry['action']} {entry['reason']}{detail}", *texts)]
 
 

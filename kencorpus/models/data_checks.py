@@ -90,7 +90,7 @@ def choose_prompt(
         message = f"The rows name {len(prompts)} prompts ({name_some(prompts)}), but a run can use only one."
         remedy = f"To use {prompts[0]} for every row, run {command.text(prompt=prompts[0])}."
         return "", Finding("prompt", "failed", len(prompts), message, remedy)
-    return prompts[0], Finding("prompt", "passed", 0, f"Every row gets the prompt {prompts[0]}.")
+    return prompts[0], Finding("prompt", "passed", 0, f"Every row gets the language prompt {prompts[0]}.")
 
 
 def allowed(findings: list[Finding], reason: str | None) -> list[Finding]:

@@ -105,7 +105,9 @@ class Lineage:
             )
         if rows["speaker"].has_nulls() or any(stage["heard"][TRAIN]["unnamed_rows"] for stage in self.stages):
             return Finding(code, "not_checked", 0, "Some held-out or training rows have no speaker id to compare.")
-        return Finding(code, "passed", 0, "The training data has none of these speaker ids. Voices were not compared.")
+        return Finding(
+            code, "passed", 0, "The training data has none of the held-out speaker ids. Voices were not compared."
+        )
 
     def _caveats(self, rows: pl.DataFrame) -> str:
         older = [one["name"] for at, one in enumerate(self.stages) if f"{TRAIN}-{at}{_SUFFIX}" not in self.sounds]

@@ -45,11 +45,11 @@ def format_known_duration(seconds: float | None, untimed: int) -> str:
     """The total duration of some clips. `untimed` counts those whose duration is unknown.
 
     >>> format_known_duration(42, 0), format_known_duration(42, 3), format_known_duration(None, 3)
-    ('42.0 s', 'over 42.0 s', 'unknown')
+    ('42.0 s', 'at least 42.0 s', 'unknown')
     """
     if untimed and not seconds:
         return "unknown"
-    return "over " * bool(untimed) + format_duration(seconds or 0)
+    return "at least " * bool(untimed) + format_duration(seconds or 0)
 
 
 def frame_table(frame: pl.DataFrame, title: str = "") -> Table:

@@ -215,7 +215,7 @@ def _kept_wrong_labels(warned: list[Finding], overview: Overview) -> list[Findin
     if kept.is_empty():
         return []
     splits = kept["split"].unique().sort()
-    clips = f"{counted(kept.height, 'clip')} with a plainly wrong transcript"
+    clips = f"{counted(kept.height, 'clip')} with a clearly wrong transcript"
     message = f"{clips} {'was' if kept.height == 1 else 'were'} kept in {name_some(splits)}"
     only = f" --split {shell_quote(splits[0])}" if len(splits) == 1 else ""
     remedy = (

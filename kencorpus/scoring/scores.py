@@ -306,7 +306,8 @@ class Score(Displayable):
         hours = "" if self.hours is None else f", {self.hours:,.2f} h"
         speakers = f", {counted(self.speakers, 'speaker')}" if self.speakers else ""
         size = f"{counted(self.rows, 'clip')}{hours}{speakers}"
-        return f"Scored {size} (reference fingerprint {self.rows_fingerprint}). Intervals resample {self.resampled}."
+        scored = f"Scored {size} (reference fingerprint {self.rows_fingerprint})."
+        return f"{scored} The intervals come from resampling {self.resampled}."
 
     def basis_lines(self) -> list[str]:
         """@private The lines that say what was scored."""

@@ -25,7 +25,7 @@ def test_the_report_has_the_score_and_what_it_rests_on(cli):
     assert report["real_time_factor"] == pytest.approx(report["elapsed_seconds"] / 0.4)
     assert (report["streamed"], report["first_token_delay"]) == (False, None)
     assert score("data/test.jsonl", "scores/hypotheses.jsonl").wer == 0.5
-    assert "used for evaluation 2 times" in cli("evaluate", "data", "--model", "half", "-o", "scores").out
+    assert "evaluation number 2 on" in cli("evaluate", "data", "--model", "half", "-o", "scores").out
 
 
 def test_spans_with_no_ids_are_scored_apart():

@@ -68,7 +68,7 @@ def test_rival_labels_are_never_parted(tmp_path):
 def test_a_build_says_how_many_reviews_it_applied(tmp_path):
     file = typed(tmp_path / "a.csv", "c0,keep,", "c1,correct,a b c", "c9,drop,")
     summary = repr(built(tmp_path, CLIPS[:3], reviews=file, workers=1))
-    assert "Applied the reviews of 2 clips: 1 keep, 1 correct, 0 quarantine, 0 drop." in summary
+    assert "Applied the reviews of 2 clips: 1 kept, 1 corrected, 0 quarantined, 0 dropped." in summary
 
 
 def test_balance_reaches_the_rare_domain(out, tmp_path):

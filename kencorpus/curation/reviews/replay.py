@@ -314,7 +314,8 @@ def _tally(verdicts: Verdicts) -> Finding:
     if not counts:
         remedy = f"Check that the column `decision` of the review file is filled in. Then run {BUILD_WITH_THE_FILE}."
         return Finding("review_applied", "warning", 0, "No review decision was applied.", remedy)
-    parts = ", ".join(f"{counts[decision]:,} {decision}" for decision in DECISIONS)
+    outcomes = zip(DECISIONS, ("kept", "corrected", "quarantined", "dropped"), strict=True)
+    parts = ", ".join(f"{counts[decision]:,} {outcome}" for decision, outcome in outcomes)
     message = f"Applied the reviews of {counted(counts.total(), 'clip')}: {parts}."
     return Finding("review_applied", "passed", counts.total(), message)
 

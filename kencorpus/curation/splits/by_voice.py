@@ -39,7 +39,9 @@ _IS_UNKNOWN_IN_TRAIN = pl.col("speaker").is_null() & ~NEEDS_VOICES & pl.col("aud
 
 _LINKS = {"group": pl.String, "other": pl.String}
 _ALLOW = f'run {build_with("--speaker-overlap allow")}, or in Python `corpus.resplit(speaker_overlap="allow")`.'
-_CLIP_BY_CLIP = f"To assign each clip separately, {_ALLOW} The splits then share voices, so scores will be too good."
+_CLIP_BY_CLIP = (
+    f"To assign each clip separately, {_ALLOW} The splits then share voices, so error rates will be too low."
+)
 _UNCHECKED = f"To keep the clips with no id in train, {_ALLOW} They may then contain a held-out speaker."
 _NAME_A_COLUMN = f"If a column of the source has speaker ids, give its NAME in {build_with('--column speaker=NAME')}."
 _TWO_SPLITS = f"To make only two splits, run {build_with('--resplit --share train=0.8 --share test=0.2')}."

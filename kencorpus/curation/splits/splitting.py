@@ -50,7 +50,7 @@ KEPT_SPLITS = "kept_splits"
 
 _NO_SPEAKERS = (
     "The clips have no speaker ids, and each was assigned to a split separately. "
-    "The same person may be in several splits, so scores may be too good."
+    "The same person may be in several splits, so error rates may be too low."
 )
 _KEPT_AS_BEFORE = (
     "Speakers and recordings that an earlier build had stay in the same splits, even with another seed or other shares."

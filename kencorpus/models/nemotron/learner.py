@@ -86,7 +86,7 @@ class NemotronLearner:
         """Under the manifest's policy, as in `evaluate`, so that the base model's capitals are not errors."""
         if split.is_scorable:
             return score(split.source, texts)
-        return score(split.rows.select("text"), texts, policy="none")
+        return score(split.rows.select("text"), texts, policy="generic")
 
     def weights(self) -> dict[str, Any]:
         return dict(self.model.state_dict())

@@ -252,7 +252,7 @@ def test_a_summary_ties_its_source_rows_to_its_clips(source, tmp_path):
     assert pieces > 1
     for text in (repr(built), built.to_html()):
         assert " of 2 rows " in text
-        assert f"Cutting made {pieces} pieces of 1 row, so there are {clips} clips" in text
+        assert f"The build cut 1 row into {pieces} pieces, so there are {clips} clips" in text
 
 
 def test_one_side_of_a_call_is_cut_by_that_sides_words(tmp_path):

@@ -28,7 +28,7 @@ def source_of(folder, wrong=()):
 def test_wrong_labels_that_stay_in_test_are_named_until_they_are_reviewed(aligner, browser, tmp_path, cli):
     source, out = source_of(tmp_path, wrong=(0, 1, 2)), tmp_path / "out"
     built = kc.build(source, out, check_labels=True, aligner=aligner, workers=1)
-    said = "3 clips with a plainly wrong transcript were kept in test"
+    said = "3 clips with a clearly wrong transcript were kept in test"
     for text in (repr(built), kc.audit(out, workers=1).verdict, visit(browser, out).locator("h1").inner_text()):
         assert said in text
     assert "kencorpus review" in visit(browser, out).locator(".verdict code").inner_text()
@@ -39,7 +39,7 @@ def test_wrong_labels_that_stay_in_test_are_named_until_they_are_reviewed(aligne
 
     (tmp_path / "round.csv").write_text("id,decision\nc100,keep\nc101,drop\n")
     verdict = kc.build(source, out, reviews=tmp_path / "round.csv", workers=1).report.verdict
-    assert "1 clip with a plainly wrong transcript was kept in test" in verdict
+    assert "1 clip with a clearly wrong transcript was kept in test" in verdict
 
 
 def test_shifted_labels_are_not_called_safe_before_or_after_their_check(aligner, browser, tmp_path, cli):

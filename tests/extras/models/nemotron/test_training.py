@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
+import polars as pl
 import pytest
 import torch
 from omegaconf import OmegaConf
@@ -343,6 +344,12 @@ def test_validation_does_not_count_the_base_models_capitals_as_errors(tiny_nemo,
     monkeypatch.setattr(Archive, "text", lambda archive, tokens: text(archive, tokens).upper())
     run = finetune("data", tiny_nemo, "run", steps=1, batch_seconds=2)
     assert run.result["base_wer"] == evaluate("data/validation.jsonl", tiny_nemo, "scores").score.wer < 0.9
+
+    # Rows whose policy cannot be found are scored under the generic one.
+    rows = pl.read_ndjson("data/validation.jsonl").with_columns(label_policy=pl.lit("lab/lost-v1"))
+    rows.write_ndjson("data/lost.jsonl")
+    lost = finetune("data/train.jsonl", tiny_nemo, "lost", validation="data/lost.jsonl", steps=1, batch_seconds=2)
+    assert lost.result["base_wer"] == run.result["base_wer"]
 
 
 def test_metrics_go_online_only_on_request(tiny_nemo, on_step):
