@@ -46,7 +46,7 @@ SYMPTOMS = {
         "snr_db",
         "no speech is louder than the noise or hum",
         f"The microphone may have failed. {_listen_or_drop(f'no_speech=snr_db < {_LEAST_SNR_DB}')}",
-        "Every clip has a sound that is louder than its noise.",
+        "No clip was found to contain only noise or hum.",
     ),
     "mostly_silent": _Symptom(
         (pl.col("speech_share") < _LEAST_SPEECH_SHARE) & (pl.col("duration") >= 1) & ~_HAS_NO_SPEECH,
@@ -113,7 +113,7 @@ def _conflicting_labels(data: AuditData) -> Finding:
         count=count,
         found=f"Found {counted(count, 'recording')} with different labels, in {counted(rows.height, 'clip')}.",
         remedy=(
-            "A build keeps a recording with two labels out of train until someone chooses the right label. "
+            "If a recording has two labels, a build drops it from train until someone chooses the right label. "
             f"To choose, run {LISTEN}."
         ),
         passed="No recording was found with two different labels.",
@@ -161,7 +161,7 @@ def _clipping(data: AuditData) -> Finding:
         rows.select("id", "split", "speaker", percent(share).alias("% clipped")),
         found=f"In {counted(rows.height, 'clip')}, over {_CLIPPED_SHARE:.0%} of the samples are clipped.",
         remedy=f"Distorted speech is worth keeping if it can be understood. {_LISTEN_TO_THE_WORST}",
-        passed="No clip is badly clipped.",
+        passed=f"No clip has clipping in over {_CLIPPED_SHARE:.0%} of its samples.",
     )
 
 

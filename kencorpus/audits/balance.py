@@ -58,12 +58,12 @@ def balance(data: AuditData, name: str) -> Finding:
     mixes = {split: _Mix.of(rows.filter(pl.col("split") == split), column) for split in in_split_order(rows["split"])}
     if not (mixes := {split: mix for split, mix in mixes.items() if mix.clips}):
         command = build_with(f"--column {name}=NAME")
-        remedy = f"If a column of the source has it, run {command}, with the name of that column in place of NAME."
+        remedy = f"If the source has a column for the {name}, run {command}, where NAME is that column."
         remedy = remedy if name in ("language", *TRAITS) else ""
         return not_checked(code, f"No clip has a {name}.", remedy)
     (train, usual), *others = mixes.items()
     faults = _lopsidedness(name, train, usual, data.unit)
-    drifts = [fault for split, mix in others for fault in _drift(name, split, mix, train, usual)]
+    drifts = [fault for split, mix in others for fault in _drift(name, split, mix, train, usual, data.unit)]
     faults += drifts
     more = f"; and {len(faults) - 2:,} more" if faults[2:] else ""
     remedy = f"To make the mix more even, add speakers of the rarer groups to the source. Then run {BUILD}."
@@ -112,7 +112,10 @@ def dominant_speakers(data: AuditData) -> Finding:
             f"{name_some(cases, 2)}."
         ),
         remedy=" ".join(remedies),
-        passed=f"None of {counted(named['speaker'].n_unique(), 'speaker')} dominates a split.",
+        passed=(
+            f"No speaker was found with far more {data.unit} than the others in the same split "
+            f"({counted(named['speaker'].n_unique(), 'speaker')} in all)."
+        ),
     )
 
 
@@ -141,14 +144,17 @@ def few_voices(data: AuditData) -> Finding:
         return not_checked(code, f"This check needs {_FEWEST_MINUTES} minutes of training clips with speaker ids.")
     table = pl.DataFrame(judged, ["speech", "clips", "speakers", "main speakers"], orient="row")
     few = table.filter(pl.col("main speakers") <= _FEW_SPEAKERS)
-    cases = (f"{counted(main, 'speaker')} for {kind}" for kind, _, _, main in few.iter_rows())
+    cases = (
+        f"{_MAIN_SHARE:.0%} of the {data.unit} of {kind} come from only {counted(main, 'speaker')}"
+        for kind, _, _, main in few.iter_rows()
+    )
     return check_result(
         code,
         table,
         count=few.height,
-        found=f"{_MAIN_SHARE:.0%} of the training {data.unit} come from only a few speakers: {name_some(cases, 3)}.",
+        found=f"In train, {name_some(cases, 3)}.",
         remedy=f"A model may do worse on other voices. Add more speakers to the source, and then run {BUILD}.",
-        passed=f"More than {_FEW_SPEAKERS} speakers share the main {_MAIN_SHARE:.0%} of the training {data.unit}.",
+        passed=f"It takes more than {_FEW_SPEAKERS} speakers to make up {_MAIN_SHARE:.0%} of the training {data.unit}.",
     )
 
 
@@ -172,7 +178,10 @@ def shard_order_skew(data: AuditData) -> Finding:
         return not_checked(code, f"This check needs {_FEWEST_CLIPS} training clips with a dialect or a gender.")
     skewed = table.filter("skewed")
     folder, first, column, value, there, in_all, _, _ = (skewed if skewed.height else table).row(0)
-    worst = f"{value} is {there:.0f}% of the first {first}{folder and f' of {folder}'}, and {in_all:.0f}% of them all."
+    worst = (
+        f"in the first {first}{folder and f' of {folder}'}, {there:.0f}% of the {data.unit} are {value}, "
+        f"compared with {in_all:.0f}% overall."
+    )
     tenth = max(0.01, float(f"{length / 36_000:.1g}"))
     sample = build_with(f"--hours {tenth:g} --stratify {quoted(column)}")
     return check_result(
@@ -184,7 +193,7 @@ def shard_order_skew(data: AuditData) -> Finding:
             "This matters only if you train on a part of the corpus. Do not take the first shards or rows. "
             f"To draw a balanced sample, for example of {tenth:g} hours, run {sample}."
         ),
-        passed=f"The first shards have about the same mix as the rest. The largest difference is this: {worst}",
+        passed=f"The start of the source has about the same mix as the rest. The largest difference is this: {worst}",
     )
 
 
@@ -203,7 +212,7 @@ def hours_lost(data: AuditData) -> Finding:
         f"{counted(rows.height, 'clip')} ({share}). The reasons are: {name_some(amounts, 3)}."
     )
     if (dropped := rows["loss"].count()) > lost.height:
-        message += f" With the duplicates and the clips outside a sample, the total is {dropped:,}."
+        message += f" If duplicates and any clips left out by sampling are counted too, the total is {dropped:,}."
     remedy = f"To see why one of these clips is dropped, run {WHY}."
     if reasons["reason"][0] == "too_long":
         long = lost.filter(loss="too_long")
@@ -232,17 +241,22 @@ def curation_skew(data: AuditData) -> Finding:
     fall = (pl.col("% before") - pl.col("% after")).round(1)
     table = pl.DataFrame(shifts, schema=_SHIFT_COLUMNS, orient="row").sort(fall, descending=True, maintain_order=True)
     skewed = table.filter(fall >= 100 * _CURATION_GAP).unique("column", keep="first", maintain_order=True)
-    falls = name_some((f"{value} falls from {old:.0f}% to {new:.0f}%" for _, value, old, new in skewed.iter_rows()), 2)
+    falls = name_some(
+        (f"the share of {value} falls from {old:.0f}% to {new:.0f}%" for _, value, old, new in skewed.iter_rows()), 2
+    )
     return check_result(
         code,
         _with_dropped_example(table.filter(fall != 0), before, data),
         count=skewed.height,
         found=f"Dropping rows changes the mix of the training {data.unit}: {falls}.",
         remedy=(
-            "The model will be trained on less of this kind of speech. The finding hours_lost says why. "
+            "The model will be trained on less of this kind of speech. The finding hours_lost lists the reasons. "
             f"To see why one such clip is dropped, run {WHY}."
         ),
-        passed=f"Dropping rows lowers no group's share of train by {100 * _CURATION_GAP:.0f} percentage points.",
+        passed=(
+            f"No group's share of the training {data.unit} falls by {100 * _CURATION_GAP:.0f} percentage points "
+            "or more when rows are dropped."
+        ),
     )
 
 
@@ -313,7 +327,7 @@ def _lopsidedness(name: str, split: str, mix: _Mix, unit: str) -> list[str]:
     return [f"{mix[top]:.0%} of the {unit} in {split} are {top}"] if is_lopsided else []
 
 
-def _drift(name: str, split: str, mix: _Mix, train: str, usual: _Mix) -> list[str]:
+def _drift(name: str, split: str, mix: _Mix, train: str, usual: _Mix, unit: str) -> list[str]:
     """The value on which a held-out split differs most from train, if it does so by much."""
 
     def is_beyond_chance(value: str) -> bool:
@@ -326,7 +340,9 @@ def _drift(name: str, split: str, mix: _Mix, train: str, usual: _Mix) -> list[st
     wide = [value for value, gap in gaps.items() if gap >= _DRIFT and is_beyond_chance(value)]
     # Every speaker is absent from all splits but one, by design.
     widest = max(wide, key=gaps.__getitem__) if wide and name != "speaker" else None
-    return [] if widest is None else [f"{widest} is {mix[widest]:.0%} of {split} but {usual[widest]:.0%} of {train}"]
+    if widest is None:
+        return []
+    return [f"{mix[widest]:.0%} of the {unit} in {split} are {widest}, compared with {usual[widest]:.0%} in {train}"]
 
 
 def _evidence_table(groups: pl.DataFrame, name: str, data: AuditData) -> pl.DataFrame:

@@ -160,7 +160,7 @@ def _source_split_leak(data: AuditData) -> Finding:
         rows.with_columns(split=place, source_split=pl.coalesce("moved_to", "source_split"))
     )
     if finding.status == "passed" and moves.height:
-        return replace(finding, message="The ledger records that rows were moved, and each is in its new split.")
+        return replace(finding, message="Some rows were moved to another split. The ledger records each move.")
     return finding
 
 

@@ -97,7 +97,7 @@ def label_fit(clips: pl.DataFrame, threshold: str, drops: bool) -> Finding:
     if count:
         message += f" It is clearly wrong in {clips['certain'].sum():,} of them."
     if threshold:
-        message += f" A higher misfit means a worse match: {threshold}."
+        message += f" The misfit is a score that is higher when the fit is worse: {threshold}."
     if count > clips.height / 2:
         remedy = (
             "Either most transcripts are on the wrong clips, because the rows of the source have shifted, "
@@ -137,9 +137,9 @@ def suspect_words(words: pl.DataFrame, checked: pl.DataFrame) -> Finding:
         ranked.select(pl.exclude("raw_text"), "raw_text"),
         found=(
             f"One word may be wrong, missing or extra in {counted(ranked.height, 'clip')}. "
-            f"The most doubtful come first: {name_some(ranked['id'])}. Some of these are false alarms."
+            f"The likeliest mistakes are listed first: {name_some(ranked['id'])}. Some may be false alarms."
         ),
-        remedy=f"A doubtful word does not drop its clip. To listen to these words, run {review_of('suspect')}.",
+        remedy=f"No clip is dropped for a suspect word. To listen to these words, run {review_of('suspect')}.",
         passed="No single word fits its sound much worse than the others.",
     )
 
@@ -164,5 +164,5 @@ def shifted_labels(shifted: pl.DataFrame) -> Finding:
 
 def _described(run: pl.DataFrame) -> str:
     if run.height == 1:
-        return f"{run['id'][0]} (fits {run['fits_text_of'][0]})"
+        return f"{run['id'][0]} (its audio fits the transcript of {run['fits_text_of'][0]})"
     return f"{run['id'][0]} to {run['id'][-1]} ({run.height:,} clips)"

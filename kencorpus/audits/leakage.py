@@ -182,7 +182,7 @@ def source_split_leak(clips: pl.DataFrame) -> Finding:
             "A loader that takes the split from the file name will use these rows in the wrong split. "
             f"To put each row in the split that its source gave it, run {BUILD}."
         ),
-        passed="No row that the source holds out is in train, and no test row is in another split.",
+        passed="None of the source's held-out rows is in train, and none of its test rows is in another split.",
         status="warning" if may_be_redrawn else "failed",
     )
 

@@ -90,7 +90,9 @@ def markers(data: AuditData) -> Finding:
     marked = rows.with_columns(markers=found).filter(pl.col("markers").list.len() > 0)
     names = marked["markers"].list.unique(maintain_order=True)
     removed = rows["raw_text"].str.contains(marker_pattern(known_markers())).sum()
-    note = f" The policy {data.policy.name} removes them from {counted(int(removed), 'transcript')}." if removed else ""
+    note = (
+        f" The policy {data.policy.name} removes markers from {counted(int(removed), 'transcript')}." if removed else ""
+    )
     return check_result(
         "markers",
         marked.select("id", "split", markers=names.list.join(" "), text="text"),
@@ -300,7 +302,7 @@ def odd_characters(clips: pl.DataFrame, characters: pl.DataFrame, alphabet: str 
 def tokenizer_coverage(clips: pl.DataFrame, tokenizer: SentencePieceProcessor | None) -> Finding:
     """Counts the characters of `text` that the tokenizer lacks. The evidence lists each with every clip that has it."""
     if tokenizer is None:
-        remedy = "To check one, run `kencorpus audit SOURCE --tokenizer MODEL`, with its file in place of MODEL."
+        remedy = "To check a tokenizer, run `kencorpus audit SOURCE --tokenizer MODEL`, where MODEL is its file."
         return not_checked("tokenizer_coverage", "No tokenizer was named.", remedy)
     evidence = _unwritable(clips.select("id", "split", "text").with_row_index("row"), tokenizer)
     counts = tally(evidence["character"])

@@ -44,7 +44,7 @@ class Coverage:
         text = f"Compared {counted(self.compared, 'clip')}"
         if self.threshold is not None:
             origin = "learned from the corpus" if self.is_learned else "a fixed value, because there are few speakers"
-            text += f", with a threshold of {self.threshold:.2f} ({origin})"
+            text += f", with a similarity threshold of {self.threshold:.2f} ({origin})"
         text += f". These were not compared: {'; '.join(left)}." if left else "."
         if self.missed_speakers:
             text += f" For {counted(self.missed_speakers, 'speaker')}, no clip was compared."
@@ -60,7 +60,9 @@ def voice_overlap(pairs: pl.DataFrame, coverage: Coverage, are_dropped: bool) ->
             step = "Put the clips that the earlier build held out back in the source." if coverage.gone else step
             remedy = f"{step} Then run {build_with('--check-voices')}."
             return not_checked(OVERLAP, f"{found}. {coverage.describe()}", remedy if coverage.missed_speakers else "")
-        return Finding(OVERLAP, "passed", 0, f"No speaker sounds like one in another split. {coverage.describe()}")
+        return Finding(
+            OVERLAP, "passed", 0, f"No speaker sounds like a speaker in another split. {coverage.describe()}"
+        )
     best = pairs.unique(["speaker", "split"], keep="first", maintain_order=True)
     cases = (
         f"{row['speaker']} in {row['split']} sounds like {row['sounds_like']} in {row['its_split']} "

@@ -30,7 +30,7 @@ _PolicyName = Annotated[
     typer.Option(
         metavar="[LANGUAGE=]POLICY",
         help="The name or file of a policy: the rules that turn transcripts into labels. "
-        "[default: the one that OUT used last, or else the language's standard policy]",
+        "[default: the policy of the earlier build in OUT, or else the language's standard policy]",
     ),
 ]
 _Cache = Annotated[
@@ -68,8 +68,8 @@ def build(
         typer.Option(
             parser=str,
             metavar="refuse|drop|allow",
-            help="What to do if a speaker is in two splits: refuse to build, keep the speaker in only one split, "
-            "or allow the leak. [default: refuse]",
+            help="What to do if a speaker is in two splits: refuse to build, drop the speaker's clips from all but "
+            "one split (test is kept first, and train last), or allow the leak. [default: refuse]",
         ),
     ] = None,
     resplit: Annotated[bool | None, typer.Option("--resplit", help="Make new splits that share no speaker.")] = None,
@@ -78,7 +78,7 @@ def build(
     ] = None,
     redraw: Annotated[
         bool | None,
-        typer.Option("--redraw", help="Forget the splits of earlier builds. Old and new scores cannot be compared."),
+        typer.Option("--redraw", help="Ignore the splits of earlier builds. Old and new scores cannot be compared."),
     ] = None,
     share: Annotated[
         list[str] | None,
@@ -88,10 +88,11 @@ def build(
         ),
     ] = None,
     disjoint_prompts: Annotated[
-        bool | None, typer.Option("--disjoint-prompts", help="Drop rows so that no held-out sentence is in train.")
+        bool | None,
+        typer.Option("--disjoint-prompts", help="Drop clips so that no validation or test sentence is also in train."),
     ] = None,
     hours: Annotated[
-        float | None, typer.Option(help="Keep only a balanced sample of this many training hours.")
+        float | None, typer.Option(help="Keep only a sample of this many training hours, balanced by --stratify.")
     ] = None,
     stratify: Annotated[
         list[str] | None,
@@ -143,8 +144,9 @@ def build(
         list[str] | None,
         typer.Option(
             metavar="WHAT",
-            help="Stop applying something that earlier builds recorded: reviews, edits, rules, columns, the name of "
-            "one rule or column, check-labels, check-voices, different-speakers or freeze. "
+            help="A rebuild applies the decisions of earlier builds again. Name a decision to stop applying it: "
+            "reviews, edits, rules, columns, the name of one rule or column, check-labels, check-voices, "
+            "different-speakers or freeze. "
             "With `audio`, the build may delete clips that are no longer in the source.",
         ),
     ] = None,

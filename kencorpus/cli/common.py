@@ -31,8 +31,8 @@ AlignerName = Annotated[
     str | None,
     typer.Option(
         metavar="OUT|MODEL",
-        help="The model that matches text to audio: an earlier build that learned one, or a CTC model. "
-        "[default: learn one from train]",
+        help="The model that aligns text with audio. Name a CTC model, or an earlier build to reuse its aligner. "
+        "[default: train an aligner on the training clips]",
     ),
 ]
 DifferentSpeakers = Annotated[

@@ -26,7 +26,7 @@ def audit(
     max_duration: Annotated[
         float | None,
         typer.Option(
-            help="Show what a build would drop if clips could last at most this many seconds. "
+            help="Show what a build would drop if the longest allowed clip were this many seconds. "
             "[default: 39.99, or the limit that the build used]"
         ),
     ] = None,
@@ -85,7 +85,7 @@ def verify(
     out: Annotated[Path, typer.Argument(help="The folder of a build or of a promoted model.")],
     as_json: JsonFlag = False,
 ) -> None:
-    """Check that no file has changed, that every row is accounted for, and that no split leaks."""
+    """Check that no file has changed, that the manifests agree with the ledger, and that splits have no leak."""
     from kencorpus.models.champions import is_champion, verify_champion
 
     report = verify_champion(out) if is_champion(out) else kc.verify(out)
@@ -98,7 +98,7 @@ def diff(
     new: Annotated[Path, typer.Argument(help="The folder of the later build.")],
     as_json: JsonFlag = False,
 ) -> None:
-    """Show the rows and settings in which two builds differ, and whether their scores can be compared."""
+    """Show which rows and settings differ between two builds, and whether scores on them can be compared."""
     show_result(kc.diff(old, new), as_json)
 
 
@@ -110,8 +110,9 @@ def review(
         list[str] | None,
         typer.Option(
             metavar="KIND",
-            help="Which clips to show: flagged, suspect (one doubtful word), restorable (missing letters), dropped, "
-            "worst (most errors in --hypotheses), random, balanced or held (quarantined or disputed). "
+            help="Which clips to show: flagged, suspect (one word may be wrong), restorable (letters or tildes seem "
+            "to be missing), dropped, worst (highest error rate in --hypotheses), random, balanced (see --balance-by) "
+            "or held (reviewers were not sure, or disagreed). "
             "[default: a mix of these kinds]",
         ),
     ] = None,
@@ -127,18 +128,20 @@ def review(
     balance_by: Annotated[
         str | None,
         typer.Option(
-            metavar="COLUMN", help="The column that --pick balanced spreads the clips over. [default: domain]"
+            metavar="COLUMN",
+            help="With --pick balanced, take the same number of clips for each value of this column. [default: domain]",
         ),
     ] = None,
     check_labels: Annotated[
-        bool, typer.Option("--check-labels", help="First flag the transcripts that do not fit their audio.")
+        bool,
+        typer.Option("--check-labels", help="Before choosing clips, flag transcripts that do not fit their audio."),
     ] = False,
     aligner: AlignerName = None,
     seed: Annotated[int, typer.Option(help="The random seed. Another seed gives other clips.")] = 0,
     workers: Workers = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write an offline page on which a native speaker keeps, corrects, quarantines or drops clips."""
+    """Write an offline page on which a native speaker keeps, corrects or drops each clip, or answers "Not sure"."""
     options = common.library_options(locals())
     from kencorpus.audits.commands import runs
     from kencorpus.audits.commands.run import filling_errors

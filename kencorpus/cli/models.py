@@ -26,12 +26,20 @@ if TYPE_CHECKING:
 _Model = Annotated[
     str,
     Option(
-        "--model", metavar="MODEL", help="A .nemo file, a Whisper folder, a run, a champion or a Hugging Face name."
+        "--model",
+        metavar="MODEL",
+        help="A .nemo file, a Whisper folder, a Hugging Face name, or a folder that `finetune` or `promote` wrote.",
     ),
 ]
 _Device = Annotated[str, Option(help="Where the model runs: auto, cpu, cuda or cuda:N.")]
-_Prompt = Annotated[str | None, Option(help="The language prompt. Default: the model's or the rows' own, else sw-KE.")]
-_DecoderName = Annotated[str | None, Option(help="Whisper's decoder: standard (default), study, beam or greedy.")]
+_Prompt = Annotated[
+    str | None,
+    Option(help="The language tag that the model gets. Default: the tag of the model or the manifest, or else sw-KE."),
+]
+_DecoderName = Annotated[
+    str | None,
+    Option(help="Whisper's decoder: standard (default), beam, greedy, or study (only to reproduce Kipkemboi's study)."),
+]
 _BatchSize = Annotated[int, Option(min=1, help="How many clips are decoded at once.")]
 _AllowLeak = Annotated[str | None, Option(metavar="REASON", help="Continue despite a leak. Your reason is recorded.")]
 
@@ -83,7 +91,10 @@ def finetune(
     ] = None,
     prompt: _Prompt = None,
     language_temperature: Annotated[
-        float | None, Option(help="1 samples languages by their hours. A higher value makes their shares more equal.")
+        float | None,
+        Option(
+            help="At 1, languages are sampled in proportion to their hours. Higher values make the shares more equal."
+        ),
     ] = None,
     language_shares: Annotated[
         list[str] | None,
@@ -132,7 +143,7 @@ def finetune(
 
 def evaluate(
     manifest: Annotated[
-        Path, Argument(metavar="MANIFEST", help="A manifest, or a build, whose test split is then used.")
+        Path, Argument(metavar="MANIFEST", help="A manifest or a build. For a build, the test split is used.")
     ],
     model: _Model,
     output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder for the report.")],
@@ -152,7 +163,7 @@ def evaluate(
     allow_leak: _AllowLeak = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Decode a manifest with a model, and score it. Nemotron streams; Whisper decodes 30 s chunks."""
+    """Transcribe a manifest and score the result. Nemotron decodes in streaming mode, and Whisper in 30 s chunks."""
     options = library_options(locals(), "output", "context")
     result = models.evaluate(out=output, contexts=context or (), **options)
     show_json(result.report) if as_json else _show_evaluation(result, manifest, policy)
@@ -188,13 +199,18 @@ def transcribe(
 def promote(
     evaluation: Annotated[Path, Argument(metavar="DIR", help="The folder that `evaluate` wrote for the new model.")],
     to: Annotated[Path, Option(metavar="CHAMPIONS", help="The folder that stores the best models (champions).")],
-    name: Annotated[str | None, Option(help="The series of champions to add it to. Default: the language.")] = None,
+    name: Annotated[
+        str | None, Option(help="The name of the series of champions to add the model to. Default: the language.")
+    ] = None,
     against: Annotated[
         Path | None, Option(metavar="DIR", help="Compare with this newer evaluation of the current champion.")
     ] = None,
     model: Annotated[str | None, Option(help="Where the evaluated model is, if it has moved.")] = None,
     force: Annotated[
-        str | None, Option(metavar="REASON", help="Promote it even if it did not win. Your reason is recorded.")
+        str | None,
+        Option(
+            metavar="REASON", help="Promote the model even if it was not shown to be better. Your reason is recorded."
+        ),
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only compare the models, and write nothing.")] = False,
     as_json: JsonFlag = False,
@@ -216,7 +232,8 @@ def promote(
 
 def results(
     folders: Annotated[
-        list[Path], Argument(metavar="FOLDER...", help="Evaluations, champions, or folders that hold some.")
+        list[Path],
+        Argument(metavar="FOLDER...", help="Folders that `evaluate` or `promote` wrote, or folders that contain them."),
     ],
     markdown: Annotated[Path | None, Option(metavar="FILE", help="Also write the table as Markdown.")] = None,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also write every column as CSV.")] = None,
@@ -234,11 +251,18 @@ def results(
 
 
 def serve(
-    model: Annotated[str, Argument(metavar="MODEL", help="A champion, a run, a .nemo file or a Hugging Face name.")],
+    model: Annotated[
+        str,
+        Argument(
+            metavar="MODEL", help="A .nemo file, a Hugging Face name, or a folder that `finetune` or `promote` wrote."
+        ),
+    ],
     context: Annotated[
         str | None, Option(help="The attention context, such as 56,13. Default: the champion's or the model's.")
     ] = None,
-    prompt: Annotated[str | None, Option(help="The language prompt. Default: the champion's or the model's.")] = None,
+    prompt: Annotated[
+        str | None, Option(help="The language tag that the model gets. Default: the champion's or the model's.")
+    ] = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(help="The port to listen on. 0 takes any free port.")] = 8000,
     allow_origin: Annotated[
@@ -255,11 +279,13 @@ def serve(
         float | None, Option(help="Close a stream that sends no audio for this long. Default: 30.")
     ] = None,
     max_frame_bytes: Annotated[int | None, Option(help="The largest WebSocket message. Default: 262144.")] = None,
-    link: Annotated[bool, Option(help="Print a link with a token. Turn it off where output is logged.")] = True,
+    link: Annotated[
+        bool, Option(help="Print a link that contains an access token. Use --no-link if the output is logged.")
+    ] = True,
     device: _Device = "auto",
     as_json: JsonFlag = False,
 ) -> None:
-    """Serve a streaming model on a WebSocket, with a page that transcribes the microphone live."""
+    """Serve a streaming model on a WebSocket, with a page that transcribes speech from a microphone as you speak."""
     caps = {name: value for name, value in locals().items() if name.startswith("max_") and value is not None}
     from kencorpus.models import serving
 

@@ -37,7 +37,9 @@ def score(
     ] = None,
     by: Annotated[
         list[str] | None,
-        typer.Option(metavar="COLUMN", help="Give a score for each value of this column, and skip the usual slices."),
+        typer.Option(
+            metavar="COLUMN", help="Give a score for each value of this column, instead of the default groups."
+        ),
     ] = None,
     missing: Annotated[
         Literal["error", "empty"],
@@ -61,7 +63,7 @@ def score(
         ),
     ] = None,
     brief: Annotated[
-        bool, typer.Option("--brief", help="Show no error analysis, and no slices except those of --by.")
+        bool, typer.Option("--brief", help="Omit the error analysis, and show scores for groups only with --by.")
     ] = False,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a page that shows the errors in the worst clips.")

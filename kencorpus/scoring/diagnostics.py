@@ -85,9 +85,11 @@ def _speakers(counts: pl.DataFrame) -> list[Finding]:
     speakers = speaker_count(counts)
     if resampling_unit(counts) == "clips":
         message = (
-            "There is only one speaker, so the intervals resample clips and do not apply to other speakers."
+            "There is only one speaker, so the intervals come from resampling clips. "
+            "They do not apply to other speakers."
             if speakers
-            else "There are no speaker ids, so the intervals resample clips. They are too narrow if speakers repeat."
+            else "There are no speaker ids, so the intervals come from resampling clips. "
+            "They are too narrow if a speaker has several clips."
         )
         remedy = _ADD_SPEAKERS if speakers else then_score_again("Add a speaker column to the references.")
         return [Finding("few_speakers" if speakers else "no_speakers", "warning", speakers, message, remedy)]

@@ -338,8 +338,8 @@ def _resampling_note(groups: pl.DataFrame, unit: Unit) -> list[str]:
     if (groups["resampled"] == unit).all():
         return []
     if groups["by"][0] == "speaker":
-        return ["These intervals resample each speaker's clips."]
-    return ["* This group has fewer than two speakers, so its intervals resample clips."]
+        return ["These intervals come from resampling each speaker's clips."]
+    return ["* This group has fewer than two speakers, so its intervals come from resampling clips."]
 
 
 def _gap(gap: dict[str, Any], groups: pl.DataFrame) -> str:

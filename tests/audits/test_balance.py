@@ -20,7 +20,8 @@ def shards_of(*nandi_counts, size=9):
 def test_first_shards_78_percent_one_dialect_corpus_50():
     report = shards_of(7, 7, 2, 2).audit()
     assert outcome(report, "shard_order_skew") == ("warning", 1)
-    assert "Nandi is 78% of the first 2 of 4 shards of train, and 50%" in report["shard_order_skew"].message
+    expected = "in the first 2 of 4 shards of train, 78% of the hours are Nandi, compared with 50%"
+    assert expected in report["shard_order_skew"].message
     assert report["dialect_balance"].status == "passed"
 
 
@@ -76,7 +77,10 @@ def test_balance_is_in_hours_clips_and_speakers():
 
 def test_a_test_split_without_a_dialect():
     report = audit_of(dialect=["Nandi", "Kipsigis"] * 8 + ["Nandi"] * 4, split=["train"] * 16 + ["test"] * 4)
-    assert report["dialect_balance"].message == "The mix by dialect is uneven: Kipsigis is 0% of test but 50% of train."
+    assert (
+        report["dialect_balance"].message
+        == "The mix by dialect is uneven: 0% of the hours in test are Kipsigis, compared with 50% in train."
+    )
     assert report["gender_balance"].status == "not_checked"
 
 
@@ -113,6 +117,6 @@ def test_a_type_of_speech_that_rests_on_few_speakers_is_named():
         return corpus_of(speaker=speakers, type=["read"] * 60 + ["told"] * 60, duration=4.0).audit()["few_voices"]
 
     assert (finding(4).status, finding(4).count) == ("warning", 1)
-    assert "4 speakers for told speech" in finding(4).message
+    assert "90% of the hours of told speech come from only 4 speakers" in finding(4).message
     assert finding(20).status == "passed"
     assert corpus_of(duration=[20.0] * 20).audit()["few_voices"].status == "not_checked"

@@ -112,7 +112,7 @@ def train_aligner(data: TrainingSet, language: str, context: AlignerContext, fir
     context.engine.map(
         _train_half,
         pending,
-        description="Adapting the aligner to long clips" if first else "Learning an aligner",
+        description="Adapting the aligner to long clips" if first else "Training an aligner",
         bytes_per_worker=WORKER_BYTES,
         share_done=lambda: sum(half.share_done() for half in pending) / len(pending),
     )

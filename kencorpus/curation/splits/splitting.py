@@ -444,7 +444,7 @@ def _target_findings(kept: pl.DataFrame, assigners: dict[str, Assigner], draw: D
         "make new splits that share no voice", f"{_as_options(draw)} --speaker-overlap refuse".strip()
     )
     no_speakers = Finding("split_speakers", "warning", 1, _NO_SPEAKERS, by_voice)
-    another = new_splits("try another assignment", _as_options(draw.updated(seed=draw.seed + 1)))
+    another = new_splits("assign the speakers to splits differently", _as_options(draw.updated(seed=draw.seed + 1)))
     nameless = {language: no_speakers for language, rows in parts.items() if rows.select(is_by_clip).item()}
     targets = {language: assigners[language].check_targets(rows, another) for language, rows in parts.items()}
     if len(parts) == 1:
