@@ -9,6 +9,7 @@ import polars as pl
 from sentencepiece import SentencePieceProcessor
 
 from kencorpus.alignment.choice import named_or_kept
+from kencorpus.audits import label_fit
 from kencorpus.audits.audit_data import AuditData, By, Stage, grouping_columns
 from kencorpus.audits.commands import runs
 from kencorpus.audits.commands.run import filling_errors
@@ -28,10 +29,18 @@ from kencorpus.errors import InputError, counted, name_some
 from kencorpus.ledgers import Ledger, decide
 from kencorpus.ledgers.built import StoredBuild, is_build
 from kencorpus.ledgers.policies import Policies, PolicySpec, choose_policies
-from kencorpus.ledgers.schema import CLIPS, DUPLICATE_ID_SUFFIX, LEDGER, RECORDING, UNKNOWN_LANGUAGE, conform
+from kencorpus.ledgers.schema import (
+    CLIPS,
+    DUPLICATE_ID_SUFFIX,
+    IS_A_REVIEW,
+    LEDGER,
+    RECORDING,
+    UNKNOWN_LANGUAGE,
+    conform,
+)
 from kencorpus.ledgers.settings import BuildSettings
 from kencorpus.options import BuildOptions, DifferentSpeakers
-from kencorpus.reports import Report
+from kencorpus.reports import Finding, Report
 from kencorpus.scanner import measure
 from kencorpus.sources.listing import Listing
 from kencorpus.sources.reader import Sources, each_source, read_sources
@@ -114,10 +123,12 @@ def audit(
         checked = known.check_voices(drop=False, different_speakers=different_speakers, voice_model=voice_model)
         notices = (*notices, *(notice for notice in checked.notices if notice.code in CheckVoices.finding_codes))
     if build:
+        edited = _edited_rows(corpus.clips, build.ledger.qualified.clips)
         ledger = _with_dropped_rows(corpus.clips, build.ledger)
+        ledger = replace(ledger, table=ledger.table.remove(pl.col("id").is_in(edited), IS_A_REVIEW))
         chosen = chosen or _policies_of(build)
         codes = {notice.code for notice in notices}
-        notices = (*notices, *(notice for notice in build.notices() if notice.code not in codes))
+        notices = (*notices, *(_without_scores_of(edited, each) for each in build.notices() if each.code not in codes))
     else:
         ledger = _with_recorded_moves(_with_origins(corpus.ledger), paths)
     report = run_audit(with_foreseen_losses(AuditData.of(ledger, stage, chosen, settings, by)), notices, model)
@@ -136,6 +147,21 @@ def _audit_texts(listing: Listing, policy: PolicySpec | None, tokenizer: Sentenc
         else ""
     )
     return Report(title + advice, text_findings(data, listing.notices, tokenizer))
+
+
+def _edited_rows(on_disk: pl.DataFrame, built: pl.DataFrame) -> list[str]:
+    """The rows whose text or audio file is not what the build wrote. Its checks and reviews do not cover them."""
+    rows = on_disk.join(built.select("id", "text", "raw_text", "audio_hash"), on="id", suffix="_then")
+    has_its_text = pl.all_horizontal(pl.col(name).eq_missing(pl.col(f"{name}_then")) for name in ("text", "raw_text"))
+    has_its_audio = pl.col("audio_file").str.contains(pl.col("audio_hash_then"), literal=True)
+    return rows.remove(has_its_text & has_its_audio)["id"].to_list()
+
+
+def _without_scores_of(clips: list[str], finding: Finding) -> Finding:
+    """A score that passed is removed. A flagged clip stays flagged until it is checked again."""
+    if finding.code != label_fit.CODE or "id" not in finding.evidence.columns:
+        return finding
+    return replace(finding, evidence=finding.evidence.remove(pl.col("id").is_in(clips), ~pl.col("flagged")))
 
 
 def _with_voices_of(build: StoredBuild, corpus: Corpus) -> Corpus:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from kencorpus.curation.history.record import HAND_EDIT, History, StoredRule
+from kencorpus.curation.history.record import History, StoredRule
 from kencorpus.curation.history.results import results_of_column, results_of_rule
 from kencorpus.curation.history.update import with_build
 from kencorpus.curation.label_check import CheckLabels
@@ -23,7 +23,7 @@ from kencorpus.curation.steps import ApplyReviews, Normalize, Start
 from kencorpus.curation.voice_check import CheckVoices, voices_digest
 from kencorpus.errors import InputError, MissingExtra, counted, name_some, require_extra
 from kencorpus.ledgers.decisions import OwnRule
-from kencorpus.ledgers.schema import SOURCE_HASH, TRAITS
+from kencorpus.ledgers.schema import HAND_EDIT, SOURCE_HASH, TRAITS
 from kencorpus.reports import Finding
 from kencorpus.voices.model import NoVoiceModel, find_model
 

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import polars as pl
 from rapidfuzz.distance import Levenshtein
 
-from kencorpus.curation.history.record import HAND_EDIT
 from kencorpus.curation.reviews import anchors, replay
 from kencorpus.curation.reviews.consensus import settle
 from kencorpus.curation.reviews.file import CORRECT, DROP, KEEP, Opinion, text_hash
@@ -20,7 +19,7 @@ from kencorpus.curation.reviews.sample import Drawn, transcripts_version
 from kencorpus.curation.state import State, all_opinions
 from kencorpus.errors import counted, name_some
 from kencorpus.ledgers.policies import Policies, choose_policies
-from kencorpus.ledgers.schema import in_split_order
+from kencorpus.ledgers.schema import HAND_EDIT, in_split_order
 from kencorpus.reports import Finding
 from kencorpus.reports.findings import not_checked
 from kencorpus.scoring.intervals import Estimate, estimate_rates, estimate_share

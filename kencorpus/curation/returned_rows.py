@@ -36,7 +36,9 @@ def returned_rows(state: State) -> list[Finding]:
         return []
     source_ids = kept.select(pl.coalesce("parent_id", "id")).to_series()
     now = kept.select(clip="id", hash=SOURCE_HASH, id=id_digests(source_ids), speaker=speaker_digests(kept["speaker"]))
-    has_its_names = (pl.col("id") == pl.col("id_right")) & pl.col("speaker").eq_missing(pl.col("speaker_right"))
+    # To give a clip the speaker id that it lacked is a repair, and not a new name.
+    has_its_speaker = pl.col("speaker_right").is_null() | pl.col("speaker").eq_missing(pl.col("speaker_right"))
+    has_its_names = (pl.col("id") == pl.col("id_right")) & has_its_speaker
     pairs = now.join(earlier, on="hash").group_by("clip", "rule")
     rows = pairs.agg(is_renamed=pl.col("reads_names").any() & ~has_its_names.any())
     rows = rows.rename({"clip": "id"}).sort("id", "rule")

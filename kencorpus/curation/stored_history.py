@@ -10,7 +10,6 @@ from kencorpus.alignment.choice import kept_files
 from kencorpus.base.files import PathLike, sha256_of, user_path
 from kencorpus.curation.history.recognition import Recognition, builds_behind
 from kencorpus.curation.history.record import (
-    HAND_EDIT,
     HISTORY_FOLDER,
     OPINIONS,
     RECORDINGS,
@@ -25,7 +24,7 @@ from kencorpus.curation.reviews.anchors import anchored_to, opinions_of
 from kencorpus.curation.reviews.file import CORRECT, DROP, KEEP, QUARANTINE, one_line, read_reviews
 from kencorpus.errors import InputError
 from kencorpus.ledgers.built import RECIPE_FOLDER, SPLITS_FILE, StoredBuild
-from kencorpus.ledgers.schema import MANIFEST, TRAIN, TRAITS, conform
+from kencorpus.ledgers.schema import HAND_EDIT, MANIFEST, TRAIN, TRAITS, conform
 from kencorpus.ledgers.settings import Draw
 from kencorpus.scanner import Workspace, with_matches
 from kencorpus.sources.inference.texts import plain_texts

@@ -111,6 +111,10 @@ LEDGER: Columns = {
     "source_row": pl.Int64,
     "parent_id": pl.String,
 }
+HAND_EDIT = " edited by hand"  # follows a manifest's name, as the file of a decision
+# An edit of a manifest is applied like a review, but it does not show that anyone listened.
+_IS_A_HAND_EDIT = pl.col("detail").fill_null("").str.contains(f"{HAND_EDIT}, line", literal=True)
+IS_A_REVIEW = pl.col("reason").is_in(["review", "review_kept"]) & ~_IS_A_HAND_EDIT
 
 MANIFEST: Columns = {
     "id": pl.String,

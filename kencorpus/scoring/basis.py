@@ -15,7 +15,7 @@ from kencorpus.ledgers.built import BUILD_FILE, LEDGER_FILE, StoredBuild, is_bui
 from kencorpus.ledgers.decisions import CONFLICTING_LABELS
 from kencorpus.ledgers.ledger import total_seconds
 from kencorpus.ledgers.policies import POLICY_FILE, Policies, PolicySpec
-from kencorpus.ledgers.schema import TRAIN, TRAITS, UNKNOWN_LANGUAGE, VOICE_DIGITS, VOICE_PREFIX
+from kencorpus.ledgers.schema import IS_A_REVIEW, TRAIN, TRAITS, UNKNOWN_LANGUAGE, VOICE_DIGITS, VOICE_PREFIX
 from kencorpus.ledgers.traits import unify_groups, unify_speakers
 from kencorpus.normalizers import Policy, standard_policy
 from kencorpus.normalizers.definition import released_name
@@ -65,7 +65,7 @@ class Origin:
         reason = pl.col("reason")
         entries = pl.scan_parquet(self.build.folder / LEDGER_FILE, glob=False).filter(split=self.split)
         flags = entries.filter(reason.is_in(_DOUBTS), action="flag").select("id", "reason")
-        settled = entries.filter(reason.is_in(["review", "review_kept"])).select("id")
+        settled = entries.filter(IS_A_REVIEW).select("id")
         # A text that was edited by hand, or that comes from another column, is not the one that was flagged.
         built = self.build.scan_clips().filter(split=self.split).select("id", "text", "raw_text")
         rows = references.lazy().select("id", "reference").join(built, on="id", maintain_order="left")

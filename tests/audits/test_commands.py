@@ -132,6 +132,14 @@ def test_a_build_whose_source_is_gone_says_what_to_replace(source, cli):
     assert_rebuilt("out")
 
 
+@pytest.mark.slow
+def test_a_copy_of_a_build_does_not_name_the_source_of_the_original(source):
+    kc.build(source, "out", **OPTIONS)
+    shutil.copytree("out", "copy")
+    assert "replace SOURCE" in repr(kc.audit("copy", workers=1))
+    assert "replace SOURCE" not in repr(kc.audit("out", workers=1))
+
+
 def test_a_refused_build_keeps_the_options_that_no_history_has_yet(source):
     run = runs.of_options([source], "out", {"resplit": True, "redraw": True, "drop": {"x": "id = 'c0'"}})
     assert run.fill(BUILD.format("")).endswith("""-o out --resplit --drop 'x=id = '"'"'c0'"'"''`""")

@@ -8,6 +8,8 @@ import polars as pl
 import pytest
 
 import kencorpus as kc
+from kencorpus import errors
+from kencorpus.alignment.learned.storage import read_archive
 from kencorpus.scanner import Fingerprints, copies
 from kencorpus.scanner.matching import matching_pairs
 from kencorpus.testing import checks
@@ -211,3 +213,10 @@ def test_a_released_build_gets_its_history_when_it_is_first_used(released, tmp_p
 
     assert Path("nemo/history/history.json").is_file()
     assert {row["raw_text"] for split in ("validation", "test") for row in manifest("nemo", split)} == held_out
+
+
+@pytest.mark.parametrize("release_number", ["0.2.0"])
+def test_a_stored_aligner_without_the_extra_says_how_to_install_it(released, monkeypatch):
+    monkeypatch.setattr(errors, "find_spec", lambda module: None)
+    with pytest.raises(errors.MissingExtra, match="align"):
+        read_archive(released / "aligned/aligner-kikuyu.safetensors")

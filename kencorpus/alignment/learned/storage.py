@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from kencorpus.alignment.viterbi import Floats
 from kencorpus.base.files import check_format_version, write_atomically
-from kencorpus.errors import InputError
+from kencorpus.errors import InputError, require_extra
 
 _FORMAT = "kencorpus-aligner"
 _FORMAT_VERSION = 2
@@ -55,6 +55,7 @@ def write_archive(path: Path, record: TrainingRecord, networks: list[Weights]) -
 
 
 def read_archive(path: Path) -> tuple[TrainingRecord, list[Weights]]:
+    require_extra("align", "safetensors")
     from safetensors import SafetensorError, safe_open
 
     try:

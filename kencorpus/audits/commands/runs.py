@@ -48,12 +48,16 @@ def of_corpus(sources: Sequence[PathLike], settings: BuildSettings, out: PathLik
 
 
 def of_build(build: StoredBuild) -> Run:
-    """The command that made a build, if it ran on this machine and its sources are still there."""
+    """The command that made a build, if the build is still where it was made and its sources are still there.
+
+    A copy of a whole project has its own sources, which the stored paths do not name.
+    """
     with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         stored = json.loads(read_bytes(build.folder / _LAST_RUN), object_hook=_decoded)
         known = {*BuildOptions.model_fields, "recipe"}.difference(_NEVER_REPEATED)
         options = {name: value for name, value in stored["options"].items() if name in known}
-        if all(_URL.match(str(source)) or source.exists() for source in stored["sources"]):
+        has_its_sources = all(_URL.match(str(source)) or source.exists() for source in stored["sources"])
+        if has_its_sources and build.folder.samefile(stored["out"]):
             return Run(stored["sources"], _from_here(build.folder), options, has_steps=bool(stored["has_steps"]))
     return Run((), _from_here(build.folder), _options_in(build.settings))
 
@@ -75,7 +79,7 @@ def remember(run: Run, out: Path) -> None:
     if run.corpus or any(isinstance(value, Code) for value in (*run.sources, *run.options.values())):
         (out / _LAST_RUN).unlink(missing_ok=True)
     else:
-        stored = {"sources": run.sources, "options": run.options, "has_steps": run.has_steps}
+        stored = {"sources": run.sources, "out": out, "options": run.options, "has_steps": run.has_steps}
         write_atomically(out / _LAST_RUN, json.dumps(stored, default=_encoded))
 
 

@@ -68,7 +68,7 @@ def drops_by_history(kept: pl.DataFrame, recognition: Recognition) -> list[pl.Da
 
 def drops_of_lookalikes(clips: pl.DataFrame, recognition: Recognition) -> pl.DataFrame:
     """Drops training rows that may be a short held-out clip, unless a held-out row is just as much like that clip."""
-    rows = recognition.lookalikes(clips).filter((pl.col("split") == TRAIN).all().over("text", "length"))
+    rows = recognition.lookalikes(clips).filter((pl.col("split") == TRAIN).all().over("text", "speaker", "length"))
     rows = most_held_out(rows.select("id", split="held_out"), "id", "was").sort("id")
     detail = "it may be a clip that an earlier build had in {}: it has the same transcript and about the same length"
     return decide(rows, "drop", "held_out_before", detail=pl.format(detail, "was"))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from kencorpus.curation.history.record import History, id_digests
+from kencorpus.curation.history.record import History, id_digests, speaker_digests
 from kencorpus.ledgers.built import StoredBuild
 from kencorpus.ledgers.schema import CLIPS, RECORDING, SOURCE_HASH, SPAN_SLACK_SECONDS, conform
 from kencorpus.scanner import Fingerprints, Workspace
@@ -23,7 +23,14 @@ _LINKS = {
     "offset": pl.Float64,
     "only_touches": pl.Boolean,
 }
-_LOOKALIKES = {"id": pl.String, "split": pl.String, "text": pl.UInt64, "length": pl.Float64, "held_out": pl.String}
+_LOOKALIKES = {
+    "id": pl.String,
+    "split": pl.String,
+    "text": pl.UInt64,
+    "speaker": pl.UInt64,
+    "length": pl.Float64,
+    "held_out": pl.String,
+}
 
 _CODEC_PADDING_SECONDS = 0.15
 _BUCKET_SECONDS = 30
@@ -101,6 +108,7 @@ class Recognition:
         """Rows that may be a `held_out` clip under another name and format, where it is too short to tell by sound.
 
         For each such clip that is absent, these are the rows with its transcript whose length is nearest to its own.
+        If several speakers said that transcript, as with digits, only the rows of the clip's own speaker count.
         """
         held_out = self.history.recordings.drop_nulls(["held_out", "text", "duration"])
         absent = held_out.filter(pl.col("fingerprint").is_null())
@@ -110,19 +118,22 @@ class Recognition:
         rows = clips.filter(pl.col("parent_id").is_null()).drop_nulls("audio_hash")
         trained = self.entries.filter("same", "was_kept", pl.col("held_out").is_null())
         rows = rows.join(trained, left_on="audio_hash", right_on="hash", how="anti")
-        rows = rows.select("id", "split", length="duration", text=id_digests(rows["raw_text"]))
+        speakers = speaker_digests(rows["speaker"])
+        rows = rows.select("id", "split", length="duration", text=id_digests(rows["raw_text"]), speaker=speakers)
+        is_common = pl.col("text").is_in(_texts_of_several_speakers(self.history.recordings, rows).implode())
+        deciding_speaker = pl.when(is_common).then("speaker").otherwise(0)
+        rows, absent = (each.with_columns(deciding_speaker) for each in (rows, absent))
         nearest = absent.sort("duration").join_asof(
-            rows.select("text", "length").sort("length"),
+            rows.select("text", "speaker", "length").sort("length"),
             left_on="duration",
             right_on="length",
-            by="text",
+            by=["text", "speaker"],
             strategy="nearest",
             tolerance=_CODEC_PADDING_SECONDS,
             check_sortedness=False,
         )
-        return rows.join(nearest.select("text", "length", "held_out").unique(), on=["text", "length"]).select(
-            *_LOOKALIKES
-        )
+        keys = ["text", "speaker", "length"]
+        return rows.join(nearest.select(*keys, "held_out").unique(), on=keys).select(*_LOOKALIKES)
 
     def _by_sound(self, rows: pl.DataFrame, absent: pl.DataFrame) -> pl.DataFrame:
         wanted = absent.drop_nulls("fingerprint")
@@ -162,6 +173,13 @@ def origins_in_builds(rows: pl.DataFrame) -> pl.DataFrame:
         "id", "span_start", hash="audio_hash", name=pl.col("audio_file").str.extract(_NAME_OF_BUILT_AUDIO)
     )
     return names.join(pl.concat(made).unique("name"), on="name")
+
+
+def _texts_of_several_speakers(known: pl.DataFrame, rows: pl.DataFrame) -> pl.Series:
+    """The transcripts that several speakers of the history said, if every clip of them has a speaker id."""
+    shared = known.filter(pl.col("speaker").n_unique().over("text") > 1)
+    nameless = pl.concat([each.filter(pl.col("speaker").is_null()).select("text") for each in (known, rows)])
+    return shared.join(nameless, on="text", how="anti")["text"].unique()
 
 
 def _by_samples(rows: pl.DataFrame, present: pl.DataFrame) -> list[pl.DataFrame]:

@@ -60,7 +60,6 @@ OPINIONS = {
 SAME_LINE = ("file", "id", "decision", "text", "audio_hash")
 # Digests of the lines about withdrawn audio, which must not pass to another clip if their file is named again.
 ERASED_LINES = {"line": pl.UInt64}
-HAND_EDIT = " edited by hand"  # follows a manifest's name, as the file of a decision
 
 # A recipe includes the audio fingerprints of held-out, reviewed and withdrawn recordings. The others stay in OUT.
 GUARDED = "guarded"

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import polars as pl
 
 from kencorpus.curation.history.recognition import Recognition, is_same_cut
-from kencorpus.curation.history.record import HAND_EDIT, OPINIONS, SAME_LINE
+from kencorpus.curation.history.record import OPINIONS, SAME_LINE
 from kencorpus.curation.reviews.file import Opinion, ReviewFile, text_hash
 from kencorpus.ledgers import Ledger
-from kencorpus.ledgers.schema import DUPLICATE_ID_SUFFIX, SOURCE_HASH, SPAN_SLACK_SECONDS, conform
+from kencorpus.ledgers.schema import DUPLICATE_ID_SUFFIX, HAND_EDIT, SOURCE_HASH, SPAN_SLACK_SECONDS, conform
 from kencorpus.sources.tables.parsing import AUDIO_NAME
 
 _ANCHOR = ("recording", "start", "end", "source_text_hash")
@@ -90,7 +90,10 @@ def with_rounds_of_edits(named: pl.DataFrame, carried: pl.DataFrame) -> pl.DataF
 
 
 def not_superseded(carried: pl.DataFrame, named: pl.DataFrame) -> pl.DataFrame:
-    """A file that is named again replaces its earlier lines, but only for clips that still get a decision."""
+    """A file that is named again replaces its earlier lines, but only for clips that still get a decision.
+
+    A reviewer removes their own decision with a line that has their name and no decision.
+    """
     clip = pl.struct(pl.coalesce("recording", "id"), "start")
     is_renewed = pl.col("sha256").is_in(_earlier_versions(carried, named))
     deciding = pl.concat([named.filter(pl.col("decision") != ""), carried.filter(~is_renewed)])
@@ -100,7 +103,17 @@ def not_superseded(carried: pl.DataFrame, named: pl.DataFrame) -> pl.DataFrame:
     # A later round starts from the text that the earlier one left, so that one is still needed.
     is_replaced = is_renewed & pl.col("_round").is_not_null() & ~(pl.col("_first") > pl.col("round")).fill_null(False)
     is_replaced |= is_renewed & (pl.col("decision") == "") & pl.col("_first").is_not_null()
+    removals = _with_reviewers(named.filter(decision="")).filter(pl.col("_reviewer") != "")
+    if removals.height:
+        line = pl.struct(clip.alias("_clip"), "round", "_reviewer")
+        rows = _with_reviewers(rows)
+        is_replaced |= is_renewed & line.is_in(removals.select(line).to_series().implode())
     return rows.filter(~is_replaced, ~pl.col("sha256").is_in(named["sha256"].implode())).select(*OPINIONS)
+
+
+def _with_reviewers(opinions: pl.DataFrame) -> pl.DataFrame:
+    names = [opinion.reviewer for opinion in as_opinions(opinions)]
+    return opinions.with_columns(_reviewer=pl.Series(names, dtype=pl.String))
 
 
 def _earlier_versions(carried: pl.DataFrame, named: pl.DataFrame) -> list[str]:

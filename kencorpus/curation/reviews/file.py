@@ -219,7 +219,8 @@ def _ends_inside_a_letter(content: bytes) -> bool:
 
 
 def _is_filled_in(row: Mapping[str, str]) -> bool:
-    has_remarks = any(row[name] for name in ("note", *QUESTIONS))
+    """A row with only a reviewer's name says that this reviewer has removed their decision."""
+    has_remarks = any(row[name] for name in ("reviewer", "note", *QUESTIONS))
     return bool(row["decision"] or row["text"] or (row["id"] and has_remarks))
 
 

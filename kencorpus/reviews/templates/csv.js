@@ -14,9 +14,16 @@ function savedRow(card) {
   return data.columns.map((name) => (data.answers.includes(name) ? guarded(answer[name]) : card.cells[name]));
 }
 
+// A file replaces an earlier one of the same name, so two people with no name must not get the same file name.
+function unnamedCode() {
+  const code = storage.get("unnamed-code", Math.random().toString(36).slice(2, 8));
+  storage.set("unnamed-code", code);
+  return code;
+}
+
 function csvFile() {
   const line = (cells) => cells.map((cell) => `"${cell.replaceAll('"', '""')}"`).join(",") + "\r\n";
-  const words = ["review", data.name === "review" ? "" : data.name, work.name];
+  const words = ["review", data.name === "review" ? "" : data.name.slice(0, 40), work.name || unnamedCode()];
   const name = words.join(" ").trim().replace(/[^\p{L}\p{N}]+/gu, "-").slice(0, 80);
   const lines = [data.columns, ...cards.map(savedRow)].map(line);
   return new File(["\ufeff", ...lines], `${name}.csv`, { type: "text/csv" });

@@ -32,11 +32,13 @@ const ARROW_KEYS = {
   ArrowRight: () => goTo(position + 1),
 };
 
-function isStray(key, time) {
+function isStray(key, time, followsAChange) {
   const gap = time - lastLetter.time;
   if (lastLetter.isStray && gap < (key in DECIDING_KEYS ? WITHIN_A_SENTENCE_MS : WITHIN_A_WORD_MS)) return true;
   if (key === " ") return false;
   if (!(key in LETTER_KEYS)) return true;
+  // N and C open a text box, which would take the rest of a word such as "know" or "kucheza" and leave its Keep.
+  if (followsAChange && (key === "n" || (key === "c" && lastLetter.key === "u"))) return true;
   // A word that is typed slowly shows by its vowels. U is the only vowel that is a shortcut.
   return key !== lastLetter.key && gap < (lastLetter.key === "u" ? WITHIN_A_WORD_MS : QUICK_TYPING_MS);
 }
@@ -44,7 +46,7 @@ function isStray(key, time) {
 function pressLetter(key, time) {
   const before = work.lastChange;
   const followsAChange = before && before === lastLetter.change && time - lastLetter.time < WITHIN_A_SENTENCE_MS;
-  if (isStray(key, time)) {
+  if (isStray(key, time, followsAChange)) {
     if (followsAChange) undo(); // the letter that made it was the start of this word
     lastLetter = { ...NO_LETTER, time, isStray: true };
     say("That looked like typing, so nothing was decided. To write, first press C (correct) or N (note).");

@@ -48,6 +48,15 @@ def test_decisions_hold_after_renames_and_an_absence_until_they_are_discarded(bu
         assert texts(out, ROWS) == {each.number: " ".join(each.words) for each in ROWS}
 
 
+@pytest.mark.parametrize(("line", "is_kept"), [("c3,,amina", True), ("c3,,", False), ("c3,,Juma", False)])
+def test_only_its_reviewer_removes_a_decision(build, out, tmp_path, line, is_kept):
+    file, header = tmp_path / "round.csv", "id,decision,reviewer"
+    build(ROWS, reviews=typed(file, "c2,drop,Amina", "c3,drop,Amina", header=header))
+    for reviews in (typed(file, "c2,drop,Amina", line, header=header), None):
+        build(ROWS, reviews=reviews)
+        assert numbers_in(out, "train", ROWS) == ({3, 4, 5} if is_kept else {4, 5})
+
+
 def test_a_later_round_can_come_alone(build, out, tmp_path):
     build(ROWS, reviews=typed(tmp_path / "first.csv", "c2,correct,new words", "c3,quarantine,"))
     build(ROWS, reviews=typed(tmp_path / "second.csv", "c2,keep,2", "c3,keep,2", header="id,decision,round"))
@@ -247,6 +256,12 @@ def test_each_remedy_for_a_renamed_speaker_works(build, out, source, cli, given,
     follow(str(refusal.value).replace("CONDITION", "speaker = 's2x'"), cli, source, out, having=option)
     assert "returned_rows" not in repr(build(WITH_NEW_SPEAKER_IDS))
     assert numbers_in(out, "train", ROWS) == in_train
+
+
+def test_a_clip_that_gets_its_missing_speaker_id_comes_back(build, out):
+    build([*ROWS[:5], replace(ROWS[5], speaker=None)], drop={"no_speaker": "speaker IS NULL"})
+    assert build(ROWS).report["returned_rows"].status == "warning"
+    assert numbers_in(out, "train", ROWS) == {2, 3, 4, 5}
 
 
 def test_a_clip_that_a_correction_brings_back_is_reported(build, out, source, tmp_path, cli):

@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from itertools import zip_longest
 
 import polars as pl
 import pytest
@@ -88,14 +89,14 @@ def test_a_new_release_with_no_speakers_keeps_the_old_test_clips_out_of_train(bu
     assert numbers_in(out, "test", again) == {0, 1, 6, 7}
 
 
-def short_word(folder, rows, form):
+def short_word(folder, rows, form, speakers=()):
     """Each row is a file's name, a recording's number, its length and its split. All have the same transcript."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
-    lines = ["path,text,split,language"]
-    for name, number, seconds, split in rows:
+    lines = ["path,text,split,language,speaker"]
+    for (name, number, seconds, split), speaker in zip_longest(rows, speakers, fillvalue=""):
         (folder / f"{name}.{form}").write_bytes(file_of(number, seconds, form))
-        lines.append(f"{name}.{form},ee,{split},luo")
+        lines.append(f"{name}.{form},ee,{split},luo,{speaker}")
     (folder / "metadata.csv").write_text("\n".join(lines))
     return folder
 
@@ -107,6 +108,20 @@ def test_a_short_clip_that_is_renamed_and_encoded_again_stays_out_of_train(sourc
     short_word(source, [("x", 0, 0.5, split), ("y", 1, 0.6, "train")], form)
     for _ in range(2):
         assert entries(kc.build(source, out, workers=1, discard="audio"), "drop") == dropped
+
+
+@pytest.mark.parametrize(("speakers", "dropped"), [("BC", {}), ((), {"x": "held_out_before"})])
+def test_a_common_short_word_of_a_new_speaker_is_not_taken_for_a_test_clip(source, out, speakers, dropped):
+    rows = [("a", 0, 0.5, "test"), ("b", 1, 0.6, "train"), ("x", 2, 0.5, "train")]
+    kc.build(short_word(source, rows[:2], "wav", "AB"), out, workers=1)
+    rebuilt = kc.build(short_word(source, rows[1:], "wav", speakers), out, workers=1, discard="audio")
+    assert entries(rebuilt, "drop") == dropped
+
+
+def test_a_short_clip_with_its_own_transcript_stays_out_of_train_under_a_new_speaker_id(source, out):
+    kc.build(short_word(source, [("a", 0, 0.5, "test")], "wav", "A"), out, workers=1)
+    short_word(source, [("x", 0, 0.5, "train"), ("y", 1, 0.7, "train")], "mp3", "BB")
+    assert entries(kc.build(source, out, workers=1, discard="audio"), "drop") == {"x": "held_out_before"}
 
 
 def test_a_short_clip_that_was_trained_on_is_not_taken_for_a_test_clip_that_is_gone(source, out):

@@ -1,10 +1,14 @@
 """Following the verdict's next steps, with the real checks."""
 
+import json
+import shutil
+
 import pytest
 
 import kencorpus as kc
 from tests.extras.alignment import tones
 from tests.extras.reports.test_browser import visit
+from tests.helpers import manifest
 from tests.remedies import follow
 
 pytestmark = pytest.mark.parametrize("release_number", ["0.2.0"])
@@ -69,4 +73,17 @@ def test_the_command_of_the_verdict_runs_both_checks(aligner, voice_model, tmp_p
     rebuilt = kc.build(source, out, workers=1)
     assert rebuilt.report.not_ruled_out == []
     assert rebuilt.report.verdict.startswith("Safe to train on"), repr(rebuilt)
+    assert kc.audit(out, workers=1).verdict.startswith("Safe to train on")
+
+    written = (out / "train.jsonl").read_text()
+    first, second, *rest = manifest(out)
+    for field in ("text", "audio_filepath"):
+        swapped = [first | {field: second[field]}, second | {field: first[field]}, *rest]
+        (out / "train.jsonl").write_text("".join(json.dumps(row) + "\n" for row in swapped))
+        assert kc.audit(out, workers=1).verdict.endswith("the labels of 2 clips were not checked")
+        if field == "text":
+            assert not kc.open(out).audit().verdict.startswith("Safe")
+            edited = kc.build(source, shutil.copytree(out, tmp_path / "edited"), workers=1)
+            assert {first["id"], second["id"]} <= set(edited.report["label_fit"].evidence.filter("flagged")["id"])
+    (out / "train.jsonl").write_text(written)
     assert "the labels were not" in kc.build(source, out, discard="check-labels", workers=1).report.verdict

@@ -496,6 +496,32 @@ def test_a_shortcut_half_a_second_after_keep_acts_and_leaves_the_keep(open_page,
     assert page.text_content("#count") == "1 of 4 done"
 
 
+@pytest.mark.parametrize("word", ["know", "kunywa", "kucheza"])
+def test_a_word_that_is_typed_very_slowly_keeps_nothing(open_page, word):
+    page = open_page()
+    hear(page)
+    type_keys(page, word, gap=1.2)
+    assert (page.text_content("#count"), page.input_value("#note")) == ("0 of 4 done", "")
+
+
+def test_two_people_with_no_name_save_files_of_different_names(open_page):
+    first, second = open_page(), open_page()
+    name = first.evaluate("csvFile().name")
+    first.reload()
+    start(first)
+    assert first.evaluate("csvFile().name") == name != second.evaluate("csvFile().name")
+
+
+def test_a_removed_decision_reaches_the_next_build(open_page, work, tmp_path):
+    page = open_page(name="Ann")
+    decide(page, "drop")
+    first = build(work / "source", tmp_path / "out", reviews=saved(page, tmp_path / "saved.csv"), workers=1)
+    assert entries(first, "drop")["007"] == "review"
+    press(page, "ArrowLeft", "x")
+    second = build(work / "source", tmp_path / "out", reviews=saved(page, tmp_path / "saved.csv"), workers=1)
+    assert "007" not in entries(second, "drop")
+
+
 def test_a_note_on_an_undecided_clip_reaches_why(open_page, work, tmp_path):
     page = open_page(name="Ann")
     write_note(page, "two people speak")
