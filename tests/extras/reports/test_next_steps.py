@@ -82,8 +82,9 @@ def test_the_command_of_the_verdict_runs_both_checks(aligner, voice_model, tmp_p
         (out / "train.jsonl").write_text("".join(json.dumps(row) + "\n" for row in swapped))
         assert kc.audit(out, workers=1).verdict.endswith("the labels of 2 clips were not checked")
         if field == "text":
-            assert not kc.open(out).audit().verdict.startswith("Safe")
-            edited = kc.build(source, shutil.copytree(out, tmp_path / "edited"), workers=1)
-            assert {first["id"], second["id"]} <= set(edited.report["label_fit"].evidence.filter("flagged")["id"])
+            rebuilt = kc.build(source, shutil.copytree(out, tmp_path / "rebuilt"), workers=1)
+            exported = kc.open(out, workers=1).export(tmp_path / "exported")
+            for edited in (rebuilt, exported):
+                assert set(edited.report["label_fit"].evidence.filter("flagged")["id"]) == {first["id"], second["id"]}
     (out / "train.jsonl").write_text(written)
     assert "the labels were not" in kc.build(source, out, discard="check-labels", workers=1).report.verdict
