@@ -32,6 +32,7 @@ def test_windows_gets_double_quotes(argument, typed, monkeypatch):
     assert shell_quote(argument) == typed
 
 
+@pytest.mark.slow
 @on_posix
 def test_the_next_steps_of_the_demo_can_be_pasted(tmp_path, cli):
     out = tmp_path / "Achieng's first build"

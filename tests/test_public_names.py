@@ -53,6 +53,7 @@ def test_type_checkers_see_the_same_names():
     assert sorted(re.findall(r"import ([^\W_]\w*) as \1", inspect.getsource(kc))) == dir(kc)
 
 
+@pytest.mark.slow
 def test_no_exported_name_needs_an_extra():
     assert modules_after("from kencorpus import *").isdisjoint({"torch", "nemo", "transformers", "fastapi", "dask"})
 

@@ -145,6 +145,7 @@ def remedies_in(module):
             yield from call.args[place : place + 1]
 
 
+@pytest.mark.slow
 def test_every_command_in_a_message_parses():
     found = [(path, text) for path, module in modules().items() for text in texts(module, constants_of(module))]
     found += [(path, path.read_text(encoding="utf-8")) for path in PACKAGE.rglob("templates/*") if path.is_file()]
@@ -154,6 +155,7 @@ def test_every_command_in_a_message_parses():
     assert not faults, "\n".join(sorted(faults))
 
 
+@pytest.mark.slow
 def test_no_remedy_names_an_option_outside_a_command():
     remedies = {
         (path, text)

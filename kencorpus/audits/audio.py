@@ -44,7 +44,7 @@ SYMPTOMS = {
     "no_speech": _Symptom(
         _HAS_NO_SPEECH,
         "snr_db",
-        "no speech is louder than the noise or hum",
+        "no speech stands out from noise or hum",
         f"The microphone may have failed. {_listen_or_drop(f'no_speech=snr_db < {_LEAST_SNR_DB}')}",
         "No clip was found to contain only noise or hum.",
     ),

@@ -103,6 +103,7 @@ def test_a_corpus_whose_rows_all_slipped_does_not_pass():
     assert not finding.evidence["certain"].any()
 
 
+@pytest.mark.slow
 def test_a_corpus_that_nobody_listened_to_says_so_with_the_command_and_its_cost(tmp_path):
     build = kc.build(make_corpus(tmp_path / "source", 6), tmp_path / "out", workers=1)
     finding = build.report["label_fit"]

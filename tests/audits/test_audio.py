@@ -63,7 +63,7 @@ def test_the_measures_are_summed_up_by_speaker(built):
 def test_flagged_clips_are_offered_for_review(built, tmp_path):
     offered = dict(review(built.out, tmp_path, pick="flagged").clips.select("id", "why").rows())
     assert offered.keys() == FLAGS.keys()
-    assert offered["hum"] == "Please check this clip: no speech is louder than the noise or hum."
+    assert offered["hum"] == "Please check this clip: no speech stands out from noise or hum."
 
 
 def test_the_measures_serve_rules_and_groupings(built):
@@ -83,6 +83,7 @@ def test_snr_follows_the_noise_that_is_added(tmp_path):
     assert quiet[1] == pytest.approx(0.75, abs=0.05)
 
 
+@pytest.mark.slow
 def test_audio_faults_are_found_and_outlast_conversion(tmp_path):
     loud = (voice(1, 0, 16_000).astype(np.int32) * 30).clip(-32768, 32767).astype(np.int16)
     sounds = {

@@ -36,6 +36,7 @@ def test_a_sorted_list_is_skewed_and_a_shuffled_one_is_not():
     assert audit_of(dialect=random.Random(0).sample(dialects, 200))["shard_order_skew"].status == "passed"
 
 
+@pytest.mark.slow
 def test_a_long_clip_is_shown_as_lost_by_type_and_dialect(tmp_path):
     short = clip(0, audio=sound(0, 5), dialect="NANDI", speaker="a", seconds=5)
     long = clip(1, audio=sound(1, 60), dialect="KIPSIGIS", type="unscripted", speaker="b", seconds=60)
@@ -50,6 +51,7 @@ def test_a_long_clip_is_shown_as_lost_by_type_and_dialect(tmp_path):
     assert outcome(audit(source, max_duration=float("inf")), "hours_lost") == ("passed", 0)
 
 
+@pytest.mark.slow
 def test_an_audit_foresees_exactly_what_a_build_drops(tmp_path):
     faults = [name for name in kc.testing.FAULTS if name not in ("shared_speaker", "webm_audio", "m4a_audio")]
     corpus = kc.scan(make_corpus(tmp_path, 12, faults))
@@ -99,6 +101,7 @@ def test_dominant_speakers():
     assert audit_of(speaker=["a"] * 12 + ["b"] * 8)["dominant_speakers"].status == "passed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "seed"), [(1, 0), (9, 1), (13, 2), (24, 3), (50, 4), (131, 5)])
 def test_a_clean_corpus_raises_no_warning(tmp_path, count, seed):
     corpus = kc.scan(write_anv(tmp_path, make_clips(count, seed=seed, seconds=1), rows_per_shard=10))

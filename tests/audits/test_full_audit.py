@@ -68,6 +68,7 @@ def test_without_durations_shares_are_of_clips(tmp_path):
     assert "Clips by dialect" in report.to_html()
 
 
+@pytest.mark.slow
 def test_an_audit_writes_nothing_and_agrees_with_the_build(folder):
     before = every_file(folder)
     source, built = audit(folder / "Kalenjin"), audit(folder / "out")
@@ -79,6 +80,7 @@ def test_an_audit_writes_nothing_and_agrees_with_the_build(folder):
     assert outcome(source, "hours_lost") == outcome(built, "hours_lost") == ("warning", 2)
 
 
+@pytest.mark.slow
 def test_a_recording_with_two_labels_counts_once_after_its_audio_was_converted(tmp_path):
     built = kc.build(make_corpus(tmp_path / "in", 12, ["test_copy_of_train"]), tmp_path / "out", workers=1)
     for report in (built.report, audit(tmp_path / "out", workers=1)):

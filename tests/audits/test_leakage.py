@@ -51,6 +51,7 @@ def test_a_speaker_in_scripted_train_and_unscripted_test(tmp_path, cli):
     assert (result.status, found["speaker_overlap"]) == (1, ("failed", 1))
 
 
+@pytest.mark.slow
 def test_an_allowed_overlap_stays_visible(tmp_path):
     built = kc.build(make_corpus(tmp_path / "in", 12, ["shared_speaker"]), tmp_path / "out", speaker_overlap="allow")
     assert "speaker_overlap" in repr(built)
@@ -65,6 +66,7 @@ def test_the_report_of_a_refused_build_shows_a_speaker_who_leaks_only_through_a_
     assert (mended.refusal, mended.report["speaker_overlap"].status) == (None, "passed")
 
 
+@pytest.mark.slow
 def test_test_rows_in_a_validation_file(tmp_path):
     held_out = clip(2, split="dev_test")
     write_shard(tmp_path / "in/train-00000-of-00001.parquet", [clip(0)])
@@ -91,6 +93,7 @@ def test_manifests_that_name_no_source_split_do_not_pass_that_check(tmp_path):
     assert audit(write_manifest(tmp_path / "train.jsonl", {}))["source_split_leak"].status == "not_checked"
 
 
+@pytest.mark.slow
 def test_a_resplit_is_no_leak_wherever_its_manifests_are(tmp_path):
     built = kc.build(make_corpus(tmp_path / "in", 12), tmp_path / "out", resplit=True, seed=1)
     train = built.ledger.outcomes.filter(split="train")
@@ -124,6 +127,7 @@ def test_a_piece_overlaps_with_the_recording_that_it_was_cut_from():
     assert leakage.audio_overlap(pl.DataFrame(table)).count == 1
 
 
+@pytest.mark.slow
 def test_english_digits_share_all_six_speakers(real_data, cli):
     result = cli("audit", real_data / "english-digits", "--json")
     found = {finding["code"]: finding["count"] for finding in result.json["findings"]}

@@ -37,6 +37,7 @@ def test_a_sentence_is_printed_as_one_line(capsys, monkeypatch, is_terminal):
     assert capsys.readouterr().out.count(LONG) == 2
 
 
+@pytest.mark.slow
 def test_a_long_folder_name_is_printed_whole(cli, tmp_path):
     out = tmp_path / ("my first build " * 12).strip()
     assert str(out) in cli("build", make_corpus(tmp_path / "in", 12), "-o", out, "--workers", 1).out

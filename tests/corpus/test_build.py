@@ -60,6 +60,7 @@ def test_build_json_describes_the_build(faulty):
     assert record["manifests"]["train.jsonl"]["out_of_scope"] == {"too_long": {"rows": 1, "seconds": 41.0}}
 
 
+@pytest.mark.slow
 def test_workers_and_the_step_by_step_way_give_the_same_bytes(faulty, tmp_path):
     source, built = faulty
     assert visible_files(kc.build(source, tmp_path / "two", workers=2).out) == visible_files(built.out)
@@ -69,6 +70,7 @@ def test_workers_and_the_step_by_step_way_give_the_same_bytes(faulty, tmp_path):
     assert different <= {"build.json", "recipe.toml"}
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(st.dictionaries(st.sampled_from(sorted(FAULTS)), st.integers(1, 2), max_size=7), st.integers(0, 99))
 def test_rows_in_equal_rows_out_for_any_mix_of_faults(tmp_path_factory, faults, seed):
@@ -104,6 +106,7 @@ def test_a_null_transcript_never_becomes_a_word(faulty):
     assert (entry["reason"], entry["before"], entry["after"]) == ("empty_transcription", None, "")
 
 
+@pytest.mark.slow
 def test_a_payload_that_crashes_the_decoder_costs_only_its_row(tmp_path):
     # No payload is known to crash today's libsndfile, so the real decoder is made to abort on a marked one.
     (tmp_path / "sitecustomize.py").write_text(
@@ -186,6 +189,7 @@ def test_json_is_all_that_is_printed_when_asked(faulty, cli):
     assert cli("why", built.out, "too_long-0", "--json").json["clips"][0]["reason"] == "too_long"
 
 
+@pytest.mark.slow
 def test_the_demo_says_that_it_is_synthetic_and_spares_a_real_build(faulty, tmp_path, cli):
     outcome = cli("demo", "-o", tmp_path / "demo")
     assert outcome.status == 0
@@ -199,11 +203,13 @@ def test_the_demo_says_that_it_is_synthetic_and_spares_a_real_build(faulty, tmp_
     assert cli("demo", "-o", faulty[1].out).status == 2
 
 
+@pytest.mark.slow
 def test_the_core_never_loads_torch():
     code = "from kencorpus import *; import kencorpus.cli, sys; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 
+@pytest.mark.slow
 def test_reviews_do_not_change_who_a_resplit_holds_out(tmp_path):
     source = write_anv(tmp_path / "source", [clip(n, speaker=f"s{n // 2}") for n in range(20)])
     plain = kc.build(source, tmp_path / "out", resplit=True).ledger.clips

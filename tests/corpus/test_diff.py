@@ -32,6 +32,7 @@ def changes(difference):
     return difference.rows.select("id", "change", "split", "reason").rows()
 
 
+@pytest.mark.slow
 def test_each_kind_of_change_is_told_with_its_reason(old, tmp_path, cli):
     rows = ROWS | {"a": ("train", "s1", "Ber kabisa.", 1.0), "d": ("test", *ROWS["d"][1:])}
     new = build(tmp_path, rows | {"f": ("train", "s1", "Wan kanyo.", 1.0)}, max_duration=1.5, policy="luo/standard-v1")

@@ -31,6 +31,7 @@ def labels(out):
     return {row["language"]: (row["label_policy"], row["text"]) for row in manifest(out)}
 
 
+@pytest.mark.slow
 def test_each_row_has_its_own_languages_policy(sources, tmp_path, cli):
     mine = tmp_path / "mine.toml"
     mine.write_text(Policy("mine/v1", [Lowercase()]).to_toml(), encoding="utf-8")
@@ -54,6 +55,7 @@ def test_each_row_has_its_own_languages_policy(sources, tmp_path, cli):
     assert len(review.clips) == 3
 
 
+@pytest.mark.slow
 def test_a_rebuild_keeps_its_policy_until_another_is_named(sources, tmp_path):
     def policy_of(**options):
         return kc.build(sources / "Kalenjin", tmp_path, workers=1, **options).record["policy"]["name"]
@@ -120,7 +122,8 @@ def test_a_fault_of_one_language_is_not_hidden_by_another():
         raw_text=["mũndũ ũcio"] * 60,
     )
     assert report["gender_balance"].message == (
-        "Kikuyu: 100% of train's hours are male. Somali: 100% of train's hours are female."
+        "Kikuyu: The mix by gender is uneven: 100% of the hours in train are male. "
+        "Somali: The mix by gender is uneven: 100% of the hours in train are female."
     )
     assert report["characters"].evidence.select("language", "character").rows() == [("somali", "ũ")]
     assert report["tilde_rate"].status == "passed"

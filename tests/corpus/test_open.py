@@ -17,6 +17,7 @@ def out(tmp_path):
     return kc.build(source, tmp_path / "out", reviews=tmp_path / "round.csv", max_duration=0.7, workers=1).out
 
 
+@pytest.mark.slow
 def test_an_opened_build_is_the_corpus_that_was_exported(out, tmp_path):
     before = visible_files(out)
     corpus = kc.open(out)
@@ -34,6 +35,7 @@ def test_its_steps_can_be_taken_back(out, tmp_path):
     assert table["text"][2] == "oyawore uru"
 
 
+@pytest.mark.slow
 def test_it_needs_no_source_for_the_clips_that_it_holds(out, tmp_path):
     dropped = load(tmp_path / "source/c1.wav")
     assert np.array_equal(kc.open(out).audio("c1"), dropped)
@@ -48,12 +50,14 @@ def test_it_needs_no_source_for_the_clips_that_it_holds(out, tmp_path):
         corpus.audio("c1")
 
 
+@pytest.mark.slow
 def test_it_can_be_exported_over_itself(out):
     kc.open(out).drop(mine=pl.col("id") == "c4").export(out)
     assert [row["text"] for row in manifest(out)] == ["oyawore uru"]
     assert not kc.verify(out).failed
 
 
+@pytest.mark.slow
 def test_labels_made_by_python_stand_but_are_not_made_again(tmp_path):
     policy = kc.policy("luo").extend("mine/v1", str.upper)
     out = kc.build(speakers_folder(tmp_path / "source", 1), tmp_path / "out", policy=policy, workers=1).out
@@ -64,6 +68,7 @@ def test_labels_made_by_python_stand_but_are_not_made_again(tmp_path):
         corpus.normalize(corpus.policy)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["plain", "nemo", "nemo-tarred", "lhotse", "audiofolder"])
 def test_a_build_of_the_first_release(released, name, tmp_path):
     corpus = kc.open(released / name)
@@ -73,6 +78,7 @@ def test_a_build_of_the_first_release(released, name, tmp_path):
     assert kc.diff(released / name, again).rows.is_empty()
 
 
+@pytest.mark.slow
 def test_it_can_be_reviewed_again_after_an_export_over_itself(out, tmp_path):
     (tmp_path / "later.csv").write_text("id,decision\nc4,drop\n")
     corpus = kc.open(out)
@@ -80,6 +86,7 @@ def test_it_can_be_reviewed_again_after_an_export_over_itself(out, tmp_path):
     assert corpus.apply_reviews(tmp_path / "later.csv").table["text"].to_list() == ["oyawore uru"]
 
 
+@pytest.mark.slow
 def test_with_its_recipe_edited_its_reviews_stand_and_it_is_the_source_of_a_replay(out, tmp_path):
     (out / "recipe/reviews/round.csv").write_text("id,decision\nc0,keep\n")
     (tmp_path / "later.csv").write_text("id,decision\nc4,drop\n")
@@ -88,6 +95,7 @@ def test_with_its_recipe_edited_its_reviews_stand_and_it_is_the_source_of_a_repl
     assert manifests(kc.build(out, tmp_path / "again", recipe=second / "recipe.toml").out) == manifests(second)
 
 
+@pytest.mark.slow
 def test_its_output_settings_carry_over(tmp_path):
     settings = {"prompt": "en-US", "audio_format": "flac", "format": "lhotse", "seed": 3}
     out = kc.build(speakers_folder(tmp_path / "source", 1), tmp_path / "out", workers=1, **settings).out

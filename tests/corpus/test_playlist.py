@@ -33,7 +33,7 @@ def test_a_clip_with_no_audio_says_so_and_its_text_stays_text(corpus):
     page = corpus.listen(["gone"])._repr_html_()
     assert "No audio" in page and "<audio" not in page and "<script>" not in page
     assert "length unknown" in page and "0.0 s" not in page
-    with pytest.raises(InputError, match="gone has no audio"):
+    with pytest.raises(InputError, match="The audio of the clip gone cannot be read"):
         corpus.audio("gone")
 
 
@@ -47,6 +47,7 @@ def test_the_ways_to_choose(corpus):
         corpus.listen("c99")
 
 
+@pytest.mark.slow
 def test_any_finding_s_evidence_can_be_heard(tmp_path):
     faulty = kc.scan(make_corpus(tmp_path / "source", faults=list(FAULTS)), workers=1)
     findings = [finding for finding in faulty.audit() if finding.evidence.height]

@@ -57,6 +57,7 @@ def numbers(out):
     return {each.number for each in listen_to(out, [*ALL, Recording(14, None)])}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "format",
     [
@@ -86,6 +87,7 @@ def test_nothing_of_the_person_is_left(source, tmp_path, format):
     assert (manifests(replayed), traces(replayed)) == (manifests(out), [])
 
 
+@pytest.mark.slow
 def test_every_later_build_leaves_them_out(source, out, tmp_path):
     kc.withdraw(out, speaker="Akinyi")
     returned = [replace(each, name=f"new{each.number}", speaker="s7", form="mp3") for each in HERS]
@@ -97,6 +99,7 @@ def test_every_later_build_leaves_them_out(source, out, tmp_path):
     assert (numbers(joined), traces(joined)) == (set(range(6)), [])
 
 
+@pytest.mark.slow
 def test_a_piece_stands_for_its_clip_and_a_copy_goes_too(source, tmp_path):
     rows = [*ALL, Recording(12, "s2", name="copy", form="mp3", seconds=LONG)]
     options = {"segment": True, "ctm": source.with_suffix(".ctm"), "max_duration": 2.2, "workers": 1}
@@ -106,6 +109,7 @@ def test_a_piece_stands_for_its_clip_and_a_copy_goes_too(source, tmp_path):
     assert numbers(out) == numbers(kc.build(source, out, **options).out) == {*range(6), 11, 13}
 
 
+@pytest.mark.slow
 def test_a_dry_run_changes_nothing_and_says_what_cannot_be_reached(out, cli):
     before = visible_files(out)
     told = " ".join(cli("withdraw", out, "--speaker", "Akinyi", "--dry-run").out.split())
@@ -125,6 +129,7 @@ def test_a_mistyped_name_is_refused(out, tmp_path):
     assert not (tmp_path / "typo").exists()
 
 
+@pytest.mark.slow
 def test_a_speaker_who_is_absent_today_can_withdraw(source, out):
     kc.build(save(source, OTHERS), out, workers=1, discard="audio")
     kc.withdraw(out, speaker="Akinyi")
@@ -133,12 +138,14 @@ def test_a_speaker_who_is_absent_today_can_withdraw(source, out):
     assert numbers(out) == set(range(6))
 
 
+@pytest.mark.slow
 def test_a_test_speaker_can_leave_a_frozen_test_set(source, tmp_path):
     out = kc.build(save(source, speakers(4, held_out=2)), tmp_path / "out", freeze_test=True, workers=1).out
     assert "cannot be compared" in repr(kc.withdraw(out, speaker="s0"))
     assert [row["id"] for row in manifest(kc.build(source, out, workers=1).out, "test")] == ["c2", "c3"]
 
 
+@pytest.mark.slow
 def test_the_ledger_of_a_refused_rebuild_is_erased_too(source, out):
     with pytest.raises(kc.BuildRefused):
         kc.build(source, out, max_duration=0.1, workers=1)
@@ -173,6 +180,7 @@ def test_a_person_can_withdraw_from_a_released_build(released, build):
     assert row["speaker"] not in again.ledger.outcomes["speaker"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_one_of_her_clips_under_another_s_id_costs_him_only_that_clip(source, out, when):
     stray = Recording(11, "s2", name="stray")
@@ -184,6 +192,7 @@ def test_one_of_her_clips_under_another_s_id_costs_him_only_that_clip(source, ou
         assert numbers(out) == {each.number for each in rows} - {11}
 
 
+@pytest.mark.slow
 def test_a_clip_that_turns_out_to_be_hers_goes_too(source, out):
     kc.withdraw(out, speaker="Akinyi")
     rows = [*OTHERS[:5], replace(OTHERS[5], speaker="Akinyi"), Recording(14, "Akinyi")]
@@ -191,18 +200,21 @@ def test_a_clip_that_turns_out_to_be_hers_goes_too(source, out):
     assert numbers(out) == set(range(5))
 
 
+@pytest.mark.slow
 def test_her_other_clips_leave_a_build_that_is_joined_to_hers(out, tmp_path):
     other = kc.build(save(tmp_path / "more", [Recording(14, "Akinyi")]), tmp_path / "other", workers=1).out
     kc.withdraw(out, speaker="Akinyi")
     assert numbers(kc.concat(kc.open(other), kc.open(out)).export(tmp_path / "next").out) == set(range(6))
 
 
+@pytest.mark.slow
 def test_a_build_that_was_made_from_hers_loses_her_when_it_is_made_again(out, tmp_path):
     derived = kc.build(out, tmp_path / "derived", workers=1).out
     kc.withdraw(out, speaker="Akinyi")
     assert traces(kc.build(out, derived, workers=1).out) == []
 
 
+@pytest.mark.slow
 def test_a_review_line_about_her_never_passes_to_another_clip(source, tmp_path):
     rows = [Recording(11, "Akinyi", name="a/take"), Recording(3, "s1", name="b/take"), *HERS[1:]]
     reviews = typed(tmp_path / "round.csv", "take,correct,her own words", "akinyi-dropped,drop,")
@@ -212,6 +224,7 @@ def test_a_review_line_about_her_never_passes_to_another_clip(source, tmp_path):
     assert (numbers(out), traces(out)) == ({3}, [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lacks", ["its audio", "its row"])
 def test_a_clip_can_be_withdrawn_while_the_source_lacks_it(source, out, lacks):
     if lacks == "its audio":
@@ -224,6 +237,7 @@ def test_a_clip_can_be_withdrawn_while_the_source_lacks_it(source, out, lacks):
     assert numbers(kc.build(save(source, ALL), out, workers=1).out) == {0, 1, 2, 4, 5, 11, 12, 13}
 
 
+@pytest.mark.slow
 def test_older_pieces_leave_a_shared_cache(source, tmp_path):
     options = {"segment": True, "ctm": source.with_suffix(".ctm"), "cache": tmp_path / "cache", "workers": 1}
     for cap in (1.8, 3.2):
@@ -232,6 +246,7 @@ def test_older_pieces_leave_a_shared_cache(source, tmp_path):
     assert len(list(tmp_path.glob("cache/audio/*/*"))) == len(OTHERS)
 
 
+@pytest.mark.slow
 def test_a_speaker_whose_sentences_others_read_too_can_withdraw(tmp_path):
     clips = [clip(number, speaker=f"s{number}", text="Kongoi mising.") for number in range(2)]
     out = kc.build(write_shard(tmp_path / "clips.parquet", clips), tmp_path / "out", workers=1).out

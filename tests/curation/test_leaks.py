@@ -55,6 +55,7 @@ def built(leaky, tmp_path_factory):
     return kc.build(leaky, tmp_path_factory.mktemp("built") / "out")
 
 
+@pytest.mark.slow
 def test_a_test_clip_leaves_train_however_it_was_copied(built):
     assert entries(built, "drop") == dict.fromkeys([*WHOLE_COPIES, "around", "excerpt"], "duplicate_audio")
     assert [row["id"] for row in manifest(built.out)] == ["own"]
@@ -67,6 +68,7 @@ def test_why_names_the_other_clip_and_the_overlap(built, cli):
     assert "overlaps long-test in test" in cli("why", built.out, "excerpt").out
 
 
+@pytest.mark.slow
 def test_audit_finds_what_build_drops_and_verify_says_what_it_compared(leaky, built):
     finding = kc.audit(leaky)["audio_overlap"]
     assert finding.status == "failed"
@@ -86,6 +88,7 @@ def test_assert_splits_disjoint_hears_a_lossy_copy(leaky, tmp_path):
         assert_splits_disjoint(tmp_path, speakers=False)
 
 
+@pytest.mark.slow
 def test_a_rerun_matches_nothing_again_and_lost_fingerprints_are_made_again(leaky, built, tmp_path, monkeypatch):
     out = shutil.copytree(built.out, tmp_path / "out")
     with monkeypatch.context() as patch:
@@ -123,6 +126,7 @@ def test_spans_of_a_copied_file_leak_only_where_they_overlap(tmp_path, make):
     }
 
 
+@pytest.mark.slow
 def test_verify_compares_the_files_of_a_build_that_has_no_fingerprints(leaky, tmp_path):
     corpus = kc.scan(leaky)
     unheard = corpus.clips.with_columns(pl.when(False).then(pl.col("sound_id", "sound_overlaps", "snr_db")))
@@ -144,6 +148,7 @@ def disputed(tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 def test_one_recording_under_two_labels_does_not_train_and_is_reviewed_together(disputed, tmp_path):
     result = kc.build(disputed, tmp_path / "out", policy="none")
     conflicts = dict.fromkeys(("one", "other"), "conflicting_labels")

@@ -31,6 +31,7 @@ def test_rules_and_slices_can_use_them(corpus, tmp_path):
     assert "big" in repr(kc.score(out / "train.jsonl", hypotheses, by="size"))
 
 
+@pytest.mark.slow
 def test_measuring_in_workers(corpus):
     in_workers = kc.scan(corpus.table["audio_file"][0].removesuffix("c0.wav"), workers=2)
     assert in_workers.measure(samples=lambda samples: samples.size).table["samples"].sum() == 72_000

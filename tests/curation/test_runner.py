@@ -35,6 +35,7 @@ def agree(lab, folder, data):
     three_ways.assert_all_ways_agree(lab.source, lab.corpus, folder, chosen, earlier)
 
 
+@pytest.mark.slow
 @settings(max_examples=4, phases=[Phase.generate])
 @given(data=st.data())
 def test_every_way_to_build_agrees(lab, tmp_path_factory, data):
@@ -66,22 +67,26 @@ def assert_only_train_and_validation_are_cut(corpus):
     )
 
 
+@pytest.mark.slow
 def test_an_export_does_not_cut_the_test_clips_of_the_build_that_it_replaces(lab, drawn):
     before = manifests(drawn)
     lab.corpus.segment(ctm=lab.ctm, max_duration=CAP).export(drawn)
     assert manifests(drawn) == before
 
 
+@pytest.mark.slow
 def test_an_export_keeps_splits_when_no_clip_was_long_enough_to_cut(lab, drawn):
     test = manifest(drawn, "test")
     assert manifest(lab.corpus.segment(ctm=lab.ctm).export(drawn).out, "test") == test
 
 
+@pytest.mark.slow
 def test_a_new_draw_cuts_again(lab, drawn):
     assert_only_train_and_validation_are_cut(kc.open(drawn).resplit(SHARES, seed=2, redraw=True))
     assert_only_train_and_validation_are_cut(lab.corpus.segment(ctm=lab.ctm, max_duration=CAP).resplit(SHARES, seed=1))
 
 
+@pytest.mark.slow
 def test_a_rule_sees_the_final_splits(lab, drawn, tmp_path):
     test = manifest(drawn, "test")
     built = lab.corpus.drop(mine=IS_SHORT_IN_TRAIN).export(drawn)
@@ -92,6 +97,7 @@ def test_a_rule_sees_the_final_splits(lab, drawn, tmp_path):
     assert manifests(again.out) == manifests(drawn)
 
 
+@pytest.mark.slow
 def test_a_rule_sees_the_final_splits_through_a_column(lab, drawn):
     marked = lab.corpus.with_columns(is_short=IS_SHORT_IN_TRAIN).drop(mine=pl.col("is_short"))
     assert set(marked.export(drawn).ledger.outcomes.filter(reason="mine")["split"]) == {"train"}
@@ -111,6 +117,7 @@ def test_a_stored_rule_that_compared_rows_cannot_follow_a_new_draw(lab, tmp_path
         kc.open(out).resplit(SHARES, seed=1, redraw=True)
 
 
+@pytest.mark.slow
 def test_a_source_s_test_set_can_be_left_out_before_a_new_draw(lab, tmp_path):
     out = lab.corpus.drop(official=pl.col("split") == "test").resplit(SHARES, seed=1).export(tmp_path / "out").out
     assert kc.Ledger.read(out).outcomes.filter(reason="official")["id"].to_list() == ["c0", "c1", "c2"]
@@ -149,6 +156,7 @@ def test_a_clip_that_is_corrected_after_it_was_cut_is_cut_again(lab, tmp_path):
     assert cut_first.table.filter(parent_id="c8")["raw_text"].str.join(" ").item() == old.upper()
 
 
+@pytest.mark.slow
 def test_a_step_is_repeated_only_for_the_corpus_that_it_was_for(lab, tmp_path):
     other = tmp_path / "other.csv"
     rows = pl.read_csv(lab.source).tail(6)
@@ -166,12 +174,14 @@ def test_a_step_is_repeated_only_for_the_corpus_that_it_was_for(lab, tmp_path):
     assert manifests(again.out) == manifests(redrawn.out)
 
 
+@pytest.mark.slow
 def test_an_export_keeps_the_policy_of_the_build_that_it_replaces(lab, tmp_path):
     out = kc.build(lab.source, tmp_path / "out", policy="none", workers=1).out
     assert lab.corpus.sample(0.001).export(out).record["policy"]["name"] == "none"
     assert lab.corpus.normalize("luo").export(out).record["policy"]["name"] == "dholuo/standard-v3"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "clip"),
     [("too_long", "c8"), *((name, "c7") for name in ("too_short", "duplicate_audio", "not_sampled", "review"))],
@@ -187,6 +197,7 @@ def test_a_user_s_rule_stays_the_user_s_whatever_its_name(lab, tmp_path, name, c
     assert not any("longer than" in note for note in built.notes)
 
 
+@pytest.mark.slow
 def test_a_warning_goes_with_the_clips_that_it_was_about(lab, tmp_path):
     ctm = tmp_path / "some.ctm"
     lines = lab.ctm.read_text().splitlines(keepends=True)
@@ -212,6 +223,7 @@ def test_opening_and_exporting_again_and_again_changes_nothing(lab, drawn):
     assert steps == ["scan", "normalize", "curate", "resplit", "segment", "drop_rows"]
 
 
+@pytest.mark.slow
 def test_joined_corpora_whose_ids_clash_are_replayed(lab, tmp_path):
     other = save(
         tmp_path / "other", [Recording(n, f"other{n % 3}", seconds=LONG if n == 8 else SHORT) for n in range(9)]
@@ -224,6 +236,7 @@ def test_joined_corpora_whose_ids_clash_are_replayed(lab, tmp_path):
     assert manifests(again.out) == manifests(out)
 
 
+@pytest.mark.slow
 def test_two_draws_are_replayed(lab, drawn, tmp_path):
     out = (
         kc.open(drawn).drop(mine=pl.col("split") == "test").resplit(SHARES, seed=2, redraw=True).export(tmp_path / "b")

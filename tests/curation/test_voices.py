@@ -63,6 +63,7 @@ def splits_of_people(out):
     return {person: {split for other, split in rows if other == person} for person, _ in rows}
 
 
+@pytest.mark.slow
 def test_a_second_id_and_a_misfiled_clip_are_found_and_dropped(source, machine, tmp_path):
     listed = source(ANN, BEN, ANN_AGAIN, ("c", 0, 4, "cy", "train"), ("a", 8, 9, "cy", "train"))
     report = kc.audit(listed, check_voices=True, **machine)
@@ -90,6 +91,7 @@ def test_two_ids_stay_different_people_until_that_is_discarded(source, machine, 
     assert entries(kc.build(listed, out, discard="different-speakers", **machine), "drop") == ANN_AGAIN_DROPPED
 
 
+@pytest.mark.slow
 def test_with_no_ids_a_draw_goes_by_voice_and_later_clips_follow_their_voice(source, machine, tmp_path):
     out = tmp_path / "out"
     built = kc.build(source(*nameless("abc")), out, resplit=True, **machine)
@@ -110,6 +112,7 @@ def test_with_no_ids_a_draw_goes_by_voice_and_later_clips_follow_their_voice(sou
     assert kc.build(source(*nameless("abc", 0, 5)), out, **machine).rows["kept"] == 10
 
 
+@pytest.mark.slow
 def test_clips_with_no_id_beside_ids_are_compared_without_being_asked(source, machine, tmp_path):
     named = [(person, 0, 4, person, None) for person in "abc"]
     drawn = kc.scan(source(*named, name="named"), **machine).resplit()
@@ -184,6 +187,7 @@ def test_splits_that_were_made_clip_by_clip_can_be_made_again_by_voice(has_grown
     assert sorted(map(list, splits_of_people(out).values())) == [["test"], ["train"], ["validation"]]
 
 
+@pytest.mark.slow
 def test_with_no_model_a_draw_is_refused_before_the_scan_unless_overlap_is_allowed(tmp_path, monkeypatch, cli):
     monkeypatch.setenv("KENCORPUS_VOICE_MODEL", str(tmp_path / "absent.onnx"))
     names = [f"c{number}.wav" for number in range(7)]

@@ -10,6 +10,7 @@ from tests.changing_source import LONG, Recording, save, speakers
 from tests.helpers import manifest
 
 
+@pytest.mark.slow
 def test_a_source_s_column_is_written_only_when_kept(odd_build):
     assert [row.get("note") for row in manifest(odd_build.out)] == ["007", "=1+1", "two\nlines", None]
     assert "embedding" not in {*manifest(odd_build.out)[0], *pl.read_parquet_schema(odd_build.out / "clips.parquet")}

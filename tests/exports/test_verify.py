@@ -87,11 +87,13 @@ def test_a_refused_build_is_made_again_once_its_source_is_fixed(tmp_path, out, c
     assert not kc.verify(out).failed
 
 
-def test_an_edited_speaker_is_set_by_a_command(out, tmp_path, write, cli):
+def test_an_edited_speaker_is_set_by_a_line_of_python(out, tmp_path, write, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     source = write_anv(tmp_path / "source", [clip(0, speaker="old"), clip(1, speaker="other")])
     first, *others = manifest(kc.build(source, out, workers=1).out)
     write(out / "train.jsonl", [first | {"speaker": "new"}, *others])
-    finding = kc.open(out).audit()["unread_edits"]
+    corpus = kc.open(out, workers=1)
+    finding = corpus.audit()["unread_edits"]
     (out / "train.jsonl").rename(tmp_path / "train.jsonl")
-    follow(finding, cli, source, out, having="--set")
-    assert [row["speaker"] for row in manifest(out)] == ["new", "other"]
+    changed = follow(finding, cli, corpus=corpus)
+    assert [row["speaker"] for row in manifest(changed.out)] == ["new", "other"]

@@ -96,6 +96,7 @@ def test_a_run_records_what_it_drew(cli):
     assert cli("finetune", "data", "--model", "base", "-o", "other", "--language-share", "kikuyu").status == 2
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("two_languages")
 def test_a_build_of_two_languages_is_trained_scored_and_promoted():
     kencorpus.build("data", "out", workers=1)
@@ -112,6 +113,7 @@ def test_a_build_of_two_languages_is_trained_scored_and_promoted():
     assert "| Mean WER of the languages | 25.00%" in card and "| language | kikuyu | 2 | 50.00%" in card
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("two_languages")
 def test_weights_that_cannot_be_followed_are_refused():
     finding = preflight("data", "base", language_shares={"kikuyu": 1})["language_shares"]

@@ -50,6 +50,7 @@ def tamper(path, content):
     path.write_text(content)
 
 
+@pytest.mark.slow
 def test_a_better_model_is_promoted_and_its_regressions_are_shown(cli):
     outcome = cli("promote", evaluated("second", RIGHT, WRONG), "--to", "champions")
     assert outcome.status == 0
@@ -77,6 +78,7 @@ def test_a_dry_run_writes_nothing():
     assert [path.name for path in FIRST.parent.iterdir()] == ["v1"]
 
 
+@pytest.mark.slow
 def test_a_leaky_score_does_not_win():
     write_manifest(Path("data/train.jsonl"), rows("train", speaker="s0"))
     finetune("data", "base", "run", allow_leak="a pilot")
@@ -84,6 +86,7 @@ def test_a_leaky_score_does_not_win():
     assert promote("leaky", "champions").report["fair_test"].status == "failed"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "words"), [({"policy": "none"}, "label policy"), ({"contexts": ["56,3"]}, "context")]
 )

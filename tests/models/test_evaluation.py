@@ -64,6 +64,7 @@ def test_looks_at_a_read_only_folder_are_counted_at_home(monkeypatch, tmp_path):
     assert len(Path("home/.kencorpus/consultations.jsonl").read_text().splitlines()) == 2
 
 
+@pytest.mark.slow
 def test_looks_go_on_in_another_build_and_the_card_has_them_all(monkeypatch):
     listed = rows("test", 80, samples=4000)
     write_manifest(Path("data/test.jsonl"), listed)
@@ -87,6 +88,7 @@ def test_each_context_has_a_folder_and_none_goes_stale():
     assert not Path("out/context-56-3").exists()
 
 
+@pytest.mark.slow
 def test_a_changed_file_is_never_replaced_and_a_foreign_one_stays():
     evaluate("data", "base", "out", contexts=["56,13", "56,3"])
     Path("out/context-56-3/notes.txt").write_text("mine")
@@ -98,6 +100,7 @@ def test_a_changed_file_is_never_replaced_and_a_foreign_one_stays():
     assert Path("out/hypotheses.jsonl").read_text() == "edited"
 
 
+@pytest.mark.slow
 def test_faults_show_before_any_look_is_counted():
     with pytest.raises(InputError, match="will not be overwritten"):
         evaluate("data", "base", "data")
@@ -130,6 +133,7 @@ def test_transcribe_takes_whatever_a_build_reads():
     assert [(Path(clip.id).name, clip.pred_text) for clip in heard] == [("a.aiff", "moja"), ("b.SPH", "moja")]
 
 
+@pytest.mark.slow
 def test_transcribe_replaces_only_its_own_output(cli):
     write_model(Path("model"), {1600: "moja mbili"})
     for _ in range(2):

@@ -72,6 +72,7 @@ def test_a_wrong_duration_is_replaced_by_the_true_one():
     assert read_training_data("data", None, None).train.rows["duration"][-1] == 0.1
 
 
+@pytest.mark.slow
 def test_a_failed_preflight_stops_the_run(cli):
     with_training_row(text="[pause]")
     outcome = cli("finetune", "data", "--model", "base", "-o", "run")
@@ -102,6 +103,7 @@ def test_a_leak_is_found_under_any_name_for_the_speaker(key):
     assert statuses(preflight("data", "base"), "failed") == ["speaker_overlap"]
 
 
+@pytest.mark.slow
 def test_a_builds_audio_is_decoded_once(monkeypatch):
     kencorpus.build("data", "out", language="swahili", workers=1)
     first = preflight("out", "base")
@@ -152,6 +154,7 @@ def test_an_impossible_schedule_fails(settings):
     assert statuses(preflight("data", "base", **settings), "failed") == ["schedule"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
@@ -170,6 +173,7 @@ def test_bad_settings_are_refused(settings, words):
         preflight("data", "base", **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("content", "words"),
     [
@@ -185,6 +189,7 @@ def test_an_unusable_manifest_is_refused(content, words):
         preflight("data", "base")
 
 
+@pytest.mark.slow
 def test_validation_rows_are_required():
     Path("data/validation.jsonl").rename("data/dev.jsonl")
     with pytest.raises(InputError, match="--validation"):
@@ -203,6 +208,7 @@ def test_a_row_that_its_shard_lacks_is_named():
     assert (finding.status, finding.evidence["id"].to_list()) == ("failed", ["train3"])
 
 
+@pytest.mark.slow
 def test_without_the_extra_each_command_says_how_to_install_it():
     Path("base.nemo").touch()
     script = """

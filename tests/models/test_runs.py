@@ -46,6 +46,7 @@ def test_a_run_records_what_it_was_made_from(cli):
     assert Run.read("run").metrics()[0]["loss"] == 1.0
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("interrupted")
 @pytest.mark.parametrize(("given", "kept"), [(None, 7), (2, 2)])
 def test_a_resumed_run_keeps_its_number_of_checkpoints_unless_given_another(given, kept):
@@ -56,6 +57,7 @@ def test_a_resumed_run_keeps_its_number_of_checkpoints_unless_given_another(give
     assert resumed.record["settings"]["keep_checkpoints"] == kept
 
 
+@pytest.mark.slow
 def test_no_run_overwrites_another():
     before = finetune("data", "base", "run").record
     with pytest.raises(CheckFailed, match="finished run"):
@@ -65,6 +67,7 @@ def test_no_run_overwrites_another():
     assert Run.read("run").record == before
 
 
+@pytest.mark.slow
 def test_a_refused_folder_is_told_in_json_too(cli):
     finetune("data", "base", "run")
     outcome = cli("finetune", "data", "--model", "base", "-o", "run", "--json")
@@ -85,6 +88,7 @@ def test_an_active_run_is_left_alone(monkeypatch):
     assert "active" in seen[0].message
 
 
+@pytest.mark.slow
 def test_a_failed_trial_step_leaves_the_name_free(monkeypatch):
     monkeypatch.setattr(parrot.Training, "try_step", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
@@ -92,6 +96,7 @@ def test_a_failed_trial_step_leaves_the_name_free(monkeypatch):
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("interrupted")
 def test_an_interrupted_run_resumes_only_as_it_was():
     with pytest.raises(InputError, match="has not finished"):
@@ -107,6 +112,7 @@ def test_an_interrupted_run_resumes_only_as_it_was():
     assert len(finetune("data", "base", "run", steps=50, workers=2).record["attempts"]) == 2
 
 
+@pytest.mark.slow
 def test_a_newer_format_is_refused():
     record = finetune("data", "base", "run").record
     Path("run/run.json").write_text(json.dumps(record | {"format_version": 99}))
@@ -131,6 +137,7 @@ def test_a_stage_may_not_validate_on_what_an_earlier_one_trained_on():
     assert (finding.status, finding.count) == ("failed", 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("row", "code"),
     [
@@ -166,6 +173,7 @@ def test_the_preflight_knows_a_copy_by_its_sound(spoken):
     assert (finding.status, sorted(finding.evidence["id"])) == ("failed", ["copy", "long"])
 
 
+@pytest.mark.slow
 def test_the_lineage_knows_a_copy_by_its_sound_and_says_what_it_compared(spoken):
     finetune("data", "base", "first")
     finetune(second_corpus(), "first", "second")
@@ -185,6 +193,7 @@ def test_other_spans_of_a_recording_are_no_leak_as_in_a_build(spoken):
     assert evaluate("data", "run", "scores").checks["lineage_recordings"].status == "passed"
 
 
+@pytest.mark.slow
 def test_rows_that_chose_the_checkpoint_draw_a_warning():
     finetune("data", "base", "run")
     assert evaluate("data/validation.jsonl", "run", "scores").checks["lineage_validation"].count == 4
@@ -193,6 +202,7 @@ def test_rows_that_chose_the_checkpoint_draw_a_warning():
     assert clean.report["allowed_leak"] is None
 
 
+@pytest.mark.slow
 def test_what_cannot_be_checked_is_not_passed():
     assert evaluate("data", "base", "scores").checks["lineage_recordings"].status == "not_checked"
     finetune(second_corpus(train=rows("anonymous", speaker=None)), "base", "run")

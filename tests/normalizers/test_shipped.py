@@ -66,6 +66,7 @@ def test_labels_are_stable_on_hostile_text(name):
         assert again.select("text", "rejected").rows() == labels.rows()
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.text(st.characters(exclude_categories=["Cn"])))
 def test_labels_are_stable_on_any_text(text):

@@ -64,6 +64,7 @@ def test_what_may_be_two_words_is_listed_but_not_rewritten(tmp_path):
     assert kc.policy(tmp_path / "draft.toml").apply("ĩrĩa niĩ").text == "ĩrĩa niĩ"
 
 
+@pytest.mark.slow
 def test_real_kalenjin(cli, real_data, tmp_path):
     text, draft = real_data / "text/kln-lacuna.txt", tmp_path / "draft.toml"
     first = cli("policy", "suggest", text, "--language", "kalenjin", "-o", draft, "--json").json["groups"][0]

@@ -64,6 +64,7 @@ def test_a_build_verifies_and_is_left_unchanged(cli, out):
     assert visible_files(out) == before
 
 
+@pytest.mark.slow
 @every_build("notebook", "aligned")
 def test_a_build_opens_and_is_exported_again(out):
     before, rows, entries = visible_files(out), manifests(out), stored_entries(out)
@@ -178,6 +179,7 @@ def test_a_review_folder_is_written_again_for_the_next_round(cli, released):
     assert (released / "review/index.html").is_file()
 
 
+@pytest.mark.slow
 def test_a_copy_that_the_first_release_missed_is_found_when_its_build_is_opened(tmp_path):
     """That release compared only samples, so its clip table is made here by emptying the later columns."""
     rows = [*speakers(2), Recording(0, "s1", name="copy", form="mp3")]

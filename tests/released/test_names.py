@@ -79,6 +79,7 @@ def test_what_scoring_returns_has_the_documented_attributes():
     assert missing(effect.difference, "wer") == []
 
 
+@pytest.mark.slow
 def test_what_building_returns_has_the_documented_attributes(released, tmp_path):
     corpus = kc.open(released / "plain", workers=1)
     report = corpus.audit()

@@ -23,6 +23,7 @@ def every_recipe(*quick):
     return pytest.mark.parametrize("out", cases)
 
 
+@pytest.mark.slow
 @every_recipe("notebook", "opened-twice")
 def test_a_recipe_makes_its_build_in_a_new_folder(out):
     before = visible_files(out)
@@ -33,6 +34,7 @@ def test_a_recipe_makes_its_build_in_a_new_folder(out):
     assert visible_files(out) == before
 
 
+@pytest.mark.slow
 @every_recipe("kept-splits")
 def test_a_recipe_rebuilds_its_own_folder(cli, out):
     rows, entries = manifests(out), stored_entries(out)

@@ -189,6 +189,7 @@ def test_findings_come_in_one_order_of_harm():
         assert sorted(order, key=text.index) == order
 
 
+@pytest.mark.slow
 def test_the_top_of_a_page_says_all_that_the_terminal_does(built):
     page = first_part(built.to_html())
     told = [one for one in built.report if one.message in repr(built)]

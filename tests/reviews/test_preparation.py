@@ -132,6 +132,7 @@ def test_clips_whose_source_is_gone_or_changed_are_named(tmp_path, cli):
         review(out, tmp_path / "review", ids="c1")
 
 
+@pytest.mark.slow
 def test_two_rounds_from_sheet_to_manifest(tmp_path):
     out = built(tmp_path, [clip(0, text=None), clip(1), clip(2), clip(3)]).out
     sheet = review(out, tmp_path / "first").sheet
@@ -150,6 +151,7 @@ def test_two_rounds_from_sheet_to_manifest(tmp_path):
     assert entries(built(tmp_path, reviews=files), "drop") == {}
 
 
+@pytest.mark.slow
 def test_a_doubted_piece_is_heard_and_brought_back(tmp_path):
     words = [f"kongo{letter}" for letter in "abcdefghijklmnop"]
     (tmp_path / "words.ctm").write_text("".join(f"c0 1 {at + 0.1} 0.6 {word}\n" for at, word in enumerate(words)))

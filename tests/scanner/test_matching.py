@@ -88,6 +88,7 @@ def test_clips_that_match_only_through_a_third_still_cannot_leak(tmp_path, monke
     assert kc.scan(write_anv(tmp_path, clips)).clips["sound_overlaps"].list.len().to_list() == [2, 2, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [0, 0.5, 1])
 def test_a_build_keeps_forty_real_words_around_a_real_prompt(place, real_data, tmp_path):
     sentence = max((real_data / "swahili-radio").glob("*/*.*"), key=lambda path: path.stat().st_size)

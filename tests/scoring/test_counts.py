@@ -15,6 +15,7 @@ from kencorpus.scoring import score
 sentences = st.lists(st.sampled_from(["a", "na", "mũndũ", "mundu", "ng'ato", "ɛ́", "A"]), max_size=8).map(" ".join)
 
 
+@pytest.mark.slow
 @settings(max_examples=50)
 @given(st.lists(st.tuples(sentences, sentences), min_size=1, max_size=6).filter(lambda pairs: pairs[0][0]))
 def test_counts_agree_with_jiwer(pairs):

@@ -40,6 +40,7 @@ def test_every_row_that_was_dropped_from_the_split_is_told(built):
         assert "Rows removed from this split: 5 (at least 4.0 s). Reasons: review (2), label_mismatch (1)," in shown
 
 
+@pytest.mark.slow
 def test_a_build_made_from_a_build_still_tells_of_them(built, tmp_path):
     second = kc.build(built, tmp_path / "second", workers=1).out
     third = kc.build([second / "train.jsonl", second / "test.jsonl"], tmp_path / "third", workers=1).out

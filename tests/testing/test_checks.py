@@ -65,11 +65,11 @@ def test_markers(manifests):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"speaker": "Train"}, "speaker_overlap: 1 speaker"),
-        ({"audio_filepath": "x/../train.wav"}, "audio_overlap: 1 recording"),
-        ({"parent_id": "train"}, "audio_overlap: 1 recording"),
-        ({"text": "ber train"}, "text_overlap: 1 held-out label"),
-        ({"speaker": None}, "No speaker id on 1 clip"),
+        ({"speaker": "Train"}, "speaker_overlap: Found 1 speaker"),
+        ({"audio_filepath": "x/../train.wav"}, "audio_overlap: Found 1 recording"),
+        ({"parent_id": "train"}, "audio_overlap: Found 1 recording"),
+        ({"text": "ber train"}, "text_overlap: Found 1 held-out label"),
+        ({"speaker": None}, "There is no speaker id on 1 clip"),
         ({"audio_filepath": None}, "cannot be checked: there is no audio file"),
     ],
 )
@@ -83,7 +83,7 @@ def test_one_recording_under_two_names(manifests, tmp_path):
     (tmp_path / "test.wav").write_bytes(sound(1))
     assert_splits_disjoint(manifests())
     (tmp_path / "test.wav").write_bytes(sound(0))
-    with pytest.raises(AssertionError, match="audio_overlap: 1 recording"):
+    with pytest.raises(AssertionError, match="audio_overlap: Found 1 recording"):
         assert_splits_disjoint(manifests())
 
 

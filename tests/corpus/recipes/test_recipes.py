@@ -49,6 +49,7 @@ def test_a_paper_recipe_repairs_nothing_and_shows_the_published_counts(source, t
     assert "82,378" in (built.out / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_options_override_a_recipe_and_its_paths_start_at_its_folder(source, tmp_path, cli):
     (tmp_path / "mine.toml").write_text(kc.policy("kalenjin/clean-v2").to_toml(), encoding="utf-8")
     (tmp_path / "recipe.toml").write_text('policy = "mine.toml"\nmax-duration = 20\nrepair = false\n')

@@ -36,6 +36,7 @@ def test_decisions_follow_the_audio_when_ids_shift(build, out, tmp_path, is_name
     assert texts(out, rows) == {1: "juma said this", 3: " ".join(rows[0].words)}
 
 
+@pytest.mark.slow
 def test_decisions_hold_after_renames_and_an_absence_until_they_are_discarded(build, out, tmp_path):
     build(ROWS, reviews=typed(tmp_path / "round.csv", "c2,correct,new words", "c3,drop,"))
     before = texts(out, ROWS)
@@ -48,6 +49,7 @@ def test_decisions_hold_after_renames_and_an_absence_until_they_are_discarded(bu
         assert texts(out, ROWS) == {each.number: " ".join(each.words) for each in ROWS}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("line", "is_kept"), [("c3,,amina", True), ("c3,,", False), ("c3,,Juma", False)])
 def test_only_its_reviewer_removes_a_decision(build, out, tmp_path, line, is_kept):
     file, header = tmp_path / "round.csv", "id,decision,reviewer"
@@ -57,6 +59,7 @@ def test_only_its_reviewer_removes_a_decision(build, out, tmp_path, line, is_kep
         assert numbers_in(out, "train", ROWS) == ({3, 4, 5} if is_kept else {4, 5})
 
 
+@pytest.mark.slow
 def test_a_later_round_can_come_alone(build, out, tmp_path):
     build(ROWS, reviews=typed(tmp_path / "first.csv", "c2,correct,new words", "c3,quarantine,"))
     build(ROWS, reviews=typed(tmp_path / "second.csv", "c2,keep,2", "c3,keep,2", header="id,decision,round"))
@@ -64,6 +67,7 @@ def test_a_later_round_can_come_alone(build, out, tmp_path):
     assert 3 in texts(out, ROWS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cap", [1.2, 3.2, None])
 def test_a_dropped_piece_stays_out_under_another_cut(build, out, source, tmp_path, cap):
     rows = [*ROWS, Recording(9, "s2", seconds=LONG)]
@@ -78,6 +82,7 @@ def test_a_dropped_piece_stays_out_under_another_cut(build, out, source, tmp_pat
     assert "review" in entries(built, "drop").values()
 
 
+@pytest.mark.slow
 def test_a_python_rule_holds_when_the_first_command_is_run_again(build, out):
     build(ROWS)
     kc.open(out).drop(consent_withdrawn=pl.col("speaker") == "s2").export(out)
@@ -90,6 +95,7 @@ def test_a_python_rule_holds_when_the_first_command_is_run_again(build, out):
     assert numbers_in(out, "train", grown) == {2, 3}
 
 
+@pytest.mark.slow
 def test_sql_rules_and_columns_apply_to_new_rows_until_they_are_discarded(build, out, source, cli):
     def named(recordings):
         return [replace(each, speaker=None, name=f"{each.speaker}_{each.number}") for each in recordings]
@@ -116,6 +122,7 @@ def test_sql_rules_and_columns_apply_to_new_rows_until_they_are_discarded(build,
     assert {row.get("speaker") for row in manifest(out)} == {None}
 
 
+@pytest.mark.slow
 def test_strings_in_python_are_the_same_rules(build, out, source, tmp_path):
     built = build(ROWS, set={"letters": "length(text)"}, drop={"wordy": "letters > 40"})
     corpus = kc.scan(source).with_columns(letters="length(text)").drop(wordy="letters > 40")
@@ -159,6 +166,7 @@ def test_a_rule_may_have_the_words_of_a_query_in_a_string(build):
     assert entries(build(ROWS, drop={"mine": "text = 'select with' OR id = 'c2'"}), "drop") == {"c2": "mine"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["open", "build"])
 def test_edits_to_a_manifest_count_and_last(build, out, way):
     first, second, *others = manifest(build(ROWS).out)
@@ -174,6 +182,7 @@ def test_edits_to_a_manifest_count_and_last(build, out, way):
     assert texts(out, ROWS) == {each.number: " ".join(each.words) for each in ROWS}
 
 
+@pytest.mark.slow
 def test_discarded_audio_leaves_the_cache(build, out):
     build(ROWS)
     names = {row["audio_filepath"].rpartition("/")[2] for row in manifest(out) if row["speaker"] == "s2"}
@@ -196,6 +205,7 @@ def test_a_folder_of_reviews_is_not_told_as_carried_over(build, tmp_path):
     assert "Carried over" not in repr(build(ROWS, reviews=tmp_path / "rounds"))
 
 
+@pytest.mark.slow
 def test_a_review_does_not_lose_in_silence_to_repeated_edits(build, out, tmp_path):
     for text in ("one edit", "two edits", "three edits"):
         first, *others = manifest(build(ROWS).out)
@@ -206,6 +216,7 @@ def test_a_review_does_not_lose_in_silence_to_repeated_edits(build, out, tmp_pat
         assert 2 not in texts(out, ROWS)
 
 
+@pytest.mark.slow
 def test_an_older_copy_of_the_history_brings_back_nothing_that_was_replaced(build, out, tmp_path):
     for words, clip in (("old words", "c4"), ("new words", "c5")):
         build(ROWS, drop={"mine": f"id = '{clip}'"}, reviews=typed(tmp_path / "round.csv", f"c2,correct,{words}"))
@@ -214,6 +225,7 @@ def test_an_older_copy_of_the_history_brings_back_nothing_that_was_replaced(buil
     assert texts(out, ROWS)[2] == "new words"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", ["team", "speaker"])
 def test_a_rule_keeps_seeing_the_values_from_before_a_later_change(build, out, source, tmp_path, column):
     build(ROWS, set={"team": "speaker"}, drop={"mine": f"{column} = 's2'"})
@@ -226,6 +238,7 @@ def test_a_rule_keeps_seeing_the_values_from_before_a_later_change(build, out, s
 WITH_NEW_SPEAKER_IDS = [replace(each, speaker=each.speaker + "x") for each in ROWS]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "later"),
     [
@@ -247,6 +260,7 @@ def test_a_rename_cannot_bring_back_what_a_rule_dropped(build, out, source, tmp_
         kc.build(source, tmp_path / "new", splits_from=out, workers=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [{}, {"drop": {"mine": "speaker = 's2'"}}])
 @pytest.mark.parametrize(("option", "in_train"), [("s2x", {2, 3}), ("FALSE", {2, 3, 4, 5})])
 def test_each_remedy_for_a_renamed_speaker_works(build, out, source, cli, given, option, in_train):
@@ -258,12 +272,14 @@ def test_each_remedy_for_a_renamed_speaker_works(build, out, source, cli, given,
     assert numbers_in(out, "train", ROWS) == in_train
 
 
+@pytest.mark.slow
 def test_a_clip_that_gets_its_missing_speaker_id_comes_back(build, out):
     build([*ROWS[:5], replace(ROWS[5], speaker=None)], drop={"no_speaker": "speaker IS NULL"})
     assert build(ROWS).report["returned_rows"].status == "warning"
     assert numbers_in(out, "train", ROWS) == {2, 3, 4, 5}
 
 
+@pytest.mark.slow
 def test_a_clip_that_a_correction_brings_back_is_reported(build, out, source, tmp_path, cli):
     build(ROWS, drop={"mine": "length(text) > 40"})
     finding = build(ROWS, reviews=typed(tmp_path / "round.csv", "c4,correct,few words here")).report["returned_rows"]
@@ -272,6 +288,7 @@ def test_a_clip_that_a_correction_brings_back_is_reported(build, out, source, tm
     assert numbers_in(out, "train", ROWS) == {2, 3, 5}
 
 
+@pytest.mark.slow
 def test_a_column_cannot_be_discarded_under_a_rule_that_reads_it(build):
     build(ROWS, set={"letters": "length(text)"}, drop={"wordy": "letters > 40"})
     with pytest.raises(InputError, match="add --discard wordy too"):
@@ -279,6 +296,7 @@ def test_a_column_cannot_be_discarded_under_a_rule_that_reads_it(build):
     assert entries(build(ROWS, discard=["letters", "wordy"]), "drop") == {}
 
 
+@pytest.mark.slow
 def test_a_python_rule_does_not_judge_a_span_that_grew(source, out):
     kc.scan(save_spans(source, [(0, 3), (3, 6), (6, 9)])).drop(mine=pl.col("span_start") == 6).export(out)
     with pytest.raises(InputError, match="The rule mine ran Python code"):

@@ -26,6 +26,7 @@ def changed(recordings, **fields):
     return [replace(each, **fields) for each in recordings]
 
 
+@pytest.mark.slow
 def test_rows_that_a_source_holds_out_stay_so_in_a_drawn_build(build, out):
     build(IN_TRAIN, resplit=True, shares=HALVES)
     benchmark = speakers(5, held_out=5, first=4)
@@ -33,6 +34,7 @@ def test_rows_that_a_source_holds_out_stay_so_in_a_drawn_build(build, out):
     assert numbers_in(out, "test", IN_TRAIN + benchmark) >= {each.number for each in benchmark}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [kc.open, kc.scan])
 def test_a_joined_corpus_is_drawn_around_the_old_test_set(build, out, tmp_path, start):
     build(speakers(4, held_out=2))
@@ -41,6 +43,7 @@ def test_a_joined_corpus_is_drawn_around_the_old_test_set(build, out, tmp_path, 
     assert numbers_in(joined.out, "test", IN_TRAIN + new) >= {0, 1, 2, 3}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source_of", [lambda out: out, lambda out: out / "test.jsonl"])
 def test_a_build_that_is_a_source_passes_its_history_on(build, out, tmp_path, source_of):
     build(speakers(4, held_out=2))
@@ -48,6 +51,7 @@ def test_a_build_that_is_a_source_passes_its_history_on(build, out, tmp_path, so
     assert numbers_in(tmp_path / "next", "test", IN_TRAIN) == {0, 1, 2, 3}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resplit", [False, True])
 def test_shifted_speaker_ids_move_no_clip(build, out, resplit):
     build(IN_TRAIN if resplit else speakers(4), resplit=resplit, shares=HALVES if resplit else None)
@@ -57,6 +61,7 @@ def test_shifted_speaker_ids_move_no_clip(build, out, resplit):
     assert before.items() < {each.number: each.split for each in listen_to(out, shifted)}.items()
 
 
+@pytest.mark.slow
 def test_a_test_speaker_who_gets_a_training_speaker_s_id_stays_in_test(build, out):
     build(IN_TRAIN, resplit=True, shares=HALVES)
     test = numbers_in(out, "test", IN_TRAIN)
@@ -68,6 +73,7 @@ def test_a_test_speaker_who_gets_a_training_speaker_s_id_stays_in_test(build, ou
     assert numbers_in(out, "test", IN_TRAIN) == test
 
 
+@pytest.mark.slow
 def test_a_test_speaker_who_was_absent_returns_to_test(build, out):
     build(speakers(4, held_out=2))
     build(speakers(4, held_out=2)[2:], discard="audio")
@@ -76,6 +82,7 @@ def test_a_test_speaker_who_was_absent_returns_to_test(build, out):
     assert numbers_in(out, "test", returned) == {0, 1, 2, 3, 20}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["mp3", "webm", "flac"])
 def test_a_new_release_with_no_speakers_keeps_the_old_test_clips_out_of_train(build, out, form):
     build(changed(speakers(4), speaker=None))
@@ -101,6 +108,7 @@ def short_word(folder, rows, form, speakers=()):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["mp3", "webm", "m4a"])
 @pytest.mark.parametrize(("split", "dropped"), [("train", {"x": "held_out_before"}), ("test", {})])
 def test_a_short_clip_that_is_renamed_and_encoded_again_stays_out_of_train(source, out, form, split, dropped):
@@ -110,6 +118,7 @@ def test_a_short_clip_that_is_renamed_and_encoded_again_stays_out_of_train(sourc
         assert entries(kc.build(source, out, workers=1, discard="audio"), "drop") == dropped
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("speakers", "dropped"), [("BC", {}), ((), {"x": "held_out_before"})])
 def test_a_common_short_word_of_a_new_speaker_is_not_taken_for_a_test_clip(source, out, speakers, dropped):
     rows = [("a", 0, 0.5, "test"), ("b", 1, 0.6, "train"), ("x", 2, 0.5, "train")]
@@ -118,18 +127,21 @@ def test_a_common_short_word_of_a_new_speaker_is_not_taken_for_a_test_clip(sourc
     assert entries(rebuilt, "drop") == dropped
 
 
+@pytest.mark.slow
 def test_a_short_clip_with_its_own_transcript_stays_out_of_train_under_a_new_speaker_id(source, out):
     kc.build(short_word(source, [("a", 0, 0.5, "test")], "wav", "A"), out, workers=1)
     short_word(source, [("x", 0, 0.5, "train"), ("y", 1, 0.7, "train")], "mp3", "BB")
     assert entries(kc.build(source, out, workers=1, discard="audio"), "drop") == {"x": "held_out_before"}
 
 
+@pytest.mark.slow
 def test_a_short_clip_that_was_trained_on_is_not_taken_for_a_test_clip_that_is_gone(source, out):
     rows = [("a", 0, 0.5, "test"), ("b", 1, 0.5, "train"), ("c", 2, 0.7, "train")]
     kc.build(short_word(source, rows[:2], "wav"), out, workers=1)
     assert entries(kc.build(short_word(source, rows[1:], "wav"), out, workers=1, discard="audio"), "drop") == {}
 
 
+@pytest.mark.slow
 def test_a_copy_stays_out_of_train_when_its_test_row_is_removed(build, out):
     rows = [*speakers(3), Recording(0, "s2", name="copy", form="mp3")]
     build(rows)
@@ -149,6 +161,7 @@ def test_a_reviewer_cannot_bring_a_test_recording_into_train(build, out, tmp_pat
     assert numbers_in(out, "train", rows) == {2, 3, 4, 5}
 
 
+@pytest.mark.slow
 def test_rows_with_a_blank_split_are_left_out_unless_their_speaker_is_in_train(build, out):
     rows = [*speakers(2), Recording(7, "s1", None), Recording(8, "s5", None), Recording(9, None, None)]
     assert entries(build(rows), "drop") == {"c8": "no_split", "c9": "no_split"}
@@ -165,6 +178,7 @@ def test_a_recipe_cannot_make_a_build_forget(build, out, tmp_path, line):
     assert manifests(out) == before
 
 
+@pytest.mark.slow
 def test_only_a_redraw_moves_a_test_clip_to_train(build, out, cli):
     build(speakers(4))
     build(IN_TRAIN, resplit=True, shares={"train": 0.9, "validation": 0.1})
@@ -176,6 +190,7 @@ def test_only_a_redraw_moves_a_test_clip_to_train(build, out, cli):
     assert numbers_in(out, "train", IN_TRAIN) == set(range(8))
 
 
+@pytest.mark.slow
 def test_the_gate_refuses_what_the_rules_let_through_and_verify_finds_it(build, out, tmp_path, monkeypatch, cli):
     before = manifests(build(speakers(3)).out)
     assert kc.verify(out)["history"].status == "passed"
@@ -194,6 +209,7 @@ def test_the_gate_refuses_what_the_rules_let_through_and_verify_finds_it(build, 
     assert numbers_in(out, "test", again) == {0, 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resplit", [False, True])
 def test_a_frozen_test_set_keeps_exactly_its_rows(build, out, resplit):
     rows = IN_TRAIN if resplit else speakers(4)
@@ -208,6 +224,7 @@ def test_a_frozen_test_set_keeps_exactly_its_rows(build, out, resplit):
     assert "c30" in {row["id"] for row in manifest(kc.open(out).export(out, discard="freeze").out, "test")}
 
 
+@pytest.mark.slow
 def test_a_frozen_test_set_loses_no_row(build, out):
     before = manifests(build(speakers(3), freeze_test=True).out)
     with pytest.raises(kc.BuildRefused, match="The source lacks the audio of 1 clip"):
@@ -220,6 +237,7 @@ def test_a_frozen_test_set_loses_no_row(build, out):
         build(IN_TRAIN, redraw=True, freeze_test=True)
 
 
+@pytest.mark.slow
 def test_a_damaged_history_is_never_passed_over(build, out):
     build(speakers(3))
     (out / "history/recordings.parquet").write_bytes(b"PAR1")
@@ -240,6 +258,7 @@ def test_a_history_of_a_later_release_is_refused(build, out):
         build(speakers(3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["wav", "mp3"])
 def test_a_span_that_is_moved_into_a_held_out_one_stays_out_of_train(source, out, form):
     kc.build(save_spans(source, [(0, 4), (4, 8), (8, 12), (12, 16)], held_out=[1]), out, workers=1)
@@ -247,6 +266,7 @@ def test_a_span_that_is_moved_into_a_held_out_one_stays_out_of_train(source, out
     assert list(entries(kc.build(moved, out, workers=1, discard="audio"), "drop").values()) == ["held_out_before"]
 
 
+@pytest.mark.slow
 def test_a_redraw_in_a_notebook_is_what_gets_written(build, out):
     build(IN_TRAIN, resplit=True, shares=HALVES)
     before = {row["id"] for row in manifest(out, "test")}
@@ -274,6 +294,7 @@ def test_a_frozen_set_of_real_speech_is_recognised_as_mp3_under_other_names(real
     assert sorted(row["text"] for row in manifest(out, "test")) == sorted(row["text"] for row in before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resplit", [False, True])
 def test_a_rerun_leaves_the_history_as_it_is(build, out, resplit):
     copies = [

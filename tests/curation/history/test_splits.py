@@ -141,6 +141,7 @@ def test_a_sentence_stays_in_its_split():
     assert after.audit()["text_overlap"].status == "passed"
 
 
+@pytest.mark.slow
 def test_a_rebuild_keeps_speakers_until_a_new_draw_is_asked_for(build, source, tmp_path, cli):
     first = splits(build(range(10), resplit=True))
     written = visible_files(tmp_path / "out")
@@ -161,6 +162,7 @@ def test_a_rebuild_keeps_speakers_until_a_new_draw_is_asked_for(build, source, t
     assert f"{len(moved)} rows changed split" in redrawn.out
 
 
+@pytest.mark.slow
 def test_an_export_keeps_the_speakers_of_the_build_that_it_replaces(build, source, tmp_path):
     first = splits(build(range(10), resplit=True))
     corpus = kc.scan(source(range(12)), workers=1).resplit(seed=1).sample(hours=1 / 3600)
@@ -170,6 +172,7 @@ def test_an_export_keeps_the_speakers_of_the_build_that_it_replaces(build, sourc
     assert corpus.export(tmp_path / "out", redraw=True).report["moved_splits"].status == "warning"
 
 
+@pytest.mark.slow
 def test_a_source_that_lets_a_test_speaker_down_is_overruled_on_record(build):
     build(range(4), held_out=[0, 1])
     again = build(range(4), held_out=[0])
@@ -177,11 +180,13 @@ def test_a_source_that_lets_a_test_speaker_down_is_overruled_on_record(build):
     assert "1 from test to train" in build(range(4), held_out=[0], redraw=True).report["moved_splits"].message
 
 
+@pytest.mark.slow
 def test_a_build_that_held_nothing_out_can_be_split(build):
     build(range(10))
     assert set(splits(build(range(10), resplit=True)).values()) == {"train", "validation", "test"}
 
 
+@pytest.mark.slow
 def test_the_splits_that_the_first_release_drew_are_kept(released):
     before = dict(kc.Ledger.read(released / "nemo").outcomes.select("id", "split").rows())
     shutil.copytree(released / "nemo", released / "old")
@@ -224,6 +229,7 @@ def test_a_build_with_no_training_rows_is_refused_and_never_advised():
     assert corpus_of(split=["train", "test"], duration=1.0).drop(mine=pl.col("split") == "train").draft().refusal
 
 
+@pytest.mark.slow
 def test_english_digits_are_refused_without_a_training_set(real_data, tmp_path, cli):
     outcome = cli("build", real_data / "english-digits", "-o", tmp_path / "out", "--speaker-overlap", "drop")
     assert (outcome.status, "no training row would be left" in outcome.err) == (1, True)
@@ -264,6 +270,7 @@ def speakers_in(built, split):
     return {row["speaker"] for row in manifest(built.out, split)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("before", "now"), [("007", "7"), ("7", "007")])
 def test_a_test_speaker_stays_held_out_when_a_spreadsheet_has_dropped_the_zeros(tmp_path, before, now):
     source, out = tmp_path / "source", tmp_path / "out"
@@ -272,6 +279,7 @@ def test_a_test_speaker_stays_held_out_when_a_spreadsheet_has_dropped_the_zeros(
     assert (speakers_in(built, "test"), speakers_in(built, "train")) == ({now}, {"a"})
 
 
+@pytest.mark.slow
 def test_ids_that_once_shared_a_list_stay_two_people(tmp_path):
     source, out = tmp_path / "source", tmp_path / "out"
     kc.build(save(source, people(0, **{"007": "test", "7": "train"})), out, workers=1)
@@ -279,6 +287,7 @@ def test_ids_that_once_shared_a_list_stay_two_people(tmp_path):
     assert speakers_in(built, "train") == {"7"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("others", "kept"), [({}, {"a"}), ({"007": "train"}, {"a", "7"})])
 def test_a_withdrawn_speaker_stays_out_without_the_zeros_unless_the_list_has_both_ids(tmp_path, others, kept):
     source, out = tmp_path / "source", tmp_path / "out"

@@ -62,6 +62,7 @@ def dropped(found):
     return found.filter(outcome="dropped").select("reason", "parent_offset", "duration").rows()
 
 
+@pytest.mark.slow
 def test_a_build_cuts_training_and_validation_clips_and_leaves_test_whole(source, cli, tmp_path):
     text = edited({19: WORDS[19] + ".", 41: WORDS[41] + " [long pause]"})
     listed, ctm = source(dict.fromkeys("abc", text), splits={"b": "dev", "c": "test"})
@@ -234,6 +235,7 @@ def test_stretches_of_one_file_get_their_own_words(source, tmp_path, lines):
     assert [" ".join(kept.filter(parent_id=parent)["text"]) for parent in ("r", "r~2")] == texts
 
 
+@pytest.mark.slow
 def test_an_audit_finds_pieces_of_one_clip_in_two_manifests(source, tmp_path):
     listed, ctm = source({"a": edited({})})
     built = kc.build(listed, tmp_path / "out", segment=True, ctm=ctm, max_duration=CAP, workers=1)

@@ -24,6 +24,7 @@ def shares(table, column):
     return dict(totals.rows())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "long_share"), [(0, 0), (1, 0), (2, 0), (3, 0.1)])
 def test_300_unequal_speakers_meet_the_targets_in_exported_hours(seed, long_share):
     split = unequal_speakers(seed, long_share=long_share).resplit(stratify=["dialect", "gender"], seed=seed)
@@ -37,6 +38,7 @@ def test_300_unequal_speakers_meet_the_targets_in_exported_hours(seed, long_shar
     assert max(shares(table.filter(split="test"), "speaker").values()) < 0.35
 
 
+@pytest.mark.slow
 def test_a_resplit_follows_its_seed_and_is_in_the_ledger():
     corpus = unequal_speakers(0, 60)
     first, again, other = (corpus.resplit(seed=seed) for seed in (5, 5, 6))

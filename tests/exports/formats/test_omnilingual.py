@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 import soundfile
 
 import kencorpus as kc
@@ -11,6 +12,7 @@ from kencorpus.exports.formats import omnilingual
 from tests.helpers import manifest
 
 
+@pytest.mark.slow
 def test_the_dataset_has_every_clip_and_loses_one_who_withdraws(odd_corpus, tmp_path, monkeypatch):
     monkeypatch.setattr(omnilingual, "_ROWS_IN_A_GROUP", 3)
     about = odd_corpus.export(tmp_path, format="omnilingual", keep="note").record["omnilingual"]

@@ -49,6 +49,7 @@ def test_shards_hold_the_plain_manifests_rows_and_audio(built):
     assert not plain
 
 
+@pytest.mark.slow
 def test_equal_builds_are_equal_bytes_and_the_seed_changes_only_the_shards(source, built, tmp_path):
     first = visible_files(built.out)
     assert visible_files(kc.build(source, tmp_path, format="nemo-tarred").out) == first
@@ -111,6 +112,7 @@ def test_verify_finds_rows_and_members_that_do_not_pair(out, damage, fault):
     assert finding.status == "failed" and fault in finding.message
 
 
+@pytest.mark.slow
 def test_a_rerun_repairs_shards_and_another_format_removes_them(source, out):
     cut_between_members(out / "tarred/train")
     kc.build(source, out, format="nemo-tarred")

@@ -42,6 +42,7 @@ def is_audio_request(seen):
     return seen.kind == "storage" and seen.span[1] - seen.span[0] > 100_000
 
 
+@pytest.mark.slow
 def test_a_build_equals_the_local_one_in_one_pass_and_few_requests(hub, tree, expected, tmp_path):
     hub.publish(tree)
     assert data_of(kc.build(ADDRESS, tmp_path / "out").out) == expected
@@ -52,6 +53,7 @@ def test_a_build_equals_the_local_one_in_one_pass_and_few_requests(hub, tree, ex
     assert not list(tmp_path.rglob("train_scripted*")) and not (tmp_path / "hf").exists()
 
 
+@pytest.mark.slow
 def test_workers_read_a_gated_dataset_and_the_token_goes_only_to_the_hub(hub, tree, expected, tmp_path, cli):
     hub.publish(tree)
     hub.gated = True
@@ -98,6 +100,7 @@ def test_offline_mode_is_explained(hub, monkeypatch):
         read_sources(ADDRESS)
 
 
+@pytest.mark.slow
 def test_passing_faults_are_retried_and_a_cut_reply_goes_on_where_it_was(hub, tree, expected, tmp_path):
     hub.publish(tree)
     limited = (429, {"RateLimit": '"resolvers";r=0;t=55'})
@@ -120,6 +123,7 @@ def test_an_expired_address_is_asked_for_again(hub, tree, tmp_path):
     assert corpus.export(tmp_path / "out").rows["kept"] == 4
 
 
+@pytest.mark.slow
 def test_retries_are_bounded_and_the_rerun_fetches_only_what_is_left(hub, tree, expected, tmp_path, cli, caplog):
     hub.publish(tree)
     served = []
@@ -145,6 +149,7 @@ def test_a_connection_that_keeps_failing_is_given_up(hub):
     assert len(hub.requests) == len(PAUSES) + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stalled", [1, 2, 3])
 def test_a_listing_that_stalls_times_out_and_is_asked_for_again(hub, tree, monkeypatch, stalled):
     """The requests are for the commit, the first page of files and the second."""
@@ -165,6 +170,7 @@ def test_a_server_that_ignores_ranges_is_not_believed(hub, tree):
         read_sources(ADDRESS)
 
 
+@pytest.mark.slow
 def test_a_build_keeps_to_one_commit_and_the_next_fetches_only_what_changed(hub, tree, expected, tmp_path):
     first, changed = hub.publish(tree), shutil.copytree(tree, tmp_path / "changed")
     write_shard(changed / SECOND_SHARD, [clip(n, audio=make_clips(3, seed=9)[n].audio) for n in range(3)])

@@ -291,6 +291,7 @@ def test_other_files_beside_a_list_neither_displace_nor_stop_it(folder):
     assert essentials(read_sources(folder)) == EXPECTED
 
 
+@pytest.mark.slow
 def test_every_folders_list_is_read_however_many(tmp_path):
     for number in range(202):
         (tmp_path / f"s{number}").mkdir()
@@ -370,6 +371,7 @@ def test_several_manifests_are_several_splits(tmp_path, by_folder):
     assert build.ledger.table.filter(action="drop").select("reason", "split").rows() == [("duplicate_audio", "train")]
 
 
+@pytest.mark.slow
 def test_an_earlier_build_is_a_source_that_gives_the_same_rows(tmp_path):
     first = kc.build(make_corpus(tmp_path / "Kalenjin", 12), tmp_path / "first", format="audiofolder")
     moved = first.out.rename(tmp_path / "moved")
@@ -384,6 +386,7 @@ def test_an_earlier_build_is_a_source_that_gives_the_same_rows(tmp_path):
     assert all(row["text"] == row["raw_text"] for row in relabelled)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["text", "raw_text"])
 @pytest.mark.parametrize("source", ["plain", "plain/train.jsonl"])
 def test_an_edit_to_a_builds_manifest_counts_in_a_build_made_from_it(released, source, key):
