@@ -189,7 +189,8 @@ def test_a_slow_model_is_awaited_for_as_long_as_the_user_likes(server, page, run
         running.set()
         expect(status).to_have_text("Done.", **WAIT)
     else:
-        page.get_by_role("button", name="Stop waiting").tap()
+        # Only the page's clock has run on, so the browser would count a second tap as part of a double tap.
+        page.get_by_role("button", name="Stop waiting").click()
         expect(status).to_contain_text("Press Start to continue")
     expect(page.get_by_role("button", name="Start")).to_be_enabled(**WAIT)
 
