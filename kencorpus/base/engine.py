@@ -2,13 +2,14 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, as_completed
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -86,9 +87,16 @@ def _with_one_blas_thread(function: Callable[[Unit], Result], unit: Unit) -> Res
 def _limit_blas(threads: int | None) -> Any:
     """Sets the limit, unless it is None. As a context, the result restores the limit that there was."""
     import numpy  # noqa: F401 - only a library that is loaded can be limited
-    from threadpoolctl import threadpool_limits
 
-    return threadpool_limits(threads, user_api="blas")
+    return _thread_pools(len(sys.modules)).limit(limits=threads, user_api="blas")
+
+
+@lru_cache(maxsize=1)
+def _thread_pools(module_count: int) -> Any:
+    """Searching the loaded libraries is slow, so it is repeated only after an import, which may have loaded another."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def _free_memory() -> int:

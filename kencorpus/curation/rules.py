@@ -107,7 +107,9 @@ def apply_rules(clips: pl.DataFrame, decisions: Decisions, rules: Rules) -> Deci
     decisions = decisions.redo("sound", *sound_flags(uncut(clips)))
     valid = contenders(clips, decisions.without("copies"))
     decisions = decisions.add("conflicts", conflicts(valid, decisions))
-    decisions = decisions.add("copies", copies(contenders(clips, decisions), decisions))
+    # Known copies stay dropped. They are listed again here, so that a second run leaves the entries in the same order.
+    known_copies = decisions.frame.filter(step="copies")
+    decisions = decisions.redo("copies", known_copies, copies(contenders(clips, decisions), decisions))
     decisions = decisions.add("spans", overlaps(contenders(clips, decisions)))
     decisions = decisions.add("spans", _overlaps_of_dropped_rows(clips, decisions))
     if rules.speaker_overlap == "drop":

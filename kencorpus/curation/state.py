@@ -29,6 +29,20 @@ from kencorpus.scanner import Workspace
 Topic = Literal["split", "text"]
 
 
+@dataclass(frozen=True, eq=False)
+class _Ruled:
+    """The parts of a state that the rules depend on, just after the rules were applied."""
+
+    clips: pl.DataFrame
+    decisions: Decisions
+    recognition: Recognition
+    rules: Rules
+
+    def is_current(self, state: "State") -> bool:
+        has_same_rows = self.clips is state.clips and self.recognition is state.recognition
+        return has_same_rows and self.decisions is state.decisions and self.rules == state.rules
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class State:
     """A clip table, what has been decided about its rows, and the steps that led here."""
@@ -50,6 +64,7 @@ class State:
     is_manifest: bool = False  # its source is NeMo manifests, whose text is a label already
     early_labels: labels.Labels | None = None  # made before a build's scan, and used by its first labelling
     steps: tuple["Step", ...] = ()  # in the order in which they last ran
+    last_ruled: "_Ruled | None" = None  # lets `with_rules` skip its work when nothing has changed
 
     @property
     def rules(self) -> Rules:
@@ -94,12 +109,15 @@ def with_settings(state: AnyState, **settings: Any) -> AnyState:
 def with_rules(state: AnyState, rules: Rules | None = None) -> AnyState:
     """Apply the rules of every export, by default the corpus's own."""
     rules = rules or state.rules
+    if rules == state.rules and state.last_ruled and state.last_ruled.is_current(state):
+        return state
     decisions = state.decisions if rules.repair == state.rules.repair else state.decisions.without("copies")
     decisions = apply_rules(state.clips, decisions.without("history"), rules)
     if state.history.has_splits:
         drops = drops_by_history(survivors(state.clips, decisions), state.recognition)
         decisions = decisions.add("history", *drops, drops_of_lookalikes(state.clips, state.recognition))
-    return with_settings(replace(state, decisions=decisions), rules=rules)
+    ruled = _Ruled(state.clips, decisions, state.recognition, rules)
+    return with_settings(replace(state, decisions=decisions, last_ruled=ruled), rules=rules)
 
 
 def with_history(state: AnyState, history: History) -> AnyState:

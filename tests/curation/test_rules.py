@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 import kencorpus as kc
+from kencorpus.curation.rules import apply_rules
 from kencorpus.ledgers.schema import validate
 from tests.helpers import corpus_of, entries
 
@@ -33,6 +34,14 @@ def test_a_recording_stays_once_in_the_most_held_out_split():
         split=["train", "validation", "test", "extra", "train", "extra"], audio_hash=list("aaaabb"), duration=1.0
     )
     assert corpus.curate().table["id"].to_list() == ["c2", "c5"]
+
+
+def test_a_second_run_of_the_rules_leaves_the_same_entries_in_the_same_order():
+    corpus = corpus_of(split=["train", "test"], audio_hash=["a", "a"], raw_text=["ber", "ak"], duration=60.0)
+    once = apply_rules(corpus.clips, corpus.decisions, corpus.rules)
+    twice = apply_rules(corpus.clips, once, corpus.rules)
+    assert once.frame["step"].unique(maintain_order=True).to_list() == ["conflicts", "copies", "cap"]
+    assert twice.frame.equals(once.frame)
 
 
 def test_an_invalid_copy_does_not_cost_the_valid_one():
