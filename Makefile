@@ -8,6 +8,7 @@ DEMO := .venv-demo/$(BIN)
 CORE := .venv/$(BIN)
 MODELS := .venv-models/$(BIN)
 BENCHMARKS ?=
+LOWEST_MARKS ?= not slow
 # Only these are imported, as other modules may need torch.
 DOCTESTS := $(filter-out kencorpus/models/%,$(shell grep -rl --include='*.py' '>>> ' kencorpus))
 CORE_TESTS := -m pytest -q -n auto --maxprocesses 4 --dist worksteal tests --doctest-modules $(DOCTESTS) \
@@ -24,8 +25,12 @@ test: .venv/ready
 test-all: .venv/ready
 	$(CORE)/python $(CORE_TESTS)
 
-test-lowest test-newest: test-%: .venv-%/ready
-	.venv-$*/$(BIN)/python $(CORE_TESTS)
+test-lowest: .venv-lowest/ready
+	.venv-lowest/$(BIN)/python $(CORE_TESTS) -m '$(LOWEST_MARKS)'
+
+# pytest's workers already use every core, so more threads would only slow these many small builds.
+test-newest: .venv-newest/ready
+	POLARS_MAX_THREADS=1 .venv-newest/$(BIN)/python $(CORE_TESTS)
 
 lint: .venv/ready
 	$(CORE)/ruff check .

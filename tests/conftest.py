@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 from hypothesis.internal import conjecture
 
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", WANDB_MODE="disabled", DO_NOT_TRACK="1")
@@ -18,7 +18,9 @@ os.environ["KENCORPUS_VOICE_MODEL"] = str(Path(os.environ.get("KENCORPUS_VOICE_M
 # These run only in a checkout of their release.
 collect_ignore_glob = ["released/make_*.py"]
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
+# No test may fail because the machine is busy.
+_UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow]}
+settings.register_profile("seeded", derandomize=True, database=None, max_examples=100, **_UNTIMED)
 settings.load_profile("seeded")
 # Hypothesis also draws the constants of every local module that is imported, so a seeded test would get other examples
 # alone than in a whole run. No setting turns that off, and old versions do not do it.

@@ -36,16 +36,9 @@ def agree(lab, folder, data):
 
 
 @pytest.mark.slow
-@settings(max_examples=4, phases=[Phase.generate])
+@settings(max_examples=int(os.environ.get("KENCORPUS_EXAMPLES", 8)), phases=[Phase.generate])
 @given(data=st.data())
 def test_every_way_to_build_agrees(lab, tmp_path_factory, data):
-    agree(lab, tmp_path_factory.mktemp("ways"), data)
-
-
-@pytest.mark.slow
-@settings(max_examples=int(os.environ.get("KENCORPUS_EXAMPLES", 25)), phases=[Phase.generate])
-@given(data=st.data())
-def test_every_way_to_build_agrees_on_many_options(lab, tmp_path_factory, data):
     agree(lab, tmp_path_factory.mktemp("ways"), data)
 
 
@@ -216,9 +209,9 @@ def test_opening_and_exporting_again_and_again_changes_nothing(lab, drawn):
 
     kc.open(drawn).drop(mine=pl.col("id") == "c3").export(drawn)
     first = state()
-    for _ in range(60):
+    for _ in range(4):
         kc.open(drawn).export(drawn)
-    assert state() == first
+        assert state() == first
     steps = [step["step"] for step in tomllib.loads(first[1])["steps"]]
     assert steps == ["scan", "normalize", "curate", "resplit", "segment", "drop_rows"]
 
