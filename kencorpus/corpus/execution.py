@@ -160,7 +160,7 @@ class Execution:
         options = self.options
         sets_speakers = "speaker" in options.set or any(rule.name == "speaker" for rule in history.rules)
         is_first_draw = options.resplit and not history.has_splits and options.speaker_overlap != "allow"
-        if is_first_draw and not sets_speakers:
+        if is_first_draw and not sets_speakers and not options.draw.is_train_only:
             require_model_for_a_draw(rows, options.voice_model)
         if options.check_voices:
             find_model(options.voice_model)

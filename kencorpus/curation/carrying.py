@@ -154,7 +154,7 @@ def with_carried_voice_check(state: AnyState) -> AnyState:
     is_asked = any(step.drop for step, _ in checks)
     if draws and not is_asked and state.rules.speaker_overlap != "allow":
         is_asked = bool((state.clips["voice_group"].is_not_null() & state.clips["speaker"].is_null()).any())
-        if not all(draw.by_clip for draw in draws) and must_compare_nameless_clips(state):
+        if not all(draw.may_divide_voices(state) for draw in draws) and must_compare_nameless_clips(state):
             require_model_for_a_draw(state.clips, state.workspace.voice_model)
             is_asked = True
     if not (is_asked or state.history.checks_voices):

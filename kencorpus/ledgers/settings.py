@@ -138,6 +138,10 @@ class Draw(Checked):
         shares = self.shares or _DEFAULT_SHARES
         return {split: shares[split] / sum(shares.values()) for split in in_split_order(pl.Series(list(shares)))}
 
+    @property
+    def is_train_only(self) -> bool:
+        return list(self.targets) == [TRAIN]
+
 
 class Output(Checked):
     """How a build is written."""

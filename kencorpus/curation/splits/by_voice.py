@@ -75,6 +75,8 @@ def must_compare_nameless_clips(state: State) -> bool:
     """
     if not state.clips.select(_IS_UNKNOWN_IN_TRAIN.any()).item():
         return False
+    if not state.history.has_splits:
+        return True
     drawn = state.recognition.entries.filter("same", "is_drawn")["hash"]
     return not state.clips.drop_nulls("audio_hash").select(SOURCE_HASH.is_in(drawn.implode()).all()).item()
 

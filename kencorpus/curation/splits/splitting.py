@@ -160,7 +160,7 @@ class Resplit(SplitStep):
     def resolved(self, state: State) -> Self:
         is_drawn = self.entries_when_run is state.history.recordings and not self.in_place_of
         joins = self.joins_voices or state.history.checks_voices or any(step.compares_voices for step in state.steps)
-        if not self._may_divide_voices(state):
+        if not self.may_divide_voices(state):
             if must_compare_nameless_clips(state):
                 require_model_for_a_draw(state.clips, state.workspace.voice_model)
                 joins = True
@@ -183,7 +183,7 @@ class Resplit(SplitStep):
         is_left_out = at_first["is_left_out"].fill_null(False)
         state = self._with_voices(state, is_left_out)
         # A row with no speaker id could be from any speaker, so it is never held out if other rows have ids.
-        nameless = pl.coalesce("voice_group", RECORDING) if self._may_divide_voices(state) else pl.col("voice_group")
+        nameless = pl.coalesce("voice_group", RECORDING) if self.may_divide_voices(state) else pl.col("voice_group")
         rows = state.clips.with_columns(_group=pl.when(HAS_SPEAKERS).then("speaker").otherwise(nameless))
         counted_rows = _counted_rows(rows.filter(~is_left_out), state.decisions)
         assigners = _assigners(counted_rows, draw)
@@ -222,14 +222,19 @@ class Resplit(SplitStep):
         )
         return with_rules(state, rules) if self.count_long_clips else state
 
-    def _may_divide_voices(self, state: State) -> bool:
-        return self.by_clip or state.rules.speaker_overlap == "allow"
+    def may_divide_voices(self, state: State) -> bool:
+        return self.by_clip or state.rules.speaker_overlap == "allow" or self._holds_nothing_out(state)
+
+    def _holds_nothing_out(self, state: State) -> bool:
+        if not self.draw.is_train_only or state.history.has_splits:
+            return False
+        return self.rows is None or self._pinned(state.clips).fill_null(state.clips["split"]).eq(TRAIN).all()
 
     def _with_voices(self, state: State, is_left_out: pl.Series) -> State:
         if self.is_drawn or not state.clips["speaker"].has_nulls():
             return state
         state = with_known_voices(state)
-        if self._may_divide_voices(state) or not state.clips.select(NEEDS_VOICES.any()).item():
+        if self.may_divide_voices(state) or not state.clips.select(NEEDS_VOICES.any()).item():
             return state
         placed = self._pinned(state.clips)
         if state.history.has_splits:
