@@ -45,6 +45,11 @@ def voice_model():
 
 
 @pytest.fixture
+def no_voice_model(monkeypatch, tmp_path):
+    monkeypatch.setenv("KENCORPUS_VOICE_MODEL", str(tmp_path / "absent.onnx"))
+
+
+@pytest.fixture
 def release_number():
     """The release that `released` unpacks. To choose another, parametrize a test by `release_number`."""
     return "0.1.0"

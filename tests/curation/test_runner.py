@@ -20,7 +20,11 @@ CAP = 1.7
 IS_SHORT_IN_TRAIN = (pl.col("split") == "train") & (pl.col("duration") < 0.6)
 
 
-def agree(lab, folder, data):
+@pytest.mark.slow
+@settings(max_examples=int(os.environ.get("KENCORPUS_EXAMPLES", 8)), phases=[Phase.generate])
+@given(data=st.data())
+def test_every_way_to_build_agrees(lab, tmp_path_factory, data):
+    folder = tmp_path_factory.mktemp("ways")
     common = {
         "max_duration": st.sampled_from([CAP, CAP, None]),
         "ctm": st.sampled_from([lab.ctm, None]),
@@ -33,13 +37,6 @@ def agree(lab, folder, data):
             earlier = kc.build(lab.earlier_source, folder / "earlier", workers=1, **before).out
     chosen = data.draw(three_ways.options(**common, reviews=st.sampled_from([None, lab.reviews])))
     three_ways.assert_all_ways_agree(lab.source, lab.corpus, folder, chosen, earlier)
-
-
-@pytest.mark.slow
-@settings(max_examples=int(os.environ.get("KENCORPUS_EXAMPLES", 8)), phases=[Phase.generate])
-@given(data=st.data())
-def test_every_way_to_build_agrees(lab, tmp_path_factory, data):
-    agree(lab, tmp_path_factory.mktemp("ways"), data)
 
 
 @pytest.fixture

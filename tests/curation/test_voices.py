@@ -125,8 +125,7 @@ def test_clips_with_no_id_beside_ids_are_compared_without_being_asked(source, ma
 
 
 @pytest.mark.parametrize("language", ["kikuyu", None])
-def test_even_one_clip_with_no_id_needs_the_voice_model(language, tmp_path, monkeypatch):
-    monkeypatch.setenv("KENCORPUS_VOICE_MODEL", str(tmp_path / "absent.onnx"))
+def test_even_one_clip_with_no_id_needs_the_voice_model(language, no_voice_model):
     columns = {"speaker": [*"abcde" * 40, None], "language": ["kikuyu"] * 200 + [language], "duration": 2.0}
     with pytest.raises(InputError, match="no speaker id on 1 clip,"):
         corpus_of(**columns).resplit()
@@ -188,8 +187,7 @@ def test_splits_that_were_made_clip_by_clip_can_be_made_again_by_voice(has_grown
 
 
 @pytest.mark.slow
-def test_with_no_model_a_draw_is_refused_before_the_scan_unless_overlap_is_allowed(tmp_path, monkeypatch, cli):
-    monkeypatch.setenv("KENCORPUS_VOICE_MODEL", str(tmp_path / "absent.onnx"))
+def test_with_no_model_a_draw_is_refused_before_the_scan_unless_overlap_is_allowed(tmp_path, no_voice_model, cli):
     names = [f"c{number}.wav" for number in range(7)]
     folder = audio_folder(tmp_path / "source", *names)
     rows = pl.DataFrame({"path": names, "text": [clip(number).text for number in range(7)]})

@@ -47,8 +47,7 @@ def test_another_assignment_keeps_the_settings_of_the_earlier_build(tmp_path, cl
     assert kc.open(out).settings.resplit.model_dump(exclude_defaults=True) == settings | {"seed": 1}
 
 
-def test_speaker_ids_in_a_column_of_another_name_need_no_voice_model(tmp_path, monkeypatch, cli):
-    monkeypatch.setenv("KENCORPUS_VOICE_MODEL", str(tmp_path / "absent.onnx"))
+def test_speaker_ids_in_a_column_of_another_name_need_no_voice_model(tmp_path, no_voice_model, cli):
     listed, out = speakers_folder(tmp_path / "source", 3) / "metadata.csv", tmp_path / "out"
     pl.read_csv(listed).rename({"speaker": "account"}).write_csv(listed)
     refused = cli("build", listed, "-o", out, "--resplit", "--workers", 1)

@@ -9,10 +9,7 @@ from tests.sources.examples import write
 ONLY_TRAIN = {"resplit": True, "shares": {"train": 1}}
 OPTIONS = {"language": "swahili", "workers": 1}
 
-
-@pytest.fixture(autouse=True)
-def _no_voice_model(monkeypatch, tmp_path):
-    monkeypatch.setenv("KENCORPUS_VOICE_MODEL", str(tmp_path / "absent.onnx"))
+pytestmark = pytest.mark.usefixtures("no_voice_model")
 
 
 def source(folder, speakers):
